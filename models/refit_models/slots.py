@@ -1,0 +1,131 @@
+"""Rows as the learners see them: dense floats, sparse floats and sparse ints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refit_models.config import Config
+
+
+class SparseSlot(Config):
+    """A sparse slot's name and shape."""
+
+    name: str
+    size: int = 1
+    """How many ids it has. A number with gaps has one. In a categorical, the last id stands for unseen values."""
+    multivalued: bool = False
+    """Whether a row may hold several ids."""
+
+
+class SlotLayout(Config):
+    """The slots of a table, each kind sorted by name. A slot's index is its place in `names`."""
+
+    dense: tuple[str, ...] = ()
+    sparse_floats: tuple[SparseSlot, ...] = ()
+    sparse_ints: tuple[SparseSlot, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.dense + tuple(slot.name for slot in self.sparse_floats + self.sparse_ints)
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """One sparse slot: row `i` holds `ids[offsets[i]:offsets[i + 1]]`, and in a sparse float a value for each.
+
+    A row without an id is missing there, which differs from a stored zero. A row's ids come in any order and may
+    repeat; the values of a repeated id add up. Values are never NaN.
+    """
+
+    offsets: np.ndarray  # int64, [rows + 1], from 0
+    ids: np.ndarray  # int32
+    values: np.ndarray | None = None  # float32
+
+    def take(self, rows: np.ndarray) -> SparseRows:
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        return SparseRows(offsets, self.ids[entries], None if self.values is None else self.values[entries])
+
+    @staticmethod
+    def concatenate(parts: Sequence[SparseRows]) -> SparseRows:
+        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        values = [part.values for part in parts if part.values is not None]
+        ids = np.concatenate([part.ids for part in parts])
+        return SparseRows(np.cumsum(lengths), ids, np.concatenate(values) if values else None)
+
+
+@dataclass(frozen=True)
+class SlotRows:
+    """Rows of every slot of a layout, in the layout's order."""
+
+    layout: SlotLayout
+    dense: np.ndarray  # float32, [rows, dense slots]; NaN where a value is missing after all
+    sparse_floats: tuple[SparseRows, ...] = ()
+    sparse_ints: tuple[SparseRows, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def take(self, rows: np.ndarray) -> SlotRows:
+        """The rows at these indices."""
+        return SlotRows(
+            self.layout,
+            self.dense[rows],
+            tuple(slot.take(rows) for slot in self.sparse_floats),
+            tuple(slot.take(rows) for slot in self.sparse_ints),
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence[SlotRows]) -> SlotRows:
+        return SlotRows(
+            parts[0].layout,
+            np.concatenate([part.dense for part in parts]),
+            tuple(map(SparseRows.concatenate, zip(*(part.sparse_floats for part in parts), strict=True))),
+            tuple(map(SparseRows.concatenate, zip(*(part.sparse_ints for part in parts), strict=True))),
+        )
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Rows to learn from."""
+
+    slots: SlotRows
+    labels: np.ndarray  # int32 class indices, or float32 targets; [rows], or [rows, outputs] for several targets
+    weights: np.ndarray | None = None  # float32, [rows], finite and not negative
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def take(self, rows: np.ndarray) -> LabelledRows:
+        """The rows at these indices."""
+        return LabelledRows(
+            self.slots.take(rows), self.labels[rows], None if self.weights is None else self.weights[rows]
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence[LabelledRows]) -> LabelledRows:
+        weights = [part.weights for part in parts if part.weights is not None]
+        return LabelledRows(
+            SlotRows.concatenate([part.slots for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate(weights) if weights else None,
+        )
+
+
+@dataclass(frozen=True)
+class SlotTensors:
+    """A batch inside a TensorFlow graph, by slot name. It holds only the slots that the model asked for.
+
+    The sparse tensors are `[rows, longest row]`, left-aligned and in row order, with the meaning of `SparseRows`.
+    """
+
+    rows: Any  # int32 scalar
+    dense: dict[str, Any]  # float32 [rows]; NaN is missing
+    sparse_floats: dict[str, tuple[Any, Any]]  # SparseTensors of int64 ids and of float32 values, with equal indices
+    sparse_ints: dict[str, Any]  # SparseTensor of int64 ids
