@@ -1,0 +1,117 @@
+"""Training rows as codes: by row for histograms, and by column for sending rows down a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from refit_models.gbdt.binning import COMMON
+from refit_models.gbdt.encoding import Encoder
+from refit_models.gbdt.features import CATEGORY, Features
+from refit_models.gbdt.kernels import Workers, spans
+from refit_models.slots import SlotRows
+
+TOTAL = 0
+"""The bin of a histogram that sums all its rows."""
+FIRST_BIN = 8
+Allocator = Callable[[tuple[int, ...], type], np.ndarray]
+"""Gives zeros of a shape and type, in memory or on disk."""
+
+_SPAN = 8192
+
+
+class BinLayout:
+    """Where each feature lies: code `c` of feature `f` is bin `starts[f] + c` of a histogram.
+
+    A common feature is a byte in every row. A rare one is entries, and has no bin for missing values, whose sums are
+    the total less the rest.
+    """
+
+    def __init__(self, features: Features, present: np.ndarray) -> None:
+        self.sizes = features.sizes
+        self.is_category = features.ids == CATEGORY
+        common = present >= COMMON
+        self.column_count = int(common.sum())
+        self.columns = np.where(common, np.cumsum(common) - 1, -1).astype(np.int32)
+        self.quads = -(-self.column_count // 4)
+        self.stride = int(self.sizes[common].max(initial=0)) + 1
+        rare_sizes = np.where(common, 0, self.sizes)
+        rare_start = FIRST_BIN + 4 * self.quads * self.stride
+        rare_starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes
+        self.starts = np.where(common, FIRST_BIN + self.columns * self.stride, rare_starts)
+        self.bins = int(rare_start + rare_sizes.sum())
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    layout: BinLayout
+    by_row: np.ndarray  # uint32 [rows, quads]: the common features, four to a word
+    by_column: np.ndarray  # uint8 [common features, rows]
+    row_offsets: np.ndarray  # int64 [rows + 1] into `row_bins`; empty without rare features
+    row_bins: np.ndarray  # uint32: the histogram bins of each row's rare features
+    column_offsets: np.ndarray  # [features + 1] into `column_rows` and `column_codes`, the same entries by feature
+    column_rows: np.ndarray
+    column_codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.by_row)
+
+    def columns(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A [columns, rows] matrix of codes that holds these features, and the column of each."""
+        columns = self.layout.columns[features]
+        if columns.min(initial=0) >= 0:
+            return self.by_column, columns
+        distinct, columns = np.unique(features, return_inverse=True)
+        matrix = np.zeros((len(distinct), len(self)), np.uint8)
+        for codes, feature in zip(matrix, distinct, strict=True):
+            if self.layout.columns[feature] >= 0:
+                codes[:] = self.by_column[self.layout.columns[feature]]
+            else:
+                entries = slice(self.column_offsets[feature], self.column_offsets[feature + 1])
+                codes[self.column_rows[entries]] = self.column_codes[entries]
+        return matrix, columns.astype(np.int32)
+
+
+def bin_rows(
+    rows: SlotRows, encoder: Encoder, layout: BinLayout, workers: Workers, allocate: Allocator = np.zeros
+) -> BinnedRows:
+    by_column = allocate((layout.column_count, len(rows)), np.uint8)
+    by_row = allocate((len(rows), 4 * layout.quads), np.uint8)
+    feature_count = len(layout.columns)
+
+    def encode(span: slice) -> scipy.sparse.csr_matrix | None:
+        encoder.write_dense(rows, span, by_column, span.start)
+        rare = [(np.zeros(0, np.uint8), np.zeros(0, np.int32), np.zeros(0, np.int32))]
+        for features, holders, codes in encoder.entries(rows, span):
+            columns = layout.columns[features]
+            common = columns >= 0
+            by_column[columns[common], holders[common] + span.start] = codes[common]
+            rare.append((codes[~common], holders[~common], features[~common]))
+        by_row[span, : layout.column_count] = by_column[:, span].T
+        if layout.column_count == feature_count:
+            return None
+        codes, holders, features = map(np.concatenate, zip(*rare, strict=True))
+        return scipy.sparse.csr_matrix((codes, (holders, features)), (span.stop - span.start, feature_count))
+
+    def keep(array: np.ndarray, dtype: type) -> np.ndarray:
+        kept = allocate(array.shape, dtype)
+        kept[:] = array
+        return kept
+
+    parts = workers.map(encode, spans(len(rows), _SPAN), 1000 * len(rows))
+    if layout.column_count == feature_count:
+        none = np.zeros(0, np.int64)
+        return BinnedRows(layout, by_row.view(np.uint32), by_column, none, none.astype(np.uint32), none, none, none)
+    matrix = scipy.sparse.vstack(parts, "csr")
+    del parts
+    row_offsets, row_bins = (
+        keep(matrix.indptr, np.int64),
+        keep(layout.starts.astype(np.uint32)[matrix.indices], np.uint32),
+    )
+    row_bins += matrix.data
+    matrix = matrix.tocsc()
+    by_feature = keep(matrix.indptr, np.int64), keep(matrix.indices, np.int32), keep(matrix.data, np.uint8)
+    return BinnedRows(layout, by_row.view(np.uint32), by_column, row_offsets, row_bins, *by_feature)

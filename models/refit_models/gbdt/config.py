@@ -1,0 +1,98 @@
+"""The settings of the tree learner."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, model_validator
+
+from refit_models.config import Config
+
+Share = Annotated[float, Field(gt=0, le=1)]
+Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any]
+
+
+class TreeConfig(Config):
+    """How to boost. A round adds one tree, or one for each class."""
+
+    trees: int = Field(2000, ge=1, le=100_000)
+    """The most rounds."""
+    max_depth: int = Field(6, ge=1, le=16)
+    """The most splits between a root and a leaf."""
+    learning_rate: float = Field(0.05, gt=0, le=10)
+    """The factor on each Newton step."""
+    early_stopping: bool = True
+    """Keep the number of rounds with the least validation loss."""
+    patience: int = Field(50, ge=1)
+    """Rounds without a better validation loss before stopping."""
+    train_on_validation: bool = True
+    """After early stopping, train that many rounds afresh on the training and validation rows together."""
+
+    l1: float = Field(0.0, ge=0)
+    """Shrinks a node's gradient sum towards zero. Vector leaves ignore it."""
+    l2: float = Field(1.0, ge=0)
+    """Added to a node's hessian sum."""
+    tree_complexity: float = Field(0.0, ge=0)
+    """Taken off each split's gain."""
+    min_node_weight: float = Field(0.0, ge=0)
+    """A node whose hessian sum is no more than this has zero weight and score."""
+    min_child_weight: float = Field(0.1, ge=0)
+    """No split leaves a side with a smaller hessian sum."""
+
+    bins: int = Field(255, ge=2, le=255)
+    """The most bins that a number is cut into."""
+    hessian_quantiles: int | None = Field(None, ge=2, le=255)
+    """Let each round split only at this many quantiles, weighted by its hessians, chosen among the bin edges."""
+    category_splits: Literal["sets", "single"] = "sets"
+    """Whether a single-valued categorical is split by a set of ids or by one id."""
+    category_smoothing: float = Field(10.0, gt=0)
+    """Ids are ordered by G / (H + this) when looking for a set."""
+    min_id_rows: int = Field(5, ge=1)
+    """An id in fewer rows gets no split of its own."""
+
+    growing: Literal["whole_tree", "layer_by_layer"] = "whole_tree"
+    """Layer by layer refreshes the gradients after each layer, and adds a child's step to its parent's value."""
+    oblivious: bool = False
+    """Use one split for a whole level."""
+    pruning: Literal["pre", "post"] = "pre"
+    """Refuse splits that gain nothing, or grow fully and collapse them from the leaves up."""
+    multiclass: Literal["tree_per_class", "diagonal_hessian", "full_hessian"] = "tree_per_class"
+    """With several outputs: a tree for each, or one tree with vector leaves."""
+    center_bias: bool = True
+    """Start from the constant with the least loss, not from zero."""
+
+    row_fraction: Share = 1.0
+    """The share of rows that each round sees."""
+    feature_fraction: Share = 1.0
+    """The share of features that each tree may use."""
+    feature_fraction_per_level: Share = 0.5
+    """The share of a tree's features that each level may use."""
+    max_columns: PositiveInt | None = None
+    """The most distinct slots that the whole ensemble may use."""
+    dropout: float = Field(0.0, ge=0, le=1)
+    """The chance that each earlier round is left out while fitting the next."""
+    average_last: Annotated[int, Field(ge=1, strict=True)] | Share | None = None
+    """Predict with the mean of the last ensembles: a count such as 20, or a share of the rounds such as 0.1."""
+
+    loss: Function | None = None
+    """`module:function` from (labels, raw scores) to each row's loss, in TensorFlow ops, which differentiates it."""
+    loss_derivatives: Function | None = None
+    """`module:function` from (labels, raw scores) to (gradients, hessians), in NumPy."""
+    reduction: Literal["sum", "mean"] = "sum"
+    """Whether the loss is summed over rows or averaged, which sets the unit of `l1`, `l2` and the other limits."""
+
+    examples_per_layer: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | Function | None = None
+    """Grow each layer from this many fresh rows: a number, a list by depth, or `module:function` of the depth."""
+    memory_mb: int = Field(4096, ge=1)
+    """Binned rows beyond this many megabytes are kept on disk."""
+    max_total_trees: int = Field(4000, ge=1)
+    """The most rounds in a continued ensemble, the earlier ones included."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Fixes every random choice. The model does not depend on `threads`."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """By default, every core that the process may use."""
+
+    @model_validator(mode="after")
+    def _one_custom_loss(self) -> "TreeConfig":
+        if self.loss and self.loss_derivatives:
+            raise ValueError("set either loss or loss_derivatives, not both")
+        return self
