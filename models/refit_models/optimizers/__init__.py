@@ -1,0 +1,12 @@
+"""Keras 3 optimizers whose iterates are samples from a posterior."""
+
+from typing import TYPE_CHECKING
+
+from refit_models.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from refit_models.optimizers.sgld import SGLD
+    from refit_models.optimizers.variational_sgd import VariationalSGD
+
+__all__ = ["SGLD", "VariationalSGD"]
+__getattr__ = lazy_exports(__name__, SGLD="sgld", VariationalSGD="variational_sgd")

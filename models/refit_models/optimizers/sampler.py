@@ -1,0 +1,117 @@
+"""What the sampling optimizers share: checked arguments, wide state, and one rule for dense and sparse gradients."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from refit_models.errors import InputError
+
+Tensor = Any
+Rate = Any  # a number, a variable or a schedule
+Schedule = keras.optimizers.schedules.LearningRateSchedule
+
+
+def checked_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"`{name}` must be a number {bounds}, not {value!r}.")
+    if math.isinf(value):
+        raise InputError(f"`{name}` must be finite.")
+    return float(value)
+
+
+def checked_count(name: str, value: Any, low: int) -> int:
+    if not checked_number(name, value, low).is_integer():
+        raise InputError(f"`{name}` must be a whole number, not {value!r}.")
+    return int(value)
+
+
+class _Following(Schedule):
+    """A variable, or a function of nothing, as a schedule. Keras itself takes no variable for a rate."""
+
+    def __init__(self, source: Any) -> None:
+        self._read = source if callable(source) else lambda: source
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return tf.convert_to_tensor(self._read())
+
+    def get_config(self) -> dict[str, Any]:
+        return {}
+
+
+def checked_rate(name: str, rate: Rate) -> float | Schedule:
+    if isinstance(rate, Schedule):
+        return rate
+    if isinstance(rate, dict):
+        return keras.optimizers.schedules.deserialize(rate)
+    if isinstance(rate, tf.Variable | keras.Variable) or callable(rate):
+        return _Following(rate)
+    return checked_number(name, rate, 0)
+
+
+def serialized_rate(rate: Rate) -> float | dict[str, Any]:
+    """A schedule's config; for anything else, its present value."""
+    if isinstance(rate, _Following):
+        return float(rate(0))
+    return keras.optimizers.schedules.serialize(rate) if isinstance(rate, Schedule) else float(rate)
+
+
+class Sampler(keras.optimizers.Optimizer):
+    """An optimizer given by `_move`, which sees only the rows that a sparse gradient names."""
+
+    initial_state: tuple[tuple[str, str], ...]
+    """The name and the initializer of each state variable that a weight gets."""
+
+    def __init__(self, learning_rate: Rate, preconditioner_decay_rate: float, burnin: int, **kwargs: Any) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.preconditioner_decay_rate = checked_number("preconditioner_decay_rate", preconditioner_decay_rate, 0, 1)
+        self.burnin = checked_count("burnin", burnin, 0)
+
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        # In float16 the square of a gradient below 2·10⁻⁴ is zero, so state is never narrower than float32.
+        self._state = [
+            [
+                self.add_variable(
+                    variable.shape,
+                    initializer,
+                    dtype="float64" if variable.dtype == "float64" else "float32",
+                    name=f"{name}_{index}",
+                )
+                for name, initializer in self.initial_state
+            ]
+            for index, variable in enumerate(variables)
+        ]
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        state = self._state[index]
+        dtype = state[0].dtype
+        rate = tf.cast(learning_rate, dtype)
+        if isinstance(gradient, tf.IndexedSlices):
+            rows, places = tf.unique(gradient.indices)
+            summed = tf.math.unsorted_segment_sum(tf.cast(gradient.values, dtype), places, tf.size(rows))
+            move, moved = self._move(summed, [tf.gather(part.value, rows) for part in state], rate, index)
+            move, *moved = (tf.IndexedSlices(values, rows) for values in (move, *moved))
+        else:
+            move, moved = self._move(tf.cast(gradient, dtype), [tf.convert_to_tensor(p) for p in state], rate, index)
+        for part, values in zip(state, moved, strict=True):
+            self.assign(part, values)
+        self.assign_add(variable, move)
+
+    def _move(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
+        """What to add to weight number `index`, and its new state."""
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "learning_rate": serialized_rate(self._learning_rate),
+            "preconditioner_decay_rate": self.preconditioner_decay_rate,
+            "burnin": self.burnin,
+        }
