@@ -29,7 +29,7 @@ def sample(optimizer, steps, start):
         return theta.value.read_value()
 
     chains = tf.function(lambda: tf.scan(step, tf.range(steps), theta.value.read_value()), jit_compile=True)()
-    return chains.numpy()[steps // 2 :]
+    return chains.numpy()[steps // 2 :].astype(np.float64)
 
 
 def test_sgld_finds_the_posterior_mean_and_variance():

@@ -7,12 +7,12 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
 from refit_models.errors import InputError
 
 Tensor = Any
 Rate = Any  # a number, a variable or a schedule
-Schedule = keras.optimizers.schedules.LearningRateSchedule
 
 
 def checked_number(name: str, value: Any, low: float, high: float = math.inf) -> float:

@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
 from refit_models.optimizers.sampler import (
     Rate,
     Sampler,
-    Schedule,
     Tensor,
     checked_count,
     checked_rate,
