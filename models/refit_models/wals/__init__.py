@@ -1,0 +1,6 @@
+"""Recommenders by weighted alternating least squares (Hu, Koren and Volinsky 2008)."""
+
+from refit_models.lazy import lazy_exports
+
+__all__ = ["WALS", "Factors", "WALSConfig", "load_factors"]
+__getattr__ = lazy_exports(__name__, WALS="solver", Factors="factors", WALSConfig="config", load_factors="factors")

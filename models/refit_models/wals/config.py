@@ -1,0 +1,81 @@
+"""The settings of the solver, and of a recommender that is trained with it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from refit_models.config import Config
+
+Regularization = Annotated[float, Field(ge=0, le=1e9)]
+Weight = Annotated[float, Field(ge=0, le=1e6)]
+Exponent = Annotated[float, Field(ge=0, le=2)]
+Rank = Annotated[int, Field(ge=1, le=1024)]
+Sweeps = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class SweepConfig(Config):
+    """What the solver and the recommender share."""
+
+    solver: Literal["cg", "exact"] = "cg"
+    """`cg` improves each row by a few conjugate-gradient steps; `exact` solves for it by Cholesky factorization."""
+    cg_steps: int = Field(3, ge=1, le=1024)
+    """Conjugate-gradient steps for each row in each sweep."""
+    batch_size: int | None = Field(None, ge=1)
+    """How many rows or columns one step updates. Default: a whole shard."""
+    max_steps: int | None = Field(None, ge=1)
+    """Stop after this many batches, even in the middle of a sweep."""
+    shards: int = Field(1, ge=1, le=1024)
+    """Into how many contiguous parts the factors are split, for updating and on disk. It changes no result."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """Default: every core that the process may use. It changes no result."""
+    seed: int = Field(0, ge=0)
+    """Seeds the random start."""
+
+
+class SolverConfig(SweepConfig):
+    """The settings of `WALS`."""
+
+    rank: Rank = 64
+    """How many factors each row and each column has."""
+    max_sweeps: Sweeps = 20
+    """When to stop. A sweep updates all rows or all columns; rows go first."""
+    regularization: Regularization = 1.0
+    """λ, the weight of the factors' squared norms in the loss."""
+    unobserved_weight: Weight = 0.1
+    """w₀, the weight of every cell. A stored entry adds its own weight to it."""
+    frequency_exponent: Exponent = 0.0
+    """ν: a row's λ is scaled by (f / mean f)^ν, where f is its entries plus w₀ times the number of columns."""
+    values: Literal["target", "confidence"] = "target"
+    """`target`: a stored value is to be reproduced. `confidence`: its size scales the entry's weight, and the target
+    is 1 if it is positive, otherwise 0."""
+
+
+class WALSConfig(SweepConfig):
+    """A recommender. Of the four settings whose default is a search, each one that is given stays as given."""
+
+    kind: Literal["wals"] = "wals"
+    row: str
+    """The column that names the user."""
+    column: str
+    """The column that names the item."""
+    value: str | None = None
+    """A column of ratings, counts or quantities. Default: each line counts 1. A pair's values add up; a positive total
+    is a liking, a negative one a dislike, and zero says nothing."""
+    rank: Rank | None = None
+    """How many factors each user and each item has. Default: from 16 to 256, by the size of the data."""
+    regularization: Regularization | None = None
+    """λ, the weight of the factors' squared norms in the loss. Default: searched on the validation split."""
+    unobserved_weight: Weight | None = None
+    """w₀, the weight of every pair; a typical interaction adds 1 to it. Default: searched."""
+    frequency_exponent: Exponent | None = None
+    """How much more the busy users and items are regularized, from 0 (no more). Default: searched."""
+    value_exponent: Exponent | None = None
+    """p: a pair's weight is log₂(1 + |total| / median total)^p, so 0 ignores the size of values. Default: searched."""
+    max_sweeps: Sweeps | None = None
+    """Sweeps of the final fit; one updates all users or all items. Default: 24 from a random start, otherwise 8."""
+    exclude_seen: bool = True
+    """Whether to leave out the items that a user already has in `data.train`."""
+    never_recommend: tuple[str, ...] = ()
+    """Items that are learned from but never recommended, such as postage."""
+    warm_start: bool = False
+    """Start from the champion's factors, matched by id, and keep the settings that its search chose."""

@@ -1,0 +1,50 @@
+"""Trained factors with their raw ids: what a warm start, or another model's embedding table, begins from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from refit_models.errors import InputError
+from refit_models.wals.checkpoints import read_arrays, write_arrays
+
+_FOLDER = "assets.extra/factors"  # TensorFlow leaves this part of a SavedModel alone
+
+
+@dataclass(frozen=True)
+class Factors:
+    """One side of a recommender. An id that nothing was learned about has a zero vector."""
+
+    name: str  # of the data's column
+    ids: Sequence[str]
+    vectors: np.ndarray  # float32 [ids, rank]
+    notes: dict[str, Any] = field(default_factory=dict)  # how they were trained
+
+    def lookup(self, ids: Sequence[str]) -> np.ndarray:
+        """The vectors of these ids, with zeros for unknown ones."""
+        places = pd.Index(self.ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
+        return np.where(places[:, None] >= 0, self.vectors[places], np.float32(0))
+
+
+def save_factors(model_directory: str | Path, rows: Factors, columns: Factors, shards: int = 1) -> None:
+    for side, factors in (("rows", rows), ("columns", columns)):
+        state = {"name": factors.name, "ids": list(factors.ids), "notes": factors.notes}
+        write_arrays(Path(model_directory, _FOLDER, side), state, {"vectors": factors.vectors}, shards)
+
+
+def load_factors(model_directory: str | Path) -> tuple[Factors, Factors]:
+    """The users' and the items' factors of a `wals` version, given the folder that holds its SavedModel."""
+
+    def load(side: str) -> Factors:
+        stored = read_arrays(Path(model_directory, _FOLDER, side))
+        if stored is None:
+            raise InputError(f"{model_directory} holds no factors. Name the saved_model folder of a wals version.")
+        state, arrays = stored
+        return Factors(state["name"], state["ids"], arrays["vectors"], state["notes"])
+
+    return load("rows"), load("columns")

@@ -1,0 +1,93 @@
+"""From the lines of a log to one entry for each user-item pair, and to that entry's target and weight."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+LARGEST_TOTAL = 1e30  # so that `inf` in a log is just a large value
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """Distinct pairs, in order of user and then item."""
+
+    shape: tuple[int, int]
+    rows: np.ndarray  # int32
+    columns: np.ndarray  # int32
+    totals: np.ndarray  # float32: the sum of the pair's values. Positive is a liking, negative a dislike
+    weights: np.ndarray  # float32: the largest weight among the pair's lines, such as its recency
+
+    @staticmethod
+    def merge(
+        shape: tuple[int, int],
+        rows: np.ndarray,
+        columns: np.ndarray,
+        values: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> Interactions:
+        """From lines in any order. Without values each line counts 1; a missing value counts 0."""
+        keys = np.asarray(rows, np.int64) * shape[1] + np.asarray(columns, np.int64)
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        if values is None:
+            totals = np.diff(starts, append=len(keys))
+        else:
+            values = np.nan_to_num(np.clip(values[order], -LARGEST_TOTAL, LARGEST_TOTAL))
+            totals = np.add.reduceat(values, starts, dtype=np.float64).clip(-LARGEST_TOTAL, LARGEST_TOTAL)
+        weights = np.ones(len(starts), np.float32) if weights is None else np.maximum.reduceat(weights[order], starts)
+        rows, columns = (ids.astype(np.int32) for ids in np.divmod(keys[starts], max(shape[1], 1)))
+        return Interactions(shape, rows, columns, totals.astype(np.float32), weights.astype(np.float32, copy=False))
+
+    @staticmethod
+    def combine(parts: Sequence[Interactions]) -> Interactions:
+        """Merges the pairs of several parts of one log."""
+        fields = zip(*((part.rows, part.columns, part.totals, part.weights) for part in parts), strict=True)
+        return Interactions.merge(parts[0].shape, *map(np.concatenate, fields))
+
+    def normalized(self) -> Interactions:
+        """With weights up to 1, as `problem` needs them."""
+        return replace(self, weights=self.weights / (self.weights.max(initial=0) or np.float32(1)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def matrix(self, values: np.ndarray, keep: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
+        """One of `values` for each pair, or for those that the mask keeps."""
+        kept = slice(None) if keep is None else keep
+        offsets = np.searchsorted(self.rows[kept], np.arange(self.shape[0] + 1))
+        return scipy.sparse.csr_matrix((values[kept], self.columns[kept], offsets), self.shape)
+
+    @cached_property
+    def seen(self) -> scipy.sparse.csr_matrix:
+        return self.matrix(np.ones(len(self), bool))
+
+    @cached_property
+    def liked(self) -> scipy.sparse.csr_matrix:
+        return self.matrix(np.ones(len(self), bool), self.totals > 0)
+
+    @cached_property
+    def typical_total(self) -> float:
+        """The median size of the totals that are not zero."""
+        sizes = np.abs(self.totals[self.totals != 0])
+        return float(np.median(sizes)) if len(sizes) else 1.0
+
+    def popularity(self) -> np.ndarray:
+        """For each item, the share of users who like it, each counted with the pair's weight."""
+        users = max(np.count_nonzero(np.diff(self.liked.indptr)), 1)
+        return (np.bincount(self.columns, self.weights * (self.totals > 0), self.shape[1]) / users).astype(np.float32)
+
+    def problem(self, value_exponent: float) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
+        """The solver's targets and entry weights.
+
+        A pair of weight t has target t if it is liked and 0 if disliked, and adds t · log₂(1 + |total| / median)^p to
+        w₀. So the logarithm tames a huge order, and a pair fades into an unobserved one as t falls to 0.
+        """
+        keep = self.totals != 0
+        sizes = np.log2(1 + np.abs(self.totals[keep], dtype=np.float64) / self.typical_total) ** value_exponent
+        return self.matrix(self.weights * (self.totals > 0), keep), (self.weights[keep] * sizes).astype(np.float32)
