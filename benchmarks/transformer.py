@@ -1,0 +1,152 @@
+"""Training speed beside PyTorch's nn.Transformer, and beam search beside CTranslate2 with the same weights.
+
+python benchmarks/transformer.py --data ../shared/data --torch-python PYTHON [--model SAVED_MODEL]
+"""
+
+import argparse
+import gzip
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+import ctranslate2
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from refit_models.transformer import TransformerConfig, Translator, batching, train
+from refit_models.transformer.corpus import Corpus
+from refit_models.transformer.layers import NORM_EPSILON, Attention, FeedForward
+from refit_models.transformer.model import Transformer
+from refit_models.transformer.stepping import Stepper
+from refit_models.transformer.translator import translate_with
+from refit_models.transformer.vocabulary import END, START
+
+PRECISIONS = ("float32", "bfloat16")
+
+
+def read_pairs(data: Path, split: str) -> pa.RecordBatch:
+    sides = [gzip.decompress((data / f"multi30k/{split}.{side}.gz").read_bytes()).decode() for side in ("en", "de")]
+    return pa.record_batch([pa.array(text.split("\n")[:-1]) for text in sides], ["source", "target"])
+
+
+def compare_training(translator: Translator, pairs: pa.RecordBatch, steps: int, python: str, scratch: Path) -> None:
+    config, vocabulary = translator.model.config, translator.vocabulary
+    job = {
+        "config": config.model_dump(mode="json"),
+        "subwords": len(vocabulary),
+        "pairs": list(zip(*(vocabulary.encode(side.to_pylist()) for side in pairs.columns), strict=True)),
+        "steps": steps,
+        "precisions": PRECISIONS,
+    }
+    script = Path(__file__).with_name("transformer_torch.py")
+    peer = json.loads(subprocess.check_output([python, "-W", "ignore", script], input=json.dumps(job), text=True))
+    corpus = Corpus([pairs], vocabulary, config.max_length, scratch / "corpus")
+    batches = list(itertools.islice(batching.epoch(corpus, config.batch_tokens, seed=0), steps))
+    print(f"Training, target tokens a second without padding; PyTorch {peer['version']}")
+    for precision in PRECISIONS:
+        model = Transformer(config.model_copy(update={"precision": precision}), len(vocabulary))
+        stepper = Stepper(model, corpus.target_tokens)
+        for batch in {batch.target.shape: batch for batch in batches}.values():
+            stepper.step(batch, 0.02)
+        start = time.perf_counter()
+        for batch in batches:
+            float(stepper.step(batch, 0.02)[0])
+        ours = sum(np.count_nonzero(batch.target) for batch in batches) / (time.perf_counter() - start)
+        theirs = peer["speeds"][precision]
+        print(f"  {precision:9} Refit {ours:7,.0f}   PyTorch {theirs:7,.0f}   {ours / theirs:.2f}×")
+
+
+def to_ctranslate2(translator: Translator, folder: Path) -> None:
+    model, config, specs = translator.model, translator.model.config, ctranslate2.specs
+    encoder = specs.TransformerEncoderSpec(config.encoder_layers, config.heads, rms_norm=True)
+    decoder = specs.TransformerDecoderSpec(config.decoder_layers, config.heads, rms_norm=True)
+    no_gain = np.ones(config.width, np.float32)
+
+    def copy(spec: Any, layer: Attention | FeedForward) -> None:
+        spec.layer_norm.gamma = no_gain
+        if isinstance(layer, FeedForward):
+            spec.linear_0.bias = layer.expand_bias.numpy()
+            linears, kernels = [spec.linear_0, spec.linear_1], [[layer.expand], [layer.contract]]
+        elif len(spec.linear) == 2:
+            linears, kernels = spec.linear, [[layer.query, layer.key, layer.value], [layer.merge]]
+        else:
+            linears, kernels = spec.linear, [[layer.query], [layer.key, layer.value], [layer.merge]]
+        for linear, fused in zip(linears, kernels, strict=True):
+            linear.weight = np.hstack([kernel.numpy() for kernel in fused]).T.copy()
+
+    for theirs, ours in zip([*encoder.layer, *decoder.layer], [*model.encoder, *model.decoder], strict=True):
+        parts = [getattr(theirs, name) for name in ("self_attention", "attention", "ffn") if hasattr(theirs, name)]
+        for part, layer in zip(parts, ours, strict=True):
+            copy(part, layer)
+    encoder.embeddings[0].weight = decoder.embeddings.weight = model.table.numpy()
+    encoder.position_encodings.encodings = decoder.position_encodings.encodings = model.positions
+    encoder.layer_norm.gamma, decoder.layer_norm.gamma = no_gain, model.output_gain.numpy()
+    decoder.projection.weight = model.softmax_table.numpy()
+
+    spec, pieces = specs.TransformerSpec(encoder, decoder), translator.vocabulary.processor
+    spec.register_source_vocabulary(pieces.id_to_piece(list(range(model.subwords))))
+    spec.register_target_vocabulary(pieces.id_to_piece(list(range(model.subwords))))
+    spec.config.bos_token = spec.config.decoder_start_token = pieces.id_to_piece(START)
+    spec.config.eos_token, spec.config.add_source_eos = pieces.id_to_piece(END), True
+    spec.config.layer_norm_epsilon = NORM_EPSILON
+    spec.validate()
+    spec.optimize()
+    folder.mkdir()
+    spec.save(str(folder))
+
+
+def compare_decoding(translator: Translator, sentences: list[str], scratch: Path) -> None:
+    translator.save(scratch / "saved_model")
+    served = tf.saved_model.load(scratch / "saved_model")
+    to_ctranslate2(translator, scratch / "peer")
+    pieces, cores, found = translator.vocabulary.processor, os.cpu_count() or 1, {}
+
+    def with_refit() -> None:
+        found["Refit"] = translate_with(served.signatures["translate"], sentences)
+
+    def with_peer(peer: ctranslate2.Translator) -> None:
+        tokens = pieces.encode(sentences, out_type=str)
+        results = peer.translate_batch(tokens, max_batch_size=64, beam_size=4, length_penalty=0, disable_unk=True)
+        found["peer"] = pieces.decode([result.hypotheses[0] for result in results])
+
+    def peer_seconds(**threads: int) -> float:
+        peer = ctranslate2.Translator(str(scratch / "peer"), compute_type="float32", **threads)
+        return min(timeit.repeat(lambda: with_peer(peer), number=1, repeat=2))
+
+    ours = len(sentences) / min(timeit.repeat(with_refit, number=1, repeat=3))
+    theirs = len(sentences) / min(peer_seconds(intra_threads=cores), peer_seconds(inter_threads=cores, intra_threads=1))
+    same = sum(one == other for one, other in zip(*found.values(), strict=True))
+    print(f"Beam 4, sentences a second from string to string; CTranslate2 {ctranslate2.__version__}")
+    print(f"  float32   Refit {ours:7,.0f}   CTranslate2 {theirs:7,.0f}   {ours / theirs:.2f}×")
+    print(f"  the same translation for {same:,} of {len(sentences):,} sentences")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds multi30k/")
+    parser.add_argument("--torch-python", default=sys.executable, help="an interpreter that has PyTorch")
+    parser.add_argument("--model", type=Path, help="an English-German SavedModel; default: train for five minutes")
+    parser.add_argument("--steps", type=int, default=20, help="training steps to time")
+    arguments = parser.parse_args()
+    pairs, validation = (read_pairs(arguments.data, split) for split in ("train", "val"))
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if not arguments.model:
+            arguments.model = scratch / "trained"
+            train(TransformerConfig(max_minutes=5), [pairs], [validation]).translator.save(arguments.model)
+        # The two length penalties are different formulas, so both are off.
+        translator = Translator.load(arguments.model, beam_size=4, length_penalty=0)
+        compare_training(translator, pairs, arguments.steps, arguments.torch_python, scratch)
+        compare_decoding(translator, validation["source"].to_pylist(), scratch)
+
+
+if __name__ == "__main__":
+    main()

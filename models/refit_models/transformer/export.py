@@ -1,0 +1,62 @@
+"""The graph that is served: strings in, strings out."""
+
+import tensorflow as tf
+import tensorflow_text
+
+from refit_models.transformer.layers import Tensor
+from refit_models.transformer.model import Transformer
+from refit_models.transformer.search import beam_search
+from refit_models.transformer.vocabulary import END, PAD, Vocabulary
+
+SEARCH_TOKENS = 12_288  # source places times beams that are searched together, which bounds a request's memory
+
+
+class TranslationModule(tf.Module):
+    """Tokenizes, searches and detokenizes. It shares the model's variables."""
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
+        super().__init__(name="translation")
+        self.weights = {weight.name: weight.value for weight in model.trainable_weights}
+        self.tokenizer = tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.serialized)
+
+        # Closures, so that the SavedModel tracks the variables and none of Keras's objects.
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "source")], autograph=False)
+        def translate(source: Tensor) -> dict[str, Tensor]:
+            ids, most = tokenizer.tokenize(source), model.config.max_length - 1
+            return {"translation": _translate(model, tokenizer, ids[:, :most]), "truncated": ids.row_lengths() > most}
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
+        def from_examples(examples: Tensor) -> dict[str, Tensor]:
+            texts = tf.io.parse_example(examples, {source_column: tf.io.VarLenFeature(tf.string)})[source_column]
+            source = tf.strings.reduce_join(tf.sparse.to_dense(texts), axis=1, separator=" ")
+            # TFX's BulkInferrer needs [N, 1] strings, and takes no booleans.
+            return {"translation": translate(source)["translation"][:, None]}
+
+        self.translate, self.from_examples = translate, from_examples
+
+    def save(self, folder: str) -> None:
+        tf.saved_model.save(self, folder, {"translate": self.translate, "serving_default": self.from_examples})
+
+
+def _translate(model: Transformer, tokenizer: tensorflow_text.SentencepieceTokenizer, ids: tf.RaggedTensor) -> Tensor:
+    """Searches in batches of like length, longest first. Blank sentences come last, and stay blank."""
+    config, lengths = model.config, tf.cast(ids.row_lengths(), tf.int32)
+    order, filled = (
+        tf.argsort(lengths, direction="DESCENDING", stable=True),
+        tf.math.count_nonzero(lengths, dtype=tf.int32),
+    )
+
+    def next_batch(start: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
+        longest = lengths[order[start]] + 1
+        stop = tf.minimum(filled, start + tf.maximum(1, SEARCH_TOKENS // (config.beam_size * longest)))
+        rows = order[start:stop]
+        source = tf.pad(tf.gather(ids, rows).to_tensor(PAD), [[0, 0], [0, 1]])
+        source += END * tf.one_hot(tf.gather(lengths, rows), longest, dtype=tf.int32)
+        found = beam_search(model, source, config.beam_size, config.length_penalty)
+        translated = tokenizer.detokenize(
+            tf.ragged.boolean_mask(found, tf.not_equal(found, PAD) & tf.not_equal(found, END))
+        )
+        return stop, tf.tensor_scatter_nd_update(texts, rows[:, None], translated)
+
+    blank = tf.fill(tf.shape(lengths), "")
+    return tf.while_loop(lambda start, texts: start < filled, next_batch, (0, blank), parallel_iterations=1)[1]

@@ -1,0 +1,51 @@
+"""BLEU and chrF from sacreBLEU's statistics for each sentence, which add up over any cut of a corpus."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sacrebleu.metrics import BLEU, CHRF
+
+from refit_models.errors import InputError
+from refit_models.transformer.config import BleuTokenizer
+
+# BLEU has two lengths, then matches and totals for 4 orders; chrF has three counts for each of 6 orders.
+_COLUMNS = {"bleu": slice(0, 10), "bleu_uncased": slice(10, 20), "chrf": slice(20, 38)}
+
+
+class Scorer:
+    """Scores raw, detokenized text with sacreBLEU's defaults.
+
+    The two methods called here are the ones that sacreBLEU's own paired tests resample with.
+    """
+
+    def __init__(self, tokenizer: BleuTokenizer = "13a") -> None:
+        self._metrics = {
+            "bleu": BLEU(tokenize=tokenizer, force=True),
+            "bleu_uncased": BLEU(tokenize=tokenizer, force=True, lowercase=True),
+            "chrf": CHRF(),
+        }
+
+    def statistics(self, translations: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+        """[sentences, 38] counts. `references` has one entry for each reference file, as sacreBLEU takes them."""
+        if not references or any(isinstance(each, str) or len(each) != len(translations) for each in references):
+            raise InputError(
+                f"Give `references` as a list with one entry for each reference set, of {len(translations)} sentences."
+            )
+        counts = np.zeros((len(translations), _COLUMNS["chrf"].stop), np.int64)
+        if len(translations):
+            for name, metric in self._metrics.items():
+                counts[:, _COLUMNS[name]] = metric._extract_corpus_statistics(translations, references)
+        return counts
+
+    def scores(self, totals: np.ndarray) -> dict[str, float]:
+        """The corpus scores, from 0 to 100, given the sum of its sentences' statistics."""
+        return {
+            name: metric._compute_score_from_stats(totals[_COLUMNS[name]].tolist()).score
+            for name, metric in self._metrics.items()
+        }
+
+    def signatures(self, references: int) -> dict[str, str]:
+        """For each score, sacreBLEU's record of how to reproduce it."""
+        for metric in self._metrics.values():
+            metric.num_refs = references
+        return {name: str(metric.get_signature()) for name, metric in self._metrics.items()}

@@ -1,0 +1,154 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from refit_models.errors import InputError
+from refit_models.transformer import TransformerConfig, Translator, export, train
+from refit_models.transformer.checkpoints import Checkpoints
+from refit_models.transformer.model import Transformer
+from refit_models.transformer.schedule import Progress
+from refit_models.transformer.stepping import Stepper
+from refit_models.transformer.warm_start import obstacle
+from tests.transformer import toy
+
+CONFIG = TransformerConfig(**toy.SMALL, steps=400, evaluate_every_steps=100, average_checkpoints=2)
+SOURCES, TARGETS = toy.sentences(1500, seed=0)
+PAIRS = toy.as_pairs([*SOURCES, "one", "two " * 30], [*TARGETS, "", "zwei"])
+VALIDATION = toy.as_pairs(*toy.sentences(60, seed=1))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("transformer")
+
+
+@pytest.fixture(scope="module")
+def trained(folder):
+    """A finished run. `killed` is what a kill would have left while the checkpoint of step 400 was being written."""
+    save = Checkpoints.save
+
+    def save_and_copy(self, progress):
+        save(self, progress)
+        if progress.steps == 300:
+            shutil.copytree(folder / "checkpoints", folder / "killed")
+            (folder / "killed" / "unfinished").write_bytes(b"PK")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoints, "save", save_and_copy)
+        patch.setattr(export, "SEARCH_TOKENS", 300)  # so that one call takes several batches
+        places = {"checkpoints": folder / "checkpoints", "tensorboard": folder / "logs"}
+        return train(CONFIG, PAIRS, VALIDATION, source_column="en", **places)
+
+
+@pytest.fixture(scope="module")
+def saved(trained, folder):
+    trained.translator.save(folder / "saved_model")
+    return folder / "saved_model"
+
+
+def test_it_learns_the_language(trained):
+    sources, targets = toy.sentences(100, seed=2)
+    assert np.mean(np.array(trained.translator.translate(sources)) == targets) > 0.9
+    assert [point["step"] for point in trained.evaluations] == [100, 200, 300, 400]
+    last = trained.evaluations[-1]
+    assert 0.85 < last["sequence_accuracy"] <= last["accuracy"] <= last["top_5_accuracy"] <= 1
+    assert last["log_perplexity"] < trained.evaluations[0]["log_perplexity"]
+    assert trained.stopped_by == "steps"
+    assert trained.warnings == [
+        "1 training pair(s) with a blank side were left out.",
+        "1 training pair(s) with over 16 tokens were left out.",
+    ]
+
+
+def test_a_translation_does_not_depend_on_its_batch(trained):
+    sources = [*toy.sentences(40, seed=3)[0], "one one two one six six one", "seven ☃"]
+    assert trained.translator.translate(sources) == [trained.translator.translate([one])[0] for one in sources]
+
+
+def test_every_line_gets_one_answer(trained, caplog):
+    assert trained.translator.translate(["", "one\ttwo\r", " ", "six\u2028one"]) == ["", "Eins zwei", "", "sechs Eins"]
+    assert trained.translator.translate([]) == []
+    assert not caplog.records
+    long, short = trained.translator.translate(["one two " * 100, "two"])
+    assert (bool(long), short) == (True, "zwei")
+    assert "1 sentence(s) ran over `max_length`" in caplog.text
+
+
+def test_tensorboard_gets_the_curves(trained, folder):
+    events = EventAccumulator(str(folder / "logs")).Reload()
+    validation = ["bleu", "bleu_uncased", "chrf", "accuracy", "top_5_accuracy", "sequence_accuracy", "log_perplexity"]
+    tags = [f"validation/{name}" for name in validation] + ["train/loss", "train/learning_rate", "train/gradient_norm"]
+    assert sorted(events.Tags()["tensors"]) == sorted(tags)
+    assert [event.step for event in events.Tensors("validation/bleu")] == [100, 200, 300, 400]
+
+
+def test_the_saved_model_serves_without_refit(saved):
+    script = """
+import json, sys
+import tensorflow as tf, tensorflow_text
+model = tf.saved_model.load(sys.argv[1])
+example = tf.train.Example()
+example.features.feature["en"].bytes_list.value.append(b"five two")
+plain = model.signatures["translate"](source=tf.constant(["three one", ""]))["translation"]
+parsed = model.signatures["serving_default"](examples=tf.constant([example.SerializeToString(), b""]))["translation"]
+assert not any(name.startswith("refit") for name in sys.modules)
+print(json.dumps([plain.numpy().tolist(), parsed.numpy().tolist()], default=bytes.decode))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, saved])
+    assert json.loads(printed) == [["drei Eins", ""], [["Fünf zwei"], [""]]]
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(trained, folder):
+    resumed = train(CONFIG, PAIRS, VALIDATION, checkpoints=folder / "killed")
+    assert (trained.resumed_at, resumed.resumed_at) == (0, 300)
+    assert [point["step"] for point in resumed.evaluations] == [100, 200, 300, 400]
+    for name, array in trained.translator.model.arrays().items():
+        np.testing.assert_allclose(resumed.translator.model.arrays()[name], array, atol=1e-3)
+
+
+def test_a_warm_start_keeps_vocabulary_and_skill_and_ignores_another_runs_checkpoint(saved, folder, tmp_path):
+    parent = Translator.load(saved)
+    config = TransformerConfig(**toy.SMALL, bleu_threshold=80, steps=50, evaluate_every_steps=1)
+    shutil.copytree(folder / "checkpoints", tmp_path / "stale")
+    warm = train(
+        config, toy.as_pairs(*toy.sentences(200, 4)), VALIDATION, parent=parent, checkpoints=tmp_path / "stale"
+    )
+    assert (warm.warm_started, warm.resumed_at, warm.stopped_by, len(warm.evaluations)) == (
+        True,
+        0,
+        "bleu_threshold",
+        1,
+    )
+    assert warm.translator.vocabulary.serialized == parent.vocabulary.serialized
+
+
+def test_another_shape_or_script_rules_out_a_warm_start(trained):
+    wider = TransformerConfig(**toy.SMALL | {"width": 64})
+    assert obstacle(trained.translator, wider, SOURCES) == "`width` was 32 and is now 64"
+    assert "lacks characters of 50%" in obstacle(trained.translator, CONFIG, ["one", "один"])
+
+
+def test_the_average_is_of_the_last_evaluations(tmp_path):
+    model, progress = Transformer(CONFIG, 10), Progress()
+    checkpoints = Checkpoints(tmp_path, Stepper(model, 100), "run")
+    for progress.steps in 1, 2, 6:
+        model.table.assign(tf.fill(model.table.shape, float(progress.steps)))
+        progress.evaluations.append({"step": progress.steps})
+        checkpoints.save(progress)
+    np.testing.assert_array_equal(checkpoints.average(progress)["tbl_tokens"], 4)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["latest.npz", "weights-2.npz", "weights-6.npz"]
+
+
+def test_wrong_arguments_are_refused(tmp_path):
+    with pytest.raises(InputError, match="only once"):
+        train(CONFIG, iter(PAIRS), VALIDATION)
+    with pytest.raises(InputError, match="No pair of the validation split"):
+        train(CONFIG, PAIRS, [])
+    with pytest.raises(InputError, match="holds no Transformer"):
+        Translator.load(tmp_path)
