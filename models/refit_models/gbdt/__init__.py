@@ -2,5 +2,22 @@
 
 from refit_models.lazy import lazy_exports
 
-__all__ = ["Ensemble", "TreeConfig", "fit"]
-__getattr__ = lazy_exports(__name__, Ensemble="ensemble", TreeConfig="config", fit="boosting")
+__all__ = [
+    "BoostedTreesClassifier",
+    "BoostedTreesRegressor",
+    "Ensemble",
+    "TreeConfig",
+    "contributions",
+    "fit",
+    "renumber",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    BoostedTreesClassifier="estimators",
+    BoostedTreesRegressor="estimators",
+    Ensemble="ensemble",
+    TreeConfig="config",
+    contributions="explaining",
+    fit="boosting",
+    renumber="continuing",
+)

@@ -6,7 +6,7 @@ import numpy as np
 
 from refit_models.gbdt import pairs
 from refit_models.gbdt.binned import Allocator, BinnedRows
-from refit_models.gbdt.forest import Forest
+from refit_models.gbdt.forest import Forest, Weighted
 from refit_models.gbdt.kernels import Workers, spans
 from refit_models.gbdt.losses import Loss
 from refit_models.gbdt.partition import Partition
@@ -40,22 +40,27 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def contents(self) -> list[np.ndarray]:
+        """The arrays that tell these rows from others."""
+        weights = [] if self.weights is None else [self.weights]
+        return [self.rows.by_column, self.rows.row_offsets, self.rows.row_bins, self.labels, *weights]
+
     def restart(self, bias: np.ndarray) -> None:
         self.scores[:] = bias[:, None]
         self._updates_applied = 0
 
-    def catch_up(self, updates: Sequence[Forest]) -> None:
+    def catch_up(self, updates: Sequence[Weighted]) -> None:
         """Adds the updates that came since the last call, so that no statistic stems from an older ensemble."""
-        for forest in updates[self._updates_applied :]:
-            self._add(forest, self.scores)
+        for forest, factor in updates[self._updates_applied :]:
+            self._add(forest, factor, self.scores)
         self._updates_applied = len(updates)
 
-    def _add(self, forest: Forest, scores: np.ndarray) -> None:
+    def _add(self, forest: Forest, factor: float, scores: np.ndarray) -> None:
         codes, columns = self.rows.columns(forest.features)
 
         def run(part: int, parts: int) -> None:
             span = slice(len(self) * part // parts, len(self) * (part + 1) // parts)
-            add_scores(forest, codes, columns, span, scores, span.start)
+            add_scores(forest, codes, columns, span, scores, span.start, factor)
 
         self._workers.share(run, 4 * len(self) * len(forest))
 
@@ -66,11 +71,11 @@ class Block:
 
         return float(sum(self._workers.map(run, self._spans, 3 * self.scores.size)))
 
-    def stage_derivatives(self, loss: Loss, extras: Sequence[Forest]) -> np.ndarray:
+    def stage_derivatives(self, loss: Loss, extras: Sequence[Weighted]) -> np.ndarray:
         """Differentiates the loss at the scores plus `extras`, and returns the total magnitudes [channels, 2]."""
         scores = self.scores.copy() if extras else self.scores
-        for forest in extras:
-            self._add(forest, scores)
+        for forest, factor in extras:
+            self._add(forest, factor, scores)
 
         def run(span: slice) -> np.ndarray:
             gradients, hessians = loss.derivatives(self.labels[:, span], scores[:, span])

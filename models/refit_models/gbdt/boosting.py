@@ -1,66 +1,149 @@
-"""Boosting."""
+"""A whole fit: find the number of rounds on held-out rows, then train the ensemble."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from refit_models.gbdt import losses
-from refit_models.gbdt.binned import BinLayout, bin_rows
-from refit_models.gbdt.binning import choose_features
+from refit_models.errors import InputError
+from refit_models.gbdt.batches import Fold, Rows, survey
 from refit_models.gbdt.blocks import Block
+from refit_models.gbdt.booster import Booster, Setup
+from refit_models.gbdt.checkpoints import Checkpoints, Progress
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.encoding import Encoder
 from refit_models.gbdt.ensemble import Ensemble
 from refit_models.gbdt.forest import Forest
-from refit_models.gbdt.growing import Grower
-from refit_models.gbdt.histograms import Histograms
-from refit_models.gbdt.kernels import Workers
 from refit_models.gbdt.newton import leaf_rule
-from refit_models.gbdt.sampling import FeatureSampler
-from refit_models.gbdt.splits import SplitFinder
-from refit_models.gbdt.statistics import SameRows
-from refit_models.slots import LabelledRows
+from refit_models.gbdt.preparing import BlockMaker, set_up
+
+OnRound = Callable[[int, float, float | None], None]
+
+_FEWEST_ROWS_TO_STOP_EARLY = 20
+_FEWEST_VALIDATION_ROWS = 500  # with fewer, the best round is mostly noise, so cross-validation finds it
 
 
 def fit(
     config: TreeConfig,
-    train: LabelledRows,
-    validation: LabelledRows | None,
+    train: Rows,
+    validation: Rows | None = None,
     *,
     classes: int,
-    on_round: Callable[[int, float, float | None], None] | None = None,
+    on_round: OnRound | None = None,
+    parent: Ensemble | None = None,
+    checkpoints: str | Path | None = None,
+    checkpoint_seconds: float = 30,
 ) -> Ensemble:
-    workers = Workers(config.threads)
-    loss = losses.Squared() if classes == 0 else losses.Logistic() if classes == 2 else losses.Softmax()
-    outputs = classes if classes > 2 else 1
-    rule = leaf_rule(config, outputs)
-    sample = train.slots if len(train) <= 200_000 else train.slots.take(np.arange(0, len(train), len(train) // 100_000))
-    features, present = choose_features(sample, config, workers)
-    layout, encoder = BinLayout(features, present), Encoder(features, train.slots.layout)
+    """Trains an ensemble.
 
-    def block(rows: LabelledRows) -> Block:
-        labels = rows.labels.astype(np.float32)[None]
-        binned = bin_rows(rows.slots, encoder, layout, workers)
-        return Block(binned, labels, rows.weights, outputs, outputs, workers, np.zeros)
+    Args:
+        config: The settings.
+        train: The rows, or batches of them that can be iterated more than once.
+        validation: Rows for early stopping. If there are none or few, it holds out training rows in turn.
+        classes: The number of classes, or 0 for regression.
+        on_round: Gets each round's number from 1, and its mean training and validation losses. The final training
+            after early stopping is not reported.
+        parent: An ensemble to continue, for the same slots and ids. See `renumber`.
+        checkpoints: A folder for progress. A fit with the same rows and settings goes on from there.
+        checkpoint_seconds: The time between checkpoints.
+    """
+    if classes < 0 or classes == 1:
+        raise InputError(f"A classifier needs at least two classes, and the labels have {classes}. Check the label.")
+    tables = [train] if validation is None else [train, validation]
+    found = survey(tables, classes, config.seed)
+    counts, layout = found.counts, found.sample.slots.layout
+    setup = set_up(config.for_rows(sum(counts)), found.sample, classes, parent)
+    make_blocks = BlockMaker(setup, found.sample, sum(counts))
+    del found
+    config = setup.config
 
-    blocks = [block(train)] + ([block(validation)] if validation else [])
-    bias = loss.best_constant(blocks[0].labels, train.weights, outputs).astype(np.float32)
-    for each in blocks:
-        each.restart(bias)
-    rounds: list[Forest] = []
-    statistics = SameRows(blocks[:1], loss, rounds, rule.channels, Histograms(layout.bins, workers), config)
-    finder = SplitFinder(layout, rule, config, workers)
-    grower = Grower(statistics, finder, FeatureSampler(features, config), rule, outputs, outputs, config)
-    best, least = 0, np.inf
-    for index in range(config.trees):
-        rounds.append(grower.grow([], np.random.default_rng([config.seed, index])))
-        for each in blocks:
-            each.catch_up(rounds)
-        held = blocks[1].total_loss(loss) / blocks[1].weight if validation else None
-        if on_round:
-            on_round(index + 1, blocks[0].total_loss(loss) / blocks[0].weight, held)
-        if held is None or not config.early_stopping or held < least:
-            best, least = index + 1, held or 0
-        if index + 1 - best >= config.patience:
+    splits = [(make_blocks(kept), make_blocks(held)) for kept, held in _splits(config, tables, counts)]
+    stops_early = config.early_stopping and bool(splits[0][1])
+    everything = [*splits[0][0], *splits[0][1]]
+    store = None
+    if checkpoints is not None:
+        arrays = (array for block in everything for array in block.contents())
+        store = Checkpoints(checkpoints, checkpoint_seconds, setup, layout, arrays)
+    progress = (store.load() if store else None) or Progress()
+    if on_round:
+        for index, losses in enumerate(progress.curve):
+            on_round(index + 1, *losses)
+
+    if progress.searching:
+        boosters = [Booster(setup, *split) for split in splits]
+        if store:
+            store.restore(boosters[0])
+        _search(boosters, setup, progress, stops_early, on_round, store if len(boosters) == 1 else None)
+        booster = boosters[0]
+        del boosters
+    if stops_early and config.train_on_validation:
+        progress.searching = False
+        booster = Booster(setup, everything)
+        if store:
+            store.restore(booster)
+        # More rows bear more rounds.
+        rounds = round(progress.best_rounds * sum(counts) / sum(map(len, splits[0][0])))
+        while len(booster.rounds) < len(setup.inherited) + min(rounds, config.trees):
+            booster.step()
+            if store:
+                store.save_if_due(progress, booster)
+        weights = booster.weights
+    else:
+        weights = progress.best_weights if stops_early else booster.weights
+
+    attempted = len(booster.rounds) * setup.outputs // leaf_rule(config, setup.outputs).outputs
+    rounds_kept = _averaged(booster.rounds, weights, len(setup.inherited), config.average_last)
+    return Ensemble.of(layout, setup.features, rounds_kept, booster.bias, attempted)
+
+
+def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[tuple[Rows, Rows]]:
+    """The pairs of training and validation rows."""
+    given, rows = sum(counts[1:]), sum(counts)
+    may_pool = config.train_on_validation and given < _FEWEST_VALIDATION_ROWS
+    if not config.early_stopping or rows < _FEWEST_ROWS_TO_STOP_EARLY or (given and not may_pool):
+        return [(tables[0], tables[1] if given else [])]
+    folds = 5 if rows < 20_000 else 10
+    used = min(folds, math.ceil(2000 * folds / rows)) if config.train_on_validation else 1
+    return [
+        (Fold(tables, i, folds, config.seed, False), Fold(tables, i, folds, config.seed, True)) for i in range(used)
+    ]
+
+
+def _search(
+    boosters: Sequence[Booster],
+    setup: Setup,
+    progress: Progress,
+    stops_early: bool,
+    on_round: OnRound | None,
+    store: Checkpoints | None,
+) -> None:
+    """Boosts all splits in step, and notes the round at which their validation loss is least."""
+
+    def mean_loss(blocks_of: Callable[[Booster], Sequence[Block]]) -> float:
+        total = sum(booster.total_loss(blocks_of(booster)) for booster in boosters)
+        return total / sum(block.weight for booster in boosters for block in blocks_of(booster))
+
+    config, first = setup.config, boosters[0]
+    if stops_early and progress.best_loss is None:
+        progress.best_loss, progress.best_weights = mean_loss(lambda each: each.validation), list(first.weights)
+    for done in range(len(first.rounds) - len(setup.inherited), config.trees):
+        if stops_early and done - progress.best_rounds >= config.patience:
             break
-    return Ensemble.of(train.slots.layout, features, rounds[:best], bias, len(rounds) * outputs)
+        for booster in boosters:
+            booster.step()
+        held = mean_loss(lambda each: each.validation) if first.validation and (stops_early or on_round) else None
+        if held is not None and progress.best_loss is not None and held < progress.best_loss:
+            progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(first.weights)
+        if on_round:
+            progress.curve.append((mean_loss(lambda each: each.train), held))
+            on_round(done + 1, *progress.curve[-1])
+        if store:
+            store.save_if_due(progress, first)
+
+
+def _averaged(rounds: Sequence[Forest], weights: Sequence[float], inherited: int, last: float | None) -> list[Forest]:
+    """The mean of the last ensembles: of T rounds, round i ≥ s is scaled by (T − i) / (T − s)."""
+    new = len(weights) - inherited
+    count = max(1, min(new, 1 if last is None else last if isinstance(last, int) else round(last * new)))
+    factors = np.minimum(1, np.arange(len(weights), 0, -1) / count) * weights
+    return [trees.scaled(factor) for trees, factor in zip(rounds, factors, strict=False)]

@@ -91,6 +91,9 @@ class TreeConfig(Config):
     threads: int | None = Field(None, ge=1, le=1024)
     """By default, every core that the process may use."""
 
+    def for_rows(self, rows: int) -> "TreeConfig":
+        return self
+
     @model_validator(mode="after")
     def _one_custom_loss(self) -> "TreeConfig":
         if self.loss and self.loss_derivatives:

@@ -1,5 +1,6 @@
 """Turns rows of slots into the codes of features."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,7 @@ class Encoder:
         self._categories: list[tuple[int, int, np.ndarray]] = []
         self._by_id: list[tuple[int, np.ndarray]] = []
         bounds = np.searchsorted(features.slots, np.arange(len(layout.dense), len(layout.names) + 1))
-        for sparse_slot, (first, stop) in enumerate(zip(bounds[:-1], bounds[1:], strict=True)):
+        for sparse_slot, (first, stop) in enumerate(itertools.pairwise(bounds)):
             if first < stop and features.ids[first] == CATEGORY:
                 self._categories.append((sparse_slot, first, category_codes(features.points_of(first))))
                 first += 1
@@ -42,14 +43,14 @@ class Encoder:
         """The (features, rows counted from the span's start, codes) in the sparse slots. No cell comes twice."""
         slots = rows.sparse_floats + rows.sparse_ints
         for slot, feature, table in self._categories:
-            entries = _slice(slots[slot], span)
+            entries = slice_entries(slots[slot], span)
             holders = np.flatnonzero(np.diff(entries.offsets))
             codes = table.take(entries.ids + 1, mode="clip")
             if len(codes) > len(holders):  # several ids where training saw one: the same one wins in any order
                 codes = np.maximum.reduceat(codes, entries.offsets[holders])
             yield np.full(len(holders), feature, np.int32), holders, codes.astype(np.uint8)
         for slot, table in self._by_id:
-            entries = merged_entries(_slice(slots[slot], span))
+            entries = merged_entries(slice_entries(slots[slot], span))
             count = len(entries.ids)
             values = np.zeros(count, np.float32) if entries.values is None else entries.values
             features, holders, codes = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.uint8)
@@ -99,7 +100,7 @@ def merged_entries(entries: SparseRows) -> SparseRows:
     return SparseRows(matrix.indptr, matrix.indices, None if entries.values is None else matrix.data.astype(np.float32))
 
 
-def _slice(entries: SparseRows, span: slice) -> SparseRows:
+def slice_entries(entries: SparseRows, span: slice) -> SparseRows:
     offsets = entries.offsets[span.start : span.stop + 1]
     inside = slice(offsets[0], offsets[-1])
     return SparseRows(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import zipfile
@@ -59,6 +60,9 @@ class Ensemble:
     def used_slots(self) -> tuple[str, ...]:
         names = self.layout.names
         return tuple(names[slot] for slot in np.unique(self.features.slots))
+
+    def split_rounds(self) -> list[Forest]:
+        return [self.forest.slice(*bounds) for bounds in itertools.pairwise(np.cumsum([0, *self.round_sizes]))]
 
     def gains(self) -> dict[str, float]:
         """The total gain of the splits on each used slot, largest first."""

@@ -66,3 +66,7 @@ class Forest:
         arrays["roots"] += np.repeat(shifts, [len(part) for part in parts])
         arrays["children"] += np.repeat(shifts, nodes)
         return Forest(**arrays)
+
+
+Weighted = tuple[Forest, float]
+"""Trees, and a factor on their values."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.forest import Forest
+from refit_models.gbdt.forest import Forest, Weighted
 from refit_models.gbdt.kernels import spans
 from refit_models.gbdt.newton import Diagonal, Full
 from refit_models.gbdt.sampling import FeatureSampler
@@ -29,7 +29,7 @@ class Grower:
         self._config, self._side_by_side = config, side_by_side
         self._outputs = np.arange(0, outputs, rule.outputs)
 
-    def grow(self, dropped: Sequence[Forest], random: np.random.Generator) -> Forest:
+    def grow(self, dropped: Sequence[Weighted], random: np.random.Generator) -> Forest:
         self._statistics.start_round(dropped, random)
         batches = spans(len(self._outputs), self._side_by_side)
         return Forest.concatenate([self._grow(self._outputs[batch], random) for batch in batches])

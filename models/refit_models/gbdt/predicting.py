@@ -9,12 +9,18 @@ _TILE = 512
 
 
 def add_scores(
-    forest: Forest, codes: np.ndarray, columns: np.ndarray, span: slice, scores: np.ndarray, at: int
+    forest: Forest,
+    codes: np.ndarray,
+    columns: np.ndarray,
+    span: slice,
+    scores: np.ndarray,
+    at: int,
+    factor: float = 1.0,
 ) -> None:
     """Adds the trees' values for the rows `codes[:, span]` to `scores[output, at:]`. Node n reads `columns[n]`."""
     _add_scores(
         forest.roots, forest.depths, forest.outputs, columns.view(np.uint32), forest.children.view(np.uint32),
-        forest.goes_right, forest.values, codes, span.start, span.stop, scores, at,
+        forest.goes_right, forest.values, codes, span.start, span.stop, scores, at, float(factor),
         np.empty(_TILE, np.uint32), np.empty((len(scores), _TILE)),
     )  # fmt: skip
 
@@ -63,6 +69,7 @@ def _add_scores(
     stop: int,
     scores: np.ndarray,
     at: int,
+    factor: float,
     scratch: np.ndarray,
     sums: np.ndarray,
 ) -> None:
@@ -81,4 +88,4 @@ def _add_scores(
         for output in range(len(scores)):
             target = scores[output, at + first - start :]
             for i in range(len(nodes)):
-                target[i] += sums[output, i]
+                target[i] += factor * sums[output, i]

@@ -1,13 +1,16 @@
 """Where a level's histograms come from: the same rows as its parents', or fresh ones."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from refit_models.errors import InputError
 from refit_models.gbdt.blocks import Block
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.forest import Forest
+from refit_models.gbdt.custom_losses import resolve
+from refit_models.gbdt.forest import Weighted
 from refit_models.gbdt.histograms import Histograms
 from refit_models.gbdt.losses import Loss
 from refit_models.gbdt.pairs import choose_units
@@ -23,7 +26,7 @@ class Statistics:
         self,
         blocks: Sequence[Block],
         loss: Loss,
-        updates: Sequence[Forest],
+        updates: Sequence[Weighted],
         channels: int,
         histograms: Histograms,
         config: TreeConfig,
@@ -32,7 +35,7 @@ class Statistics:
         self._blocks, self._loss, self._updates, self._config = blocks, loss, updates, config
         self._channels, self._histograms = np.arange(channels), histograms
 
-    def start_round(self, dropped: Sequence[Forest], random: np.random.Generator) -> None:
+    def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         """`dropped` is added to the scores for this round alone."""
         self._dropped, self._random = dropped, random
 
@@ -44,7 +47,7 @@ class Statistics:
         """The histograms of the sapling's newest layer."""
         raise NotImplementedError
 
-    def _differentiate(self, blocks: Sequence[Block], extras: Sequence[Forest]) -> None:
+    def _differentiate(self, blocks: Sequence[Block], extras: Sequence[Weighted]) -> None:
         magnitudes = np.zeros(2)
         for block in blocks:
             block.catch_up(self._updates)
@@ -83,7 +86,7 @@ class Statistics:
 class SameRows(Statistics):
     """Gradients hold for a whole round, so only the smaller child is summed. Its sibling is the parent less it."""
 
-    def start_round(self, dropped: Sequence[Forest], random: np.random.Generator) -> None:
+    def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         super().start_round(dropped, random)
         self._differentiate(self._blocks, dropped)
 
@@ -110,13 +113,9 @@ class SameRows(Statistics):
 
 
 class FreshRows(Statistics):
-    """Each layer takes new gradients, from the next blocks in turn that hold `examples(depth)` rows."""
+    """Each layer takes new gradients, from the next blocks in turn that hold `examples_per_layer` rows."""
 
-    def __init__(self, examples: Callable[[int], float], *arguments: object) -> None:
-        super().__init__(*arguments)  # type: ignore[arg-type]
-        self._examples = examples
-
-    def start_round(self, dropped: Sequence[Forest], random: np.random.Generator) -> None:
+    def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         super().start_round(dropped, random)
         self._stream = itertools.cycle(random.permutation(len(self._blocks)))
 
@@ -129,11 +128,11 @@ class FreshRows(Statistics):
     def _measure(self, roots: np.ndarray, sapling: Sapling | None) -> Level:
         history = sapling.splits if sapling else []
         blocks: list[Block] = []
-        wanted = self._examples(len(history))
+        wanted = examples_at(self._config, len(history))
         while wanted > 0 and len(blocks) < len(self._blocks):
             blocks.append(self._blocks[next(self._stream)])
             wanted -= len(blocks[-1])
-        grown = [sapling.forest(prune=False)] if sapling and self._config.growing == "layer_by_layer" else []
+        grown = [(sapling.forest(prune=False), 1.0)] if sapling and self._config.growing == "layer_by_layer" else []
         self._differentiate(blocks, [*self._dropped, *grown])
         partitions = [block.partition(len(roots), rows) for block, rows in zip(blocks, self._samples, strict=True)]
         for partition, splits in itertools.product(partitions, history):
@@ -142,3 +141,16 @@ class FreshRows(Statistics):
         lines = self._new_lines(0, len(outputs))
         self._sum(lines, np.arange(len(outputs)), outputs, blocks, partitions)
         return self._level(lines, outputs)
+
+
+def examples_at(config: TreeConfig, depth: int) -> float:
+    """How many rows to accumulate before splitting the nodes at `depth`."""
+    examples = config.examples_per_layer
+    if examples is None or isinstance(examples, int):
+        return examples or math.inf
+    if isinstance(examples, tuple):
+        return examples[min(depth, len(examples) - 1)]
+    count = resolve(examples, "examples_per_layer")(depth)
+    if not count >= 1:
+        raise InputError(f"examples_per_layer gave {count} for depth {depth}. Return at least 1.")
+    return count

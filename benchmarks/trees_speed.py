@@ -1,0 +1,139 @@
+"""Fit time, prediction time, log loss and peak memory of Refit's trees beside LightGBM, XGBoost and CatBoost.
+
+Every library grows 100 rounds of depth 6 with 255 bins, a learning rate of 0.1 and l2 = 1, with no sampling. Each runs
+in a process of its own, after a small fit that loads its code. Binning is part of the fit.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import scipy.sparse
+
+LIBRARIES = ["refit", "lightgbm", "xgboost", "catboost"]
+
+
+def dense_set(rows: int) -> tuple:
+    """28 normal features; the label's logit has linear, product and step terms."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((rows + 100_000, 28), np.float32)
+    logit = x[:, :20] @ random.normal(0, 0.3, 20).astype(np.float32)
+    logit += x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + (x[:, 3] > 0.5) * x[:, 4] + np.abs(x[:, 5]) - 0.8
+    return x, (random.logistic(size=len(x)) < logit).astype(np.int32), rows
+
+
+def sparse_set(rows: int, ids: int) -> tuple:
+    """40 draws a row from `ids` ids with Zipf-like frequencies, each with a value; the commonest 300 carry signal."""
+    random = np.random.default_rng(0)
+    total = rows + 50_000
+    columns = (np.exp(random.uniform(np.log(10), np.log(ids + 10), 40 * total)) - 10).astype(np.int32)
+    values = random.exponential(size=len(columns)).astype(np.float32)
+    x = scipy.sparse.csr_matrix((values, columns, np.arange(total + 1) * 40), (total, ids))
+    x.sum_duplicates()
+    logit = x @ (random.normal(0, 0.7, ids) * (np.arange(ids) < 300))
+    return x, (random.logistic(size=total) < logit - np.median(logit)).astype(np.int32), rows
+
+
+def letter_set(data: Path) -> tuple:
+    table = np.loadtxt(data / "letter" / "letter-recognition.data", str, delimiter=",")
+    return table[:, 1:].astype(np.float32), np.unique(table[:, 0], return_inverse=True)[1].astype(np.int32), 16_000
+
+
+def make_model(library: str, rounds: int, threads: int) -> object:
+    if library == "refit":
+        from refit_models.gbdt import BoostedTreesClassifier
+
+        return BoostedTreesClassifier(
+            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads
+        )
+    if library == "lightgbm":
+        from lightgbm import LGBMClassifier
+
+        return LGBMClassifier(n_estimators=rounds, max_depth=6, num_leaves=64, reg_lambda=1, n_jobs=threads, verbose=-1)
+    if library == "xgboost":
+        from xgboost import XGBClassifier
+
+        return XGBClassifier(n_estimators=rounds, max_depth=6, learning_rate=0.1, max_bin=255, n_jobs=threads)
+    from catboost import CatBoostClassifier
+
+    return CatBoostClassifier(
+        rounds, 0.1, 6, 1, border_count=254, bootstrap_type="No", thread_count=threads, verbose=0,
+        allow_writing_files=False,
+    )  # fmt: skip
+
+
+class PeakMemory(threading.Thread):
+    """Samples the resident memory, from its start until `stop`."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.process, self.stopped = psutil.Process(), threading.Event()
+        self.first = self.peak = self.process.memory_info().rss
+        self.start()
+
+    def run(self) -> None:
+        while not self.stopped.wait(0.01):
+            self.peak = max(self.peak, self.process.memory_info().rss)
+
+    def stop(self) -> dict:
+        self.stopped.set()
+        return {"fit adds, MB": (self.peak - self.first) >> 20, "process, MB": self.peak >> 20}
+
+
+def measure(library: str, folder: Path, rows: int, threads: int) -> dict:
+    from sklearn.metrics import log_loss
+
+    sparse, y = (folder / "x.npz").exists(), np.load(folder / "y.npy")
+    x = scipy.sparse.load_npz(folder / "x.npz") if sparse else np.load(folder / "x.npy")
+    train, test = x[:rows], x[rows:]
+    del x
+    make_model(library, 2, threads).fit(train[:2000], y[:2000]).predict_proba(test[:10])
+    memory, start = PeakMemory(), time.perf_counter()
+    model = make_model(library, 100, threads).fit(train, y[:rows])
+    fitted, peaks = time.perf_counter(), memory.stop()
+    model.predict_proba(train)
+    seconds = {"fit, s": round(fitted - start, 2), "predict, s": round(time.perf_counter() - fitted, 3)}
+    return {**seconds, "log loss": round(log_loss(y[rows:], model.predict_proba(test)), 4), **peaks}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set", choices=["dense", "sparse", "letter"])
+    parser.add_argument("--data", type=Path, help="the folder that holds letter/")
+    parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 200,000 sparse")
+    parser.add_argument("--ids", type=int, default=100_000)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.measure:
+        print(json.dumps(measure(arguments.libraries[0], arguments.measure, arguments.rows, arguments.threads)))
+        return
+    if arguments.set == "letter" and not arguments.data:
+        parser.error("letter needs --data")
+    x, y, rows = {
+        "dense": lambda: dense_set(arguments.rows or 1_000_000),
+        "sparse": lambda: sparse_set(arguments.rows or 200_000, arguments.ids),
+        "letter": lambda: letter_set(arguments.data),
+    }[arguments.set]()
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/y.npy", y)
+        if scipy.sparse.issparse(x):
+            scipy.sparse.save_npz(f"{folder}/x.npz", x, compressed=False)
+        else:
+            np.save(f"{folder}/x.npy", x)
+        for library in arguments.libraries:
+            options = ["--measure", folder, "--rows", str(rows), "--threads", str(arguments.threads)]
+            print(f"{library:9}", end=" ", flush=True)
+            subprocess.run([sys.executable, __file__, arguments.set, *options, "--libraries", library], check=True)
+
+
+if __name__ == "__main__":
+    main()

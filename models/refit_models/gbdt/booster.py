@@ -1,0 +1,111 @@
+"""One run of boosting over some blocks, a round at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from refit_models.errors import InputError
+from refit_models.gbdt.binned import BinLayout
+from refit_models.gbdt.blocks import Block
+from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.features import Features
+from refit_models.gbdt.forest import Forest, Weighted
+from refit_models.gbdt.growing import Grower
+from refit_models.gbdt.histograms import Histograms
+from refit_models.gbdt.kernels import Workers
+from refit_models.gbdt.losses import Loss
+from refit_models.gbdt.newton import leaf_rule
+from refit_models.gbdt.sampling import FeatureSampler
+from refit_models.gbdt.splits import SplitFinder
+from refit_models.gbdt.statistics import FreshRows, SameRows
+
+_SIDE_BY_SIDE_BYTES = 2**25  # the histograms of trees that grow together should stay in the last-level cache
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all runs of one fit share."""
+
+    config: TreeConfig
+    loss: Loss
+    outputs: int
+    features: Features
+    layout: BinLayout
+    workers: Workers
+    inherited: Sequence[Forest]  # a parent's rounds
+    inherited_bias: np.ndarray | None
+
+
+class Booster:
+    """The ensemble is `bias` plus each of `rounds` times its weight. Only dropout moves a weight from 1."""
+
+    def __init__(self, setup: Setup, train: Sequence[Block], validation: Sequence[Block] = ()) -> None:
+        self._setup, self.train, self.validation = setup, train, validation
+        self.rounds: list[Forest] = []
+        self.weights: list[float] = []
+        self._updates: list[Weighted] = []
+        self._sampler = FeatureSampler(setup.features, setup.config)
+        self._grower = self._make_grower()
+        self.bias = self._start()
+        for block in [*train, *validation]:
+            block.restart(self.bias)
+        self.restore(setup.inherited, [1.0] * len(setup.inherited))
+
+    def restore(self, rounds: Sequence[Forest], weights: Sequence[float]) -> None:
+        """Goes on from these rounds. Call it before the first step."""
+        self.rounds, self.weights = list(rounds), list(weights)
+        self._updates[:] = zip(rounds, weights, strict=True)
+        self._sampler.use(Forest.concatenate(rounds).features)
+
+    def step(self) -> None:
+        """Adds a round. With k rounds dropped, it weighs their sum / (k + 1), and they shrink by k / (k + 1)."""
+        config = self._setup.config
+        random = np.random.default_rng([config.seed, len(self.rounds)])
+        dropped = np.flatnonzero(random.random(len(self.rounds)) < config.dropout).tolist() if config.dropout else []
+        forest = self._grower.grow([(self.rounds[i], -self.weights[i]) for i in dropped], random)
+        k = len(dropped)
+        weight = sum(self.weights[i] for i in dropped) / (k + 1) if k else 1.0
+        for i in dropped:
+            self._updates.append((self.rounds[i], -self.weights[i] / (k + 1)))
+            self.weights[i] *= k / (k + 1)
+        self.rounds.append(forest)
+        self.weights.append(weight)
+        self._updates.append((forest, weight))
+
+    def total_loss(self, blocks: Sequence[Block]) -> float:
+        total = 0.0
+        for block in blocks:
+            block.catch_up(self._updates)
+            total += block.total_loss(self._setup.loss)
+        return total
+
+    def _start(self) -> np.ndarray:
+        setup = self._setup
+        if setup.inherited_bias is not None:
+            return setup.inherited_bias
+        if not setup.config.center_bias:
+            return np.zeros(setup.outputs, np.float32)
+        labels = np.hstack([block.labels for block in self.train])
+        weights = [block.weights for block in self.train if block.weights is not None]
+        return setup.loss.best_constant(labels, np.hstack(weights) if weights else None, setup.outputs).astype(
+            np.float32
+        )
+
+    def _make_grower(self) -> Grower:
+        setup, config = self._setup, self._setup.config
+        rule = leaf_rule(config, setup.outputs)
+        widest = 2 ** (config.max_depth - 1)
+        nodes = widest if config.oblivious else min(widest, sum(map(len, self.train)))
+        tree_bytes = nodes * rule.channels * setup.layout.bins * 8
+        if tree_bytes > max(config.memory_mb, 1024) * 2**20:
+            raise InputError(
+                f"One tree's histograms may need {tree_bytes >> 20} MB. Lower max_depth or bins, use multiclass: "
+                "tree_per_class, or raise memory_mb."
+            )
+        source = SameRows if config.growing == "whole_tree" and config.examples_per_layer is None else FreshRows
+        histograms = Histograms(setup.layout.bins, setup.workers)
+        statistics = source(self.train, setup.loss, self._updates, rule.channels, histograms, config)
+        finder = SplitFinder(setup.layout, rule, config, setup.workers)
+        side_by_side = max(1, _SIDE_BY_SIDE_BYTES // tree_bytes)
+        return Grower(statistics, finder, self._sampler, rule, setup.outputs, side_by_side, config)

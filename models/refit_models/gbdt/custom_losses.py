@@ -1,0 +1,119 @@
+"""Losses that the user writes. Their functions take labels [rows, columns] and raw scores [rows, outputs]."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refit_models.errors import InputError
+from refit_models.gbdt.losses import Loss
+
+_MOST_BIAS_STEPS = 100
+
+
+def resolve(function: str | Callable[..., Any], key: str) -> Callable[..., Any]:
+    """The function that the setting `key` names as `module:function`."""
+    try:
+        found = pkgutil.resolve_name(function) if isinstance(function, str) else function
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"{key}: cannot import {function} ({error}). Install it, or add its folder to PYTHONPATH."
+        ) from error
+    if not callable(found):
+        raise InputError(f"{key}: {function} is not a function. Name one as module:function.")
+    return found
+
+
+class GivenDerivatives:
+    """Gradients [rows, outputs] and hessians, of the same shape or [rows, outputs, outputs], from a NumPy function.
+
+    The loss itself is unknown, so `standard` is what gets reported and steers early stopping.
+    """
+
+    def __init__(self, function: Callable[..., Any], standard: Loss) -> None:
+        self._function, self.values = function, standard.values
+
+    def _call(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradients, hessians = (
+            np.asarray(each, np.float32) for each in self._function(labels.T.copy(), scores.T.copy())
+        )
+        outputs, rows = scores.shape
+        if gradients.shape != (rows, outputs) or hessians.shape not in [(rows, outputs), (rows, outputs, outputs)]:
+            raise InputError(
+                f"loss_derivatives gave shapes {gradients.shape} and {hessians.shape}. Return two arrays of the "
+                f"scores' shape, {(rows, outputs)}."
+            )
+        return gradients, hessians
+
+    def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradients, hessians = self._call(labels, scores)
+        return gradients.T.copy(), (hessians if hessians.ndim == 2 else hessians.diagonal(0, 1, 2)).T.copy()
+
+    def cross_derivatives(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        hessians, (i, j) = self._call(labels, scores)[1], np.triu_indices(len(scores), 1)
+        return hessians[:, i, j].T.copy() if hessians.ndim == 3 else np.zeros_like(scores[i])
+
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
+        """Newton steps from zero, until their absolute sum is at most 0.01."""
+        constant = np.zeros(outputs, np.float32)
+        for _ in range(_MOST_BIAS_STEPS):
+            derivatives = self.derivatives(labels, constant[:, None].repeat(labels.shape[1], 1))
+            g, h = (np.average(each.astype(np.float64), 1, weights) for each in derivatives)
+            if not (h > 0).any():
+                raise InputError(
+                    "The custom loss has no positive second derivative at a constant, so Newton steps fail. Use a "
+                    "smooth, convex loss, or give loss_derivatives with a hessian of 1."
+                )
+            step = np.divide(-g, h, out=np.zeros(outputs), where=h > 0)
+            step = self._damped(step, labels, weights, constant, np.abs(g).sum())
+            constant += step
+            if np.abs(step).sum() <= 0.01:
+                break
+        return constant
+
+    def _damped(
+        self, step: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, constant: np.ndarray, slope: float
+    ) -> np.ndarray:
+        """Halves a step that overshoots so far that the gradient grows."""
+        for _ in range(60):
+            scores = (constant + step).astype(np.float32)[:, None].repeat(labels.shape[1], 1)
+            with np.errstate(all="ignore"):
+                if np.abs(np.average(self.derivatives(labels, scores)[0], 1, weights)).sum() <= slope:
+                    break
+            step = step / 2
+        return step
+
+
+class Differentiated(GivenDerivatives):
+    """Each row's loss in TensorFlow ops, differentiated twice."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import tensorflow as tf
+
+        def row_losses(labels: np.ndarray, scores: Any) -> Any:
+            losses = function(tf.constant(labels), scores)
+            if tuple(losses.shape) not in [(len(labels),), (len(labels), 1), tuple(scores.shape)]:
+                raise InputError(
+                    f"loss gave shape {losses.shape}. Return one loss for each row, not their sum or mean."
+                )
+            return tf.reduce_sum(tf.reshape(losses, [len(labels), -1]), 1)
+
+        def derivatives(labels: np.ndarray, scores: np.ndarray) -> tuple[Any, Any]:
+            point = tf.constant(scores)
+            with tf.GradientTape(persistent=True) as outer:
+                outer.watch(point)
+                with tf.GradientTape() as inner:
+                    inner.watch(point)
+                    total = tf.reduce_sum(row_losses(labels, point))
+                gradients = inner.gradient(total, point, unconnected_gradients="zero")
+                columns = tf.unstack(gradients, axis=1)
+            # Rows do not interact, so the gradient of a column's sum is that line of every row's hessian.
+            return gradients, tf.stack(
+                [outer.gradient(each, point, unconnected_gradients="zero") for each in columns], 1
+            )
+
+        def values(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+            return row_losses(labels.T, tf.constant(scores.T)).numpy()
+
+        self._function, self.values = derivatives, values

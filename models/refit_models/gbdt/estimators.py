@@ -1,0 +1,214 @@
+"""scikit-learn estimators."""
+
+import inspect
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import validation
+from sklearn.utils.multiclass import check_classification_targets
+
+from refit_models.errors import InputError
+from refit_models.gbdt import boosting, explaining, losses
+from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.ensemble import Ensemble
+from refit_models.gbdt.frames import Columns, find_categories
+from refit_models.slots import LabelledRows, SlotRows
+
+Self = TypeVar("Self", bound="_BoostedTrees")
+
+_DEFAULTS = {name: field.default for name, field in TreeConfig.model_fields.items()} | {"warm_start": False}
+_NEW_SKLEARN = hasattr(validation, "validate_data")  # 1.6 renamed both things that depend on this
+_ALLOW_GAPS = {"ensure_all_finite" if _NEW_SKLEARN else "force_all_finite": False}
+
+
+class _BoostedTrees(BaseEstimator):
+    warm_start: bool
+    threads: int | None
+    ensemble_: Ensemble
+    columns_: Columns
+
+    def __init__(self, **settings: Any) -> None:
+        if unknown := settings.keys() - _DEFAULTS.keys():
+            raise TypeError(f"Unknown settings {sorted(unknown)}. The known ones are {', '.join(_DEFAULTS)}.")
+        vars(self).update(_DEFAULTS | settings)
+
+    # scikit-learn and editors read the settings from the signature; TreeConfig is their one definition.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+        + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in _DEFAULTS.items()]
+    )
+
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Trains on an array, a frame or a sparse matrix. `X_val` and `y_val` steer early stopping if given."""
+        settings = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
+        }
+        config = TreeConfig(**{name: settings[name] for name in TreeConfig.model_fields})
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if (X_val is None) != (y_val is None):
+            raise InputError("Give both X_val and y_val, or neither.")
+        parent = getattr(self, "ensemble_", None) if self.warm_start else None
+        train = self._labelled(X, y, sample_weight, reset=parent is None)
+        held = None
+        if X_val is not None:
+            held = self._labelled(X_val, y_val, sample_weight_val, reset=False)
+            if (train.weights is None) != (held.weights is None):
+                train, held = (LabelledRows(r.slots, r.labels, _weights(r.weights, len(r))) for r in (train, held))
+        classes = max(2, len(self.classes_)) if isinstance(self, ClassifierMixin) else 0
+        self.ensemble_ = boosting.fit(config, train, held, classes=classes, parent=parent)
+        return self
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The leaf of each tree at which each row ends, as [rows, trees]."""
+        rows = self._slots(X)
+        return self.ensemble_.leaf_indices(rows, self.threads)
+
+    def contributions(self, X: Any) -> np.ndarray:
+        """[rows, outputs, columns + 1], which sum to the raw scores. The last is the baseline.
+
+        A model of sparse input has one slot, so it gives one contribution and the baseline.
+        """
+        rows = self._slots(X)
+        found = explaining.contributions(self.ensemble_, rows, self.threads)
+        if self.columns_.sparse:
+            return found
+        result = np.zeros((*found.shape[:2], self.columns_.count + 1))
+        result[:, :, [*map(int, self.ensemble_.used_slots), -1]] = found
+        return result
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the total gain."""
+        validation.check_is_fitted(self, "ensemble_")
+        features, forest = self.ensemble_.features, self.ensemble_.forest
+        columns = features.ids if self.columns_.sparse else np.array(self.ensemble_.layout.names, int)[features.slots]
+        gains = np.bincount(columns[forest.features], forest.gains, self.columns_.count)
+        return gains / (gains.sum() or 1)
+
+    def save(self, folder: str | Path) -> None:
+        """Writes plain arrays and JSON. A setting that is a Python function is left out."""
+        validation.check_is_fitted(self, "ensemble_")
+        settings = {
+            name: np.asarray(value).tolist() for name, value in self.get_params().items() if not callable(value)
+        }
+        notes = {"estimator": type(self).__name__, "settings": settings, "columns": self.columns_.model_dump()}
+        for name in vars(self).keys() & {"feature_names_in_", "classes_"}:
+            notes[name] = [[np.asarray(value).tolist() for value in getattr(self, name)], getattr(self, name).dtype.str]
+        self.ensemble_.save(folder, notes)
+
+    @classmethod
+    def load(cls: type[Self], folder: str | Path) -> Self:
+        ensemble, notes = Ensemble.load_with_notes(folder)
+        if notes.get("estimator") != cls.__name__:
+            raise InputError(
+                f"{folder} holds no {cls.__name__}. Load it with {notes.get('estimator', 'Ensemble')}.load."
+            )
+        model = cls(**notes["settings"])
+        model.ensemble_, model.columns_ = ensemble, Columns(**notes["columns"])
+        model.n_features_in_ = model.columns_.count
+        for name in notes.keys() & {"feature_names_in_", "classes_"}:
+            setattr(model, name, np.array(*notes[name]))
+        return model
+
+    def _labelled(self, x: Any, y: Any, weights: Any, reset: bool) -> LabelledRows:
+        slots = self._slots(x, reset, fitting=True)
+        labels = self._labels(y, reset)
+        validation.check_consistent_length(slots.dense, labels)
+        return LabelledRows(slots, labels, None if weights is None else _weights(weights, len(slots)))
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        raise NotImplementedError
+
+    def _slots(self, x: Any, reset: bool = False, fitting: bool = False) -> SlotRows:
+        if not fitting:
+            validation.check_is_fitted(self, "ensemble_")
+        check = validation.validate_data if _NEW_SKLEARN else BaseEstimator._validate_data
+        categories = find_categories(x) if reset else self.columns_.categories
+        if categories:
+            if not isinstance(x, pd.DataFrame):
+                raise InputError("The model has categorical columns, so it needs a pandas frame like the one in fit.")
+            check(self, x, reset=reset, **({"skip_check_array": True} if _NEW_SKLEARN else {"cast_to_ndarray": False}))
+            matrix = x.iloc[:, [i for i in range(x.shape[1]) if i not in categories]].astype("float32").to_numpy()
+        else:
+            matrix = check(self, x, reset=reset, accept_sparse="csr", dtype=np.float32, **_ALLOW_GAPS)
+        if reset:
+            self.columns_ = Columns(count=self.n_features_in_, sparse=scipy.sparse.issparse(x), categories=categories)
+        return self.columns_.slots(matrix, x)
+
+    def _raw(self, x: Any) -> np.ndarray:
+        rows = self._slots(x)
+        return self.ensemble_.predict_raw(rows, self.threads).astype(np.float64)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "ensemble_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
+        return tags
+
+    def _more_tags(self) -> dict[str, bool]:
+        return {"allow_nan": True, "multioutput": isinstance(self, RegressorMixin)}
+
+
+class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
+    """Boosted trees for two or more classes. It takes the settings of `TreeConfig`, and `warm_start`."""
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._raw(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self._raw(X).T
+        if len(scores) > 1:
+            return losses.softmax(scores).T
+        positive = losses.sigmoid(scores[0])
+        return np.stack([1 - positive, positive], 1) if len(self.classes_) > 1 else np.ones((len(positive), 1))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        y = validation.column_or_1d(y, warn=True)
+        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+            raise InputError("Input y contains NaN or infinity. Leave out the rows without a label.")
+        check_classification_targets(y)
+        if reset:
+            self.classes_ = np.unique(y)
+        labels = pd.Index(self.classes_).get_indexer(y).astype(np.int32)
+        if (labels < 0).any():
+            raise InputError(f"The label {y[labels < 0][0]!r} is not among the classes {self.classes_}. Leave it out.")
+        return labels
+
+
+class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
+    """Boosted trees for one target or several. It takes the settings of `TreeConfig`, and `warm_start`."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._raw(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        return validation.check_array(y, ensure_2d=False, dtype=np.float32, input_name="y")
+
+
+def _weights(weights: Any, rows: int) -> np.ndarray:
+    if weights is None or np.isscalar(weights):
+        return np.full(rows, 1 if weights is None else weights, np.float32)
+    return validation.check_array(weights, ensure_2d=False, dtype=np.float32, input_name="sample_weight")

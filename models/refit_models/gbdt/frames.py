@@ -1,0 +1,77 @@
+"""Reads NumPy arrays, pandas frames and SciPy sparse matrices as slots."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from refit_models.config import Config
+from refit_models.errors import InputError
+from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
+
+
+class Columns(Config):
+    """How an estimator's input columns became slots."""
+
+    count: int
+    sparse: bool = False
+    """Whether they are the ids of one sparse float slot."""
+    categories: dict[int, tuple[bool | int | float | str, ...]] = {}  # noqa: RUF012
+    """The values seen in each categorical column, by its place."""
+
+    @property
+    def numbers(self) -> list[int]:
+        return [] if self.sparse else [i for i in range(self.count) if i not in self.categories]
+
+    @property
+    def layout(self) -> SlotLayout:
+        """A slot is named for its column's place, padded so that names sort as places do."""
+        return SlotLayout(
+            dense=tuple(f"{i:09}" for i in self.numbers),
+            sparse_floats=(SparseSlot(name="x", size=self.count, multivalued=True),) if self.sparse else (),
+            sparse_ints=tuple(SparseSlot(name=f"{i:09}", size=len(seen) + 1) for i, seen in self.categories.items()),
+        )
+
+    def slots(self, matrix: Any, frame: Any) -> SlotRows:
+        """`matrix` is the checked numbers; `frame` is the whole input, for its categorical columns."""
+        if self.sparse:  # in a dense array, zero is then absent, as in SciPy's own conversion
+            matrix = scipy.sparse.csr_matrix(matrix)
+            known = ~np.isnan(matrix.data)
+            entries = SparseRows(
+                matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+            )
+            if not known.all():
+                entries = SparseRows(
+                    np.r_[0, np.cumsum(known)][entries.offsets], entries.ids[known], matrix.data[known]
+                )
+            return SlotRows(self.layout, np.zeros((matrix.shape[0], 0), np.float32), (entries,))
+        ints = tuple(_category(frame.iloc[:, i], seen) for i, seen in self.categories.items())
+        return SlotRows(self.layout, matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, (), ints)
+
+
+def find_categories(x: Any) -> dict[int, tuple[Any, ...]]:
+    """The values of each column of a frame whose type is categorical or text."""
+    found = {}
+    for i, (name, column) in enumerate(x.items() if isinstance(x, pd.DataFrame) else []):
+        is_text = pd.api.types.infer_dtype(column, skipna=True) in ("string", "mixed", "mixed-integer")
+        if is_text or isinstance(column.dtype, pd.CategoricalDtype):
+            values = {_plain(value) for value in column.dropna().unique().tolist()}
+            found[i] = tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+        elif column.dtype.kind in "mM":
+            raise InputError(f"Column {name!r} holds times. Turn it into numbers, such as seconds or the weekday.")
+    return found
+
+
+def _plain(value: Any) -> Any:
+    """Something that JSON keeps: an interval or a date goes by its text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)) else str(value)
+
+
+def _category(column: pd.Series, seen: tuple[Any, ...]) -> SparseRows:
+    """Matches by value, never by a frame's own codes, which change with its list of categories."""
+    codes, values = pd.factorize(column)
+    places = {value: i for i, value in enumerate(seen)}
+    ids = np.array([places.get(_plain(value), len(seen)) for value in values], np.int32)
+    return SparseRows(np.r_[0, np.cumsum(codes >= 0)], ids[codes[codes >= 0]])

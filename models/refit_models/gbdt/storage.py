@@ -1,0 +1,36 @@
+"""Arrays in memory up to a budget, and on disk beyond it."""
+
+import math
+import mmap
+import os
+import tempfile
+
+import numpy as np
+
+_SEGMENT = 2**26  # bytes; many arrays share a file, because each mapping holds a file descriptor
+
+
+class Storage:
+    """Files go to the temporary folder (`TMPDIR`) and have no name, so nothing outlasts the process."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._free = np.zeros(0, np.uint8)
+
+    def zeros(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size <= self._budget:
+            self._budget -= size
+            return np.zeros(shape, dtype)
+        if size > len(self._free):
+            self._free = _map_file(max(size, _SEGMENT))
+        array, self._free = self._free[:size], self._free[-(-size // 64) * 64 :]
+        return array.view(dtype).reshape(shape)
+
+
+def _map_file(size: int) -> np.ndarray:
+    with tempfile.TemporaryFile(prefix="refit-") as file:
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a signal in a kernel
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
