@@ -74,7 +74,7 @@ def searched(model, sources, beams, alpha):
 def test_cached_search_of_a_batch_equals_uncached_search_of_each_sentence(model, uncached, beams, alpha):
     expected = [naive_search(uncached, ids, beams, alpha, len(ids) + model.config.extra_length) for ids in SOURCES]
     assert len(set(map(len, expected))) > 1
-    assert searched(model, SOURCES, beams, alpha) == expected
+    assert searched(model, SOURCES * 7, beams, alpha) == expected * 7
 
 
 def test_a_beam_of_one_is_greedy(model, uncached):

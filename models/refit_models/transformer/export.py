@@ -8,7 +8,7 @@ from refit_models.transformer.model import Transformer
 from refit_models.transformer.search import beam_search
 from refit_models.transformer.vocabulary import END, PAD, Vocabulary
 
-SEARCH_TOKENS = 12_288  # source places times beams that are searched together, which bounds a request's memory
+SEARCH_TOKENS = 16_384  # source places times beams that are searched together, which bounds a request's memory
 
 
 class TranslationModule(tf.Module):
@@ -59,4 +59,5 @@ def _translate(model: Transformer, tokenizer: tensorflow_text.SentencepieceToken
         return stop, tf.tensor_scatter_nd_update(texts, rows[:, None], translated)
 
     blank = tf.fill(tf.shape(lengths), "")
-    return tf.while_loop(lambda start, texts: start < filled, next_batch, (0, blank), parallel_iterations=1)[1]
+    # Two batches at a time, since the last steps of one are too small to occupy several cores.
+    return tf.while_loop(lambda start, texts: start < filled, next_batch, (0, blank), parallel_iterations=2)[1]

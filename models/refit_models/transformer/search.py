@@ -14,6 +14,7 @@ from refit_models.transformer.model import Transformer
 from refit_models.transformer.vocabulary import END, PAD, START, UNKNOWN
 
 _NEVER = -1e30  # the score of a hypothesis that does not exist
+_ROWS = 16  # a large batch shrinks to multiples of this
 
 
 class _Open(NamedTuple):
@@ -112,7 +113,11 @@ def _continuations(logits: Tensor, log_probability: Tensor, beams: int) -> tuple
 
 
 def _keep(state: _Open, kept: Tensor) -> _Open:
-    rows = tf.where(kept)[:, 0]
+    """Drops finished sentences, a few at a time: every new shape costs a CPU a set of new kernels."""
+    count = tf.math.count_nonzero(kept, dtype=tf.int32)
+    size = tf.where(count > _ROWS // 2, -(-count // _ROWS) * _ROWS, count)
+    rows = tf.argsort(tf.cast(~kept, tf.int32), stable=True)[:size]
+    state = state._replace(best=tf.where(kept, state.best, -_NEVER))  # nothing replaces the answer of one that waits
     return tf.cond(
-        tf.reduce_all(kept), lambda: state, lambda: tf.nest.map_structure(lambda part: tf.gather(part, rows), state)
+        size < tf.size(kept), lambda: tf.nest.map_structure(lambda part: tf.gather(part, rows), state), lambda: state
     )
