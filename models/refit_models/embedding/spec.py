@@ -97,8 +97,9 @@ class EmbeddingConfigSpec(Config):
     ) -> None:
         if isinstance(features, Mapping):
             features = [{"name": name, "table": table} for name, table in features.items()]  # type: ignore[misc]
+        fields: dict[str, Any] = {"features": features, "optimizer": optimizer, "clipping_limit": clipping_limit}
         try:
-            super().__init__(features=features, optimizer=optimizer, clipping_limit=clipping_limit)
+            super().__init__(**fields)
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             remedy = {

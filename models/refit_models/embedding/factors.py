@@ -1,0 +1,53 @@
+"""A recommender's factors as embedding tables."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.lookup import SparseLookup
+from refit_models.embedding.spec import EmbeddingConfigSpec, Table, TableOptimizer
+from refit_models.errors import InputError
+from refit_models.wals.factors import Factors, load_factors
+
+
+def export_factors(
+    saved_model: str | Path, folder: str | Path, optimizer: TableOptimizer | str = "adagrad"
+) -> EmbeddingConfigSpec:
+    """Writes a `wals` version's factors as two tables, named for its columns, and returns their spec.
+
+    `folder` gets `embedding_spec.json`, the checkpoint `tables`, and `ids.json` with each table's raw ids in row
+    order. One more row, of zeros, is for unseen ids.
+    """
+    sides = load_factors(saved_model)
+    tables = {
+        side.name: Table(
+            name=side.name, vocabulary_size=len(side.ids) + 1, dimension=side.vectors.shape[1], initializer="zeros"
+        )
+        for side in sides
+    }
+    spec = EmbeddingConfigSpec(tables, optimizer)
+    lookup = SparseLookup(spec)
+    lookup.write({tables[side.name].table_name: np.pad(side.vectors, [(0, 1), (0, 0)]) for side in sides})
+    lookup.save(Path(folder, "tables"))
+    Path(folder, "ids.json").write_text(json.dumps({side.name: list(side.ids) for side in sides}))
+    Path(folder, "embedding_spec.json").write_text(spec.model_dump_json(indent=1), "utf-8")
+    return spec
+
+
+def pretrained_factors(config: EmbeddingConfig) -> dict[str, Factors]:
+    """What the tables that name `factors` start from."""
+    found = {}
+    for name, table in config.tables.items():
+        if table.factors is None:
+            continue
+        sides = {side.name: side for side in load_factors(table.factors)}
+        wanted = [table.factors_of] if table.factors_of else [name, *table.columns]
+        if (column := next((column for column in wanted if column in sides), None)) is None:
+            raise InputError(
+                f"{table.factors} has factors for {list(sides)}, not for {wanted[0]!r}. "
+                f"Set `tables.{name}.factors_of` to one of them."
+            )
+        found[name] = sides[column]
+    return found
