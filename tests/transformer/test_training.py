@@ -31,19 +31,16 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(folder):
     """A finished run. `killed` is what a kill would have left while the checkpoint of step 400 was being written."""
-    save = Checkpoints.save
 
-    def save_and_copy(self, progress):
-        save(self, progress)
-        if progress.steps == 300:
+    def copy_checkpoints(progress, share):
+        if progress.steps == 350:
             shutil.copytree(folder / "checkpoints", folder / "killed")
             (folder / "killed" / "unfinished").write_bytes(b"PK")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoints, "save", save_and_copy)
         patch.setattr(export, "SEARCH_TOKENS", 300)  # so that one call takes several batches
         places = {"checkpoints": folder / "checkpoints", "tensorboard": folder / "logs"}
-        return train(CONFIG, PAIRS, VALIDATION, source_column="en", **places)
+        return train(CONFIG, PAIRS, VALIDATION, source_column="en", on_step=copy_checkpoints, **places)
 
 
 @pytest.fixture(scope="module")
@@ -119,8 +116,8 @@ def test_a_warm_start_keeps_vocabulary_and_skill_and_ignores_another_runs_checkp
     warm = train(
         config, toy.as_pairs(*toy.sentences(200, 4)), VALIDATION, parent=parent, checkpoints=tmp_path / "stale"
     )
-    assert (warm.warm_started, warm.resumed_at, warm.stopped_by, len(warm.evaluations)) == (
-        True,
+    assert (warm.cold_because, warm.resumed_at, warm.stopped_by, len(warm.evaluations)) == (
+        None,
         0,
         "bleu_threshold",
         1,

@@ -1,5 +1,7 @@
 """The graph that is served: strings in, strings out."""
 
+from typing import Any
+
 import tensorflow as tf
 import tensorflow_text
 
@@ -34,8 +36,8 @@ class TranslationModule(tf.Module):
 
         self.translate, self.from_examples = translate, from_examples
 
-    def save(self, folder: str) -> None:
-        tf.saved_model.save(self, folder, {"translate": self.translate, "serving_default": self.from_examples})
+    def signatures_by_name(self) -> dict[str, Any]:
+        return {"translate": self.translate, "serving_default": self.from_examples}
 
 
 def _translate(model: Transformer, tokenizer: tensorflow_text.SentencepieceTokenizer, ids: tf.RaggedTensor) -> Tensor:

@@ -37,11 +37,15 @@ class Schedule:
         }
         return {key: used / limit for key, (used, limit) in limits.items() if limit}
 
+    def share_done(self, progress: Progress) -> float | None:
+        """Of the nearest limit, if there is one."""
+        return min(1, max(spent.values())) if (spent := self._spent(progress)) else None
+
     def rate_share(self, progress: Progress) -> float:
         """The next step's rate as a share of the peak."""
-        step, warmup, spent = progress.steps + 1, self._config.warmup_steps, self._spent(progress)
-        if self._config.decay == "linear" and spent:
-            return min(1, step / warmup) * max(0, 1 - max(spent.values()))
+        step, warmup, done = progress.steps + 1, self._config.warmup_steps, self.share_done(progress)
+        if self._config.decay == "linear" and done is not None:
+            return min(1, step / warmup) * (1 - done)
         return min(step / warmup, (warmup / step) ** 0.5)
 
     def evaluation_is_due(self, progress: Progress) -> bool:

@@ -37,12 +37,12 @@ class Scorer:
                 counts[:, _COLUMNS[name]] = metric._extract_corpus_statistics(translations, references)
         return counts
 
+    def score(self, name: str, totals: np.ndarray) -> float:
+        """A corpus's `bleu`, `bleu_uncased` or `chrf`, from 0 to 100, given the sum of its sentences' statistics."""
+        return self._metrics[name]._compute_score_from_stats(totals[_COLUMNS[name]].astype(int).tolist()).score
+
     def scores(self, totals: np.ndarray) -> dict[str, float]:
-        """The corpus scores, from 0 to 100, given the sum of its sentences' statistics."""
-        return {
-            name: metric._compute_score_from_stats(totals[_COLUMNS[name]].tolist()).score
-            for name, metric in self._metrics.items()
-        }
+        return {name: self.score(name, totals) for name in self._metrics}
 
     def signatures(self, references: int) -> dict[str, str]:
         """For each score, sacreBLEU's record of how to reproduce it."""

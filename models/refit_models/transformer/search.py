@@ -116,7 +116,7 @@ def _keep(state: _Open, kept: Tensor) -> _Open:
     """Drops finished sentences, a few at a time: every new shape costs a CPU a set of new kernels."""
     count = tf.math.count_nonzero(kept, dtype=tf.int32)
     size = tf.where(count > _ROWS // 2, -(-count // _ROWS) * _ROWS, count)
-    rows = tf.argsort(tf.cast(~kept, tf.int32), stable=True)[:size]
+    rows = tf.concat([tf.where(kept), tf.where(~kept)], 0)[:size, 0]
     state = state._replace(best=tf.where(kept, state.best, -_NEVER))  # nothing replaces the answer of one that waits
     return tf.cond(
         size < tf.size(kept), lambda: tf.nest.map_structure(lambda part: tf.gather(part, rows), state), lambda: state

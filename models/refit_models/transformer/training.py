@@ -3,11 +3,11 @@
 import dataclasses
 import hashlib
 import itertools
-import logging
 import math
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,7 @@ from refit_models.transformer.warm_start import obstacle
 CHECKPOINT_SECONDS = 300  # the most work that a kill loses
 SUMMARY_STEPS = 50
 
-logger = logging.getLogger(__name__)
+Watcher = Callable[[Progress, float | None], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Training:
     """`epochs`, `steps`, `max_minutes` or `bleu_threshold`."""
     averaged: bool
     """Whether the weights are the mean of the last checkpoints."""
-    warm_started: bool
+    cold_because: str | None
+    """Why `parent` was not used."""
     resumed_at: int
     """The step of the checkpoint that this call went on from, or 0."""
     precision: str
@@ -59,6 +60,7 @@ def train(
     checkpoints: str | os.PathLike[str] | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
     source_column: str = "source",
+    on_step: Watcher | None = None,
 ) -> Training:
     """Learns a vocabulary and a model.
 
@@ -71,12 +73,13 @@ def train(
         checkpoints: A local folder. Called again with the same data and settings, training goes on from there.
         tensorboard: A folder for summaries.
         source_column: The feature that the exported `serving_default` reads.
+        on_step: Called after each step with the progress, and the share of the nearest limit that is used up.
     """
     started = time.monotonic()
     if iter(pairs) is pairs:
         raise InputError("`pairs` can be read only once. Give a list of batches, or an iterable that starts over.")
     translator, cold_because = _untrained(config, pairs, parent, source_column)
-    warnings = [f"Training started cold: {cold_because}."] if cold_because else []
+    warnings = []
     with tempfile.TemporaryDirectory(prefix="refit-transformer-") as name:
         scratch = Path(name)
         corpus = Corpus(pairs, translator.vocabulary, config.max_length, scratch / "training")
@@ -91,7 +94,7 @@ def train(
             tf.summary.create_file_writer(str(tensorboard)) if tensorboard else tf.summary.create_noop_writer(),
         )
         resumed_at = run.progress.steps
-        stopped_by = run.to_a_limit(started)
+        stopped_by = run.to_a_limit(started, on_step)
         averaged = run.average_if_better()
     if config.bleu_threshold is not None and stopped_by != "bleu_threshold":
         warnings.append(f"Training reached `{stopped_by}` before uncased BLEU reached {config.bleu_threshold:g}.")
@@ -100,7 +103,7 @@ def train(
         run.progress.evaluations,
         stopped_by,
         averaged,
-        warm_started=parent is not None and not cold_because,
+        cold_because,
         resumed_at=resumed_at,
         precision=run.stepper.precision,
         warnings=warnings,
@@ -141,7 +144,7 @@ class _Run:
         self.checkpoints = Checkpoints(folder, self.stepper, _fingerprint(model, corpus))
         self.progress: Progress = self.checkpoints.restore()
 
-    def to_a_limit(self, started: float) -> str:
+    def to_a_limit(self, started: float, on_step: Watcher | None) -> str:
         """Trains, and returns the key of the limit. `started` is this process's start on the monotonic clock."""
         progress, config = self.progress, self.model.config
         origin, saved = started - progress.seconds, progress.seconds
@@ -156,6 +159,8 @@ class _Run:
                 if evaluating or progress.seconds - saved > CHECKPOINT_SECONDS:
                     self.checkpoints.save(progress)
                     saved = progress.seconds
+                if on_step:
+                    on_step(progress, self.schedule.share_done(progress))
                 if self.schedule.stopped_by(progress):
                     break
         self.writer.close()
@@ -191,7 +196,6 @@ class _Run:
         place = {"step": progress.steps, "epoch": self.schedule.epochs_done(progress), "minutes": progress.seconds / 60}
         progress.evaluations.append(place | metrics)
         self._summarize("validation", metrics)
-        logger.info("Step %d, epoch %.1f, %.1f min: validation BLEU %.1f", *place.values(), metrics["bleu"])
 
     def _summarize(self, group: str, values: dict[str, float]) -> None:
         with self.writer.as_default(step=self.progress.steps):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from refit_models.errors import InputError
@@ -21,16 +22,13 @@ _SETTINGS, _SUBWORDS = "assets.extra/transformer.json", "assets.extra/sentencepi
 logger = logging.getLogger(__name__)
 
 
-def translate_with(signature: Callable[..., Mapping[str, Any]], sentences: Sequence[str]) -> list[str]:
-    """Calls a `translate` signature, and warns of the sentences that it cut."""
+def translate_with(
+    signature: Callable[..., Mapping[str, Any]], sentences: Sequence[str]
+) -> tuple[list[str], np.ndarray]:
+    """What a `translate` signature makes of the sentences, and for each whether it was cut at the length limit."""
     outputs = signature(source=tf.constant(sentences, tf.string))
-    if "truncated" in outputs and (cut := outputs["truncated"].numpy().nonzero()[0]).size:
-        logger.warning(
-            "%d sentence(s) ran over `max_length` and were translated only that far; the first begins %r.",
-            cut.size,
-            sentences[cut[0]][:40],
-        )
-    return [text.decode() for text in outputs["translation"].numpy().ravel()]
+    cut = outputs["truncated"].numpy().ravel() if "truncated" in outputs else np.zeros(len(sentences), bool)
+    return [text.decode() for text in outputs["translation"].numpy().ravel()], cut
 
 
 class Translator:
@@ -41,13 +39,22 @@ class Translator:
         self.model, self.vocabulary, self.source_column = model, vocabulary, source_column
 
     @cached_property
-    def _module(self) -> TranslationModule:
+    def module(self) -> TranslationModule:
         return TranslationModule(self.model, self.vocabulary, self.source_column)
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
-        return translate_with(self._module.translate, sentences)
+        translations, cut = translate_with(self.module.translate, sentences)
+        if cut.any():
+            logger.warning("%d sentence(s) ran over `max_length`, and were translated only that far.", cut.sum())
+        return translations
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        self.save_assets(folder)
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(self.module, str(folder), self.module.signatures_by_name(), options)
+
+    def save_assets(self, folder: str | os.PathLike[str]) -> None:
+        """What `load` needs besides the SavedModel of `module`. Call it first: saved_model.pb marks a whole folder."""
         settings = {
             "format": FORMAT,
             "config": self.model.config.model_dump(mode="json", include=set(TransformerConfig.model_fields)),
@@ -58,7 +65,6 @@ class Translator:
         for name, content in (_SETTINGS, json.dumps(settings, indent=1)), (_SUBWORDS, self.vocabulary.serialized):
             with tf.io.gfile.GFile(f"{folder}/{name}", "wb") as file:
                 file.write(content)
-        self._module.save(str(folder))  # which writes saved_model.pb last
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], **changes: Any) -> "Translator":

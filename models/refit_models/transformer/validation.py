@@ -10,7 +10,7 @@ from refit_models.transformer.corpus import Corpus, Pairs, sample
 from refit_models.transformer.layers import Tensor
 from refit_models.transformer.scores import Scorer
 from refit_models.transformer.stepping import BATCH_SPEC
-from refit_models.transformer.translator import Translator
+from refit_models.transformer.translator import Translator, translate_with
 from refit_models.transformer.vocabulary import PAD
 
 
@@ -27,7 +27,8 @@ class Validation:
         """BLEU and chrF of its translations; accuracies and log perplexity when given the true prefix."""
         batches = batching.epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0)
         loss, right, near, flawed = tf.add_n([self._count(batch) for batch in batches]).numpy().tolist()
-        statistics = self._scorer.statistics(self._translator.translate(self._sources), [self._targets])
+        translations, _ = translate_with(self._translator.module.translate, self._sources)
+        statistics = self._scorer.statistics(translations, [self._targets])
         return self._scorer.scores(statistics.sum(axis=0)) | {
             "log_perplexity": loss / self._corpus.target_tokens,
             "accuracy": right / self._corpus.target_tokens,
