@@ -75,7 +75,7 @@ class TransformerConfig(Config):
     """Steps over which the rate rises to its peak."""
     decay: Literal["linear", "inverse_sqrt"] = "linear"
     """`linear` reaches zero at the first limit; with no limit it is `inverse_sqrt`, which falls as 1/√step."""
-    weight_decay: float = Field(0.05, ge=0, le=1)
+    weight_decay: float = Field(0.1, ge=0, le=1)
     """Adam's decoupled weight decay, on the matrices of the layers."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products in training. `auto` times both on this machine. Weights and serving are float32."""
@@ -101,7 +101,7 @@ class TransformerConfig(Config):
 
     beam_size: int = Field(4, ge=1, le=64)
     """Hypotheses kept for each sentence; 1 is greedy."""
-    length_penalty: float = Field(1.0, ge=0, le=5)
+    length_penalty: float = Field(1.5, ge=0, le=5)
     """α: a finished hypothesis scores its log probability over ((5 + length)/6)^α."""
     extra_length: int = Field(50, ge=0, le=2048)
     """How many tokens a translation may run past its source's length."""
