@@ -1,0 +1,8 @@
+"""Refit's TFX components. They are imported on first use, because importing TFX takes seconds."""
+
+from refit_models.lazy import lazy_exports
+
+__all__ = ["Evaluator", "ExampleGen", "Slots"]
+__getattr__ = lazy_exports(
+    __name__, ExampleGen="example_gen", Slots="slots.component", Evaluator="evaluation.component"
+)

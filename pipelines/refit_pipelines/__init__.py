@@ -1,0 +1,1 @@
+"""The job file, the one graph, its runners, the registry and the command line."""

@@ -1,0 +1,21 @@
+VENV ?= .venv
+
+.PHONY: setup demo test lint
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml $(wildcard constraints/*.txt)
+	@scripts/setup $(VENV)
+	@touch $@
+
+demo: setup
+	@$(VENV)/bin/refit demo
+
+test: setup
+	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports

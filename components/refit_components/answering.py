@@ -1,0 +1,85 @@
+"""What a kind is given to answer `refit predict`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components import progress
+from refit_components.data import inference
+from refit_components.data.convert import convert
+from refit_components.data.files import DataFile
+from refit_components.data.formats import BATCH_ROWS
+from refit_components.data.reader import Reader, Reading, cells_of
+from refit_components.data.spec import Column
+from refit_components.data.streams import read_lines
+from refit_components.kinds import ModelConfig
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+
+@dataclass(frozen=True)
+class InputRows:
+    values: pa.Table
+    """The columns that were asked for, typed."""
+    kept: pa.Table
+    """The columns of `--keep`, as written."""
+
+    def answered(self, answer: pa.Table, rows: np.ndarray | None = None) -> pa.Table:
+        """The answer behind the kept columns. `rows` gives each line's input row, where that is not one for one."""
+        if clash := set(self.kept.column_names).intersection(answer.column_names):
+            raise InputError(f"--keep {min(clash)}: the output has a column of that name already.")
+        kept = self.kept if rows is None or not self.kept.num_columns else self.kept.take(rows)
+        return pa.table([*kept.columns, *answer.columns], kept.column_names + answer.column_names)
+
+
+@dataclass(frozen=True)
+class Question:
+    model: StoredModel
+    config: ModelConfig
+    """The version's own settings, with any `--set model.KEY` on top."""
+    file: DataFile
+    keep: tuple[str, ...] = ()
+    top: int = 10
+    explain: bool = False
+    """A kind that cannot explain must refuse it."""
+
+    def rows(self, columns: Sequence[Column]) -> Iterator[InputRows]:
+        """Every row of the input table, in order. A file without a header may lack the model's other columns."""
+        names = [column.name for column in columns]
+        optional = [name for name in self.config.roles().named if name not in names]
+        reading = Reading(
+            known=(*names, *self.keep, *optional),
+            only=tuple(names),
+            verbatim=tuple(column.name for column in columns if column.type == "text"),
+            missing=columns[0].missing,
+            replace={column.name: column.replace for column in columns},
+        )
+        reader = Reader(self.file, reading, optional)
+        survey = reader.survey()
+        reader.require(dict.fromkeys(self.keep, "--keep"), survey.names)
+        reader.require({name: "the model needs it" for name in names if not reader.table.sparse}, survey.names)
+        if absent := [name for name in names if name not in survey.names]:
+            if absent == names:
+                reader.require({names[0]: "the model needs it"}, survey.names)
+            progress.warn(f"No row of {self.file.path} has {', '.join(map(repr, absent))}: taken as missing.")
+        if blanks := reader.table.blank_rows:
+            progress.warn(f"{self.file.path} has {blanks:,} empty rows, which get no answer.")
+        with reader.locating():
+            written = [inference.as_written(column, survey.evidence, self.file.format) for column in columns]
+        for batch in reader.batches():
+            with reader.locating(batch.rows):
+                values = pa.table(
+                    {column.name: convert(cells_of(batch.cells, column.name), column) for column in written}
+                )
+            yield InputRows(values, pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+
+    def lines(self) -> Iterator[list[str]]:
+        """The input as plain text, in batches of lines."""
+        lines = read_lines(self.file.path, self.file.format.encoding)
+        while batch := list(itertools.islice(lines, BATCH_ROWS)):
+            yield batch

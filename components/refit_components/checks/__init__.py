@@ -1,0 +1,1 @@
+"""Holds today's data against the champion's, before training."""

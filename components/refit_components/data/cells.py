@@ -1,0 +1,159 @@
+"""Cells before they have a type: Arrow arrays of text, of numbers, or of lists of those."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_models.errors import InputError
+
+EXACT_INTEGERS = 2**53  # beyond this, float64 cannot tell neighbouring integers apart
+
+
+class CellError(InputError):
+    """A cell that cannot be read. Whoever knows the file adds its name and the line."""
+
+    def __init__(self, problem: str, row: int = 0, column: str = "") -> None:
+        super().__init__(f"column {column!r} {problem}" if column else problem)
+        self.problem, self.row, self.column = problem, row, column
+
+
+@contextlib.contextmanager
+def naming(column: str) -> Iterator[None]:
+    """Adds the column's name to a CellError."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(error.problem, error.row, column) from None
+
+
+def refuse(cells: pa.Array, bad: np.ndarray, problem: str) -> None:
+    """Raises for the first bad cell, if there is one."""
+    if bad.any():
+        row = int(bad.argmax())
+        raise CellError(f"holds {shown(cells[row].as_py())}, {problem}", row)
+
+
+def shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def is_list(cells: pa.Array) -> bool:
+    return pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells match the whole pattern, in any letter case."""
+    return pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$").fill_null(False).to_numpy(False)
+
+
+def blanked(cells: pa.Array, gaps: pa.Array | np.ndarray) -> pa.Array:
+    return pc.if_else(gaps, pa.scalar(None, cells.type), cells)
+
+
+def lengths(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def as_lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
+    """Lists of `counts[i]` values each. An empty one is null, as TFX writes a missing feature."""
+    offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    return pa.LargeListArray.from_arrays(pa.array(offsets, mask=np.append(counts == 0, False)), values)
+
+
+def singletons(cells: pa.Array) -> pa.Array:
+    return as_lists(cells.drop_null(), cells.is_valid().to_numpy(False).astype(np.int64))
+
+
+def firsts(lists: pa.Array) -> pa.Array:
+    """The one value of each list, or null."""
+    counts = lengths(lists)
+    refuse(lists, counts > 1, "where one value was expected; declare the column a list or vector under data.types")
+    values = lists.flatten()
+    return values if len(values) == len(lists) else values.take(pa.array(np.cumsum(counts) - 1, mask=counts == 0))
+
+
+def map_items(lists: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Applies the function to the items of all lists at once, and drops the items that become null."""
+    rows = np.repeat(np.arange(len(lists)), lengths(lists))
+    try:
+        items = function(lists.flatten())
+    except CellError as error:
+        raise CellError(error.problem, int(rows[error.row])) from None
+    return as_lists(items.drop_null(), np.bincount(rows[items.is_valid().to_numpy(False)], minlength=len(lists)))
+
+
+def plain(cells: pa.Array) -> pa.Array:
+    """Any Arrow array as text, numbers or lists of those. Nested records stay as they are."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return plain(cells.dictionary_decode())
+    if pa.types.is_map(kind) or pa.types.is_struct(kind) or is_numeric(cells):
+        return cells
+    if pa.types.is_fixed_size_list(kind) or is_list(cells):
+        return as_lists(plain(cells.flatten()), lengths(cells))
+    if pa.types.is_decimal(kind):
+        return cells.cast(pa.float64())
+    if pa.types.is_duration(kind):
+        return cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
+    try:
+        return pc.strftime(cells, "%Y-%m-%d %H:%M:%S") if getattr(kind, "tz", None) else cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return cells
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells as they would be written in a CSV file."""
+    if is_list(cells):
+        return pc.binary_join(map_items(cells, as_text), "|")
+    if pa.types.is_floating(cells.type):
+        values = cells.to_numpy(False)
+        whole = (values == np.trunc(values)) & (np.abs(values) <= EXACT_INTEGERS)
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+        return blanked(pc.if_else(whole, integers, cells.cast(pa.string())), np.isnan(values))
+    if is_numeric(cells) or pa.types.is_string(cells.type):
+        return cells.cast(pa.string())
+    raise CellError(f"has the type {cells.type}, which no model takes; add it to model.exclude")
+
+
+def substitute(cells: pa.Array, keys: pa.Array, old: Sequence[str], new: Sequence[str]) -> pa.Array:
+    """Puts `new[i]` wherever `keys` holds `old[i]`."""
+    found = pc.index_in(keys, value_set=pa.array(old, pa.string()))
+    return pc.coalesce(pa.array(new, pa.string()).take(found), cells)
+
+
+def clean(cells: pa.Array, missing: Sequence[str], replace: Mapping[str, str]) -> pa.Array:
+    """Trims spaces, makes the replacements, and turns empty cells and missing markers into nulls."""
+    if is_list(cells):
+        numbers = pa.types.is_floating(cells.type.value_type)
+        return cells if numbers else map_items(cells, lambda items: clean(items, missing, replace))
+    if is_numeric(cells):
+        if not replace:
+            gaps = np.isin(values := cells.to_numpy(False), numeric_markers(missing)) | np.isnan(values)
+            return blanked(cells, gaps) if gaps.any() else cells
+        cells = as_text(cells)
+    if not pa.types.is_string(cells.type):
+        return cells
+    cells = pc.utf8_trim_whitespace(cells)
+    if replace:
+        cells = substitute(cells, cells, list(replace), list(replace.values()))
+    gaps = pc.is_in(cells, value_set=pa.array(["", *missing]))
+    return blanked(cells, gaps) if pc.any(gaps).as_py() else cells
+
+
+def numeric_markers(markers: Sequence[str]) -> list[float]:
+    """Those markers that are numbers, such as -999."""
+    numbers = []
+    for marker in markers:
+        with contextlib.suppress(ValueError):
+            numbers.append(float(marker))
+    return numbers

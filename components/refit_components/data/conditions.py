@@ -1,0 +1,75 @@
+"""The grammar of `data.where`: comparisons of a column with constants, joined by `and`, `or` and `not`."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+
+_OPERATORS = {
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+}
+_QUOTED_OR_BARE_EQUALS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`|(?<![<>=!])=(?!=)""")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: str
+    operator: str  # the name of an Arrow function
+    value: str | float | None
+
+
+@dataclass(frozen=True)
+class Junction:
+    operator: str  # "and", "or" or "not"
+    parts: tuple[Comparison | Junction, ...]
+
+
+def parse_condition(text: str) -> Comparison | Junction:
+    """Reads a condition with Python's parser. Nothing is ever evaluated."""
+    quoted_names: dict[str, str] = {}
+
+    def rewrite(match: re.Match[str]) -> str:
+        if match[2]:
+            quoted_names[name := f"_column_{len(quoted_names)}"] = match[2]
+            return name
+        return match[1] or "=="
+
+    def constant(node: ast.expr) -> str | float | None:
+        value = ast.literal_eval(node)
+        if not isinstance(value, str | int | float | None):
+            raise ValueError
+        return str(value).lower() if isinstance(value, bool) else value
+
+    def build(node: ast.expr) -> Comparison | Junction:
+        match node:
+            case ast.BoolOp(operator, parts):
+                return Junction(type(operator).__name__.lower(), tuple(map(build, parts)))
+            case ast.UnaryOp(ast.Not(), part):
+                return Junction("not", (build(part),))
+            case ast.Compare(ast.Name(name), [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]):
+                joiner, test = ("or", "equal") if isinstance(op, ast.In) else ("and", "not_equal")
+                column = quoted_names.get(name, name)
+                return Junction(joiner, tuple(Comparison(column, test, constant(item)) for item in items))
+            case ast.Compare(ast.Name(name), [op], [value]) if type(op) in _OPERATORS:
+                return Comparison(quoted_names.get(name, name), _OPERATORS[type(op)], constant(value))
+        raise ValueError
+
+    try:
+        return build(ast.parse(_QUOTED_OR_BARE_EQUALS.sub(rewrite, text.strip()), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        raise ValueError(
+            f"cannot read the condition {text!r}; write it like Quantity > 0, `unit price` <= 5 "
+            "or Country in ['France', 'Spain'], joined by `and`, `or` and `not`"
+        ) from None
+
+
+def condition_columns(condition: Comparison | Junction) -> list[str]:
+    if isinstance(condition, Comparison):
+        return [condition.column]
+    return [column for part in condition.parts for column in condition_columns(part)]

@@ -1,0 +1,152 @@
+"""The `data` section of a job."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from refit_components.data.conditions import parse_condition
+from refit_models.config import Config
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _duration(value: Any) -> Any:
+    match = re.fullmatch(r"([1-9]\d{0,8}) ?([smhdw])[a-z]*", str(value).strip().lower())
+    if not match or "mo" in match[0]:
+        raise ValueError("write a length of time as a whole number and a unit: 90m, 12h, 28d or 4w")
+    return match[1] + match[2]
+
+
+def seconds(duration: str) -> int:
+    return int(duration[:-1]) * _SECONDS[duration[-1]]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+"""Several strings, or one without the brackets."""
+Duration = Annotated[str, BeforeValidator(_duration)]
+
+
+class FileFormat(Config):
+    """How a file is written. What is not set is found from the file."""
+
+    format: Literal["csv", "tsv", "parquet", "jsonl", "tfrecord"] | None = None
+    """Default: by the file's extension, and delimited text if that says nothing."""
+    columns: Names | None = None
+    """Column names, for files with no header."""
+    skip_rows: int | None = Field(None, ge=0, le=1_000_000)
+    """Lines above the table."""
+    separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
+    """Default: whichever of comma, semicolon, tab and bar the file uses."""
+    encoding: str | None = None
+    """Of text files. Default: UTF-8."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where the numbers cannot tell, as in 1,234."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February. Needed only where no date tells."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is no known encoding; try utf-8, utf-16 or cp1252") from None
+
+
+class Source(FileFormat):
+    """Some files of a split: tables under `path`, or line-aligned text under `source` and `target`."""
+
+    path: Names = ()
+    """Paths or globs, which may hold {SPAN} or {YYYY}, {MM} and {DD}."""
+    source: str | None = None
+    """A text file with one sentence on each line."""
+    target: Names = ()
+    """Its translation, line by line. `eval` may list several references."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Source:
+        if bool(self.path) == bool(self.source) or bool(self.source) != bool(self.target):
+            raise ValueError("give either `path`, or both `source` and `target`")
+        return self
+
+
+Sources = Annotated[tuple[Source, ...], BeforeValidator(listed)]
+ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
+
+
+class DeclaredType(Config):
+    """An entry of `types`, written `number`, `category`, `vector`, `timestamp`, `{list: "|"}` or `{weighted: "|"}`."""
+
+    type: ColumnType
+    separator: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"type": value.lower(), "separator": "|" if value.lower() in ("list", "weighted") else None}
+        if isinstance(value, dict) and len(value) == 1 and "type" not in value:
+            return dict(zip(("type", "separator"), *value.items(), strict=True))
+        return value
+
+
+class DataConfig(FileFormat):
+    """Where the data is, how to read it and how to split it."""
+
+    train: Sources = Field(min_length=1)
+    """A path, a glob, a mapping with `path` and format keys, or a list of those."""
+    eval: Sources = ()
+    """Judges the model. Default: a tenth of `train`, by a stable hash."""
+    validation: Sources = ()
+    """Steers early stopping and tuning. Default: another tenth of `train`."""
+    window: int | None = Field(None, ge=1)
+    """With {SPAN}, how many of the newest spans to train on; with dates, how many days. Default: all."""
+    key: Names | None = Field(None, min_length=1)
+    """The columns that the hash split goes by. Default: the first version's columns less the label and weight."""
+    time: str | None = None
+    """The column that says when a row happened."""
+    holdout: Duration | None = None
+    """With `time`: `eval` is the newest stretch of this length, and `validation` the one before it."""
+    half_life: Duration | None = None
+    """With `time`: a row this much older than another counts half as much in training."""
+    missing: Names = ()
+    """Cells that mean "no value", besides the empty one."""
+    replace: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each column, cells to read as other cells."""
+    types: dict[str, DeclaredType] = Field(default_factory=dict)
+    """For each column, a type in place of the inferred one."""
+    where: Names = ()
+    """Conditions that a row must meet, such as `Quantity > 0`."""
+
+    @field_validator("where")
+    @classmethod
+    def _readable_conditions(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        for condition in conditions:
+            parse_condition(condition)
+        return conditions
+
+    @model_validator(mode="after")
+    def _consistent(self) -> DataConfig:
+        if (self.holdout or self.half_life) and not self.time:
+            raise ValueError("`holdout` and `half_life` need `time`, the column that says when a row happened")
+        if any(len(source.target) > 1 for source in self.train + self.validation):
+            raise ValueError("only `eval` may list several files under `target`")
+        return self
+
+    def format_of(self, source: FileFormat) -> FileFormat:
+        """The format keys of this section, overridden by those that the source sets."""
+        own = {key: getattr(source, key) for key in FileFormat.model_fields}
+        return FileFormat(**{key: getattr(self, key) if value is None else value for key, value in own.items()})

@@ -1,0 +1,149 @@
+"""Deals typed rows out to train, validation and eval."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components import progress
+from refit_components.data.cells import is_numeric, map_items
+from refit_components.data.config import DataConfig, seconds
+from refit_components.data.convert import respelt
+from refit_components.data.dates import unix_seconds
+from refit_components.data.examples import ExampleSet, example_writer
+from refit_components.data.files import SPLITS
+from refit_components.data.resolve import Request
+from refit_components.data.spec import KEY, RECENCY, Column, TableSpec
+from refit_components.data.splits import buckets, mix
+from refit_models.errors import InputError
+
+FEW_KEYS = 100
+
+
+@dataclass
+class Piece:
+    """One file's typed rows in the cache."""
+
+    name: str
+    rows: int = 0
+    keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
+    latest: float | None = None  # Unix time
+
+
+@dataclass(frozen=True)
+class Dealer:
+    data: DataConfig
+    spec: TableSpec
+    required: tuple[str, ...]
+    latest: float
+    cache: Path
+    output: ExampleSet
+    tf_examples: bool
+
+    @staticmethod
+    def of(
+        request: Request,
+        spec: TableSpec,
+        sources: Sequence[tuple[Piece, str]],
+        cache: Path,
+        output: ExampleSet,
+        tf_examples: bool,
+    ) -> Dealer:
+        data, last = request.data, request.last_split
+        train = [piece for piece, split in sources if split == "train"]
+        distinct = len({key for piece in train for key in piece.keys})
+        if last and last.key == spec.split.key:
+            by_position = last.by_position and not data.key
+        else:
+            by_position = not data.key and distinct < min(FEW_KEYS, sum(piece.rows for piece in train) / 2)
+        if by_position and spec.split.by == "hash":
+            progress.warn(
+                "Few rows differ from one another, so the split also goes by a row's place in its file. "
+                "If the order of rows may change, set data.key to an id column."
+            )
+        latest = max((piece.latest for piece in train if piece.latest is not None), default=0.0)
+        cutoff = latest - seconds(data.holdout) if data.holdout and spec.split.by == "time" else None
+        split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
+        required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
+        return Dealer(data, spec.model_copy(update={"split": split}), required, latest, cache, output, tf_examples)
+
+    def deal(self, source: tuple[int, tuple[Piece, str]]) -> collections.Counter[str]:
+        """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
+        number, (piece, origin) = source
+        counts: collections.Counter[str] = collections.Counter()
+        position = 0
+        with contextlib.ExitStack() as stack:
+            prefixes = {split: self.output.split_folder(split) / f"part-{number:05d}" for split in SPLITS}
+            writers = {
+                split: stack.enter_context(example_writer(prefixes[split], self.tf_examples)) for split in SPLITS
+            }
+            for batch in stack.enter_context(pa.ipc.open_stream(str(self.cache / piece.name))):
+                columns = {
+                    column.name: self._finished(batch.column(column.name), column) for column in self.spec.columns
+                }
+                keys = batch.column(KEY).to_numpy().view(np.uint64)
+                if self.spec.split.by_position:
+                    keys = mix(keys + np.arange(position, position + len(batch), dtype=np.uint64))
+                position += len(batch)
+                usable = np.ones(len(batch), bool)
+                for name in self.required:
+                    cells = columns[name]
+                    present = (
+                        np.isfinite(cells.to_numpy(False)) if is_numeric(cells) else cells.is_valid().to_numpy(False)
+                    )
+                    counts[f"no {name}"] += int((usable & ~present).sum())
+                    usable &= present
+                ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
+                if self.data.half_life:
+                    newest = self.latest - (self.spec.split.cutoff or self.latest)
+                    halvings = np.clip((ages - newest) / seconds(self.data.half_life), 0, 30)
+                    columns[RECENCY] = pa.array(np.exp2(-halvings), pa.float32())
+                table = pa.table({**columns, KEY: keys.view(np.int64)})
+                chosen = self._splits(keys, ages) if origin == "train" else np.full(len(batch), origin)
+                for split, write in writers.items():
+                    write(rows := table.filter(usable & (chosen == split)))
+                    counts[split] += len(rows)
+        return counts
+
+    def _finished(self, cells: pa.Array, column: Column) -> pa.Array:
+        if not (self.tf_examples and column.wire == "int64"):
+            return respelt(cells, column)
+        # The serving signature expects these features as the source had them.
+        if column.type in ("list", "vector"):
+            return map_items(cells, lambda items: items.cast(pa.int64(), safe=False))
+        return cells if column.type == "timestamp" else cells.cast(pa.int64(), safe=False)
+
+    def _splits(self, keys: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        """A split that is given as files returns its share to training."""
+        data = self.data
+        if data.holdout:
+            stretch = ages // seconds(data.holdout)
+            held_out, validation = stretch == 0, stretch == (0 if data.eval else 1)
+        else:
+            held_out, validation = buckets(keys) < 10, buckets(keys) // 10 == 1
+        return np.select(
+            [held_out & (not data.eval), validation & (not data.validation)], ["eval", "validation"], "train"
+        )
+
+    def review(self, counts: collections.Counter[str]) -> None:
+        """Warns of the rows left out, and refuses splits that cannot be used."""
+        for name in self.required:
+            if count := counts[f"no {name}"]:
+                progress.warn(f"{count:,} {'row has' if count == 1 else 'rows have'} no {name!r}: left out.")
+        total = sum(counts[split] for split in SPLITS)
+        for split in ("train", "eval"):
+            if counts[split]:
+                continue
+            if not total or (self.data.eval and split == "eval"):
+                remedy = f"Check data.where, and that rows have a value in {', '.join(self.required) or 'each column'}."
+            elif self.data.holdout:
+                remedy = "The data must span more than twice data.holdout; shorten it."
+            else:
+                remedy = "Give more rows, a data.key with more distinct values, or files under data.eval."
+            raise InputError(f"Of {total:,} usable rows, none is left for {split}. {remedy}")

@@ -1,0 +1,178 @@
+"""Reads CSV and TSV as batches of text. Arrow does the work; Python's reader runs only to find a line."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import itertools
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from refit_components.data.cells import matches, shown
+from refit_components.data.files import DataFile
+from refit_components.data.header import find_header
+from refit_components.data.streams import MAX_LINE, open_bytes, open_lines
+from refit_models.errors import InputError
+
+_TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
+
+
+class DelimitedFile:
+    """Rows are numbered as Arrow parses them, which is before blank ones are dropped."""
+
+    sparse = False
+
+    def __init__(self, file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> None:
+        self._file = file
+        self._header = find_header(file, known, optional)
+        self.blank_rows = 0
+        """Rows of bare separators that were left out between rows of data."""
+
+    def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        last, blanks = None, 0
+        for table, rows in self._parsed():
+            filled = self._filled(table)
+            if filled.any():
+                before_end = len(filled) - int(filled[::-1].argmax())
+                self.blank_rows += blanks + before_end - int(filled.sum())
+                blanks = len(filled) - before_end
+                if last:
+                    yield last
+                last = self._named(*((table, rows) if filled.all() else (table.filter(filled), rows[filled])))
+        if not last:
+            line = self._header.lines_above + 1
+            raise InputError(f"{self._file.path}, line {line}: there is a header but no rows.")
+        self._refuse_totals(*last)
+        yield last
+
+    def place(self, row: int) -> str:
+        width = len(self._header.names)
+        lines = (line for line, cells in self._records(strict=False) if len(cells) == width)
+        return f"line {next(itertools.islice(lines, row, None), '?')}"
+
+    def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        header, start = self._header, 0
+        positions = [str(index) for index in range(len(header.names))]
+        encoding = self._file.format.encoding or "utf-8"
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                column_names=positions,
+                skip_rows=header.lines_above,
+                block_size=MAX_LINE,
+                encoding="utf8" if encoding == "utf-8" else encoding,
+                use_threads=False,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                quote_char='"' if self._quoted else False,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(header.separator + ' \t"\x1a') else "skip",
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+        }
+        try:
+            with open_bytes(self._file.path) as stream:
+                for batch in pyarrow.csv.open_csv(stream, **options):
+                    # Arrow lets a stray quote swallow the lines after it.
+                    if any(map(_holds_line_break, batch.columns)) and self._quoting_fault:
+                        raise InputError(self._quoting_fault)
+                    yield pa.Table.from_batches([batch]), np.arange(start, start + len(batch))
+                    start += len(batch)
+        except (pa.ArrowInvalid, UnicodeError, InputError, zlib.error) as error:
+            if self._find_bad_line():
+                raise InputError(f"{self._file.path}: {self._quoting_fault or error}") from None
+
+    @functools.cached_property
+    def _quoted(self) -> bool:
+        """Tab-separated text often has quotes that are just characters."""
+        if self._header.separator != "\t":
+            return True
+        return not self._fault(self._records(strict=True, quoted=True))
+
+    @functools.cached_property
+    def _quoting_fault(self) -> str:
+        return self._fault(self._records(strict=True))
+
+    @staticmethod
+    def _fault(records: Iterator[tuple[int, list[str]]]) -> str:
+        try:
+            for _ in records:
+                pass
+        except csv.Error as error:
+            return f'{error}: a quote is not closed. Close it, and write a quote inside a cell as "".'
+        return ""
+
+    def _records(self, strict: bool, quoted: bool | None = None) -> Iterator[tuple[int, list[str]]]:
+        """Each record's first line and its cells."""
+        line = (above := self._header.lines_above) + 1
+        quoting = csv.QUOTE_MINIMAL if quoted or self._quoted else csv.QUOTE_NONE
+        with open_lines(self._file.path, self._file.format.encoding) as lines:
+            body = (text.replace("\0", " ") for text in itertools.islice(lines, above, None))
+            reader = csv.reader(body, delimiter=self._header.separator, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+            try:
+                for cells in reader:
+                    yield line, cells
+                    line = above + reader.line_num + 1
+            except csv.Error:
+                raise csv.Error(f"line {line}") from None
+
+    def _find_bad_line(self) -> bool:
+        """Raises for the first line that cannot be read. Returns whether the file has any row."""
+        width, any_row = len(self._header.names), False
+        try:
+            for line, cells in self._records(strict=False):
+                any_row |= (filled := any(cell.strip() for cell in cells))
+                if filled and len(cells) != width:
+                    raise InputError(
+                        f"{self._file.path}, line {line}: {len(cells)} cells where the table has {width} columns. "
+                        f"Correct the line; a cell that holds {self._header.separator!r} needs quotes right around it."
+                    )
+        except csv.Error:
+            return True
+        return any_row
+
+    def _filled(self, table: pa.Table) -> np.ndarray:
+        """Which rows are data: neither blank nor the header again, as where files were joined."""
+        blank = np.ones(len(table), bool)
+        repeated = np.full(len(table), table.num_columns > 1)
+        for name, cells in zip(self._header.names, table.columns, strict=True):
+            if not blank.any() and not repeated.any():
+                break
+            trimmed = pc.utf8_trim(cells, " \t\xa0\ufeff")
+            blank &= pc.equal(trimmed, "").to_numpy()
+            repeated &= pc.equal(pc.utf8_lower(trimmed), name.lower()).to_numpy()
+        return ~(blank | repeated)
+
+    def _named(self, table: pa.Table, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+        """Drops columns without a name: an index in front, and empty ones anywhere."""
+        columns = {}
+        for index, (name, cells) in enumerate(zip(self._header.names, table.columns, strict=True)):
+            if name and self._header.padded_quotes:
+                columns[name] = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
+            elif name:
+                columns[name] = cells
+            elif index and (used := pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy()).any():
+                raise InputError(
+                    f"{self._file.path}, {self.place(int(rows[used.argmax()]))}: column {index + 1} holds "
+                    f"{shown(cells[int(used.argmax())].as_py())} but has no name. Name it in the header or data.columns."
+                )
+        return pa.table(columns), rows
+
+    def _refuse_totals(self, table: pa.Table, rows: np.ndarray) -> None:
+        first = table.column(0).combine_chunks()
+        if table.num_columns > 1 and matches(first[-1:], _TOTALS)[0] and matches(first, _TOTALS).sum() == 1:
+            others = [cells[-1].as_py() for cells in table.columns[1:]]
+            if len(table) > 1 and matches(pa.array(others), r"[^a-z]*").all():
+                raise InputError(
+                    f"{self._file.path}, {self.place(int(rows[-1]))}: this looks like a row of totals; delete it."
+                )
+
+
+def _holds_line_break(cells: pa.Array) -> bool:
+    characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    return bool(((characters == 10) | (characters == 13)).any())

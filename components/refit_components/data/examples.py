@@ -1,0 +1,114 @@
+"""The files of TFX's `Examples` artifact: Parquet with a list in every cell, or gzipped tf.Examples."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refit_components.data.cells import as_lists, is_list, lengths, plain, singletons
+from refit_components.data.convert import reconvert
+from refit_components.data.formats import BATCH_ROWS, decode_examples
+from refit_components.data.reader import cells_of
+from refit_components.data.spec import Column, TableSpec
+
+_SPEC = "table.json"
+_BATCHES_IN_A_FILE = 4  # a file is the unit that Beam hands to a worker
+
+
+class ExampleSet:
+    """An `Examples` artifact, whether Refit or a stock component wrote it."""
+
+    def __init__(self, uri: str | Path) -> None:
+        self.folder = Path(uri)
+
+    @functools.cached_property
+    def spec(self) -> TableSpec | None:
+        """None for the examples of a stock component."""
+        path = self.folder / _SPEC
+        return TableSpec.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def write_spec(self, spec: TableSpec) -> None:
+        (self.folder / _SPEC).write_bytes(spec.model_dump_json().encode())
+
+    def split_folder(self, split: str) -> Path:
+        return self.folder / f"Split-{split}"
+
+    def files(self, split: str) -> list[str]:
+        return sorted(str(path) for path in self.split_folder(split).glob("*") if path.is_file())
+
+    def tables(self, split: str, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        """Batches of these columns, typed."""
+        for path in self.files(split):
+            for table in read_examples(path, [column.name for column in columns]):
+                yield typed(table, columns)
+
+
+def read_examples(path: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Batches as they are stored, with a list in every cell. `names` saves reading the other columns, where it can."""
+    if path.endswith(".parquet"):
+        parquet = pq.ParquetFile(path)
+        stored = parquet.schema_arrow.names
+        # By position, because Parquet takes a dot in a name for a nested field.
+        wanted = [index for index, name in enumerate(stored) if names is None or name in names] or [0]
+        tables = (parquet.reader.read_row_group(group, wanted) for group in range(parquet.num_row_groups))
+    else:
+        tables = (table for table in decode_examples(path, path.endswith(".gz")))
+    for table in tables:
+        yield pa.table([plain(cells.combine_chunks()) for cells in table.columns], table.column_names)
+
+
+def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    return pa.table({column.name: reconvert(cells_of(table, column.name), column) for column in columns})
+
+
+@contextlib.contextmanager
+def example_writer(prefix: Path, tf_examples: bool = False) -> Iterator[Callable[[pa.Table], None]]:
+    """Writes tables to files whose names start with `prefix`. There is no file if there are no rows."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    batches, sink = 0, None
+
+    def write(table: pa.Table) -> None:
+        nonlocal batches, sink
+        for start in range(0, len(table), BATCH_ROWS):
+            columns = [_stored(cells.combine_chunks()) for cells in table.slice(start, BATCH_ROWS).columns]
+            batch = pa.RecordBatch.from_arrays(columns, table.column_names)
+            if sink is None or batches % _BATCHES_IN_A_FILE == 0:
+                open_file.close()
+                path = f"{prefix}-{batches // _BATCHES_IN_A_FILE:05d}"
+                sink = open_file.enter_context((_tfrecord_sink if tf_examples else _parquet_sink)(path, batch.schema))
+            sink(batch)
+            batches += 1
+
+    with contextlib.ExitStack() as open_file:
+        yield write
+
+
+def _stored(cells: pa.Array) -> pa.Array:
+    """Stock components take only large lists of int64, float32 and large binary."""
+    lists = cells if is_list(cells) else singletons(cells)
+    items = lists.flatten()
+    return as_lists(items.cast(pa.large_binary()) if pa.types.is_string(items.type) else items, lengths(lists))
+
+
+@contextlib.contextmanager
+def _parquet_sink(path: str, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    with pq.ParquetWriter(f"{path}.parquet", schema, write_statistics=False) as writer:
+        yield writer.write_batch
+
+
+@contextlib.contextmanager
+def _tfrecord_sink(path: str, _: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    import tensorflow as tf
+    from tfx_bsl.coders.example_coder import RecordBatchToExamples
+
+    def write(batch: pa.RecordBatch) -> None:
+        for example in RecordBatchToExamples(batch):
+            writer.write(example)
+
+    with tf.io.TFRecordWriter(f"{path}.gz", tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:
+        yield write

@@ -1,0 +1,41 @@
+"""Matches column names the way people mean them: spaces around them and letter case do not count."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from refit_models.errors import InputError
+
+MAX_COLUMNS = 20_000
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
+    """A file's column names, each spelt as the job spells it."""
+    if len(names) > MAX_COLUMNS:
+        raise InputError(
+            f"{path} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}. Use list or vector columns."
+        )
+    names = [name.strip() for name in names]
+    known = dict.fromkeys(known)
+    present = set(names)
+    spelling = {folded(name): name for name in reversed(known) if name not in present}
+    names = [name if name in known else spelling.get(folded(name), name) for name in names]
+    seen: set[str] = set()
+    for name in filter(None, names):
+        if name in seen:
+            raise InputError(f"{path} has two columns named {name!r}; rename one, or name them all in data.columns.")
+        seen.add(name)
+    return names
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests what was meant."""
+    by_fold = {folded(choice): choice for choice in choices if choice}
+    if close := difflib.get_close_matches(folded(name), by_fold, n=1):
+        return f"Did you mean {by_fold[close[0]]!r}?"
+    shown = [repr(choice[:40]) for choice in by_fold.values()]
+    return f"There are: {', '.join(shown[:15])}{', ...' if len(shown) > 15 else ''}."

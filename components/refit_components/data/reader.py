@@ -1,0 +1,108 @@
+"""Reads one file in two passes: the first looks at every cell, the second gives them their types."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.cells import CellError, clean
+from refit_components.data.conditions import condition_columns, parse_condition
+from refit_components.data.files import DataFile
+from refit_components.data.formats import open_table
+from refit_components.data.names import nearest
+from refit_components.data.survey import Evidence, examine
+from refit_components.data.where import meets
+from refit_models.config import Config
+from refit_models.errors import InputError
+
+
+class Reading(Config):
+    """What decides the cells that a file yields, besides the file itself."""
+
+    known: tuple[str, ...]
+    """Column names as the job spells them."""
+    only: tuple[str, ...] | None = None
+    """The columns to look at. None: all."""
+    verbatim: tuple[str, ...] = ()
+    """Columns of running text, which are not cleaned."""
+    missing: tuple[str, ...] = ()
+    replace: dict[str, dict[str, str]] = {}  # noqa: RUF012
+    where: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    cells: pa.Table  # cleaned
+    raw: pa.Table  # as written, with every column
+    rows: np.ndarray  # for `Reader.locating`
+
+
+@dataclass
+class Survey:
+    names: list[str]
+    """Every column of the file."""
+    evidence: dict[str, Evidence]
+
+
+class Reader:
+    def __init__(self, file: DataFile, reading: Reading, optional: Collection[str] = ()) -> None:
+        self.file, self._reading = file, reading
+        self.table = open_table(file, reading.known, optional)
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows that meet `where`."""
+        reading = self._reading
+        conditions = [parse_condition(text) for text in reading.where]
+        filtered = [name for condition in conditions for name in condition_columns(condition)]
+        for raw, rows in self.table.batches():
+            self.require(dict.fromkeys(filtered, "data.where"), raw.column_names)
+            columns = {}
+            for name, chunks in zip(raw.column_names, raw.columns, strict=True):
+                if name in reading.verbatim:
+                    columns[name] = chunks
+                elif reading.only is None or name in reading.only or name in filtered:
+                    columns[name] = clean(chunks.combine_chunks(), reading.missing, reading.replace.get(name, {}))
+            cells = pa.table(columns)
+            if conditions:
+                with self.locating(rows):
+                    kept = np.logical_and.reduce([meets(part, cells, self.file.format) for part in conditions])
+                cells, raw, rows = cells.filter(kept), raw.filter(kept), rows[kept]
+            yield Batch(cells, raw, rows)
+
+    def survey(self) -> Survey:
+        names: dict[str, None] = {}
+        evidence: dict[str, Evidence] = {}
+        for batch in self.batches():
+            names |= dict.fromkeys(batch.raw.column_names)
+            for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):
+                found = evidence.setdefault(name, Evidence())
+                if len(cells) and name not in self._reading.verbatim:
+                    found.add(examine(cells.combine_chunks(), batch.rows))
+        return Survey(list(names), evidence)
+
+    def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
+        """`wanted` says, for each column, which key asks for it."""
+        for name, key in wanted.items():
+            if name not in names:
+                headless = "" if self.file.format.columns else " If the file has no header, set data.columns."
+                raise InputError(f"{self.file.path} has no column {name!r} ({key}). {nearest(name, names)}{headless}")
+
+    @contextlib.contextmanager
+    def locating(self, rows: np.ndarray | None = None) -> Iterator[None]:
+        """Adds the file and line to a CellError, whose row is an index into `rows` if those are given."""
+        try:
+            yield
+        except CellError as error:
+            place = self.table.place(error.row if rows is None else int(rows[error.row]))
+            raise InputError(f"{self.file.path}, {place}: {error}.") from None
+
+
+def cells_of(table: pa.Table, name: str) -> pa.Array:
+    """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
+    if name in table.column_names:
+        return table[name].combine_chunks()
+    return pa.nulls(len(table), pa.string())

@@ -1,0 +1,212 @@
+"""Settles the columns of a run from the job, the surveys of its files and the champion's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from refit_components import progress
+from refit_components.data import inference
+from refit_components.data.config import ColumnType, DataConfig
+from refit_components.data.files import DataFile
+from refit_components.data.formats import format_of
+from refit_components.data.names import nearest
+from refit_components.data.reader import Reader, Reading, Survey
+from refit_components.data.spec import KEY, RECENCY, Column, Roles, SplitRule, TableSpec
+from refit_components.data.survey import DATES, NUMBERS, Evidence
+from refit_models.errors import InputError
+
+_FITTING_SORTS = {"number": {*NUMBERS, "code", "no number"}, "timestamp": {*DATES, "whole"}}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a run asks of its files."""
+
+    data: DataConfig
+    roles: Roles
+    slices: tuple[str, ...] = ()
+    pinned: TableSpec | None = None
+    """The champion's columns."""
+    last_split: SplitRule | None = None
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The columns that every file needs, each with the key that names it."""
+        time = {self.data.time: "data.time"} if self.data.time else {}
+        return {**self.roles.named, **time}
+
+
+class Resolver:
+    def __init__(self, request: Request, reading: Reading, surveyed: Sequence[tuple[DataFile, Survey]]) -> None:
+        self._request, self._reading = request, reading
+        self._data, self._roles, self._pinned = request.data, request.roles, request.pinned
+        self.surveyed = self._whole_files(surveyed)
+        self._train = [survey for file, survey in self.surveyed if file.split == "train"]
+
+    def spec(self) -> TableSpec:
+        roles, data = self._roles, self._data
+        self._check_names()
+        candidates = self._feature_names() if roles.features is None else roles.features
+        names = dict.fromkeys([*roles.carried, *self._request.named, *candidates, *self._request.slices])
+        columns = {name: column for name in names if (column := self._column(name, name in candidates))}
+        features = tuple(name for name in candidates if name in columns)
+        if not features and roles.features is None:
+            raise InputError(
+                f"No feature is left besides {', '.join(roles.carried)}: check model.exclude and the file."
+            )
+        for name in features:
+            if chained := set(columns[name].replace).intersection(columns[name].replace.values()):
+                raise InputError(
+                    f"data.replace.{name}: {min(chained)!r} is both replaced and a replacement; use one step."
+                )
+        columns = self._champion_columns() | self._references() | columns
+        if reserved := {KEY, RECENCY}.intersection(columns):
+            raise InputError(f"The column name {min(reserved)!r} is Refit's own; rename it or add it to model.exclude.")
+        same_label = self._pinned and self._pinned.label == roles.label
+        return TableSpec(
+            columns=tuple(columns[name] for name in sorted(columns)),
+            features=features,
+            label=roles.label,
+            task=roles.task or (self._pinned.task if self._pinned and same_label else None),
+            split=SplitRule(
+                by="files" if data.eval else "time" if data.holdout else "hash", key=self._key(), time=data.time
+            ),
+        )
+
+    def _pinned_features(self) -> list[str]:
+        if not self._pinned or self._roles.features is not None:
+            return []
+        return [name for name in self._pinned.features if name not in self._roles.exclude]
+
+    def _whole_files(self, surveyed: Sequence[tuple[DataFile, Survey]]) -> list[tuple[DataFile, Survey]]:
+        """A past span that lacks a column is left out, or it would stop every run until it left the window."""
+        newest = max((file.span or 0 for file, _ in surveyed if file.split == "train"), default=0)
+        whole = []
+        for file, survey in surveyed:
+            lacking = [name for name in (*self._request.named, *self._pinned_features()) if name not in survey.names]
+            if not lacking:
+                whole.append((file, survey))
+            elif file.split == "train" and file.span is not None and file.span < newest:
+                progress.warn(f"{file.path} lacks the column {lacking[0]!r} and is left out.")
+            else:
+                Reader(file, self._reading).require(self._request.named, survey.names)
+                raise InputError(
+                    f"{file.path} lacks the column {lacking[0]!r}, which the champion was trained with. "
+                    "Restore it, or accept the change by adding it to model.exclude."
+                )
+        return whole
+
+    def _check_names(self) -> None:
+        data, present = self._data, {name: None for _, survey in self.surveyed for name in survey.names}
+        optional = {"model.exclude": self._roles.exclude, "data.types": data.types, "data.replace": data.replace}
+        for key, names in optional.items():
+            for name in names:
+                # Once there is a champion, such a name may be that of a column which has gone on purpose.
+                if name not in present and not (self._pinned and name in self._pinned):
+                    message = f"{key}: the data has no column {name!r}. {nearest(name, present)}"
+                    if not self._pinned:
+                        raise InputError(message)
+                    progress.warn(message)
+        for file, survey in self.surveyed:
+            wanted = dict.fromkeys(self._request.slices, "slices") if file.split == "eval" or not data.eval else {}
+            wanted |= dict.fromkeys(data.key or (), "data.key") if file.split == "train" else {}
+            if not set(wanted) <= set(survey.names):
+                Reader(file, self._reading).require(wanted, survey.names)
+
+    def _feature_names(self) -> list[str]:
+        names = {name for survey in self._train for name in survey.names}
+        features = []
+        for name in sorted(names.difference(self._roles.carried, self._roles.exclude)):
+            lacking = [file.path for file, survey in self.surveyed if name not in survey.names]
+            if not lacking:
+                features.append(name)
+            elif name in self._train[0].names and not self._pinned:
+                raise InputError(f"{lacking[0]} lacks the column {name!r}. Restore it, or add it to model.exclude.")
+            else:
+                progress.warn(f"The new column {name!r} is not used until every file has it; {lacking[0]} does not.")
+        return features
+
+    def _key(self) -> tuple[str, ...]:
+        last = self._request.last_split
+        kept = [name for name in (last.key if last else ()) if name in self._train[-1].names]
+        default = self._roles.key or [name for name in self._train[0].names if name not in self._roles.carried]
+        return tuple(sorted(self._data.key or kept or default))
+
+    def _evidence(self, name: str) -> Evidence:
+        total = Evidence()
+        for _, survey in self.surveyed:
+            total.add(survey.evidence.get(name, Evidence()))
+        return total
+
+    def _column(self, name: str, feature: bool) -> Column | None:
+        """None for a feature that has never had a value."""
+        data, evidence = self._data, self._evidence(name)
+        was = self._pinned[name] if self._pinned and name in (*self._pinned.features, self._pinned.label) else None
+        declared = data.types.get(name)
+        stated = declared.type if declared else "timestamp" if name == data.time else self._roles.types.get(name)
+        if name == self._roles.label and self._roles.task == "regression":
+            stated = "number"
+        if not stated and not feature and name not in self._request.named:
+            stated = "category"  # only for slices
+        kind = stated or (was.type if was else self._inferred(name, evidence))
+        if not kind and feature:
+            return None
+        if kind == "text" and feature:
+            raise InputError(f'data.types.{name}: a feature cannot be `text`; use `category` or {{list: " "}}.')
+        was = was if was and was.type == kind else None
+        foldable = kind == "category" and not stated and (not was or bool(was.spellings))
+        column = Column(
+            name=name,
+            type=kind or "category",
+            separator=declared.separator if declared else was and was.separator,
+            width=(was and was.width) or self._width(name, evidence) if kind == "vector" else None,
+            missing=data.missing,
+            replace=data.replace.get(name, {}),
+            spellings=inference.spellings(evidence, was.spellings if was else ()) if foldable else (),
+            wire=evidence.wire if format_of(self.surveyed[0][0]) == "tfrecord" else None,
+            decimal=inference.decimal_mark([evidence]) or (was and was.decimal),
+            day_first=next(
+                (x for x in (inference.day_is_first([evidence]), was and was.day_first) if x is not None), None
+            ),
+        )
+        if merged := sorted(set(evidence.values or ()) - set(column.spellings)) if column.spellings else None:
+            progress.warn(
+                f"In {name!r}, values that differ only in letter case, such as {merged[0]!r}, count as one. "
+                "To keep them apart, set the column to `category` under data.types."
+            )
+        return column
+
+    def _inferred(self, name: str, evidence: Evidence) -> ColumnType | None:
+        try:
+            kind = inference.infer_type(evidence)
+        except inference.StrayCells as stray:
+            for file, survey in self.surveyed:
+                if error := stray.located_in(name, survey.evidence.get(name, Evidence())):
+                    with Reader(file, self._reading).locating():
+                        raise error from None
+            raise
+        is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
+        if is_id and kind == "number" and evidence.count(*NUMBERS) == evidence.count("whole", "whole with point"):
+            return "category"
+        if name == self._roles.label and kind == "number" and self._roles.task and evidence.values:
+            # Classes with long numeric names must not be rounded into one another.
+            return "category" if any(len(value) > 7 and value.isdigit() for value in evidence.values) else kind
+        return kind
+
+    def _width(self, name: str, evidence: Evidence) -> int:
+        return evidence.width or inference.written_width(evidence, self._data.types[name].separator)
+
+    def _champion_columns(self) -> dict[str, Column]:
+        """Columns that older versions need, so that excluding one does not spare a candidate the comparison."""
+        kept = {}
+        for column in self._pinned.columns if self._pinned and self._roles.features is None else ():
+            sorts = set(self._evidence(column.name).counts)
+            fits = "other" not in sorts and sorts <= _FITTING_SORTS.get(column.type, sorts)
+            if fits and all(column.name in survey.names for _, survey in self.surveyed):
+                kept[column.name] = column
+        return kept
+
+    def _references(self) -> dict[str, Column]:
+        names = {name for file, survey in self.surveyed if file.targets for name in survey.names}
+        return {name: Column(name=name, type="text") for name in names}

@@ -1,0 +1,113 @@
+"""What a table's columns are, and what a model wants of them. A version stores both, and later runs are held to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from refit_components.data.config import ColumnType
+from refit_models.config import Config
+
+Task = Literal["binary", "multiclass", "regression"]
+
+KEY = "refit_key"
+"""A column that ExampleGen adds: the int64 hash of each row's split key."""
+RECENCY = "refit_recency"
+"""A column that ExampleGen adds under `data.half_life`: a float32 weight in (0, 1]."""
+
+
+class Column(Config):
+    """A typed column.
+
+    In Arrow, a number is float32; a category, text or ISO timestamp is a string; a list holds strings, a weighted
+    list `id:weight` strings, and a vector float32. Null is missing.
+    """
+
+    name: str
+    type: ColumnType
+    separator: str | None = None
+    """Between the items of a list, weighted list or vector that is written in one cell."""
+    width: int | None = None
+    """Of a vector."""
+    missing: tuple[str, ...] = ()
+    replace: dict[str, str] = Field(default_factory=dict)
+    spellings: tuple[str, ...] = ()
+    """If any, letter case does not matter in this category, and each value is spelt as it is here."""
+    wire: Literal["int64", "float", "bytes"] | None = None
+    """The list that carries it in a tf.Example, where the data came as tf.Examples."""
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    """With `decimal`: how the training files wrote it, for later files that cannot tell."""
+
+
+class SplitRule(Config):
+    """How rows were sent to `eval`."""
+
+    by: Literal["hash", "time", "files"]
+    hash: str = "refit-key-1"
+    key: tuple[str, ...] = ()
+    by_position: bool = False
+    """Whether a row's place in its file is part of the key, because few rows differ."""
+    time: str | None = None
+    cutoff: float | None = None
+    """In a time split, the Unix time after which rows are `eval`."""
+
+    def holds_out_from(self, earlier: SplitRule) -> bool:
+        """Whether a model trained under the earlier rule has seen none of the rows that this one evaluates on."""
+        if self.by == earlier.by == "time":
+            return self.time == earlier.time and (self.cutoff or 0) >= (earlier.cutoff or 0)
+        if self.by == earlier.by == "hash":
+            return (self.hash, set(self.key), self.by_position) == (earlier.hash, set(earlier.key), earlier.by_position)
+        return self.by == earlier.by
+
+
+class TableSpec(Config):
+    """The typed columns of a set of examples."""
+
+    columns: tuple[Column, ...]
+    features: tuple[str, ...]
+    """The columns that become slots."""
+    label: str | None = None
+    task: Task | None = None
+    split: SplitRule = SplitRule(by="files")
+    rows: dict[str, int] = Field(default_factory=dict)
+    """For each split."""
+    span_rows: tuple[int, ...] = ()
+    """For each span of `data.train`, oldest first."""
+
+    def __getitem__(self, name: str) -> Column:
+        return {column.name: column for column in self.columns}[name]
+
+    def __contains__(self, name: object) -> bool:
+        return any(column.name == name for column in self.columns)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a model wants of the columns."""
+
+    named: Mapping[str, str] = field(default_factory=dict)
+    """The columns that its settings name, each with the job key that names it. They must exist."""
+    types: Mapping[str, ColumnType] = field(default_factory=dict)
+    """Types that replace the inferred ones, unless `data.types` says otherwise."""
+    is_id: Callable[[str], bool] | None = None
+    """By its name, whether a column of whole numbers is a category."""
+    features: tuple[str, ...] | None = None
+    """The columns that become slots. None: all that are neither carried nor excluded."""
+    carried: tuple[str, ...] = ()
+    """Columns that reach the Trainer as they are. With line-aligned files, the first two name the sides."""
+    exclude: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    """A row without a finite value in each of these is left out, and counted in a warning."""
+    key: tuple[str, ...] | None = None
+    """The default split key. None: all columns that are not carried."""
+    label: str | None = None
+    weight: str | None = None
+    task: Task | None = None
+    max_vocabulary: int = 1_000_000
+    """Ids for each slot. Rarer values share the id of unseen ones."""
+    vocabulary_from_eval: bool = False
+    """Whether ids that only `eval` holds get a place too."""

@@ -1,0 +1,1 @@
+"""Judges an exported model beside the champion, and gives the verdict."""

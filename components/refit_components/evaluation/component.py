@@ -1,0 +1,116 @@
+"""The Evaluator component."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx import types
+from tfx.components.evaluator import constants
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.utils import path_utils
+
+from refit_components.data.examples import ExampleSet
+from refit_components.evaluation.evaluate import evaluate
+from refit_components.evaluation.gate import Rule
+from refit_components.kinds import ModelConfig, model_config, model_json
+from refit_components.steps import Artifacts, Step
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+_ROLES = {"model": "candidate", "baseline_model": "champion", "anchor_model": "anchor"}
+
+
+class _Spec(types.ComponentSpec):
+    PARAMETERS: ClassVar = {
+        "config": ExecutionParameter(type=str, optional=True),
+        "gate": ExecutionParameter(type=str),
+        "slices": ExecutionParameter(type=str),
+    }
+    INPUTS: ClassVar = {
+        "examples": ChannelParameter(type=standard_artifacts.Examples),
+        "model": ChannelParameter(type=standard_artifacts.Model),
+        "baseline_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
+        "anchor_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
+    }
+    OUTPUTS: ClassVar = {
+        "evaluation": ChannelParameter(type=standard_artifacts.ModelEvaluation),
+        "blessing": ChannelParameter(type=standard_artifacts.ModelBlessing),
+    }
+
+
+class Executor(Step):
+    name = "evaluate"
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        found = {
+            role: StoredModel(path_utils.serving_model_dir(inputs[key].uri))
+            for key, role in _ROLES.items()
+            if key in inputs
+        }
+        models = {role: model for role, model in found.items() if model.exists or role == "candidate"}
+        if not settings.get("config") and not models["candidate"].is_ours:
+            raise InputError("The Evaluator needs `config` for a model that Refit did not train.")
+        config = model_config(settings.get("config") or models["candidate"].plan.model)
+        rules = {name: Rule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
+        slices = dict.fromkeys(
+            [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
+        )
+        folder = Path(outputs["evaluation"].uri)
+        evaluation = evaluate(
+            config, ExampleSet(inputs["examples"].uri), models, rules, list(slices), folder, self.workers
+        )
+        evaluation.write(folder)
+
+        blessing, passed = outputs["blessing"], evaluation.verdict.passed
+        Path(blessing.uri, constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME).touch()
+        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(passed))
+        blessing.set_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri)
+        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, inputs["model"].id)
+
+
+class Evaluator(base_beam_component.BaseBeamComponent):
+    """Judges an exported model on the raw `eval` split, beside the champion and a trivial baseline.
+
+    Its outputs are TFX's standard `blessing`, and `evaluation`, which holds `evaluation.json`.
+
+    Args:
+        examples: Raw examples, from Refit's ExampleGen or a stock one.
+        model: The candidate, from a Trainer.
+        baseline_model: The champion, as for the stock Evaluator. It may be empty.
+        anchor_model: An older version that the candidate must not be worse than either.
+        config: A job's `model` section. Only a model that Refit did not train needs it.
+        gate: A job's `gate` section.
+        slices: Columns for whose values the metrics are given too.
+    """
+
+    SPEC_CLASS = _Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+    def __init__(
+        self,
+        examples: types.BaseChannel,
+        model: types.BaseChannel,
+        baseline_model: types.BaseChannel | None = None,
+        *,
+        anchor_model: types.BaseChannel | None = None,
+        config: ModelConfig | Mapping[str, Any] | None = None,
+        gate: Mapping[str, Rule | Mapping[str, Any]] | None = None,
+        slices: Sequence[str] = (),
+    ) -> None:
+        spec = _Spec(
+            examples=examples,
+            model=model,
+            baseline_model=baseline_model,
+            anchor_model=anchor_model,
+            config=model_json(config) if config else None,
+            gate=json.dumps({name: Rule.model_validate(rule).model_dump() for name, rule in (gate or {}).items()}),
+            slices=json.dumps(list(slices)),
+            evaluation=types.Channel(type=standard_artifacts.ModelEvaluation),
+            blessing=types.Channel(type=standard_artifacts.ModelBlessing),
+        )
+        super().__init__(spec=spec)

@@ -1,0 +1,118 @@
+"""One evaluation, from examples and models to a stored verdict."""
+
+from __future__ import annotations
+
+import collections
+import pkgutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refit_components import progress
+from refit_components.data.examples import ExampleSet, read_examples
+from refit_components.data.spec import Column, TableSpec
+from refit_components.evaluation import tally
+from refit_components.evaluation.gate import FEW_UNITS, Rule, decide
+from refit_components.evaluation.judge import Judge
+from refit_components.evaluation.measure import Part, measure
+from refit_components.evaluation.results import Evaluation, Measurements
+from refit_components.kinds import ModelConfig, kind_named
+from refit_components.stored_model import StoredModel
+from refit_components.workers import Workers
+from refit_models.errors import InputError
+
+_MAX_SLICE_VALUES = 50
+_ROWS_IN_A_PARTITION = 250_000
+
+
+def evaluate(
+    config: ModelConfig,
+    examples: ExampleSet,
+    models: Mapping[str, StoredModel],
+    rules: Mapping[str, Rule],
+    slices: Sequence[str],
+    folder: Path,
+    workers: Workers,
+) -> Evaluation:
+    """`models` has `candidate`, and may have `champion` and `anchor`."""
+    candidate, files = models["candidate"], examples.files("eval")
+    if not files:
+        raise InputError("The Evaluator needs examples with a split named `eval`.")
+    spec = examples.spec or (candidate.plan.table if candidate.is_ours else _spec_of_roles(config))
+    judge: Judge = pkgutil.resolve_name(kind_named(config.kind).judge)(config, examples, spec, candidate)
+    metrics = judge.metrics()
+    if lacking := set(rules).difference(metric.name for metric in metrics):
+        raise InputError(
+            f"gate.{min(lacking)}: there is no such metric; there are {', '.join(m.name for m in metrics)}."
+        )
+
+    # A model that may have learnt today's eval rows would win unfairly, night after night.
+    unfair = {
+        role: "the split has changed, so it may have trained on today's eval rows"
+        for role, model in models.items()
+        if role != "candidate" and model.is_ours and not spec.split.holds_out_from(model.plan.table.split)
+    }
+    columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
+    sliced = tuple((column, _frequent_values(files, column)) for column in columns)
+    scoring = tally.Scoring(
+        judge,
+        {role: model for role, model in models.items() if role not in unfair},
+        sliced,
+        folder / "outputs",
+        partitions=1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION,
+    )
+    if judge.unit:
+        total = workers.reduce(scoring.score_partition, tally.merge, files, regroup=scoring.partition)
+    else:
+        total = workers.reduce(scoring.score_file, tally.merge, files)
+
+    names = [(column.name, value) for column, values in sliced for value in values]
+    measured = measure(total, metrics, judge.baseline_name, names)
+    measured = measured.model_copy(update={"absent": measured.absent | unfair})
+
+    def outputs() -> Iterator[pa.Table]:
+        return (pq.ParquetFile(path).read() for path in sorted(scoring.outputs.glob("*.parquet")))
+
+    findings = judge.findings(Part(total).totals(), outputs)
+    for warning in (*findings.warnings, *_too_small(measured)):
+        progress.warn(warning)
+    verdict = decide(measured, rules)
+    return Evaluation(
+        measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), exhibits=findings.exhibits
+    )
+
+
+def _spec_of_roles(config: ModelConfig) -> TableSpec:
+    """For stock examples and a model that another tool exported."""
+    roles = config.roles()
+    columns = (Column(name=name, type=roles.types.get(name, "category")) for name in roles.named)
+    return TableSpec(columns=tuple(columns), features=roles.features or (), label=roles.label, task=roles.task)
+
+
+def _frequent_values(files: Sequence[str], column: Column) -> tuple[str, ...]:
+    counts: collections.Counter[str] = collections.Counter()
+    for path in files:
+        for table in read_examples(path, [column.name]):
+            found = tally.slice_values(table, column).value_counts()
+            counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
+    if len(counts) > _MAX_SLICE_VALUES:
+        progress.warn(
+            f"{column.name!r} has {len(counts):,} values; only the {_MAX_SLICE_VALUES} most frequent are slices."
+        )
+    values = [value for value, _ in counts.most_common(_MAX_SLICE_VALUES)]
+    numeric = column.type == "number" and tally.MISSING_SLICE not in values
+    return tuple(sorted(values, key=float if numeric else str))
+
+
+def _too_small(measured: Measurements) -> Iterator[str]:
+    """Too small: there are few keys, or a model could lose half its lead over the baseline unnoticed."""
+    value, baseline = (measured.estimates[model][measured.primary].value for model in ("candidate", "baseline"))
+    gap = measured.gaps.get("baseline")
+    lead = abs(value - baseline) if value is not None and baseline is not None else 0
+    if measured.groups < 3 * FEW_UNITS or (gap and lead and (gap.high - gap.low) / 2 > lead / 2):
+        yield (
+            f"eval is too small to tell models apart reliably ({measured.units:,} scored). "
+            "Give more data, or larger files under data.eval."
+        )

@@ -1,0 +1,78 @@
+"""From a tally to metrics with intervals, overall and on slices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from refit_components.evaluation.results import Estimate, Estimates, Gap, Measurements, Slice
+from refit_components.evaluation.tally import UNITS, Tally
+from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws
+
+_SAMPLES, _SLICE_SAMPLES = 1000, 200
+
+
+class Part:
+    """One slice of a tally, without the groups that have no unit in it."""
+
+    def __init__(self, tally: Tally, number: int = 0) -> None:
+        units = tally.sums[UNITS, UNITS][number * GROUPS : (number + 1) * GROUPS].toarray()[:, 0]
+        rows = number * GROUPS + np.flatnonzero(units)
+        self.units, self.groups = int(units.sum()), len(rows)
+        self._sums: dict[str, dict] = {}
+        for (model, name), sums in tally.sums.items():
+            if model != UNITS and model not in tally.failures:
+                self._sums.setdefault(model, {})[name] = sums[rows]
+
+    def totals(self) -> dict[str, Totals]:
+        return {model: Totals(sums, np.ones((1, self.groups))) for model, sums in self._sums.items()}
+
+    def resampled(self, samples: int) -> dict[str, Totals]:
+        draws = bootstrap_draws(self.groups, samples) if self.groups else np.zeros((samples, 0))
+        return {model: Totals(sums, draws) for model, sums in self._sums.items()}
+
+
+def measure(
+    tally: Tally, metrics: Sequence[Metric], baseline: str, slices: Sequence[tuple[str, str]] = ()
+) -> Measurements:
+    """`slices` names the tally's slices after the first, by column and value."""
+    whole = Part(tally)
+    samples = whole.resampled(_SAMPLES)
+    primary = {model: metrics[0](totals) for model, totals in samples.items()}
+    gaps = {}
+    for model in primary.keys() - {"candidate"}:
+        worse_by = (primary[model] - primary["candidate"]) * (1 if metrics[0].higher_is_better else -1)
+        if bounds := _quantiles(worse_by, 0.05):
+            gaps[model] = Gap(low=bounds[0], high=bounds[1])
+    sliced = []
+    for number, (column, value) in enumerate(slices, 1):
+        part = Part(tally, number)
+        estimates = _estimates(metrics, part.totals(), {"candidate": part.resampled(_SLICE_SAMPLES)["candidate"]})
+        sliced.append(Slice(column=column, value=value, units=part.units, estimates=estimates))
+    return Measurements(
+        higher_is_better={metric.name: metric.higher_is_better for metric in metrics},
+        baseline=baseline,
+        units=whole.units,
+        groups=whole.groups,
+        estimates=_estimates(metrics, whole.totals(), samples),
+        gaps=gaps,
+        slices=tuple(sliced),
+        absent={model: f"it cannot score today's data ({reason})" for model, reason in tally.failures.items()},
+    )
+
+
+def _estimates(metrics: Sequence[Metric], totals: Mapping[str, Totals], samples: Mapping[str, Totals]) -> Estimates:
+    def estimate(metric: Metric, model: str) -> Estimate:
+        value = float(metric(totals[model])[0])
+        if not np.isfinite(value):
+            return Estimate(value=None)
+        bounds = _quantiles(metric(samples[model]), 0.025) if metric.resampled and model in samples else None
+        return Estimate(value=value, low=bounds[0], high=bounds[1]) if bounds else Estimate(value=value)
+
+    return {model: {metric.name: estimate(metric, model) for metric in metrics} for model in totals}
+
+
+def _quantiles(values: np.ndarray, tail: float) -> list[float]:
+    finite = values[np.isfinite(values)]
+    return np.quantile(finite, [tail, 1 - tail]).tolist() if len(finite) else []

@@ -1,0 +1,76 @@
+"""An evaluation as it is stored, in the Evaluator's artifact and with each version."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pydantic import Field
+
+from refit_components.exhibits import Exhibit
+from refit_models.config import Config
+
+
+class Estimate(Config):
+    """A metric, with its 95% bootstrap interval. None where it is undefined or not finite."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+Estimates = dict[str, dict[str, Estimate]]
+"""By model (`candidate`, `baseline`, `champion`, `anchor`) and metric."""
+
+
+class Slice(Config):
+    column: str
+    value: str
+    units: int
+    estimates: Estimates
+
+
+class Gap(Config):
+    """How much worse than another model the candidate is in the primary metric: the 5% and 95% bootstrap points."""
+
+    low: float
+    high: float
+
+
+class Measurements(Config):
+    higher_is_better: dict[str, bool]
+    """For each metric, the primary one first."""
+    baseline: str
+    units: int
+    groups: int
+    """How many independent parts the bootstrap had."""
+    estimates: Estimates
+    gaps: dict[str, Gap] = Field(default_factory=dict)
+    slices: tuple[Slice, ...] = ()
+    absent: dict[str, str] = Field(default_factory=dict)
+    """Why the champion or the anchor was not compared."""
+
+    @property
+    def primary(self) -> str:
+        return next(iter(self.higher_is_better))
+
+
+class Verdict(Config):
+    passed: bool
+    reasons: tuple[str, ...]
+    """Of a rejection, what failed."""
+    anchors: bool
+    """Whether the candidate, if promoted, becomes the anchor."""
+
+
+class Evaluation(Config):
+    measurements: Measurements
+    verdict: Verdict
+    facts: dict[str, str | int | float] = Field(default_factory=dict)
+    exhibits: tuple[Exhibit, ...] = ()
+
+    @staticmethod
+    def read(folder: Path) -> Evaluation:
+        return Evaluation.model_validate_json((folder / "evaluation.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        (folder / "evaluation.json").write_bytes(self.model_dump_json().encode())

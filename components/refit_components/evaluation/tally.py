@@ -1,0 +1,141 @@
+"""The workers' part of an evaluation: score batches with every model, and add the statistics up by slice and group."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from scipy import sparse
+
+from refit_components.data.cells import as_text, firsts
+from refit_components.data.examples import read_examples, typed
+from refit_components.data.reader import cells_of
+from refit_components.data.spec import KEY, Column
+from refit_components.data.splits import hash_keys, hash_text, mix
+from refit_components.evaluation.judge import Judge, Scorer, Scores
+from refit_components.stored_model import StoredModel
+from refit_models.metrics.resampling import GROUPS, group_sums
+
+UNITS = "units"
+MISSING_SLICE = "(missing)"
+_RIVALS = ("champion", "anchor")
+
+
+@dataclass
+class Tally:
+    sums: dict[tuple[str, str], sparse.csr_matrix] = field(default_factory=dict)
+    """By model and statistic. Row `s * GROUPS + g` is group g of slice s, and slice 0 is all of `eval`."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why a stored version could not score."""
+
+
+def merge(parts: Iterable[Tally]) -> Tally:
+    total = Tally()
+    for part in parts:
+        total.failures |= part.failures
+        for key, sums in part.sums.items():
+            total.sums[key] = total.sums[key] + sums if key in total.sums else sums
+    return total
+
+
+def slice_values(table: pa.Table, column: Column) -> pa.Array:
+    return as_text(typed(table, [column]).column(0).combine_chunks()).fill_null(MISSING_SLICE)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    judge: Judge
+    models: Mapping[str, StoredModel]
+    slices: tuple[tuple[Column, tuple[str, ...]], ...]
+    """Each column with its values; they are numbered from 1 in this order."""
+    outputs: Path
+    partitions: int = 1
+
+    @functools.cached_property
+    def _scorers(self) -> dict[str, Scorer]:
+        return {"baseline": self.judge.baseline()}
+
+    def score_file(self, path: str) -> Tally:
+        name = Path(path).name.partition(".")[0]
+        return merge(self._score(table, f"{name}-{index:05d}") for index, table in enumerate(read_examples(path)))
+
+    def partition(self, path: str) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
+        """Cuts a file so that all the rows of a unit meet on one worker."""
+        names = list(dict.fromkeys(column.name for column in self._columns))
+        for index, stored in enumerate(read_examples(path, names)):
+            table = typed(stored, self._columns)
+            numbers = self._keys(table) % np.uint64(self.partitions)
+            for number in np.unique(numbers):
+                # Pickling a filtered table sends just its rows.
+                yield int(number), (f"{path}-{index:05d}-{number}", table.filter(numbers == number))
+
+    def score_partition(self, pieces: Iterable[tuple[str, pa.Table]]) -> Tally:
+        names, tables = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
+        return self._score(
+            pa.concat_tables(tables).combine_chunks(), hashlib.sha256(names[0].encode()).hexdigest()[:16]
+        )
+
+    @property
+    def _columns(self) -> list[Column]:
+        return [*self.judge.columns(), *(column for column, _ in self.slices)]
+
+    def _keys(self, table: pa.Table) -> np.ndarray:
+        if self.judge.unit:
+            return hash_text(as_text(cells_of(table, self.judge.unit)))
+        if KEY in table.column_names:
+            return firsts(cells_of(table, KEY)).to_numpy().view(np.uint64)
+        return hash_keys(table, self.judge.spec.columns)
+
+    def _score(self, table: pa.Table, name: str) -> Tally:
+        columns = typed(table, self.judge.columns())
+        table = pa.table(
+            dict(zip(table.column_names + columns.column_names, table.columns + columns.columns, strict=True))
+        )
+        tally, scores = Tally(), {"baseline": self._scorers["baseline"](table)}
+        for role, model in self.models.items():
+            try:
+                if role not in self._scorers:
+                    self._scorers[role] = self.judge.scorer(model)
+                scores[role] = self._scorers[role](table)
+            except Exception as error:
+                if role not in _RIVALS:
+                    raise
+                tally.failures[role] = (str(error).strip() or repr(error)).splitlines()[0][:300]
+
+        units, cells = self._cells(table, scores["candidate"])
+        count = GROUPS * (1 + sum(len(values) for _, values in self.slices))
+        tally.sums[UNITS, UNITS] = group_sums(np.ones(units.max(initial=-1) + 1), units, cells, count)
+        for role, found in scores.items():
+            tally.sums |= {(role, key): group_sums(sums, units, cells, count) for key, sums in found.sums.items()}
+        kept = {
+            f"{role}.{key}": found.outputs[key]
+            for role, found in scores.items()
+            if found.outputs is not None
+            for key in found.outputs.column_names
+        }
+        if kept:
+            self.outputs.mkdir(exist_ok=True)
+            pq.write_table(pa.table(kept), self.outputs / f"{name}.parquet")
+        return tally
+
+    def _cells(self, table: pa.Table, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a unit and a row of the tally that it adds to."""
+        rows = np.arange(len(table)) if scores.rows is None else scores.rows
+        # Mixed again, because the keys of one split are those that agree modulo 100.
+        groups = (mix(self._keys(table)[rows]) % np.uint64(GROUPS)).astype(np.int64)
+        units, cells, first = [np.arange(len(rows))], [groups], 1
+        for column, values in self.slices:
+            found = (
+                pc.index_in(slice_values(table, column), pa.array(values, pa.string())).fill_null(-1).to_numpy()[rows]
+            )
+            units.append(np.flatnonzero(found >= 0))
+            cells.append(((first + found.astype(np.int64)) * GROUPS + groups)[found >= 0])
+            first += len(values)
+        return np.concatenate(units), np.concatenate(cells)

@@ -1,0 +1,101 @@
+"""The ExampleGen component."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx import types
+from tfx.components.util import examples_utils
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.proto import example_gen_pb2
+from tfx.types import artifact_utils, standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+
+from refit_components.data.config import DataConfig
+from refit_components.data.examples import ExampleSet
+from refit_components.data.files import SPLITS, find_files
+from refit_components.data.ingest import ingest
+from refit_components.data.resolve import Request
+from refit_components.data.spec import Roles
+from refit_components.kinds import ModelConfig, model_config, model_json
+from refit_components.plan import RunPlan
+from refit_components.steps import Artifacts, Step
+
+
+class _Spec(types.ComponentSpec):
+    PARAMETERS: ClassVar = {
+        "data": ExecutionParameter(type=str),
+        "model": ExecutionParameter(type=str, optional=True),
+        "slices": ExecutionParameter(type=str),
+        "tf_examples": ExecutionParameter(type=int),
+        "folder": ExecutionParameter(type=str),
+    }
+    INPUTS: ClassVar = {"plan": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True)}
+    OUTPUTS: ClassVar = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
+
+
+class Executor(Step):
+    name = "ingest"
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        data = DataConfig.model_validate_json(settings["data"])
+        roles = model_config(settings["model"]).roles() if settings.get("model") else Roles()
+        plan = (
+            RunPlan.read(inputs["plan"].uri)
+            if "plan" in inputs
+            else RunPlan(files=find_files(data, settings["folder"]))
+        )
+        request = Request(data, roles, tuple(json.loads(settings["slices"])), plan.pinned, plan.last_split)
+        cache = Path(plan.cache or Path(self._get_tmp_dir(), "cache"))
+        examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
+        ingest(request, plan.files, ExampleSet(examples.uri), cache, self.workers.map, tf_examples)
+        describe_examples(examples, SPLITS, tf_examples)
+
+
+def describe_examples(examples: types.Artifact, splits: Sequence[str], tf_examples: bool) -> None:
+    """Sets the properties that stock components go by."""
+    examples.split_names = artifact_utils.encode_split_names(list(splits))
+    payload = example_gen_pb2.FORMAT_TF_EXAMPLE if tf_examples else example_gen_pb2.FORMAT_PARQUET
+    examples_utils.set_payload_format(examples, payload)
+    if not tf_examples:
+        examples_utils.set_file_format(examples, "FILE_FORMAT_PARQUET")
+
+
+class ExampleGen(base_beam_component.BaseBeamComponent):
+    """Reads tables or line-aligned text into `examples`, split into train, validation and eval.
+
+    Args:
+        data: A job's `data` section.
+        model: A job's `model` section. It keeps the label out of the split key, and says which columns are ids.
+        slices: Columns to keep for the Evaluator even if the model does not use them.
+        tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
+        folder: What relative paths start from.
+        plan: The files and the champion's columns, frozen by the first step of Refit's own pipeline.
+    """
+
+    SPEC_CLASS = _Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+    def __init__(
+        self,
+        data: DataConfig | Mapping[str, Any],
+        model: ModelConfig | Mapping[str, Any] | None = None,
+        *,
+        slices: Sequence[str] = (),
+        tf_examples: bool = False,
+        folder: str = ".",
+        plan: types.BaseChannel | None = None,
+    ) -> None:
+        spec = _Spec(
+            data=DataConfig.model_validate(data).model_dump_json(exclude_unset=True),
+            model=model_json(model) if model else None,
+            slices=json.dumps(list(slices)),
+            tf_examples=int(tf_examples),
+            folder=folder,
+            plan=plan,
+            examples=types.Channel(type=standard_artifacts.Examples),
+        )
+        super().__init__(spec=spec)

@@ -1,0 +1,1 @@
+"""What the kinds that predict a label from a table share: settings, rows, signatures, metrics and output."""

@@ -1,0 +1,65 @@
+"""The signatures of a model that predicts a label: raw values in, predictions out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from refit_components.kinds.tabular.labels import positive_index
+from refit_components.slots.graph import SlotGraph
+from refit_components.slots.inputs import from_examples, input_names, input_specs
+from refit_components.training import Training
+from refit_models.slots import SlotTensors
+
+Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]
+"""Gives `probabilities` `[rows, classes]` or `prediction` `[rows, 1]`, and any further `[rows, k]` outputs."""
+
+
+def from_raw_scores(scores: tf.Tensor, classes: int) -> dict[str, tf.Tensor]:
+    """A head's outputs from a regressor's values, one logit for two classes, or a logit for each class."""
+    if not classes:
+        return {"prediction": scores}
+    if scores.shape[-1] == 1:
+        return {"probabilities": tf.sigmoid(tf.concat([-scores, scores], axis=1))}
+    return {"probabilities": tf.nn.softmax(scores)}
+
+
+def serving_module(
+    training: Training[Any], model: Any, head: Head, slots: Collection[str] | None = None
+) -> tuple[tf.Module, dict[str, Any]]:
+    """A module and its signatures. `model` is whatever holds the head's variables; `slots` are those that it uses."""
+    plan, config = training.plan, training.config
+    module = tf.Module()
+    module.model, module.transform = model, SlotGraph(plan, training.vocabularies, slots)
+    names, used = input_names(plan.features), module.transform.columns
+
+    # Traced once and shared by the two signatures.
+    @tf.function(autograph=False)
+    def predict(inputs: list[tf.Tensor], rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = dict(head(module.transform({c.name: raw for c, raw in zip(used, inputs, strict=True)}, rows)))
+        if not plan.classes:
+            return outputs
+        chosen = tf.argmax(outputs["probabilities"], axis=1)[:, None]
+        if len(plan.classes) == 2:
+            positive = positive_index(config, plan.classes)
+            # TFMA computes a wrong AUC from two columns, and looks for this name first.
+            outputs["logistic"] = outputs["probabilities"][:, positive : positive + 1]
+            chosen = tf.where(outputs["logistic"] > config.threshold, positive, 1 - positive)
+        return outputs | {"prediction": tf.gather(list(plan.classes), chosen)}
+
+    @tf.function(autograph=False)
+    def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        return predict(list(from_examples(examples, used).values()), tf.size(examples))
+
+    # It takes every feature, used or not, so that a client keeps working from one version to the next.
+    @tf.function(autograph=False)
+    def from_columns(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        any_input = columns[names[(used or plan.features)[0].name]]
+        return predict([columns[names[column.name]] for column in used], tf.shape(any_input)[0])
+
+    return module, {
+        "serving_default": serving_default.get_concrete_function(tf.TensorSpec([None], tf.string, name="examples")),
+        "from_columns": from_columns.get_concrete_function(input_specs(plan.features)),
+    }

@@ -1,0 +1,45 @@
+"""Labels and weights as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.cells import as_text, numeric_markers
+from refit_components.data.names import folded
+from refit_components.kinds.tabular.config import TabularConfig
+from refit_models.errors import InputError
+
+
+def class_indices(labels: pa.Array, classes: Sequence[str]) -> np.ndarray:
+    """-1 for a label that is none of the classes."""
+    return pc.index_in(as_text(labels), value_set=pa.array(classes, pa.string())).fill_null(-1).to_numpy()
+
+
+def row_weights(table: pa.Table, config: TabularConfig) -> np.ndarray:
+    """Zero for a row without a usable label or weight, which only a stock ExampleGen lets through."""
+    labels = table[config.label].combine_chunks()
+    usable = (
+        np.isfinite(labels.to_numpy(False)) if pa.types.is_floating(labels.type) else labels.is_valid().to_numpy(False)
+    )
+    weights = table[config.weight].to_numpy().astype(np.float64) if config.weight else np.ones(len(table))
+    return np.where(usable & np.isfinite(weights) & (weights > 0), weights, 0)
+
+
+def positive_index(config: TabularConfig, classes: Sequence[str]) -> int:
+    """Which of two classes is the positive one."""
+    if len(classes) != 2 and (config.positive is not None or config.threshold != 0.5):
+        raise InputError("model.positive and model.threshold need a binary label.")
+    if config.positive is None:
+        return 1
+    spellings = [config.positive, *(f"{number:g}" for number in numeric_markers([config.positive]))]
+    found = [index for index, name in enumerate(classes) if name in spellings]
+    found += [index for index, name in enumerate(classes) if folded(name) == folded(config.positive)]
+    if not found:
+        raise InputError(
+            f"model.positive: {config.positive!r} is not a class; they are {' and '.join(map(repr, classes))}."
+        )
+    return found[0]

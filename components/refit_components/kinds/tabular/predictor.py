@@ -1,0 +1,42 @@
+"""Calls a stored model on Arrow tables, for the Evaluator and for `refit predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.answering import Question
+from refit_components.slots.inputs import from_arrow
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+_ROWS_IN_A_CALL = 16_384
+
+
+def predict(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray]:
+    """The outputs of `from_columns` for a table that holds the model's features, typed."""
+    signature, features = model.module.signatures["from_columns"], model.plan.features
+    starts = range(0, len(table), _ROWS_IN_A_CALL)
+    parts = [signature(**from_arrow(table.slice(start, _ROWS_IN_A_CALL), features)) for start in starts]
+    return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+
+
+def prediction_table(model: StoredModel, table: pa.Table) -> pa.Table:
+    """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
+    plan, outputs = model.plan, predict(model, table)
+    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32())
+    if plan.classes and plan.table[plan.table.label or ""].type == "number":
+        whole = all(name.lstrip("-").isdigit() for name in plan.classes)
+        prediction = prediction.cast(pa.int64() if whole else pa.float64())
+    columns = {"prediction": prediction}
+    columns |= {f"p_{name}": outputs["probabilities"][:, index] for index, name in enumerate(plan.classes)}
+    return pa.table(columns | ({"std": outputs["std"][:, 0]} if "std" in outputs else {}))
+
+
+def answer(question: Question) -> Iterator[pa.Table]:
+    if question.explain:
+        raise InputError(f"--explain: a model of the kind {question.config.kind} cannot explain its predictions.")
+    for rows in question.rows(question.model.plan.features):
+        yield rows.answered(prediction_table(question.model, rows.values))

@@ -1,0 +1,41 @@
+"""The labelled rows of a split, for a learner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
+from refit_components.training import Training
+from refit_models.errors import InputError
+from refit_models.slots import LabelledRows
+
+
+class LabelledSplit:
+    """Chunks of up to 65,536 rows in file order, read from disk each time it is iterated."""
+
+    def __init__(self, training: Training[Any], split: str) -> None:
+        positive_index(training.config, training.plan.classes)  # a wrong one is refused before training
+        self._training, self._split = training, split
+
+    def __iter__(self) -> Iterator[LabelledRows]:
+        config, classes = self._training.config, self._training.plan.classes
+        empty = True
+        for batch in self._training.batches(self._split):
+            cells = batch.carried[config.label].combine_chunks()
+            labels = class_indices(cells, classes).astype(np.int32) if classes else cells.to_numpy(False).copy()
+            weights = row_weights(batch.carried, config) * (1 if batch.recency is None else batch.recency)
+            weighted = config.weight or batch.recency is not None
+            rows = LabelledRows(batch.slots, labels, weights.astype(np.float32) if weighted else None)
+            if (usable := weights > 0).any():
+                empty = False
+                yield rows if usable.all() else rows.take(np.flatnonzero(usable))
+        if empty and self._split == "train":
+            raise InputError("No training row has a label and a weight above zero; check model.weight.")
+
+    def load(self) -> LabelledRows | None:
+        """All the rows in memory, or None if there are none."""
+        chunks = list(self)
+        return LabelledRows.concatenate(chunks) if chunks else None

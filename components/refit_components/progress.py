@@ -1,0 +1,52 @@
+"""How steps speak to the user: through the `refit` logger, which the command line draws as a live display."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+LOGGER = logging.getLogger("refit")
+
+
+def warn(message: str) -> None:
+    """Shows a warning, and keeps it in the version's record."""
+    LOGGER.warning(message)
+
+
+def advance(done: float, total: float | None, detail: str = "") -> None:
+    """Moves the current step's bar."""
+    LOGGER.debug(detail, extra={"done": done, "total": total})
+
+
+@dataclass
+class StepLog:
+    name: str
+    seconds: float = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Collector(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self._messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self._messages:
+            self._messages.append(record.getMessage())
+
+
+@contextlib.contextmanager
+def step(name: str) -> Iterator[StepLog]:
+    """Announces a step, times it and collects its warnings."""
+    log, start = StepLog(name), time.perf_counter()
+    LOGGER.addHandler(collector := _Collector(log.warnings))
+    LOGGER.info("%s started", name, extra={"started": name})
+    try:
+        yield log
+    finally:
+        LOGGER.removeHandler(collector)
+    log.seconds = time.perf_counter() - start
+    LOGGER.info("%s took %.1f s", name, log.seconds, extra={"finished": name, "seconds": log.seconds})

@@ -1,0 +1,1 @@
+"""Raw columns to dense float, sparse float and sparse int slots."""

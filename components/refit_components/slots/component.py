@@ -1,0 +1,145 @@
+"""The Slots component."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx import types as tfx_types
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.types import artifact_utils, standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.utils import io_utils
+
+from refit_components import progress
+from refit_components.data.config import DeclaredType
+from refit_components.data.examples import ExampleSet
+from refit_components.data.spec import Roles, TableSpec
+from refit_components.example_gen import describe_examples
+from refit_components.kinds import ModelConfig, model_config, model_json
+from refit_components.slots import census
+from refit_components.slots.labels import settle_task
+from refit_components.slots.plan import SlotPlan, lay_out
+from refit_components.slots.schema import spec_from_schema
+from refit_components.slots.transform import FileTransformer, write_transform_graph
+from refit_components.steps import Artifacts, Step
+from refit_models.errors import InputError
+
+
+class _Spec(tfx_types.ComponentSpec):
+    PARAMETERS: ClassVar = {
+        "model": ExecutionParameter(type=str),
+        "types": ExecutionParameter(type=str),
+        "gated": ExecutionParameter(type=str),
+    }
+    INPUTS: ClassVar = {
+        "examples": ChannelParameter(type=standard_artifacts.Examples),
+        "schema": ChannelParameter(type=standard_artifacts.Schema, optional=True),
+    }
+    OUTPUTS: ClassVar = {
+        "transform_graph": ChannelParameter(type=standard_artifacts.TransformGraph),
+        "transformed_examples": ChannelParameter(type=standard_artifacts.Examples),
+    }
+
+
+class Executor(Step):
+    name = "slots"
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        config, examples = model_config(settings["model"]), ExampleSet(inputs["examples"].uri)
+        roles = config.roles()
+        spec = self._spec(examples, inputs, roles, settings)
+        splits = artifact_utils.decode_split_names(inputs["examples"].split_names)
+        files = [(split, path) for split in splits for path in examples.files(split)]
+
+        found = census.Census()
+        if spec.features:
+            count = functools.partial(census.count_file, spec, roles.vocabulary_from_eval)
+            found = self.workers.reduce(count, census.merge, files)
+        classes: tuple[str, ...] = ()
+        if spec.label:
+            trained, held_out = (found.labels.get(side, set()) for side in (False, True))
+            task, classes = settle_task(spec[spec.label], spec.task, trained, held_out, found.rows)
+            spec = spec.model_copy(update={"task": task})
+        if lacking := set(json.loads(settings["gated"])).difference(metrics := config.metrics(spec.task)):
+            raise InputError(
+                f"gate.{min(lacking)}: a {spec.task} model has no such metric; it has {', '.join(metrics)}."
+            )
+        vocabularies = {
+            name: found.vocabulary(name, roles.max_vocabulary)
+            for name in spec.features
+            if spec[name].type in ("category", "list", "weighted")
+        }
+        layout = lay_out(spec, found.gaps, vocabularies)
+        plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
+        progress.advance(1, 3, f"{len(layout.names)} slots")
+
+        graph_folder, transformed = outputs["transform_graph"].uri, ExampleSet(outputs["transformed_examples"].uri)
+        plan.write(Path(graph_folder, "refit"), vocabularies)
+        if spec.features:
+            write_transform_graph(plan, vocabularies, graph_folder)
+        progress.advance(2, 3, f"{len(layout.names)} slots")
+        self.workers.map(FileTransformer(plan, roles.carried, graph_folder, transformed), files)
+        describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
+
+    @staticmethod
+    def _spec(examples: ExampleSet, inputs: Artifacts, roles: Roles, settings: dict[str, Any]) -> TableSpec:
+        if spec := examples.spec:
+            # An ExampleGen that was not told of the model calls every column a feature.
+            if lacking := [name for name in roles.named if name not in spec]:
+                raise InputError(f"The examples have no column {lacking[0]!r} ({roles.named[lacking[0]]}).")
+            for name in roles.features or ():
+                if spec[name].type == "number" and roles.types.get(name) == "category":
+                    raise InputError(
+                        f"{name!r} holds ids but was read as numbers; check data.types and ExampleGen's `model`."
+                    )
+            others = [name for name in spec.features if name not in (*roles.carried, *roles.exclude)]
+            features = tuple(others) if roles.features is None else roles.features
+            return spec.model_copy(update={"features": features, "label": roles.label, "task": roles.task or spec.task})
+        if "schema" not in inputs:
+            raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")
+        schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(inputs["schema"].uri))
+        declared = {name: DeclaredType.model_validate(kind) for name, kind in json.loads(settings["types"]).items()}
+        return spec_from_schema(schema, roles, declared)
+
+
+class Slots(base_beam_component.BaseBeamComponent):
+    """Turns raw columns into the slots that Refit's `run_fn`s train on, in place of the stock Transform.
+
+    Its outputs are `transform_graph` and `transformed_examples`.
+
+    Args:
+        examples: From Refit's ExampleGen or a stock one.
+        model: A job's `model` section. The `run_fn` finds it in the transform graph.
+        schema: From SchemaGen. Only the examples of a stock ExampleGen need it.
+        types: For those examples, column types as in a job's `data.types`.
+        gated: Metrics that a gate will ask for, so that one which the task lacks is refused before training.
+    """
+
+    SPEC_CLASS = _Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+    def __init__(
+        self,
+        examples: tfx_types.BaseChannel,
+        model: ModelConfig | Mapping[str, Any],
+        schema: tfx_types.BaseChannel | None = None,
+        *,
+        types: Mapping[str, Any] | None = None,
+        gated: Sequence[str] = (),
+    ) -> None:
+        spec = _Spec(
+            examples=examples,
+            schema=schema,
+            model=model_json(model),
+            types=json.dumps(
+                {name: DeclaredType.model_validate(kind).model_dump() for name, kind in (types or {}).items()}
+            ),
+            gated=json.dumps(list(gated)),
+            transform_graph=tfx_types.Channel(type=standard_artifacts.TransformGraph),
+            transformed_examples=tfx_types.Channel(type=standard_artifacts.Examples),
+        )
+        super().__init__(spec=spec)

@@ -1,0 +1,68 @@
+"""Settles the task and the classes from the labels that occur."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from refit_components import progress
+from refit_components.data.spec import Column, Task
+from refit_models.errors import InputError
+
+MAX_CLASSES = 1000
+_MAX_INFERRED_CLASSES = 20  # whole numbers beyond this are taken for a quantity
+
+
+def _listing(values: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(values)[:6])) + (", ..." if len(values) > 6 else "")
+
+
+def settle_task(
+    label: Column, task: Task | None, trained: set[str], held_out: set[str], rows: int
+) -> tuple[Task, tuple[str, ...]]:
+    """The task, and its classes in order. `task` is the job's or the champion's, if either has one."""
+    if label.type not in ("number", "category"):
+        raise InputError(f"The label {label.name!r} is a {label.type}; it must be a number or a category.")
+    task = task or _inferred(label, trained, rows)
+    if task == "regression":
+        if label.type != "number":
+            raise InputError(f"The label {label.name!r} holds text, which regression cannot learn; set model.task.")
+        return task, ()
+
+    if len(trained) > MAX_CLASSES:
+        raise InputError(
+            f"The label {label.name!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
+            "Check model.label, or set model.task to regression if it is a quantity."
+        )
+    if len(trained) < 2:
+        raise InputError(f"The label {label.name!r} has one class in training, {_listing(trained)}; two are needed.")
+    if task == "binary" and len(trained) > 2:
+        raise InputError(
+            f"The task is binary, but the label {label.name!r} holds {_listing(trained)}. "
+            "Merge spellings with data.replace, or set model.task to multiclass."
+        )
+    if held_out and not held_out & trained:
+        raise InputError(
+            f"No eval label occurs in training: {label.name!r} holds {_listing(trained)} in train and "
+            f"{_listing(held_out)} in eval. Map one spelling to the other with data.replace."
+        )
+    if unseen := held_out - trained:
+        progress.warn(
+            f"{label.name!r} holds {_listing(unseen)} in eval but not in training; those rows count as wrong."
+        )
+    return task, tuple(sorted(trained, key=float if label.type == "number" else str))
+
+
+def _inferred(label: Column, values: set[str], rows: int) -> Task:
+    if label.type == "category":
+        return "binary" if len(values) <= 2 else "multiclass"
+    if len(values) == 2 or (len(values) == 1 and values <= {"0", "1"}):
+        return "binary"
+    numbers = sorted(map(float, values))
+    counted = len(numbers) > 2 and numbers[0] in (-1, 0, 1) and numbers == [numbers[0] + i for i in range(len(numbers))]
+    if counted and len(numbers) <= min(_MAX_INFERRED_CLASSES, rows / 5):
+        progress.warn(
+            f"The label {label.name!r} holds the whole numbers {numbers[0]:g} to {numbers[-1]:g}, taken for classes. "
+            "Set model.task to say so, or to regression."
+        )
+        return "multiclass"
+    return "regression"

@@ -1,0 +1,95 @@
+"""Which slots each column becomes, and the vocabularies that number its values."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refit_components.data.spec import Column, TableSpec
+from refit_components.kinds import ModelConfig, model_config
+from refit_models.config import Config
+from refit_models.errors import InputError
+from refit_models.slots import SlotLayout, SparseSlot
+
+FORMAT = 1
+TIME_PARTS = ("days", "month", "day", "weekday", "hour")
+Vocabularies = Mapping[str, pa.Array]
+"""For each slot, its raw values as strings. A value's id is its index; the next id stands for unseen ones."""
+
+
+class SlotPlan(Config):
+    """Everything about a model's inputs. It is stored beside the transform graph and inside each SavedModel."""
+
+    format: int = FORMAT
+    model: str
+    """The job's `model` section, as JSON."""
+    table: TableSpec
+    layout: SlotLayout
+    classes: tuple[str, ...] = ()
+    """Of the label, in the order of the model's outputs."""
+
+    @property
+    def config(self) -> ModelConfig:
+        return model_config(self.model)
+
+    @property
+    def features(self) -> list[Column]:
+        columns = {column.name: column for column in self.table.columns}
+        return [columns[name] for name in self.table.features]
+
+    @staticmethod
+    def read(folder: Path) -> SlotPlan:
+        plan = SlotPlan.model_validate_json((folder / "slots.json").read_bytes())
+        if plan.format > FORMAT:
+            raise InputError(f"{folder} was written by a newer Refit; upgrade tfx-refit.")
+        return plan
+
+    def write(self, folder: Path, vocabularies: Vocabularies) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "slots.json").write_bytes(self.model_dump_json().encode())
+        values = pa.concat_arrays([pa.array([], pa.string()), *vocabularies.values()])
+        offsets = [0, *itertools.accumulate(map(len, vocabularies.values()))]
+        table = pa.table(
+            {"slot": pa.array(list(vocabularies), pa.string()), "values": pa.ListArray.from_arrays(offsets, values)}
+        )
+        pq.write_table(table, folder / "vocabularies.parquet")
+
+
+def read_vocabularies(folder: Path) -> dict[str, pa.Array]:
+    table = pq.ParquetFile(folder / "vocabularies.parquet").read()
+    return {slot.as_py(): values.values for slot, values in zip(table["slot"], table["values"], strict=True)}
+
+
+def slot_names(column: Column) -> list[str]:
+    if column.type == "timestamp":
+        return [f"{column.name}_{part}" for part in TIME_PARTS]
+    if column.type == "vector" and (column.width or 0) > 1:
+        return [f"{column.name}_{index}" for index in range(column.width or 0)]
+    return [column.name]
+
+
+def lay_out(table: TableSpec, gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
+    """`gaps` names the number columns that lack a value in some training row."""
+    dense, floats, ints = [], [], []
+    for column in sorted((table[name] for name in table.features), key=lambda column: column.name):
+        if column.name in vocabularies:
+            slot = SparseSlot(
+                name=column.name, size=len(vocabularies[column.name]) + 1, multivalued=column.type != "category"
+            )
+            (floats if column.type == "weighted" else ints).append(slot)
+        elif column.type == "number" and column.name in gaps:
+            floats.append(SparseSlot(name=column.name))
+        else:
+            dense += slot_names(column)
+    layout = SlotLayout(dense=tuple(dense), sparse_floats=tuple(floats), sparse_ints=tuple(ints))
+    for name, count in collections.Counter(layout.names).most_common(1):
+        if count > 1:
+            raise InputError(
+                f"The column {name!r} has the name of a part of a vector or timestamp; rename or exclude it."
+            )
+    return layout

@@ -1,0 +1,60 @@
+"""What Refit's executors share: one artifact for each key, a name in the display, and a log on the outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
+from tfx.types import Artifact
+
+from refit_components import progress
+from refit_components.workers import Workers
+
+_LOG = "refit_step"
+Artifacts = dict[str, Artifact]
+
+
+class Step(BaseBeamExecutor):
+    """An executor. Its time and warnings travel on its output artifacts, so they reach Commit on any runner."""
+
+    name: ClassVar[str]
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def Do(
+        self,
+        input_dict: dict[str, list[Artifact]],
+        output_dict: dict[str, list[Artifact]],
+        exec_properties: dict[str, Any],
+    ) -> None:
+        inputs, outputs = (
+            {key: found[0] for key, found in side.items() if found} for side in (input_dict, output_dict)
+        )
+        with progress.step(self.name) as log:
+            self.run(inputs, outputs, exec_properties)
+        for artifact in outputs.values():
+            artifact.set_string_custom_property(_LOG, json.dumps(dataclasses.asdict(log)))
+
+    @property
+    def workers(self) -> Workers:
+        return Workers(self._make_beam_pipeline, self._get_tmp_dir())
+
+
+class StockStep(Step):
+    """Runs one of TFX's own executors as a step."""
+
+    stock: ClassVar[Any]
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        listed = ({key: [artifact] for key, artifact in side.items()} for side in (inputs, outputs))
+        self.stock(self._context).Do(*listed, settings)
+
+
+def step_logs(artifacts: Iterable[Artifact]) -> list[progress.StepLog]:
+    """The logs of the steps that made these artifacts, one for each step."""
+    texts = dict.fromkeys(artifact.get_string_custom_property(_LOG) for artifact in artifacts)
+    return [progress.StepLog(**json.loads(text)) for text in texts if text]

@@ -1,0 +1,23 @@
+"""What a Trainer leaves in its `model_run` artifact for the record and the report."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from refit_components.exhibits import Exhibit
+from refit_models.config import Config
+
+
+class TrainingNotes(Config):
+    warm: bool
+    chosen: dict[str, Any]
+    exhibits: tuple[Exhibit, ...]
+
+    @staticmethod
+    def read(folder: Path) -> TrainingNotes:
+        return TrainingNotes.model_validate_json((folder / "training.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "training.json").write_bytes(self.model_dump_json().encode())

@@ -1,0 +1,1 @@
+"""Metrics as functions of sums, which merge across workers and can be resampled."""

@@ -1,0 +1,84 @@
+"""The paired bootstrap over groups of keys.
+
+Each key is hashed to one of GROUPS groups, and only the groups' sums are kept. Groups are independent as the keys
+are, so resampling them is a cluster bootstrap, at a cost that does not grow with the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+GROUPS = 2048
+_RESAMPLED_BINS = 256
+
+
+class Totals:
+    """Statistics summed over one or many samples of the groups."""
+
+    def __init__(self, sums: Mapping[str, sparse.csr_matrix], draws: np.ndarray) -> None:
+        """`sums` are `[groups, width]`; `draws[s, g]` says how often sample s holds group g."""
+        self._sums, self._draws = sums, draws
+        self._bins: dict[tuple[str, ...], list[np.ndarray]] = {}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """`[samples, width]`, for a narrow statistic."""
+        return self._draws @ self._sums[name].toarray()
+
+    def bins(self, *names: str) -> list[np.ndarray]:
+        """Wide, sparse histograms as `[samples, bins]`, without the bins that are empty in all of them.
+
+        When resampling, neighbouring bins are merged, so that each histogram has a few hundred of equal mass.
+        """
+        if names not in self._bins:
+            used = np.unique(np.concatenate([self._sums[name].indices for name in names]))
+            histograms = [self._sums[name][:, used] for name in names]
+            if len(self._draws) > 1 and len(used) > _RESAMPLED_BINS:
+                masses = [np.cumsum(histogram.sum(0).A1) for histogram in histograms]
+                shares = np.mean([mass / max(mass[-1], 1e-300) for mass in masses], axis=0)
+                merge = sparse.csr_matrix(
+                    (np.ones(len(used)), (np.arange(len(used)), (shares * _RESAMPLED_BINS).astype(int)))
+                )
+                self._bins[names] = [self._draws @ (histogram @ merge).toarray() for histogram in histograms]
+            else:
+                self._bins[names] = [self._draws @ histogram for histogram in histograms]
+        return self._bins[names]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    higher_is_better: bool
+    compute: Callable[[Totals], np.ndarray]
+    """One value for each sample. It may be NaN. It must pickle."""
+    resampled: bool = True
+    """False where the bootstrap is biased, as for a count of distinct things."""
+
+    def __call__(self, totals: Totals) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self.compute(totals), np.float64).reshape(-1)
+
+
+def ratio(numerator: str, denominator: str, totals: Totals) -> np.ndarray:
+    """For `functools.partial`: the mean of one statistic, weighted by another."""
+    return totals[numerator][:, 0] / totals[denominator][:, 0]
+
+
+def group_sums(
+    values: np.ndarray | sparse.spmatrix, units: np.ndarray, groups: np.ndarray, count: int
+) -> sparse.csr_matrix:
+    """`[count, width]`, to whose row `groups[i]` the row `units[i]` of `values` is added."""
+    membership = sparse.csr_matrix((np.ones(len(units)), (groups, units)), (count, values.shape[0]))
+    if sparse.issparse(values):
+        return sparse.csr_matrix(membership @ values)
+    return sparse.csr_matrix(membership @ np.asarray(values, np.float64).reshape(len(values), -1))
+
+
+def bootstrap_draws(groups: int, samples: int) -> np.ndarray:
+    """`[samples, groups]`, seeded. Using the same draws for two models pairs their samples."""
+    picks = np.random.default_rng(0).integers(groups, size=(samples, groups))
+    cells = picks + groups * np.arange(samples)[:, None]
+    return np.bincount(cells.ravel(), minlength=samples * groups).reshape(samples, groups).astype(np.float64)

@@ -1,0 +1,207 @@
+"""The command `refit`. Commands import what they need themselves, so that the quick ones stay quick."""
+
+import errno
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refit_models.errors import InputError
+
+if TYPE_CHECKING:
+    from refit_pipelines.job import Job
+    from refit_pipelines.registry.registry import Registry
+
+app = typer.Typer(
+    help="Retrain a model, and ship it only when it is no worse than the one in service.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+Root = Annotated[
+    str | None,
+    typer.Option(
+        envvar="REFIT_ROOT", metavar="DIR", help="Folder or URL of the registry. Default: .refit beside the job file."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a job key, such as model.trees=50.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+Version = Annotated[int | None, typer.Option(metavar="N", help="Default: the champion.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the libraries log.")]
+
+
+def open_job(path: Path, root: str | None, overrides: list[str] | None = None) -> tuple["Job", str, "Registry"]:
+    """The job, the folder that its paths start from, and its registry."""
+    from refit_pipelines.job_file import load_job
+    from refit_pipelines.registry.registry import Registry
+
+    job, folder = load_job(path, overrides or ()), os.path.dirname(os.path.abspath(path))
+    root = root or os.path.join(folder, ".refit")
+    return job, folder, Registry(root if "://" in root else os.path.abspath(os.path.expanduser(root)), job.name)
+
+
+@app.command()
+def run(
+    job_file: JobPath,
+    root: Root = None,
+    runner: Annotated[str, typer.Option(metavar="NAME", help="local or beam.")] = "local",
+    workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam's stages.")] = 1,
+    overrides: Overrides = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="DATE|SPAN", help="Replay a past night: ignore later files.")
+    ] = None,
+    as_json: AsJson = False,
+    force: Annotated[bool, typer.Option("--force", help="Train even if nothing has changed.")] = False,
+    fail_on_reject: Annotated[bool, typer.Option("--fail-on-reject", help="Exit 3 if the model is rejected.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Ingest, train, evaluate, and promote or reject."""
+    job, folder, registry = open_job(job_file, root, overrides)
+    from refit_pipelines.running import RUNNERS, run_job
+    from refit_pipelines.summaries import show_run
+    from refit_pipelines.terminal import terminal
+
+    if runner not in RUNNERS:
+        raise InputError(f"--runner {runner}: choose one of {', '.join(RUNNERS)}.")
+    with terminal(verbose) as screen:
+        record = run_job(job, folder, registry.root, runner, workers, force, as_of)
+        if as_json:
+            print(json.dumps(record), file=screen.stdout)
+        else:
+            show_run(screen.results, registry, record)
+    if fail_on_reject and record.get("verdict", record["status"]) == "rejected":
+        raise typer.Exit(3)
+
+
+@app.command()
+def predict(
+    job_file: JobPath,
+    input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="Rows in the job's data format.")],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl or .parquet. Default: stdout.")
+    ] = None,
+    root: Root = None,
+    version: Version = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy an input column to the output.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, max=2**31 - 1, metavar="K", help="Recommendations for each row.")] = 10,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each feature's contribution (trees).")] = False,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Answer each row of a file with the champion, or any stored version."""
+    job, folder, registry = open_job(job_file, root, overrides)
+    from refit_pipelines.output import write_answers
+    from refit_pipelines.predicting import answers, input_file, stored_model
+    from refit_pipelines.terminal import terminal
+
+    file = input_file(job, folder, input_path)
+    if output and os.path.realpath(output) == os.path.realpath(file.path):
+        raise InputError("--output names the input file, which would be lost; give another name.")
+    with terminal(verbose) as screen, stored_model(registry, version) as model:
+        kind, tables = answers(model, file, overrides or (), keep or (), top, explain)
+        write_answers(tables, output, screen.stdout.buffer, kind.plain_text)  # type: ignore[attr-defined]
+
+
+@app.command()
+def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> None:
+    """List every version with its verdict and metrics."""
+    _, _, registry = open_job(job_file, root)
+    state = registry.state()
+    records = [registry.record(state, number) for number in state.versions]
+    if as_json:
+        print(json.dumps(records))
+    elif records:
+        from refit_pipelines.summaries import show_history
+        from refit_pipelines.terminal import plain_console
+
+        show_history(plain_console(sys.stdout), records)
+    else:
+        print(f"No versions under {registry.root} yet; train one with `refit run`.")
+    if state.hold:
+        print(f"Promotions are on hold since {state.hold.time}. {state.hold.reason}".strip(), file=sys.stderr)
+
+
+@app.command()
+def rollback(
+    job_file: JobPath,
+    root: Root = None,
+    to: Annotated[int | None, typer.Option(metavar="N", help="Default: the champion's predecessor.")] = None,
+) -> None:
+    """Put an earlier version back in service."""
+    from refit_pipelines.registry import actions
+
+    print(f"Version {actions.rollback(open_job(job_file, root)[2], to).champion} is in service.")
+
+
+@app.command()
+def promote(
+    job_file: JobPath,
+    version: Annotated[int, typer.Option(metavar="N", help="A rejected version.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the history.")],
+    root: Root = None,
+) -> None:
+    """Put a rejected version in service by hand."""
+    from refit_pipelines.registry import actions
+
+    print(f"Version {actions.promote(open_job(job_file, root)[2], version, reason).champion} is in service.")
+
+
+@app.command()
+def hold(
+    job_file: JobPath,
+    root: Root = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; each verdict repeats it.")] = "",
+) -> None:
+    """Stop promoting. Runs go on training and judging."""
+    from refit_pipelines.registry import actions
+
+    actions.hold(open_job(job_file, root)[2], reason)
+    print("Promotions are on hold.")
+
+
+@app.command()
+def resume(job_file: JobPath, root: Root = None) -> None:
+    """Promote again after a hold."""
+    from refit_pipelines.registry import actions
+
+    actions.resume(open_job(job_file, root)[2])
+    print("Promotions are on.")
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the files here. Default: a temporary folder.")
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Run a whole retraining story, with no network and no files of yours."""
+    from refit_pipelines.demo import tell
+    from refit_pipelines.terminal import terminal
+
+    with terminal(verbose) as screen:
+        tell(screen, folder)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits 0 when done, whatever the verdict; 2 when the input is wrong; 1 for anything else."""
+    try:
+        app(arguments, prog_name="refit")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:
+        if os.strerror(errno.ENOSPC) not in str(error) and "disk is full" not in str(error):
+            raise
+        print("Error: the disk is full. The champion is untouched; free some space and run again.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,78 @@
+"""The one graph, which every runner takes from here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow_data_validation as tfdv
+from tfx.dsl.components.base.base_component import BaseComponent
+from tfx.proto import trainer_pb2
+
+from refit_components import stock
+from refit_components.checks.component import Checks
+from refit_components.evaluation.component import Evaluator
+from refit_components.example_gen import ExampleGen
+from refit_components.kinds import kind_named
+from refit_components.slots.component import Slots
+from refit_pipelines.commit_step import Commit
+from refit_pipelines.job import Job
+from refit_pipelines.plan_step import Plan
+
+BEAM_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
+IN_PROCESS = (
+    f"--runner={BEAM_RUNNER}",
+    "--sdk_container_image=unused",  # or TFX builds an sdist of itself for the workers
+)
+
+
+def components(
+    job: Job,
+    root: Any,
+    folder: str,
+    *,
+    prepared: str | None = None,
+    checkpoint_dir: str | None = None,
+    started: float | None = None,
+) -> list[BaseComponent]:
+    """In the order in which they run. `folder` is what the job's paths start from."""
+    model = job.model.located(folder)
+    plan = Plan(job, root, folder, prepared)
+    examples = ExampleGen(job.data, model, slices=job.sliced, plan=plan.outputs["plan"])
+    raw = examples.outputs["examples"]
+    options = tfdv.StatsOptions(experimental_use_sketch_based_topk_uniques=True)
+    statistics = stock.StatisticsGen(raw, stats_options=options, exclude_splits=["validation", "eval"])
+    schema = stock.SchemaGen(statistics.outputs["statistics"], infer_feature_shape=False)
+    checks = Checks(plan.outputs["plan"], raw, statistics.outputs["statistics"], job.checks)
+    slots = Slots(raw, model, schema.outputs["schema"], gated=list(job.gate))
+    slots.add_upstream_node(checks)
+    trainer = stock.Trainer(
+        run_fn=kind_named(model.kind).run_fn,
+        examples=slots.outputs["transformed_examples"],
+        transform_graph=slots.outputs["transform_graph"],
+        base_model=plan.outputs["champion"],
+        eval_args=trainer_pb2.EvalArgs(splits=["validation"]),
+        custom_config={"checkpoint_dir": checkpoint_dir},
+    )
+    evaluator = Evaluator(
+        raw,
+        trainer.outputs["model"],
+        plan.outputs["champion"],
+        anchor_model=plan.outputs["anchor"],
+        gate=job.gate,
+        slices=job.slices,
+    )
+    commit = Commit(
+        job,
+        root,
+        started,
+        plan=plan.outputs["plan"],
+        examples=raw,
+        statistics=statistics.outputs["statistics"],
+        schema=schema.outputs["schema"],
+        anomalies=checks.outputs["anomalies"],
+        transform_graph=slots.outputs["transform_graph"],
+        model=trainer.outputs["model"],
+        model_run=trainer.outputs["model_run"],
+        evaluation=evaluator.outputs["evaluation"],
+    )
+    return [plan, examples, statistics, schema, checks, slots, trainer, evaluator, commit]

@@ -1,0 +1,87 @@
+"""Freezes what a run depends on. It needs no TFX, so a run with nothing to do ends at once."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import json
+import time
+import uuid
+from importlib import metadata
+from typing import Any
+
+from refit_components.checks.freshness import staleness
+from refit_components.data.files import digest_of, find_files
+from refit_components.plan import RunPlan
+from refit_components.slots.plan import SlotPlan
+from refit_models.errors import InputError
+from refit_pipelines.job import Job
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.registry import MODEL, Registry
+
+_LIBRARIES = (
+    "tfx-refit",
+    "tfx",
+    "tensorflow",
+    "keras",
+    "apache-beam",
+    "numba",
+    "numpy",
+    "pyarrow",
+    "sacrebleu",
+    "sentencepiece",
+)
+
+
+def make_plan(
+    job: Job, folder: str, registry: Registry, state: State, force: bool = False, as_of: str | None = None
+) -> RunPlan:
+    """`folder` is what the job's paths start from."""
+    files = find_files(job.data, folder, as_of)
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    contents = [[(file.split, file.span, file.digest) for file in files], digest_of(job.model.located(folder).files())]
+    settings = job.resolved()
+    fingerprint = _digest([contents, settings, libraries])
+    newest = state.versions[state.newest] if state.newest else None
+
+    stale = None
+    if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
+        now = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
+        stale = staleness(job.checks, files, now)
+    if stale and "stale" in job.checks.fail_on:
+        raise InputError(stale)
+
+    pinned = None
+    if state.champion:
+        stored = f"{registry.folder(state, state.champion)}/{MODEL}/assets.extra/refit/slots.json"
+        champion = SlotPlan.model_validate_json(registry.store.read(stored))
+        if champion.config.roles().features == job.model.roles().features:
+            pinned = champion.table
+    return RunPlan(
+        files=files,
+        run=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}",
+        started=time.time(),
+        fingerprint=fingerprint,
+        recipe=_digest([contents, settings["data"], settings["model"]]),
+        libraries=libraries,
+        unchanged=bool(newest and newest.fingerprint == fingerprint and not force),
+        forced=force,
+        champion=state.champion,
+        anchor=None if state.anchor == state.champion else state.anchor,
+        pinned=pinned,
+        last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
+        stale=stale,
+    )
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def outcome(registry: Registry, state: State, run: str) -> dict[str, Any]:
+    """The record of a run's version, or else the newest one, marked `unchanged`."""
+    for number, version in state.versions.items():
+        if version.run == run:
+            return registry.record(state, number)
+    record = registry.record(state, max(state.versions))
+    return record | {"status": "unchanged", "verdict": record["status"]}

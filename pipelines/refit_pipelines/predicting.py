@@ -1,0 +1,64 @@
+"""Answers a file with a stored version."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pkgutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pydantic
+
+from refit_components.answering import Question
+from refit_components.data.config import FileFormat
+from refit_components.data.files import DataFile, locate
+from refit_components.kinds import Kind, ModelConfig, kind_named, model_config
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_pipelines.job import Job
+from refit_pipelines.job_file import explain, with_overrides
+from refit_pipelines.registry.registry import MODEL, Registry
+
+
+@contextlib.contextmanager
+def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
+    """The champion, or any version, on the local disk."""
+    state = registry.state()
+    name = f"{registry.folder(state, registry.champion(state) if version is None else version)}/{MODEL}"
+    if registry.store.is_local:
+        yield StoredModel(registry.store.location(name))
+    else:
+        with tempfile.TemporaryDirectory(prefix="refit-") as folder:
+            registry.store.download(name, Path(folder))
+            yield StoredModel(folder)
+
+
+def answers(
+    model: StoredModel, file: DataFile, overrides: Sequence[str], keep: Sequence[str], top: int, explained: bool
+) -> tuple[Kind, Iterator[pa.Table]]:
+    config = _settings(model, overrides)
+    kind = kind_named(config.kind)
+    return kind, pkgutil.resolve_name(kind.answer)(Question(model, config, file, tuple(keep), top, explained))
+
+
+def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
+    settings = with_overrides({"model": json.loads(model.plan.model)}, overrides)
+    try:
+        return model_config(settings["model"])
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error, settings, "--set model")) from None
+
+
+def input_file(job: Job, folder: str, path: str) -> DataFile:
+    """In the format of the job's entry for that very file, or else in that of the job's data."""
+    data, path = job.data, locate(path, os.getcwd())
+    for source in (*data.eval, *data.validation, *data.train):
+        if path in (locate(own, folder) for own in (*source.path, source.source or "")):
+            return DataFile(path=path, format=data.format_of(source))
+    # Lines above one file say nothing of another's, and skipping a row would shift every answer.
+    general = data.train[0].model_dump(include=set(FileFormat.model_fields) - {"skip_rows"})
+    return DataFile(path=path, format=data.format_of(FileFormat(**general)))

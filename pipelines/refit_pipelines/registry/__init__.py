@@ -1,0 +1,1 @@
+"""A job's versions and what is in service, as plain files on a disk or on object storage."""

@@ -1,0 +1,108 @@
+"""One job's registry.
+
+ROOT/NAME/log/000001.json   the events, which alone say what is true
+ROOT/NAME/versions/RUN/     a version's files, written before its event
+ROOT/NAME/serving/N/        a copy of each champion in turn, written after its event
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from refit_models.errors import InputError
+from refit_pipelines.registry.events import FORMAT, Event, State
+from refit_pipelines.registry.store import Store
+
+MODEL, REPORT = "saved_model", "report.html"
+GRAPH_FILE = "saved_model.pb"
+
+
+class Registry:
+    def __init__(self, root: str, job: str) -> None:
+        self.root, self.job = root, job
+        self.store = Store(f"{root.rstrip('/')}/{job}")
+
+    def state(self) -> State:
+        state = State()
+        names = [name for name in self.store.names("log") if name.removesuffix(".json").isdigit()]
+        for number in range(1, len(names) + 1):
+            name = _event_name(number)
+            try:
+                fields = json.loads(self.store.read(name))
+                if fields["format"] > FORMAT:
+                    raise InputError(f"{self.store.location(name)} was written by a newer Refit; upgrade tfx-refit.")
+                state.apply(Event.model_validate(fields))
+            except InputError:
+                raise
+            except (FileNotFoundError, KeyError, ValueError):
+                raise InputError(
+                    f"{self.store.location(name)} is missing or damaged; restore it from a backup."
+                ) from None
+        return state
+
+    def append(self, decide: Callable[[State], Event | None]) -> State:
+        """Logs the event that `decide` makes of the state, deciding again whenever another writer got in first."""
+        while True:
+            state = self.state()
+            if (event := decide(state)) is None:
+                break
+            if self.store.create(_event_name(len(state.events) + 1), event.model_dump_json(indent=1).encode()):
+                state.apply(event)
+                break
+        self.publish(state)
+        return state
+
+    def publish(self, state: State) -> None:
+        """Copies the champion to its serving folder, or finishes a copy that was cut off."""
+        target = f"serving/{len(state.published)}"
+        if state.champion is None or self.store.exists(f"{target}/{GRAPH_FILE}"):
+            return
+        source = f"{self.folder(state, state.champion)}/{MODEL}"
+        # TensorFlow Serving loads a folder as soon as it has the graph.
+        for name in sorted(self.store.files(source), key=lambda name: name == GRAPH_FILE):
+            with self.store.open(f"{source}/{name}") as stream:
+                self.store.create(f"{target}/{name}", stream)
+
+    def folder(self, state: State, number: int) -> str:
+        """Of a version that still has its files."""
+        if number not in state.versions:
+            known = f"1 to {state.newest}" if state.versions else "none; train one with `refit run`"
+            raise InputError(f"The job {self.job} has no version {number}. Versions under {self.root}: {known}.")
+        if number in state.cleared:
+            raise InputError(f"The files of version {number} were cleared under the job's `keep`; choose a newer one.")
+        return f"versions/{state.versions[number].run}"
+
+    def champion(self, state: State) -> int:
+        if state.champion is None:
+            remedy = (
+                "Every version was rejected; see `refit history`" if state.versions else "Train one with `refit run`"
+            )
+            raise InputError(f"The job {self.job} has no model in service under {self.root}. {remedy}.")
+        return state.champion
+
+    def record(self, state: State, number: int) -> dict[str, Any]:
+        """A version as `--json` prints it."""
+        version = state.versions[number]
+        files = {
+            key: None if number in state.cleared else self.store.location(f"versions/{version.run}/{name}")
+            for key, name in (("saved_model", MODEL), ("report", REPORT))
+        }
+        return {
+            "job": self.job,
+            "version": number,
+            **version.model_dump(mode="json", include={"status", "reasons", "metrics", "rows", "seconds"}),
+            **files,
+            "champion": number == state.champion,
+            "anchor": number == state.anchor,
+            "rolled_back": number in state.withdrawn,
+            "created": state.created[number],
+            **version.model_dump(
+                mode="json", include={"kind", "warnings", "parent", "chosen", "facts", "fingerprint", "libraries"}
+            ),
+        }
+
+
+def _event_name(number: int) -> str:
+    return f"log/{number:06d}.json"

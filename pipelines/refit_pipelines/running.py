@@ -1,0 +1,62 @@
+"""One run of a job, from the plan to the record."""
+
+from __future__ import annotations
+
+import pkgutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from refit_components import progress
+from refit_pipelines.job import Job
+from refit_pipelines.planning import make_plan, outcome
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.workspace import Workspace
+
+RUNNERS = {
+    "local": "refit_pipelines.tfx_runners:run_local",
+    "beam": "refit_pipelines.tfx_runners:run_beam",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a runner gets."""
+
+    job: Job
+    root: str
+    folder: str
+    """What the job's paths start from."""
+    work: Path
+    """The run's own folder, which holds its plan."""
+    workers: int
+    started: float
+
+
+def run_job(
+    job: Job,
+    folder: str,
+    root: str,
+    runner: str = "local",
+    workers: int = 1,
+    force: bool = False,
+    as_of: str | None = None,
+) -> dict[str, Any]:
+    """The record that `refit run --json` prints."""
+    started, registry = time.time(), Registry(root, job.name)
+    workspace = Workspace(registry)
+    with workspace.exclusive():
+        state = registry.state()
+        registry.publish(state)
+        plan = make_plan(job, folder, registry, state, force, as_of)
+        if plan.unchanged:
+            if plan.stale:
+                progress.warn(plan.stale)
+            return outcome(registry, state, plan.run)
+        work, plan = workspace.claim(plan, len(state.events))
+        with progress.step("start"):
+            run = pkgutil.resolve_name(RUNNERS[runner])
+        run(Launch(job, root, folder, work, workers, started))
+        workspace.tidy(work)
+        return outcome(registry, registry.state(), plan.run)
