@@ -116,8 +116,7 @@ def predict(
 def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> None:
     """List every version with its verdict and metrics."""
     _, _, registry = open_job(job_file, root)
-    state = registry.state()
-    records = [registry.record(state, number) for number in state.versions]
+    records = registry.records()
     if as_json:
         print(json.dumps(records))
     elif records:
@@ -127,8 +126,8 @@ def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> No
         show_history(plain_console(sys.stdout), records)
     else:
         print(f"No versions under {registry.root} yet; train one with `refit run`.")
-    if state.hold:
-        print(f"Promotions are on hold since {state.hold.time}. {state.hold.reason}".strip(), file=sys.stderr)
+    if held := registry.state().hold:
+        print(f"Promotions are on hold since {held.time}. {held.reason}".strip(), file=sys.stderr)
 
 
 @app.command()

@@ -25,7 +25,7 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def show_run(console: Console, registry: Registry, record: dict[str, Any]) -> None:
+def show_run(console: Console, registry: Registry, record: dict[str, Any], paths: bool = True) -> None:
     number, status, state = record["version"], record["status"], registry.state()
     if status == "unchanged":
         headline = (
@@ -41,7 +41,8 @@ def show_run(console: Console, registry: Registry, record: dict[str, Any]) -> No
     console.print(Text.assemble(f"{record['job']} version {number} ", (status, f"bold {_COLOURS[status]}"), staying))
     for reason in record["reasons"]:
         console.print(f"  {reason}")
-    console.print(f"Model:  {record['saved_model']}\nReport: {record['report']}", style="dim")
+    if paths:
+        console.print(f"Model:  {record['saved_model']}\nReport: {record['report']}", style="dim")
 
 
 def _show_metrics(console: Console, measured: Measurements) -> None:

@@ -50,7 +50,7 @@ def terminal(verbose: bool = False) -> Iterator[Terminal]:
     """TensorFlow writes to the file descriptors from C++, so it is those that are turned away."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if verbose else "3")
     with contextlib.ExitStack() as stack:
-        sink = stack.enter_context(open(os.dup(2), "wb") if verbose else tempfile.TemporaryFile())
+        sink = stack.enter_context(open(os.dup(2), "wb") if verbose else tempfile.TemporaryFile())  # noqa: SIM115
         stdout, stderr = (stack.enter_context(_diverted(number, sink.fileno())) for number in (1, 2))
         screen = Terminal(stdout, plain_console(stdout), plain_console(stderr))
         display = _Display(screen.messages)

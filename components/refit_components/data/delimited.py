@@ -159,7 +159,7 @@ class DelimitedFile:
             elif index and (used := pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy()).any():
                 raise InputError(
                     f"{self._file.path}, {self.place(int(rows[used.argmax()]))}: column {index + 1} holds "
-                    f"{shown(cells[int(used.argmax())].as_py())} but has no name. Name it in the header or data.columns."
+                    f"{shown(cells[int(used.argmax())].as_py())} but has no name. Give it one in the header."
                 )
         return pa.table(columns), rows
 

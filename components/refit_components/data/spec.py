@@ -1,4 +1,4 @@
-"""What a table's columns are, and what a model wants of them. A version stores both, and later runs are held to them."""
+"""What a table's columns are, and what a model wants of them. Later runs are held to the champion's."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ def add_version(registry: Registry, version: Version, forced: bool) -> State:
 
 def _objection(state: State, version: Version) -> str | None:
     if state.champion != version.beat:
-        return f"Version {state.champion} went into service during this run; run again with --force to be compared with it."
+        return f"Version {state.champion} went into service during this run; --force compares with it."
     if state.hold:
         why = f" ({state.hold.reason})" if state.hold.reason else ""
         return f"It passed the gate, but promotions are on hold{why}; see `refit resume` and `refit promote`."

@@ -82,6 +82,10 @@ class Registry:
             raise InputError(f"The job {self.job} has no model in service under {self.root}. {remedy}.")
         return state.champion
 
+    def records(self) -> list[dict[str, Any]]:
+        state = self.state()
+        return [self.record(state, number) for number in state.versions]
+
     def record(self, state: State, number: int) -> dict[str, Any]:
         """A version as `--json` prints it."""
         version = state.versions[number]

@@ -1,0 +1,72 @@
+"""What a demo story can do: speak, write files, and run Refit's commands on them."""
+
+from __future__ import annotations
+
+import io
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.padding import Padding
+from rich.text import Text
+
+from refit_pipelines import predicting
+from refit_pipelines.job_file import load_job
+from refit_pipelines.output import write_answers
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.running import run_job
+from refit_pipelines.summaries import show_history, show_run
+from refit_pipelines.terminal import Terminal
+
+
+@dataclass(frozen=True)
+class Story:
+    """File names are relative to `folder`."""
+
+    screen: Terminal
+    folder: Path
+    kept: bool
+    """Whether the files outlast the demo."""
+
+    def say(self, text: str) -> None:
+        self.screen.results.print(f"\n{text}", style="bold", soft_wrap=False)
+
+    def write_job(self, name: str, text: str) -> None:
+        (self.folder / name).write_text(text)
+        self.screen.results.print(Padding(Text(f"# {name}\n{text.rstrip()}", "dim"), (1, 2, 0, 2), expand=False))
+
+    def run(self, name: str, *overrides: str) -> dict[str, Any]:
+        self._prompt("run", name, *(part for override in overrides for part in ("--set", override)))
+        registry = self._registry(name)
+        record = run_job(load_job(self.folder / name, overrides), str(self.folder), registry.root)
+        show_run(self.screen.results, registry, record, paths=self.kept)
+        return record
+
+    def predict(
+        self, name: str, rows: str, keep: Sequence[str] = (), top: int = 10, overrides: Sequence[str] = ()
+    ) -> None:
+        options = {"--keep": keep, "--top": [str(top)] * (top != 10), "--set": overrides}
+        self._prompt(
+            "predict",
+            name,
+            "--input",
+            rows,
+            *(part for flag, values in options.items() for value in values for part in (flag, value)),
+        )
+        file = predicting.input_file(load_job(self.folder / name), str(self.folder), str(self.folder / rows))
+        with predicting.stored_model(self._registry(name), None) as model:
+            kind, tables = predicting.answers(model, file, overrides, keep, top, explained=False)
+            write_answers(tables, None, output := io.BytesIO(), kind.plain_text)
+        self.screen.results.print(output.getvalue().decode().rstrip())
+
+    def history(self, name: str) -> None:
+        self._prompt("history", name)
+        show_history(self.screen.results, self._registry(name).records())
+
+    def _registry(self, name: str) -> Registry:
+        return Registry(str(self.folder / ".refit"), load_job(self.folder / name).name)
+
+    def _prompt(self, *words: str) -> None:
+        self.screen.results.print(f"\n$ refit {shlex.join(words)}", style="cyan")
