@@ -21,12 +21,12 @@ from refit_components.data.spec import Column
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
     """Each column's name in a signature: its own, with `_` for each character that TensorFlow refuses there."""
-    valid = r"[A-Za-z0-9.][A-Za-z0-9_.>-]*"
+    valid = r"[A-Za-z0-9.][A-Za-z0-9_.-]*"
     names = {column.name: column.name for column in columns if re.fullmatch(valid, column.name)}
     taken = set(names)
     for column in columns:
         if column.name not in names:
-            name = re.sub(r"^(?=[_>-])", "x", re.sub(r"[^A-Za-z0-9_.>-]", "_", column.name))
+            name = re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column.name))
             while name in taken:
                 name += "_"
             taken.add(names.setdefault(column.name, name))
