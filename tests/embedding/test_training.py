@@ -38,7 +38,7 @@ def trained():
 
 
 def predicted(model, frame, slotter=SLOTTER):
-    return slotter.predict(model, frame)["predictions"]
+    return slotter.predict(model, frame)["probabilities" if slotter.classes else "prediction"]
 
 
 def rmse(model, frame):
@@ -77,9 +77,9 @@ def test_a_stored_model_and_its_saved_model_predict_alike(trained, tmp_path):
     tf.saved_model.save(module, str(tmp_path / "saved"))
     loaded = tf.saved_model.load(str(tmp_path / "saved"))
     np.testing.assert_allclose(
-        loaded.serve(slot_arrays(SLOTTER(TEST).slots))["predictions"], predicted(trained.model, TEST), rtol=1e-6
+        loaded.serve(slot_arrays(SLOTTER(TEST).slots))["prediction"], predicted(trained.model, TEST), rtol=1e-6
     )
-    assert loaded.serve(slot_arrays(SLOTTER(TEST[:0]).slots))["predictions"].shape == (0, 1)
+    assert loaded.serve(slot_arrays(SLOTTER(TEST[:0]).slots))["prediction"].shape == (0, 1)
     stored = (tmp_path / "arrays" / "embedding_spec.json").read_text("utf-8")
     assert EmbeddingConfigSpec.model_validate_json(stored) == trained.model.architecture.spec
 
@@ -196,15 +196,15 @@ def test_a_sampler_gives_the_mean_and_deviation_of_its_samples(optimizer):
     settings = {"optimizer": optimizer, "hidden": [16], "epochs": 10, "sampling": {"samples": 8, "thinning": 30}}
     model = slotter.train(frame[:500], frame[500:], settings).model
     near, far = slotter.predict(model, frame[500:]), slotter.predict(model, frame[500:].assign(x=30.0))
-    assert np.sqrt(np.mean((near["predictions"][:, 0] - frame.score[500:]) ** 2)) < 0.35
+    assert np.sqrt(np.mean((near["prediction"][:, 0] - frame.score[500:]) ** 2)) < 0.35
     assert far["std"].mean() > 1.5 * near["std"].mean() > 0
     singles = [
         dataclasses.replace(model, weights={name: stack[index] for name, stack in model.samples.items()}, samples={})
         for index in range(8)
     ]
     each = [predicted(single, frame[500:], slotter) for single in singles]
-    np.testing.assert_allclose(near["predictions"], np.mean(each, 0), atol=1e-5)
-    np.testing.assert_allclose(near["std"], np.std(each, 0)[:, 0], atol=1e-5)
+    np.testing.assert_allclose(near["prediction"], np.mean(each, 0), atol=1e-5)
+    np.testing.assert_allclose(near["std"], np.std(each, 0), atol=1e-5)
 
 
 def test_a_shared_table_has_one_row_for_a_value_and_none_for_a_rare_one():
@@ -292,3 +292,14 @@ def test_divergence_is_an_error_with_a_remedy():
 def test_wrong_settings_are_refused(settings):
     with pytest.raises(pydantic.ValidationError):
         EmbeddingConfig(**settings)
+
+
+def test_movielens_ratings_from_ids_alone(shared_data):
+    ratings = pd.read_csv(shared_data / "movielens-small/ratings.csv.gz", dtype={"userId": str, "movieId": str})
+    ratings = ratings.drop(columns="timestamp").rename(columns={"rating": "score"})
+    held_out, rest = ratings[4::5], ratings[ratings.index % 5 != 4]
+    train, validation = rest[np.arange(len(rest)) % 10 != 0], rest[::10]
+    slotter = Slotter(train, "score")
+    model = slotter.train(train, validation).model
+    assert np.sqrt(np.mean((predicted(model, held_out, slotter)[:, 0] - held_out.score) ** 2)) <= 0.88
+    assert importances(model, slotter(validation)).keys() == {"userId", "movieId"}

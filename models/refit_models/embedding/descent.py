@@ -23,7 +23,7 @@ from refit_models.embedding.survey import Survey
 from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("refit")
 
 STEPS_IN_A_BLOCK = 128
 _LEAST_GAIN = 1e-4  # relative; smaller gains are kept, but do not put off stopping

@@ -23,7 +23,7 @@ from refit_models.wals.factors import Factors
 def table_columns(config: EmbeddingConfig, layout: SlotLayout) -> dict[str, list[str]]:
     """The columns of each table, once every column that the settings name is known to be there."""
     slots, named = categorical_slots(layout), config.table_names
-    _check_columns("tables", named, list(slots), "a categorical feature")
+    _check_columns("tables", named, list(slots), "a categorical feature (see `data.types` and `exclude`)")
     _check_columns("crosses", (name for cross in config.crosses for name in cross), layout.names, "a feature")
     columns: dict[str, list[str]] = {}
     for name in slots:

@@ -11,9 +11,9 @@ from refit_models.slots import SlotRows, SlotTensors
 
 
 class EmbeddingModule(tf.Module):
-    """Gives `predictions`: probabilities `[rows, classes]`, or the target `[rows, 1]`.
+    """Gives `probabilities`, `[rows, classes]`, or for a regression `prediction`, `[rows, 1]`.
 
-    With posterior samples that is their mean, and `std`, `[rows]`, is their deviation: of the target, or of the
+    With posterior samples that is their mean, and `std`, `[rows, 1]`, is their deviation: of the target, or of the
     predicted class's probability.
     """
 
@@ -40,11 +40,12 @@ class EmbeddingModule(tf.Module):
         }
         output = network.forward(architecture, self._weights, self._encode_numbers(numbers), vectors)
         predictions = network.predictions(architecture, output)
+        name = "probabilities" if architecture.classes else "prediction"
         if not self._sampled:
-            return {"predictions": predictions}
+            return {name: predictions}
         mean = tf.reduce_mean(predictions, 0)
         spread = tf.gather(tf.math.reduce_std(predictions, 0), tf.argmax(mean, 1), batch_dims=1)
-        return {"predictions": mean, "std": spread}
+        return {name: mean, "std": spread[:, None]}
 
     def predict(self, rows: SlotRows) -> dict[str, np.ndarray]:
         """The same, for rows in memory."""

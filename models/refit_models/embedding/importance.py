@@ -20,7 +20,7 @@ def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
 
     @tf.function(input_signature=[slot_signature(layout)], autograph=False)
     def predict(arrays: tuple[tf.Tensor, ...]) -> tf.Tensor:
-        return module(slot_tensors(layout, arrays))["predictions"]
+        return module(slot_tensors(layout, arrays))["probabilities" if model.architecture.classes else "prediction"]
 
     def loss(slots: SlotRows) -> float:
         predictions = predict(slot_arrays(slots)).numpy().astype(np.float64)

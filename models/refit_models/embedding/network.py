@@ -49,8 +49,9 @@ def forward(
     dropout: Callable[[tf.Tensor, int], tf.Tensor] | None = None,
 ) -> tf.Tensor:
     """Logits or the scaled target, `[rows, outputs]`. Stacked weights give `[samples, rows, outputs]`."""
-    output = numbers @ weights["linear"] + weights["bias"][..., None, :]
-    output += sum(vectors[name] for name in (WIDE, CROSSES) if name in vectors)
+    output = weights["bias"][..., None, :] + sum(vectors[name] for name in (WIDE, CROSSES) if name in vectors)
+    if numbers.shape[1]:  # oneDNN aborts the process on a product over no columns
+        output += numbers @ weights["linear"]
     inputs = [numbers]
     if embedded := [vectors[feature.name] for feature in architecture.embedded]:
         width = weights["pairs"].shape[-2]

@@ -29,12 +29,13 @@ _SAMPLE_ROWS = 100_000  # for the quantiles of numbers
 
 
 @dataclass(frozen=True)
-class Training:
+class Result:
     model: EmbeddingModel
     curve: list[Epoch]
     best_epoch: int
     """The epoch that the model is from; 0 if none beat the starting point."""
-    cold_reason: str | None = None
+    batch_size: int
+    cold_reason: str | None
     """Why a parent was given but not used."""
 
 
@@ -50,7 +51,7 @@ def train(
     parent: EmbeddingModel | None = None,
     checkpoints: Checkpoints | None = None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-) -> Training:
+) -> Result:
     """Trains a wide-and-deep model.
 
     Args:
@@ -93,4 +94,4 @@ def train(
             noise = 1.0 if classes else max(2 * (progress.best_loss or 0), 1e-3)
             samples = sample_posterior(steps, shuffled, config, found, batch_size, accelerator.strategy, noise)
             model = dataclasses.replace(model, samples=samples)
-    return Training(model, progress.curve, progress.best_epoch, cold_reason)
+    return Result(model, progress.curve, progress.best_epoch, batch_size, cold_reason)

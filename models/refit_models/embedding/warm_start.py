@@ -13,7 +13,7 @@ def incompatibility(today: Architecture, parent: Architecture) -> str | None:
     """Why the parent's weights would mean something else today, if they would."""
     for what, now, then in zip(_ASPECTS, _aspects(today), _aspects(parent), strict=True):
         if now != then:
-            return f"its {what} changed"
+            return f"the {what} changed"
     return None
 
 

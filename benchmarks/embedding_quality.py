@@ -1,0 +1,89 @@
+"""The `embedding` kind with its defaults on real tables, through `refit run`.
+
+python benchmarks/embedding_quality.py --data ../shared/data [adult] [movielens] [housing]
+"""
+
+import argparse
+import io
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+EXAMPLES = Path(__file__).parents[1] / "pipelines" / "examples"
+
+
+def refit(*arguments: str | Path) -> str:
+    command = [Path(sys.executable).with_name("refit"), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def run(folder: Path, name: str, data: dict[str, Any], **model: Any) -> Path:
+    job = folder / f"{name}.yaml"
+    job.write_text(yaml.safe_dump({"name": name, "data": data, "model": {"kind": "embedding", **model}}))
+    record = json.loads(refit("run", job, "--json"))
+    metrics = ", ".join(f"{metric} {value:.5g}" for metric, value in record["metrics"].items())
+    print(f"{name}: {metrics}; {record['chosen']}; train step {record['seconds']['train']:.0f} s", flush=True)
+    return job
+
+
+def every_fifth_row_held_out(folder: Path, table: pd.DataFrame) -> dict[str, Any]:
+    table[table.index % 5 != 4].to_csv(folder / "train.csv", index=False)
+    table[4::5].to_csv(folder / "eval.csv", index=False)
+    return {"train": "train.csv", "eval": "eval.csv"}
+
+
+def adult(data: Path, folder: Path) -> None:
+    (folder / "data").symlink_to(data)
+    run(folder, "adult", yaml.safe_load((EXAMPLES / "adult.yaml").read_text())["data"], label="income")
+
+
+def movielens(data: Path, folder: Path) -> None:
+    ratings = pd.read_csv(data / "movielens-small/ratings.csv.gz")
+    run(folder, "movielens", every_fifth_row_held_out(folder, ratings), label="rating", exclude=["timestamp"])
+
+
+def housing(data: Path, folder: Path) -> None:
+    """Also asks each sampler about rows unlike those it has seen."""
+    label = "median_house_value"
+    table = pd.read_csv(data / "california-housing/housing.csv.gz")
+    files = every_fifth_row_held_out(folder, table)
+    usual, random = table[4::5].drop(columns=label), np.random.default_rng(0)
+    numbers = usual.select_dtypes("number")
+    cases = {
+        "held out": usual,
+        "each column shuffled": usual.apply(lambda column: random.permutation(column.to_numpy())),
+        "numbers moved by 5 deviations": usual.assign(
+            **numbers + random.choice([-5, 5], numbers.shape) * numbers.std().to_numpy()
+        ),
+    }
+    pd.concat(cases, names=["case", None]).reset_index("case").to_csv(folder / "cases.csv", index=False)
+    run(folder, "housing", files, label=label)
+    for optimizer in ("sgld", "variational_sgd"):
+        job = run(folder, f"housing-{optimizer.replace('_', '-')}", files, label=label, optimizer=optimizer)
+        answers = pd.read_csv(io.StringIO(refit("predict", job, "--input", folder / "cases.csv", "--keep", "case")))
+        print("  median std:", answers.groupby("case", sort=False)["std"].median().round().to_dict(), flush=True)
+
+
+def main() -> None:
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (adult, movielens, housing)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("names", nargs="*", default=list(benchmarks))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmarks[name](arguments.data.resolve(), Path(folder))
+
+
+if __name__ == "__main__":
+    main()
