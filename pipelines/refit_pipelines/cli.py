@@ -131,6 +131,23 @@ def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> No
 
 
 @app.command()
+def report(
+    job_file: JobPath,
+    root: Root = None,
+    version: Annotated[int | None, typer.Option(metavar="N", help="Default: the newest.")] = None,
+) -> None:
+    """Print the path of a version's HTML report; in a terminal, open it too."""
+    from refit_pipelines.report import open_in_browser, stored_report
+
+    _, _, registry = open_job(job_file, root)
+    state = registry.state()
+    name = stored_report(registry, state, (state.newest or registry.champion(state)) if version is None else version)
+    print(registry.store.location(name))
+    if sys.stdout.isatty():
+        open_in_browser(registry, name)
+
+
+@app.command()
 def rollback(
     job_file: JobPath,
     root: Root = None,

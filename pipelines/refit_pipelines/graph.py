@@ -62,7 +62,7 @@ def components(
         slices=job.slices,
     )
     commit = Commit(
-        job,
+        job.model_copy(update={"notify": job.notify.located(folder)}),
         root,
         started,
         plan=plan.outputs["plan"],

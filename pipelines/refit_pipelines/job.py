@@ -13,8 +13,9 @@ from refit_components.data.names import nearest
 from refit_components.evaluation.gate import Rule
 from refit_components.kinds import ModelConfig, model_config
 from refit_models.config import Config
+from refit_pipelines.notify.config import NotifyConfig
 
-_OPERATIONAL = {"schedule", "keep"}
+_OPERATIONAL = {"schedule", "keep", "notify"}
 AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
@@ -32,6 +33,7 @@ class Job(Config):
     checks: ChecksConfig = ChecksConfig()
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
+    notify: NotifyConfig = NotifyConfig()
     schedule: str | None = None
     """When a deployed job runs, in cron's five fields."""
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from refit_components import progress
 from refit_pipelines.job import Job
+from refit_pipelines.notify.endings import tell_verdict, telling_failure
 from refit_pipelines.planning import make_plan, outcome
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.report import complete_reports
 from refit_pipelines.workspace import Workspace
 
 RUNNERS = {
@@ -45,15 +47,17 @@ def run_job(
 ) -> dict[str, Any]:
     """The record that `refit run --json` prints."""
     started, registry = time.time(), Registry(root, job.name)
-    workspace = Workspace(registry)
-    with workspace.exclusive():
+    workspace, notify = Workspace(registry), job.notify.located(folder)
+    with telling_failure(notify, registry), workspace.exclusive():
         state = registry.state()
         registry.publish(state)
         plan = make_plan(job, folder, registry, state, force, as_of)
         if plan.unchanged:
             if plan.stale:
                 progress.warn(plan.stale)
-            return outcome(registry, state, plan.run)
+            complete_reports(registry, state)
+            tell_verdict(notify, registry, record := outcome(registry, state, plan.run))
+            return record
         work, plan = workspace.claim(plan, len(state.events))
         with progress.step("start"):
             run = pkgutil.resolve_name(RUNNERS[runner])

@@ -1,0 +1,113 @@
+"""Fills the template from a version's stored files, and from the log as it stood when the version was added."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jinja2
+import yaml
+
+from refit_components.checks.config import CheckResults
+from refit_components.evaluation.gate import shown
+from refit_components.evaluation.results import Estimate, Evaluation, Measurements, Slice
+from refit_components.training_notes import TrainingNotes
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.report import charts
+
+_VERSIONS_SHOWN = 60
+
+
+def render(registry: Registry, state: State, number: int) -> str:
+    folder = registry.folder(state, number)
+    then = _state_after(state, number)
+
+    def read(name: str) -> bytes:
+        return registry.store.read(f"{folder}/{name}")
+
+    evaluation = Evaluation.model_validate_json(read("evaluation/evaluation.json"))
+    notes = TrainingNotes.model_validate_json(read("training/training.json"))
+    stored, measured = json.loads(read("job.json")), evaluation.measurements
+    return _template().render(
+        job=registry.job,
+        number=number,
+        version=then.versions[number],
+        created=then.created[number],
+        champion=then.champion,
+        history=dict(list(then.versions.items())[-_VERSIONS_SHOWN:]),
+        measured=measured,
+        estimates={model: measured.estimates[model] for model in charts.MODEL_COLOURS if model in measured.estimates},
+        gains=_gains(measured),
+        slices=_by_column(measured.slices),
+        exhibits=[e for e in (*notes.exhibits, *evaluation.exhibits) if any(e.columns.values())],
+        checks=CheckResults.model_validate_json(read("checks.json")),
+        settings=yaml.safe_dump(_given(stored["job"]), sort_keys=False, allow_unicode=True, default_flow_style=None),
+        files=stored["files"],
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("refit_pipelines.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shown": shown, "cell": _cell}
+    environment.globals |= {"charts": charts, "scale": _scale, "zip": zip}
+    return environment.get_template("page.html")
+
+
+def _state_after(state: State, number: int) -> State:
+    """So that a page drawn late says what it would have said at once."""
+    then = State()
+    for event in itertools.takewhile(lambda _: number not in then.versions, state.events):
+        then.apply(event)
+    return then
+
+
+def _gains(measured: Measurements) -> dict[str, Estimate]:
+    """How much better the candidate is than each rival. The baseline counts only where there is no other."""
+    name = measured.primary
+    sign, own = 1 if measured.higher_is_better[name] else -1, measured.estimates["candidate"][name].value
+    gains = {}
+    for model in [model for model in ("champion", "anchor") if model in measured.gaps] or measured.gaps:
+        gap, other = measured.gaps[model], measured.estimates[model][name].value
+        if own is not None and other is not None:
+            gains[model] = Estimate(value=sign * (own - other), low=-gap.high, high=-gap.low)
+    return gains
+
+
+def _by_column(slices: Iterable[Slice]) -> dict[str, list[Slice]]:
+    """The largest first."""
+    columns: dict[str, list[Slice]] = {}
+    for part in slices:
+        columns.setdefault(part.column, []).append(part)
+    return {column: sorted(parts, key=lambda part: -part.units) for column, parts in columns.items()}
+
+
+def _scale(values: Iterable[Any]) -> Callable[[float], float]:
+    """From a value to its place, in percent, between the least and the greatest of these."""
+    numbers = [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
+    low, high = min(numbers, default=0), max(numbers, default=0)
+    return lambda value: round(100 * (value - low) / (high - low), 1) if high > low else 0
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return shown(value) if isinstance(value, float) else "–" if value is None else str(value)
+
+
+def _given(settings: Any) -> Any:
+    """Without the keys that have no value."""
+    if isinstance(settings, dict):
+        return {key: _given(value) for key, value in settings.items() if value not in (None, [], {})}
+    return [_given(value) for value in settings] if isinstance(settings, list) else settings
