@@ -7,6 +7,7 @@ Both times are those of a whole `fit`, from a CSR matrix, with compiling done be
 """
 
 import argparse
+import itertools
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -78,9 +79,10 @@ def compare(matrix: scipy.sparse.csr_matrix, rank: int, solver: str, iterations:
     model = refit(rank, solver, sweeps)
     own_seconds = seconds(partial(model.fit, matrix))
     own_loss = loss(matrix, model.row_factors_, model.column_factors_)
+    speed_up = peer_seconds / own_seconds
     print(
         f"| {rank} | {solver} | {peer_seconds:.2f} s, {2 * iterations} sweeps | {own_seconds:.2f} s, {sweeps} sweeps "
-        f"| {own_loss / peer_loss:.4f} | {peer_seconds / own_seconds:.1f}× |",
+        f"| {own_loss / peer_loss:.4f} | {speed_up:.1f}× | {speed_up * sweeps / (2 * iterations):.1f}× |",
         flush=True,
     )
 
@@ -99,19 +101,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ranks", type=int, nargs="+", default=[64, 128])
     parser.add_argument("--solvers", nargs="+", choices=["cg", "exact"], default=["cg", "exact"])
-    parser.add_argument("--iterations", type=int, default=5, help="implicit's; each is two sweeps")
+    parser.add_argument("--iterations", type=int, default=3, help="implicit's; each is two sweeps")
     parser.add_argument("--scaling", action="store_true")
     arguments = parser.parse_args()
     threadpool_limits(1, "blas")  # as implicit asks: it runs its own threads
-    for solver in ("cg", "exact"):
-        refit(4, solver, 2).fit(scipy.sparse.eye(8))
+    for rank, solver in itertools.product({64, *arguments.ranks}, ("cg", "exact")):
+        refit(rank, solver, 2).fit(scipy.sparse.eye(8))
     if arguments.scaling:
         print("| Entries | Solver | Four sweeps at rank 64 | Peak allocation |\n| --- | --- | --- | --- |")
         scale(1)
         scale(10)
         return
     matrix = skewed_matrix(100_000, 20_000, 5_000_000)
-    print("| Rank | Solver | implicit | Refit | Loss, Refit / implicit | Speed-up |\n" + "| --- " * 6 + "|")
+    print(
+        "| Rank | Solver | implicit | Refit | Loss, Refit / implicit | Speed-up | For each sweep |\n"
+        + "| --- " * 7
+        + "|"
+    )
     for rank in arguments.ranks:
         for solver in arguments.solvers:
             compare(matrix, rank, solver, arguments.iterations)

@@ -5,14 +5,17 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+from refit_components.data.spec import Column
+from refit_components.kinds.wals.signatures import serving_module
 from refit_models.errors import InputError
-from refit_models.wals import WALSConfig, load_factors
-from refit_models.wals.export import export_recommender
+from refit_models.wals import load_factors
+from refit_models.wals.config import RecommenderConfig
+from refit_models.wals.factors import save_factors
 from refit_models.wals.training import train_recommender
 from tests.wals.logs import taste_log
 
-ODD_IDS = ["007", "7", "9007199254740993", "17850.0", "é\n"]
-CONFIG = WALSConfig(row="Customer ID", column="item", never_recommend=("i9",), shards=2, frequency_exponent=1)
+ODD_IDS = ["007", "7", "9007199254740993", "17850.0", "é\nx"]
+CONFIG = RecommenderConfig(row="Customer ID", column="item", never_recommend=("i9",), frequency_exponent=1)
 LOG = taste_log()
 LOG = dataclasses.replace(LOG, row_ids=ODD_IDS + LOG.row_ids[5:], column_ids=ODD_IDS + LOG.column_ids[5:])
 
@@ -24,7 +27,14 @@ def model():
 
 @pytest.fixture(scope="module")
 def directory(model, tmp_path_factory):
-    export_recommender(model, path := tmp_path_factory.mktemp("saved_model"))
+    path = tmp_path_factory.mktemp("saved_model")
+    user, item = (
+        Column(name="Customer ID", type="category", replace={"Bond": "007"}),
+        Column(name="item", type="category"),
+    )
+    module, signatures = serving_module(model, user, item)
+    save_factors(path, model.rows, model.columns, shards=2)
+    tf.saved_model.save(module, str(path), signatures)
     return path
 
 
@@ -60,9 +70,9 @@ def test_recommend_leaves_out_seen_items_and_gives_strangers_popular_ones(model,
     assert answer["known"].tolist() == [True] * 5 + [False]
 
 
-def test_serving_default_reads_examples_even_without_the_user(call):
+def test_serving_default_reads_examples_as_training_read_them(call):
     examples = [tf.train.Example(), tf.train.Example()]
-    examples[0].features.feature["Customer ID"].bytes_list.value.append(b"007")
+    examples[0].features.feature["Customer ID"].bytes_list.value.append(b" Bond")
     answer = call("serving_default", examples=[example.SerializeToString() for example in examples])
     assert_array_equal(answer["column"], call("recommend", Customer_ID=["007", "stranger"], top=10)["column"])
 

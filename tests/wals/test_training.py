@@ -5,17 +5,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.errors import InputError
-from refit_models.wals import WALSConfig, training
+from refit_models.wals import training
+from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import Interactions
 from refit_models.wals.search import Settings
-from refit_models.wals.training import Log, train_recommender
+from refit_models.wals.training import Log, train_recommender, warm_start_obstacle
 from tests.wals.logs import GROUPS, taste_log
 
 LOG = taste_log()
 
 
 def train(log=LOG, parent=None, checkpoints=None, on_sweep=lambda _: None, **options):
-    config = WALSConfig(**{"row": "user", "column": "item"} | options)
+    config = RecommenderConfig(**{"row": "user", "column": "item"} | options)
     return train_recommender(config, log, parent=parent, checkpoints=checkpoints, on_sweep=on_sweep)
 
 
@@ -101,7 +102,7 @@ def test_a_warm_start_goes_by_raw_id_and_keeps_the_settings(untuned):
 
     renumbered = Log(LOG.row_ids[::-1], LOG.column_ids[::-1], reversed_(LOG.train), reversed_(LOG.validation))
     warm = train(renumbered, parent=(untuned.rows, untuned.columns))
-    assert (warm.warm, warm.settings, warm.trials) == (True, untuned.settings, {})
+    assert (warm.settings, warm.trials) == (untuned.settings, {})
     assert warm.history[1].loss == pytest.approx(untuned.history[-1].loss, rel=0.005)
     assert np.corrcoef(warm.rows.lookup(LOG.row_ids).ravel(), untuned.rows.vectors.ravel())[0, 1] > 0.95
 
@@ -109,15 +110,14 @@ def test_a_warm_start_goes_by_raw_id_and_keeps_the_settings(untuned):
 def test_grown_data_is_searched_again_and_not_from_the_parent(untuned):
     grown = taste_log(users=300)
     warm = train(grown, parent=(untuned.rows, untuned.columns))
-    assert warm.warm
     assert warm.trials == train(grown).trials != {}
 
 
 @pytest.mark.parametrize(("options", "reason"), [({"rank": 3}, "rank 16, not 3"), ({"row": "shop"}, "item to user")])
-def test_an_incompatible_parent_starts_cold_and_says_so(untuned, options, reason):
-    model = train(parent=(untuned.rows, untuned.columns), **options)
-    assert not model.warm
-    assert reason in model.warnings[0]
+def test_an_incompatible_parent_is_named_as_such(untuned, options, reason):
+    parent = untuned.rows, untuned.columns
+    assert warm_start_obstacle(untuned.config, LOG, parent) is None
+    assert reason in warm_start_obstacle(untuned.config.model_copy(update=options), LOG, parent)
 
 
 @pytest.mark.parametrize("killed_in", ["search", "fit"])

@@ -71,8 +71,12 @@ def _log(training: Training[WalsConfig]) -> Log:
         return Interactions.combine(parts)
 
     row_ids, column_ids = (training.vocabularies[name].take(orders[name]).to_pylist() for name in names)
-    withheld = None if training.plan.table.split.by == "files" else pairs("eval")
-    return Log(row_ids, column_ids, pairs("train"), pairs("validation"), withheld)
+    by, train, validation = training.plan.table.split.by, pairs("train"), pairs("validation")
+    withheld = None if by == "files" else pairs("eval")
+    latest = (
+        validation if by == "time" and np.all(train.weights == 1) else None
+    )  # weights already favour what is recent
+    return Log(row_ids, column_ids, train, validation, withheld, latest)
 
 
 def _parent(training: Training[WalsConfig], log: Log) -> tuple[Factors, Factors] | None:

@@ -2,5 +2,5 @@
 
 from refit_models.lazy import lazy_exports
 
-__all__ = ["WALS", "Factors", "WALSConfig", "load_factors"]
-__getattr__ = lazy_exports(__name__, WALS="solver", Factors="factors", WALSConfig="config", load_factors="factors")
+__all__ = ["WALS", "Factors", "load_factors"]
+__getattr__ = lazy_exports(__name__, WALS="solver", Factors="factors", load_factors="factors")

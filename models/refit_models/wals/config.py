@@ -50,10 +50,9 @@ class SolverConfig(SweepConfig):
     is 1 if it is positive, otherwise 0."""
 
 
-class WALSConfig(SweepConfig):
+class RecommenderConfig(SweepConfig):
     """A recommender. Of the four settings whose default is a search, each one that is given stays as given."""
 
-    kind: Literal["wals"] = "wals"
     row: str
     """The column that names the user."""
     column: str
@@ -77,5 +76,3 @@ class WALSConfig(SweepConfig):
     """Whether to leave out the items that a user already has in `data.train`."""
     never_recommend: tuple[str, ...] = ()
     """Items that are learned from but never recommended, such as postage."""
-    warm_start: bool = False
-    """Start from the champion's factors, matched by id, and keep the settings that its search chose."""

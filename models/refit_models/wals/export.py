@@ -1,72 +1,31 @@
-"""A recommender as a SavedModel of plain TensorFlow ops, which takes and gives raw ids."""
+"""A recommender in plain TensorFlow ops, which takes and gives raw ids."""
 
 from __future__ import annotations
 
-import keyword
-import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from refit_models.wals.factors import save_factors
 from refit_models.wals.training import Recommender, banned_mask
 
-DEFAULT_TOP = 10
 Lists = dict[str, tf.Tensor]
 
 
-def export_recommender(recommender: Recommender, directory: str | Path) -> None:
-    """Writes the SavedModel, with the factors beside it as plain arrays."""
-    module = _Served(recommender)
-    row, column = _input_names(recommender.config.row, recommender.config.column)
-    rows, columns = tf.TensorSpec([None], tf.string, row), tf.TensorSpec([None], tf.string, column)
-    top = tf.TensorSpec([], tf.int32, "top")
+class RecommenderModule(tf.Module):
+    """One more row and column than the model has stand for unknown ids. Their factors are zero.
 
-    def signature(method: Any, *inputs: tf.TensorSpec) -> Any:
-        return tf.function(method, autograph=False).get_concrete_function(*inputs)
+    A list of items comes as `column` and `score`, [lists, top], of which the first `count` places are filled. Where
+    `known` is false, the model knew nothing about the query, and lists the popular items with their share of users.
+    """
 
-    signatures = {
-        "serving_default": signature(module.from_examples, tf.TensorSpec([None], tf.string, "examples")),
-        "recommend": signature(module.recommend, rows, top),
-        "similar": signature(module.similar, columns, top),
-        "score": signature(module.score, rows, columns),
-        "recommend_from_history": signature(module.from_history, tf.TensorSpec([None, None], tf.string, column), top),
-        "recommend_from_log": signature(
-            module.from_log,
-            tf.TensorSpec([None], tf.string, "row"),
-            tf.TensorSpec([None], tf.int64, "log_offsets"),
-            tf.TensorSpec([None], tf.string, "log_column"),
-            tf.TensorSpec([None], tf.float32, "log_total"),
-            tf.TensorSpec([None], tf.float32, "log_weight"),
-            tf.TensorSpec([], tf.bool, "exclude_log"),
-            tf.TensorSpec([], tf.bool, "exclude_seen"),
-            tf.TensorSpec([None], tf.string, "never_recommend"),
-            top,
-        ),
-    }
-    save_factors(directory, recommender.rows, recommender.columns, recommender.config.shards)
-    tf.saved_model.save(module, str(directory), signatures)
-
-
-def _input_names(row: str, column: str) -> tuple[str, str]:
-    """The columns' names as TensorFlow allows them; it folds their case inside the graph."""
-    names = [re.sub(r"\W", "_", name, flags=re.ASCII) for name in (row, column)]
-    usable = all(name[:1].isalpha() and not keyword.iskeyword(name) for name in names)
-    distinct = len({"top", "self", *map(str.lower, names)}) == 4
-    return (names[0], names[1]) if usable and distinct else ("row", "column")
-
-
-class _Served(tf.Module):
-    """One more row and column than the model has stand for unknown ids. Their factors are zero."""
-
-    def __init__(self, recommender: Recommender) -> None:
+    def __init__(self, recommender: Recommender, aliases: Sequence[Mapping[str, str]] = ({}, {})) -> None:
+        """`aliases` give, for users and for items, ids to read as other ids."""
         super().__init__()
         rows, columns, seen = recommender.rows, recommender.columns, recommender.seen
         self._recommender = recommender
         self._unknown_column = len(columns.ids)
-        self.row_table, self.column_table = _table(rows.ids), _table(columns.ids)
+        self.row_table, self.column_table = _Ids(rows.ids, aliases[0]), _Ids(columns.ids, aliases[1])
         # Variables, since a graph's constants are limited to 2 GB in all.
         self.column_ids = _stored(np.array([*columns.ids, ""], object))
         self.row_factors = _stored(np.pad(rows.vectors, ((0, 1), (0, 0))))
@@ -80,12 +39,6 @@ class _Served(tf.Module):
         self.seen_columns = _stored(seen.indices.astype(np.int32))
         vectors = columns.vectors.astype(np.float64)
         self.gramian = _stored(recommender.settings.unobserved_weight * (vectors.T @ vectors))
-
-    def from_examples(self, examples: tf.Tensor) -> Lists:
-        name = self._recommender.config.row
-        rows = tf.io.parse_example(examples, {name: tf.io.VarLenFeature(tf.string)})[name]
-        first = tf.RaggedTensor.from_sparse(rows).to_tensor("", shape=[None, 1])[:, 0]
-        return self.recommend(first, tf.constant(DEFAULT_TOP))
 
     def recommend(self, row: tf.Tensor, top: tf.Tensor) -> Lists:
         rows = self.row_table.lookup(row)
@@ -203,9 +156,16 @@ class _Served(tf.Module):
         }
 
 
-def _table(ids: Any) -> tf.lookup.StaticHashTable:
-    entries = tf.lookup.KeyValueTensorInitializer(np.array(ids, object), np.arange(len(ids)), tf.string, tf.int64)
-    return tf.lookup.StaticHashTable(entries, default_value=len(ids))
+class _Ids(tf.Module):
+    def __init__(self, ids: Sequence[str], aliases: Mapping[str, str]) -> None:
+        super().__init__()
+        numbers = {name: number for number, name in enumerate(ids)}
+        numbers |= {alias: numbers.get(name, len(ids)) for alias, name in aliases.items()}
+        keys, values = np.array(list(numbers), object), np.fromiter(numbers.values(), np.int64)
+        self.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), len(ids))
+
+    def lookup(self, ids: tf.Tensor) -> tf.Tensor:
+        return self.table.lookup(tf.strings.strip(ids))
 
 
 def _stored(array: np.ndarray) -> tf.Variable:

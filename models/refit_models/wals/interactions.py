@@ -77,8 +77,13 @@ class Interactions:
         sizes = np.abs(self.totals[self.totals != 0])
         return float(np.median(sizes)) if len(sizes) else 1.0
 
-    def popularity(self) -> np.ndarray:
-        """For each item, the share of users who like it, each counted with the pair's weight."""
+    def popularity(self, latest: Interactions | None = None) -> np.ndarray:
+        """For each item, the share of users who like it, each counted with the pair's weight.
+
+        Given the log's `latest` stretch, it is the share in that, and the whole log only breaks ties.
+        """
+        if latest:
+            return latest.popularity() + self.popularity() / np.float32(2 * self.shape[0])
         users = max(np.count_nonzero(np.diff(self.liked.indptr)), 1)
         return (np.bincount(self.columns, self.weights * (self.totals > 0), self.shape[1]) / users).astype(np.float32)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refit_models.wals.config import SweepConfig, WALSConfig
+from refit_models.wals.config import RecommenderConfig, SweepConfig
 from refit_models.wals.interactions import Interactions
 from refit_models.wals.ranking import find_hits, top_columns, user_metrics
 from refit_models.wals.solver import WALS
@@ -20,7 +20,7 @@ _FIRST_SWEEPS, _FURTHER_SWEEPS = 12, 6
 
 
 class Settings(NamedTuple):
-    """The fields of `WALSConfig` that the data decides unless the job does."""
+    """The fields of `RecommenderConfig` that the data decides unless the job does."""
 
     rank: int
     regularization: float
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
     value_exponent: float
     frequency_exponent: float
 
-    def start(self, config: WALSConfig, pairs: Interactions, sweeps: int, **factors: np.ndarray | None) -> WALS:
+    def start(self, config: RecommenderConfig, pairs: Interactions, sweeps: int, **factors: np.ndarray | None) -> WALS:
         """A solver on these pairs, before its first sweep."""
         settings = config.model_dump(include=set(SweepConfig.model_fields)) | self._asdict()
         matrix, weights = pairs.problem(settings.pop("value_exponent"))
@@ -42,7 +42,9 @@ class Search:
     interrupted search, it goes the same way without training again.
     """
 
-    def __init__(self, config: WALSConfig, train: Interactions, validation: Interactions, banned: np.ndarray) -> None:
+    def __init__(
+        self, config: RecommenderConfig, train: Interactions, validation: Interactions, banned: np.ndarray
+    ) -> None:
         self._config, self._train, self._banned = config.model_copy(update={"max_steps": None}), train, banned
         relevant = validation.liked.multiply(~banned).tocsr()
         relevant = relevant > train.seen if config.exclude_seen else relevant > 0
@@ -84,7 +86,7 @@ class Search:
         given = config.model_dump(include=set(Settings._fields), exclude_none=True)
         noise = np.sqrt(np.sum(train.weights**2, dtype=np.float64)) * (users**-0.5 + items**-0.5)
         regularization = _rounded(0.35 * noise * self._pull(guess._replace(**given)))
-        return guess._replace(**{"regularization": regularization} | given)
+        return guess._replace(regularization=regularization)._replace(**given)
 
     def _pull(self, settings: Settings) -> float:
         """The mean weight of an entry, by its target."""
@@ -95,9 +97,8 @@ class Search:
         best, value = self.best, getattr(self.best, name)
         if name == "regularization":
             return best._replace(regularization=_rounded(value * 1.4**steps))
-        moved = best._replace(
-            **{name: _rounded(value * 3**steps if name == "unobserved_weight" else np.clip(value + steps / 2, 0, 1.5))}
-        )
+        value = value * 3**steps if name == "unobserved_weight" else np.clip(value + steps / 2, 0, 1.5)
+        moved = Settings._make((best._asdict() | {name: _rounded(value)}).values())
         if "regularization" not in self.free:
             return moved
         # λ follows the weights, which keeps the threshold and makes the settings nearly independent.

@@ -13,7 +13,7 @@ import numpy as np
 
 from refit_models.errors import InputError
 from refit_models.wals.checkpoints import read_checkpoint, write_checkpoint
-from refit_models.wals.config import WALSConfig
+from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import Factors
 from refit_models.wals.interactions import Interactions
 from refit_models.wals.search import FEWEST_USERS, Search, Settings, revived
@@ -34,13 +34,14 @@ class Log:
     train: Interactions
     validation: Interactions
     withheld: Interactions | None = None  # the eval bucket of `data.train`: seen, but never learned from
+    latest: Interactions | None = None  # the newest stretch that is learned from, if popularity should go by that
 
 
 @dataclass(frozen=True)
 class Recommender:
     """All that is served, and how it came about."""
 
-    config: WALSConfig
+    config: RecommenderConfig
     settings: Settings
     rows: Factors
     columns: Factors
@@ -50,19 +51,19 @@ class Recommender:
     ridge: Ridge  # for projecting a new user
     history: list[SweepResult]
     trials: dict[Settings, float]  # each one's NDCG@100 on validation
-    warm: bool  # whether it started from the parent's factors
     warnings: list[str]
 
 
 def train_recommender(
-    config: WALSConfig,
+    config: RecommenderConfig,
     log: Log,
     *,
     parent: tuple[Factors, Factors] | None = None,
     checkpoints: Path | None = None,
+    on_trial: Callable[[int], None] = lambda _: None,
     on_sweep: Callable[[SweepResult], None] = lambda _: None,
 ) -> Recommender:
-    """Resumes from `checkpoints` if the same training left one there. `parent` holds the factors for a warm start."""
+    """Resumes from `checkpoints` if the same training left one there. A warm start begins from `parent`."""
     if not np.any(log.train.totals > 0):
         raise InputError(
             f"No pair of {config.row} and {config.column} in the training rows has a positive total, so there is "
@@ -70,9 +71,8 @@ def train_recommender(
         )
     pairs = Interactions.combine([log.train, log.validation]).normalized()
     warnings = []
-    if parent and (obstacle := _obstacle(config, log, parent)):
-        warnings.append(f"Training starts cold: {obstacle}.")
-        parent = None
+    if absent := set(config.never_recommend).difference(log.column_ids):
+        warnings.append(f"model.never_recommend: no {config.column} in the data is {min(absent)!r}.")
     ranked = config.model_copy(update={"rank": parent[0].vectors.shape[1]}) if parent else config
     search = Search(ranked, log.train.normalized(), log.validation, banned_mask(log.column_ids, config.never_recommend))
     progress = _Progress(checkpoints, config, log, parent)
@@ -85,7 +85,7 @@ def train_recommender(
         )
     elif not inherited and search.free:
         # The search never starts from the parent, which has learned from today's validation rows.
-        progress.search(search)
+        progress.search(search, on_trial)
     settings, factors = inherited or search.best, search.best_factors
     if parent:
         factors = {"row_factors": parent[0].lookup(log.row_ids), "column_factors": parent[1].lookup(log.column_ids)}
@@ -104,12 +104,11 @@ def train_recommender(
         Factors(config.row, np.array(log.row_ids, object)[rows].tolist(), model.row_factors_[rows], notes),
         Factors(config.column, np.array(log.column_ids, object)[columns].tolist(), model.column_factors_[columns]),
         logged.seen[rows][:, columns],
-        pairs.popularity()[columns],
+        pairs.popularity(log.latest)[columns],
         pairs.typical_total,
         model.ridges_[0],
         model.history_,
         search.trials,
-        parent is not None,
         warnings,
     )
 
@@ -118,12 +117,13 @@ def banned_mask(ids: Sequence[str], banned: Sequence[str]) -> np.ndarray:
     return np.fromiter(map(frozenset(banned).__contains__, ids), bool, len(ids))
 
 
-def _given(config: WALSConfig) -> dict[str, Any]:
+def _given(config: RecommenderConfig) -> dict[str, Any]:
     """The part of the job that decides what a search would choose."""
     return config.model_dump(include={*Settings._fields, "value", "exclude_seen"})
 
 
-def _obstacle(config: WALSConfig, log: Log, parent: tuple[Factors, Factors]) -> str | None:
+def warm_start_obstacle(config: RecommenderConfig, log: Log, parent: tuple[Factors, Factors]) -> str | None:
+    """Why these factors cannot be a parent, if they cannot."""
     rows, columns = parent
     if (rows.name, columns.name) != (config.row, config.column):
         return f"the champion recommends {columns.name} to {rows.name}"
@@ -134,7 +134,7 @@ def _obstacle(config: WALSConfig, log: Log, parent: tuple[Factors, Factors]) -> 
     return None
 
 
-def _inherited(config: WALSConfig, notes: dict[str, Any], pairs: int) -> Settings | None:
+def _inherited(config: RecommenderConfig, notes: dict[str, Any], pairs: int) -> Settings | None:
     """The parent's settings, while they still fit."""
     if notes["given"] == _given(config) and 1 / _STALE < pairs / notes["pairs"] < _STALE:
         return Settings(**notes["settings"])
@@ -144,7 +144,9 @@ def _inherited(config: WALSConfig, notes: dict[str, Any], pairs: int) -> Setting
 class _Progress:
     """Runs the search and the final fit, saves them now and then, and picks them up again."""
 
-    def __init__(self, directory: Path | None, config: WALSConfig, log: Log, parent: Sequence[Factors] | None) -> None:
+    def __init__(
+        self, directory: Path | None, config: RecommenderConfig, log: Log, parent: Sequence[Factors] | None
+    ) -> None:
         digest = hashlib.sha256(config.model_dump_json(exclude={"threads"}).encode())
         arrays = [
             array
@@ -157,7 +159,7 @@ class _Progress:
         self._directory = directory and directory / digest.hexdigest()[:16]
         self._shards, self._saved = config.shards, time.monotonic()
 
-    def search(self, search: Search) -> None:
+    def search(self, search: Search, on_trial: Callable[[int], None]) -> None:
         folder = self._directory and self._directory / "search"
         if folder and (stored := read_checkpoint(folder)):
             search.trials = {Settings(*settings): score for settings, score in stored[0]["trials"]}
@@ -165,6 +167,7 @@ class _Progress:
         for _ in search.run():
             if folder and self._due():
                 write_checkpoint(folder, {"trials": list(search.trials.items())}, search.best_factors, self._shards)
+            on_trial(len(search.trials))
         if folder:
             write_checkpoint(folder, {"trials": list(search.trials.items())}, search.best_factors, self._shards)
 

@@ -21,6 +21,7 @@ from refit_components.kinds.wals.lists import recommendations
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals, ratio
+from refit_models.wals.interactions import Interactions
 from refit_models.wals.ranking import NOTHING, find_hits, top_columns, user_metrics
 
 _SAMPLE_USERS, _SAMPLE_ITEMS = 8, 5
@@ -43,7 +44,8 @@ class RankingJudge(Judge[WalsConfig]):
         super().__init__(config, examples, spec, candidate)
         self.unit = config.row
         weights = next(self._training([_RECENCY]))[RECENCY]
-        self.baseline_name = "recent popularity" if weights.null_count < len(weights) else "popularity"
+        self._weighted, self._by_time = weights.null_count < len(weights), spec.split.by == "time"
+        self.baseline_name = "recent popularity" if self._weighted or self._by_time else "popularity"
 
     def metrics(self) -> list[Metric]:
         *means, coverage = self.config.metrics()
@@ -71,7 +73,7 @@ class RankingJudge(Judge[WalsConfig]):
         return score
 
     def baseline(self) -> Scorer:
-        popularity = self._history.pairs.popularity()
+        popularity = self._history.pairs.popularity(self._latest())
 
         def popular(part: slice) -> np.ndarray:
             return np.tile(popularity, (part.stop - part.start, 1))
@@ -102,13 +104,21 @@ class RankingJudge(Judge[WalsConfig]):
     def _history(self) -> History:
         return History.of(pa.concat_tables(self._training([*self.columns(), _RECENCY])), self.config)
 
+    def _latest(self) -> Interactions | None:
+        """In a time split, the stretch before `eval`; unless recency weights say what is recent."""
+        if self._weighted or not self._by_time or not (tables := [*self.examples.tables("validation", self.columns())]):
+            return None
+        latest, items = History.of(pa.concat_tables(tables), self.config), self._history.items
+        columns = places(latest.items, items)[latest.pairs.columns]
+        return Interactions.merge((len(latest.users), len(items)), latest.pairs.rows, columns, latest.pairs.totals)
+
     def _banned(self, items: pa.Array) -> np.ndarray:
         return places(items, pa.array(self.config.never_recommend, pa.string())) >= 0
 
     def _users(self, table: pa.Table) -> _Users:
         config, catalogue = self.config, self._history.items
         held = History.of(table.select(list(config.roles().named)), config)
-        items = pa.concat_arrays([catalogue, held.items.filter(places(held.items, catalogue) < 0)])
+        items = pa.concat_arrays([catalogue, held.items.filter(pa.array(places(held.items, catalogue) < 0))])
         liked = (held.pairs.totals > 0) & ~self._banned(held.items)[held.pairs.columns]
         cells = held.pairs.rows[liked], places(held.items, items)[held.pairs.columns[liked]]
         relevant = sparse.csr_matrix((liked[liked], cells), (len(held.users), len(items)))

@@ -87,7 +87,7 @@ class _Queries:
                 lines = lines.filter(pc.invert(pc.is_in(lines["column"], pa.array(banned, pa.string()))))
                 queries = lines["query"].to_numpy()
                 ranks = np.arange(len(lines)) - np.searchsorted(queries, queries) + 1
-                yield _listed(rows, items, lines.set_column(1, "rank", pa.array(ranks)).filter(ranks <= top))
+                yield _listed(rows, items, lines.set_column(1, "rank", pa.array(ranks)).filter(pa.array(ranks <= top)))
 
     def _score(self) -> Answers:
         for rows in self._question.rows([self._user, self._item]):

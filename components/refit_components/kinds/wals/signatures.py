@@ -1,13 +1,14 @@
 """The signatures of a recommender."""
 
 import keyword
+import re
 from typing import Any
 
 import tensorflow as tf
 
 from refit_components.data.spec import Column
 from refit_components.kinds.wals import TOP
-from refit_components.slots.inputs import from_examples, input_names
+from refit_components.slots.inputs import from_examples
 from refit_models.wals.export import RecommenderModule
 from refit_models.wals.training import Recommender
 
@@ -26,8 +27,8 @@ _LOG_INPUTS = {
 
 def id_inputs(user: Column, item: Column) -> tuple[str, str]:
     """What the signatures call the two columns. TensorFlow binds inputs by lower-case identifier."""
-    names = [name.replace("-", "_").replace(".", "_").replace(">", "_") for name in input_names([user, item]).values()]
-    usable = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+    names = [re.sub(r"\W", "_", column.name, flags=re.ASCII) for column in (user, item)]
+    usable = all(name[0].isalpha() and not keyword.iskeyword(name) for name in names)
     return (names[0], names[1]) if usable and len({"top", "self", *map(str.lower, names)}) == 4 else ("row", "column")
 
 
