@@ -51,8 +51,9 @@ def make_model(library: str, rounds: int, threads: int) -> object:
         from refit_models.gbdt import BoostedTreesClassifier
 
         return BoostedTreesClassifier(
-            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads
-        )
+            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads, l2=1,
+            min_child_weight=1, row_fraction=1, feature_fraction=1, feature_fraction_per_level=1,
+        )  # fmt: skip
     if library == "lightgbm":
         from lightgbm import LGBMClassifier
 
@@ -87,7 +88,7 @@ class PeakMemory(threading.Thread):
         return {"fit adds, MB": (self.peak - self.first) >> 20, "process, MB": self.peak >> 20}
 
 
-def measure(library: str, folder: Path, rows: int, threads: int) -> dict:
+def measure(library: str, folder: Path, rows: int, rounds: int, threads: int) -> dict:
     from sklearn.metrics import log_loss
 
     sparse, y = (folder / "x.npz").exists(), np.load(folder / "y.npy")
@@ -96,7 +97,7 @@ def measure(library: str, folder: Path, rows: int, threads: int) -> dict:
     del x
     make_model(library, 2, threads).fit(train[:2000], y[:2000]).predict_proba(test[:10])
     memory, start = PeakMemory(), time.perf_counter()
-    model = make_model(library, 100, threads).fit(train, y[:rows])
+    model = make_model(library, rounds, threads).fit(train, y[:rows])
     fitted, peaks = time.perf_counter(), memory.stop()
     model.predict_proba(train)
     seconds = {"fit, s": round(fitted - start, 2), "predict, s": round(time.perf_counter() - fitted, 3)}
@@ -109,12 +110,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder that holds letter/")
     parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 200,000 sparse")
     parser.add_argument("--ids", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
-        print(json.dumps(measure(arguments.libraries[0], arguments.measure, arguments.rows, arguments.threads)))
+        sizes = arguments.rows, arguments.rounds, arguments.threads
+        print(json.dumps(measure(arguments.libraries[0], arguments.measure, *sizes)))
         return
     if arguments.set == "letter" and not arguments.data:
         parser.error("letter needs --data")
@@ -130,7 +133,13 @@ def main() -> None:
         else:
             np.save(f"{folder}/x.npy", x)
         for library in arguments.libraries:
-            options = ["--measure", folder, "--rows", str(rows), "--threads", str(arguments.threads)]
+            options = [
+                "--measure",
+                folder,
+                f"--rows={rows}",
+                f"--rounds={arguments.rounds}",
+                f"--threads={arguments.threads}",
+            ]
             print(f"{library:9}", end=" ", flush=True)
             subprocess.run([sys.executable, __file__, arguments.set, *options, "--libraries", library], check=True)
 

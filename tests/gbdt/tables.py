@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from refit_models.gbdt import TreeConfig, fit
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SlotTensors, SparseRows, SparseSlot
 
 LAYOUT = SlotLayout(
@@ -67,3 +68,24 @@ def tensors(rows, names):
         {s.name: (tensor(e, e.ids.astype(np.int64)), tensor(e, e.values)) for s, e in floats if s.name in names},
         {s.name: tensor(e, e.ids.astype(np.int64)) for s, e in ints if s.name in names},
     )
+
+
+def plain(**settings):
+    """One full Newton step from zero, with nothing sampled, limited or chosen by the size of the table."""
+    base = {
+        "trees": 1, "max_depth": 1, "learning_rate": 1, "l2": 0, "min_child_weight": 0, "min_id_rows": 1,
+        "early_stopping": False, "center_bias": False, "row_fraction": 1, "feature_fraction_per_level": 1,
+        "threads": 1,
+    }  # fmt: skip
+    return TreeConfig(**base | settings)
+
+
+def scores(config, rows, classes=0, **more):
+    """The raw scores on the training rows, without their last axis if there is one output."""
+    raw = fit(config, rows, classes=classes, **more).predict_raw(rows.slots)
+    return raw[:, 0] if raw.shape[1] == 1 else raw
+
+
+def same_model(a, b):
+    arrays = [{**vars(m.forest), **vars(m.features), "bias": m.bias, "sizes": m.round_sizes} for m in (a, b)]
+    return all(np.array_equal(array, arrays[1][name]) for name, array in arrays[0].items())

@@ -10,13 +10,15 @@ import scipy.sparse
 
 from refit_models.gbdt.binning import COMMON
 from refit_models.gbdt.encoding import Encoder
-from refit_models.gbdt.features import CATEGORY, Features
+from refit_models.gbdt.features import CATEGORY, CODES, Features
 from refit_models.gbdt.kernels import Workers, spans
 from refit_models.slots import SlotRows
 
 TOTAL = 0
 """The bin of a histogram that sums all its rows."""
 FIRST_BIN = 8
+NARROW = 32
+"""The bins that each common feature takes if all fit in so few; otherwise each takes a bin for every code."""
 Allocator = Callable[[tuple[int, ...], type], np.ndarray]
 """Gives zeros of a shape and type, in memory or on disk."""
 
@@ -37,7 +39,7 @@ class BinLayout:
         self.column_count = int(common.sum())
         self.columns = np.where(common, np.cumsum(common) - 1, -1).astype(np.int32)
         self.quads = -(-self.column_count // 4)
-        self.stride = int(self.sizes[common].max(initial=0)) + 1
+        self.stride = NARROW if self.sizes[common].max(initial=0) < NARROW else CODES
         rare_sizes = np.where(common, 0, self.sizes)
         rare_start = FIRST_BIN + 4 * self.quads * self.stride
         rare_starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes
@@ -75,9 +77,7 @@ class BinnedRows:
         return matrix, columns.astype(np.int32)
 
 
-def bin_rows(
-    rows: SlotRows, encoder: Encoder, layout: BinLayout, workers: Workers, allocate: Allocator = np.zeros
-) -> BinnedRows:
+def bin_rows(rows: SlotRows, encoder: Encoder, layout: BinLayout, workers: Workers, allocate: Allocator) -> BinnedRows:
     by_column = allocate((layout.column_count, len(rows)), np.uint8)
     by_row = allocate((len(rows), 4 * layout.quads), np.uint8)
     feature_count = len(layout.columns)

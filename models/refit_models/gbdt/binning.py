@@ -11,6 +11,7 @@ from refit_models.slots import SlotRows, SparseRows, SparseSlot
 COMMON = 1 / 8
 """A feature in at least this share of the rows costs less as a byte in every row than as entries."""
 _ENTRIES_IN_A_RARE_BIN = 32  # keeps the histograms of a wide slot far smaller than its entries
+_DENSE_SAMPLE = 70_000  # rows; over 100 to a bin
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -18,7 +19,7 @@ def choose_features(rows: SlotRows, config: TreeConfig, workers: Workers) -> tup
     """The features, and the share of rows in which each is present."""
 
     def dense(slot: int) -> tuple[Features, np.ndarray]:
-        values = np.sort(rows.dense[:, slot])
+        values = np.sort(rows.dense[:: len(rows) // _DENSE_SAMPLE + 1, slot])
         values = values[: np.searchsorted(values, np.float32(np.nan))]
         counts, points = _thresholds(values, np.array([len(values)]), np.array([config.bins]))
         return Features.of(slot, [0], counts, points), np.array([len(rows)])

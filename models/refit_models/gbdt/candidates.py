@@ -71,6 +71,7 @@ def list_candidates(
     is_category: np.ndarray,
     allowed: np.ndarray,
     smoothing: float,
+    min_child_weight: float,
     names: np.ndarray,
     lefts: np.ndarray,
     order: np.ndarray,
@@ -81,6 +82,12 @@ def list_candidates(
     for i in range(len(features)):
         feature = features[i]
         start, size, first = starts[feature], sizes[feature], count
+        if not several:  # most of a wide slot is absent from most nodes, and one side would have only present rows
+            present = 0
+            for code in range(1, size + 1):
+                present += pool[lines[0], np.uint64(start + code)]
+            if _hessian(present) * units[0, 1] < min_child_weight:
+                continue
         if is_category[feature]:
             size = _order_categories(pool, lines, units, start, size, smoothing, order, keys)
         has_missing = False
@@ -134,7 +141,7 @@ def find_best(
         group, batch = divmod(task, best_gains.shape[1])
         count = list_candidates(
             pool, groups[group], units[group], features[batches[batch] : batches[batch + 1]], starts, sizes,
-            is_category, allowed, smoothing, names, lefts, order, gains,
+            is_category, allowed, smoothing, min_child_weight, names, lefts, order, gains,
         )  # fmt: skip
         for i in range(count):
             gains[i], left_weights[i], right_weights[i] = 0.0, 0.0, 0.0

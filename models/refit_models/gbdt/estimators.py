@@ -12,9 +12,10 @@ from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from refit_models.errors import InputError
-from refit_models.gbdt import boosting, explaining, losses
+from refit_models.gbdt import boosting, losses
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.ensemble import Ensemble
+from refit_models.gbdt.explaining import grouped_contributions
 from refit_models.gbdt.frames import Columns, find_categories
 from refit_models.slots import LabelledRows, SlotRows
 
@@ -78,25 +79,16 @@ class _BoostedTrees(BaseEstimator):
         return self.ensemble_.leaf_indices(rows, self.threads)
 
     def contributions(self, X: Any) -> np.ndarray:
-        """[rows, outputs, columns + 1], which sum to the raw scores. The last is the baseline.
-
-        A model of sparse input has one slot, so it gives one contribution and the baseline.
-        """
+        """[rows, outputs, columns + 1], which sum to the raw scores. The last is the baseline."""
         rows = self._slots(X)
-        found = explaining.contributions(self.ensemble_, rows, self.threads)
-        if self.columns_.sparse:
-            return found
-        result = np.zeros((*found.shape[:2], self.columns_.count + 1))
-        result[:, :, [*map(int, self.ensemble_.used_slots), -1]] = found
-        return result
+        return grouped_contributions(self.ensemble_, rows, self._feature_columns(), self.n_features_in_, self.threads)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the total gain."""
         validation.check_is_fitted(self, "ensemble_")
-        features, forest = self.ensemble_.features, self.ensemble_.forest
-        columns = features.ids if self.columns_.sparse else np.array(self.ensemble_.layout.names, int)[features.slots]
-        gains = np.bincount(columns[forest.features], forest.gains, self.columns_.count)
+        forest = self.ensemble_.forest
+        gains = np.bincount(self._feature_columns()[forest.features], forest.gains, self.n_features_in_)
         return gains / (gains.sum() or 1)
 
     def save(self, folder: str | Path) -> None:
@@ -123,6 +115,10 @@ class _BoostedTrees(BaseEstimator):
         for name in notes.keys() & {"feature_names_in_", "classes_"}:
             setattr(model, name, np.array(*notes[name]))
         return model
+
+    def _feature_columns(self) -> np.ndarray:
+        features = self.ensemble_.features
+        return features.ids if self.columns_.sparse else np.array(self.ensemble_.layout.names, int)[features.slots]
 
     def _labelled(self, x: Any, y: Any, weights: Any, reset: bool) -> LabelledRows:
         slots = self._slots(x, reset, fitting=True)

@@ -10,15 +10,21 @@ from refit_models.slots import SlotRows
 
 def contributions(ensemble: Ensemble, rows: SlotRows, threads: int | None = None) -> np.ndarray:
     """Float64 [rows, outputs, used slots + 1], which sum to the raw scores. The last is the same for every row."""
+    used, places = np.unique(ensemble.features.slots, return_inverse=True)
+    return grouped_contributions(ensemble, rows, places, len(used), threads)
+
+
+def grouped_contributions(
+    ensemble: Ensemble, rows: SlotRows, group_of_feature: np.ndarray, groups: int, threads: int | None
+) -> np.ndarray:
     forest, outputs = ensemble.forest, len(ensemble.bias)
-    used, slot_of_feature = np.unique(ensemble.features.slots, return_inverse=True)
-    width, places = forest.values.shape[1], len(used) + 1
+    width, places = forest.values.shape[1], groups + 1
     splits = np.flatnonzero(forest.is_split)
     parents = np.arange(len(forest.children))  # a root is its own
     parents[forest.children[splits]] = parents[forest.children[splits] + 1] = splits
     expected = _expected_values(forest, splits)
     changes = expected - expected[parents]
-    cells = forest.outputs[forest.tree_of_node] * places + slot_of_feature[forest.features[parents]]
+    cells = forest.outputs[forest.tree_of_node] * places + group_of_feature[forest.features[parents]]
 
     result = np.zeros((len(rows), outputs, places))
     baseline = ensemble.bias.astype(np.float64)

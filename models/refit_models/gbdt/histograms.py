@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from refit_models.gbdt.binned import FIRST_BIN, TOTAL
-from refit_models.gbdt.kernels import Workers, kernel, prefetch
+from refit_models.gbdt.binned import FIRST_BIN, NARROW, TOTAL
+from refit_models.gbdt.features import CODES
+from refit_models.gbdt.kernels import Workers, inlined, kernel, prefetch
 from refit_models.gbdt.partition import Partition
 
-_AHEAD = 16  # rows; about one trip to memory
+_AHEAD = 8  # rows; about one trip to memory
 
 
 class Histograms:
@@ -86,32 +87,38 @@ def _add(
     """Takes the share [low, high) of all jobs' rows in a line.
 
     A job that another thread began goes to `spare`; the line that it belongs to is returned, or -1.
+    All nodes visit a shard before any moves on, because neighbouring rows share cache lines and pages.
     """
-    passed, borrowed = 0, -1
-    for node in range(len(lines)):
-        for c in range(lines.shape[1]):
-            position = passed
-            passed += counts[node]
-            if position >= high or (position < low and passed <= low):
-                continue
-            histogram = pool[lines[node, c]]
-            if position < low:
-                histogram, borrowed = spare, lines[node, c]
-            if clear or position < low:
-                for i in range(len(histogram)):
-                    histogram[i] = 0
-            for shard in range(bounds.shape[1]):
-                start, stop = bounds[node, shard, 0], bounds[node, shard, 1]
-                rows = order[start + max(low - position, 0) : max(min(stop, start + high - position), start)]
-                position += stop - start
-                _add_common(histogram, rows, pairs[channels[node, c]], by_row, stride)
+    borrowed = -1
+    for shard in range(bounds.shape[1]):
+        passed = 0
+        for node in range(len(lines)):
+            for c in range(lines.shape[1]):
+                position, count = passed, counts[node]
+                passed += count
+                if position >= high or (position < low and passed <= low):
+                    continue
+                histogram = pool[lines[node, c]]
+                if position < low:
+                    histogram, borrowed = spare, lines[node, c]
+                if shard == 0 and (clear or position < low):
+                    for i in range(len(histogram)):
+                        histogram[i] = 0
+                rows = order[bounds[node, shard, 0] : bounds[node, shard, 1]]
+                first, last = max(low - position, 0), min(high - position, count)
+                rows = rows[len(rows) * first // max(count, 1) : len(rows) * last // max(count, 1)]
+                if stride == NARROW:
+                    _add_common(histogram, rows, pairs[channels[node, c]], by_row, NARROW)
+                else:
+                    _add_common(histogram, rows, pairs[channels[node, c]], by_row, CODES)
                 if len(row_bins):
                     _add_rare(histogram, rows, pairs[channels[node, c]], row_offsets, row_bins)
     return borrowed
 
 
-@kernel
+@inlined
 def _add_common(histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, by_row: np.ndarray, stride: int) -> None:
+    """The hot loop. With `stride` a constant and the inner loop unrolled, each bin's address is one instruction."""
     quads, total = by_row.shape[1], 0
     for i in range(len(rows)):
         ahead = np.int64(rows[np.uint64(min(i + _AHEAD, len(rows) - 1))])
@@ -121,12 +128,16 @@ def _add_common(histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, by_r
         row = rows[i]
         pair = pairs[row]
         total += pair
-        for quad in range(quads):
-            word, first = np.int64(by_row[row, quad]), FIRST_BIN + 4 * stride * quad
-            histogram[np.uint64(first + (word & 255))] += pair
-            histogram[np.uint64(first + stride + (word >> 8 & 255))] += pair
-            histogram[np.uint64(first + 2 * stride + (word >> 16 & 255))] += pair
-            histogram[np.uint64(first + 3 * stride + (word >> 24))] += pair
+        for first in range(0, quads, 8):
+            words, bins = by_row[row, np.uint64(first) :], histogram[np.uint64(FIRST_BIN + 4 * stride * first) :]
+            for quad in range(8):
+                if first + quad >= quads:
+                    break
+                word, start = np.int64(words[quad]), 4 * stride * quad
+                bins[start + (word & 255)] += pair
+                bins[start + stride + (word >> 8 & 255)] += pair
+                bins[start + 2 * stride + (word >> 16 & 255)] += pair
+                bins[start + 3 * stride + (word >> 24)] += pair
     histogram[TOTAL] += total
 
 
@@ -135,7 +146,7 @@ def _add_rare(
     histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, offsets: np.ndarray, bins: np.ndarray
 ) -> None:
     for i in range(len(rows)):
-        prefetch(bins, offsets[rows[np.uint64(min(i + _AHEAD // 4, len(rows) - 1))]])
+        prefetch(bins, offsets[rows[np.uint64(min(i + _AHEAD // 2, len(rows) - 1))]])
         row = rows[i]
         pair = pairs[row]
         for entry in range(offsets[row], offsets[row + 1]):

@@ -16,6 +16,7 @@ R = TypeVar("R")
 # Kernels allocate nothing, so they can do without reference counts, which cost an atomic operation for each slice.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 kernel = numba.njit(**_OPTIONS)
+inlined = numba.njit(inline="always", **_OPTIONS)
 summing_kernel = numba.njit(fastmath={"reassoc"}, **_OPTIONS)
 
 _NANOSECONDS_WORTH_A_THREAD = 150_000

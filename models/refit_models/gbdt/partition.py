@@ -5,7 +5,7 @@ import numpy as np
 from refit_models.gbdt.binned import BinnedRows
 from refit_models.gbdt.kernels import Workers, kernel
 
-_SHARD = 32_768
+_SHARD = 65_536
 
 
 class Partition:

@@ -117,7 +117,7 @@ class SplitFinder:
             names, lefts = np.empty(_MOST_CANDIDATES, np.int64), np.empty((groups.shape[1], _MOST_CANDIDATES), np.int64)
             count = list_candidates(
                 pool, groups[group], units[group], features[batches[batch] : batches[batch + 1]], *self._tables(),
-                names, lefts, np.empty(CODES, np.int64), np.empty(CODES),
+                self._min_child_weight, names, lefts, np.empty(CODES, np.int64), np.empty(CODES),
             )  # fmt: skip
             total = (unpack(pool[groups[group], TOTAL]) * units[group]).reshape(-1, rule.channels, 2)
             left = (unpack(lefts[:, :count].T) * units[group]).reshape(count, *total.shape)
