@@ -27,10 +27,11 @@ class Registry:
     def state(self) -> State:
         state = State()
         names = [name for name in self.store.names("log") if name.removesuffix(".json").isdigit()]
-        for number in range(1, len(names) + 1):
-            name = _event_name(number)
+        names = [_event_name(number) for number in range(1, len(names) + 1)]
+        contents = self.store.read_each(names)
+        for name in names:
             try:
-                fields = json.loads(self.store.read(name))
+                fields = json.loads(next(contents))
                 if fields["format"] > FORMAT:
                     raise InputError(f"{self.store.location(name)} was written by a newer Refit; upgrade tfx-refit.")
                 state.apply(Event.model_validate(fields))
@@ -44,8 +45,12 @@ class Registry:
 
     def append(self, decide: Callable[[State], Event | None]) -> State:
         """Logs the event that `decide` makes of the state, deciding again whenever another writer got in first."""
+        event = None
         while True:
             state = self.state()
+            # Object storage refuses the retry of a write whose answer was lost, though the write stands.
+            if event and any(logged.id == event.id for logged in state.events):
+                break
             if (event := decide(state)) is None:
                 break
             if self.store.create(_event_name(len(state.events) + 1), event.model_dump_json(indent=1).encode()):

@@ -8,12 +8,17 @@ import os
 import shutil
 import time
 import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
 import fsspec
 
 from refit_models.errors import InputError
+
+_REQUESTS = 16  # at a time, to object storage
+_CONFLICT_PAUSES = (0.1, 0.5, 2.0)  # seconds
 
 
 class Store:
@@ -37,14 +42,27 @@ class Store:
     def read(self, name: str) -> bytes:
         return bytes(self._system.cat_file(f"{self._base}/{name}"))
 
+    def read_each(self, names: Iterable[str]) -> Iterator[bytes]:
+        """A year's log is hundreds of files, and on object storage each is a round trip."""
+        if self.is_local:
+            return map(self.read, names)
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            return pool.map(self.read, names)
+
     def names(self, folder: str) -> list[str]:
         """What the folder holds directly."""
         try:
             return sorted(
                 path.rstrip("/").rpartition("/")[2] for path in self._system.ls(f"{self._base}/{folder}", detail=False)
             )
-        except FileNotFoundError:
-            return []
+        except Exception as error:
+            if _code(error) == "NoSuchBucket":
+                raise InputError(f"The bucket of {self.location()} does not exist; create it first.") from None
+            if not self.is_local and (isinstance(error, PermissionError) or "Credential" in type(error).__name__):
+                raise InputError(f"Cannot read {self.location()} ({error}); check the credentials.") from None
+            if isinstance(error, FileNotFoundError):
+                return []
+            raise
 
     def files(self, folder: str) -> list[str]:
         """Every file below the folder, relative to it."""
@@ -67,10 +85,23 @@ class Store:
             if self.is_local:
                 self._link_into_place(Path(self._base, name), source)
             else:
-                self._system.pipe_file(f"{self._base}/{name}", source.read(), mode="create")
+                self._put_if_absent(f"{self._base}/{name}", source.read())
         except FileExistsError:
             return False
         return True
+
+    def _put_if_absent(self, path: str, content: bytes) -> None:
+        for pause in (*_CONFLICT_PAUSES, None):
+            try:
+                self._system.pipe_file(path, content, mode="create")
+                return
+            except OSError as error:
+                if _code(error) in ("PreconditionFailed", "412"):  # s3fs knows only Amazon's wording of it
+                    raise FileExistsError(path) from None
+                # Amazon's answer while another write of the same key is under way, which may yet fail.
+                if _code(error) != "ConditionalRequestConflict" or pause is None:
+                    raise
+                time.sleep(pause)
 
     def _link_into_place(self, path: Path, source: IO[bytes]) -> None:
         draft = Path(self._base, "drafts", uuid.uuid4().hex)
@@ -98,5 +129,19 @@ class Store:
             self._system.get_file(f"{self._base}/{folder}/{name}", str(target / name))
 
     def remove(self, name: str) -> None:
+        """A file or a folder. fsspec's `rm` would read brackets in the root's name as a pattern."""
+        path = f"{self._base}/{name}"
         with contextlib.suppress(FileNotFoundError):
-            self._system.rm(f"{self._base}/{name}", recursive=True)
+            if self._system.isfile(path):
+                self._system.rm_file(path)
+            elif self.is_local:
+                shutil.rmtree(path)
+            else:
+                for file in self.files(name):
+                    self._system.rm_file(f"{path}/{file}")
+
+
+def _code(error: Exception) -> str | None:
+    """S3's own name for what went wrong."""
+    response = getattr(error.__cause__, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
