@@ -68,7 +68,7 @@ def _axes(width: int, height: int, left: int = 58) -> Axes:
     box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (top + bottom) / height)
     axes = Figure(figsize=(width / 72, height / 72)).add_axes(box)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(_tick)
     return axes
 
@@ -113,7 +113,8 @@ def across_versions(versions: Mapping[int, Version], metric: str) -> Axes:
     axes.plot(x[passed], y[passed], "o-", color=BLUE, markersize=5 if len(x) <= _MARKED_POINTS else 3)
     axes.plot(x[~passed], y[~passed], "x", color=RED, markersize=6, markeredgewidth=1.8)
     axes.plot(x[-1:], y[-1:], "o", color=BLUE if passed[-1] else RED, markersize=13, fillstyle="none")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.locator_params("y", nbins=5)
     axes.margins(x=0.06, y=0.14)
     axes.grid(axis="y")
     return axes

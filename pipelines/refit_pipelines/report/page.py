@@ -58,7 +58,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shown": shown, "cell": _cell}
+    environment.filters |= {"shown": shown, "cell": _cell, "like": _like}
     environment.globals |= {"charts": charts, "scale": _scale, "zip": zip}
     return environment.get_template("page.html")
 
@@ -104,6 +104,14 @@ def _cell(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return shown(value) if isinstance(value, float) else "–" if value is None else str(value)
+
+
+def _like(value: Any, typical: Any) -> str:
+    """With the decimals that give a typical value four digits, so that a column lines up."""
+    if not all(isinstance(number, float) and math.isfinite(number) for number in (value, typical)):
+        return _cell(value)
+    decimals = 3 - math.floor(math.log10(abs(typical))) if typical else 4
+    return f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else shown(value)
 
 
 def _given(settings: Any) -> Any:
