@@ -76,3 +76,8 @@ def components(
         evaluation=evaluator.outputs["evaluation"],
     )
     return [plan, examples, statistics, schema, checks, slots, trainer, evaluator, commit]
+
+
+def step_name(component: BaseComponent) -> str:
+    """As in the display, the record and a job's `kubeflow.steps`."""
+    return str(component.executor_spec.executor_class.name)

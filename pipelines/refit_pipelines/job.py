@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from refit_components.checks.config import ChecksConfig
 from refit_components.data.config import DataConfig, Names
@@ -13,9 +13,11 @@ from refit_components.data.names import nearest
 from refit_components.evaluation.gate import Rule
 from refit_components.kinds import ModelConfig, model_config
 from refit_models.config import Config
+from refit_pipelines.kubeflow.config import KubeflowConfig
+from refit_pipelines.kubeflow.schedule import checked_cron
 from refit_pipelines.notify.config import NotifyConfig
 
-_OPERATIONAL = {"schedule", "keep", "notify"}
+_OPERATIONAL = {"schedule", "keep", "notify", "kubeflow"}
 AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
@@ -34,8 +36,9 @@ class Job(Config):
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
     notify: NotifyConfig = NotifyConfig()
-    schedule: str | None = None
+    schedule: Annotated[str, AfterValidator(checked_cron)] | None = None
     """When a deployed job runs, in cron's five fields."""
+    kubeflow: KubeflowConfig = KubeflowConfig()
 
     @field_validator("gate")
     @classmethod
@@ -57,7 +60,7 @@ class Job(Config):
         """Every setting that can change a version, defaults included."""
         return self.model_dump(mode="json", exclude=_OPERATIONAL)
 
-    def to_json(self) -> str:
+    def to_json(self, exclude: set[str] | None = None) -> str:
         """Only the keys that were set."""
-        settings = self.model_dump(mode="json", exclude_unset=True)
+        settings = self.model_dump(mode="json", exclude=exclude, exclude_unset=True)
         return json.dumps(settings | {"model": settings["model"] | {"kind": self.model.kind}})

@@ -19,6 +19,7 @@ from refit_pipelines.workspace import Workspace
 RUNNERS = {
     "local": "refit_pipelines.tfx_runners:run_local",
     "beam": "refit_pipelines.tfx_runners:run_beam",
+    "kubeflow-local": "refit_pipelines.kubeflow.local:run_kubeflow_local",
 }
 
 

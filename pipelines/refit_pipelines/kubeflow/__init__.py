@@ -1,0 +1,1 @@
+"""The one graph as a Kubeflow pipeline: compiled, run on this machine, or deployed on a schedule."""

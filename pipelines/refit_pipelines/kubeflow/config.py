@@ -1,0 +1,120 @@
+"""The `kubeflow` section of a job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
+
+from refit_components.data.config import listed
+from refit_models.config import Config
+
+StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
+_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
+_SECRET_VARIABLE = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|KEY|WEBHOOK)(_URL)?$", re.IGNORECASE)
+
+
+def _like(pattern: str, remedy: str) -> Callable[[str], str]:
+    """Unlike pydantic's own message, this one does not repeat the value, which may be a secret."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return check
+
+
+def _cores(value: object) -> object:
+    return int(value[:-1]) / 1000 if isinstance(value, str) and re.fullmatch(r"\d+m", value) else value
+
+
+def _bytes(value: object) -> object:
+    """Kubernetes writes 8Gi for 8GiB."""
+    return re.sub(r"(?<=[KMGT])(i?)$", r"\1B", value) if isinstance(value, str) else value
+
+
+ObjectName = Annotated[str, AfterValidator(_like(_NAME, "use lower-case letters, digits and hyphens."))]
+Variable = Annotated[str, AfterValidator(_like(r"[A-Za-z_]\w*", "name an environment variable."))]
+MountPath = Annotated[str, AfterValidator(_like(r"/[^/].*", "the key is where to mount it, such as /mnt/refit."))]
+SecretKey = Annotated[
+    str, AfterValidator(_like(rf"{_NAME}/[-.\w]+", "write SECRET/KEY: a Kubernetes Secret and one of its keys."))
+]
+
+
+class StepConfig(Config):
+    """What a step's pod gets."""
+
+    cpu: Annotated[float, BeforeValidator(_cores)] = Field(1, ge=0.001, le=1024)
+    """Cores to request, such as 4 or 500m. There is no limit."""
+    memory: Annotated[ByteSize, BeforeValidator(_bytes)] = ByteSize(4 << 30)
+    """The request and the limit, such as 8Gi."""
+    gpus: int = Field(0, ge=0, le=64)
+    """GPUs to request."""
+    tpus: int = Field(0, ge=0, le=256)
+    """TPU chips to request."""
+    accelerator: str | None = None
+    """The resource that `gpus` or `tpus` counts. Default: nvidia.com/gpu or google.com/tpu."""
+    retries: int = Field(1, ge=0, le=20)
+    """How often a failed step starts again."""
+    env: dict[Variable, str] = Field(default_factory=dict)
+    """Environment variables. Their values are in the compiled pipeline."""
+    secrets: dict[Variable, SecretKey] = Field(default_factory=dict)
+    """For each environment variable, the SECRET/KEY that holds its value."""
+    secret_files: dict[MountPath, ObjectName] = Field(default_factory=dict)
+    """For each folder, the Secret to mount there."""
+    volumes: dict[MountPath, ObjectName] = Field(default_factory=dict)
+    """For each folder, the PersistentVolumeClaim to mount there."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """Labels that the node must have."""
+    tolerations: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    """Keys of the taints that the pod tolerates."""
+
+    @field_validator("memory")
+    @classmethod
+    def _enough_memory(cls, memory: ByteSize) -> ByteSize:
+        if memory < 10**9:
+            raise ValueError("importing TFX alone takes 1 GB; write a size with its unit, such as 4Gi.")
+        return memory
+
+    @field_validator("env")
+    @classmethod
+    def _no_secrets(cls, env: dict[str, str]) -> dict[str, str]:
+        for name in filter(_SECRET_VARIABLE.search, env):
+            raise ValueError(f"{name} would be readable in the compiled pipeline; put it under `secrets`.")
+        return env
+
+    @model_validator(mode="after")
+    def _one_accelerator(self) -> StepConfig:
+        if self.gpus and self.tpus:
+            raise ValueError("give `gpus` or `tpus`, not both.")
+        return self
+
+
+class KubeflowConfig(StepConfig):
+    """Where a job runs on a cluster. The keys of a step hold for every step."""
+
+    root: str | None = None
+    """The registry as the pods see it: a URL, or a path on one of `volumes`. `--root` overrides it."""
+    data: str | None = None
+    """What the job's relative paths start from in the pods. Default: the job file's folder."""
+    artifacts: str | None = None
+    """The bucket in which steps hand each other files (KFP's pipeline root). Default: the cluster's."""
+    namespace: ObjectName | None = None
+    """Your profile, on a Kubeflow with several users."""
+    service_account: ObjectName | None = None
+    """Of every step. Default: the cluster's."""
+    image_pull_secret: ObjectName | None = None
+    """The Secret for a private image registry."""
+    steps: dict[StepName, StepConfig] = Field(default_factory=dict)
+    """For each step, keys that override those above. Mappings are merged."""
+
+    def step(self, name: str) -> StepConfig:
+        settings = self.model_dump(include=set(StepConfig.model_fields))
+        own = next((step.model_dump(exclude_unset=True) for key, step in self.steps.items() if key == name), {})
+        if own.get("gpus") or own.get("tpus"):
+            settings |= {"gpus": 0, "tpus": 0}
+        merged = {key: settings[key] | value if isinstance(value, dict) else value for key, value in own.items()}
+        return StepConfig.model_validate(settings | merged)

@@ -1,0 +1,69 @@
+"""`--runner kubeflow-local`: the compiled pipeline under `kfp.local`, each step in a process of its own."""
+
+from __future__ import annotations
+
+import collections
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refit_components import progress
+from refit_models.errors import InputError
+from refit_pipelines.kubeflow import step_log
+from refit_pipelines.kubeflow.placement import Placement
+from refit_pipelines.kubeflow.spec import pipeline_yaml
+from refit_pipelines.kubeflow.step import LOCAL_RUN
+
+if TYPE_CHECKING:
+    from refit_pipelines.running import Launch
+
+
+def run_kubeflow_local(launch: Launch) -> None:
+    python, work = driver_python(), launch.work
+    if launch.workers > 1:
+        progress.warn("--workers does not apply to kubeflow-local; each step is one process, as in a pod.")
+    package, artifacts = work / "pipeline.yaml", work / "kubeflow"
+    package.write_text(pipeline_yaml(Placement(launch.job, launch.root, launch.folder), "python"), encoding="utf-8")
+    shutil.rmtree(artifacts, ignore_errors=True)
+    options = {"prepared": str(work), "checkpoint_dir": str(work / "checkpoints"), "started": launch.started}
+    path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    with subprocess.Popen(
+        [python, "-u", str(Path(__file__).with_name("local_driver.py")), str(package), str(artifacts)],
+        env=os.environ | {LOCAL_RUN: json.dumps(options), "PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as driver:
+        tail: collections.deque[str] = collections.deque(maxlen=60)
+        refusal = None
+        for line in driver.stdout or ():
+            record = step_log.parse(line)
+            if record is None:
+                tail.append(line)
+                print(line, end="", file=sys.stderr)
+            elif record.levelno >= logging.ERROR:
+                refusal = record.getMessage()
+            else:
+                progress.LOGGER.handle(record)
+    if driver.returncode:
+        raise InputError(refusal) if refusal else RuntimeError(f"kfp.local failed:\n{''.join(tail)}")
+
+
+def driver_python() -> str:
+    """An interpreter that has `kfp.local`. The steps run in this one, whichever that is."""
+    if tuple(map(int, metadata.version("kfp").split(".")[:2])) >= (2, 16):
+        return sys.executable
+    beside = Path(sys.prefix, "kfp-local")
+    if not (beside / "bin" / "python").exists():
+        raise InputError(
+            "--runner kubeflow-local needs kfp 2.16, which cannot share an environment with TFX 1.16. Install it "
+            f"beside: {sys.executable} -m venv {beside} && {beside}/bin/pip install 'kfp==2.16.*'"
+        )
+    return str(beside / "bin" / "python")

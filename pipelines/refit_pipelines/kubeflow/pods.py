@@ -1,0 +1,43 @@
+"""A step's settings in KFP's terms.
+
+Resources, secrets and volumes use the fields that KFP 2.0 had. Later back ends still read them, while earlier ones
+refuse the newer spellings.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refit_pipelines.kubeflow.config import StepConfig
+
+
+def container(step: StepConfig) -> dict[str, Any]:
+    gigabytes = step.memory / 1e9
+    resources: dict[str, Any] = {"cpuRequest": step.cpu, "memoryRequest": gigabytes, "memoryLimit": gigabytes}
+    if step.gpus or step.tpus:
+        resource = step.accelerator or ("nvidia.com/gpu" if step.gpus else "google.com/tpu")
+        resources["accelerator"] = {"type": resource, "count": str(step.gpus or step.tpus)}
+    return {"resources": resources, "env": [{"name": name, "value": value} for name, value in step.env.items()]}
+
+
+def retry_policy(step: StepConfig) -> dict[str, Any]:
+    # Argo counts the maximum from the first attempt's start, so KFP's usual hour would cut long training short.
+    backoff = {"backoffDuration": "30s", "backoffFactor": 2, "backoffMaxDuration": f"{7 * 86400}s"}
+    return {"retryPolicy": {"maxRetryCount": step.retries, **backoff}} if step.retries else {}
+
+
+def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any]:
+    """The step's `KubernetesExecutorConfig`."""
+    secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
+    fields = {
+        "secretAsEnv": [
+            {"secretName": name, "keyToEnv": [{"secretKey": key, "envVar": variable}]}
+            for variable, name, key in secrets
+        ],
+        "secretAsVolume": [{"secretName": name, "mountPath": path} for path, name in step.secret_files.items()],
+        "pvcMount": [{"constant": claim, "mountPath": path} for path, claim in step.volumes.items()],
+        "nodeSelector": step.node_selector and {"labels": step.node_selector},
+        "tolerations": [{"key": key, "operator": "Exists"} for key in step.tolerations],
+        "imagePullSecret": image_pull_secret and [{"secretName": image_pull_secret}],
+    }
+    return {key: value for key, value in fields.items() if value}

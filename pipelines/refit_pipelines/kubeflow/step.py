@@ -1,0 +1,116 @@
+"""What runs in each pod. Compiled pipelines call `run_step`, so its name and arguments are fixed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import html
+import json
+import math
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from refit_components.progress import LOGGER
+from refit_models.errors import InputError
+from refit_pipelines.kubeflow import step_log
+from refit_pipelines.kubeflow.skipping import skip
+
+LAST = "commit"
+LOCAL_RUN = "REFIT_LOCAL_RUN"
+"""An environment variable in which a local run hands its steps the keyword arguments of `graph.components`."""
+_PROPERTIES = "tfx"
+Artifacts = dict[str, Any]
+"""KFP's, by key."""
+
+
+def inert(text: str) -> str:
+    """The same JSON, safe in a pod's arguments, where Kubernetes would rewrite $$ and $(X), and Argo {{x}}."""
+    return text.replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+
+
+def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
+    """Runs one executor of the graph on the local copies of KFP's artifacts."""
+    shown = {key: outputs.pop(key) for key in ("metrics", "report") if name == LAST}
+    for artifact in (*inputs.values(), *outputs.values()):
+        _path(artifact).mkdir(parents=True, exist_ok=True)  # object storage drops an empty folder
+    if name != LAST and skip(map(_path, inputs.values()), map(_path, outputs.values())):
+        print("Skipped: nothing has changed.")
+        return
+
+    from refit_pipelines.tfx_runners import users_error
+
+    with step_log.printed():
+        try:
+            _execute(name, job, root, data, inputs, outputs)
+        except Exception as error:
+            found = users_error(error)
+            if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it
+                _tell_failure(job, root, data, found or error)
+            if not found:
+                raise
+            LOGGER.error(found)
+            sys.exit(2)
+    if shown:
+        _show(_path(outputs["record"]), **shown)
+
+
+def _tell_failure(job_json: str, root: str, data: str, error: Exception) -> None:
+    from refit_pipelines.job import Job
+    from refit_pipelines.notify.endings import tell_failure
+    from refit_pipelines.registry.registry import Registry
+
+    with contextlib.suppress(ValueError, InputError):  # the job or the root may be what failed
+        job = Job.model_validate_json(job_json)
+        tell_failure(job.notify.located(data), Registry(root, job.name), error)
+
+
+def _path(artifact: Any) -> Path:
+    return Path(artifact.path or artifact.uri)  # kfp 2.5 has no path for a local URI
+
+
+def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
+    from google.protobuf import json_format
+
+    from refit_pipelines import graph
+    from refit_pipelines.job import Job
+
+    job = Job.model_validate_json(job_json)
+    with tempfile.TemporaryDirectory() as scratch:
+        # A retry has the same inputs, so on a volume it finds the checkpoints of the attempt before it.
+        attempt = hashlib.sha256(repr(sorted(artifact.uri for artifact in inputs.values())).encode()).hexdigest()[:12]
+        checkpoints = Path(scratch if "://" in root else Path(root, job.name, "work"), f"checkpoints-{attempt}")
+        options = {"checkpoint_dir": str(checkpoints)} | json.loads(os.environ.get(LOCAL_RUN, "{}"))
+        step = next(step for step in graph.components(job, root, data, **options) if graph.step_name(step) == name)
+
+        taken = {key: [_for_tfx(step.inputs[key].type(), artifact)] for key, artifact in inputs.items()}
+        made = {key: [_for_tfx(step.outputs[key].type(), artifact)] for key, artifact in outputs.items()}
+        executor = step.executor_spec.executor_class
+        context = executor.Context(beam_pipeline_args=list(graph.IN_PROCESS), tmp_dir=scratch, unique_id=name)
+        settings = {key: value for key, value in step.exec_properties.items() if value is not None}
+        executor(context).Do(taken, made, settings)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+    for key, (artifact,) in made.items():
+        outputs[key].metadata[_PROPERTIES] = inert(json_format.MessageToJson(artifact.mlmd_artifact, indent=None))
+
+
+def _for_tfx(blank: Any, artifact: Any) -> Any:
+    from google.protobuf import json_format
+
+    json_format.Parse(artifact.metadata.get(_PROPERTIES, "{}"), blank.mlmd_artifact)
+    blank.uri = str(_path(artifact))
+    return blank
+
+
+def _show(folder: Path, metrics: Any, report: Any) -> None:
+    """Fills the artifacts that Kubeflow's UI draws. ML Metadata takes no null, and JSON no NaN."""
+    record = json.loads((folder / "record.json").read_bytes())
+    finite = {name: value for name, value in record["metrics"].items() if value is not None and math.isfinite(value)}
+    metrics.metadata.update(finite, version=record["version"], status=record["status"])
+    summary = f"Version {record['version']}: {record['status']}. {' '.join(record['reasons'])}"
+    page = folder / "report.html"
+    _path(report).write_bytes(page.read_bytes() if page.exists() else f"<p>{html.escape(summary)}</p>".encode())
+    print(summary)

@@ -1,0 +1,47 @@
+"""What runs in each step on Vertex AI: TFX's own entry point, on the /gcs mount of its artifacts."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from refit_pipelines.kubeflow import step_log
+from refit_pipelines.kubeflow.skipping import skip
+
+_BUCKET = "gs://"
+_LAST = "refit_pipelines.commit_step.Executor"
+
+
+def main(arguments: list[str], mount: str = "/gcs/") -> None:
+    position = arguments.index("--json_serialized_invocation_args") + 1
+    call = json.loads(arguments[position])
+    inputs, outputs = (_moved(call.get(side, {}), _BUCKET, mount) for side in ("inputs", "outputs"))
+    for folder in (*inputs, *outputs):
+        folder.mkdir(parents=True, exist_ok=True)
+    result = Path(call["outputs"]["outputFile"].replace(_BUCKET, mount, 1))
+    call["outputs"]["outputFile"] = str(result)
+    if _LAST not in arguments and skip(inputs, outputs):
+        result.write_text("{}")
+        return
+
+    from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as entry
+
+    with step_log.printed():
+        entry.main(entry._parse_flags([*arguments[:position], json.dumps(call), *arguments[position + 1 :]]))
+    reply = json.loads(result.read_bytes())
+    _moved(reply, mount, _BUCKET)
+    result.write_text(json.dumps(reply))
+
+
+def _moved(message: dict[str, Any], old: str, new: str) -> list[Path]:
+    """Changes how the URIs of the message's artifacts begin, and lists them."""
+    artifacts = [artifact for listed in message.get("artifacts", {}).values() for artifact in listed["artifacts"]]
+    for artifact in artifacts:
+        artifact["uri"] = artifact["uri"].replace(old, new, 1)
+    return [Path(artifact["uri"]) for artifact in artifacts]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
