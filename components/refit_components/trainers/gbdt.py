@@ -3,26 +3,64 @@
 from typing import Any
 
 from refit_components import progress
-from refit_components.kinds.gbdt import GbdtConfig
+from refit_components.kinds.gbdt import ENSEMBLE_FOLDER, GbdtConfig, exhibits
 from refit_components.kinds.tabular.export import from_raw_scores, serving_module
 from refit_components.kinds.tabular.rows import LabelledSplit
 from refit_components.training import Training
-from refit_models.gbdt.boosting import fit
+from refit_models.errors import InputError
+from refit_models.gbdt import Ensemble, fit, renumber
 from refit_models.gbdt.export import EnsembleModule
+
+_SHARED_WITH_A_PARENT = ("label", "multiclass", "loss", "loss_derivatives")
 
 
 def run_fn(fn_args: Any) -> None:
     training = Training(fn_args, GbdtConfig)
-    classes = len(training.plan.classes)
-    train, validation = (LabelledSplit(training, split).load() for split in ("train", "validation"))
-    assert train
+    config, classes = training.config, len(training.plan.classes)
+    curve: list[tuple[int, float, float | None]] = []
 
     def on_round(number: int, loss: float, validation_loss: float | None) -> None:
-        progress.advance(number, None, f"round {number}")
+        curve.append((number, loss, validation_loss))
+        progress.advance(number, None if config.early_stopping else config.trees, f"round {number}")
 
-    ensemble = fit(training.config, train, validation, classes=classes, on_round=on_round)
-    ensemble.save(training.output.assets / "trees")
+    train, validation = LabelledSplit(training, "train"), LabelledSplit(training, "validation")
+    options: dict[str, Any] = {"parent": _parent(training), "checkpoints": training.checkpoint_dir}
+    ensemble = fit(config, train, validation, classes=classes, on_round=on_round, **options)
+    ensemble.save(training.output.assets / ENSEMBLE_FOLDER)
+    if config.early_stopping and len(curve) == config.trees and "trees" not in config.model_fields_set:
+        progress.warn(
+            f"Training ran into the limit of {config.trees} rounds. Raise model.trees or model.learning_rate."
+        )
+    if not ensemble.finalized_trees:
+        progress.warn("No split improved on a constant, so the model gives every row the same prediction.")
+
     trees = EnsembleModule(ensemble)
+    loss = "custom loss" if config.loss else "log loss" if classes else "squared error, halved,"
+    shown = [
+        exhibits.learning_curve(curve, loss),
+        *([exhibits.importances(ensemble.gains())] if ensemble.used_slots else []),
+    ]
     training.finish(
-        *serving_module(training, trees, lambda slots: from_raw_scores(trees(slots), classes), ensemble.used_slots)
+        *serving_module(training, trees, lambda slots: from_raw_scores(trees(slots), classes), ensemble.used_slots),
+        chosen={name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")},
+        exhibits=tuple(shown),
     )
+
+
+def _parent(training: Training[GbdtConfig]) -> Ensemble | None:
+    """The champion's trees in today's slots and ids, if they can be continued."""
+    parent = training.parent
+    if parent is None:
+        return None
+    before = parent.plan.config
+    changed = [f"model.{key}" for key in _SHARED_WITH_A_PARENT if getattr(before, key) != getattr(training.config, key)]
+    if changed or parent.plan.classes != training.plan.classes:
+        training.start_cold(f"{changed[0] if changed else 'the list of classes'} has changed")
+        return None
+    try:
+        ensemble = Ensemble.load(parent.assets / ENSEMBLE_FOLDER)
+        shared = parent.vocabularies.keys() & training.vocabularies.keys() & set(ensemble.used_slots)
+        return renumber(ensemble, training.plan.layout, {slot: training.renumbering(slot) for slot in shared})
+    except InputError as error:
+        training.start_cold(str(error).rstrip("."))
+        return None

@@ -66,6 +66,8 @@ class TreeConfig(Config):
     """The share of features that each tree may use."""
     feature_fraction_per_level: Share = 0.5
     """The share of a tree's features that each level may use."""
+    threshold_fraction: Share = 1.0
+    """The share of a number's thresholds that each round may use, though never fewer than 8 on average."""
     max_columns: PositiveInt | None = None
     """The most distinct slots that the whole ensemble may use."""
     dropout: float = Field(0.0, ge=0, le=1)

@@ -27,7 +27,7 @@ def renumber(ensemble: Ensemble, layout: SlotLayout, new_ids: Mapping[str, np.nd
             id_ == CATEGORY or {before[name], after.get(name)} != {"category", "list"}
         ):
             now = f"a {after[name]}" if name in after else "gone"
-            raise InputError(f"The earlier trees use the {before[name]} {name!r}, which is {now} now. Train afresh.")
+            raise InputError(f"the earlier trees use the {before[name]} {name!r}, which is {now} now")
         if name in new_ids:
             ids = np.r_[new_ids[name], -1].take(points.astype(int) if id_ == CATEGORY else [id_], mode="clip")
             if id_ == CATEGORY:

@@ -39,6 +39,8 @@ class Grower:
         level = self._statistics.roots(outputs)
         if config.hessian_quantiles:
             self._finder.limit_thresholds(level, config.hessian_quantiles)
+        elif config.threshold_fraction < 1:
+            self._finder.sample_thresholds(config.threshold_fraction, random)
         sapling = Sapling(Layer(outputs, np.zeros((len(outputs), self._rule.outputs)), self._covers(level.sums())))
         features = self._sampler.for_tree(random)
         for depth in range(config.max_depth):

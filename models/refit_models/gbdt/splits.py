@@ -1,5 +1,6 @@
 """Finds the best split of each node in a level."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from refit_models.gbdt.newton import Diagonal, Full
 from refit_models.gbdt.pairs import unpack
 
 _BATCH_BINS = 1024  # a batch's candidates fit the first-level cache
+_FEWEST_THRESHOLDS = 8
 _MOST_CANDIDATES = 2 * (_BATCH_BINS + CODES)
 
 
@@ -57,6 +59,20 @@ class SplitFinder:
             passed = np.cumsum(mass[first : first + size])
             self._allowed[first : first + size - 1] = False
             self._allowed[first + np.searchsorted(passed, passed[-1] * np.arange(1, quantiles) / quantiles)] = True
+
+    def sample_thresholds(self, share: float, random: np.random.Generator) -> None:
+        """Allows a random share of the thresholds, which makes the sum of many trees smoother."""
+        bins, sizes = self._optional_bins
+        self._allowed[bins] = random.random(len(bins)) < np.maximum(share, _FEWEST_THRESHOLDS / (sizes - 1))
+
+    @functools.cached_property
+    def _optional_bins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every bin but the last of each number with many, and its feature's size."""
+        layout = self._layout
+        many = (layout.sizes > _FEWEST_THRESHOLDS + 1) & ~layout.is_category
+        counts = layout.sizes[many] - 1
+        firsts = layout.starts[many] + 1 - (np.cumsum(counts) - counts)
+        return np.arange(counts.sum()) + firsts.repeat(counts), (counts + 1).repeat(counts)
 
     def find(self, level: Level, features: np.ndarray, nodes_in_group: int) -> Splits:
         """The splits worth making. Each run of `nodes_in_group` nodes shares one."""
