@@ -51,9 +51,8 @@ def make_model(library: str, rounds: int, threads: int) -> object:
         from refit_models.gbdt import BoostedTreesClassifier
 
         return BoostedTreesClassifier(
-            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads, l2=1,
-            min_child_weight=1, row_fraction=1, feature_fraction=1, feature_fraction_per_level=1,
-        )  # fmt: skip
+            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads
+        )
     if library == "lightgbm":
         from lightgbm import LGBMClassifier
 

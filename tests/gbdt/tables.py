@@ -75,7 +75,7 @@ def plain(**settings):
     base = {
         "trees": 1, "max_depth": 1, "learning_rate": 1, "l2": 0, "min_child_weight": 0, "min_id_rows": 1,
         "early_stopping": False, "center_bias": False, "row_fraction": 1, "feature_fraction_per_level": 1,
-        "threads": 1,
+        "feature_fraction": 1, "oblivious": False, "category_smoothing": 10, "threads": 1,
     }  # fmt: skip
     return TreeConfig(**base | settings)
 

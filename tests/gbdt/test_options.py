@@ -247,7 +247,7 @@ def test_the_final_ensemble_is_trained_on_every_row(held):
 def test_the_model_depends_on_the_seed_and_not_on_the_threads(eager_threads, settings):
     rows = mixed(700, 3)
     one, two, three, other = (
-        fit(TreeConfig(trees=3, early_stopping=False, threads=threads, seed=seed, **settings), rows, classes=3)
+        fit(TreeConfig(trees=3, threads=threads, seed=seed, **settings), rows, classes=3)
         for threads, seed in [(1, 0), (2, 0), (3, 0), (1, 1)]
     )
     assert same_model(one, two)

@@ -27,10 +27,8 @@ def run_fn(fn_args: Any) -> None:
     options: dict[str, Any] = {"parent": _parent(training), "checkpoints": training.checkpoint_dir}
     ensemble = fit(config, train, validation, classes=classes, on_round=on_round, **options)
     ensemble.save(training.output.assets / ENSEMBLE_FOLDER)
-    if config.early_stopping and len(curve) == config.trees and "trees" not in config.model_fields_set:
-        progress.warn(
-            f"Training ran into the limit of {config.trees} rounds. Raise model.trees or model.learning_rate."
-        )
+    if config.early_stopping and config.trees is None and len(curve) == ensemble.settings["trees"]:
+        progress.warn(f"Training ran into the limit of {len(curve)} rounds. Raise model.trees or model.learning_rate.")
     if not ensemble.finalized_trees:
         progress.warn("No split improved on a constant, so the model gives every row the same prediction.")
 
@@ -42,7 +40,8 @@ def run_fn(fn_args: Any) -> None:
     ]
     training.finish(
         *serving_module(training, trees, lambda slots: from_raw_scores(trees(slots), classes), ensemble.used_slots),
-        chosen={name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")},
+        chosen={name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
+        | {**ensemble.settings},
         exhibits=tuple(shown),
     )
 

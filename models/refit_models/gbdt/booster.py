@@ -8,7 +8,7 @@ import numpy as np
 from refit_models.errors import InputError
 from refit_models.gbdt.binned import BinLayout
 from refit_models.gbdt.blocks import Block
-from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.features import Features
 from refit_models.gbdt.forest import Forest, Weighted
 from refit_models.gbdt.growing import Grower
@@ -27,7 +27,7 @@ _SIDE_BY_SIDE_BYTES = 2**25  # the histograms of trees that grow together should
 class Setup:
     """What all runs of one fit share."""
 
-    config: TreeConfig
+    config: Settled
     loss: Loss
     outputs: int
     features: Features

@@ -1,5 +1,6 @@
 """A whole fit: find the number of rounds on held-out rows, then train the ensemble."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from refit_models.gbdt.blocks import Block
 from refit_models.gbdt.booster import Booster, Setup
 from refit_models.gbdt.checkpoints import Checkpoints, Progress
 from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled, settle
 from refit_models.gbdt.ensemble import Ensemble
 from refit_models.gbdt.forest import Forest
 from refit_models.gbdt.newton import leaf_rule
@@ -19,7 +21,6 @@ from refit_models.gbdt.preparing import BlockMaker, set_up
 
 OnRound = Callable[[int, float, float | None], None]
 
-_FEWEST_ROWS_TO_STOP_EARLY = 20
 _FEWEST_VALIDATION_ROWS = 500  # with fewer, the best round is mostly noise, so cross-validation finds it
 
 
@@ -52,13 +53,12 @@ def fit(
     tables = [train] if validation is None else [train, validation]
     found = survey(tables, classes, config.seed)
     counts, layout = found.counts, found.sample.slots.layout
-    setup = set_up(config.for_rows(sum(counts)), found.sample, classes, parent)
+    setup = set_up(settle(config, sum(counts), classes, layout), found.sample, classes, parent)
     make_blocks = BlockMaker(setup, found.sample, sum(counts))
     del found
     config = setup.config
 
     splits = [(make_blocks(kept), make_blocks(held)) for kept, held in _splits(config, tables, counts)]
-    stops_early = config.early_stopping and bool(splits[0][1])
     everything = [*splits[0][0], *splits[0][1]]
     store = None
     if checkpoints is not None:
@@ -73,10 +73,10 @@ def fit(
         boosters = [Booster(setup, *split) for split in splits]
         if store:
             store.restore(boosters[0])
-        _search(boosters, setup, progress, stops_early, on_round, store if len(boosters) == 1 else None)
+        _search(boosters, setup, progress, on_round, store if len(boosters) == 1 else None)
         booster = boosters[0]
         del boosters
-    if stops_early and config.train_on_validation:
+    if config.early_stopping and config.train_on_validation:
         progress.searching = False
         booster = Booster(setup, everything)
         if store:
@@ -89,18 +89,21 @@ def fit(
                 store.save_if_due(progress, booster)
         weights = booster.weights
     else:
-        weights = progress.best_weights if stops_early else booster.weights
+        weights = progress.best_weights if config.early_stopping else booster.weights
 
     attempted = len(booster.rounds) * setup.outputs // leaf_rule(config, setup.outputs).outputs
     rounds_kept = _averaged(booster.rounds, weights, len(setup.inherited), config.average_last)
-    return Ensemble.of(layout, setup.features, rounds_kept, booster.bias, attempted)
+    settled = {name: getattr(config, name) for name in Settled.__annotations__}
+    return dataclasses.replace(
+        Ensemble.of(layout, setup.features, rounds_kept, booster.bias, attempted), settings=settled
+    )
 
 
 def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[tuple[Rows, Rows]]:
     """The pairs of training and validation rows."""
     given, rows = sum(counts[1:]), sum(counts)
     may_pool = config.train_on_validation and given < _FEWEST_VALIDATION_ROWS
-    if not config.early_stopping or rows < _FEWEST_ROWS_TO_STOP_EARLY or (given and not may_pool):
+    if not config.early_stopping or (given and not may_pool):
         return [(tables[0], tables[1] if given else [])]
     folds = 5 if rows < 20_000 else 10
     used = min(folds, math.ceil(2000 * folds / rows)) if config.train_on_validation else 1
@@ -113,7 +116,6 @@ def _search(
     boosters: Sequence[Booster],
     setup: Setup,
     progress: Progress,
-    stops_early: bool,
     on_round: OnRound | None,
     store: Checkpoints | None,
 ) -> None:
@@ -124,14 +126,18 @@ def _search(
         return total / sum(block.weight for booster in boosters for block in blocks_of(booster))
 
     config, first = setup.config, boosters[0]
-    if stops_early and progress.best_loss is None:
+    if config.early_stopping and progress.best_loss is None:
         progress.best_loss, progress.best_weights = mean_loss(lambda each: each.validation), list(first.weights)
     for done in range(len(first.rounds) - len(setup.inherited), config.trees):
-        if stops_early and done - progress.best_rounds >= config.patience:
+        if config.early_stopping and done - progress.best_rounds >= config.patience:
             break
         for booster in boosters:
             booster.step()
-        held = mean_loss(lambda each: each.validation) if first.validation and (stops_early or on_round) else None
+        held = (
+            mean_loss(lambda each: each.validation)
+            if first.validation and (config.early_stopping or on_round)
+            else None
+        )
         if held is not None and progress.best_loss is not None and held < progress.best_loss:
             progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(first.weights)
         if on_round:

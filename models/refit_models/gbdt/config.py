@@ -14,29 +14,29 @@ Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any
 class TreeConfig(Config):
     """How to boost. A round adds one tree, or one for each class."""
 
-    trees: int = Field(2000, ge=1, le=100_000)
-    """The most rounds."""
-    max_depth: int = Field(6, ge=1, le=16)
-    """The most splits between a root and a leaf."""
-    learning_rate: float = Field(0.05, gt=0, le=10)
-    """The factor on each Newton step."""
+    trees: int | None = Field(None, ge=1, le=100_000)
+    """The most rounds. Default: 2,000, or 300 without early stopping."""
+    max_depth: int | None = Field(None, ge=1, le=16)
+    """The most splits between a root and a leaf. Default: 5 or 6."""
+    learning_rate: float | None = Field(None, gt=0, le=10)
+    """The factor on each Newton step. Default: 0.03 to 0.2, rising with the rows."""
     early_stopping: bool = True
     """Keep the number of rounds with the least validation loss."""
-    patience: int = Field(50, ge=1)
+    patience: int = Field(40, ge=1)
     """Rounds without a better validation loss before stopping."""
     train_on_validation: bool = True
     """After early stopping, train that many rounds afresh on the training and validation rows together."""
 
     l1: float = Field(0.0, ge=0)
     """Shrinks a node's gradient sum towards zero. Vector leaves ignore it."""
-    l2: float = Field(1.0, ge=0)
-    """Added to a node's hessian sum."""
+    l2: float | None = Field(None, ge=0)
+    """Added to a node's hessian sum. Default: 0.1 to 3, by task."""
     tree_complexity: float = Field(0.0, ge=0)
     """Taken off each split's gain."""
     min_node_weight: float = Field(0.0, ge=0)
     """A node whose hessian sum is no more than this has zero weight and score."""
-    min_child_weight: float = Field(0.1, ge=0)
-    """No split leaves a side with a smaller hessian sum."""
+    min_child_weight: float | None = Field(None, ge=0)
+    """No split leaves a side with a smaller hessian sum. Default: 0.01."""
 
     bins: int = Field(255, ge=2, le=255)
     """The most bins that a number is cut into."""
@@ -44,15 +44,15 @@ class TreeConfig(Config):
     """Let each round split only at this many quantiles, weighted by its hessians, chosen among the bin edges."""
     category_splits: Literal["sets", "single"] = "sets"
     """Whether a single-valued categorical is split by a set of ids or by one id."""
-    category_smoothing: float = Field(10.0, gt=0)
+    category_smoothing: float = Field(50.0, gt=0)
     """Ids are ordered by G / (H + this) when looking for a set."""
     min_id_rows: int = Field(5, ge=1)
     """An id in fewer rows gets no split of its own."""
 
     growing: Literal["whole_tree", "layer_by_layer"] = "whole_tree"
     """Layer by layer refreshes the gradients after each layer, and adds a child's step to its parent's value."""
-    oblivious: bool = False
-    """Use one split for a whole level."""
+    oblivious: bool | None = None
+    """Use one split for a whole level. Default: in most regressions under 200,000 rows."""
     pruning: Literal["pre", "post"] = "pre"
     """Refuse splits that gain nothing, or grow fully and collapse them from the leaves up."""
     multiclass: Literal["tree_per_class", "diagonal_hessian", "full_hessian"] = "tree_per_class"
@@ -62,12 +62,10 @@ class TreeConfig(Config):
 
     row_fraction: Share = 1.0
     """The share of rows that each round sees."""
-    feature_fraction: Share = 1.0
-    """The share of features that each tree may use."""
-    feature_fraction_per_level: Share = 0.5
-    """The share of a tree's features that each level may use."""
-    threshold_fraction: Share = 1.0
-    """The share of a number's thresholds that each round may use, though never fewer than 8 on average."""
+    feature_fraction: Share | None = None
+    """The share of features that each tree may use. Default: 0.6 or 1, by task and rows."""
+    feature_fraction_per_level: Share | None = None
+    """The share of a tree's features that each level may use. Default: 0.25 to 1, by task and rows."""
     max_columns: PositiveInt | None = None
     """The most distinct slots that the whole ensemble may use."""
     dropout: float = Field(0.0, ge=0, le=1)
@@ -92,9 +90,6 @@ class TreeConfig(Config):
     """Fixes every random choice. The model does not depend on `threads`."""
     threads: int | None = Field(None, ge=1, le=1024)
     """By default, every core that the process may use."""
-
-    def for_rows(self, rows: int) -> "TreeConfig":
-        return self
 
     @model_validator(mode="after")
     def _one_custom_loss(self) -> "TreeConfig":

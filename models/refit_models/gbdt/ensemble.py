@@ -39,6 +39,8 @@ class Ensemble:
     round_sizes: np.ndarray  # the number of trees that each round left
     attempted_trees: int
     """Trees that were started, including those left without a split or cut by early stopping."""
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The values in the last fit of those settings whose defaults depend on the table."""
 
     @staticmethod
     def of(layout: SlotLayout, features: Features, rounds: list[Forest], bias: np.ndarray, attempted: int) -> Ensemble:
@@ -108,9 +110,10 @@ class Ensemble:
     def save(self, folder: str | Path, notes: Mapping[str, Any] | None = None) -> None:
         """Writes one file of plain arrays and JSON, whole or not at all. `load_with_notes` gives `notes` back."""
         header = {"format": _FORMAT, "layout": self.layout.model_dump(), "attempted": self.attempted_trees}
+        header |= {"settings": dict(self.settings), "notes": notes or {}}
         arrays: dict[str, Any] = {f"features.{name}": array for name, array in vars(self.features).items()}
         arrays |= {f"forest.{name}": array for name, array in vars(self.forest).items()}
-        arrays["header"] = np.frombuffer(json.dumps({**header, "notes": notes or {}}).encode(), np.uint8)
+        arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
         Path(folder).mkdir(parents=True, exist_ok=True)
         draft = Path(folder, f"{FILE_NAME}.partial")
         with draft.open("wb") as file:
@@ -137,5 +140,7 @@ class Ensemble:
         features = Features(*(arrays[f"features.{field.name}"] for field in dataclasses.fields(Features)))
         forest = Forest(*(arrays[f"forest.{field.name}"] for field in dataclasses.fields(Forest)))
         layout = SlotLayout(**header["layout"])
-        ensemble = Ensemble(layout, features, forest, arrays["bias"], arrays["round_sizes"], header["attempted"])
+        ensemble = Ensemble(
+            layout, features, forest, arrays["bias"], arrays["round_sizes"], header["attempted"], header["settings"]
+        )
         return ensemble, header["notes"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.forest import Forest, Weighted
 from refit_models.gbdt.kernels import spans
 from refit_models.gbdt.newton import Diagonal, Full
@@ -23,7 +23,7 @@ class Grower:
         rule: Diagonal | Full,
         outputs: int,
         side_by_side: int,
-        config: TreeConfig,
+        config: Settled,
     ) -> None:
         self._statistics, self._finder, self._sampler, self._rule = statistics, finder, sampler, rule
         self._config, self._side_by_side = config, side_by_side
@@ -39,8 +39,6 @@ class Grower:
         level = self._statistics.roots(outputs)
         if config.hessian_quantiles:
             self._finder.limit_thresholds(level, config.hessian_quantiles)
-        elif config.threshold_fraction < 1:
-            self._finder.sample_thresholds(config.threshold_fraction, random)
         sapling = Sapling(Layer(outputs, np.zeros((len(outputs), self._rule.outputs)), self._covers(level.sums())))
         features = self._sampler.for_tree(random)
         for depth in range(config.max_depth):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Full:
         return -(self.weights(sums) * sums[..., : self.outputs, 0]).sum(-1)
 
 
-def leaf_rule(config: TreeConfig, outputs: int) -> Diagonal | Full:
+def leaf_rule(config: Settled, outputs: int) -> Diagonal | Full:
     if outputs == 1 or config.multiclass == "tree_per_class":
         return Diagonal(1, config.l1, config.l2, config.min_node_weight)
     if config.multiclass == "diagonal_hessian":

@@ -11,8 +11,8 @@ from refit_models.gbdt.binned import BinLayout, bin_rows
 from refit_models.gbdt.binning import choose_features
 from refit_models.gbdt.blocks import Block
 from refit_models.gbdt.booster import Setup
-from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.continuing import inherit
+from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.encoding import Encoder
 from refit_models.gbdt.ensemble import Ensemble
 from refit_models.gbdt.kernels import Workers
@@ -25,7 +25,7 @@ _MOST_BLOCK_ROWS = 2**20
 _MOST_BLOCKS = 4096
 
 
-def set_up(config: TreeConfig, sample: LabelledRows, classes: int, parent: Ensemble | None) -> Setup:
+def set_up(config: Settled, sample: LabelledRows, classes: int, parent: Ensemble | None) -> Setup:
     outputs = math.prod(sample.labels.shape[1:]) if classes == 0 else 1 if classes == 2 else classes
     workers = Workers(config.threads)
     features, present = choose_features(sample.slots, config, workers)
@@ -50,7 +50,7 @@ def _check_parent(parent: Ensemble, sample: LabelledRows, outputs: int, leaf_wid
         raise InputError("The earlier trees have other outputs, or another `multiclass` strategy. Train afresh.")
 
 
-def _loss(config: TreeConfig, classes: int) -> losses.Loss:
+def _loss(config: Settled, classes: int) -> losses.Loss:
     standard: losses.Loss = (
         losses.Squared() if classes == 0 else losses.Logistic() if classes == 2 else losses.Softmax()
     )

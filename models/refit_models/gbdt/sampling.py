@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.features import Features
 from refit_models.gbdt.splits import Splits
 
@@ -12,7 +12,7 @@ from refit_models.gbdt.splits import Splits
 class FeatureSampler:
     """Draws features for each tree and level, within the cap on distinct slots."""
 
-    def __init__(self, features: Features, config: TreeConfig) -> None:
+    def __init__(self, features: Features, config: Settled) -> None:
         self._slots, self._config = features.slots, config
         self._used_slots: set[int] = set()
         self._open = np.arange(len(features))

@@ -1,20 +1,18 @@
 """Finds the best split of each node in a level."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from refit_models.gbdt.binned import TOTAL, BinLayout
 from refit_models.gbdt.candidates import find_best, list_candidates, spell_out
-from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.features import CODES
 from refit_models.gbdt.kernels import Workers
 from refit_models.gbdt.newton import Diagonal, Full
 from refit_models.gbdt.pairs import unpack
 
 _BATCH_BINS = 1024  # a batch's candidates fit the first-level cache
-_FEWEST_THRESHOLDS = 8
 _MOST_CANDIDATES = 2 * (_BATCH_BINS + CODES)
 
 
@@ -42,7 +40,7 @@ class Splits:
 class SplitFinder:
     """Gain = left score + right score − parent score − `tree_complexity`."""
 
-    def __init__(self, layout: BinLayout, rule: Diagonal | Full, config: TreeConfig, workers: Workers) -> None:
+    def __init__(self, layout: BinLayout, rule: Diagonal | Full, config: Settled, workers: Workers) -> None:
         self._layout, self._rule, self._config, self._workers = layout, rule, config, workers
         self._allowed = np.ones(layout.bins, np.bool_)
         self._min_child_weight = max(config.min_child_weight, 1e-300)  # an empty side is no split
@@ -59,20 +57,6 @@ class SplitFinder:
             passed = np.cumsum(mass[first : first + size])
             self._allowed[first : first + size - 1] = False
             self._allowed[first + np.searchsorted(passed, passed[-1] * np.arange(1, quantiles) / quantiles)] = True
-
-    def sample_thresholds(self, share: float, random: np.random.Generator) -> None:
-        """Allows a random share of the thresholds, which makes the sum of many trees smoother."""
-        bins, sizes = self._optional_bins
-        self._allowed[bins] = random.random(len(bins)) < np.maximum(share, _FEWEST_THRESHOLDS / (sizes - 1))
-
-    @functools.cached_property
-    def _optional_bins(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every bin but the last of each number with many, and its feature's size."""
-        layout = self._layout
-        many = (layout.sizes > _FEWEST_THRESHOLDS + 1) & ~layout.is_category
-        counts = layout.sizes[many] - 1
-        firsts = layout.starts[many] + 1 - (np.cumsum(counts) - counts)
-        return np.arange(counts.sum()) + firsts.repeat(counts), (counts + 1).repeat(counts)
 
     def find(self, level: Level, features: np.ndarray, nodes_in_group: int) -> Splits:
         """The splits worth making. Each run of `nodes_in_group` nodes shares one."""
