@@ -1,8 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from implicit.cpu.als import AlternatingLeastSquares
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
@@ -150,21 +150,19 @@ def test_projection_uses_its_own_weight_and_changes_nothing():
 
 
 @solvers
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(
-    shape=st.tuples(st.integers(1, 12), st.integers(1, 12)),
-    density=st.sampled_from([0, 0.2, 1]),
-    scale=st.sampled_from([1e-3, 1, 1e5]),
-    unobserved=st.sampled_from([0, 0.1]),
-    values=st.sampled_from(["target", "confidence"]),
-)
-def test_a_rank_above_the_size_without_regularization_stays_finite(solver, shape, density, scale, unobserved, values):
-    matrix = scipy.sparse.random(*shape, density, random_state=0, data_rvs=np.random.default_rng(0).standard_normal)
-    model = WALS(rank=16, solver=solver, regularization=0, unobserved_weight=unobserved, values=values, max_sweeps=40)
-    scores = model.fit(matrix * scale).row_factors_ @ model.column_factors_.T
-    targets = matrix.data * scale if values == "target" else matrix.data > 0
-    assert np.isfinite(scores).all()
-    assert_allclose(scores[matrix.row, matrix.col], targets, atol=0.05 * np.max(abs(1.0 * targets), initial=1e-3))
+@pytest.mark.parametrize("values", ["target", "confidence"])
+@pytest.mark.parametrize("unobserved", [0, 0.1])
+def test_a_rank_above_the_size_without_regularization_stays_finite_and_fits(solver, values, unobserved):
+    options = {"regularization": 0, "unobserved_weight": unobserved, "values": values, "max_sweeps": 40}
+    for shape, density, scale in itertools.product([(1, 1), (1, 9), (5, 2), (12, 11)], [0, 0.3, 1], [1e-3, 1, 1e7]):
+        random = np.random.default_rng(0)
+        matrix = scipy.sparse.coo_matrix(scale * random.standard_normal(shape) * (random.random(shape) < density))
+        model = WALS(rank=16, solver=solver, **options).fit(matrix)
+        scores = model.row_factors_ @ model.column_factors_.T
+        cells = matrix.toarray()
+        targets, weights = (cells, cells != 0) if values == "target" else (cells > 0, abs(cells))
+        assert np.isfinite(scores).all()
+        assert np.sum(weights * (targets - scores) ** 2) <= 1e-3 * np.sum(weights * targets**2)
 
 
 @solvers

@@ -10,6 +10,7 @@ import numpy as np
 from refit_models.wals.lanes import cell, load, prefetch, store, total
 
 _AHEAD = 12  # entries between a prefetch and its use
+_SINGULAR = np.float32(1e-6)  # λ is at least this share of H's trace; below it, steps follow rounding noise
 _CACHED = 1024  # a row with fewer entries stays in cache after its first pass
 
 
@@ -29,13 +30,15 @@ def improve_rows(
     steps: int,
 ) -> None:
     """Updates `factors` and `losses` at `rows`. `gramian` is w₀VᵀV, and `scratch` has room for one row."""
-    last = np.uintp(len(entries) - 1)
+    last, shared_trace = np.uintp(len(entries) - 1), np.float32(0)
+    for k in range(len(gramian)):
+        shared_trace += gramian[k, k]
     for row in rows:
         start, stop = np.uintp(offsets[row]), np.uintp(offsets[row + 1])
         solution = load(factors, row, lines)
 
-        # product = Hu − b, and the loss is u·(Hu − b) + Σ (w₀ + e)a(a − u·v).
-        product, loss = ridges[row] * solution, 0.0
+        # product = Hu − b, and the loss is u·(Hu − b) + Σ (w₀ + e)a(a − u·v). Both get their λ afterwards.
+        product, loss, trace = 0 * solution, 0.0, shared_trace
         for k in range(len(gramian)):
             product = product + cell(factors, row, k) * load(gramian, k, lines)
         for k in range(start, stop):
@@ -46,14 +49,19 @@ def improve_rows(
             score, pull = total(v * solution), (unobserved + entry["weight"]) * entry["target"]
             product = product + (entry["weight"] * score - pull) * v
             loss += pull * (entry["target"] - score)
+            trace += entry["weight"] * total(v * v)
+        ridge = max(ridges[row], _SINGULAR * trace)
+        product = product + ridge * solution
         loss += total(solution * product)
 
-        residual = direction = -1 * product
+        # The steps solve (H / size)u = b / size, so that their squares stay within float32.
+        size = max(trace + ridge, np.float32(1e-30))
+        residual = direction = -1 / size * product
         error = total(residual * residual)
         noise = error * 1e-10
         for _ in range(steps):
             store(scratch, 0, 0, direction)
-            product = ridges[row] * direction
+            product = ridge * direction
             for k in range(len(gramian)):
                 product = product + cell(scratch, 0, k) * load(gramian, k, lines)
             for k in range(start, stop):
@@ -62,15 +70,16 @@ def improve_rows(
                         prefetch(fixed, entries[min(k + np.uintp(_AHEAD), last)]["index"], j)
                 v = load(fixed, entries[k]["index"], lines)
                 product = product + entries[k]["weight"] * total(v * direction) * v
+            product = 1 / size * product
             curvature = total(direction * product)
-            if curvature <= 1e-30:
+            if curvature <= 1e-36:
                 break
             length = error / curvature
             solution, residual = solution + length * direction, residual - length * product
-            loss -= length * error
+            loss -= length * error * size
             previous, error = error, total(residual * residual)
             if error <= noise:
                 break
             direction = residual + error / previous * direction
         store(factors, row, 0, solution)
-        losses[row] = loss
+        losses[row] = loss - (ridge - ridges[row]) * total(solution * solution)
