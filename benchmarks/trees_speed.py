@@ -107,8 +107,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=["dense", "sparse", "letter"])
     parser.add_argument("--data", type=Path, help="the folder that holds letter/")
-    parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 200,000 sparse")
-    parser.add_argument("--ids", type=int, default=100_000)
+    parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 50,000 sparse")
+    parser.add_argument("--ids", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
@@ -122,7 +122,7 @@ def main() -> None:
         parser.error("letter needs --data")
     x, y, rows = {
         "dense": lambda: dense_set(arguments.rows or 1_000_000),
-        "sparse": lambda: sparse_set(arguments.rows or 200_000, arguments.ids),
+        "sparse": lambda: sparse_set(arguments.rows or 50_000, arguments.ids),
         "letter": lambda: letter_set(arguments.data),
     }[arguments.set]()
     with tempfile.TemporaryDirectory() as folder:
