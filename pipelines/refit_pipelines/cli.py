@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refit_models.errors import InputError
+from refit_pipelines.kubeflow.commands import compile_job, deploy
+from refit_pipelines.options import AsJson, JobPath, Overrides, Root, Verbose, Version
 
 if TYPE_CHECKING:
     from refit_pipelines.job import Job
@@ -23,36 +26,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
-Root = Annotated[
-    str | None,
-    typer.Option(
-        envvar="REFIT_ROOT", metavar="DIR", help="Folder or URL of the registry. Default: .refit beside the job file."
-    ),
-]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a job key, such as model.trees=50.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-Version = Annotated[int | None, typer.Option(metavar="N", help="Default: the champion.")]
-Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the libraries log.")]
-
 
 def open_job(path: Path, root: str | None, overrides: list[str] | None = None) -> tuple["Job", str, "Registry"]:
-    """The job, the folder that its paths start from, and its registry."""
-    from refit_pipelines.job_file import load_job
-    from refit_pipelines.registry.registry import Registry
+    from refit_pipelines import job_file
 
-    job, folder = load_job(path, overrides or ()), os.path.dirname(os.path.abspath(path))
-    root = root or os.path.join(folder, ".refit")
-    return job, folder, Registry(root if "://" in root else os.path.abspath(os.path.expanduser(root)), job.name)
+    return job_file.open_job(path, root, overrides or ())
 
 
 @app.command()
 def run(
     job_file: JobPath,
     root: Root = None,
-    runner: Annotated[str, typer.Option(metavar="NAME", help="local or beam.")] = "local",
+    runner: Annotated[str, typer.Option(metavar="NAME", help="local, beam or kubeflow-local.")] = "local",
     workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam's stages.")] = 1,
     overrides: Overrides = None,
     as_of: Annotated[
@@ -192,6 +177,40 @@ def resume(job_file: JobPath, root: Root = None) -> None:
 
     actions.resume(open_job(job_file, root)[2])
     print("Promotions are on.")
+
+
+@app.command()
+def init(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Those named test or val are held out.")],
+    kind: Annotated[str | None, typer.Option(metavar="K", help="Default: by the columns.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
+    row: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's user column.")] = None,
+    column: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's item column.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names, for files with no header.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Default: UTF-8.")] = None,
+    output: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")] = Path("job.yaml"),
+) -> None:
+    """Look at the data and write a commented job file."""
+    from refit_pipelines.init.drafting import Hints, write_job
+
+    names = tuple(name.strip() for name in columns.split(",")) if columns else ()
+    draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding))
+    for warning in draft.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(draft.text(), end="")
+    print(f"Wrote {output}. Next: refit run {shlex.quote(str(output))}", file=sys.stderr)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a job file, for editors."""
+    from refit_pipelines.job_schema import job_schema
+
+    print(json.dumps(job_schema(), indent=1))
+
+
+app.command("compile")(compile_job)
+app.command()(deploy)
 
 
 @app.command()

@@ -43,6 +43,7 @@ def components(
     statistics = stock.StatisticsGen(raw, stats_options=options, exclude_splits=["validation", "eval"])
     schema = stock.SchemaGen(statistics.outputs["statistics"], infer_feature_shape=False)
     checks = Checks(plan.outputs["plan"], raw, statistics.outputs["statistics"], job.checks)
+    checks.add_upstream_node(schema)
     slots = Slots(raw, model, schema.outputs["schema"], gated=list(job.gate))
     slots.add_upstream_node(checks)
     trainer = stock.Trainer(

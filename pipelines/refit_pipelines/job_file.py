@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import typing
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,12 @@ from typing import Any, ClassVar
 import pydantic
 import yaml
 
+from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.kinds import kind_named
 from refit_models.errors import InputError
 from refit_pipelines.job import Job
+from refit_pipelines.registry.registry import Registry
 
 MAX_BYTES = 1 << 20
 _MAX_NODES = 200_000  # aliases can make a small file stand for a huge one
@@ -55,6 +58,13 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
         return Job.model_validate(settings)
     except pydantic.ValidationError as error:
         raise InputError(explain(error, settings, str(path), text)) from None
+
+
+def open_job(path: Path, root: str | None, overrides: Sequence[str] = ()) -> tuple[Job, str, Registry]:
+    """The job, the folder that its paths start from, and its registry."""
+    job, folder = load_job(path, overrides), os.path.dirname(os.path.abspath(path))
+    root = refuse_credentials(root or os.environ.get("REFIT_ROOT") or os.path.join(folder, ".refit"))
+    return job, folder, Registry(root if "://" in root else os.path.abspath(os.path.expanduser(root)), job.name)
 
 
 def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

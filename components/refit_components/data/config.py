@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from refit_components.data.conditions import parse_condition
 from refit_models.config import Config
+from refit_models.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -23,6 +24,13 @@ def _duration(value: Any) -> Any:
     if not match or "mo" in match[0]:
         raise ValueError("write a length of time as a whole number and a unit: 90m, 12h, 28d or 4w")
     return match[1] + match[2]
+
+
+def refuse_credentials(location: str) -> str:
+    """Locations go into records, messages and compiled pipelines, so none may hold a secret."""
+    if re.search(r"://[^/]*:[^/]*@|^https?://.*\?", location):
+        raise InputError("a URL may not hold a password or a token; give credentials through the environment")
+    return location
 
 
 def seconds(duration: str) -> int:
@@ -80,6 +88,8 @@ class Source(FileFormat):
     def _one_form(self) -> Source:
         if bool(self.path) == bool(self.source) or bool(self.source) != bool(self.target):
             raise ValueError("give either `path`, or both `source` and `target`")
+        for location in (*self.path, *self.target, self.source or ""):
+            refuse_credentials(location)
         return self
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import functools
 import itertools
 import zlib
@@ -16,6 +17,7 @@ import pyarrow.csv
 from refit_components.data.cells import matches, shown
 from refit_components.data.files import DataFile
 from refit_components.data.header import find_header
+from refit_components.data.names import respell
 from refit_components.data.streams import MAX_LINE, open_bytes, open_lines
 from refit_models.errors import InputError
 
@@ -29,7 +31,8 @@ class DelimitedFile:
 
     def __init__(self, file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> None:
         self._file = file
-        self._header = find_header(file, known, optional)
+        header = find_header(file, known, optional)
+        self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
         self.blank_rows = 0
         """Rows of bare separators that were left out between rows of data."""
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from refit_components.data.files import DataFile
-from refit_components.data.names import folded, respell
+from refit_components.data.names import folded
 from refit_components.data.streams import MAX_LINE, open_lines
 from refit_models.errors import InputError
 
@@ -71,11 +71,13 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
             # A lone cell above a wider table is a title or a comment.
             above = next(record.start for record in records if len(record.cells) >= min(2, len(names)))
         else:
-            names, above = records[0].cells, records[0].end
+            fullest = max(sum(map(bool, record.cells)) for record in records)
+            top = next(record for record in records if 2 * sum(map(bool, record.cells)) > fullest)
+            names, above = top.cells, top.end
     body = [record for record in readings[separator] if record.start >= above]
     if body and all(len(record.cells) > len(names) and not any(record.cells[len(names) :]) for record in body):
         names = names + [""] * (len(body[0].cells) - len(names))
-    return Header(separator, respell(names, known, file.path), above, any(f'{separator} "' in line for line in lines))
+    return Header(separator, names, above, any(f'{separator} "' in line for line in lines))
 
 
 def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:

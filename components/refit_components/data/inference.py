@@ -58,7 +58,8 @@ def infer_type(evidence: Evidence) -> ColumnType | None:
     )
     for name, count, others in kinds:
         rare = total - count <= max(1, _STRAY_SHARE * total) and count > total - count
-        marker = len(evidence.words) <= 2 and distinct > 12 and count + evidence.count("text") == total
+        symbols = all(re.fullmatch(r"\W+|#.*", word) for word in evidence.words)  # such as ? and #DIV/0!
+        marker = (symbols or (len(evidence.words) <= 2 and distinct > 12)) and count + evidence.count("text") == total
         if count and (rare or marker or 2 * max(fractions, dates) > total):
             raise StrayCells(
                 others,

@@ -23,7 +23,7 @@ from refit_components.kinds import ModelConfig, model_config, model_json
 from refit_components.slots import census
 from refit_components.slots.labels import settle_task
 from refit_components.slots.plan import SlotPlan, lay_out
-from refit_components.slots.schema import spec_from_schema
+from refit_components.slots.schema import longest_lists, spec_from_schema
 from refit_components.slots.transform import FileTransformer, write_transform_graph
 from refit_components.steps import Artifacts, Step
 from refit_models.errors import InputError
@@ -51,9 +51,9 @@ class Executor(Step):
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         config, examples = model_config(settings["model"]), ExampleSet(inputs["examples"].uri)
         roles = config.roles()
-        spec = self._spec(examples, inputs, roles, settings)
         splits = artifact_utils.decode_split_names(inputs["examples"].split_names)
         files = [(split, path) for split in splits for path in examples.files(split)]
+        spec = self._spec(examples, [path for _, path in files], inputs, roles, settings)
 
         found = census.Census()
         if spec.features:
@@ -85,8 +85,9 @@ class Executor(Step):
         self.workers.map(FileTransformer(plan, roles.carried, graph_folder, transformed), files)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
-    @staticmethod
-    def _spec(examples: ExampleSet, inputs: Artifacts, roles: Roles, settings: dict[str, Any]) -> TableSpec:
+    def _spec(
+        self, examples: ExampleSet, paths: list[str], inputs: Artifacts, roles: Roles, settings: dict[str, Any]
+    ) -> TableSpec:
         if spec := examples.spec:
             # An ExampleGen that was not told of the model calls every column a feature.
             if lacking := [name for name in roles.named if name not in spec]:
@@ -103,7 +104,7 @@ class Executor(Step):
             raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")
         schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(inputs["schema"].uri))
         declared = {name: DeclaredType.model_validate(kind) for name, kind in json.loads(settings["types"]).items()}
-        return spec_from_schema(schema, roles, declared)
+        return spec_from_schema(schema, self.workers.map(longest_lists, paths), roles, declared)
 
 
 class Slots(base_beam_component.BaseBeamComponent):

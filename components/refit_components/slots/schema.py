@@ -1,11 +1,14 @@
 """Typed columns for the examples of a stock ExampleGen, from their TFDV schema."""
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from refit_components.data.config import DeclaredType
+from refit_components.data.cells import is_list, lengths
+from refit_components.data.config import ColumnType, DeclaredType
+from refit_components.data.examples import read_examples
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column, Roles, TableSpec
 from refit_models.errors import InputError
@@ -13,7 +16,20 @@ from refit_models.errors import InputError
 _WIRES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "bytes"}
 
 
-def spec_from_schema(schema: Any, roles: Roles, types: Mapping[str, DeclaredType]) -> TableSpec:
+def longest_lists(path: str) -> dict[str, int]:
+    """A schema gives a length only for the features that no example lacks."""
+    longest: collections.Counter[str] = collections.Counter()
+    for table in read_examples(path):
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            if is_list(cells):
+                longest[name] = max(longest[name], int(lengths(cells.combine_chunks()).max()))
+    return longest
+
+
+def spec_from_schema(
+    schema: Any, longest: Sequence[Mapping[str, int]], roles: Roles, types: Mapping[str, DeclaredType]
+) -> TableSpec:
+    """`longest` has `longest_lists` of each file."""
     features = {feature.name: feature for feature in schema.feature}
     for name, key in {
         **roles.named,
@@ -22,7 +38,11 @@ def spec_from_schema(schema: Any, roles: Roles, types: Mapping[str, DeclaredType
     }.items():
         if name not in features:
             raise InputError(f"The schema has no feature {name!r} ({key}). {nearest(name, features)}")
-    columns = [_column(feature, roles, types.get(name)) for name, feature in features.items() if feature.type in _WIRES]
+    columns = [
+        _column(feature, max(file.get(name, 1) for file in longest), roles, types.get(name))
+        for name, feature in features.items()
+        if feature.type in _WIRES
+    ]
     unused = {*roles.carried, *roles.exclude}
     names = (
         [column.name for column in columns if column.name not in unused] if roles.features is None else roles.features
@@ -30,8 +50,7 @@ def spec_from_schema(schema: Any, roles: Roles, types: Mapping[str, DeclaredType
     return TableSpec(columns=tuple(columns), features=tuple(sorted(names)), label=roles.label, task=roles.task)
 
 
-def _column(feature: Any, roles: Roles, declared: DeclaredType | None) -> Column:
-    width = feature.shape.dim[0].size if feature.shape.dim else feature.value_count.max
+def _column(feature: Any, width: int, roles: Roles, declared: DeclaredType | None) -> Column:
     is_id = (
         roles.is_id
         and feature.type == schema_pb2.INT
@@ -39,11 +58,11 @@ def _column(feature: Any, roles: Roles, declared: DeclaredType | None) -> Column
         and roles.is_id(feature.name)
     )
     numeric = feature.type != schema_pb2.BYTES and not feature.int_domain.is_categorical and not is_id
-    single = width == 1 or (feature.HasField("shape") and not feature.shape.dim)
-    inferred = ("number" if numeric else "category") if single else "vector" if numeric and width else "list"
+    fixed = feature.type == schema_pb2.FLOAT or feature.HasField("shape")
+    inferred: ColumnType = (
+        ("number" if numeric else "category") if width <= 1 else "vector" if numeric and fixed else "list"
+    )
     kind = declared.type if declared else roles.types.get(feature.name, inferred)
-    if kind == "list" and feature.type == schema_pb2.FLOAT:
-        raise InputError(f"The feature {feature.name!r} holds lists of floats of no fixed length; exclude it.")
     return Column(
         name=feature.name,
         type=kind,

@@ -6,6 +6,7 @@ are, so resampling them is a cluster bootstrap, at a cost that does not grow wit
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -77,6 +78,7 @@ def group_sums(
     return sparse.csr_matrix(membership @ np.asarray(values, np.float64).reshape(len(values), -1))
 
 
+@functools.lru_cache(maxsize=2)
 def bootstrap_draws(groups: int, samples: int) -> np.ndarray:
     """`[samples, groups]`, seeded. Using the same draws for two models pairs their samples."""
     picks = np.random.default_rng(0).integers(groups, size=(samples, groups))

@@ -1,0 +1,214 @@
+"""Decides what goes into the job."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from refit_components.data import inference
+from refit_components.data.config import FileFormat, refuse_credentials
+from refit_components.data.names import nearest
+from refit_components.data.numbers import parse_numbers
+from refit_components.data.spec import Column
+from refit_components.kinds import kind_named
+from refit_models.errors import InputError
+from refit_pipelines.init import guesses
+from refit_pipelines.init.draft import Draft
+from refit_pipelines.init.sample import Sample, headless_width, read_sample
+
+_SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The flags of `refit init`."""
+
+    kind: str | None = None
+    label: str | None = None
+    row: str | None = None
+    column: str | None = None
+    columns: tuple[str, ...] = ()
+    encoding: str | None = None
+
+    def takes(self, key: str) -> bool:
+        """Whether the kind, if one was asked for, has this key."""
+        return self.kind is None or key in kind_named(self.kind).config.model_fields
+
+
+def write_job(paths: Sequence[str], output: Path, hints: Hints) -> Draft:
+    try:
+        FileFormat(encoding=hints.encoding)
+    except pydantic.ValidationError:
+        raise InputError(f"--encoding {hints.encoding} is no known encoding; try utf-16 or cp1252.") from None
+    draft = _draft(list(map(refuse_credentials, paths)), str(output.absolute().parent), hints)
+    try:
+        with output.open("x", encoding="utf-8") as stream:
+            stream.write(draft.text())
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Give another --output.") from None
+    return draft
+
+
+def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
+    """`folder` is where the job file will be."""
+    splits: dict[str, list[str]] = {"train": [], "validation": [], "eval": []}
+    for path in paths:
+        words = re.split(r"[\W_]+", os.path.basename(path).lower())
+        splits[
+            next((split for split, pattern in _SPLIT_WORDS.items() if guesses.named(pattern, words)), "train")
+        ].append(path)
+    if not splits["train"]:
+        splits = {"train": list(paths)}
+    first = splits["train"][0]
+    draft = Draft(
+        re.sub(r"[^a-z0-9]+", "-", os.path.basename(first).partition(".")[0].lower())[:63].strip("-") or "job"
+    )
+    relative = {
+        split: [path if "://" in path else os.path.relpath(path, folder) for path in found]
+        for split, found in splits.items()
+    }
+
+    languages = [re.sub(r"\.(gz|txt)$", "", path.lower()).rpartition(".")[2] for path in splits["train"]]
+    tables = {"csv", "tsv", "parquet", "pq", "jsonl", "json", "tfrecord", "data"}
+    by_language = all(len(ending) == 2 for ending in languages) or hints.kind
+    if (
+        len(set(languages)) == 2 == len(languages)
+        and by_language
+        and hints.takes("source")
+        and not tables & set(languages)
+    ):
+        for split, found in relative.items():
+            if len(found) not in (0, 2):
+                raise InputError(f"Give two files for {split}, the source first and then its translation.")
+            draft.set(f"data.{split}", dict(zip(("source", "target"), found, strict=False)), "aligned line by line")
+        draft.set("data.encoding", hints.encoding)
+        _translation(draft, hints)
+        return draft
+
+    for split, found in relative.items():
+        draft.set(
+            f"data.{split}", found[0] if len(found) == 1 else found, "a path, a glob or a list" * (split == "train")
+        )
+    known = [name for name in (hints.label, hints.row, hints.column) if name]
+    form = FileFormat(encoding=hints.encoding, columns=hints.columns or None)
+    if not hints.columns and (width := headless_width(first, form, known)):
+        form = FileFormat(encoding=hints.encoding, columns=[f"column_{number + 1}" for number in range(width)])
+    draft.set("data.columns", form.columns, "the file has no header")
+    draft.set("data.encoding", hints.encoding)
+    sample = read_sample(first, form, known)
+    for name in known:
+        if name not in sample.cells:
+            unnamed = " The file has no header; --columns names its columns." * (
+                bool(form.columns) and not hints.columns
+            )
+            raise InputError(f"{first} has no column {name!r}. {nearest(name, sample.cells)}{unnamed}")
+    others = [
+        read_sample(found[0], form, list(sample.cells)) for split, found in splits.items() if found and split != "train"
+    ]
+    _choose_model(draft, sample, others, hints)
+    return draft
+
+
+def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints) -> None:
+    names = list(sample.cells)
+    label = hints.label or (None if hints.row or hints.column else guesses.named(guesses.LABELS, names))
+    row, column = hints.row or guesses.named(guesses.USERS, names), hints.column or guesses.named(guesses.ITEMS, names)
+    texts = [name for name in names if guesses.is_running_text(sample, name)]
+    if label and hints.takes("label"):
+        _table(draft, sample, others, hints, label)
+    elif row and column and hints.takes("row"):
+        _log(draft, sample, hints, row, column)
+    elif hints.takes("source") and (len(texts) == len(names) == 2 or (hints.kind and len(texts) >= 2)):
+        _translation(draft, hints)
+        draft.set("model.source", texts[0])
+        draft.set("model.target", texts[1])
+    elif hints.takes("label") or hints.takes("row"):
+        asked = (
+            "the column to predict with --label"
+            if hints.takes("label")
+            else "the user and item columns with --row and --column"
+        )
+        raise InputError(f"The file does not say what to learn; name {asked}. {nearest('', names)}")
+    else:
+        raise InputError("Translation needs two columns of text, or two line-aligned files.")
+
+
+def _translation(draft: Draft, hints: Hints) -> None:
+    draft.set("model.kind", hints.kind or "transformer")
+    draft.set("model.size", "tiny", "suits a CPU; base and big need a GPU")
+    draft.set("model.max_minutes", 30, "longer gives better translations")
+
+
+def _log(draft: Draft, sample: Sample, hints: Hints, row: str, column: str) -> None:
+    draft.set("data.missing", sample.missing, "besides the empty cell")
+    draft.set("model.kind", hints.kind or "wals", "recommends items to users")
+    draft.set("model.row", row, "the user")
+    draft.set("model.column", column, "the item")
+    value = guesses.named(guesses.VALUES, sample.cells)
+    if value and (parse_numbers(sample.cells[value], strict=False).to_numpy(False) < 0).any():
+        draft.set("data.where", f"{value if value.isidentifier() else f'`{value}`'} > 0", "leaves out returns")
+    draft.set("model.value", value, "more of it means a stronger interest")
+
+
+def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints, label: str) -> None:
+    types: dict[str, Any] = {}
+    exclude = []
+    for name in sample.cells:
+        if name == label:
+            continue
+        if listed := guesses.list_type(sample, name):
+            types[name] = dict([listed])
+        elif sample.evidence[name].count("other"):
+            exclude.append(name)
+        elif guesses.is_unix_time(sample, name):
+            types[name] = "timestamp"
+        elif guesses.identifies_rows(sample, name):
+            exclude.append(name)
+            draft.warnings.append(f"{name!r} looks like an id, as nearly every row has its own, so it is excluded.")
+        elif guesses.is_whole(sample, name) and guesses.has_id_name(name):
+            types[name] = "category"
+        else:
+            draft.warnings += _doubts(sample, name)
+        if name not in exclude and guesses.leaks(sample, name, label):
+            draft.warnings.append(
+                f"{name!r} alone predicts {label!r} almost exactly, so it may leak the label. "
+                "If it is not known at prediction time, add it to model.exclude."
+            )
+    draft.set("data.missing", sample.missing, "besides the empty cell")
+    draft.set("data.replace", _respellings(sample, others, label), "the files spell the label differently")
+    draft.set("data.types", types, "the others are inferred")
+    draft.set(
+        "model.kind",
+        hints.kind or "gbdt",
+        "" if hints.kind else "boosted trees; `embedding` suits columns with many ids",
+    )
+    draft.set("model.label", label, "the column to predict")
+    draft.set("model.exclude", exclude, "not features")
+
+
+def _doubts(sample: Sample, name: str) -> list[str]:
+    """What `refit run` would stop at."""
+    try:
+        kind = inference.infer_type(sample.evidence[name])
+        inference.as_written(Column(name=name, type=kind or "category"), sample.evidence, FileFormat())
+    except inference.StrayCells as stray:
+        return [f"{stray.located_in(name, sample.evidence[name])}."]
+    except InputError as error:
+        return [f"{error}."]
+    return []
+
+
+def _respellings(sample: Sample, others: Sequence[Sample], label: str) -> dict[str, dict[str, str]]:
+    """Labels of the other splits that differ from training's only by a full stop."""
+    trained = sample.evidence[label].values or {}
+    found = {value for other in others if label in other.evidence for value in other.evidence[label].values or ()}
+    pairs = {
+        value: value.rstrip(".") for value in sorted(found) if value not in trained and value.rstrip(".") in trained
+    }
+    return {label: pairs} if pairs else {}

@@ -1,0 +1,105 @@
+"""What the columns of a sample seem to be for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.cells import as_text, matches
+from refit_components.data.numbers import parse_numbers
+from refit_components.data.survey import NUMBERS
+from refit_pipelines.init.sample import Sample
+
+LABELS = "label|target|y|class|outcome|click|clicked|churn|churned|converted"
+USERS = "(user|customer|client|visitor|member|account|reader|listener|shopper|session)(id|no|number|key)?|uid"
+ITEMS = "(item|movie|film|product|article|song|track|book|video|game|stock)(id|no|number|code|key)?|sku|asin|isbn"
+VALUES = "rating|quantity|qty|count|plays|playcount|views|clicks"
+_LEAK = 0.98
+
+
+def named(pattern: str, names: Iterable[str]) -> str | None:
+    return next((name for name in names if re.fullmatch(pattern, re.sub(r"[\W_]", "", name).lower())), None)
+
+
+def has_id_name(name: str) -> bool:
+    return bool(re.search(r"(?i:(^|[\W_])(id|uuid|guid|index|no|zip|postcode))$|[a-z](Id|ID|No)$", name))
+
+
+def is_whole(sample: Sample, name: str) -> bool:
+    counts = sample.evidence[name].counts
+    return bool(counts) and set(counts) <= {"whole", "whole with point"}
+
+
+def identifies_rows(sample: Sample, name: str) -> bool:
+    """Nearly every value is different, and it is not a measurement or a time."""
+    cells, evidence = sample.cells[name], sample.evidence[name]
+    present = len(cells) - cells.null_count
+    if present < 20 or sample.distinct(name) < 0.98 * present:
+        return False
+    if is_whole(sample, name):
+        steps = np.diff(parse_numbers(cells, strict=False).drop_null().to_numpy())
+        return has_id_name(name) or bool((steps == steps[0]).all())
+    return bool(evidence.count("text", "code"))
+
+
+def is_unix_time(sample: Sample, name: str) -> bool:
+    timely = re.search("time|date|_at$|^ts$", name, re.IGNORECASE) and is_whole(sample, name)
+    return bool(timely and matches(as_text(sample.cells[name].drop_null()), r"\d{9,10}|\d{13}").all())
+
+
+def list_type(sample: Sample, name: str) -> tuple[str, str] | None:
+    """`list` or `weighted`, and the separator, if cells are made of parts that recur."""
+    cells = sample.cells[name].drop_null()
+    if not pa.types.is_string(cells.type) or not sample.evidence[name].count("text"):
+        return None
+    for separator in "|;":
+        if pc.match_substring(cells, separator).to_numpy(False).mean() > 0.1:
+            items = pc.split_pattern(cells, separator).flatten()
+            if matches(items, r".+:\s*-?[\d.]+\s*").all():
+                return "weighted", separator
+            if len(items.unique()) < len(items) / 2:
+                return "list", separator
+    return None
+
+
+def is_running_text(sample: Sample, name: str) -> bool:
+    cells = sample.cells[name].drop_null()
+    return pa.types.is_string(cells.type) and len(cells) > 0 and matches(cells, r"(?s:.*\pL.* .*\pL.*)").mean() > 0.5
+
+
+def leaks(sample: Sample, name: str, label: str) -> bool:
+    """Whether this column alone predicts the label almost exactly, on rows that the rule was not made from."""
+    if pa.types.is_nested(sample.cells[name].type) or sample.rows < 40:
+        return False
+    known = sample.cells[label].is_valid().to_numpy(False)
+    x, y = (_levels(sample, column)[known] for column in (name, label))
+    if _is_quantity(sample, label):
+        if not _is_quantity(sample, name):
+            return False
+        return bool(x.std() and y.std() and abs(np.corrcoef(x, y)[0, 1]) > 0.995)
+    if y.max(initial=0) > 1000:
+        return False
+    table = np.zeros((x.max(initial=0) + 1, y.max(initial=0) + 1), np.int32)
+    np.add.at(table, (x[::2], y[::2]), 1)
+    errors = (table.argmax(1)[x[1::2]] != y[1::2]).sum()
+    trivial_errors = (y[1::2] != table.sum(0).argmax()).sum()
+    return bool(trivial_errors >= 5 and errors <= (1 - _LEAK) * trivial_errors)
+
+
+def _is_quantity(sample: Sample, name: str) -> bool:
+    return bool(sample.evidence[name].count(*NUMBERS)) and sample.distinct(name) > 20
+
+
+def _levels(sample: Sample, name: str) -> np.ndarray:
+    """Small whole numbers: a quantity's quantile, or a value's number. 0 is missing."""
+    cells = sample.cells[name]
+    if not _is_quantity(sample, name):
+        return cells.dictionary_encode().indices.fill_null(-1).to_numpy() + 1
+    numbers = parse_numbers(cells, strict=False).to_numpy(False)
+    ordered = np.sort(numbers[~np.isnan(numbers)])
+    bins = min(256, sample.rows // 8)
+    return np.where(np.isnan(numbers), 0, 1 + np.searchsorted(ordered, numbers) * bins // max(len(ordered), 1))

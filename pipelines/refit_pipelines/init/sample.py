@@ -1,0 +1,68 @@
+"""The first rows of a table whose columns nobody has named yet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.cells import clean, matches
+from refit_components.data.config import FileFormat
+from refit_components.data.dates import CERTAIN_DATE
+from refit_components.data.files import DataFile
+from refit_components.data.formats import format_of, open_table
+from refit_components.data.header import find_header
+from refit_components.data.names import folded
+from refit_components.data.numbers import NUMBER
+from refit_components.data.survey import Evidence, examine
+
+_ROWS = 50_000
+_MARKERS = re.compile(r"\?+|-+|\.|#?n/a|null|<na>|\\N|#(div/0|value|ref|num)!", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sample:
+    cells: dict[str, pa.Array]
+    """Cleaned, with the markers taken for missing."""
+    evidence: dict[str, Evidence]
+    missing: tuple[str, ...]
+    rows: int
+
+    def distinct(self, name: str) -> int:
+        cells = self.cells[name]
+        return len(cells.drop_null().unique()) if not pa.types.is_nested(cells.type) else 0
+
+
+def headless_width(path: str, form: FileFormat, known: Sequence[str]) -> int:
+    """The number of columns of a delimited file whose first row is data; else 0."""
+    file = DataFile(path=path, format=form)
+    if format_of(file) not in ("csv", "tsv"):
+        return 0
+    names = find_header(file, known).names
+    if any(folded(name) in map(folded, known) for name in names):
+        return 0
+    # A name is not a number, a date or a sentence, and names differ.
+    data = matches(pa.array(names), rf"{NUMBER['.']}|{CERTAIN_DATE}|.*\pL[.!?]").sum()
+    repeated = len(set(filter(None, names))) < sum(map(bool, names))
+    return len(names) if repeated or data >= max(1, len(names) / 5) else 0
+
+
+def read_sample(path: str, form: FileFormat, known: Sequence[str]) -> Sample:
+    table, _ = next(open_table(DataFile(path=path, format=form), known).batches())
+    # Spread over the batch, as files are often sorted.
+    table = table.take(np.arange(0, len(table), -(-len(table) // _ROWS)))
+    rows = np.arange(len(table))
+    cells = {name: clean(table[name].combine_chunks(), (), {}) for name in table.column_names}
+    evidence = {name: examine(column, rows) for name, column in cells.items()}
+    marked = {
+        name: {v for v in (*found.words, *(found.values or ())) if _MARKERS.fullmatch(v)}
+        for name, found in evidence.items()
+    }
+    missing = tuple(sorted(set().union(*marked.values())))
+    for name in filter(marked.get, cells):
+        cells[name] = clean(cells[name], missing, {})
+        evidence[name] = examine(cells[name], rows)
+    return Sample(cells, evidence, missing, len(table))
