@@ -1,0 +1,73 @@
+"""The slot graph against pandas."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+
+from refit_components.data.spec import Column, TableSpec
+from refit_components.slots.graph import SlotGraph
+from refit_components.slots.plan import SlotPlan, lay_out
+
+pytestmark = pytest.mark.pipeline
+
+
+def slots_of(column, values, vocabulary=None, gaps=False):
+    table = TableSpec(columns=(column,), features=(column.name,))
+    vocabularies = {column.name: pa.array(vocabulary)} if vocabulary else {}
+    plan = SlotPlan(model="{}", table=table, layout=lay_out(table, [column.name] * gaps, vocabularies))
+    return SlotGraph(plan, vocabularies)({column.name: tf.constant(values)}, len(values))
+
+
+def lists(sparse):
+    return tf.RaggedTensor.from_sparse(sparse).to_list()
+
+
+def test_slots_are_ordered_by_kind_then_by_name():
+    kinds = {
+        "v": "vector",
+        "v_a": "number",
+        "b": "number",
+        "gappy": "number",
+        "a": "weighted",
+        "t": "list",
+        "c": "category",
+    }
+    columns = tuple(Column(name=name, type=kind, width=11) for name, kind in kinds.items())
+    vocabularies = {name: pa.array(["x"]) for name in "atc"}
+    layout = lay_out(TableSpec(columns=columns, features=tuple(kinds)), ["gappy"], vocabularies)
+    assert layout.names == ("b", *(f"v_{index}" for index in range(11)), "v_a", "a", "gappy", "c", "t")
+
+
+def test_timestamps_become_calendar_features():
+    moments = pd.to_datetime(np.random.default_rng(0).integers(-(10**9), 4 * 10**9, 500), unit="s")
+    dense = slots_of(Column(name="t", type="timestamp"), [*moments.astype(str), "2024-02-29", "", "soon"]).dense
+    moments = moments.append(pd.DatetimeIndex(["2024-02-29", None, None]))
+    expected = {
+        "t_days": (moments - pd.Timestamp(0)) / pd.Timedelta("1D"),
+        "t_month": moments.month,
+        "t_day": moments.day,
+        "t_weekday": moments.dayofweek,
+        "t_hour": (moments - moments.normalize()) / pd.Timedelta("1h"),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(dense[name], values, rtol=1e-6)
+
+
+def test_a_stored_zero_is_not_missing():
+    column = Column(name="x", type="number", missing=("-999",))
+    _, values = slots_of(column, [0.0, np.nan, -999.0, np.inf], gaps=True).sparse_floats["x"]
+    assert lists(values) == [[0], [], [], [np.inf]]
+
+
+def test_serving_reads_a_category_as_the_reader_does():
+    column = Column(name="c", type="category", missing=("?",), replace={"N.Y.": "NY"}, spellings=("NY", "LA"))
+    ids = slots_of(column, ["LA", " ny ", "N.Y.", "?", "", "Oslo"], ["NY", "LA"]).sparse_ints["c"]
+    assert lists(ids) == [[1], [0], [0], [], [], [2]]
+
+
+def test_weighted_lists():
+    column = Column(name="w", type="weighted", separator="|")
+    ids, weights = slots_of(column, ["a:b:0.5| c : 0", "", "new:-2"], ["c", "a:b"]).sparse_floats["w"]
+    assert (lists(ids), lists(weights)) == ([[1, 0], [], [2]], [[0.5, 0], [], [-2]])
