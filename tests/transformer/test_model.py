@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from refit_models.transformer import TransformerConfig
 from refit_models.transformer.batching import Batch
-from refit_models.transformer.layers import PooledDropout, normalize
+from refit_models.transformer.layers import PooledDropout, normalize_in_training
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.search import beam_search
 from refit_models.transformer.stepping import LazyAdam, Stepper, faster_precision, smoothed_loss
@@ -100,7 +100,7 @@ def test_the_loss_and_its_written_out_gradients_equal_the_plain_formulas(dtype, 
     states, table = (tf.Variable(rng.normal(size=shape), dtype=tf.float32) for shape in ([9, 4], [7, 4]))
     labels, weights = tf.constant(rng.integers(0, 7, 9)), rng.random(9).astype(np.float32)
     with tf.GradientTape(persistent=True) as tape:
-        ours = weights * smoothed_loss(normalize(states * 1), table, labels, 0.1, dtype)
+        ours = weights * smoothed_loss(normalize_in_training(states * 1), table, labels, 0.1, dtype)
         logits = states / tf.sqrt(tf.reduce_mean(states**2, -1, keepdims=True)) @ tf.transpose(table)
         plain = weights * keras.losses.categorical_crossentropy(tf.one_hot(labels, 7), logits, True, 0.1)
     np.testing.assert_allclose(ours, plain, atol=tolerance)

@@ -57,7 +57,7 @@ class TransformerConfig(Config):
     max_length: int = Field(256, ge=2, le=2048)
     """Tokens in a sentence, its end mark included. Longer pairs are not trained on; a longer source is cut."""
 
-    dropout: float = Field(0.15, ge=0, le=0.9)
+    dropout: float = Field(0.2, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""
     inner_dropout: float = Field(0.0, ge=0, le=0.9)
     """Dropout on attention weights and hidden units."""

@@ -26,10 +26,19 @@ class Memory(NamedTuple):
     values: Tensor
 
 
-@ops.custom_gradient
+def _inverse_rms(x: Tensor) -> Tensor:
+    return ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + NORM_EPSILON)
+
+
 def normalize(x: Tensor) -> Tensor:
     """RMSNorm (Zhang and Sennrich 2019) without a gain, which the product that always follows can absorb."""
-    scale = ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + NORM_EPSILON)
+    return x * _inverse_rms(x)
+
+
+@ops.custom_gradient
+def normalize_in_training(x: Tensor) -> Tensor:
+    """The same, with a gradient in fewer passes. Not for export: loading a custom gradient prints warnings."""
+    scale = _inverse_rms(x)
     y = x * scale
 
     def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:

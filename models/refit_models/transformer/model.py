@@ -1,6 +1,6 @@
 """The encoder-decoder Transformer of Vaswani et al. 2017."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import keras
@@ -18,6 +18,7 @@ from refit_models.transformer.layers import (
     PooledDropout,
     Tensor,
     normalize,
+    normalize_in_training,
 )
 
 
@@ -27,9 +28,10 @@ class Arithmetic(NamedTuple):
     dtype: str = "float32"
     drop: Drop = lambda x: x
     drop_inner: Drop = lambda x: x
+    normalize: Callable[[Tensor], Tensor] = normalize
 
     def read(self, stream: Tensor) -> Tensor:
-        return ops.cast(normalize(stream), self.dtype)
+        return ops.cast(self.normalize(stream), self.dtype)
 
     def write(self, stream: Tensor, update: Tensor) -> Tensor:
         return stream + self.drop(ops.cast(update, "float32"))
@@ -92,7 +94,9 @@ class Transformer(keras.Model):
             weight.assign(arrays[weight.name])
 
     def training_arithmetic(self, dtype: str) -> Arithmetic:
-        return Arithmetic(dtype, self.dropout.for_step("float32"), self.inner_dropout.for_step(dtype))
+        return Arithmetic(
+            dtype, self.dropout.for_step("float32"), self.inner_dropout.for_step(dtype), normalize_in_training
+        )
 
     def call(self, batch: Batch) -> Tensor:
         """Logits, [target places, subwords], with the true prefix given at each place."""
@@ -145,7 +149,7 @@ class Transformer(keras.Model):
             stream = how.write(stream, attention.attend(x, memory, bias, how.drop_inner))
             stream = how.write(stream, cross.attend(how.read(stream), sources[layer], source_bias, how.drop_inner))
             stream = how.write(stream, feed_forward.transform(how.read(stream), how.drop_inner))
-        return normalize(stream) * self.output_gain, extended
+        return how.normalize(stream) * self.output_gain, extended
 
     def _embed(self, tokens: Tensor, positions: Tensor, how: Arithmetic) -> Tensor:
         vectors = ops.take(self.table, ops.reshape(tokens, [-1]), axis=0) * self.config.width**0.5

@@ -50,8 +50,7 @@ class Translator:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         self.save_assets(folder)
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(self.module, str(folder), self.module.signatures_by_name(), options)
+        tf.saved_model.save(self.module, str(folder), self.module.signatures_by_name())
 
     def save_assets(self, folder: str | os.PathLike[str]) -> None:
         """What `load` needs besides the SavedModel of `module`. Call it first: saved_model.pb marks a whole folder."""

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import tensorflow_text  # noqa: F401  (registers the tokenizer's ops, without which no translator loads)
 
 from refit_components import progress
 from refit_components.answering import Question
+from refit_components.data.spec import Column
+from refit_components.kinds.transformer import TranslationConfig
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.transformer.translator import Translator, translate_with
 
 _SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length")
+_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?)(\.gz)?$"
 
 
 def signature_of(model: StoredModel) -> Any:
@@ -29,22 +33,32 @@ def signature_of(model: StoredModel) -> Any:
 
 
 def answer(question: Question) -> Iterator[pa.Table]:
-    if question.explain or question.keep:
-        flag = "--explain" if question.explain else "--keep"
-        raise InputError(f"{flag} does not apply to a translator, which gives one line of text for each line.")
-    stored, asked = question.model.plan.config, question.config
-    changes = {key: getattr(asked, key) for key in _SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
-    # The exported search is fixed, so other settings need a new graph around the same weights.
-    signature = (
-        Translator.load(question.model.path, **changes).module.translate if changes else signature_of(question.model)
-    )
-    first = 1
-    for lines in question.lines():
-        translations, cut = translate_with(signature, lines)
+    """A line for each line of a text file, or for each row of a table."""
+    if question.explain:
+        raise InputError("--explain: a translator cannot explain its output.")
+    config, signature, done = cast(TranslationConfig, question.config), _signature_for(question), 0
+    tabular = question.keep or re.search(_TABLE_ENDING, question.file.path, re.IGNORECASE)
+
+    def translated(sources: list[str]) -> pa.Table:
+        nonlocal done
+        translations, cut = translate_with(signature, sources)
         if cut.any():
             progress.warn(
-                f"{question.file.path}, line {first + cut.argmax()}: longer than model.max_length, and translated only "
-                f"that far ({cut.sum():,} in all). Give one sentence a line."
+                f"{question.file.path}, {'row' if tabular else 'line'} {done + 1 + cut.argmax()}: longer than "
+                f"model.max_length, and translated only that far ({cut.sum():,} in all). Split it into sentences."
             )
-        first += len(lines)
-        yield pa.table({"translation": pa.array(translations, pa.string())})
+        done += len(sources)
+        return pa.table({"translation": pa.array(translations, pa.string())})
+
+    if tabular:
+        for rows in question.rows([Column(name=config.source, type="text")]):
+            yield rows.answered(translated(rows.values[config.source].fill_null("").to_pylist()))
+    else:
+        yield from map(translated, question.lines())
+
+
+def _signature_for(question: Question) -> Any:
+    """The exported search is fixed, so other settings need a new graph around the same weights."""
+    stored, asked = question.model.plan.config, question.config
+    changes = {key: getattr(asked, key) for key in _SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
+    return Translator.load(question.model.path, **changes).module.translate if changes else signature_of(question.model)
