@@ -1,6 +1,6 @@
 VENV ?= .venv
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-kubeflow test-kubernetes lint
 
 setup: $(VENV)/installed
 
@@ -12,7 +12,13 @@ demo: setup
 	@$(VENV)/bin/refit demo
 
 test: setup
-	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+	$(VENV)/bin/pytest -n 2 --dist loadfile -m "not kubeflow" $(ARGS)
+
+test-kubeflow: setup
+	$(VENV)/bin/pytest -n 2 -m kubeflow $(ARGS)
+
+test-kubernetes:
+	@scripts/check-kubernetes
 
 lint: setup
 	$(VENV)/bin/ruff check .

@@ -15,7 +15,7 @@ import urllib3
 from refit_models.errors import InputError
 
 TOKEN, COOKIES, TOKEN_FILE = "REFIT_KFP_TOKEN", "REFIT_KFP_COOKIES", "KF_PIPELINES_SA_TOKEN_PATH"
-HOW_TO_SIGN_IN = f"Set {TOKEN} to a bearer token, {TOKEN_FILE} to a file that holds one, or {COOKIES} to a session."
+_HOW_TO_SIGN_IN = f"Set {TOKEN} to a bearer token, {TOKEN_FILE} to a file that holds one, or {COOKIES} to a session."
 
 
 class _Client(kfp.Client):
@@ -28,7 +28,7 @@ class _Client(kfp.Client):
 
 
 @contextlib.contextmanager
-def connected(host: str, ca_file: str | None = None) -> Iterator[Any]:
+def connected(host: str, namespace: str | None, ca_file: str | None) -> Iterator[Any]:
     """A `kfp.Client`. It also reads its own context file and variables, such as those for Google's IAP."""
     if not host.startswith(("http://", "https://")):
         raise InputError(f"--host {host}: give a URL, such as https://kubeflow.example.com/pipeline.")
@@ -36,19 +36,24 @@ def connected(host: str, ca_file: str | None = None) -> Iterator[Any]:
     if token_file and not os.access(token_file, os.R_OK):
         raise InputError(f"Cannot read {token_file}, which {TOKEN_FILE} names.")
     try:
-        yield _Client(
+        client = _Client(
             host=host,
             existing_token=os.environ.get(TOKEN, "").strip(),
             cookies=os.environ.get(COOKIES),
             credentials=kfp.client.ServiceAccountTokenVolumeCredentials() if token_file else None,
             ssl_ca_cert=ca_file,
         )
+        # The client reads any page as an empty list.
+        client.list_experiments(page_size=1, namespace=namespace)
+        if "json" not in client._experiment_api.api_client.last_response.getheader("Content-Type", ""):
+            raise InputError(f"{host} answers with a page, perhaps to sign in, and not as an API. {_HOW_TO_SIGN_IN}")
+        yield client
     except urllib3.exceptions.MaxRetryError as error:
         raise InputError(f"Cannot reach {host}: {error.reason}. Check --host, and --ca-file for TLS.") from None
     except kfp_server_api.ApiException as error:
         said = f"{host} answered {error.status} {error.reason}{_detail(error.body)}."
         if error.status in (401, 403):
-            raise InputError(f"{said} {HOW_TO_SIGN_IN} Check kubeflow.namespace too.") from None
+            raise InputError(f"{said} {_HOW_TO_SIGN_IN} Check kubeflow.namespace too.") from None
         if error.status == 404:
             raise InputError(f"{said} It needs Kubeflow Pipelines 2; a full Kubeflow has it at /pipeline.") from None
         raise (InputError if 400 <= error.status < 500 else RuntimeError)(said) from None

@@ -101,7 +101,7 @@ def deploy(
         from refit_pipelines.kubeflow.client import connected
         from refit_pipelines.kubeflow.deployment import Deployment
 
-        with connected(host, str(ca_file) if ca_file else None) as client:
+        with connected(host, job.kubeflow.namespace, str(ca_file) if ca_file else None) as client:
             deployment = Deployment(client, job, functools.partial(print, file=screen.stdout, flush=True))
             if remove:
                 deployment.remove()

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
 
-from refit_components.data.config import listed
+from refit_components.data.config import listed, refuse_credentials
 from refit_models.config import Config
 
 StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
@@ -37,6 +37,7 @@ def _bytes(value: object) -> object:
 
 
 ObjectName = Annotated[str, AfterValidator(_like(_NAME, "use lower-case letters, digits and hyphens."))]
+Location = Annotated[str, AfterValidator(refuse_credentials)]
 Variable = Annotated[str, AfterValidator(_like(r"[A-Za-z_]\w*", "name an environment variable."))]
 MountPath = Annotated[str, AfterValidator(_like(r"/[^/].*", "the key is where to mount it, such as /mnt/refit."))]
 SecretKey = Annotated[
@@ -96,11 +97,11 @@ class StepConfig(Config):
 class KubeflowConfig(StepConfig):
     """Where a job runs on a cluster. The keys of a step hold for every step."""
 
-    root: str | None = None
+    root: Location | None = None
     """The registry as the pods see it: a URL, or a path on one of `volumes`. `--root` overrides it."""
-    data: str | None = None
+    data: Location | None = None
     """What the job's relative paths start from in the pods. Default: the job file's folder."""
-    artifacts: str | None = None
+    artifacts: Location | None = None
     """The bucket in which steps hand each other files (KFP's pipeline root). Default: the cluster's."""
     namespace: ObjectName | None = None
     """Your profile, on a Kubeflow with several users."""

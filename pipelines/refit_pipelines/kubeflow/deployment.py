@@ -11,7 +11,7 @@ from typing import Any
 
 from refit_models.errors import InputError
 from refit_pipelines.job import Job
-from refit_pipelines.kubeflow.client import HOW_TO_SIGN_IN, named
+from refit_pipelines.kubeflow.client import named
 from refit_pipelines.kubeflow.schedule import kubeflow_cron
 
 
@@ -28,8 +28,6 @@ class Deployment:
         """The arguments that start a run of this pipeline. A version is named for its contents."""
         client, name, config = self._client, self._job.name, self._job.kubeflow
         self._experiment = self._experiment or client.create_experiment(name, namespace=self._namespace).experiment_id
-        if not self._experiment:
-            raise InputError(f"--host answers with a page, perhaps to sign in, and not as KFP's API. {HOW_TO_SIGN_IN}")
         title = f"{name}-{_digest(pipeline_yaml)}"
         with tempfile.TemporaryDirectory() as folder:
             package = Path(folder, f"{name}.yaml")

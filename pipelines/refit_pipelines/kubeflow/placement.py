@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import fsspec
 
+from refit_components.data.config import refuse_credentials
 from refit_components.data.files import SPLITS, locate
 from refit_models.errors import InputError
 from refit_pipelines.job import Job
 
-_CREDENTIALS = re.compile(r"://[^/\s\"]*:[^/\s\"]*@|://[^\s\"]*[?&][\w-]*(signature|sig|token)=", re.IGNORECASE)
 _NOT_SHARED = {"file", "local", "memory"}
 
 
@@ -29,16 +28,10 @@ class Placement:
         """`folder` holds the job file, and `root` is the command's."""
         if root and "://" not in root:
             root = os.path.abspath(os.path.expanduser(root))
-        root = root or locate(job.kubeflow.root or ".refit", folder)
-        placement = Placement(job, root, locate(job.kubeflow.data or ".", folder))
-        if _CREDENTIALS.search(f"{job.to_json()} {root}"):
-            raise InputError(
-                "A URL in the job or the root holds a password or a signature, which would be readable in the "
-                "compiled pipeline. Take it out, and give the credentials under kubeflow.secrets."
-            )
         if any(job.notify.webhook_env in step.env for step in (job.kubeflow, *job.kubeflow.steps.values())):
             raise InputError(f"The webhook's URL is a secret: move {job.notify.webhook_env} from `env` to `secrets`.")
-        return placement
+        root = refuse_credentials(root) if root else locate(job.kubeflow.root or ".refit", folder)
+        return Placement(job, root, locate(job.kubeflow.data or ".", folder))
 
     def problems(self) -> list[str]:
         """Each with its remedy."""

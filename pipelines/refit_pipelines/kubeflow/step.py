@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import html
 import json
@@ -41,7 +42,11 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         print("Skipped: nothing has changed.")
         return
 
+    gc.disable()  # importing TFX makes a million objects and no garbage
     from refit_pipelines.tfx_runners import users_error
+
+    gc.freeze()
+    gc.enable()
 
     with step_log.printed():
         try:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from typing import Any
+from unittest import mock
 
 import yaml
 from tfx.orchestration import data_types, pipeline
+from tfx.orchestration.kubeflow.v2 import compiler_utils
 from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as tfx_compiler
+from tfx.types import standard_artifacts
+from tfx.types.experimental import simple_artifacts
 
 from refit_components import progress
 from refit_models.errors import InputError
@@ -20,7 +24,7 @@ _KUBERNETES_ONLY = ("secrets", "secret_files", "volumes", "node_selector", "tole
 
 def pipeline_yaml(placement: Placement, image: str) -> str:
     job, config = placement.job, placement.job.kubeflow
-    root = data_types.RuntimeParameter(name="root", ptype=str, default=placement.root)
+    root = data_types.RuntimeParameter(name="root", ptype=str)
     embedded = job.model_validate_json(job.to_json(exclude={"kubeflow", "schedule"}))
     steps = graph.components(embedded, root, placement.data, checkpoint_dir="/tmp/checkpoints")
     runner = tfx_compiler.KubeflowV2DagRunner(
@@ -33,7 +37,12 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
     whole = pipeline.Pipeline(
         job.name, config.artifacts or "", components=steps, beam_pipeline_args=[*graph.IN_PROCESS]
     )
-    spec = runner.run(whole, write_out=False)["pipelineSpec"]
+    # This compiler has no schema for ExternalArtifact, the type of the plan and the record. To Vertex they are files.
+    schema = compiler_utils.get_artifact_schema
+    as_file = {standard_artifacts.ExternalArtifact: simple_artifacts.File}
+    with mock.patch.object(compiler_utils, "get_artifact_schema", lambda kind: schema(as_file.get(kind, kind))):
+        spec = runner.run(whole, write_out=False)["pipelineSpec"]
+    spec["root"]["inputDefinitions"]["parameters"]["root"] |= {"defaultValue": placement.root, "isOptional": True}
     if config.artifacts:
         spec["defaultPipelineRoot"] = config.artifacts
 
