@@ -1,4 +1,7 @@
 VENV ?= .venv
+MARKERS ?= not kubeflow
+# Two test processes share the cores, so idle threads must sleep and not spin.
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 
 .PHONY: setup demo test test-kubeflow test-kubernetes lint
 
@@ -12,10 +15,10 @@ demo: setup
 	@$(VENV)/bin/refit demo
 
 test: setup
-	$(VENV)/bin/pytest -n 2 --dist loadfile -m "not kubeflow" $(ARGS)
+	$(PYTEST) --dist loadfile -m "$(MARKERS)" $(ARGS)
 
 test-kubeflow: setup
-	$(VENV)/bin/pytest -n 2 -m kubeflow $(ARGS)
+	$(PYTEST) -m kubeflow $(ARGS)
 
 test-kubernetes:
 	@scripts/check-kubernetes

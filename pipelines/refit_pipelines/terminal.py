@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import logging
 import os
 import sys
@@ -52,6 +53,9 @@ def terminal(verbose: bool = False) -> Iterator[Terminal]:
     with contextlib.ExitStack() as stack:
         sink = stack.enter_context(open(os.dup(2), "wb") if verbose else tempfile.TemporaryFile())  # noqa: SIM115
         stdout, stderr = (stack.enter_context(_diverted(number, sink.fileno())) for number in (1, 2))
+        if not faulthandler.is_enabled():  # or a crash in native code would leave no word
+            faulthandler.enable(stderr)
+            stack.callback(faulthandler.disable)
         screen = Terminal(stdout, plain_console(stdout), plain_console(stderr))
         display = _Display(screen.messages)
         stack.callback(display.close)

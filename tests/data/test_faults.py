@@ -170,7 +170,7 @@ def test_zero_infinity_and_missing_differ(read_whole):
 
 
 def test_a_negative_weight_is_refused(read_whole):
-    with pytest.raises(InputError, match="line 3: column 'w' holds -1.0, a negative weight"):
+    with pytest.raises(InputError, match=r"line 3: column 'w' holds -1.0, a negative weight"):
         read_whole("x,w,label\n1,1,0\n2,-1,1\n", model={"weight": "w"})
 
 
@@ -181,7 +181,7 @@ def test_lists_weighted_lists_and_vectors(read_whole):
         {"label": 0, "tags": ["a", "b"], "topics": ["x:0.5", "y:2"], "v": [1, 2]},
         {"label": 1, "tags": None, "topics": None, "v": None},
     ]
-    with pytest.raises(InputError, match="line 3: column 'v' .* 2 numbers were expected"):
+    with pytest.raises(InputError, match=r"line 3: column 'v' .* 2 numbers were expected"):
         read_whole("v,label\n1 2,0\n1 2 3,1\n", types={"v": "vector"})
 
 

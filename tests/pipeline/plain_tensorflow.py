@@ -14,9 +14,9 @@ specs = model.signatures["from_columns"].structured_input_signature[1]
 
 columns, examples = {}, [tf.train.Example() for _ in rows]
 for name in rows[0]:
-    spec = specs[re.sub(r"[^\w.-]", "_", name)]
+    spec = specs[key := re.sub(r"[^\w.-]", "_", name)]
     gap = "" if spec.dtype == tf.string else np.full(spec.shape[1:], np.nan).tolist()
-    columns[spec.name] = tf.constant([gap if row[name] is None else row[name] for row in rows], spec.dtype)
+    columns[key] = tf.constant([gap if row[name] is None else row[name] for row in rows], spec.dtype)
     for row, example in zip(rows, examples, strict=True):
         if isinstance(row[name], str):
             example.features.feature[name].bytes_list.value.append(row[name].encode())

@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import subprocess
@@ -39,6 +40,6 @@ def test_a_kill_in_any_step_leaves_the_champion_and_the_history(runs):
 
 def test_the_next_run_reuses_finished_steps(runs):
     killed = runs[2:-1]
-    for earlier, later in zip(killed, killed[1:], strict=False):
+    for earlier, later in itertools.pairwise(killed):
         assert later["steps"][0] == earlier["steps"][-1]
         assert len(later["steps"]) == 2

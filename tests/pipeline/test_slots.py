@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from refit_components.data.spec import Column, TableSpec
 from refit_components.slots.graph import SlotGraph
+from refit_components.slots.inputs import input_specs
 from refit_components.slots.plan import SlotPlan, lay_out
 
 pytestmark = pytest.mark.pipeline
@@ -65,6 +66,17 @@ def test_serving_reads_a_category_as_the_reader_does():
     column = Column(name="c", type="category", missing=("?",), replace={"N.Y.": "NY"}, spellings=("NY", "LA"))
     ids = slots_of(column, ["LA", " ny ", "N.Y.", "?", "", "Oslo"], ["NY", "LA"]).sparse_ints["c"]
     assert lists(ids) == [[1], [0], [0], [], [], [2]]
+
+
+def test_any_column_names_make_a_signature(tmp_path):
+    names = ["Age", "age", "a-b", "a_b", "a b", "größe", "1st", "self", "_x", "<b>"]
+    specs = input_specs([Column(name=name, type="number") for name in names])
+    assert {"Age", "a-b", "1st", "gr__e"} < set(specs)
+    total = tf.function(lambda columns: {"sum": tf.add_n(list(columns.values()))}).get_concrete_function(specs)
+    tf.saved_model.save(tf.Module(), str(tmp_path), signatures={"total": total})
+    assert tf.saved_model.load(str(tmp_path)).signatures["total"](**dict.fromkeys(specs, tf.ones(1)))["sum"] == len(
+        names
+    )
 
 
 def test_weighted_lists():

@@ -1,6 +1,7 @@
-"""Refit's components among TFX's own."""
+"""Refit's components among TFX's own, in the pipeline of the docs."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,6 @@ def stock(tmp_path_factory):
     import tensorflow_model_analysis as tfma
     from tfx import v1 as tfx
 
-    from refit_components import Evaluator, Slots
-
     folder, random = tmp_path_factory.mktemp("stock"), np.random.default_rng(0)
     table = pd.DataFrame(
         {"age": random.integers(18, 80, 900), "x": random.normal(size=900), "job": random.choice(list("abc"), 900)}
@@ -50,23 +49,11 @@ def stock(tmp_path_factory):
     (folder / "data").mkdir()
     table.to_csv(folder / "data/rows.csv", index=False)
 
-    examples = tfx.components.CsvExampleGen(input_base=str(folder / "data"))
-    raw = examples.outputs["examples"]
-    statistics = tfx.components.StatisticsGen(raw)
-    schema = tfx.components.SchemaGen(statistics.outputs["statistics"])
-    slots = Slots(raw, {"kind": "gbdt", "label": "y"}, schema.outputs["schema"])
-    trainer = tfx.components.Trainer(
-        run_fn="refit_components.trainers.gbdt.run_fn",
-        examples=slots.outputs["transformed_examples"],
-        transform_graph=slots.outputs["transform_graph"],
-        custom_config={"trees": 30, "learning_rate": 0.2},
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/components.md").read_text(), re.DOTALL
     )
-    model = trainer.outputs["model"]
-    evaluator = Evaluator(raw, model, gate={"auc": {"min": 0.6}}, slices=["job"])
-    blessing = evaluator.outputs["blessing"]
-    destination = tfx.proto.PushDestination(
-        filesystem=tfx.proto.PushDestination.Filesystem(base_directory=str(folder / "pushed"))
-    )
+    exec(example.replace('"data"', repr(f"{folder}/data")).replace('"pushed"', repr(f"{folder}/pushed")), names := {})
+    raw, model, blessing = names["raw"], names["trainer"].outputs["model"], names["evaluator"].outputs["blessing"]
     config = tfma.EvalConfig(
         model_specs=[tfma.ModelSpec(label_key="y")],
         metrics_specs=[
@@ -75,11 +62,10 @@ def stock(tmp_path_factory):
         slicing_specs=[tfma.SlicingSpec()],
     )
     others = [
-        tfx.components.Pusher(model, blessing, push_destination=destination),
         tfx.components.BulkInferrer(raw, model, blessing, data_spec=tfx.proto.DataSpec(example_splits=["eval"])),
         tfx.components.Evaluator(raw, model, eval_config=config).with_id("Tfma"),
     ]
-    run(folder, [examples, statistics, schema, slots, trainer, evaluator, *others])
+    run(folder, names["components"] + others)
     return folder
 
 

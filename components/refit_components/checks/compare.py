@@ -12,7 +12,6 @@ from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 from refit_components.checks.config import Check, ChecksConfig
 from refit_components.data.spec import TableSpec
 
-_INFO = anomalies_pb2.AnomalyInfo
 _ROWS_FOR_DRIFT = 200  # below this, histograms of the same source differ by more than the limit
 
 
@@ -23,9 +22,8 @@ def compare_columns(
     present, was_present = _presence(today), _presence(earlier)
     expected = schema_pb2.Schema(string_domain=schema.string_domain)
     for feature in schema.feature:
-        if feature.name in names and feature.name in present:
+        if feature.name in names and present.get(feature.name):
             held = expected.feature.add(name=feature.name, type=feature.type)
-            held.presence.min_fraction = max(was_present.get(feature.name, 0) - config.gaps, 0)
             if feature.domain:
                 held.domain = feature.domain
             distance = "infinity_norm" if feature.type == schema_pb2.BYTES else "jensen_shannon_divergence"
@@ -49,12 +47,13 @@ def compare_columns(
     for info in sorted(anomalies.anomaly_info.values(), key=lambda info: info.path.step[0]):
         name = info.path.step[0]
         for reason in info.reason if name in names else ():
-            if reason.type == _INFO.ENUM_TYPE_UNEXPECTED_STRING_VALUES:
+            if reason.type == anomalies_pb2.AnomalyInfo.ENUM_TYPE_UNEXPECTED_STRING_VALUES:
                 values = reason.description.partition(": ")[2].strip(". ")
                 found.append(("new_categories", f"{name!r} has values that the champion never saw: {values[:200]}."))
-            elif reason.type == _INFO.FEATURE_TYPE_LOW_FRACTION_PRESENT:
-                shares = f"{1 - present[name]:.0%} of rows, against {1 - was_present[name]:.0%} for the champion"
-                found.append(("gaps", f"{name!r} is missing in {shares}."))
+    for name in sorted(names & was_present.keys()):
+        if present.get(name, 0) < was_present[name] - config.gaps:
+            shares = f"{1 - present.get(name, 0):.0%} of rows, against {1 - was_present[name]:.0%} for the champion"
+            found.append(("gaps", f"{name!r} is missing in {shares}."))
     return anomalies, drift, found
 
 

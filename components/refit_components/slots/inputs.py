@@ -21,15 +21,20 @@ from refit_components.data.spec import Column
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
     """Each column's name in a signature: its own, with `_` for each character that TensorFlow refuses there."""
-    valid = r"[A-Za-z0-9.][A-Za-z0-9_.-]*"
-    names = {column.name: column.name for column in columns if re.fullmatch(valid, column.name)}
-    taken = set(names)
-    for column in columns:
-        if column.name not in names:
-            name = re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column.name))
-            while name in taken:
-                name += "_"
-            taken.add(names.setdefault(column.name, name))
+
+    def inner(name: str) -> str:
+        """TensorFlow's own spelling of an argument, which must be unique too."""
+        return re.sub(r"\W", "_", name.lower() if name[0].isalpha() else f"tensor_{name.lower()}")
+
+    wanted = {
+        column.name: re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column.name)) for column in columns
+    }
+    names, taken = {}, {"self"}
+    for column, name in sorted(wanted.items(), key=lambda pair: (pair[0] != pair[1], pair[0])):
+        while inner(name) in taken:
+            name += "_"
+        names[column] = name
+        taken.add(inner(name))
     return names
 
 

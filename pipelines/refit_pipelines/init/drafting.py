@@ -162,7 +162,9 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
     for name in sample.cells:
         if name == label:
             continue
-        if listed := guesses.list_type(sample, name):
+        if guesses.is_vector(sample, name):
+            types[name] = "vector"
+        elif listed := guesses.list_type(sample, name):
             types[name] = dict([listed])
         elif sample.evidence[name].count("other"):
             exclude.append(name)

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.cells import as_text, matches
+from refit_components.data.cells import as_text, lengths, matches
+from refit_components.data.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.data.numbers import parse_numbers
 from refit_components.data.survey import NUMBERS
 from refit_pipelines.init.sample import Sample
@@ -49,6 +50,16 @@ def identifies_rows(sample: Sample, name: str) -> bool:
 def is_unix_time(sample: Sample, name: str) -> bool:
     timely = re.search("time|date|_at$|^ts$", name, re.IGNORECASE) and is_whole(sample, name)
     return bool(timely and matches(as_text(sample.cells[name].drop_null()), r"\d{9,10}|\d{13}").all())
+
+
+def is_vector(sample: Sample, name: str) -> bool:
+    """Each cell holds the same count of numbers, some of them fractions."""
+    cells = sample.cells[name].drop_null()
+    if not pa.types.is_string(cells.type) or not sample.evidence[name].count("text"):
+        return False
+    vectors = pc.split_pattern_regex(pc.utf8_trim(cells, VECTOR_BRACKETS), VECTOR_SEPARATOR)
+    numbers = parse_numbers(vectors.flatten(), strict=False).to_numpy(False)
+    return len(set(lengths(vectors))) == 1 and not np.isnan(numbers).any() and bool((numbers % 1).any())
 
 
 def list_type(sample: Sample, name: str) -> tuple[str, str] | None:

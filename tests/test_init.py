@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from refit_pipelines.job_file import load_job
+from tests.cli import refit
+from tests.pipeline.shop import orders
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def job_for(*arguments):
+        result = refit("init", *arguments)
+        return load_job(tmp_path / "job.yaml"), result.stderr
+
+    return job_for
+
+
+def test_a_table(init):
+    table = orders(600, 0).assign(shop_id=np.arange(600) % 7, refund=lambda rows: (rows["returned"] == "yes") * 9.5)
+    table.to_csv("My Orders.csv", index=False, sep=";")
+    job, messages = init("My Orders.csv", "--label", "Returned")
+    assert (job.name, job.model.kind, job.model.exclude, job.data.missing) == ("my-orders", "gbdt", ("Order",), ("?",))
+    assert {name: kind.type for name, kind in job.data.types.items()} == {
+        "tags": "list",
+        "topics": "weighted",
+        "size": "vector",
+        "shop_id": "category",
+    }
+    assert "'Order' looks like an id" in messages
+    assert [line.split()[1] for line in messages.splitlines() if "leak" in line] == ["'refund'"]
+
+
+def test_no_header_and_a_test_file_that_spells_the_label_otherwise(init, tmp_path):
+    (tmp_path / "a.data").write_text("".join(f"{i}.5, x, {'yes' if i % 3 else 'no'}\n" for i in range(50)))
+    (tmp_path / "a.test").write_text("| a comment\n1, x, yes.\n2, x, no.\n")
+    job, _ = init("a.data", "a.test", "--label", "column_3")
+    assert job.data.columns == ("column_1", "column_2", "column_3")
+    assert (job.data.eval[0].path, job.data.replace) == (("a.test",), {"column_3": {"no.": "no", "yes.": "yes"}})
+
+
+def test_a_log(init):
+    pd.DataFrame({"Customer ID": [1, 2], "SKU": ["a", "b"], "Qty": [3, -1]}).to_parquet("log.parquet")
+    job, _ = init("log.parquet")
+    assert (job.model.kind, job.model.row, job.model.column, job.model.value) == ("wals", "Customer ID", "SKU", "Qty")
+    assert job.data.where == ("Qty > 0",)
+
+
+def test_parallel_text(init, tmp_path):
+    (tmp_path / "pairs.txt").write_text("Go.\tGeh.\nA dog runs.\tEin Hund rennt.\nI see it.\tIch sehe es.\n")
+    assert init("pairs.txt")[0].model.target == "column_2"
+    (tmp_path / "job.yaml").unlink()
+    for name in ("train.en", "train.de", "val.en", "val.de"):
+        (tmp_path / name).write_text("a\n")
+    job, _ = init("train.en", "train.de", "val.en", "val.de")
+    assert (job.model.kind, job.data.validation[0].target) == ("transformer", ("val.de",))
+
+
+def test_odd_names_stay_text_in_the_job(init):
+    name = 'a: "b" #c\nmodel: {kind: x}'
+    pd.DataFrame({name: ["u", "v"] * 20, "x": np.arange(40) ** 2}).to_csv("t.csv", index=False)
+    assert init("t.csv", "--label", name)[0].model.label == name
+
+
+def test_it_says_what_it_cannot_guess_and_overwrites_nothing(init, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    assert "--label" in refit("init", "t.csv", code=2).stderr
+    assert "Cannot open" in refit("init", "gone.csv", code=2).stderr
+    (tmp_path / "job.yaml").write_text("mine")
+    assert "--output" in refit("init", "t.csv", "--label", "b", code=2).stderr
+    assert (tmp_path / "job.yaml").read_text() == "mine"
