@@ -62,7 +62,7 @@ def run(
     Raises:
         InputError: The data or the job is wrong. It is a ValueError.
     """
-    settings, folder, registry = open_job(Path(job), root and os.fspath(root), _overrides(overrides))
+    settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides))
     with terminal():
         return cast(Record, run_job(settings, folder, registry.root, force=force))
 
@@ -101,4 +101,4 @@ def _as_arrow(cells: pd.Series) -> pa.Array:
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
     """The champion of a job file, or any stored version."""
-    return Model(open_job(Path(job), root and os.fspath(root))[2], version)
+    return Model(open_job(Path(job), os.fspath(root or ""))[2], version)

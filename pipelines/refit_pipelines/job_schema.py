@@ -9,13 +9,15 @@ from pydantic.json_schema import models_json_schema
 
 from refit_components.data.config import ColumnType
 from refit_components.kinds import KINDS, kind_named
+from refit_models.config import Config
 from refit_pipelines.job import Job
 
 
 def job_schema() -> dict[str, Any]:
     """Pydantic's, with the short forms that the settings also accept."""
     kinds = {name: kind_named(name).config for name in KINDS}
-    references, schema = models_json_schema([(section, "validation") for section in (Job, *kinds.values())])
+    roots: list[type[Config]] = [Job, *kinds.values()]
+    references, schema = models_json_schema([(section, "validation") for section in roots])
     sections = schema["$defs"]
     for section in sections.values():
         for key in section.get("properties", {}).values():

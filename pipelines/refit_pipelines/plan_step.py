@@ -25,7 +25,7 @@ class _Spec(types.ComponentSpec):
         "folder": ExecutionParameter(type=str),
         "prepared": ExecutionParameter(type=str, optional=True),
     }
-    INPUTS: ClassVar = {}
+    INPUTS: ClassVar[dict[str, ChannelParameter]] = {}
     OUTPUTS: ClassVar = {
         "plan": ChannelParameter(type=standard_artifacts.ExternalArtifact),
         "champion": ChannelParameter(type=standard_artifacts.Model),

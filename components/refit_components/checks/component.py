@@ -36,7 +36,8 @@ class Executor(Step):
         config, plan = ChecksConfig.model_validate_json(settings["config"]), RunPlan.read(inputs["plan"].uri)
         spec, folder = ExampleSet(inputs["examples"].uri).spec, Path(outputs["anomalies"].uri)
         assert spec
-        found, drift = list(compare_row_counts(config, spec, plan.pinned)), {}
+        found = list(compare_row_counts(config, spec, plan.pinned))
+        drift: dict[str, float] = {}
         if plan.stale:
             found.append(("stale", plan.stale))
         if plan.pinned:

@@ -75,7 +75,9 @@ def slot_names(column: Column) -> list[str]:
 
 def lay_out(table: TableSpec, gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
     """`gaps` names the number columns that lack a value in some training row."""
-    dense, floats, ints = [], [], []
+    dense: list[str] = []
+    floats: list[SparseSlot] = []
+    ints: list[SparseSlot] = []
     for column in sorted((table[name] for name in table.features), key=lambda column: column.name):
         if column.name in vocabularies:
             slot = SparseSlot(
