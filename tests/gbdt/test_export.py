@@ -54,7 +54,10 @@ def learn(slots, labels):
 def test_every_option_survives_export(monkeypatch, classes, settings):
     monkeypatch.setattr(export, "_CELLS", 2000)
     model = fit(TreeConfig(trees=6, early_stopping=False, **settings), mixed(400, classes), classes=classes)
-    assert predict(model, mixed(900, seed=1).slots).std() > 0
+    slots = mixed(900, seed=1).slots
+    assert predict(model, slots).std() > 0
+    leaves = export.EnsembleModule(model).leaf_indices(tensors(slots, model.used_slots))
+    np.testing.assert_array_equal(leaves, model.leaf_indices(slots))
 
 
 def test_a_saved_graph_takes_any_number_of_rows(tmp_path):

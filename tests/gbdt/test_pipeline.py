@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from pytest import approx
 from scipy.special import expit
 
@@ -49,7 +50,17 @@ def story(tmp_path_factory):
     explained = pd.DataFrame(refit("predict", job, "--input", folder / "new.csv", "--explain").rows)
     write_day(folder / "day-2.csv", 4000, 2, ["Accra", "Pune"])  # both now outnumber Oslo
     warm = refit("run", job, "--json", "--set", "model.trees=1", "--set", "model.early_stopping=false").json
-    cold = refit("run", job, "--json", "--set", "model.trees=1", "--set", "model.exclude=[city]").json
+    cold = refit(
+        "run",
+        job,
+        "--json",
+        "--set",
+        "model.trees=1",
+        "--set",
+        "model.exclude=[city]",
+        "--set",
+        "model.leaf_indices=true",
+    ).json
     return SimpleNamespace(first=first, explained=explained, warm=warm, cold=cold)
 
 
@@ -85,6 +96,13 @@ def test_a_warm_start_keeps_what_the_champion_knew_under_new_ids(story):
 def test_without_a_column_that_the_champion_uses_it_starts_cold(story):
     assert not story.cold.get("parent")
     assert any("No warm start" in warning and "'city'" in warning for warning in story.cold["warnings"])
+
+
+def test_leaf_indices_are_an_output_on_request(story):
+    signature = StoredModel(story.cold["saved_model"]).module.signatures["serving_default"]
+    leaves, model = signature(examples=tf.constant([b""]))["leaves"].numpy(), ensemble(story.cold)
+    assert leaves.shape == (1, model.finalized_trees)
+    assert not model.forest.is_split[leaves + model.forest.roots].any()
 
 
 def test_the_module_of_a_custom_loss_is_part_of_a_version():

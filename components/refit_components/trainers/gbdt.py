@@ -10,6 +10,7 @@ from refit_components.training import Training
 from refit_models.errors import InputError
 from refit_models.gbdt import Ensemble, fit, renumber
 from refit_models.gbdt.export import EnsembleModule
+from refit_models.slots import SlotTensors
 
 _SHARED_WITH_A_PARENT = ("label", "multiclass", "loss", "loss_derivatives")
 
@@ -33,16 +34,18 @@ def run_fn(fn_args: Any) -> None:
         progress.warn("No split improved on a constant, so the model gives every row the same prediction.")
 
     trees = EnsembleModule(ensemble)
+
+    def head(slots: SlotTensors) -> dict[str, Any]:
+        leaves = {"leaves": trees.leaf_indices(slots)} if config.leaf_indices else {}
+        return from_raw_scores(trees(slots), classes) | leaves
+
     loss = "custom loss" if config.loss else "log loss" if classes else "squared error, halved,"
-    shown = [
-        exhibits.learning_curve(curve, loss),
-        *([exhibits.importances(ensemble.gains())] if ensemble.used_slots else []),
-    ]
+    importances = [exhibits.importances(ensemble.gains())] if ensemble.used_slots else []
+    counts = {name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
     training.finish(
-        *serving_module(training, trees, lambda slots: from_raw_scores(trees(slots), classes), ensemble.used_slots),
-        chosen={name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
-        | {**ensemble.settings},
-        exhibits=tuple(shown),
+        *serving_module(training, trees, head, ensemble.used_slots),
+        chosen=counts | {name: value for name, value in ensemble.settings.items() if getattr(config, name) is None},
+        exhibits=(exhibits.learning_curve(curve, loss), *importances),
     )
 
 

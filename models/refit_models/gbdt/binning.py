@@ -109,7 +109,7 @@ def cut_at_quantiles(
                 if not point < column[i + 1]:
                     point = column[i]
                 if abs(point) < _TINY:  # TensorFlow reads subnormals as zero, so no threshold may part the two
-                    point = _TINY
+                    point = np.float64(_TINY)
                 if made == 0 or point > points[written - 1]:
                     points[written] = point
                     written += 1

@@ -18,6 +18,7 @@ from refit_models.gbdt.ensemble import Ensemble
 from refit_models.gbdt.forest import Forest
 from refit_models.gbdt.newton import leaf_rule
 from refit_models.gbdt.preparing import BlockMaker, set_up
+from refit_models.slots import SlotLayout
 
 OnRound = Callable[[int, float, float | None], None]
 
@@ -69,34 +70,21 @@ def fit(
         for index, losses in enumerate(progress.curve):
             on_round(index + 1, *losses)
 
+    if not (config.early_stopping and config.train_on_validation):
+        booster = _search(setup, splits, progress, on_round, store)
+        return _ensemble(setup, layout, booster, progress.best_weights if config.early_stopping else booster.weights)
     if progress.searching:
-        boosters = [Booster(setup, *split) for split in splits]
-        if store:
-            store.restore(boosters[0])
-        _search(boosters, setup, progress, on_round, store if len(boosters) == 1 else None)
-        booster = boosters[0]
-        del boosters
-    if config.early_stopping and config.train_on_validation:
+        _search(setup, splits, progress, on_round, store if len(splits) == 1 else None)
         progress.searching = False
-        booster = Booster(setup, everything)
+    rounds = round(progress.best_rounds * sum(counts) / sum(map(len, splits[0][0])))  # more rows bear more rounds
+    booster = Booster(setup, everything)
+    if store:
+        store.restore(booster)
+    while len(booster.rounds) < len(setup.inherited) + min(rounds, config.trees):
+        booster.step()
         if store:
-            store.restore(booster)
-        # More rows bear more rounds.
-        rounds = round(progress.best_rounds * sum(counts) / sum(map(len, splits[0][0])))
-        while len(booster.rounds) < len(setup.inherited) + min(rounds, config.trees):
-            booster.step()
-            if store:
-                store.save_if_due(progress, booster)
-        weights = booster.weights
-    else:
-        weights = progress.best_weights if config.early_stopping else booster.weights
-
-    attempted = len(booster.rounds) * setup.outputs // leaf_rule(config, setup.outputs).outputs
-    rounds_kept = _averaged(booster.rounds, weights, len(setup.inherited), config.average_last)
-    settled = {name: getattr(config, name) for name in Settled.__annotations__}
-    return dataclasses.replace(
-        Ensemble.of(layout, setup.features, rounds_kept, booster.bias, attempted), settings=settled
-    )
+            store.save_if_due(progress, booster)
+    return _ensemble(setup, layout, booster, booster.weights)
 
 
 def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[tuple[Rows, Rows]]:
@@ -113,19 +101,23 @@ def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[t
 
 
 def _search(
-    boosters: Sequence[Booster],
     setup: Setup,
+    splits: Sequence[tuple[list[Block], list[Block]]],
     progress: Progress,
     on_round: OnRound | None,
     store: Checkpoints | None,
-) -> None:
-    """Boosts all splits in step, and notes the round at which their validation loss is least."""
+) -> Booster:
+    """Boosts all splits in step, and notes the round at which their validation loss is least. Returns the first run."""
+    boosters = [Booster(setup, *split) for split in splits]
 
     def mean_loss(blocks_of: Callable[[Booster], Sequence[Block]]) -> float:
         total = sum(booster.total_loss(blocks_of(booster)) for booster in boosters)
         return total / sum(block.weight for booster in boosters for block in blocks_of(booster))
 
     config, first = setup.config, boosters[0]
+    validates = first.validation and (config.early_stopping or on_round)
+    if store:
+        store.restore(first)
     if config.early_stopping and progress.best_loss is None:
         progress.best_loss, progress.best_weights = mean_loss(lambda each: each.validation), list(first.weights)
     for done in range(len(first.rounds) - len(setup.inherited), config.trees):
@@ -133,11 +125,7 @@ def _search(
             break
         for booster in boosters:
             booster.step()
-        held = (
-            mean_loss(lambda each: each.validation)
-            if first.validation and (config.early_stopping or on_round)
-            else None
-        )
+        held = mean_loss(lambda each: each.validation) if validates else None
         if held is not None and progress.best_loss is not None and held < progress.best_loss:
             progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(first.weights)
         if on_round:
@@ -145,6 +133,16 @@ def _search(
             on_round(done + 1, *progress.curve[-1])
         if store:
             store.save_if_due(progress, first)
+    return first
+
+
+def _ensemble(setup: Setup, layout: SlotLayout, booster: Booster, weights: Sequence[float]) -> Ensemble:
+    """The booster's first rounds, as many as there are weights."""
+    config = setup.config
+    attempted = len(booster.rounds) * setup.outputs // leaf_rule(config, setup.outputs).outputs
+    rounds = _averaged(booster.rounds, weights, len(setup.inherited), config.average_last)
+    ensemble = Ensemble.of(layout, setup.features, rounds, booster.bias, attempted)
+    return dataclasses.replace(ensemble, settings={name: getattr(config, name) for name in Settled.__annotations__})
 
 
 def _averaged(rounds: Sequence[Forest], weights: Sequence[float], inherited: int, last: float | None) -> list[Forest]:

@@ -12,12 +12,12 @@ from refit_models.gbdt.kernels import kernel
 
 
 @kernel
-def _hessian(pair: int) -> float:
+def _hessian(pair: int) -> np.float64:
     return np.float64(np.int32(pair))
 
 
 @kernel
-def _gradient(pair: int) -> float:
+def _gradient(pair: int) -> np.float64:
     return np.float64(np.int32((pair + 2**31) >> 32))
 
 

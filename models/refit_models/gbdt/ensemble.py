@@ -96,8 +96,8 @@ class Ensemble:
         self, rows: SlotRows, visit: Callable[[slice, np.ndarray], None], threads: int | None, most_rows: int = _SPAN
     ) -> None:
         """Calls `visit` with each span of rows and its codes [features, rows], from several threads."""
-        if rows.layout.names != self.layout.names:
-            raise InputError(f"The model takes the slots {self.layout.names}, but the rows have {rows.layout.names}.")
+        if (ours := _names_by_kind(self.layout)) != (theirs := _names_by_kind(rows.layout)):
+            raise InputError(f"The model takes the slots {ours}, but the rows have {theirs}. Use `renumber` first.")
         encoder, workers = self._encoder, Workers(threads)
         size = min(most_rows, max(500, 2**23 // max(len(self.features), 1)), len(rows) // workers.threads + 1)
         work = len(rows) * (100 + 3 * len(self.forest))
@@ -144,3 +144,7 @@ class Ensemble:
             layout, features, forest, arrays["bias"], arrays["round_sizes"], header["attempted"], header["settings"]
         )
         return ensemble, header["notes"]
+
+
+def _names_by_kind(layout: SlotLayout) -> list[list[str]]:
+    return [list(layout.dense), *([slot.name for slot in kind] for kind in (layout.sparse_floats, layout.sparse_ints))]

@@ -35,7 +35,8 @@ class _BoostedTrees(BaseEstimator):
     def __init__(self, **settings: Any) -> None:
         if unknown := settings.keys() - _DEFAULTS.keys():
             raise TypeError(f"Unknown settings {sorted(unknown)}. The known ones are {', '.join(_DEFAULTS)}.")
-        vars(self).update(_DEFAULTS | settings)
+        for name, value in (_DEFAULTS | settings).items():
+            setattr(self, name, value)
 
     # scikit-learn and editors read the settings from the signature; TreeConfig is their one definition.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """An ensemble as plain TensorFlow ops."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 from refit_models.gbdt.encoding import category_codes, padded_thresholds
 from refit_models.gbdt.ensemble import Ensemble
-from refit_models.gbdt.features import CATEGORY, MISSING
+from refit_models.gbdt.features import CATEGORY, CODES, MISSING
 from refit_models.slots import SlotTensors
 
 _CELLS = 2**17  # (row, tree) pairs walked at once; their temporaries stay in the cache
@@ -22,22 +23,32 @@ class EnsembleModule(tf.Module):
         self._ensemble = lambda: ensemble  # hidden from tf.Module, which would wrap and track its containers
 
     def __call__(self, slots: SlotTensors) -> Any:
+        return self._in_chunks(slots, _Walk.scores, self._ensemble().bias)
+
+    def leaf_indices(self, slots: SlotTensors) -> Any:
+        """Int32 [rows, trees], as `Ensemble.leaf_indices` gives them."""
+        return self._in_chunks(slots, _Walk.leaf_indices, np.zeros_like(self._ensemble().forest.roots))
+
+    def _in_chunks(self, slots: SlotTensors, answer: Callable[["_Walk", Any], Any], treeless: np.ndarray) -> Any:
+        """Answers a few rows at a time. `treeless` has the form of a row's answer, and is it if there are no trees."""
         ensemble = self._ensemble()
-        forest, outputs = ensemble.forest, len(ensemble.bias)
-        if not len(forest):
-            return tf.tile(ensemble.bias[None], [slots.rows, 1])
-        codes, walk = _Codes(ensemble, slots), _Walk(ensemble)
-        size = max(1, min(_CELLS // (len(forest) * forest.values.shape[1]), _CODES_AT_ONCE // len(ensemble.features)))
-        walk.read_columns(codes.column_of_feature)
-        chunks = tf.maximum((slots.rows + size - 1) // size, 1)
+        if not len(ensemble.forest):
+            return tf.tile(treeless[None], [slots.rows, 1])
+        codes = _Codes(ensemble, slots)
+        walk, row_cells = (
+            _Walk(ensemble, codes.column_of_feature),
+            len(ensemble.forest) * ensemble.forest.values.shape[1],
+        )
+        size = max(1, min(_CELLS // row_cells, _CODES_AT_ONCE // len(ensemble.features)))
+        chunks, shape = tf.maximum((slots.rows + size - 1) // size, 1), [None, len(treeless)]
 
-        def step(chunk: Any, scores: Any) -> tuple[Any, Any]:
-            start = chunk * size
-            return chunk + 1, scores.write(chunk, walk(codes.of_rows(start, tf.minimum(start + size, slots.rows))))
+        def step(chunk: Any, answers: Any) -> tuple[Any, Any]:
+            rows = codes.of_rows(chunk * size, tf.minimum((chunk + 1) * size, slots.rows))
+            return chunk + 1, answers.write(chunk, answer(walk, rows))
 
-        scores = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=[None, outputs])
-        _, scores = tf.while_loop(lambda chunk, _: chunk < chunks, step, (0, scores), parallel_iterations=4)
-        return tf.ensure_shape(scores.concat(), [None, outputs])
+        answers = tf.TensorArray(treeless.dtype, chunks, infer_shape=False, element_shape=shape)
+        _, answers = tf.while_loop(lambda chunk, _: chunk < chunks, step, (0, answers), parallel_iterations=4)
+        return tf.ensure_shape(answers.concat(), shape)
 
 
 class _Codes:
@@ -116,31 +127,35 @@ def _ascending(major: Any, minor: Any) -> Any:
 
 
 class _Walk:
-    """Walks all trees at once, a level at a time, and sums their leaves in float64."""
+    """Walks all trees at once, a level at a time."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._forest, self._bias = ensemble.forest, ensemble.bias.astype(np.float64)
-
-    def read_columns(self, column_of_feature: np.ndarray) -> None:
-        forest = self._forest
-        self._width = len(column_of_feature)
+    def __init__(self, ensemble: Ensemble, column_of_feature: np.ndarray) -> None:
+        forest = self._forest = ensemble.forest
+        self._bias, self._width = ensemble.bias.astype(np.float64), len(column_of_feature)
         self._columns = tf.constant(column_of_feature[forest.features], tf.int32)
         self._children, self._values = tf.constant(forest.children), tf.constant(forest.values)
         # Many nodes ask the same question, so each distinct one is stored once, with a byte for each code.
         masks, questions = np.unique(forest.goes_right.view("V32").ravel(), return_inverse=True)
         self._goes_right = tf.constant(np.unpackbits(masks.view(np.uint8), bitorder="little"))
-        self._questions = tf.constant(questions * 256, tf.int32)
+        self._questions = tf.constant(questions * CODES, tf.int32)
 
-    def __call__(self, codes: Any) -> Any:
-        forest, rows = self._forest, tf.shape(codes)[0]
-        row_starts, codes = tf.range(rows)[None] * self._width, tf.reshape(codes, [-1])
-        nodes = tf.constant(forest.roots[:, None])
-        for _ in range(forest.depths.max()):
+    def scores(self, codes: Any) -> Any:
+        """Sums in float64 and rounds once, as the Python predictor does."""
+        values = tf.cast(tf.gather(self._values, self._leaves(codes)), tf.float64)
+        if self._forest.values.shape[1] == len(self._bias):
+            return tf.cast(tf.reduce_sum(values, 0) + self._bias, tf.float32)
+        sums = tf.math.unsorted_segment_sum(values[..., 0], self._forest.outputs, len(self._bias))
+        return tf.cast(tf.transpose(sums) + self._bias, tf.float32)
+
+    def leaf_indices(self, codes: Any) -> Any:
+        return tf.transpose(self._leaves(codes)) - self._forest.roots
+
+    def _leaves(self, codes: Any) -> Any:
+        """From codes [rows, features] to nodes [trees, rows]."""
+        row_starts, codes = tf.range(tf.shape(codes)[0])[None] * self._width, tf.reshape(codes, [-1])
+        nodes = tf.constant(self._forest.roots[:, None])
+        for _ in range(self._forest.depths.max()):
             code = tf.gather(codes, tf.gather(self._columns, nodes) + row_starts)
             right = tf.gather(self._goes_right, tf.gather(self._questions, nodes) + code)
             nodes = tf.gather(self._children, nodes) + tf.cast(right, tf.int32)
-        values = tf.cast(tf.gather(self._values, nodes), tf.float64)
-        if forest.values.shape[1] == len(self._bias):
-            return tf.cast(tf.reduce_sum(values, 0) + self._bias, tf.float32)
-        sums = tf.math.unsorted_segment_sum(values[..., 0], forest.outputs, len(self._bias))
-        return tf.cast(tf.transpose(sums) + self._bias, tf.float32)
+        return nodes

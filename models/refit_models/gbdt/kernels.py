@@ -39,7 +39,7 @@ def prefetch(_context: Any, array: Any, index: Any) -> Any:
 
 def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     """A caller's array in the one form that kernels are compiled for."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 

@@ -70,9 +70,12 @@ def _find_ranges(goes_right: np.ndarray, ranges: np.ndarray) -> None:
             before = bits << np.uint64(1) | goes_right[node, w - 1] >> np.uint64(63)
             rises, falls = bits & ~before, before & ~bits
             if rises:
-                runs, first = runs + 1 + (rises & (rises - np.uint64(1)) != 0), 64 * w + np.int64(trailing_zeros(rises))
+                runs, first = (
+                    runs + 1 + (rises & (rises - np.uint64(1)) != 0),
+                    64 * w + int(np.int64(trailing_zeros(rises))),
+                )
             if falls:
-                stop = 64 * w + np.int64(trailing_zeros(falls))
+                stop = 64 * w + int(np.int64(trailing_zeros(falls)))
         ranges[node, 0], ranges[node, 1] = first, (stop - first) & 255 if runs == 1 else 0
 
 

@@ -80,8 +80,8 @@ class SplitFinder:
         )  # fmt: skip
         sums = (unpack(children) * units[:, :, None]).reshape(-1, channels, 2, 2).swapaxes(1, 2)
         nodes = (chosen[:, None] * nodes_in_group + np.arange(nodes_in_group)).ravel()
-        shared = (each.repeat(nodes_in_group, 0) for each in (names // (2 * CODES), goes_right, gains[chosen]))
-        return Splits(nodes, *shared, sums.reshape(-1, channels, 2))
+        names, goes_right, gains = (each.repeat(nodes_in_group, 0) for each in (names, goes_right, gains[chosen]))
+        return Splits(nodes, names // (2 * CODES), goes_right, gains, sums.reshape(-1, channels, 2))
 
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
         layout = self._layout

@@ -14,6 +14,8 @@ ENSEMBLE_FOLDER = "trees"
 
 class GbdtConfig(TreeConfig, TabularConfig):
     kind: Literal["gbdt"] = "gbdt"
+    leaf_indices: bool = False
+    """Give the SavedModel a further output, `leaves`: the node of each tree at which a row ends."""
 
     def files(self) -> tuple[str, ...]:
         """The modules of the user's functions, so that editing a custom loss makes a new version."""
