@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from refit_components import progress
 from refit_components.data import inference
+from refit_components.data.cells import is_numeric, substitute
 from refit_components.data.convert import convert
 from refit_components.data.files import DataFile
 from refit_components.data.formats import BATCH_ROWS
 from refit_components.data.reader import Reader, Reading, cells_of
 from refit_components.data.spec import Column
 from refit_components.data.streams import read_lines
+from refit_components.data.twins import known_twins
 from refit_components.kinds import ModelConfig
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -74,9 +76,22 @@ class Question:
         for batch in reader.batches():
             with reader.locating(batch.rows):
                 values = pa.table(
-                    {column.name: convert(cells_of(batch.cells, column.name), column) for column in written}
+                    {column.name: self._typed(cells_of(batch.cells, column.name), column) for column in written}
                 )
             yield InputRows(values, pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+
+    def _typed(self, cells: pa.Array, column: Column) -> pa.Array:
+        values = convert(cells, column)
+        if column.type != "category" or not (twins := known_twins(values, self.model.vocabularies[column.name])):
+            return values
+        if is_numeric(cells):  # a stored number has no spelling of its own
+            return substitute(values, values, list(twins), list(twins.values()))
+        unknown, known = min(twins.items())
+        progress.warn(
+            f"{self.file.path}: the model knows the {column.name!r} {known!a} but not {unknown!a}. "
+            "Ids are text; write them as the training data does."
+        )
+        return values
 
     def lines(self) -> Iterator[list[str]]:
         """The input as plain text, in batches of lines."""

@@ -86,7 +86,7 @@ class _Display(logging.Handler):
 
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self._console, self._detail = console, ""
+        self._console, self._detail, self._warning = console, "", ""
         self._bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -103,7 +103,8 @@ class _Display(logging.Handler):
                 self._bar.update(
                     self._bar.task_ids[0], completed=fields["done"], total=fields["total"], detail=self._detail
                 )
-        elif record.levelno >= logging.WARNING:
+        elif record.levelno >= logging.WARNING and record.getMessage() != self._warning:
+            self._warning = record.getMessage()
             self._console.print(Text.assemble(("Warning: ", "yellow"), record.getMessage()))
 
     def _start(self, title: str) -> None:

@@ -1,8 +1,12 @@
 """One table, as people and spreadsheets save it, gives the clean rows or a message that names the cause."""
 
+import unicodedata
+
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from refit_components.data.twins import known_twins, whole_number_twin
 from refit_models.errors import InputError
 
 HEADER = ["name", "amount", "day", "flag", "label"]
@@ -110,6 +114,17 @@ def test_what_is_ambiguous_is_named(read_whole, content, message):
 def test_a_file_that_cannot_tell_its_date_order_follows_the_others(write, read):
     found = read(write("a.csv", SAME["day first"]), eval=write("b.csv", text(day=["01/02/2024"] * 5)))
     assert set(found.column("day")) == {"2024-02-01 00:00:00"}
+
+
+def test_accents_count_as_one_whether_composed_or_separate(write, read):
+    first = read(write("a.csv", text()), eval=write("b.csv", text()))
+    assert read("a.csv", eval=write("b.csv", unicodedata.normalize("NFD", text())), after=first).split("eval") == CLEAN
+
+
+def test_an_id_with_and_without_a_point_is_noticed():
+    vocabulary = pa.array(["17850.0", "12", "007", "12.0"])
+    assert known_twins(pa.array(["17850", "12", "7", "007.0", None]), vocabulary) == {"17850": "17850.0"}
+    assert (whole_number_twin(vocabulary), whole_number_twin(vocabulary[:3])) == ("12.0", None)
 
 
 def test_letter_case_keeps_codes_and_single_letters_apart(read_whole):

@@ -8,6 +8,7 @@ from refit_components.data import cells as c
 from refit_components.data.dates import parse_dates
 from refit_components.data.numbers import parse_numbers
 from refit_components.data.spec import Column
+from refit_components.data.twins import accent_forms
 
 WEIGHT_SUFFIX = r"\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)$"
 """The end of an item `id:weight`."""
@@ -31,8 +32,8 @@ def convert(cells: pa.Array, column: Column) -> pa.Array:
 def respelt(values: pa.Array, column: Column) -> pa.Array:
     if not column.spellings:
         return values
-    lower = [spelling.encode().lower().decode() for spelling in column.spellings]
-    return c.substitute(values, pc.ascii_lower(values), lower, column.spellings)
+    usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
+    return c.substitute(values, pc.ascii_lower(values), list(usual), list(usual.values()))
 
 
 def _ids(cells: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -76,9 +77,13 @@ def spellings(evidence: Evidence, pinned: Sequence[str]) -> tuple[str, ...]:
     """
     if evidence.values is None:
         return tuple(pinned)
-    usual = {value.encode().lower(): value for value in pinned}
+
+    def key(value: str) -> bytes:
+        return unicodedata.normalize("NFC", value).encode().lower()
+
+    usual = {key(value): value for value in pinned}
     for value in sorted(evidence.values, key=lambda value: (-(evidence.values or {})[value], value)):
-        if usual.setdefault(value.encode().lower(), value) != value and re.search(r"^.$|\d", value) and not pinned:
+        if usual.setdefault(key(value), value) != value and re.search(r"^.$|\d", value) and not pinned:
             return ()
     return tuple(sorted(usual.values()))
 

@@ -18,6 +18,7 @@ from refit_components import progress
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
+from refit_components.data.twins import whole_number_twin
 from refit_components.example_gen import describe_examples
 from refit_components.kinds import ModelConfig, model_config, model_json
 from refit_components.slots import census
@@ -73,6 +74,11 @@ class Executor(Step):
             for name in spec.features
             if spec[name].type in ("category", "list", "weighted")
         }
+        for name, vocabulary in vocabularies.items():
+            if twin := whole_number_twin(vocabulary):
+                progress.warn(
+                    f"{name!r} holds both {twin!r} and {twin[:-2]!r}, which are different ids. Write them one way if they are not."
+                )
         layout = lay_out(spec, found.gaps, vocabularies)
         plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
         progress.advance(1, 3, f"{len(layout.names)} slots")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from refit_components.data.cells import numeric_markers
 from refit_components.data.convert import WEIGHT_SUFFIX
 from refit_components.data.spec import Column
+from refit_components.data.twins import accent_forms
 from refit_components.slots.plan import SlotPlan, Vocabularies, slot_names
 from refit_models.slots import SlotTensors
 
@@ -60,12 +61,14 @@ class SlotGraph(tf.Module):
 
 
 def _id_table(column: Column, values: list[str]) -> tf.lookup.StaticHashTable:
-    """Replacements and missing markers are entries too, so that serving reads a raw value as training did."""
+    """Missing markers and replacements are entries too, so that serving reads a raw value as training did."""
 
     def key(value: str) -> bytes:
         return value.encode().lower() if column.spellings else value.encode()
 
     ids = dict.fromkeys(map(key, ("", *column.missing)), _MISSING)
+    if column.spellings:
+        ids |= {key(form): index for index, value in enumerate(values) for form in accent_forms(value)}
     ids |= {key(value): index for index, value in reversed(list(enumerate(values)))}
     ids |= {key(old): ids.get(key(new), len(values)) for old, new in column.replace.items()}
     entries = tf.lookup.KeyValueTensorInitializer(list(ids), np.fromiter(ids.values(), np.int64), tf.string, tf.int64)
