@@ -34,9 +34,8 @@ def main() -> None:
         again, repeated = timed(*run, f"{folder}/0")
     seconds, record = min(runs)[0], json.loads(min(runs)[1])
     print(f"importing TFX  {min(imports):5.1f} s")
-    print(
-        f"refit run      {seconds:5.1f} s  ({seconds / min(imports):.2f}x), log loss {record['metrics']['log_loss']:.4f}"
-    )
+    print(f"refit run      {seconds:5.1f} s  ({seconds / min(imports):.2f}x)")
+    print(f"its log loss   {record['metrics']['log_loss']:.4f}")
     print(f"its steps      {record['seconds']}")
     print(f"again          {again:5.1f} s  ({json.loads(repeated)['status']})")
 

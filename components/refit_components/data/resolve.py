@@ -172,7 +172,7 @@ class Resolver:
         )
         if merged := sorted(set(evidence.values or ()) - set(column.spellings)) if column.spellings else None:
             progress.warn(
-                f"In {name!r}, values that differ only in letter case or Unicode form, such as {merged[0]!r}, count as one. "
+                f"In {name!r}, spellings that differ only in letter case or Unicode form count as one ({merged[0]!r}). "
                 "To keep them apart, set the column to `category` under data.types."
             )
         return column

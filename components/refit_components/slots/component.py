@@ -76,9 +76,7 @@ class Executor(Step):
         }
         for name, vocabulary in vocabularies.items():
             if twin := whole_number_twin(vocabulary):
-                progress.warn(
-                    f"{name!r} holds both {twin!r} and {twin[:-2]!r}, which are different ids. Write them one way if they are not."
-                )
+                progress.warn(f"{name!r} holds both {twin!r} and {twin[:-2]!r}, which count as different ids.")
         layout = lay_out(spec, found.gaps, vocabularies)
         plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
         progress.advance(1, 3, f"{len(layout.names)} slots")
