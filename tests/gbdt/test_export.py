@@ -8,7 +8,7 @@ import tensorflow as tf
 from pytest import approx
 
 from refit_models.errors import InputError
-from refit_models.gbdt import TreeConfig, export, fit
+from refit_models.gbdt import TreeConfig, export, fit, graph_leaves
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot
 from tests.gbdt.tables import dense, mixed, plain, same_model, sparse, tensors
 
@@ -51,7 +51,9 @@ def learn(slots, labels):
         (3, {"multiclass": "full_hessian", "max_depth": 2}),
     ],
 )
-def test_every_option_survives_export(monkeypatch, classes, settings):
+@pytest.mark.parametrize("sieve_features", [0, 1000], ids=["walk", "sieve"])
+def test_every_option_survives_export(monkeypatch, classes, settings, sieve_features):
+    monkeypatch.setattr(graph_leaves, "_MOST_SIEVE_FEATURES", sieve_features)
     monkeypatch.setattr(export, "_CELLS", 2000)
     model = fit(TreeConfig(trees=6, early_stopping=False, **settings), mixed(400, classes), classes=classes)
     slots = mixed(900, seed=1).slots
@@ -85,6 +87,12 @@ def test_a_saved_graph_takes_any_number_of_rows(tmp_path):
         slots = mixed(20_000, seed=1).slots.take(np.arange(count))
         found = loaded.score(vars(tensors(slots, model.used_slots)))
         np.testing.assert_allclose(found, model.predict_raw(slots), atol=1e-6)
+
+
+@pytest.mark.parametrize("leaves", [64, 65])
+def test_trees_with_as_many_leaves_as_a_word_has_bits_or_more(leaves):
+    rows = dense(np.arange(leaves), np.arange(leaves, dtype=float))
+    assert predict(learn(rows.slots, rows.labels), rows.slots) == approx(rows.labels, abs=1e-4)
 
 
 def test_unused_slots_are_not_asked_for():
