@@ -39,6 +39,7 @@ def job(tmp_path):
         (JOB.replace("a.csv", "a.csv\n  where: x >"), "data.where: cannot read the condition"),
         (JOB.replace("a.csv", "a.csv\n  holdout: 28d"), "need `time`"),
         (JOB.replace("gbdt\n  label: y", "wals\n  row: u\n  column: i\n  rank: 1000000"), "model.rank"),
+        (JOB.replace("a.csv", "a.csv\n  time: t\n  holdout: 3M"), "data.holdout: write a length of time"),
         ("", "not a job file"),
         ("#" * 2_000_000, "larger than a job file may be"),
         (
@@ -47,7 +48,7 @@ def job(tmp_path):
             "repeats too much",
         ),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_wrong_job_gets_one_message(job, text, message):
     result = refit("run", job(text), code=2)

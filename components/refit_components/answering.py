@@ -12,6 +12,7 @@ import pyarrow as pa
 from refit_components import progress
 from refit_components.data import inference
 from refit_components.data.cells import is_numeric, substitute
+from refit_components.data.config import DataConfig
 from refit_components.data.convert import convert
 from refit_components.data.files import DataFile
 from refit_components.data.formats import BATCH_ROWS
@@ -45,6 +46,8 @@ class Question:
     config: ModelConfig
     """The version's own settings, with any `--set model.KEY` on top."""
     file: DataFile
+    data: DataConfig
+    """The job's section as it is today, whose `missing` and `replace` add to the version's."""
     keep: tuple[str, ...] = ()
     top: int = 10
     explain: bool = False
@@ -58,8 +61,8 @@ class Question:
             known=(*names, *self.keep, *optional),
             only=tuple(names),
             verbatim=tuple(column.name for column in columns if column.type == "text"),
-            missing=columns[0].missing,
-            replace={column.name: column.replace for column in columns},
+            missing=(*columns[0].missing, *self.data.missing),
+            replace={column.name: column.replace | self.data.replace.get(column.name, {}) for column in columns},
         )
         reader = Reader(self.file, reading, optional)
         survey = reader.survey()
@@ -69,8 +72,8 @@ class Question:
             if absent == names:
                 reader.require({names[0]: "the model needs it"}, survey.names)
             progress.warn(f"No row of {self.file.path} has {', '.join(map(repr, absent))}: taken as missing.")
-        if blanks := reader.table.blank_rows:
-            progress.warn(f"{self.file.path} has {blanks:,} empty rows, which get no answer.")
+        for omission in reader.table.omissions():
+            progress.warn(omission)
         with reader.locating():
             written = [inference.as_written(column, survey.evidence, self.file.format) for column in columns]
         for batch in reader.batches():

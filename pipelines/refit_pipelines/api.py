@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from refit_components.data.files import DataFile
 from refit_models.errors import InputError
 from refit_pipelines import predicting
+from refit_pipelines.job import Job
 from refit_pipelines.job_file import open_job
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.running import run_job
@@ -70,7 +71,8 @@ def run(
 class Model:
     """A stored version, from `load`."""
 
-    def __init__(self, registry: Registry, version: int | None) -> None:
+    def __init__(self, job: Job, registry: Registry, version: int | None) -> None:
+        self._job = job
         self.version = registry.champion(registry.state()) if version is None else version
         files = contextlib.ExitStack()
         self._stored = files.enter_context(predicting.stored_model(registry, self.version))
@@ -87,7 +89,9 @@ class Model:
             columns = {str(name): _as_arrow(cells) for name, cells in rows.items()}
             pq.write_table(pa.table(columns | {_POSITION: pa.array(range(len(rows)))}), file.path)
             kept = [_POSITION, *keep]
-            _, tables = predicting.answers(self._stored, file, _overrides(overrides), kept, top, explained=False)
+            _, tables = predicting.answers(
+                self._job, self._stored, file, _overrides(overrides), kept, top, explained=False
+            )
             answers = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
         return answers.set_index(rows.index[answers.pop(_POSITION).to_numpy()])
 
@@ -101,4 +105,5 @@ def _as_arrow(cells: pd.Series) -> pa.Array:
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
     """The champion of a job file, or any stored version."""
-    return Model(open_job(Path(job), os.fspath(root or ""))[2], version)
+    settings, _, registry = open_job(Path(job), os.fspath(root or ""))
+    return Model(settings, registry, version)

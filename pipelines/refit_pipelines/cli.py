@@ -93,7 +93,7 @@ def predict(
     if output and os.path.realpath(output) == os.path.realpath(file.path):
         raise InputError("--output names the input file, which would be lost; give another name.")
     with terminal(verbose) as screen, stored_model(registry, version) as model:
-        kind, tables = answers(model, file, overrides or (), keep or (), top, explain)
+        kind, tables = answers(job, model, file, overrides or (), keep or (), top, explain)
         write_answers(tables, output, screen.stdout.buffer, kind.plain_text)  # type: ignore[attr-defined]
 
 

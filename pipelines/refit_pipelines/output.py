@@ -24,11 +24,11 @@ def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[byte
     """Nothing is written unless every row was answered."""
     name = path.name.lower().removesuffix(".gz") if path else ""
     with _destination(path, stdout) as stream:
-        if name.endswith(".parquet"):
+        if name.endswith((".parquet", ".pq")):
             _write_parquet(iter(tables), stream)
             return
         for index, table in enumerate(tables):
-            if name.endswith(".jsonl"):
+            if name.endswith((".jsonl", ".ndjson", ".json")):
                 text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in table.to_pylist())
             elif plain_text and table.num_columns == 1 and not name.endswith((".csv", ".tsv")):
                 text = "".join(line + "\n" for line in table.column(0).to_pylist())

@@ -38,11 +38,17 @@ def stored_model(registry: Registry, version: int | None) -> Iterator[StoredMode
 
 
 def answers(
-    model: StoredModel, file: DataFile, overrides: Sequence[str], keep: Sequence[str], top: int, explained: bool
+    job: Job,
+    model: StoredModel,
+    file: DataFile,
+    overrides: Sequence[str],
+    keep: Sequence[str],
+    top: int,
+    explained: bool,
 ) -> tuple[Kind, Iterator[pa.Table]]:
     config = _settings(model, overrides)
     kind = kind_named(config.kind)
-    return kind, pkgutil.resolve_name(kind.answer)(Question(model, config, file, tuple(keep), top, explained))
+    return kind, pkgutil.resolve_name(kind.answer)(Question(model, config, file, job.data, tuple(keep), top, explained))
 
 
 def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
@@ -59,6 +65,6 @@ def input_file(job: Job, folder: str, path: str) -> DataFile:
     for source in (*data.eval, *data.validation, *data.train):
         if path in (locate(own, folder) for own in (*source.path, source.source or "")):
             return DataFile(path=path, format=data.format_of(source))
-    # Lines above one file say nothing of another's, and skipping a row would shift every answer.
+    # The lines above one entry's table say nothing of another file's.
     general = data.train[0].model_dump(include=set(FileFormat.model_fields) - {"skip_rows"})
     return DataFile(path=path, format=data.format_of(FileFormat(**general)))

@@ -69,10 +69,12 @@ def terminal(verbose: bool = False) -> Iterator[Terminal]:
 
 @contextlib.contextmanager
 def _diverted(descriptor: int, sink: int) -> Iterator[IO[str]]:
-    """Yields a stream to where the descriptor led."""
-    own = sys.stdout if descriptor == 1 else sys.stderr
-    own.flush()
-    with open(os.dup(descriptor), "w", encoding="utf-8", errors="replace") as original:
+    """Yields a stream to where the descriptor led. In a notebook, Python's own stream is not on that descriptor."""
+    current, own = (sys.stdout, sys.__stdout__) if descriptor == 1 else (sys.stderr, sys.__stderr__)
+    redirect = contextlib.redirect_stdout if descriptor == 1 else contextlib.redirect_stderr
+    assert own
+    current.flush()
+    with open(os.dup(descriptor), "w", encoding="utf-8", errors="replace") as original, redirect(own):
         os.dup2(sink, descriptor)
         try:
             yield original

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -207,3 +208,64 @@ def test_json_lines_may_leave_fields_out(read_whole):
 def test_where(read_whole, condition, kept):
     text = "x,the kind,day,label\n1,a,2024-01-31,0\n2,b,2024-02-01,1\n3,a,2024-02-02,0\n,,,1\n"
     assert read_whole(text, where=condition).column("x") == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "condition", "kept"),
+    [
+        ("x,test,label\n1,True,0\n2,FALSE,1\n3,,1\n", "test != True", [2, 3]),
+        ("x;price;label\n1.500;0,5;0\n20;3,5;1\n7;3;1\n", "x < 100", [20, 7]),
+        ("x;price;label\n1.500;0,5;0\n20;3,5;1\n7;3;1\n", "price < 3.2", [1500, 7]),
+        ("x,day,label\n1,13/01/2024,0\n2,02/03/2024,1\n3,03/02/2024,1\n", "day < '2024-03-01'", [1, 3]),
+    ],
+)
+def test_where_reads_cells_as_the_model_will(read_whole, text, condition, kept):
+    assert read_whole(text, where=condition).column("x") == kept
+
+
+def test_nan_is_no_class_and_long_class_names_are_not_rounded(read_whole):
+    assert read_whole("x,label\n1,yes\n2,NaN\n3,no\n4,no\n").column("label") == ["yes", "no", "no"]
+    assert set(read_whole("x,label\n1,100000001\n2,100000101\n3,100000101\n").column("label")) == {
+        "100000001",
+        "100000101",
+    }
+
+
+def test_one_padded_cell_does_not_quietly_make_a_category(write, read, caplog):
+    assert read(write("day.csv", numbered(300) + "05,a,1\n")).spec["x"].type == "category"
+    assert "such as '05'" in caplog.text
+
+
+def test_decimal_ids_keep_their_digits(tmp_path, read):
+    for name, number in (("a.parquet", 9007199254740993), ("b.parquet", 10**25 + 1)):
+        pq.write_table(pa.table({"id": pa.array([number] * 2, pa.decimal128(38, 0)), "label": [0, 1]}), tmp_path / name)
+    found = read(
+        "a.parquet",
+        eval="b.parquet",
+        validation=[{"path": shutil.copy(tmp_path / "a.parquet", tmp_path / "c.parquet").name}],
+    )
+    assert (found.column("id", "train")[0], found.column("id")[0]) == ("9007199254740993", str(10**25 + 1))
+
+
+def json_lines(rows, **fields):
+    return "".join(
+        json.dumps({"x": i, "label": i % 2, **{k: v for k, v in fields.items() if k != "coupon" or i < 3}}) + "\n"
+        for i in rows
+    )
+
+
+def test_a_rare_field_may_be_absent_from_a_file_but_a_common_one_may_not(write, read):
+    first = read(write("day.jsonl", json_lines(range(200), coupon="a", city="b")))
+    assert "coupon" in read(write("day.jsonl", json_lines(range(200), city="b")), after=first).spec.features
+    with pytest.raises(InputError, match="lacks the column 'city'"):
+        read(write("day.jsonl", json_lines(range(200), coupon="a")), after=first)
+
+
+def test_a_vector_of_a_new_width_and_a_list_of_records_can_be_accepted_or_excluded(write, read):
+    first = read(write("day.jsonl", json_lines(range(200), v=[0.5, 1.5])))
+    write("day.jsonl", json_lines(range(200), v=[0.5, 1.5, 2.5], items=[{"a": 1}]))
+    with pytest.raises(InputError, match=r"2 numbers were expected.*data.types"):
+        read("day.jsonl", after=first, model={"exclude": ["items"]})
+    assert read("day.jsonl", after=first, model={"exclude": ["items"]}, types={"v": "vector"}).spec["v"].width == 3
+    assert read("day.jsonl", model={"exclude": ["items", "v"]}).spec.features == ("x",)
+    assert "v" not in read("day.jsonl", after=first, model={"exclude": ["items", "v"]}).spec

@@ -161,3 +161,18 @@ def test_a_broken_past_span_is_left_out_but_a_broken_newest_one_stops_the_run(tm
     table[1000:1500].to_csv(tmp_path / "day-3.csv", index=False)
     assert sum(read("day-{SPAN}.csv", after=first).spec.rows.values()) == 1000
     assert "day-2.csv lacks the column 'x' and is left out" in caplog.text
+
+
+def test_new_cleaning_rules_and_a_vanished_id_move_no_row(tmp_path, table, read):
+    table = table.assign(kind=np.resize(["a", "?", "b"], 3000), id=table["n"] * 3)
+    table[:1500].to_csv(tmp_path / "day-1.csv", index=False)
+    first = read("day-{SPAN}.csv", model={"exclude": ["id"]})
+    table[1500:].drop(columns="id").to_csv(tmp_path / "day-2.csv", index=False)
+    second = read("day-{SPAN}.csv", model={"exclude": ["id"]}, after=first, missing=["?"], replace={"kind": {"b": "a"}})
+    assert [n for n in membership(second)["eval"] if n < 1500] == membership(first)["eval"]
+    assert second.spec.split.holds_out_from(first.spec.split)
+
+
+def test_rows_that_wait_for_their_labels_do_not_set_the_newest_time(tmp_path, table, read):
+    table.assign(label=table["label"].where(table["n"] < 2000)).to_csv(tmp_path / "a.csv", index=False)
+    assert membership(read("a.csv", time="day", holdout="2 days"))["eval"] == [*range(1952, 2000)]

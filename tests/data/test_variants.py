@@ -123,7 +123,7 @@ def test_accents_count_as_one_whether_composed_or_separate(write, read):
 
 def test_an_id_with_and_without_a_point_is_noticed():
     vocabulary = pa.array(["17850.0", "12", "007", "12.0"])
-    assert known_twins(pa.array(["17850", "12", "7", "007.0", None]), vocabulary) == {"17850": "17850.0"}
+    assert known_twins(pa.array(["17850", "12", "7", "007.0", None]), vocabulary) == {"17850": "17850.0", "7": "007"}
     assert (whole_number_twin(vocabulary), whole_number_twin(vocabulary[:3])) == ("12.0", None)
 
 

@@ -151,6 +151,15 @@ def test_any_feature_may_be_missing_or_unseen(nights):
     assert "no column 'tags'" in refit("predict", nights.job, "--input", nights.folder / "gaps.csv", code=2).stderr
 
 
+def test_today_s_markers_and_a_threshold_apply_to_predictions(nights):
+    nights.holdout[:50].assign(noise="n/a", discount="none given").to_csv(nights.folder / "marked.csv", index=False)
+    arguments = ("predict", nights.job, "--input", nights.folder / "marked.csv")
+    assert "line 2: column 'discount' holds 'none given'" in refit(*arguments, code=2).stderr
+    rows = refit(*arguments, "--set", "data.missing=none given", "--set", "model.threshold=0.9").rows
+    assert [row["prediction"] == "yes" for row in rows] == [float(row["p_yes"]) > 0.9 for row in rows]
+    assert any(0.5 < float(row["p_yes"]) < 0.9 for row in rows)
+
+
 def test_from_python(nights):
     record = refit_pipelines.run(
         nights.job,

@@ -51,6 +51,11 @@ def is_numeric(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
+def has_value(cells: pa.Array) -> np.ndarray:
+    """Which cells are neither missing nor infinite."""
+    return np.isfinite(cells.to_numpy(False)) if is_numeric(cells) else cells.is_valid().to_numpy(False)
+
+
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     """Which cells match the whole pattern, in any letter case."""
     return pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$").fill_null(False).to_numpy(False)
@@ -102,7 +107,12 @@ def plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_list(kind) or is_list(cells):
         return as_lists(plain(cells.flatten()), lengths(cells))
     if pa.types.is_decimal(kind):
-        return cells.cast(pa.float64())
+        if kind.scale:
+            return cells.cast(pa.float64())
+        try:
+            return cells.cast(pa.int64())
+        except pa.ArrowInvalid:  # an id of more than 18 digits; the older Arrow cannot cast a decimal to text
+            return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.string())
     if pa.types.is_duration(kind):
         return cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
     try:

@@ -41,10 +41,12 @@ def parse_condition(text: str) -> Comparison | Junction:
         return match[1] or "=="
 
     def constant(node: ast.expr) -> str | float | None:
+        if isinstance(node, ast.Name) and node.id.lower() in ("true", "false"):
+            return node.id.lower() == "true"
         value = ast.literal_eval(node)
         if not isinstance(value, str | int | float | None):
             raise ValueError
-        return str(value).lower() if isinstance(value, bool) else value
+        return value
 
     def build(node: ast.expr) -> Comparison | Junction:
         match node:

@@ -20,10 +20,10 @@ def listed(value: Any) -> Any:
 
 
 def _duration(value: Any) -> Any:
-    match = re.fullmatch(r"([1-9]\d{0,8}) ?([smhdw])[a-z]*", str(value).strip().lower())
-    if not match or "mo" in match[0]:
+    units = r"(?i:s|secs?|seconds?|mins?|minutes?|h|hours?|d|days?|w|weeks?)|m"  # not M, which often means months
+    if not (match := re.fullmatch(rf"([1-9]\d{{0,8}}) ?({units})", str(value).strip())):
         raise ValueError("write a length of time as a whole number and a unit: 90m, 12h, 28d or 4w")
-    return match[1] + match[2]
+    return match[1] + match[2][0].lower()
 
 
 def refuse_credentials(location: str) -> str:
@@ -152,6 +152,8 @@ class DataConfig(FileFormat):
     def _consistent(self) -> DataConfig:
         if (self.holdout or self.half_life) and not self.time:
             raise ValueError("`holdout` and `half_life` need `time`, the column that says when a row happened")
+        if self.time in self.types and self.types[self.time].type != "timestamp":
+            raise ValueError(f"`time` makes {self.time!r} a timestamp; take it out of `types`")
         if any(len(source.target) > 1 for source in self.train + self.validation):
             raise ValueError("only `eval` may list several files under `target`")
         return self

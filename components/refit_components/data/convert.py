@@ -64,7 +64,11 @@ def _lists(cells: pa.Array, column: Column) -> pa.Array:
         vectors = c.map_items(cells, lambda items: parse_numbers(c.clean(items, column.missing, {})).fill_null(np.nan))
         counts = c.lengths(vectors)
         uneven = (counts > 0) & (counts != column.width)
-        c.refuse(cells, uneven, f"where {column.width} numbers were expected; correct it, or add it to model.exclude")
+        c.refuse(
+            cells,
+            uneven,
+            f"where {column.width} numbers were expected; correct it, or accept a new width with data.types",
+        )
         return c.as_lists(vectors.flatten().cast(pa.float32(), safe=False), counts)
 
     def items(values: pa.Array) -> pa.Array:

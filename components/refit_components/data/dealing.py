@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components import progress
-from refit_components.data.cells import is_numeric, map_items
+from refit_components.data.cells import blanked, has_value, map_items, matches
 from refit_components.data.config import DataConfig, seconds
 from refit_components.data.convert import respelt
 from refit_components.data.dates import unix_seconds
@@ -93,10 +93,7 @@ class Dealer:
                 position += len(batch)
                 usable = np.ones(len(batch), bool)
                 for name in self.required:
-                    cells = columns[name]
-                    present = (
-                        np.isfinite(cells.to_numpy(False)) if is_numeric(cells) else cells.is_valid().to_numpy(False)
-                    )
+                    present = has_value(columns[name])
                     counts[f"no {name}"] += int((usable & ~present).sum())
                     usable &= present
                 ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
@@ -112,6 +109,8 @@ class Dealer:
         return counts
 
     def _finished(self, cells: pa.Array, column: Column) -> pa.Array:
+        if column.name == self.spec.label and column.type == "category":
+            cells = blanked(cells, matches(cells, "nan|<na>|#n/a"))
         if not (self.tf_examples and column.wire == "int64"):
             return respelt(cells, column)
         # The serving signature expects these features as the source had them.

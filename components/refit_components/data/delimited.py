@@ -33,17 +33,20 @@ class DelimitedFile:
         self._file = file
         header = find_header(file, known, optional)
         self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
-        self.blank_rows = 0
-        """Rows of bare separators that were left out between rows of data."""
+        self._blank_rows = 0
+
+    def omissions(self) -> Iterator[str]:
+        if self._header.skips_a_row:
+            yield f"data.skip_rows skips a line of {self._file.path} that looks like data; set it to 0 to keep it."
+        if self._blank_rows:
+            yield f"{self._file.path} has rows with no value at all, which get no answer ({self._blank_rows:,})."
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        last, blanks = None, 0
+        last = None
         for table, rows in self._parsed():
             filled = self._filled(table)
+            self._blank_rows += int((~filled).sum())
             if filled.any():
-                before_end = len(filled) - int(filled[::-1].argmax())
-                self.blank_rows += blanks + before_end - int(filled.sum())
-                blanks = len(filled) - before_end
                 if last:
                     yield last
                 last = self._named(*((table, rows) if filled.all() else (table.filter(filled), rows[filled])))

@@ -25,7 +25,6 @@ _EXTENSIONS = {"parquet|pq": "parquet", "jsonl|ndjson|json": "jsonl", "tfrecords
 
 
 class TableFile(Protocol):
-    blank_rows: int
     sparse: bool
     """Whether a row leaves out the columns in which it has no value."""
 
@@ -34,6 +33,9 @@ class TableFile(Protocol):
 
     def place(self, row: int) -> str:
         """Where a person finds the row, such as "line 7"."""
+
+    def omissions(self) -> Iterator[str]:
+        """After reading: what was left out that someone may expect an answer for."""
 
 
 def format_of(file: DataFile) -> str:
@@ -71,7 +73,6 @@ class _RecordFile:
     """A format whose records name their own columns."""
 
     unit = "row"
-    blank_rows = 0
     sparse = False
 
     def __init__(self, file: DataFile, known: Sequence[str]) -> None:
@@ -92,6 +93,9 @@ class _RecordFile:
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row + 1}"
+
+    def omissions(self) -> Iterator[str]:
+        return iter(())
 
 
 class _ParquetFile(_RecordFile):

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from refit_components.data.cells import numeric_markers
 from refit_components.data.files import DataFile
 from refit_components.data.names import folded
 from refit_components.data.streams import MAX_LINE, open_lines
@@ -23,6 +24,7 @@ class Header:
     names: list[str]  # empty for a column without one
     lines_above: int  # above the first row of data
     padded_quotes: bool  # whether a space comes between a separator and a quote
+    skips_a_row: bool  # whether `skip_rows` took a line with the table's width and a number in it
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
     body = [record for record in readings[separator] if record.start >= above]
     if body and all(len(record.cells) > len(names) and not any(record.cells[len(names) :]) for record in body):
         names = names + [""] * (len(body[0].cells) - len(names))
-    return Header(separator, names, above, any(f'{separator} "' in line for line in lines))
+    skipped = (record.cells for record in _records(lines[:skip], separator, 0) if given)
+    skips_a_row = any(len(cells) == len(names) and numeric_markers(cells) for cells in skipped)
+    return Header(separator, names, above, any(f'{separator} "' in line for line in lines), skips_a_row)
 
 
 def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:

@@ -6,6 +6,7 @@ The first two depend on one file only, and are cached by its contents. So a nigh
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import hashlib
 import os
@@ -22,7 +23,7 @@ import pydantic
 
 from refit_components import progress
 from refit_components.data import inference
-from refit_components.data.cells import naming, refuse
+from refit_components.data.cells import clean, has_value, naming, refuse
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.convert import convert
 from refit_components.data.dates import unix_seconds
@@ -30,9 +31,9 @@ from refit_components.data.dealing import FEW_KEYS, Dealer, Piece
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, DataFile
 from refit_components.data.formats import open_table
-from refit_components.data.reader import Reader, Reading, Survey, cells_of
+from refit_components.data.reader import Batch, Reader, Reading, Survey, cells_of
 from refit_components.data.resolve import Request, Resolver
-from refit_components.data.spec import KEY, Column, TableSpec
+from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
 from refit_components.data.splits import hash_keys
 from refit_models.errors import InputError
 
@@ -56,7 +57,7 @@ def ingest(
     spec = resolver.spec()
     progress.advance(1, 3, f"{len(spec.columns)} columns")
 
-    tasks = [_Typing.of(file, survey, spec, reading, request.roles.weight) for file, survey in resolver.surveyed]
+    tasks = [_Typing.of(file, survey, spec, reading, request.roles) for file, survey in resolver.surveyed]
     pieces = map_(functools.partial(_typed_piece, cache), tasks)
     progress.advance(2, 3, f"{sum(piece.rows for piece in pieces):,} rows")
 
@@ -123,24 +124,34 @@ class _Typing:
     reading: Reading
     columns: tuple[Column, ...]
     key: tuple[Column, ...]
+    split: SplitRule
     weight: str | None
-    time: str | None
+    required: tuple[str, ...]
 
     @staticmethod
-    def of(file: DataFile, survey: Survey, spec: TableSpec, reading: Reading, weight: str | None) -> _Typing:
+    def of(file: DataFile, survey: Survey, spec: TableSpec, reading: Reading, roles: Roles) -> _Typing:
         def written(column: Column) -> Column:
-            # Spellings grow with new spans, so they are applied after the cache.
-            return inference.as_written(column.model_copy(update={"spellings": ()}), survey.evidence, file.format)
+            # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
+            stable = column.model_copy(update={"spellings": (), "rare": False})
+            return inference.as_written(stable, survey.evidence, file.format)
 
         key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
         with Reader(file, reading).locating():
-            return _Typing(
-                file, reading, tuple(map(written, spec.columns)), tuple(map(written, key)), weight, spec.split.time
+            columns, key = list(map(written, spec.columns)), list(map(written, key))
+        return _Typing(file, reading, tuple(columns), tuple(key), spec.split, roles.weight, roles.required)
+
+    def keys(self, batch: Batch) -> np.ndarray:
+        rule, cells = self.split, batch.cells
+        replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in rule.key}
+        if (rule.missing, rule.replace) != (self.reading.missing, replaced) and not self.reading.verbatim:
+            cells = pa.table(
+                {name: clean(cells_of(batch.raw, name), rule.missing, rule.replace.get(name, {})) for name in rule.key}
             )
+        return hash_keys(cells, self.key).view(np.int64)
 
 
 def _typed_piece(cache: Path, task: _Typing) -> Piece:
-    inputs = (task.reading, task.columns, task.key, task.weight, task.time)
+    inputs = dataclasses.replace(task, file=DataFile(path=""))
     return _cached(cache, Piece, task.file, inputs, lambda name: _write_piece(task, cache / f"{name}.arrow"))
 
 
@@ -154,7 +165,7 @@ def _write_piece(task: _Typing, path: Path) -> Piece:
                 with naming(task.weight):
                     weights = columns[task.weight]
                     refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
-        keys = hash_keys(batch.cells, task.key).view(np.int64)
+        keys = task.keys(batch)
         table = pa.table({**columns, KEY: keys})
         writer = writer or pa.ipc.new_stream(
             str(draft), table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
@@ -163,8 +174,11 @@ def _write_piece(task: _Typing, path: Path) -> Piece:
         piece.rows += len(table)
         if len(piece.keys) < FEW_KEYS:
             piece.keys = np.union1d(np.array(piece.keys, np.int64), keys)[:FEW_KEYS].tolist()
-        if task.time and columns[task.time].null_count < len(table):
-            piece.latest = max(float(np.nanmax(unix_seconds(columns[task.time]))), piece.latest or -np.inf)
+        if time := task.split.time:
+            # The newest rows may be waiting for their labels.
+            usable = np.logical_and.reduce([has_value(columns[name]) for name in (time, *task.required)])
+            if usable.any():
+                piece.latest = max(float(unix_seconds(columns[time])[usable].max()), piece.latest or -np.inf)
     assert writer, "a reader yields a batch or raises"
     writer.close()
     os.replace(draft, path)

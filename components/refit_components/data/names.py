@@ -27,7 +27,7 @@ def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
     seen: set[str] = set()
     for name in filter(None, names):
         if name in seen:
-            raise InputError(f"{path} has two columns named {name!r}; rename one, or name them all in data.columns.")
+            raise InputError(f"{path} has two columns named {name!r}; rename one, or set data.columns and skip_rows.")
         seen.add(name)
     return names
 

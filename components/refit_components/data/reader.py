@@ -46,6 +46,7 @@ class Survey:
     names: list[str]
     """Every column of the file."""
     evidence: dict[str, Evidence]
+    rows: int
 
 
 class Reader:
@@ -76,13 +77,15 @@ class Reader:
     def survey(self) -> Survey:
         names: dict[str, None] = {}
         evidence: dict[str, Evidence] = {}
+        rows = 0
         for batch in self.batches():
+            rows += len(batch.rows)
             names |= dict.fromkeys(batch.raw.column_names)
             for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):
                 found = evidence.setdefault(name, Evidence())
                 if len(cells) and name not in self._reading.verbatim:
                     found.add(examine(cells.combine_chunks(), batch.rows))
-        return Survey(list(names), evidence)
+        return Survey(list(names), evidence, rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
         """`wanted` says, for each column, which key asks for it."""

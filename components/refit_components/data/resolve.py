@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from refit_components import progress
 from refit_components.data import inference
-from refit_components.data.config import ColumnType, DataConfig
+from refit_components.data.config import ColumnType, DataConfig, DeclaredType
 from refit_components.data.files import DataFile
 from refit_components.data.formats import format_of
 from refit_components.data.names import nearest
@@ -41,11 +41,12 @@ class Resolver:
     def __init__(self, request: Request, reading: Reading, surveyed: Sequence[tuple[DataFile, Survey]]) -> None:
         self._request, self._reading = request, reading
         self._data, self._roles, self._pinned = request.data, request.roles, request.pinned
+        self._all = surveyed
         self.surveyed = self._whole_files(surveyed)
         self._train = [survey for file, survey in self.surveyed if file.split == "train"]
 
     def spec(self) -> TableSpec:
-        roles, data = self._roles, self._data
+        roles = self._roles
         self._check_names()
         candidates = self._feature_names() if roles.features is None else roles.features
         names = dict.fromkeys([*roles.carried, *self._request.named, *candidates, *self._request.slices])
@@ -69,9 +70,7 @@ class Resolver:
             features=features,
             label=roles.label,
             task=roles.task or (self._pinned.task if self._pinned and same_label else None),
-            split=SplitRule(
-                by="files" if data.eval else "time" if data.holdout else "hash", key=self._key(), time=data.time
-            ),
+            split=self._split_rule(),
         )
 
     def _pinned_features(self) -> list[str]:
@@ -84,7 +83,9 @@ class Resolver:
         newest = max((file.span or 0 for file, _ in surveyed if file.split == "train"), default=0)
         whole = []
         for file, survey in surveyed:
-            lacking = [name for name in (*self._request.named, *self._pinned_features()) if name not in survey.names]
+            lacking = [
+                name for name in (*self._request.named, *self._pinned_features()) if self._lacks(file, survey, name)
+            ]
             if not lacking:
                 whole.append((file, survey))
             elif file.split == "train" and file.span is not None and file.span < newest:
@@ -115,10 +116,10 @@ class Resolver:
                 Reader(file, self._reading).require(wanted, survey.names)
 
     def _feature_names(self) -> list[str]:
-        names = {name for survey in self._train for name in survey.names}
+        names = {name for survey in self._train for name in survey.names}.union(self._pinned_features())
         features = []
         for name in sorted(names.difference(self._roles.carried, self._roles.exclude)):
-            lacking = [file.path for file, survey in self.surveyed if name not in survey.names]
+            lacking = [file.path for file, survey in self.surveyed if self._lacks(file, survey, name)]
             if not lacking:
                 features.append(name)
             elif name in self._train[0].names and not self._pinned:
@@ -127,11 +128,30 @@ class Resolver:
                 progress.warn(f"The new column {name!r} is not used until every file has it; {lacking[0]} does not.")
         return features
 
-    def _key(self) -> tuple[str, ...]:
-        last = self._request.last_split
-        kept = [name for name in (last.key if last else ()) if name in self._train[-1].names]
+    def _split_rule(self) -> SplitRule:
+        data, last = self._data, self._request.last_split
+        kept = [name for name in (last.key if last else ()) if any(name in survey.names for survey in self._train)]
         default = self._roles.key or [name for name in self._train[0].names if name not in self._roles.carried]
-        return tuple(sorted(self._data.key or kept or default))
+        key = tuple(sorted(data.key or kept or default))
+        cleaning = last if last and last.key == key else data
+        return SplitRule(
+            by="files" if data.eval else "time" if data.holdout else "hash",
+            key=key,
+            missing=cleaning.missing,
+            replace={name: pairs for name, pairs in cleaning.replace.items() if name in key},
+            time=data.time,
+        )
+
+    def _lacks(self, file: DataFile, survey: Survey, name: str) -> bool:
+        """In JSON Lines and tf.Examples, a field that few rows have may be in no row of a file."""
+        if name in survey.names or name in self._request.named or format_of(file) not in ("jsonl", "tfrecord"):
+            return name not in survey.names
+        return not (self._pinned[name].rare if self._pinned and name in self._pinned else self._is_rare(name))
+
+    def _is_rare(self, name: str) -> bool:
+        having = [survey for _, survey in self._all if name in survey.evidence]
+        values = sum(sum(survey.evidence[name].counts.values()) for survey in having)
+        return 2 * values <= sum(survey.rows for survey in having)
 
     def _evidence(self, name: str) -> Evidence:
         total = Evidence()
@@ -160,7 +180,10 @@ class Resolver:
             name=name,
             type=kind or "category",
             separator=declared.separator if declared else was and was.separator,
-            width=(was and was.width) or self._width(name, evidence) if kind == "vector" else None,
+            width=(was.width if was and not declared else self._width(declared, evidence))
+            if kind == "vector"
+            else None,
+            rare=self._is_rare(name),
             missing=data.missing,
             replace=data.replace.get(name, {}),
             spellings=inference.spellings(evidence, was.spellings if was else ()) if foldable else (),
@@ -189,21 +212,34 @@ class Resolver:
         is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
         if is_id and kind == "number" and evidence.count(*NUMBERS) == evidence.count("whole", "whole with point"):
             return "category"
-        if name == self._roles.label and kind == "number" and self._roles.task and evidence.values:
+        codes, numbers = evidence.count("code"), evidence.count(*NUMBERS)
+        if kind == "category" and 0 < 50 * codes < numbers == sum(evidence.counts.values()) - codes:
+            progress.warn(
+                f"{name!r} is read as ids, as a few cells, such as {evidence.first['code'][1]!r}, would not survive "
+                "as numbers. If it is a quantity, set it to `number` under data.types."
+            )
+        if (
+            name == self._roles.label
+            and kind == "number"
+            and evidence.values
+            and (self._roles.task or len(evidence.values) == 2)
+        ):
             # Classes with long numeric names must not be rounded into one another.
             return "category" if any(len(value) > 7 and value.isdigit() for value in evidence.values) else kind
         return kind
 
-    def _width(self, name: str, evidence: Evidence) -> int:
-        return evidence.width or inference.written_width(evidence, self._data.types[name].separator)
+    @staticmethod
+    def _width(column: Column | DeclaredType | None, evidence: Evidence) -> int:
+        return evidence.width or inference.written_width(evidence, column.separator if column else None)
 
     def _champion_columns(self) -> dict[str, Column]:
         """Columns that older versions need, so that excluding one does not spare a candidate the comparison."""
         kept = {}
         for column in self._pinned.columns if self._pinned and self._roles.features is None else ():
-            sorts = set(self._evidence(column.name).counts)
+            sorts = set((evidence := self._evidence(column.name)).counts)
             fits = "other" not in sorts and sorts <= _FITTING_SORTS.get(column.type, sorts)
-            if fits and all(column.name in survey.names for _, survey in self.surveyed):
+            fits &= column.type != "vector" or column.width == self._width(column, evidence)
+            if fits and not any(self._lacks(file, survey, column.name) for file, survey in self.surveyed):
                 kept[column.name] = column
         return kept
 

@@ -32,6 +32,8 @@ class Column(Config):
     """Between the items of a list, weighted list or vector that is written in one cell."""
     width: int | None = None
     """Of a vector."""
+    rare: bool = False
+    """Whether most rows have no value."""
     missing: tuple[str, ...] = ()
     replace: dict[str, str] = Field(default_factory=dict)
     spellings: tuple[str, ...] = ()
@@ -49,6 +51,9 @@ class SplitRule(Config):
     by: Literal["hash", "time", "files"]
     hash: str = "refit-key-1"
     key: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    replace: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """With `missing`: how the key's cells are cleaned. As when the key was chosen, so that an edit moves no row."""
     by_position: bool = False
     """Whether a row's place in its file is part of the key, because few rows differ."""
     time: str | None = None
@@ -60,7 +65,7 @@ class SplitRule(Config):
         if self.by == earlier.by == "time":
             return self.time == earlier.time and (self.cutoff or 0) >= (earlier.cutoff or 0)
         if self.by == earlier.by == "hash":
-            return (self.hash, set(self.key), self.by_position) == (earlier.hash, set(earlier.key), earlier.by_position)
+            return self.model_dump(exclude={"time"}) == earlier.model_dump(exclude={"time"})
         return self.by == earlier.by
 
 

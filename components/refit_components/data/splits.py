@@ -49,7 +49,7 @@ def buckets(hashes: np.ndarray) -> np.ndarray:
 
 def _hash_cells(cells: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
     """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
-    if is_list(cells):
+    if is_list(cells) and not pa.types.is_nested(cells.type.value_type):
         cells = as_text(cells)
     if cells.null_count == len(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
         return np.zeros(len(cells), np.uint64), np.zeros(len(cells), bool)

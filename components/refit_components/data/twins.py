@@ -1,4 +1,4 @@
-"""Spellings of one value that programs swap unasked: composed and separate accents, and `12` and `12.0`."""
+"""Spellings of one value that programs swap unasked: composed and separate accents, and `12`, `12.0` and `012`."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ def accent_forms(value: str) -> set[str]:
 
 def _twins(value: str) -> set[str]:
     whole = re.match(_WHOLE, value)
-    return {whole[1], f"{whole[1]}.0"} if whole else accent_forms(value)
+    return {whole[1], f"{whole[1]}.0", *map(whole[1].zfill, range(17))} if whole else accent_forms(value)
 
 
 def known_twins(values: pa.Array, vocabulary: pa.Array) -> dict[str, str]:

@@ -4,11 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.cells import as_text, naming
+from refit_components.data.cells import as_text, blanked, has_value, matches, naming, refuse
 from refit_components.data.conditions import Comparison, Junction
-from refit_components.data.config import FileFormat
+from refit_components.data.config import ColumnType, FileFormat
 from refit_components.data.dates import is_date, parse_dates
+from refit_components.data.inference import as_written
 from refit_components.data.numbers import parse_numbers
+from refit_components.data.spec import Column
+from refit_components.data.survey import examine
 
 
 def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) -> np.ndarray:
@@ -21,10 +24,18 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
     if value in ("", None):
         return cells.is_null().to_numpy(False) == (condition.operator == "equal")
     with naming(condition.column):
-        if not isinstance(value, str):
-            cells, value = parse_numbers(cells, style.decimal or "."), float(value)
+        if isinstance(value, bool):
+            truth = matches(texts := as_text(cells), "true|yes|1")
+            refuse(texts, ~truth & ~matches(texts, "false|no|0") & has_value(texts), "which is neither true nor false")
+            cells = blanked(pa.array(truth), texts.is_null())
+        elif not isinstance(value, str):
+            cells, value = (
+                parse_numbers(cells, _spelling(table, condition.column, "number", style).decimal or "."),
+                float(value),
+            )
         elif is_date(value):
-            cells, value = parse_dates(cells, style.day_first), parse_dates(pa.array([value]), style.day_first)[0]
+            day_first = _spelling(table, condition.column, "timestamp", style).day_first
+            cells, value = parse_dates(cells, day_first), parse_dates(pa.array([value]), day_first)[0]
         else:
             cells = as_text(cells)
     return (
@@ -32,3 +43,12 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
         .fill_null(condition.operator == "not_equal")
         .to_numpy(False)
     )
+
+
+def _spelling(table: pa.Table, name: str, kind: ColumnType, style: FileFormat) -> Column:
+    """The filter comes before the survey, so it goes by this batch: by the other columns only if it must."""
+    rows = np.arange(len(table))
+    evidence = {name: examine(table[name].combine_chunks(), rows)}
+    if evidence[name].count("point or thousands", "comma or thousands", "day or month first"):
+        evidence = {other: examine(table[other].combine_chunks(), rows) for other in table.column_names}
+    return as_written(Column(name=name, type=kind), evidence, style)

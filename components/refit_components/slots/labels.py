@@ -33,6 +33,10 @@ def settle_task(
             f"The label {label.name!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
             "Check model.label, or set model.task to regression if it is a quantity."
         )
+    if doubtful := {value for value in trained if value.lower() in ("na", "n/a", "null", "none", "?")}:
+        progress.warn(
+            f"{_listing(doubtful)} is a class of {label.name!r}. If it means no label, list it under data.missing."
+        )
     if len(trained) < 2:
         raise InputError(f"The label {label.name!r} has one class in training, {_listing(trained)}; two are needed.")
     if task == "binary" and len(trained) > 2:

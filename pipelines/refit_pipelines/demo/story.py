@@ -55,9 +55,10 @@ class Story:
             rows,
             *(part for flag, values in options.items() for value in values for part in (flag, value)),
         )
-        file = predicting.input_file(load_job(self.folder / name), str(self.folder), str(self.folder / rows))
+        job = load_job(self.folder / name)
+        file = predicting.input_file(job, str(self.folder), str(self.folder / rows))
         with predicting.stored_model(self._registry(name), None) as model:
-            kind, tables = predicting.answers(model, file, overrides, keep, top, explained=False)
+            kind, tables = predicting.answers(job, model, file, overrides, keep, top, explained=False)
             write_answers(tables, None, output := io.BytesIO(), kind.plain_text)
         self.screen.results.print(output.getvalue().decode().rstrip())
 

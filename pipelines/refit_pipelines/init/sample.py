@@ -61,7 +61,9 @@ def read_sample(path: str, form: FileFormat, known: Sequence[str]) -> Sample:
         name: {v for v in (*found.words, *(found.values or ())) if _MARKERS.fullmatch(v)}
         for name, found in evidence.items()
     }
-    missing = tuple(sorted(set().union(*marked.values())))
+    # In a label, a dash may well be a class.
+    classes = {value for name in cells if name in known for value in marked[name] if value.startswith(("-", "."))}
+    missing = tuple(sorted(set().union(*marked.values()) - classes))
     for name in filter(marked.get, cells):
         cells[name] = clean(cells[name], missing, {})
         evidence[name] = examine(cells[name], rows)

@@ -91,6 +91,8 @@ class State:
                 kept = self.succession.index(number)
                 self.withdrawn.update(self.succession[kept:])
                 del self.succession[kept:]
+            elif self.champion and number < self.champion:
+                self.withdrawn.add(self.succession.pop())
             self._serve(number, anchors=True)
         elif event.type == "clear":
             self.cleared.update(event.versions)

@@ -35,7 +35,7 @@ def _explained(question: Question) -> Iterator[pa.Table]:
         by_slot = dict(zip(ensemble.used_slots, parts.T, strict=False))
         columns = {"raw_score": parts.sum(1), "baseline": parts[:, -1]}
         columns |= {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
-        table = predictor.prediction_table(model, rows.values)
+        table = predictor.prediction_table(question, rows.values)
         yield rows.answered(pa.table([*table.columns, *columns.values()], [*table.column_names, *columns]))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.cells import as_text, numeric_markers
+from refit_components.data.cells import as_text, has_value, numeric_markers
 from refit_components.data.names import folded
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_models.errors import InputError
@@ -21,10 +21,7 @@ def class_indices(labels: pa.Array, classes: Sequence[str]) -> np.ndarray:
 
 def row_weights(table: pa.Table, config: TabularConfig) -> np.ndarray:
     """Zero for a row without a usable label or weight, which only a stock ExampleGen lets through."""
-    labels = table[config.label].combine_chunks()
-    usable = (
-        np.isfinite(labels.to_numpy(False)) if pa.types.is_floating(labels.type) else labels.is_valid().to_numpy(False)
-    )
+    usable = has_value(table[config.label].combine_chunks())
     weights = table[config.weight].to_numpy().astype(np.float64) if config.weight else np.ones(len(table))
     return np.where(usable & np.isfinite(weights) & (weights > 0), weights, 0)
 

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.answering import Question
+from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular.labels import positive_index
 from refit_components.slots.inputs import from_arrow
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -23,9 +25,14 @@ def predict(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray]:
     return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
 
 
-def prediction_table(model: StoredModel, table: pa.Table) -> pa.Table:
+def prediction_table(question: Question, table: pa.Table) -> pa.Table:
     """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
-    plan, outputs = model.plan, predict(model, table)
+    plan, outputs, config = question.model.plan, predict(question.model, table), question.config
+    assert isinstance(config, TabularConfig)
+    positive = positive_index(config, plan.classes)
+    if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds
+        flagged = outputs["probabilities"][:, positive, None] > np.float32(config.threshold)
+        outputs["prediction"] = np.array(plan.classes, object)[np.where(flagged, positive, 1 - positive)]
     prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32())
     if plan.classes and plan.table[plan.table.label or ""].type == "number":
         whole = all(name.lstrip("-").isdigit() for name in plan.classes)
@@ -39,4 +46,4 @@ def answer(question: Question) -> Iterator[pa.Table]:
     if question.explain:
         raise InputError(f"--explain: a model of the kind {question.config.kind} cannot explain its predictions.")
     for rows in question.rows(question.model.plan.features):
-        yield rows.answered(prediction_table(question.model, rows.values))
+        yield rows.answered(prediction_table(question, rows.values))
