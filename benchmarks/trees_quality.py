@@ -13,7 +13,7 @@ from sklearn import datasets
 from sklearn.metrics import log_loss
 from trees_speed import LIBRARIES, dense_set
 
-SETS = ["adult", "letter", "housing", "adult-500", "housing-500", "letter-500", "wine", "friedman-500", "dense-500000"]
+SETS = ["adult", "letter", "housing", "adult-500", "housing-500", "wine", "friedman-500", "dense-500000"]
 
 
 def load(name: str, data: Path) -> tuple[pd.DataFrame, np.ndarray, int, int]:
