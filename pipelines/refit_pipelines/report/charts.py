@@ -42,7 +42,7 @@ _STYLE: dict[Any, Any] = {
     **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("major.size", 0), ("major.pad", 7))},
     **{f"{axis}tick.labelcolor": "#5b6474" for axis in "xy"},
 }
-_WIDE, _NARROW = 490, 316  # a chart's width in a row of two and of three, in the page's pixels
+_WIDTHS = {2: 490, 3: 316, 4: 232}  # in the page's pixels, by how many charts share a row
 _MARKED_POINTS = 30
 _LABEL_LENGTH = 12
 _METADATA = ("Creator", "Date", "Format", "Type")
@@ -89,7 +89,7 @@ def _numbers(values: Sequence[Any]) -> np.ndarray:
 @_chart
 def intervals(estimates: Mapping[str, Estimate], from_zero: bool = False) -> Axes:
     """One row for each model."""
-    axes = _axes(_WIDE, 150, left=78)
+    axes = _axes(_WIDTHS[2], 150, left=78)
     for row, (model, estimate) in enumerate(estimates.items()):
         colour = MODEL_COLOURS[model]
         ends = _numbers([estimate.low, estimate.high])
@@ -105,15 +105,15 @@ def intervals(estimates: Mapping[str, Estimate], from_zero: bool = False) -> Axe
 
 
 @_chart
-def across_versions(versions: Mapping[int, Version], metric: str) -> Axes:
+def across_versions(versions: Mapping[int, Version], metric: str, in_a_row: int = 3) -> Axes:
     """The line joins the promoted versions, and a ring marks the last."""
-    axes = _axes(_NARROW, 160, left=52)
+    axes = _axes(_WIDTHS[in_a_row], 150, left=46)
     x, y = np.array(list(versions)), _numbers([version.metrics.get(metric) for version in versions.values()])
     passed = np.array([version.status == "promoted" for version in versions.values()])
     axes.plot(x[passed], y[passed], "o-", color=BLUE, markersize=5 if len(x) <= _MARKED_POINTS else 3)
     axes.plot(x[~passed], y[~passed], "x", color=RED, markersize=6, markeredgewidth=1.8)
     axes.plot(x[-1:], y[-1:], "o", color=BLUE if passed[-1] else RED, markersize=13, fillstyle="none")
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(9 - in_a_row, integer=True, steps=[1, 2, 5, 10]))
     axes.locator_params("y", nbins=5)
     axes.margins(x=0.06, y=0.14)
     axes.grid(axis="y")
@@ -122,7 +122,7 @@ def across_versions(versions: Mapping[int, Version], metric: str) -> Axes:
 
 @_chart
 def lines(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
-    axes = _axes(_WIDE, 270)
+    axes = _axes(_WIDTHS[2], 270)
     positions = _numbers(x)
     if any(isinstance(value, str) for value in x):
         positions, every = np.arange(len(x)), len(x) // 5 + 1
@@ -141,7 +141,7 @@ def lines(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
 @_chart
 def calibration(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
     """A well calibrated model lies on the diagonal."""
-    axes = _axes(_WIDE, 270)
+    axes = _axes(_WIDTHS[2], 270)
     axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle=(0, (4, 4)))
     for values, colour in zip(series, SERIES_COLOURS, strict=False):
         axes.plot(_numbers(x), _numbers(values), "o-", color=colour, markersize=5.5)

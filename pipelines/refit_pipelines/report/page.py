@@ -43,7 +43,8 @@ def render(registry: Registry, state: State, number: int) -> str:
         estimates={model: measured.estimates[model] for model in charts.MODEL_COLOURS if model in measured.estimates},
         gains=_gains(measured),
         slices=_by_column(measured.slices),
-        exhibits=[e for e in (*notes.exhibits, *evaluation.exhibits) if any(e.columns.values())],
+        figures=[e for e in (*notes.exhibits, *evaluation.exhibits) if e.form != "table" and any(e.columns.values())],
+        tables=[e for e in (*evaluation.exhibits, *notes.exhibits) if e.form == "table" and any(e.columns.values())],
         checks=CheckResults.model_validate_json(read("checks.json")),
         settings=yaml.safe_dump(_given(stored["job"]), sort_keys=False, allow_unicode=True, default_flow_style=None),
         files=stored["files"],
@@ -72,13 +73,13 @@ def _state_after(state: State, number: int) -> State:
 
 
 def _gains(measured: Measurements) -> dict[str, Estimate]:
-    """How much better the candidate is than each rival. The baseline counts only where there is no other."""
+    """How much better the candidate is than each rival. A baseline far behind would dwarf the others."""
     name = measured.primary
     sign, own = 1 if measured.higher_is_better[name] else -1, measured.estimates["candidate"][name].value
     gains = {}
-    for model in [model for model in ("champion", "anchor") if model in measured.gaps] or measured.gaps:
+    for model in filter(measured.gaps.__contains__, ("champion", "anchor", "baseline")):
         gap, other = measured.gaps[model], measured.estimates[model][name].value
-        if own is not None and other is not None:
+        if own is not None and other is not None and not (model == "baseline" and gains and gap.high < 0):
             gains[model] = Estimate(value=sign * (own - other), low=-gap.high, high=-gap.low)
     return gains
 
