@@ -74,7 +74,7 @@ def test_in_a_browser_no_script_runs_and_the_console_is_empty(nights, tmp_path):
 def test_the_report_has_every_part(nights):
     text = Page(nights.report.read_text()).text
     parts = ["Version 2 was rejected", "Version 1 stayed in service", "Warnings", "Against the champion"]
-    parts += ["Across versions", "Learning curve", "Importance", "Calibration", "Drift", "Step times", "Slices"]
+    parts += ["Across versions", "Learning curve", "Feature importance", "Calibration", "Drift", "Step times", "Slices"]
     assert [part for part in (*parts, *nights.results[2].json["reasons"]) if part not in text] == []
 
 
