@@ -80,6 +80,13 @@ def test_the_same_model_passes_and_leaves_the_anchor():
     assert not verdict.anchors
 
 
+def test_when_the_champion_collapses_a_lucky_win_over_the_baseline_is_not_enough():
+    collapsed, lucky = np.full(ROWS, 0.3), np.resize([0.6, 0.42], ROWS)[Night(0).random.permutation(ROWS)]
+    assert Night(0).verdict(candidate=lucky).passed
+    assert "Check the data's labels" in Night(0).verdict(candidate=lucky, champion=collapsed).reasons[0]
+    assert Night(0).verdict(candidate=0.3, champion=collapsed).passed
+
+
 def test_a_metric_that_is_not_finite_is_rejected():
     assert Night(0).verdict(candidate=np.full(ROWS, np.nan)).reasons == ("The candidate's log_loss is not finite.",)
 

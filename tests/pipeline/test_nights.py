@@ -178,3 +178,15 @@ def test_a_gate_on_a_metric_that_the_task_lacks_stops_before_training(nights):
     result = refit("run", nights.job, "--as-of", 1, "--set", "gate.rmse.max=1", code=2)
     assert "gate.rmse: a binary model has no such metric" in result.stderr
     assert "✓ Train" not in result.stderr
+
+
+def test_a_span_with_shuffled_labels_is_stopped_though_it_spoils_eval_too(tmp_path):
+    days = [orders(3000, seed)[["unit price", "discount", "Region", "returned"]] for seed in range(3)]
+    days[2] = days[2].assign(returned=np.random.default_rng(0).permutation(days[2]["returned"]))
+    for number, day in enumerate(days):
+        day.to_csv(tmp_path / f"day-{number}.csv", index=False)
+    job = write_job(tmp_path, data={"train": "day-{SPAN}.csv"}, model={"kind": "gbdt", "label": "returned"})
+    assert refit("run", job, "--json", "--as-of", 1).json["status"] == "promoted"
+    record = refit("run", job, "--json").json
+    assert (record["status"], len(record["reasons"])) == ("rejected", 1)
+    assert record["reasons"][0].startswith("On the newest span alone")

@@ -17,9 +17,9 @@ from refit_components.data.config import DataConfig, seconds
 from refit_components.data.convert import respelt
 from refit_components.data.dates import unix_seconds
 from refit_components.data.examples import ExampleSet, example_writer
-from refit_components.data.files import SPLITS
+from refit_components.data.files import SPLITS, DataFile
 from refit_components.data.resolve import Request
-from refit_components.data.spec import KEY, RECENCY, Column, TableSpec
+from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, TableSpec
 from refit_components.data.splits import buckets, mix
 from refit_models.errors import InputError
 
@@ -42,6 +42,7 @@ class Dealer:
     spec: TableSpec
     required: tuple[str, ...]
     latest: float
+    newest_span: int | None
     cache: Path
     output: ExampleSet
     tf_examples: bool
@@ -50,13 +51,14 @@ class Dealer:
     def of(
         request: Request,
         spec: TableSpec,
-        sources: Sequence[tuple[Piece, str]],
+        sources: Sequence[tuple[Piece, DataFile]],
         cache: Path,
         output: ExampleSet,
         tf_examples: bool,
     ) -> Dealer:
         data, last = request.data, request.last_split
-        train = [piece for piece, split in sources if split == "train"]
+        train = [piece for piece, file in sources if file.split == "train"]
+        spans = [file.span for _, file in sources if file.split == "train" and file.span is not None]
         distinct = len({key for piece in train for key in piece.keys})
         if last and last.key == spec.split.key:
             by_position = last.by_position and not data.key
@@ -71,11 +73,16 @@ class Dealer:
         cutoff = latest - seconds(data.holdout) if data.holdout and spec.split.by == "time" else None
         split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
         required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
-        return Dealer(data, spec.model_copy(update={"split": split}), required, latest, cache, output, tf_examples)
+        span_rows = tuple(
+            sum(piece.rows for piece, file in sources if (file.split, file.span) == ("train", span))
+            for span in sorted(set(spans))
+        )
+        spec = spec.model_copy(update={"split": split, "span_rows": span_rows})
+        return Dealer(data, spec, required, latest, max(spans, default=None), cache, output, tf_examples)
 
-    def deal(self, source: tuple[int, tuple[Piece, str]]) -> collections.Counter[str]:
+    def deal(self, source: tuple[int, tuple[Piece, DataFile]]) -> collections.Counter[str]:
         """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
-        number, (piece, origin) = source
+        number, (piece, file) = source
         counts: collections.Counter[str] = collections.Counter()
         position = 0
         with contextlib.ExitStack() as stack:
@@ -101,8 +108,10 @@ class Dealer:
                     newest = self.latest - (self.spec.split.cutoff or self.latest)
                     halvings = np.clip((ages - newest) / seconds(self.data.half_life), 0, 30)
                     columns[RECENCY] = pa.array(np.exp2(-halvings), pa.float32())
+                if self.spec.marks_newest:
+                    columns[NEWEST] = pa.array(np.full(len(batch), file.span == self.newest_span, np.int64))
                 table = pa.table({**columns, KEY: keys.view(np.int64)})
-                chosen = self._splits(keys, ages) if origin == "train" else np.full(len(batch), origin)
+                chosen = self._splits(keys, ages) if file.split == "train" else np.full(len(batch), file.split)
                 for split, write in writers.items():
                     write(rows := table.filter(usable & (chosen == split)))
                     counts[split] += len(rows)

@@ -61,16 +61,11 @@ def ingest(
     pieces = map_(functools.partial(_typed_piece, cache), tasks)
     progress.advance(2, 3, f"{sum(piece.rows for piece in pieces):,} rows")
 
-    sources = [(piece, task.file.split) for piece, task in zip(pieces, tasks, strict=True)]
+    sources = [(piece, task.file) for piece, task in zip(pieces, tasks, strict=True)]
     dealer = Dealer.of(request, spec, sources, cache, output, tf_examples)
     counts: collections.Counter[str] = sum(map_(dealer.deal, list(enumerate(sources))), collections.Counter())
     dealer.review(counts)
-    spans: collections.Counter[int] = collections.Counter()
-    for piece, task in zip(pieces, tasks, strict=True):
-        if task.file.split == "train" and task.file.span is not None:
-            spans[task.file.span] += piece.rows
-    rows = {split: counts[split] for split in SPLITS}
-    spec = dealer.spec.model_copy(update={"rows": rows, "span_rows": tuple(spans.values())})
+    spec = dealer.spec.model_copy(update={"rows": {split: counts[split] for split in SPLITS}})
     output.write_spec(spec)
     return spec
 

@@ -12,7 +12,7 @@ from refit_components.data.files import DataFile
 from refit_components.data.formats import format_of
 from refit_components.data.names import nearest
 from refit_components.data.reader import Reader, Reading, Survey
-from refit_components.data.spec import KEY, RECENCY, Column, Roles, SplitRule, TableSpec
+from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, Roles, SplitRule, TableSpec
 from refit_components.data.survey import DATES, NUMBERS, Evidence
 from refit_models.errors import InputError
 
@@ -62,7 +62,7 @@ class Resolver:
                     f"data.replace.{name}: {min(chained)!r} is both replaced and a replacement; use one step."
                 )
         columns = self._champion_columns() | self._references() | columns
-        if reserved := {KEY, RECENCY}.intersection(columns):
+        if reserved := {KEY, NEWEST, RECENCY}.intersection(columns):
             raise InputError(f"The column name {min(reserved)!r} is Refit's own; rename it or add it to model.exclude.")
         same_label = self._pinned and self._pinned.label == roles.label
         return TableSpec(

@@ -15,6 +15,8 @@ Task = Literal["binary", "multiclass", "regression"]
 
 KEY = "refit_key"
 """A column that ExampleGen adds: the int64 hash of each row's split key."""
+NEWEST = "refit_newest"
+"""A column that ExampleGen adds where several spans are split by hash: 1 in the rows of the newest, else 0."""
 RECENCY = "refit_recency"
 """A column that ExampleGen adds under `data.half_life`: a float32 weight in (0, 1]."""
 
@@ -82,6 +84,10 @@ class TableSpec(Config):
     """For each split."""
     span_rows: tuple[int, ...] = ()
     """For each span of `data.train`, oldest first."""
+
+    @property
+    def marks_newest(self) -> bool:
+        return self.split.by == "hash" and len(self.span_rows) > 1
 
     def __getitem__(self, name: str) -> Column:
         return {column.name: column for column in self.columns}[name]

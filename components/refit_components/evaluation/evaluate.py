@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from refit_components import progress
 from refit_components.data.examples import ExampleSet, read_examples
-from refit_components.data.spec import Column, TableSpec
+from refit_components.data.spec import NEWEST, Column, TableSpec
 from refit_components.evaluation import tally
 from refit_components.evaluation.gate import FEW_UNITS, Rule, decide
 from refit_components.evaluation.judge import Judge
@@ -56,6 +56,8 @@ def evaluate(
     }
     columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
     sliced = tuple((column, _frequent_values(files, column)) for column in columns)
+    if spec.marks_newest and not judge.unit:
+        sliced += ((Column(name=NEWEST, type="number"), ("1",)),)
     scoring = tally.Scoring(
         judge,
         {role: model for role, model in models.items() if role not in unfair},

@@ -65,6 +65,7 @@ def decide(measured: Measurements, rules: Mapping[str, Rule]) -> Verdict:
         failures.append(f"{pair}: no better than that baseline.")
     else:
         passes.append(f"{pair}: better than that baseline.")
+        failures += _signs_of_bad_labels(measured, values, sign)
 
     for metric, rule in rules.items():
         higher = measured.higher_is_better[metric]
@@ -84,6 +85,23 @@ def decide(measured: Measurements, rules: Mapping[str, Rule]) -> Verdict:
     # Measured from the anchor, or a lucky win over a weakened champion would lower the bar.
     bar = measured.gaps.get("anchor") or measured.gaps.get("champion")
     return Verdict(passed=not failures, reasons=(*(failures or passes), *notes), anchors=bar is None or bar.high < 0)
+
+
+def _signs_of_bad_labels(measured: Measurements, values: Mapping[str, float | None], sign: int) -> Iterator[str]:
+    """Wrong labels spoil `eval` too, where a model that has learnt them beats a champion that has not."""
+    champion, baseline, gap = values.get("champion"), values["baseline"], measured.gaps.get("baseline")
+    if champion is None or baseline is None:
+        return
+    if sign * (champion - baseline) <= 0 and gap and gap.high >= 0:
+        yield (
+            f"The champion is now no better than {measured.baseline}, and the candidate is not significantly better "
+            "either. Check the data's labels."
+        )
+    if measured.newest_span and measured.newest_span.low > 0:
+        yield (
+            f"On the newest span alone, {measured.primary} is significantly worse than for {measured.baseline}. "
+            "Check that span's labels."
+        )
 
 
 def _breaches(metric: str, higher_is_better: bool, limits: Limits, estimates: Estimates, where: str) -> Iterator[str]:

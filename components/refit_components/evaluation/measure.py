@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from refit_components.data.spec import NEWEST
+from refit_components.evaluation.gate import FEW_UNITS
 from refit_components.evaluation.results import Estimate, Estimates, Gap, Measurements, Slice
 from refit_components.evaluation.tally import UNITS, Tally
 from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws
@@ -39,15 +41,14 @@ def measure(
     """`slices` names the tally's slices after the first, by column and value."""
     whole = Part(tally)
     samples = whole.resampled(_SAMPLES)
-    primary = {model: metrics[0](totals) for model, totals in samples.items()}
-    gaps = {}
-    for model in primary.keys() - {"candidate"}:
-        worse_by = (primary[model] - primary["candidate"]) * (1 if metrics[0].higher_is_better else -1)
-        if bounds := _quantiles(worse_by, 0.05):
-            gaps[model] = Gap(low=bounds[0], high=bounds[1])
-    sliced = []
+    sliced, newest_span = [], None
     for number, (column, value) in enumerate(slices, 1):
         part = Part(tally, number)
+        if column == NEWEST:
+            newest_span = (
+                _gaps(metrics[0], part.resampled(_SAMPLES)).get("baseline") if part.groups >= FEW_UNITS else None
+            )
+            continue
         estimates = _estimates(metrics, part.totals(), {"candidate": part.resampled(_SLICE_SAMPLES)["candidate"]})
         sliced.append(Slice(column=column, value=value, units=part.units, estimates=estimates))
     return Measurements(
@@ -56,10 +57,19 @@ def measure(
         units=whole.units,
         groups=whole.groups,
         estimates=_estimates(metrics, whole.totals(), samples),
-        gaps=gaps,
+        gaps=_gaps(metrics[0], samples),
+        newest_span=newest_span,
         slices=tuple(sliced),
         absent={model: f"it cannot score today's data ({reason})" for model, reason in tally.failures.items()},
     )
+
+
+def _gaps(metric: Metric, samples: Mapping[str, Totals]) -> dict[str, Gap]:
+    values = {model: metric(totals) * (1 if metric.higher_is_better else -1) for model, totals in samples.items()}
+    bounds = {model: _quantiles(other - values["candidate"], 0.05) for model, other in values.items()}
+    return {
+        model: Gap(low=found[0], high=found[1]) for model, found in bounds.items() if found and model != "candidate"
+    }
 
 
 def _estimates(metrics: Sequence[Metric], totals: Mapping[str, Totals], samples: Mapping[str, Totals]) -> Estimates:

@@ -45,6 +45,8 @@ class Measurements(Config):
     """How many independent parts the bootstrap had."""
     estimates: Estimates
     gaps: dict[str, Gap] = Field(default_factory=dict)
+    newest_span: Gap | None = None
+    """To the baseline, on the newest of several spans."""
     slices: tuple[Slice, ...] = ()
     absent: dict[str, str] = Field(default_factory=dict)
     """Why the champion or the anchor was not compared."""
