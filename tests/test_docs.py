@@ -60,6 +60,7 @@ def test_links(page):
 
 def test_the_python_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["my_script.py", "-v", "--its-own-flag"])
     orders(1500, 0)[["unit price", "discount", "returned"]].to_csv("customers.csv", index=False)
     Path("job.yaml").write_text("name: job\ndata: {train: customers.csv}\nmodel: {kind: gbdt, label: returned}\n")
     exec(blocks(REPOSITORY / "docs/commands.md", "python")[0], names := {})

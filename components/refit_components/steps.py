@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any, ClassVar
+from unittest import mock
 
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 from tfx.types import Artifact
@@ -21,6 +24,10 @@ class Step(BaseBeamExecutor):
     """An executor. Its time and warnings travel on its output artifacts, so they reach Commit on any runner."""
 
     name: ClassVar[str]
+
+    def __init__(self, context: Any = None) -> None:
+        with _without_arguments():
+            super().__init__(context)
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -51,7 +58,14 @@ class StockStep(Step):
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         listed = ({key: [artifact] for key, artifact in side.items()} for side in (inputs, outputs))
-        self.stock(self._context).Do(*listed, settings)
+        with _without_arguments():
+            executor = self.stock(self._context)
+        executor.Do(*listed, settings)
+
+
+def _without_arguments() -> contextlib.AbstractContextManager[Any]:
+    """A new Beam executor parses the program's arguments as Abseil flags, and fails on another program's `-v`."""
+    return mock.patch.object(sys, "argv", sys.argv[:1])
 
 
 def step_logs(artifacts: Iterable[Artifact]) -> list[progress.StepLog]:
