@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import tensorflow as tf
 
 from refit_components import progress
@@ -26,6 +28,7 @@ from refit_components.slots.stored import slot_rows
 from refit_components.stored_model import StoredModel
 from refit_components.training_notes import TrainingNotes
 from refit_models.errors import InputError
+from refit_models.group.mirrored import this_group
 from refit_models.slots import SlotRows
 
 Settings = TypeVar("Settings", bound=ModelConfig)
@@ -46,6 +49,8 @@ class Training(Generic[Settings]):
     def __init__(self, fn_args: Any, settings: type[Settings]) -> None:
         if not fn_args.transform_graph_path:
             raise InputError("Refit's run_fn needs the Trainer's `transform_graph` and `examples` from Slots.")
+        self.group = this_group()
+        """Only its chief writes to `log_dir`, `checkpoint_dir` and `output`, and calls `finish`."""
         graph = Path(fn_args.transform_graph_path, "refit")
         overrides = dict(fn_args.custom_config or {})
         self.log_dir = Path(fn_args.model_run_dir)
@@ -59,7 +64,8 @@ class Training(Generic[Settings]):
         self.vocabularies = read_vocabularies(graph)
         self.output = StoredModel(fn_args.serving_model_dir)
         """Where the model goes. A kind keeps its own files in `output.assets`."""
-        self.plan.write(self.output.assets, self.vocabularies)
+        if self.group.is_chief:
+            self.plan.write(self.output.assets, self.vocabularies)
         self._warm = False
         self.parent = self._parent(fn_args.base_model)
         """The champion, if the job asks for a warm start and it is of this kind. See also `start_cold`."""
@@ -90,8 +96,10 @@ class Training(Generic[Settings]):
         return np.append(ids, len(today)).astype(np.int32)
 
     def _tables(self, split: str, names: list[str] | None = None) -> Iterator[pa.Table]:
-        for path in self._files[split]:
-            for table in read_examples(path, names):
+        counts = [pq.read_metadata(path).num_rows for path in self._files[split]]
+        share = self.group.share(sum(counts))
+        for path, first in zip(self._files[split], itertools.accumulate(counts, initial=0), strict=False):
+            for table in read_examples(path, names, range(share.start - first, share.stop - first)):
                 if self._carve and split != "eval":
                     keys = firsts(table[KEY].combine_chunks()).to_numpy().view(np.uint64)
                     table = table.filter((mix(keys) % np.uint64(10) == 0) == (split == "validation"))
@@ -99,10 +107,14 @@ class Training(Generic[Settings]):
                     yield table
 
     def rows(self, split: str) -> int:
+        """In this worker's share."""
         return sum(map(len, self._tables(split, [KEY])))
 
     def batches(self, split: str) -> Iterator[TrainingBatch]:
-        """Up to 65,536 rows each, in file order. `validation` may have none. Never learn from `eval`."""
+        """This worker's share, which may be empty, in file order and up to 65,536 rows at a time.
+
+        Never learn from `eval`.
+        """
         carried = self.config.roles().carried
         for table in self._tables(split):
             columns = {name: firsts(table[name].combine_chunks()) for name in carried}

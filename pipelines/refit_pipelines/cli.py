@@ -38,7 +38,7 @@ def run(
     job_file: JobPath,
     root: Root = None,
     runner: Annotated[str, typer.Option(metavar="NAME", help="local, beam or kubeflow-local.")] = "local",
-    workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam's stages.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam and training.")] = 1,
     overrides: Overrides = None,
     as_of: Annotated[
         str | None, typer.Option(metavar="DATE|SPAN", help="Replay a past night: ignore later files.")

@@ -10,6 +10,7 @@ from tfx.proto import trainer_pb2
 
 from refit_components import stock
 from refit_components.checks.component import Checks
+from refit_components.crew.launching import RUN_FN, Crew
 from refit_components.evaluation.component import Evaluator
 from refit_components.example_gen import ExampleGen
 from refit_components.kinds import kind_named
@@ -33,8 +34,9 @@ def components(
     prepared: str | None = None,
     checkpoint_dir: str | None = None,
     started: float | None = None,
+    crew: Crew | None = None,
 ) -> list[BaseComponent]:
-    """In the order in which they run. `folder` is what the job's paths start from."""
+    """In the order in which they run. `folder` is what the job's paths start from, and `crew` shares the training."""
     model = job.model.located(folder)
     plan = Plan(job, root, folder, prepared)
     examples = ExampleGen(job.data, model, slices=job.sliced, plan=plan.outputs["plan"])
@@ -46,13 +48,14 @@ def components(
     checks.add_upstream_node(schema)
     slots = Slots(raw, model, schema.outputs["schema"], gated=list(job.gate))
     slots.add_upstream_node(checks)
+    run_fn = kind_named(model.kind).run_fn
     trainer = stock.Trainer(
-        run_fn=kind_named(model.kind).run_fn,
+        run_fn=RUN_FN if crew else run_fn,
         examples=slots.outputs["transformed_examples"],
         transform_graph=slots.outputs["transform_graph"],
         base_model=plan.outputs["champion"],
         eval_args=trainer_pb2.EvalArgs(splits=["validation"]),
-        custom_config={"checkpoint_dir": checkpoint_dir},
+        custom_config={"checkpoint_dir": checkpoint_dir} | (crew.custom_config(run_fn) if crew else {}),
     )
     evaluator = Evaluator(
         raw,

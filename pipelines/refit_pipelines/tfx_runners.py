@@ -11,6 +11,7 @@ from tfx.orchestration import metadata, pipeline
 from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 
+from refit_components.crew.local import LocalCrew
 from refit_models.errors import InputError
 from refit_pipelines import graph
 
@@ -37,6 +38,7 @@ def _run(runner: Any, launch: Launch) -> None:
         prepared=str(work),
         checkpoint_dir=str(work / "checkpoints"),
         started=launch.started,
+        crew=LocalCrew(workers=launch.workers) if launch.workers > 1 else None,
     )
     processes = ["--direct_running_mode=multi_processing", f"--direct_num_workers={launch.workers}"]
     try:

@@ -17,6 +17,7 @@ from refit_components.data.reader import cells_of
 from refit_components.data.spec import Column, TableSpec
 
 _SPEC = "table.json"
+_ALL = range(2**62)
 _BATCHES_IN_A_FILE = 4  # a file is the unit that Beam hands to a worker
 
 
@@ -48,18 +49,25 @@ class ExampleSet:
                 yield typed(table, columns)
 
 
-def read_examples(path: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """Batches as they are stored, with a list in every cell. `names` saves reading the other columns, where it can."""
-    if path.endswith(".parquet"):
-        parquet = pq.ParquetFile(path)
-        stored = parquet.schema_arrow.names
-        # By position, because Parquet takes a dot in a name for a nested field.
-        wanted = [index for index, name in enumerate(stored) if names is None or name in names] or [0]
-        tables = (parquet.reader.read_row_group(group, wanted) for group in range(parquet.num_row_groups))
-    else:
-        tables = (table for table in decode_examples(path, path.endswith(".gz")))
+def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
+    """Batches as they are stored, with a list in every cell. Of Parquet, it reads only `names` and `rows`."""
+    tables = (
+        _row_groups(path, names, rows) if path.endswith(".parquet") else decode_examples(path, path.endswith(".gz"))
+    )
     for table in tables:
         yield pa.table([plain(cells.combine_chunks()) for cells in table.columns], table.column_names)
+
+
+def _row_groups(path: str, names: Sequence[str] | None, rows: range) -> Iterator[pa.Table]:
+    parquet, first = pq.ParquetFile(path), 0
+    # By position, because Parquet takes a dot in a name for a nested field.
+    wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if names is None or name in names] or [0]
+    for group in range(parquet.num_row_groups):
+        count = parquet.metadata.row_group(group).num_rows
+        start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
+        if start < stop:
+            yield parquet.reader.read_row_group(group, wanted).slice(start, stop - start)
+        first += count
 
 
 def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:

@@ -32,7 +32,7 @@ class LabelledSplit:
             if (usable := weights > 0).any():
                 empty = False
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))
-        if empty and self._split == "train":
+        if empty and self._split == "train" and self._training.group.size == 1:  # a share may be empty
             raise InputError("No training row has a label and a weight above zero; check model.weight.")
 
     def load(self) -> LabelledRows | None:

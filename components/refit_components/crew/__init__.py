@@ -1,0 +1,1 @@
+"""Training by several workers: what starts and watches them, and what each one runs."""
