@@ -56,7 +56,7 @@ def packed(g, h):
 
 def histograms_of(table, all_pairs, workers):
     """One node with all rows, and a line for each channel."""
-    histograms, lines = Histograms(table.layout.bins, workers), np.arange(len(all_pairs))[None]
+    histograms, lines = Histograms(table.layout, workers), np.arange(len(all_pairs))[None]
     histograms.reserve(len(all_pairs))
     root = partition.Partition(table, np.arange(len(table), dtype=np.uint32)[None], workers)
     histograms.add(lines, np.array([0]), lines, root, all_pairs, clear=True)
@@ -126,7 +126,7 @@ def test_partition_histograms_and_subtraction(monkeypatch, seed, rows, bins, thr
         features, sides = random.integers(len(codes), size=nodes), random.integers(0, 2, (nodes, 256), np.uint8)
         parts.split(np.arange(nodes), features, sides)
         node_of_row = 2 * node_of_row + sides[node_of_row, codes[features[node_of_row], np.arange(rows)]]
-    histograms, lines = Histograms(table.layout.bins, workers), np.arange(8).reshape(4, 2)
+    histograms, lines = Histograms(table.layout, workers), np.arange(8).reshape(4, 2)
     histograms.reserve(8)
     histograms.add(lines, np.arange(4), lines % 2, parts, all_pairs, clear=True)
 

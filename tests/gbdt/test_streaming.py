@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 from refit_models.errors import InputError
-from refit_models.gbdt import batches, fit, storage
+from refit_models.gbdt import fit, storage, surveying
 from refit_models.gbdt.binned import BinLayout, bin_rows
 from refit_models.gbdt.binning import choose_features
 from refit_models.gbdt.encoding import Encoder
@@ -57,8 +57,8 @@ def test_a_block_catches_up_with_the_rounds_that_it_missed():
 
 
 def test_the_sample_is_bounded_and_even(monkeypatch):
-    monkeypatch.setattr(batches, "_SAMPLE_ROWS", 500)
-    found = batches.survey([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
+    monkeypatch.setattr(surveying, "_MOST_SAMPLE_ROWS", 1000)
+    found = surveying.survey([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
     assert found.counts == [20_000]
     assert 500 <= len(found.sample) <= 1000
     assert np.quantile(found.sample.labels, [0.25, 0.5, 0.75]) == approx([5000, 10_000, 15_000], abs=1000)

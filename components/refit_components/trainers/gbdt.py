@@ -26,7 +26,9 @@ def run_fn(fn_args: Any) -> None:
 
     train, validation = LabelledSplit(training, "train"), LabelledSplit(training, "validation")
     options: dict[str, Any] = {"parent": _parent(training), "checkpoints": training.checkpoint_dir}
-    ensemble = fit(config, train, validation, classes=classes, on_round=on_round, **options)
+    ensemble = fit(config, train, validation, classes=classes, on_round=on_round, group=training.group, **options)
+    if not training.group.is_chief:
+        return
     ensemble.save(training.output.assets / ENSEMBLE_FOLDER)
     if config.early_stopping and config.trees is None and len(curve) == ensemble.settings["trees"]:
         progress.warn(f"Training ran into the limit of {len(curve)} rounds. Raise model.trees or model.learning_rate.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,6 +46,12 @@ class BinLayout:
         rare_starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes
         self.starts = np.where(common, FIRST_BIN + self.columns * self.stride, rare_starts)
         self.bins = int(rare_start + rare_sizes.sum())
+
+    @functools.cached_property
+    def read_bins(self) -> np.ndarray:
+        """The bins that the search for splits reads: all but the padding and those of missing values."""
+        before = np.cumsum(self.sizes) - self.sizes
+        return np.r_[TOTAL, np.arange(self.sizes.sum()) + np.repeat(self.starts + 1 - before, self.sizes)]
 
 
 @dataclass(frozen=True)

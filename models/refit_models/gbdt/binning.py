@@ -1,41 +1,59 @@
 """Chooses the features and their thresholds from a sample of rows."""
 
+import functools
+
 import numpy as np
 
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.encoding import merged_entries
 from refit_models.gbdt.features import CATEGORY, CODES, Features
-from refit_models.gbdt.kernels import Workers, kernel
+from refit_models.gbdt.kernels import Workers, kernel, spans
+from refit_models.group import ALONE, Group
 from refit_models.slots import SlotRows, SparseRows, SparseSlot
 
 COMMON = 1 / 8
 """A feature in at least this share of the rows costs less as a byte in every row than as entries."""
 _ENTRIES_IN_A_RARE_BIN = 32  # keeps the histograms of a wide slot far smaller than its entries
 _DENSE_SAMPLE = 70_000  # rows; over 100 to a bin
+_DENSE_SLOTS_AT_ONCE = 64
 _TINY = float(np.finfo(np.float32).tiny)
 
 
-def choose_features(rows: SlotRows, config: TreeConfig, workers: Workers) -> tuple[Features, np.ndarray]:
-    """The features, and the share of rows in which each is present."""
+def choose_features(
+    rows: SlotRows, config: TreeConfig, workers: Workers, group: Group = ALONE, places: np.ndarray | None = None
+) -> tuple[Features, np.ndarray]:
+    """The features, and the share of rows in which each is present.
 
-    def dense(slot: int) -> tuple[Features, np.ndarray]:
-        values = np.sort(rows.dense[:: len(rows) // _DENSE_SAMPLE + 1, slot])
+    In a group, `rows` lie at `places` of the whole sample, which is gathered a few slots at a time.
+    """
+    layout, count = rows.layout, int(group.sum(np.array([len(rows)], np.int64))[0])
+
+    def dense(columns: np.ndarray, first: int, column: int) -> tuple[Features, np.ndarray]:
+        values = np.sort(columns[:, column])
         values = values[: np.searchsorted(values, np.float32(np.nan))]
         counts, points = _thresholds(values, np.array([len(values)]), np.array([config.bins]))
-        return Features.of(slot, [0], counts, points), np.array([len(rows)])
+        return Features.of(first + column, [0], counts, points), np.array([count])
 
-    layout = rows.layout
-    found = workers.map(dense, range(len(layout.dense)), 10 * rows.dense.size)
-    for entries in rows.sparse_floats:
-        found.append(_sparse_numbers(len(found), entries, layout.sparse_floats[len(found) - len(layout.dense)], config))
+    found = []
+    thinned = np.flatnonzero((np.arange(count) if places is None else places) % (count // _DENSE_SAMPLE + 1) == 0)
+    for span in spans(len(layout.dense), _DENSE_SLOTS_AT_ONCE):
+        columns = _pooled(rows.dense[thinned, span].astype(np.float32, copy=False), group)
+        found += workers.map(functools.partial(dense, columns, span.start), range(columns.shape[1]), 10 * columns.size)
+    for slot, entries in zip(layout.sparse_floats, rows.sparse_floats, strict=True):
+        found.append(_sparse_numbers(len(found), entries, count, slot, config, group))
     for slot, entries in zip(layout.sparse_ints, rows.sparse_ints, strict=True):
-        found.append(_categories(len(found), entries, slot, config))
+        counts = np.bincount(_pooled(entries.ids.astype(np.int32, copy=False), group))
+        found.append(_categories(len(found), counts, slot, config))
     present = np.concatenate([[], *(counts for _, counts in found)])
-    return Features.concatenate([features for features, _ in found]), present / len(rows)
+    return Features.concatenate([features for features, _ in found]), present / count
+
+
+def _pooled(array: np.ndarray, group: Group) -> np.ndarray:
+    return array if group.size == 1 else np.concatenate(group.gather(array))
 
 
 def _sparse_numbers(
-    index: int, entries: SparseRows, slot: SparseSlot, config: TreeConfig
+    index: int, entries: SparseRows, rows: int, slot: SparseSlot, config: TreeConfig, group: Group
 ) -> tuple[Features, np.ndarray]:
     entries = merged_entries(entries)
     assert entries.values is not None
@@ -44,28 +62,30 @@ def _sparse_numbers(
     keys = entries.ids.astype(np.int64)
     keys <<= 32
     keys += bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    keys = _pooled(keys, group)
     keys.sort()
     bits = keys.astype(np.int32)
+    keys -= bits
+    keys >>= 32
+    counts = np.bincount(keys)
     del keys
     bits ^= (bits >> 31) & 0x7FFFFFFF
-    counts = np.bincount(entries.ids)
     kept = counts >= (config.min_id_rows if slot.size > 1 else 1)
     values, counts = bits.view(np.float32)[np.repeat(kept, counts)], counts[kept]
-    rare = (counts < COMMON * (len(entries.offsets) - 1)) & (slot.size > 1)
+    rare = (counts < COMMON * rows) & (slot.size > 1)
     bins = np.where(rare, np.clip(counts // _ENTRIES_IN_A_RARE_BIN, 2, config.bins), config.bins)
     return Features.of(index, np.flatnonzero(kept), *_thresholds(values, counts, bins)), counts
 
 
-def _categories(index: int, entries: SparseRows, slot: SparseSlot, config: TreeConfig) -> tuple[Features, np.ndarray]:
+def _categories(index: int, counts: np.ndarray, slot: SparseSlot, config: TreeConfig) -> tuple[Features, np.ndarray]:
     """Sets are made of the commonest ids. Each other id is a feature of its own."""
-    counts = np.bincount(entries.ids)
     ids = np.flatnonzero(counts >= config.min_id_rows)
     if slot.multivalued or config.category_splits == "single":
         return Features.of(index, ids, np.zeros(len(ids)), []), counts[ids]
     ids = ids[np.argsort(-counts[ids], kind="stable")]
     head, tail = np.sort(ids[: CODES - 2]), np.sort(ids[CODES - 2 :])
     features = Features.of(index, np.r_[CATEGORY, tail], np.r_[len(head), np.zeros(len(tail))], head)
-    return features, np.r_[len(entries.ids), counts[tail]]
+    return features, np.r_[counts.sum(), counts[tail]]
 
 
 def _thresholds(values: np.ndarray, lengths: np.ndarray, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,21 @@
 """Binned rows with their running scores and gradient pairs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from refit_models.gbdt import pairs
+from refit_models.gbdt.batches import draws
 from refit_models.gbdt.binned import Allocator, BinnedRows
 from refit_models.gbdt.forest import Forest, Weighted
 from refit_models.gbdt.kernels import Workers, spans
 from refit_models.gbdt.losses import Loss
 from refit_models.gbdt.partition import Partition
 from refit_models.gbdt.predicting import add_scores
+from refit_models.group import Group
 
 _CELLS = 65_536  # scores in a span, so that NumPy's temporaries stay in the cache
 
@@ -20,6 +25,7 @@ class Block:
 
     def __init__(
         self,
+        first: int,
         rows: BinnedRows,
         labels: np.ndarray,
         weights: np.ndarray | None,
@@ -28,7 +34,8 @@ class Block:
         workers: Workers,
         allocate: Allocator,
     ) -> None:
-        self.rows, self.labels, self.weights = rows, labels, weights
+        """`first` is the position of the first row."""
+        self._first, self.rows, self.labels, self.weights = first, rows, labels, weights
         self.weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
         self.scores = allocate((outputs, len(rows)), np.float32)
         self.pairs = allocate((channels, len(rows)), np.int64)
@@ -91,9 +98,14 @@ class Block:
         return sum(self._workers.map(run, self._spans, 3 * self.pairs.size), np.zeros(2))
 
     def pack_derivatives(self, units: np.ndarray, salt: int) -> None:
+        salt += self._first
         self._workers.map(
             lambda span: pairs.pack(self.pairs, span.start, span.stop, units, salt), self._spans, self.pairs.size
         )
+
+    def sample(self, share: float, seed: int) -> np.ndarray | None:
+        """A random share of the rows, or None for all."""
+        return None if share == 1 else np.flatnonzero(draws(seed, self._first, len(self)) < share)
 
     def partition(self, trees: int, sample: np.ndarray | None) -> Partition:
         """A root for each tree, with the rows of `sample` or with all."""
@@ -101,3 +113,20 @@ class Block:
         order = self._order[: trees * len(rows)].reshape(trees, len(rows))
         order[:] = rows
         return Partition(self.rows, order, self._workers)
+
+
+@dataclass(frozen=True)
+class Table:
+    """This worker's blocks of a table, of which there may be none, and the size of the whole."""
+
+    blocks: list[Block]
+    rows: int
+    weight: float
+
+    @staticmethod
+    def of(blocks: list[Block], group: Group) -> Table:
+        rows, weight = group.sum(np.array([sum(map(len, blocks)), sum(block.weight for block in blocks)], np.float64))
+        return Table(blocks, int(rows), float(weight))
+
+    def __add__(self, other: Table) -> Table:
+        return Table(self.blocks + other.blocks, self.rows + other.rows, self.weight + other.weight)

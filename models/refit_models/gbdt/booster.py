@@ -1,4 +1,4 @@
-"""One run of boosting over some blocks, a round at a time."""
+"""One run of boosting over a table, a round at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from refit_models.errors import InputError
 from refit_models.gbdt.binned import BinLayout
-from refit_models.gbdt.blocks import Block
+from refit_models.gbdt.blocks import Table
 from refit_models.gbdt.defaults import Settled
 from refit_models.gbdt.features import Features
 from refit_models.gbdt.forest import Forest, Weighted
@@ -19,8 +19,10 @@ from refit_models.gbdt.newton import leaf_rule
 from refit_models.gbdt.sampling import FeatureSampler
 from refit_models.gbdt.splits import SplitFinder
 from refit_models.gbdt.statistics import FreshRows, SameRows
+from refit_models.group import Group
 
 _SIDE_BY_SIDE_BYTES = 2**25  # the histograms of trees that grow together should stay in the last-level cache
+_NO_ROWS = Table([], 0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,11 @@ class Setup:
     config: Settled
     loss: Loss
     outputs: int
+    label_columns: int
     features: Features
     layout: BinLayout
-    workers: Workers
+    workers: Workers  # this process's threads
+    group: Group
     inherited: Sequence[Forest]  # a parent's rounds
     inherited_bias: np.ndarray | None
 
@@ -40,7 +44,7 @@ class Setup:
 class Booster:
     """The ensemble is `bias` plus each of `rounds` times its weight. Only dropout moves a weight from 1."""
 
-    def __init__(self, setup: Setup, train: Sequence[Block], validation: Sequence[Block] = ()) -> None:
+    def __init__(self, setup: Setup, train: Table, validation: Table = _NO_ROWS) -> None:
         self._setup, self.train, self.validation = setup, train, validation
         self.rounds: list[Forest] = []
         self.weights: list[float] = []
@@ -48,7 +52,7 @@ class Booster:
         self._sampler = FeatureSampler(setup.features, setup.config)
         self._grower = self._make_grower()
         self.bias = self._start()
-        for block in [*train, *validation]:
+        for block in (train + validation).blocks:
             block.restart(self.bias)
         self.restore(setup.inherited, [1.0] * len(setup.inherited))
 
@@ -73,9 +77,10 @@ class Booster:
         self.weights.append(weight)
         self._updates.append((forest, weight))
 
-    def total_loss(self, blocks: Sequence[Block]) -> float:
+    def total_loss(self, table: Table) -> float:
+        """Of this worker's rows."""
         total = 0.0
-        for block in blocks:
+        for block in table.blocks:
             block.catch_up(self._updates)
             total += block.total_loss(self._setup.loss)
         return total
@@ -86,17 +91,17 @@ class Booster:
             return setup.inherited_bias
         if not setup.config.center_bias:
             return np.zeros(setup.outputs, np.float32)
-        labels = np.hstack([block.labels for block in self.train])
-        weights = [block.weights for block in self.train if block.weights is not None]
-        return setup.loss.best_constant(labels, np.hstack(weights) if weights else None, setup.outputs).astype(
-            np.float32
-        )
+        blocks = self.train.blocks
+        labels = np.hstack([np.zeros((setup.label_columns, 0), np.float32), *(block.labels for block in blocks)])
+        weights = [block.weights for block in blocks if block.weights is not None]
+        constant = setup.loss.best_constant(labels, np.hstack(weights) if weights else None, setup.outputs, setup.group)
+        return constant.astype(np.float32)
 
     def _make_grower(self) -> Grower:
         setup, config = self._setup, self._setup.config
         rule = leaf_rule(config, setup.outputs)
         widest = 2 ** (config.max_depth - 1)
-        nodes = widest if config.oblivious else min(widest, sum(map(len, self.train)))
+        nodes = widest if config.oblivious else min(widest, self.train.rows)
         tree_bytes = nodes * rule.channels * setup.layout.bins * 8
         if tree_bytes > max(config.memory_mb, 1024) * 2**20:
             raise InputError(
@@ -104,8 +109,10 @@ class Booster:
                 "tree_per_class, or raise memory_mb."
             )
         source = SameRows if config.growing == "whole_tree" and config.examples_per_layer is None else FreshRows
-        histograms = Histograms(setup.layout.bins, setup.workers)
-        statistics = source(self.train, setup.loss, self._updates, rule.channels, histograms, config)
+        histograms = Histograms(setup.layout, setup.workers)
+        statistics = source(
+            self.train, setup.loss, self._updates, setup.outputs, rule.channels, histograms, config, setup.group
+        )
         finder = SplitFinder(setup.layout, rule, config, setup.workers)
         side_by_side = max(1, _SIDE_BY_SIDE_BYTES // tree_bytes)
         return Grower(statistics, finder, self._sampler, rule, setup.outputs, side_by_side, config)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from refit_models.errors import InputError
-from refit_models.gbdt.batches import Fold, Rows, survey
-from refit_models.gbdt.blocks import Block
+from refit_models.gbdt.batches import Fold, Placed, Rows, Stretch
+from refit_models.gbdt.blocks import Table
 from refit_models.gbdt.booster import Booster, Setup
 from refit_models.gbdt.checkpoints import Checkpoints, Progress
 from refit_models.gbdt.config import TreeConfig
@@ -18,6 +18,8 @@ from refit_models.gbdt.ensemble import Ensemble
 from refit_models.gbdt.forest import Forest
 from refit_models.gbdt.newton import leaf_rule
 from refit_models.gbdt.preparing import BlockMaker, set_up
+from refit_models.gbdt.surveying import survey
+from refit_models.group import ALONE, Group
 from refit_models.slots import SlotLayout
 
 OnRound = Callable[[int, float, float | None], None]
@@ -35,6 +37,7 @@ def fit(
     parent: Ensemble | None = None,
     checkpoints: str | Path | None = None,
     checkpoint_seconds: float = 30,
+    group: Group = ALONE,
 ) -> Ensemble:
     """Trains an ensemble.
 
@@ -48,22 +51,24 @@ def fit(
         parent: An ensemble to continue, for the same slots and ids. See `renumber`.
         checkpoints: A folder for progress. A fit with the same rows and settings goes on from there.
         checkpoint_seconds: The time between checkpoints.
+        group: Workers that each call `fit` alike, with their own stretch of `train` and of `validation`. All get the
+            ensemble of one worker with all the stretches in order.
     """
     if classes < 0 or classes == 1:
         raise InputError(f"A classifier needs at least two classes, and the labels have {classes}. Check the label.")
     tables = [train] if validation is None else [train, validation]
-    found = survey(tables, classes, config.seed)
-    counts, layout = found.counts, found.sample.slots.layout
-    setup = set_up(settle(config, sum(counts), classes, layout), found.sample, classes, parent)
+    found = survey(tables, classes, config.seed, group)
+    counts, stretches, layout = found.counts, found.stretches, found.sample.slots.layout
+    setup = set_up(settle(config, sum(counts), classes, layout), found, classes, parent, group)
     make_blocks = BlockMaker(setup, found.sample, sum(counts))
     del found
     config = setup.config
 
-    splits = [(make_blocks(kept), make_blocks(held)) for kept, held in _splits(config, tables, counts)]
-    everything = [*splits[0][0], *splits[0][1]]
+    splits = [(make_blocks(kept), make_blocks(held)) for kept, held in _splits(config, stretches, counts)]
+    everything = splits[0][0] + splits[0][1]
     store = None
     if checkpoints is not None:
-        arrays = (array for block in everything for array in block.contents())
+        arrays = (array for block in everything.blocks for array in block.contents())
         store = Checkpoints(checkpoints, checkpoint_seconds, setup, layout, arrays)
     progress = (store.load() if store else None) or Progress()
     if on_round:
@@ -76,7 +81,7 @@ def fit(
     if progress.searching:
         _search(setup, splits, progress, on_round, store if len(splits) == 1 else None)
         progress.searching = False
-    rounds = round(progress.best_rounds * sum(counts) / sum(map(len, splits[0][0])))  # more rows bear more rounds
+    rounds = round(progress.best_rounds * sum(counts) / splits[0][0].rows)  # more rows bear more rounds
     booster = Booster(setup, everything)
     if store:
         store.restore(booster)
@@ -87,7 +92,7 @@ def fit(
     return _ensemble(setup, layout, booster, booster.weights)
 
 
-def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[tuple[Rows, Rows]]:
+def _splits(config: TreeConfig, tables: list[Stretch], counts: list[int]) -> list[tuple[Placed, Placed]]:
     """The pairs of training and validation rows."""
     given, rows = sum(counts[1:]), sum(counts)
     may_pool = config.train_on_validation and given < _FEWEST_VALIDATION_ROWS
@@ -96,40 +101,46 @@ def _splits(config: TreeConfig, tables: list[Rows], counts: list[int]) -> list[t
     folds = 5 if rows < 20_000 else 10
     used = min(folds, math.ceil(2000 * folds / rows)) if config.train_on_validation else 1
     return [
-        (Fold(tables, i, folds, config.seed, False), Fold(tables, i, folds, config.seed, True)) for i in range(used)
+        (Fold(tables, rows, i, folds, config.seed, False), Fold(tables, rows, i, folds, config.seed, True))
+        for i in range(used)
     ]
 
 
 def _search(
     setup: Setup,
-    splits: Sequence[tuple[list[Block], list[Block]]],
+    splits: Sequence[tuple[Table, Table]],
     progress: Progress,
     on_round: OnRound | None,
     store: Checkpoints | None,
 ) -> Booster:
     """Boosts all splits in step, and notes the round at which their validation loss is least. Returns the first run."""
     boosters = [Booster(setup, *split) for split in splits]
-
-    def mean_loss(blocks_of: Callable[[Booster], Sequence[Block]]) -> float:
-        total = sum(booster.total_loss(blocks_of(booster)) for booster in boosters)
-        return total / sum(block.weight for booster in boosters for block in blocks_of(booster))
-
     config, first = setup.config, boosters[0]
-    validates = first.validation and (config.early_stopping or on_round)
+    validates = first.validation.rows and (config.early_stopping or on_round)
+
+    def mean_losses() -> tuple[float, float | None]:
+        """On the training rows, if anybody listens, and on the validation rows."""
+        totals = [
+            (each.total_loss(each.train) if on_round else 0, each.total_loss(each.validation)) for each in boosters
+        ]
+        train, held = setup.group.sum(np.sum(totals, 0, np.float64)).tolist()
+        train_weight, held_weight = (sum(table.weight for table in side) for side in zip(*splits, strict=True))
+        return train / train_weight, held / held_weight if validates else None
+
     if store:
         store.restore(first)
     if config.early_stopping and progress.best_loss is None:
-        progress.best_loss, progress.best_weights = mean_loss(lambda each: each.validation), list(first.weights)
+        progress.best_loss, progress.best_weights = mean_losses()[1], list(first.weights)
     for done in range(len(first.rounds) - len(setup.inherited), config.trees):
         if config.early_stopping and done - progress.best_rounds >= config.patience:
             break
         for booster in boosters:
             booster.step()
-        held = mean_loss(lambda each: each.validation) if validates else None
+        loss, held = mean_losses() if validates or on_round else (0, None)
         if held is not None and progress.best_loss is not None and held < progress.best_loss:
             progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(first.weights)
         if on_round:
-            progress.curve.append((mean_loss(lambda each: each.train), held))
+            progress.curve.append((loss, held))
             on_round(done + 1, *progress.curve[-1])
         if store:
             store.save_if_due(progress, first)

@@ -28,7 +28,10 @@ class Progress:
 
 
 class Checkpoints:
-    """One checkpoint in `folder`, replaced whole. One from other rows or settings, or a damaged one, is ignored."""
+    """One checkpoint in `folder`, replaced whole. One from other rows or settings, or a damaged one, is ignored.
+
+    Every worker reads it, and the chief writes it.
+    """
 
     def __init__(
         self, folder: str | Path, seconds: float, setup: Setup, layout: SlotLayout, blocks: Iterable[np.ndarray]
@@ -41,6 +44,7 @@ class Checkpoints:
         inherited = vars(Forest.concatenate(setup.inherited)).values()
         for array in [*vars(setup.features).values(), *inherited, *blocks]:
             self._fingerprint = zlib.crc32(array.data, self._fingerprint)
+        self._fingerprint = zlib.crc32(np.concatenate(setup.group.gather(np.array([self._fingerprint], np.int64))).data)
 
     def load(self) -> Progress | None:
         try:
@@ -59,7 +63,7 @@ class Checkpoints:
         self._loaded = None
 
     def save_if_due(self, progress: Progress, booster: Booster) -> None:
-        if time.monotonic() - self._saved_at < self._seconds:
+        if not self._setup.group.is_chief or time.monotonic() - self._saved_at < self._seconds:
             return
         sizes = np.array([len(trees) for trees in booster.rounds])
         ensemble = Ensemble(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from refit_models.errors import InputError
-from refit_models.gbdt.losses import Loss
+from refit_models.gbdt.losses import Loss, row_mean
+from refit_models.group import Group
 
 _MOST_BIAS_STEPS = 100
 
@@ -54,35 +55,40 @@ class GivenDerivatives:
         hessians, (i, j) = self._call(labels, scores)[1], np.triu_indices(len(scores), 1)
         return hessians[:, i, j].T.copy() if hessians.ndim == 3 else np.zeros_like(scores[i])
 
-    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
         """Newton steps from zero, until their absolute sum is at most 0.01."""
+
+        def mean_derivatives(point: np.ndarray) -> np.ndarray:
+            scores = point.astype(np.float32)[:, None].repeat(labels.shape[1], 1)
+            derivatives = self.derivatives(labels, scores) if scores.size else (scores, scores)
+            return row_mean(np.vstack(derivatives), weights, group).reshape(2, -1)
+
         constant = np.zeros(outputs, np.float32)
         for _ in range(_MOST_BIAS_STEPS):
-            derivatives = self.derivatives(labels, constant[:, None].repeat(labels.shape[1], 1))
-            g, h = (np.average(each.astype(np.float64), 1, weights) for each in derivatives)
+            g, h = mean_derivatives(constant)
             if not (h > 0).any():
                 raise InputError(
                     "The custom loss has no positive second derivative at a constant, so Newton steps fail. Use a "
                     "smooth, convex loss, or give loss_derivatives with a hessian of 1."
                 )
             step = np.divide(-g, h, out=np.zeros(outputs), where=h > 0)
-            step = self._damped(step, labels, weights, constant, np.abs(g).sum())
+            step = _damped(step, mean_derivatives, constant, np.abs(g).sum())
             constant += step
             if np.abs(step).sum() <= 0.01:
                 break
         return constant
 
-    def _damped(
-        self, step: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, constant: np.ndarray, slope: float
-    ) -> np.ndarray:
-        """Halves a step that overshoots so far that the gradient grows."""
-        for _ in range(60):
-            scores = (constant + step).astype(np.float32)[:, None].repeat(labels.shape[1], 1)
-            with np.errstate(all="ignore"):
-                if np.abs(np.average(self.derivatives(labels, scores)[0], 1, weights)).sum() <= slope:
-                    break
-            step = step / 2
-        return step
+
+def _damped(
+    step: np.ndarray, mean_derivatives: Callable[[np.ndarray], np.ndarray], constant: np.ndarray, slope: float
+) -> np.ndarray:
+    """Halves a step that overshoots so far that the gradient grows."""
+    for _ in range(60):
+        with np.errstate(all="ignore"):
+            if np.abs(mean_derivatives(constant + step)[0]).sum() <= slope:
+                break
+        step = step / 2
+    return step
 
 
 class Differentiated(GivenDerivatives):

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from refit_models.gbdt.binned import FIRST_BIN, NARROW, TOTAL
+from refit_models.gbdt.binned import FIRST_BIN, NARROW, TOTAL, BinLayout
 from refit_models.gbdt.features import CODES
 from refit_models.gbdt.kernels import Workers, inlined, kernel, prefetch
 from refit_models.gbdt.partition import Partition
+from refit_models.group import Group
 
 _AHEAD = 8  # rows; about one trip to memory
 
@@ -13,10 +14,10 @@ _AHEAD = 8  # rows; about one trip to memory
 class Histograms:
     """A pool of histograms, used again by each tree. Callers name its lines."""
 
-    def __init__(self, bins: int, workers: Workers) -> None:
-        self.pool = np.empty((0, bins), np.int64)
-        self._spares = np.empty((workers.threads, bins), np.int64)
-        self._workers = workers
+    def __init__(self, layout: BinLayout, workers: Workers) -> None:
+        self.pool = np.empty((0, layout.bins), np.int64)
+        self._spares = np.empty((workers.threads, layout.bins), np.int64)
+        self._layout, self._workers = layout, workers
 
     def reserve(self, lines: int) -> None:
         if lines > len(self.pool):
@@ -49,6 +50,12 @@ class Histograms:
         for part, line in enumerate(self._workers.share(run, total * row_cost + 0.2 * lines.size * rows.layout.bins)):
             if line >= 0:
                 self.pool[line] += self._spares[part]
+
+    def across(self, group: Group, lines: np.ndarray) -> np.ndarray:
+        """These lines added up over the workers, as [*lines.shape, bins]."""
+        bins, sums = self._layout.read_bins, np.zeros((*lines.shape, self._layout.bins), np.int64)
+        sums[..., bins] = group.sum(self.pool[lines[..., None], bins])
+        return sums
 
     def subtract(self, lines: np.ndarray, others: np.ndarray) -> None:
         """Turns parents into their larger children, by taking off the smaller ones."""

@@ -4,6 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
+from refit_models.group import Group
+
 _LEAST_PRIOR = 1e-7  # keeps the score of a class without rows finite
 
 
@@ -17,7 +19,7 @@ class Loss(Protocol):
     def cross_derivatives(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The hessians above the diagonal, in the order of `np.triu_indices`."""
 
-    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
         """The scores with the least loss if all rows must share them: where Newton steps on a constant end."""
 
 
@@ -33,8 +35,8 @@ class Squared:
     def cross_derivatives(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return np.zeros_like(scores[np.triu_indices(len(scores), 1)[0]])
 
-    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
-        return np.average(labels.astype(np.float64), 1, weights)
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
+        return row_mean(labels, weights, group)
 
 
 class Logistic:
@@ -50,8 +52,8 @@ class Logistic:
     def cross_derivatives(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return scores[:0]
 
-    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
-        return np.diff(_log_priors(labels, weights, 2))
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
+        return np.diff(_log_priors(labels, weights, 2, group))
 
 
 class Softmax:
@@ -71,8 +73,8 @@ class Softmax:
         p, (i, j) = softmax(scores), np.triu_indices(len(scores), 1)
         return -p[i] * p[j]
 
-    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int) -> np.ndarray:
-        return _log_priors(labels, weights, outputs)
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
+        return _log_priors(labels, weights, outputs, group)
 
 
 def sigmoid(scores: np.ndarray) -> np.ndarray:
@@ -87,6 +89,13 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return p
 
 
-def _log_priors(labels: np.ndarray, weights: np.ndarray | None, classes: int) -> np.ndarray:
-    mass = np.bincount(labels[0].astype(np.intp), weights, classes)
+def row_mean(values: np.ndarray, weights: np.ndarray | None, group: Group) -> np.ndarray:
+    """The weighted mean of each line of `values`, over the rows of all workers."""
+    terms = values.astype(np.float64) if weights is None else np.multiply(values, weights, dtype=np.float64)
+    sums = group.sum(np.r_[terms.sum(1), values.shape[1] if weights is None else weights.sum(dtype=np.float64)])
+    return sums[:-1] / sums[-1]
+
+
+def _log_priors(labels: np.ndarray, weights: np.ndarray | None, classes: int, group: Group) -> np.ndarray:
+    mass = group.sum(np.bincount(labels[0].astype(np.intp), weights, classes).astype(np.float64))
     return np.log(np.maximum(mass / mass.sum(), _LEAST_PRIOR))

@@ -9,6 +9,8 @@ import numpy as np
 from refit_models.errors import InputError
 from refit_models.gbdt.kernels import kernel, summing_kernel
 
+_MOST_ROWS = 1_500_000_000  # at which a typical row is already less than one unit
+
 
 def choose_units(magnitudes: np.ndarray, rows: int) -> np.ndarray:
     """Units in which no sum over `rows` rows with these total magnitudes overflows 31 bits."""
@@ -17,6 +19,8 @@ def choose_units(magnitudes: np.ndarray, rows: int) -> np.ndarray:
             "The gradients are no longer finite. Lower learning_rate or raise l2; check any custom loss, and scale "
             "down huge labels or weights."
         )
+    if rows > _MOST_ROWS:
+        raise InputError(f"A layer can sum {_MOST_ROWS:,} rows, not {rows:,}. Set examples_per_layer, or use fewer.")
     room = 0.999 * 2**31 - rows  # rounding adds less than one unit to each row
     return np.exp2(np.ceil(np.log2(np.maximum(magnitudes / room, 1e-36))))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from refit_models.errors import InputError
-from refit_models.gbdt.blocks import Block
+from refit_models.gbdt.blocks import Block, Table
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.custom_losses import resolve
 from refit_models.gbdt.forest import Weighted
@@ -17,23 +17,28 @@ from refit_models.gbdt.pairs import choose_units
 from refit_models.gbdt.partition import Partition
 from refit_models.gbdt.sapling import Sapling
 from refit_models.gbdt.splits import Level
+from refit_models.group import Group
 
 
 class Statistics:
-    """Gradient pairs of some blocks, summed into histograms."""
+    """Gradient pairs of a table, summed into histograms. The pool holds those of this worker's rows alone."""
 
     def __init__(
         self,
-        blocks: Sequence[Block],
+        table: Table,
         loss: Loss,
         updates: Sequence[Weighted],
+        outputs: int,
         channels: int,
         histograms: Histograms,
         config: TreeConfig,
+        group: Group,
     ) -> None:
         """`updates` is the growing list of changes to the scores, and `channels` the number that a tree has."""
-        self._blocks, self._loss, self._updates, self._config = blocks, loss, updates, config
-        self._channels, self._histograms = np.arange(channels), histograms
+        self._blocks, self._loss, self._updates, self._config = table.blocks, loss, updates, config
+        self._channels, self._histograms, self._group = np.arange(channels), histograms, group
+        self._all_channels = max(outputs, channels)
+        self._share = sum(map(len, table.blocks)) / max(table.rows, 1)
 
     def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         """`dropped` is added to the scores for this round alone."""
@@ -48,19 +53,18 @@ class Statistics:
         raise NotImplementedError
 
     def _differentiate(self, blocks: Sequence[Block], extras: Sequence[Weighted]) -> None:
-        magnitudes = np.zeros(2)
+        sums = np.zeros((1 + self._all_channels, 2))  # the rows and their weight, and then the magnitudes
         for block in blocks:
             block.catch_up(self._updates)
-            magnitudes = magnitudes + block.stage_derivatives(self._loss, extras)
-        units = choose_units(magnitudes, sum(map(len, blocks)))
+            sums[0] += len(block), block.weight
+            sums[1:] += block.stage_derivatives(self._loss, extras)
+        sums = self._group.sum(sums)
+        (rows, weight), salt = sums[0], int(self._random.integers(2**30))
+        units = choose_units(sums[1:], int(rows))
         for block in blocks:
-            block.pack_derivatives(units, int(self._random.integers(2**30)))
-        self._units = units / sum(block.weight for block in blocks) if self._config.reduction == "mean" else units
-        share = self._config.row_fraction
-        self._samples = [
-            None if share == 1 else np.flatnonzero(self._random.random(len(block), np.float32) < share)
-            for block in blocks
-        ]
+            block.pack_derivatives(units, salt)
+        self._units = units / weight if self._config.reduction == "mean" else units
+        self._samples = [block.sample(self._config.row_fraction, salt) for block in blocks]
 
     def _new_lines(self, first: int, nodes: int) -> np.ndarray:
         self._lines_used = first + nodes * len(self._channels)
@@ -76,15 +80,28 @@ class Statistics:
         partitions: Sequence[Partition],
     ) -> None:
         channels = outputs[nodes, None] + self._channels
+        if not blocks:
+            self._histograms.pool[lines] = 0
         for i, (block, partition) in enumerate(zip(blocks, partitions, strict=True)):
             self._histograms.add(lines, nodes, channels, partition, block.pairs, clear=i == 0)
 
-    def _level(self, lines: np.ndarray, outputs: np.ndarray) -> Level:
-        return Level(self._histograms.pool, lines, self._units[outputs[:, None] + self._channels])
+    def _level(self, lines: np.ndarray, outputs: np.ndarray, parents: np.ndarray | None = None) -> Level:
+        """The histograms of all workers' rows. Given the last level's `parents`, only left children are sent."""
+        units = self._units[outputs[:, None] + self._channels]
+        if self._group.size == 1:
+            return Level(self._histograms.pool, lines, units)
+        sums = self._histograms.across(self._group, lines if parents is None else lines[::2])
+        if parents is not None:
+            sums = np.stack([sums, self._totals[parents] - sums], 1)
+        self._totals: np.ndarray = sums.reshape(*lines.shape, -1)
+        return Level(sums.reshape(lines.size, -1), np.arange(lines.size).reshape(lines.shape), units)
 
 
 class SameRows(Statistics):
-    """Gradients hold for a whole round, so only the smaller child is summed. Its sibling is the parent less it."""
+    """Gradients hold for a whole round, so only the smaller child is summed. Its sibling is the parent less it.
+
+    Each worker goes by its own rows in this, so a level takes no exchange but that of its histograms.
+    """
 
     def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         super().start_round(dropped, random)
@@ -102,14 +119,14 @@ class SameRows(Statistics):
         splits, outputs = sapling.splits[-1], sapling.layers[-1].outputs
         for partition in self._partitions:
             partition.split(splits.nodes, splits.features, splits.goes_right)
-        counts = np.add.reduce([partition.counts() for partition in self._partitions])
+        counts = sum((partition.counts() for partition in self._partitions), np.zeros(len(outputs), np.int64))
         smaller = np.arange(0, len(counts), 2) + (counts[1::2] < counts[::2])
         parents, lines = self._lines[splits.nodes], self._new_lines(self._lines_used, len(smaller))
         self._sum(lines, smaller, outputs, self._blocks, self._partitions)
         self._histograms.subtract(parents, lines)
         self._lines = parents.repeat(2, 0)
         self._lines[smaller] = lines
-        return self._level(self._lines, outputs)
+        return self._level(self._lines, outputs, splits.nodes)
 
 
 class FreshRows(Statistics):
@@ -117,7 +134,8 @@ class FreshRows(Statistics):
 
     def start_round(self, dropped: Sequence[Weighted], random: np.random.Generator) -> None:
         super().start_round(dropped, random)
-        self._stream = itertools.cycle(random.permutation(len(self._blocks)))
+        # Workers differ in their number of blocks, which must not move the generator that they share.
+        self._stream = itertools.cycle(np.random.default_rng(random.integers(2**30)).permutation(len(self._blocks)))
 
     def roots(self, outputs: np.ndarray) -> Level:
         return self._measure(outputs, None)
@@ -128,8 +146,8 @@ class FreshRows(Statistics):
     def _measure(self, roots: np.ndarray, sapling: Sapling | None) -> Level:
         history = sapling.splits if sapling else []
         blocks: list[Block] = []
-        wanted = examples_at(self._config, len(history))
-        while wanted > 0 and len(blocks) < len(self._blocks):
+        wanted = examples_at(self._config, len(history)) * self._share
+        while len(blocks) < len(self._blocks) and wanted > 0:
             blocks.append(self._blocks[next(self._stream)])
             wanted -= len(blocks[-1])
         grown = [(sapling.forest(prune=False), 1.0)] if sapling and self._config.growing == "layer_by_layer" else []
