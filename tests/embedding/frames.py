@@ -48,7 +48,6 @@ class Slotter:
             self.layout,
             [self(frame)],
             [] if validation is None else [self(validation)],
-            rows=len(frame),
             classes=self.classes,
             vocabularies=self.vocabularies,
             **arguments,

@@ -5,7 +5,7 @@ import pytest
 
 from refit_models.embedding.shuffling import ShuffledRows, arrays_of
 from refit_models.errors import InputError
-from refit_models.slots import LabelledRows
+from refit_models.slots import LabelledRows, SlotLayout
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 
@@ -18,7 +18,7 @@ def test_sorted_rows_come_back_whole_and_mixed(pile_bytes, on_disk, weights, tmp
     frame = shop(ROWS, seed=0).assign(score=np.arange(ROWS))
     rows = dataclasses.replace(Slotter(frame, "score")(frame), weights=weights)
     chunks = (rows.take(part) for part in np.array_split(np.arange(ROWS), 13))
-    shuffled = ShuffledRows(chunks, ROWS, tmp_path, seed=0, pile_bytes=pile_bytes)
+    shuffled = ShuffledRows(chunks, rows.slots.layout, tmp_path, seed=0, pile_bytes=pile_bytes)
     first, again, second = (LabelledRows.concatenate(list(shuffled.blocks(epoch, 100))) for epoch in (1, 1, 2))
 
     assert (len(list(tmp_path.iterdir())) > 2) == on_disk
@@ -31,4 +31,4 @@ def test_sorted_rows_come_back_whole_and_mixed(pile_bytes, on_disk, weights, tmp
 
 def test_no_rows_is_an_error(tmp_path):
     with pytest.raises(InputError, match="no rows"):
-        ShuffledRows([], 0, tmp_path, seed=0)
+        ShuffledRows([], SlotLayout(), tmp_path, seed=0)

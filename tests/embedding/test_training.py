@@ -184,7 +184,7 @@ def test_weights_count_as_repeated_rows():
     frame = pd.DataFrame({"x": np.zeros(200), "y": [0, 1] * 100})
     slotter = Slotter(frame, "y", classes=2)
     rows = dataclasses.replace(slotter(frame), weights=np.array([10, 30] * 100, np.float32))
-    run = embedding.train(EmbeddingConfig(epochs=5, optimizer="sgd"), slotter.layout, [rows], [], rows=200, classes=2)
+    run = embedding.train(EmbeddingConfig(epochs=5, optimizer="sgd"), slotter.layout, [rows], [], classes=2)
     np.testing.assert_allclose(predicted(run.model, frame[:1], slotter), [[0.25, 0.75]], atol=0.02)
 
 

@@ -37,13 +37,15 @@ def run_fn(fn_args: Any) -> None:
         plan.layout,
         LabelledSplit(training, "train"),
         validation,
-        rows=training.rows("train"),
         classes=len(plan.classes),
         vocabularies={name: values.to_numpy(False) for name, values in training.vocabularies.items()},
         parent=_parent(training),
         checkpoints=Checkpoints(training.checkpoint_dir),
         on_epoch=on_epoch,
+        group=training.group,
     )
+    if not training.group.is_chief:
+        return
     if result.cold_reason:
         training.start_cold(result.cold_reason)
     with tf.summary.create_file_writer(str(training.log_dir)).as_default():

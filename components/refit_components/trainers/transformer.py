@@ -37,7 +37,10 @@ def run_fn(fn_args: Any) -> None:
         tensorboard=training.log_dir,
         source_column=training.config.source,
         on_step=_show,
+        group=training.group,
     )
+    if not training.group.is_chief:
+        return
     if result.cold_because:
         training.start_cold(result.cold_because)
     for warning in result.warnings:

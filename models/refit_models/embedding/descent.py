@@ -21,6 +21,7 @@ from refit_models.embedding.shuffling import ShuffledRows
 from refit_models.embedding.steps import Steps, read, write
 from refit_models.embedding.survey import Survey
 from refit_models.errors import InputError
+from refit_models.group import Group
 from refit_models.slots import LabelledRows
 
 logger = logging.getLogger("refit")
@@ -65,9 +66,10 @@ class Descent:
         batch_size: int,
         strategy: tf.distribute.Strategy,
         checkpoints: Checkpoints | None,
+        group: Group,
     ) -> None:
         self._steps, self._config, self._survey, self._checkpoints = steps, config, survey, checkpoints
-        self._architecture = model.architecture
+        self._architecture, self._group = model.architecture, group
         self._block_size = batch_size * STEPS_IN_A_BLOCK
         steps_in_an_epoch = math.ceil(survey.rows / batch_size)
         self._patience = config.patience or int(np.clip(math.ceil(500 / steps_in_an_epoch), 2, 20))
@@ -86,7 +88,10 @@ class Descent:
 
     def run(self, rows: ShuffledRows, validation: Iterable[LabelledRows], on_epoch: Callable[[Epoch], None]) -> None:
         self._saved_at = time.monotonic()
-        if not self._resume():
+        resumed = self._resume()
+        if np.ptp(self._group.gather(np.array([len(self.progress.curve), self.progress.blocks])), axis=0).any():
+            raise InputError("The workers found different checkpoints. Give a checkpoint folder that they all see.")
+        if not resumed:
             # The starting point competes too: a warm start may already be as good as it gets.
             self.progress.best_loss = self._steps.validate(validation)
         progress = self.progress
@@ -101,7 +106,8 @@ class Descent:
                     raise InputError(
                         f"Training diverged in epoch {done + 1}. Lower `learning_rate` or that of `table_optimizer`."
                     )
-                self._save_if_due()
+                if self._group.is_chief:
+                    self._save_if_due()
             self._end_epoch(done + 1, self._steps.validate(validation), stops_early)
             on_epoch(progress.curve[-1])
 

@@ -114,6 +114,12 @@ class SparseLookup(Lookup):
         }
 
     def apply_gradients(self, gradients: Mapping[str, tf.Tensor]) -> None:
+        for name, (rows, gradient) in self.row_gradients(gradients).items():
+            self.update(name, rows, gradient)
+
+    def row_gradients(self, gradients: Mapping[str, tf.Tensor]) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+        """By `tbl_` name, the distinct rows that the step read, and their gradients."""
+        found = {}
         for table in self.spec.tables.values():
             parts = [
                 _entry_gradients(gradients[feature.name], feature, ids, weights)
@@ -123,9 +129,10 @@ class SparseLookup(Lookup):
             ids, entries = (tf.concat(part, 0) for part in zip(*parts, strict=True))
             # An id gets one update from the sum of its gradients, as with the TPU's gradient accumulation.
             rows, places = tf.unique(ids)
-            self._update(table.table_name, rows, tf.math.unsorted_segment_sum(entries, places, tf.size(rows)))
+            found[table.table_name] = rows, tf.math.unsorted_segment_sum(entries, places, tf.size(rows))
+        return found
 
-    def _update(self, name: str, rows: tf.Tensor, gradient: tf.Tensor) -> None:
+    def update(self, name: str, rows: tf.Tensor, gradient: tf.Tensor) -> None:
         """θ ← clip(θ − η·u), where u is
 
         SGD:      g

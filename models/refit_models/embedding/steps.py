@@ -13,7 +13,7 @@ from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.inputs import InputEncoder, slot_arrays, slot_signature, slot_tensors
 from refit_models.embedding.model import Arrays, EmbeddingModel
 from refit_models.embedding.spec import per_core_batch_size
-from refit_models.slots import LabelledRows
+from refit_models.slots import LabelledRows, SlotLayout
 
 BlockRunner = Callable[[LabelledRows], float]
 """Takes a step for each batch of a block, and gives the weighted sum of the rows' losses."""
@@ -27,6 +27,21 @@ class Batch(NamedTuple):
     weights: tf.Tensor
 
 
+class Gradients(NamedTuple):
+    loss: tf.Tensor
+    dense: list[tf.Tensor]  # in the order of `Steps.weights`
+    vectors: dict[str, tf.Tensor]  # by feature; empty if the tables stand still
+
+
+class Rule(NamedTuple):
+    """How a step learns. The gradients of a batch's parts add up to the batch's."""
+
+    gradients: Callable[[Batch, network.Tensors], Gradients]
+    optimizer: keras.optimizers.Optimizer
+    moves_tables: bool
+    after: Callable[[], None] = lambda: None
+
+
 class Steps:
     """A model's variables on an accelerator, and the steps that move them."""
 
@@ -38,6 +53,7 @@ class Steps:
         self._config = config
         self._batch_size = batch_size
         self._strategy = accelerator.strategy
+        self._parts = self._strategy.num_replicas_in_sync  # of a batch
         with tf.device("/CPU:0"):
             self._encoder = InputEncoder(model)
         self.lookup = accelerator.lookup(model.architecture.spec, batch_size, config.inference_batch_size)
@@ -58,28 +74,25 @@ class Steps:
             replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
             stream = (config.seed << 24) + replica * len(config.hidden) + layer
             seed = tf.stack([stream, tf.cast(optimizer.iterations, tf.int64)])
-            return tf.nn.experimental.stateless_dropout(units, config.dropout, seed)
+            return self._drop(units, seed)
 
-        def step(batch: Batch) -> tf.Tensor:
-            vectors = self.lookup.dequeue()
+        def gradients(batch: Batch, vectors: network.Tensors) -> Gradients:
             with tf.GradientTape() as tape:
                 tape.watch(vectors)
                 loss = self._loss(self.weights, batch, vectors, dropout if config.dropout else None)
                 objective = loss / (size * mean_weight)
             dense, sparse = tape.gradient(objective, (self.weights, vectors), unconnected_gradients="zero")
-            optimizer.apply(list(dense.values()), list(self.weights.values()))
             decay = batch.weights[:, None] * (config.regularization / (size * mean_weight))
             for feature in self._architecture.embedded:
                 sparse[feature.name] += decay * vectors[feature.name]
-            self.lookup.apply_gradients({name: table_scale * gradient for name, gradient in sparse.items()})
-            return loss
+            return Gradients(loss, list(dense.values()), {name: table_scale * each for name, each in sparse.items()})
 
         def average() -> None:
             share = 1 / tf.minimum(1 + tf.cast(optimizer.iterations, tf.float32) / 8, horizon)
             for name, mean in self.averages.items():
                 mean.assign_add(share * (self.weights[name] - mean))
 
-        return self._runner(step, size, training=True, after=average)
+        return self._learner(Rule(gradients, optimizer, moves_tables=True, after=average))
 
     def sampler(
         self, optimizer: keras.optimizers.Optimizer, rows: int, mean_weight: float, noise: float
@@ -92,28 +105,42 @@ class Steps:
         centre = read(self.weights)
         prior_variance = self._config.sampling.prior_stddev**2
 
-        def step(batch: Batch) -> tf.Tensor:
-            vectors = self.lookup.dequeue()
+        def gradients(batch: Batch, vectors: network.Tensors) -> Gradients:
             with tf.GradientTape() as tape:
                 loss = self._loss(self.weights, batch, vectors)
                 prior = sum(
                     tf.nn.l2_loss(value - centre[name]) * _fan_in(name, value) for name, value in self.weights.items()
                 )
                 objective = loss / (self._batch_size * mean_weight * noise)
-                objective += prior / (prior_variance * rows * self._strategy.num_replicas_in_sync)
-            weights = list(self.weights.values())
-            optimizer.apply(tape.gradient(objective, weights), weights)
-            return loss
+                objective += prior / (prior_variance * rows * self._parts)
+            return Gradients(loss, tape.gradient(objective, list(self.weights.values())), {})
 
-        return self._runner(step, self._batch_size, training=False)
+        return self._learner(Rule(gradients, optimizer, moves_tables=False))
 
     def validate(self, chunks: Iterable[LabelledRows]) -> float | None:
         """The mean loss of the averaged weights. None if no row has any weight."""
+        loss, weight = self._loss_and_weight(chunks)
+        return loss / weight if weight else None
+
+    def _loss_and_weight(self, chunks: Iterable[LabelledRows]) -> list[float]:
         loss = weight = 0.0
         for chunk in filter(len, chunks):
             loss += self._validate(chunk)
             weight += len(chunk) if chunk.weights is None else float(chunk.weights.sum(dtype=np.float64))
-        return loss / weight if weight else None
+        return [loss, weight]
+
+    def _drop(self, units: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return tf.nn.experimental.stateless_dropout(units, self._config.dropout, seed)
+
+    def _learner(self, rule: Rule) -> BlockRunner:
+        def step(batch: Batch) -> tf.Tensor:
+            found = rule.gradients(batch, self.lookup.dequeue())
+            rule.optimizer.apply(found.dense, list(self.weights.values()))
+            if rule.moves_tables:
+                self.lookup.apply_gradients(found.vectors)
+            return found.loss
+
+        return self._runner(step, self._batch_size, training=rule.moves_tables, after=rule.after)
 
     def _validation_step(self, batch: Batch) -> tf.Tensor:
         return self._loss(self.averages, batch, self.lookup.dequeue())
@@ -127,13 +154,13 @@ class Steps:
         step: Callable[[Batch], tf.Tensor],
         batch_size: int,
         training: bool,
-        after: Callable[[], None] | None = None,
+        after: Callable[[], None] = lambda: None,
     ) -> BlockRunner:
         strategy, layout = self._strategy, self._architecture.layout
         cores = strategy.num_replicas_in_sync
         size = per_core_batch_size(batch_size, cores)
 
-        @tf.function(input_signature=(slot_signature(layout), *[tf.TensorSpec([None])] * 2), autograph=False)
+        @tf.function(input_signature=rows_signature(layout), autograph=False)
         def run(arrays: tuple[Any, ...], labels: tf.Tensor, row_weights: tf.Tensor) -> tf.Tensor:
             with tf.device("/CPU:0"):
                 numbers, ids, weights = self._encoder(slot_tensors(layout, arrays))
@@ -160,17 +187,22 @@ class Steps:
                 )
                 self.lookup.enqueue(own_ids, own_weights, training)
                 loss = strategy.run(tf.autograph.experimental.do_not_convert(step), (batch,))
-                if after:
-                    after()
+                after()
                 return index + 1, total + strategy.reduce("SUM", loss, axis=None)
 
             return tf.while_loop(lambda index, _: index < batches, advance, (0, 0.0), parallel_iterations=1)[1]
 
-        def run_block(block: LabelledRows) -> float:
-            weights = np.ones(len(block), np.float32) if block.weights is None else block.weights
-            return float(run(slot_arrays(block.slots), block.labels.astype(np.float32), weights))
+        return lambda block: float(run(*rows_arguments(block)))
 
-        return run_block
+
+def rows_signature(layout: SlotLayout) -> tuple[Any, ...]:
+    return slot_signature(layout), tf.TensorSpec([None]), tf.TensorSpec([None])
+
+
+def rows_arguments(rows: LabelledRows) -> tuple[Any, ...]:
+    """The slots, labels and weights, for a `tf.function` with `rows_signature`."""
+    weights = np.ones(len(rows), np.float32) if rows.weights is None else rows.weights
+    return slot_arrays(rows.slots), rows.labels.astype(np.float32), weights
 
 
 _LONGEST_ROW = 2**31 - 1  # a TPU wants a static shape, though it reads only the number of rows

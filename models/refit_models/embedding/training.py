@@ -18,11 +18,13 @@ from refit_models.embedding.factors import pretrained_factors
 from refit_models.embedding.keys import RawIds
 from refit_models.embedding.model import EmbeddingModel
 from refit_models.embedding.posterior import sample_posterior
+from refit_models.embedding.shared_steps import SharedSteps
 from refit_models.embedding.shuffling import ShuffledRows
 from refit_models.embedding.steps import Steps, write
 from refit_models.embedding.survey import survey
 from refit_models.embedding.warm_start import incompatibility, inherit
 from refit_models.errors import InputError
+from refit_models.group import ALONE, Group
 from refit_models.slots import LabelledRows, SlotLayout
 
 _SAMPLE_ROWS = 100_000  # for the quantiles of numbers
@@ -45,33 +47,36 @@ def train(
     chunks: Iterable[LabelledRows],
     validation: Iterable[LabelledRows],
     *,
-    rows: int,
     classes: int,
     vocabularies: Mapping[str, RawIds] | None = None,
     parent: EmbeddingModel | None = None,
     checkpoints: Checkpoints | None = None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    group: Group = ALONE,
 ) -> Result:
     """Trains a wide-and-deep model.
 
     Args:
         chunks: The training rows, in any order. They are read once.
         validation: Rows that steer early stopping, read after each epoch. It may be empty.
-        rows: How many training rows there are.
         classes: How many classes there are, or 0 for regression.
         vocabularies: By categorical slot, the raw value of each id but the last. Shared tables, factors and
             `parent` match rows by these.
         parent: A model to go on from, if it is compatible. Its classes must be in today's order.
+        group: The workers that train together. Each gives its stretch of `chunks` and of `validation`, and all get
+            the same model. Only the chief writes checkpoints.
     """
     if not layout.names:
         raise InputError("There are no features to learn from. Take a column out of `exclude`.")
     if iter(validation) is validation:
         raise InputError("`validation` is read once an epoch. Pass a list or another iterable, not an iterator.")
+    if config.accelerator == "tpu" and group.size > 1:
+        raise InputError(f"A TPU trains with one worker, not {group.size}. Use one, or set `accelerator: cpu`.")
     table_columns(config, layout)  # refuses a wrong column before any data is read
     pretrained = pretrained_factors(config)
     accelerator = find_accelerator(config.accelerator)
     with tempfile.TemporaryDirectory(prefix="refit-shuffle-") as folder, tf.device(accelerator.device):
-        shuffled = ShuffledRows(chunks, rows, Path(folder), config.seed)
+        shuffled = ShuffledRows(chunks, layout, Path(folder), config.seed, group)
         found = survey(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes)
         model = design(config, layout, classes, found, vocabularies or {}, pretrained, parent)
         cold_reason = incompatibility(model.architecture, parent.architecture) if parent else None
@@ -81,8 +86,11 @@ def train(
             model = inherit(model, parent)
 
         batch_size = config.batch_size or int(np.clip(2 ** round(math.log2(found.rows / 128)), 32, 1024))
-        steps = Steps(model, config, batch_size, accelerator)
-        descent = Descent(steps, model, config, found, batch_size, accelerator.strategy, checkpoints)
+        if group.size > 1:
+            steps: Steps = SharedSteps(model, config, batch_size, accelerator, group)
+        else:
+            steps = Steps(model, config, batch_size, accelerator)
+        descent = Descent(steps, model, config, found, batch_size, accelerator.strategy, checkpoints, group)
         model = dataclasses.replace(model, tables={})  # frees the first values once an epoch beats them
         descent.run(shuffled, validation, on_epoch)
         progress = descent.progress

@@ -33,13 +33,13 @@ class Batch(NamedTuple):
 
 
 def epoch(corpus: Corpus, batch_tokens: int, seed: int | tuple[int, ...]) -> Iterator[Batch]:
-    """Every pair once, in an order that `seed` fixes."""
+    """Every pair once, in an order that `seed` fixes. Every worker gets the same batches."""
     rng = np.random.default_rng(seed)
     blocks = rng.permutation(-(-len(corpus) // BLOCK))
     for window in np.array_split(blocks, -(-len(blocks) // WINDOW)):
         pairs = (window[:, None] * BLOCK + np.arange(BLOCK)).ravel()
-        spans = corpus.spans[rng.permutation(pairs[pairs < len(corpus)])]
-        batches = list(_batches(corpus.tokens, spans, batch_tokens, rng))
+        tokens, spans = corpus.fetch(rng.permutation(pairs[pairs < len(corpus)]))
+        batches = list(_batches(tokens, spans, batch_tokens, rng))
         yield from (batches[index] for index in rng.permutation(len(batches)))
 
 

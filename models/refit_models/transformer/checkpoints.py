@@ -19,7 +19,6 @@ class Checkpoints:
 
     def __init__(self, folder: Path, stepper: Stepper, fingerprint: str) -> None:
         """`fingerprint` stands for the data and settings. A checkpoint with another is not resumed."""
-        folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._model = folder, stepper.model
         self._identity = {"format": FORMAT, "fingerprint": fingerprint}
         self._variables = {weight.name: weight for weight in stepper.model.trainable_weights}
@@ -38,6 +37,7 @@ class Checkpoints:
         return Progress(**record["progress"])
 
     def save(self, progress: Progress) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
         recent = self._recent(progress)
         if recent and progress.evaluations[-1]["step"] == progress.steps:
             self._write(recent[-1], self._model.arrays())

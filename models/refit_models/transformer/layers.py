@@ -26,6 +26,14 @@ class Memory(NamedTuple):
     values: Tensor
 
 
+class Rows(NamedTuple):
+    """The stretch of a batch's rows that one of several workers computes."""
+
+    first: Tensor
+    taken: Tensor
+    total: Tensor
+
+
 def _inverse_rms(x: Tensor) -> Tensor:
     return ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + NORM_EPSILON)
 
@@ -70,17 +78,30 @@ class PooledDropout(keras.layers.Layer):
         self.pool = np.random.default_rng(seed).permuted(columns, axis=0)
         self.built = True
 
-    def for_step(self, dtype: str) -> Drop:
-        """A function that drops units of `dtype` tensors, with another mask each time."""
+    def for_step(self, dtype: str, rows: Rows | None = None) -> Drop:
+        """A function that drops units of `dtype` tensors, with another mask each time.
+
+        With `rows`, the mask is their part of the one that the whole batch would get.
+        """
         if not self.rate:
             return lambda x: x
         pool = ops.cast(self.pool, dtype)
 
+        def picks(size: Tensor) -> Tensor:
+            return keras.random.randint([-(-size // self.PIECE)], 0, self.PIECES, seed=self.generator)
+
+        def whole(size: Tensor) -> Tensor:
+            return ops.reshape(ops.take(pool, picks(size), axis=0), [-1])[:size]
+
+        def part(size: Tensor, rows: Rows) -> Tensor:
+            row = size // rows.taken
+            start = rows.first * row
+            own = picks(rows.total * row)[start // self.PIECE : -(-(start + size) // self.PIECE)]
+            return ops.reshape(ops.take(pool, own, axis=0), [-1])[start % self.PIECE : start % self.PIECE + size]
+
         def drop(x: Tensor) -> Tensor:
             size = ops.size(x)
-            picks = keras.random.randint([-(-size // self.PIECE)], 0, self.PIECES, seed=self.generator)
-            mask = ops.reshape(ops.take(pool, picks, axis=0), [-1])[:size]
-            return x * ops.reshape(mask, ops.shape(x))
+            return x * ops.reshape(whole(size) if rows is None else part(size, rows), ops.shape(x))
 
         return drop
 

@@ -16,6 +16,7 @@ from refit_models.transformer.layers import (
     FeedForward,
     Memory,
     PooledDropout,
+    Rows,
     Tensor,
     normalize,
     normalize_in_training,
@@ -93,10 +94,9 @@ class Transformer(keras.Model):
         for weight in self.trainable_weights:
             weight.assign(arrays[weight.name])
 
-    def training_arithmetic(self, dtype: str) -> Arithmetic:
-        return Arithmetic(
-            dtype, self.dropout.for_step("float32"), self.inner_dropout.for_step(dtype), normalize_in_training
-        )
+    def training_arithmetic(self, dtype: str, rows: Rows | None = None) -> Arithmetic:
+        drop, drop_inner = self.dropout.for_step("float32", rows), self.inner_dropout.for_step(dtype, rows)
+        return Arithmetic(dtype, drop, drop_inner, normalize_in_training)
 
     def call(self, batch: Batch) -> Tensor:
         """Logits, [target places, subwords], with the true prefix given at each place."""

@@ -11,7 +11,7 @@ from refit_models.embedding.spec import TableOptimizer
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.transformer.batching import Batch
 from refit_models.transformer.config import ADAM, TransformerConfig
-from refit_models.transformer.layers import Tensor
+from refit_models.transformer.layers import Rows, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.vocabulary import PAD
 
@@ -80,26 +80,26 @@ def faster_precision(config: TransformerConfig) -> str:
     return "bfloat16" if 1.2 * seconds("bfloat16") < seconds("float32") else "float32"  # casts eat a smaller gain
 
 
+def compiled(function: Callable[..., Any], *signature: Any) -> Any:
+    # On a CPU, TensorFlow's graph with oneDNN kernels is faster than XLA's, and needs no compiling for each shape.
+    on_gpu = bool(tf.config.list_logical_devices("GPU"))
+    return tf.function(function, input_signature=signature, jit_compile=on_gpu, autograph=False)
+
+
 class Stepper:
     """A model's optimizers and its train step."""
 
     def __init__(self, model: Transformer, target_tokens: int) -> None:
         """`target_tokens` counts the training set's; the loss is their mean, which a sampler scales back up."""
         self.model, config = model, model.config
-        self.precision = faster_precision(config) if config.precision == "auto" else config.precision
+        self.precision = self._faster_precision() if config.precision == "auto" else config.precision
         self._target_tokens = target_tokens
         self._dense = [weight for weight in model.trainable_weights if weight is not model.table]
         self._dense_optimizer = _dense_optimizer(config, self._dense, target_tokens)
         self._table_optimizer = _table_optimizer(model.spec.optimizer)
         self._dense_optimizer.build(self._dense)
         self._table_optimizer.build([model.table])
-        # On a CPU, TensorFlow's graph with oneDNN kernels is faster than XLA's, and needs no compiling for each shape.
-        self.step = tf.function(
-            self._step,
-            input_signature=[BATCH_SPEC, tf.TensorSpec([], tf.float32)],
-            jit_compile=bool(tf.config.list_logical_devices("GPU")),
-            autograph=False,
-        )
+        self.step = compiled(self._step, BATCH_SPEC, tf.TensorSpec([], tf.float32))
 
     @property
     def variables(self) -> list[Any]:
@@ -107,19 +107,30 @@ class Stepper:
         seeds = [self.model.dropout.generator.state, self.model.inner_dropout.generator.state]
         return [*self._dense_optimizer.variables, *self._table_optimizer.variables, *seeds]
 
+    def _faster_precision(self) -> str:
+        return faster_precision(self.model.config)
+
     def _step(self, batch: Batch, rate_share: Tensor) -> tuple[Tensor, Tensor]:
         """Learns from `batch` at a share of the peak rates. Returns the loss for a token and the gradient's norm."""
+        loss, to_table, to_dense = self._gradients(batch, tf.math.count_nonzero(batch.target, dtype=tf.float32))
+        return loss, self._apply(to_table, to_dense, rate_share)
+
+    def _gradients(self, batch: Batch, tokens: Tensor, rows: Rows | None = None) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The batch's summed loss over `tokens`, and its gradients. An untied table's is sparse."""
         model, config = self.model, self.model.config
         labels = tf.reshape(batch.target, [-1])
         real = tf.cast(tf.not_equal(labels, PAD), tf.float32)
         with tf.GradientTape() as tape:
-            states = model.states(batch, model.training_arithmetic(self.precision))
+            states = model.states(batch, model.training_arithmetic(self.precision, rows))
             losses = smoothed_loss(states, model.softmax_table, labels, config.label_smoothing, self.precision)
-            loss = tf.reduce_sum(losses * real) / tf.reduce_sum(real)
+            loss = tf.reduce_sum(losses * real) / tokens
         to_table, *to_dense = tape.gradient(loss, [weight.value for weight in (model.table, *self._dense)])
         to_dense = [tf.convert_to_tensor(gradient) for gradient in to_dense]
-        if config.tied_softmax:
-            to_table = tf.convert_to_tensor(to_table)
+        return loss, tf.convert_to_tensor(to_table) if config.tied_softmax else to_table, to_dense
+
+    def _apply(self, to_table: Tensor, to_dense: list[Tensor], rate_share: Tensor) -> Tensor:
+        """Moves the weights, and returns the gradient's norm."""
+        model, config = self.model, self.model.config
         norm = tf.linalg.global_norm([tf.convert_to_tensor(to_table), *to_dense])
         if config.optimizer != "adam":  # a standard normal prior
             to_dense = [g + w / self._target_tokens for g, w in zip(to_dense, self._dense, strict=True)]
@@ -128,7 +139,7 @@ class Stepper:
         self._table_optimizer.learning_rate = rate_share * model.spec.optimizer.rate
         self._dense_optimizer.apply(to_dense, self._dense)
         self._table_optimizer.apply([to_table], [model.table])
-        return loss, norm
+        return norm
 
 
 def _dense_optimizer(config: TransformerConfig, weights: list[Any], tokens: int) -> keras.optimizers.Optimizer:

@@ -14,12 +14,14 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.errors import InputError
+from refit_models.group import ALONE, Group
 from refit_models.transformer import batching, vocabulary
 from refit_models.transformer.checkpoints import Checkpoints
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.corpus import Corpus, Pairs, sample
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.schedule import Progress, Schedule
+from refit_models.transformer.shared_stepping import SharedStepper
 from refit_models.transformer.stepping import Stepper
 from refit_models.transformer.translator import Translator
 from refit_models.transformer.validation import Validation
@@ -61,6 +63,7 @@ def train(
     tensorboard: str | os.PathLike[str] | None = None,
     source_column: str = "source",
     on_step: Watcher | None = None,
+    group: Group = ALONE,
 ) -> Training:
     """Learns a vocabulary and a model.
 
@@ -74,24 +77,27 @@ def train(
         tensorboard: A folder for summaries.
         source_column: The feature that the exported `serving_default` reads.
         on_step: Called after each step with the progress, and the share of the nearest limit that is used up.
+        group: The workers that train together. Each gives its stretch of `pairs` and of `validation`, and all get
+            the same model. Only the chief writes to `checkpoints` and `tensorboard`.
     """
     started = time.monotonic()
     if iter(pairs) is pairs:
         raise InputError("`pairs` can be read only once. Give a list of batches, or an iterable that starts over.")
-    translator, cold_because = _untrained(config, pairs, parent, source_column)
+    translator, cold_because = _untrained(config, pairs, parent, source_column, group)
     warnings = []
     with tempfile.TemporaryDirectory(prefix="refit-transformer-") as name:
         scratch = Path(name)
-        corpus = Corpus(pairs, translator.vocabulary, config.max_length, scratch / "training")
+        corpus = Corpus(pairs, translator.vocabulary, config.max_length, scratch / "training", group)
         for count, fault in (corpus.blank, "a blank side"), (corpus.too_long, f"over {config.max_length} tokens"):
             if count:
                 warnings.append(f"{count:,} training pair(s) with {fault} were left out.")
         run = _Run(
             translator.model,
             corpus,
-            Validation(translator, validation, scratch / "validation"),
+            Validation(translator, validation, scratch / "validation", group),
             Path(checkpoints or scratch / "checkpoints"),
-            tf.summary.create_file_writer(str(tensorboard)) if tensorboard else tf.summary.create_noop_writer(),
+            tensorboard if group.is_chief else None,
+            group,
         )
         resumed_at = run.progress.steps
         stopped_by = run.to_a_limit(started, on_step)
@@ -111,38 +117,52 @@ def train(
 
 
 def _untrained(
-    config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str
+    config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str, group: Group
 ) -> tuple[Translator, str | None]:
     """The translator before its first step, and why it could not take after `parent`."""
-    sentences = list(itertools.chain(*sample(pairs, vocabulary.SAMPLE, config.seed)))
+    sentences = list(itertools.chain(*sample(pairs, vocabulary.SAMPLE, config.seed, group)))
     cold_because = obstacle(parent, config, sentences) if parent else None
     if parent and not cold_because:
         model = Transformer(config, len(parent.vocabulary))
         model.assign(parent.model.arrays())
         return Translator(model, parent.vocabulary, source_column), None
-    subwords = Vocabulary.learn(sentences, config.vocabulary_size, config.character_coverage)
+    learned = b""
+    if group.is_chief:
+        learned = Vocabulary.learn(sentences, config.vocabulary_size, config.character_coverage).serialized
+    subwords = Vocabulary(group.from_chief(np.frombuffer(learned, np.uint8)).tobytes())
     return Translator(Transformer(config, len(subwords)), subwords, source_column), cold_because
 
 
-def _fingerprint(model: Transformer, corpus: Corpus) -> str:
-    """Of the settings, the first weights and the tokens."""
-    digest = hashlib.sha256(model.config.model_dump_json().encode())
-    for array in model.table.numpy(), corpus.tokens:
-        digest.update(array.data)
-    return digest.hexdigest()
+def _fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str:
+    """Of the settings, the tokens and the first weights. The chief's count, since processors may round them apart."""
+    digest = hashlib.sha256(f"{model.config.model_dump_json()} {len(corpus)} {corpus.checksum()}".encode())
+    digest.update(model.table.numpy().data)
+    return group.from_chief(np.frombuffer(digest.digest(), np.uint8)).tobytes().hex()
 
 
 class _Run:
     """The loop of steps, evaluations and checkpoints."""
 
     def __init__(
-        self, model: Transformer, corpus: Corpus, validation: Validation, folder: Path, writer: tf.summary.SummaryWriter
+        self,
+        model: Transformer,
+        corpus: Corpus,
+        validation: Validation,
+        folder: Path,
+        tensorboard: str | os.PathLike[str] | None,
+        group: Group,
     ) -> None:
-        self.model, self.corpus, self.validation, self.writer = model, corpus, validation, writer
-        self.schedule = Schedule(model.config, corpus.target_tokens)
-        self.stepper = Stepper(model, corpus.target_tokens)
-        self.checkpoints = Checkpoints(folder, self.stepper, _fingerprint(model, corpus))
+        self.model, self.corpus, self.validation, self.group = model, corpus, validation, group
+        self.writer = (
+            tf.summary.create_file_writer(str(tensorboard)) if tensorboard else tf.summary.create_noop_writer()
+        )
+        tokens = corpus.target_tokens
+        self.schedule = Schedule(model.config, tokens)
+        self.stepper = SharedStepper(model, tokens, group) if group.size > 1 else Stepper(model, tokens)
+        self.checkpoints = Checkpoints(folder, self.stepper, _fingerprint(model, corpus, group))
         self.progress: Progress = self.checkpoints.restore()
+        if np.ptp(group.gather(np.array([self.progress.steps]))):
+            raise InputError(f"The workers found different checkpoints in {folder}. Give a folder that they all see.")
 
     def to_a_limit(self, started: float, on_step: Watcher | None) -> str:
         """Trains, and returns the key of the limit. `started` is this process's start on the monotonic clock."""
@@ -152,11 +172,11 @@ class _Run:
             batches = batching.epoch(self.corpus, config.batch_tokens, (config.seed, progress.epochs))
             for batch in itertools.islice(batches, progress.epoch_steps, None):
                 self._step(batch)
-                progress.seconds = time.monotonic() - origin
+                progress.seconds = float(self.group.from_chief(np.array([time.monotonic() - origin]))[0])
                 evaluating = self.schedule.evaluation_is_due(progress) or self.schedule.stopped_by(progress)
                 if evaluating:
                     self._evaluate()
-                if evaluating or progress.seconds - saved > CHECKPOINT_SECONDS:
+                if self.group.is_chief and (evaluating or progress.seconds - saved > CHECKPOINT_SECONDS):
                     self.checkpoints.save(progress)
                     saved = progress.seconds
                 if on_step:
@@ -170,7 +190,8 @@ class _Run:
         if min(len(self.progress.evaluations), self.model.config.average_checkpoints) < 2:
             return False
         last = self.model.arrays()
-        self.model.assign(self.checkpoints.average(self.progress))
+        mean = self.checkpoints.average(self.progress) if self.group.is_chief else last
+        self.model.assign({name: self.group.from_chief(mean[name]) for name in last})
         if self.validation.measure()["bleu_uncased"] > self.progress.evaluations[-1]["bleu_uncased"]:
             return True
         self.model.assign(last)

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from refit_models.group import Group
 from refit_models.transformer import batching
 from refit_models.transformer.corpus import Corpus, Pairs, sample
 from refit_models.transformer.layers import Tensor
@@ -15,9 +17,11 @@ from refit_models.transformer.vocabulary import PAD
 
 
 class Validation:
-    def __init__(self, translator: Translator, pairs: Pairs, folder: Path) -> None:
-        self._translator, config = translator, translator.model.config
-        self._sources, self._targets = sample(pairs, config.validation_sentences, config.seed)
+    """Every worker holds the whole sample, measures a share of it, and gets the same figures."""
+
+    def __init__(self, translator: Translator, pairs: Pairs, folder: Path, group: Group) -> None:
+        self._translator, self._group, config = translator, group, translator.model.config
+        self._sources, self._targets = sample(pairs, config.validation_sentences, config.seed, group)
         drawn = pa.record_batch([pa.array(side, pa.string()) for side in (self._sources, self._targets)], ["s", "t"])
         self._corpus = Corpus([drawn], translator.vocabulary, config.max_length, folder)
         self._scorer = Scorer(config.bleu_tokenizer)
@@ -25,11 +29,14 @@ class Validation:
 
     def measure(self) -> dict[str, float]:
         """BLEU and chrF of its translations; accuracies and log perplexity when given the true prefix."""
-        batches = batching.epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0)
-        loss, right, near, flawed = tf.add_n([self._count(batch) for batch in batches]).numpy().tolist()
-        translations, _ = translate_with(self._translator.module.translate, self._sources)
-        statistics = self._scorer.statistics(translations, [self._targets])
-        return self._scorer.scores(statistics.sum(axis=0)) | {
+        group = self._group
+        batches = list(batching.epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0))
+        counts = [self._count(batch) for batch in batches[group.share(len(batches))]]
+        loss, right, near, flawed = group.sum(tf.add_n(counts).numpy() if counts else np.zeros(4, np.float32)).tolist()
+        own = group.share(len(self._sources))
+        translations, _ = translate_with(self._translator.module.translate, self._sources[own])
+        statistics = self._scorer.statistics(translations, [self._targets[own]])
+        return self._scorer.scores(group.sum(statistics.sum(axis=0))) | {
             "log_perplexity": loss / self._corpus.target_tokens,
             "accuracy": right / self._corpus.target_tokens,
             "top_5_accuracy": near / self._corpus.target_tokens,
