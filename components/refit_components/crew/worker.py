@@ -14,11 +14,14 @@ from pathlib import Path
 import numpy as np
 
 from refit_components.crew.orders import Orders, Report, reports_file
+from refit_components.crew.pulse import wait_for_silence
 from refit_components.progress import LOGGER
 from refit_models.errors import InputError
 
 ATTACHED = "--attached"
 """After FOLDER: end when standard input does, which is when the process that started the worker is gone."""
+PULSED = "--pulsed"
+"""After FOLDER: end when the pulse in it stops."""
 
 
 class _Relay(logging.Handler):
@@ -58,11 +61,19 @@ def work(folder: Path) -> int:
 
 
 def _end_with_input() -> None:
-    sys.stdin.buffer.raw.read(1)  # type: ignore[attr-defined]
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _end_with_pulse(folder: Path) -> None:
+    wait_for_silence(folder)
+    print("The step that started this worker is gone.", file=sys.stderr, flush=True)
     os._exit(1)
 
 
 if __name__ == "__main__":
     if ATTACHED in sys.argv:
         threading.Thread(target=_end_with_input, daemon=True).start()
+    if PULSED in sys.argv:
+        threading.Thread(target=_end_with_pulse, args=[Path(sys.argv[1])], daemon=True).start()
     os._exit(work(Path(sys.argv[1])))  # TensorFlow's own shutdown waits for workers that may be gone

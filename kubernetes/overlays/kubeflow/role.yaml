@@ -1,4 +1,3 @@
-# Refit never calls the Kubernetes API. These rights are for the programs that Kubeflow runs beside each step.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -18,6 +17,18 @@ rules:
     resources: [secrets]
     resourceNames: [mlpipeline-minio-artifact]
     verbs: [get]
+  # The rest is for kubeflow.workers; delete it if no job has any. A Job may mount any Secret of the namespace.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, deletecollection]
+  # The workers' host names. The Job owns the Service, so deleting the one deletes the other.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
+  # The step reads its own pod, and the states of its workers'.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -109,6 +109,12 @@ class KubeflowConfig(StepConfig):
     """Of every step. Default: the cluster's."""
     image_pull_secret: ObjectName | None = None
     """The Secret for a private image registry."""
+    workers: int = Field(1, ge=1, le=1024)
+    """Pods that share the training. Each gets the settings of the step `train`."""
+    staging: Location | None = None
+    """Where `workers` get their inputs and keep checkpoints: a path on a ReadWriteMany volume. Default: the root."""
+    start_minutes: float = Field(15, gt=0)
+    """How long `train` waits for all its `workers` to start."""
     steps: dict[StepName, StepConfig] = Field(default_factory=dict)
     """For each step, keys that override those above. Mappings are merged."""
 

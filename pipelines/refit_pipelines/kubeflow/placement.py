@@ -33,6 +33,13 @@ class Placement:
         root = refuse_credentials(root) if root else locate(job.kubeflow.root or ".refit", folder)
         return Placement(job, root, locate(job.kubeflow.data or ".", folder))
 
+    @property
+    def staging(self) -> str | None:
+        """The folder that `train` shares with its workers, if it has workers and a volume for them."""
+        config = self.job.kubeflow
+        folder = (config.staging or self.root).removeprefix("file://")
+        return folder if config.workers > 1 and "://" not in folder and self._reaches(folder, ("train",)) else None
+
     def problems(self) -> list[str]:
         """Each with its remedy."""
         found = []
@@ -47,6 +54,11 @@ class Placement:
             found.append(
                 f"The pods cannot read {lost[0]}. Set kubeflow.data, from which the job's paths start, "
                 "to a URL such as s3://BUCKET/data, or to a path on one of kubeflow.volumes."
+            )
+        if self.job.kubeflow.workers > 1 and not self.staging:
+            found.append(
+                "The workers share no volume, so one pod would train alone. "
+                "Set kubeflow.staging to a path on one of kubeflow.volumes, whose claim is ReadWriteMany."
             )
         if (variable := self.job.notify.webhook_env) and variable not in self.job.kubeflow.step("commit").secrets:
             found.append(f"The pods lack the webhook's URL. Add {variable}: SECRET/KEY to kubeflow.secrets.")

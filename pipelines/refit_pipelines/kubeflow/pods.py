@@ -11,12 +11,21 @@ from typing import Any
 from refit_pipelines.kubeflow.config import StepConfig
 
 
+def accelerator(step: StepConfig) -> dict[str, int]:
+    """The resource and its count, if the step has one."""
+    resource = step.accelerator or ("nvidia.com/gpu" if step.gpus else "google.com/tpu")
+    return {resource: count} if (count := step.gpus or step.tpus) else {}
+
+
+def tolerations(step: StepConfig) -> list[dict[str, str]]:
+    return [{"key": key, "operator": "Exists"} for key in step.tolerations]
+
+
 def container(step: StepConfig) -> dict[str, Any]:
     gigabytes = step.memory / 1e9
     resources: dict[str, Any] = {"cpuRequest": step.cpu, "memoryRequest": gigabytes, "memoryLimit": gigabytes}
-    if step.gpus or step.tpus:
-        resource = step.accelerator or ("nvidia.com/gpu" if step.gpus else "google.com/tpu")
-        resources["accelerator"] = {"type": resource, "count": str(step.gpus or step.tpus)}
+    for resource, count in accelerator(step).items():
+        resources["accelerator"] = {"type": resource, "count": str(count)}
     return {"resources": resources, "env": [{"name": name, "value": value} for name, value in step.env.items()]}
 
 
@@ -29,7 +38,7 @@ def retry_policy(step: StepConfig) -> dict[str, Any]:
 def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any]:
     """The step's `KubernetesExecutorConfig`."""
     secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
-    fields = {
+    fields: dict[str, Any] = {
         "secretAsEnv": [
             {"secretName": name, "keyToEnv": [{"secretKey": key, "envVar": variable}]}
             for variable, name, key in secrets
@@ -37,7 +46,7 @@ def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any
         "secretAsVolume": [{"secretName": name, "mountPath": path} for path, name in step.secret_files.items()],
         "pvcMount": [{"constant": claim, "mountPath": path} for path, claim in step.volumes.items()],
         "nodeSelector": step.node_selector and {"labels": step.node_selector},
-        "tolerations": [{"key": key, "operator": "Exists"} for key in step.tolerations],
+        "tolerations": tolerations(step),
         "imagePullSecret": image_pull_secret and [{"secretName": image_pull_secret}],
     }
     return {key: value for key, value in fields.items() if value}

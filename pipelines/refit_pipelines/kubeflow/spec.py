@@ -6,6 +6,7 @@ job. So a pipeline that one TFX stack compiled runs in an image of the other.
 
 from __future__ import annotations
 
+import json
 from importlib import metadata
 from typing import Any
 
@@ -13,8 +14,9 @@ import yaml
 
 from refit_pipelines import graph
 from refit_pipelines.kubeflow import pods
+from refit_pipelines.kubeflow.config import StepConfig
 from refit_pipelines.kubeflow.placement import Placement
-from refit_pipelines.kubeflow.step import LAST, inert
+from refit_pipelines.kubeflow.step import CREW, LAST, inert
 
 _TYPES = {"Examples": "system.Dataset", "Model": "system.Model"}
 _SHOWN = {"metrics": "system.Metrics", "report": "system.HTML"}
@@ -50,16 +52,17 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
             for side in (step.inputs, step.outputs)
         )
         outputs |= _SHOWN if name == LAST else {}
-        tasks[name] = _task(name, step, names) | pods.retry_policy(config.step(name))
+        pod = _overseer(placement, image) if name == "train" and placement.staging else config.step(name)
+        tasks[name] = _task(name, step, names) | pods.retry_policy(pod)
         components[f"comp-{name}"] = {
             "executorLabel": f"exec-{name}",
             "inputDefinitions": {"parameters": {key: {"parameterType": "STRING"} for key in _PARAMETERS}}
             | _artifacts(inputs),
             "outputDefinitions": _artifacts(outputs),
         }
-        container = {"image": image, **_command(name, inputs, outputs), **pods.container(config.step(name))}
+        container = {"image": image, **_command(name, inputs, outputs), **pods.container(pod)}
         executors[f"exec-{name}"] = {"container": container}
-        if extras := pods.kubernetes(config.step(name), config.image_pull_secret):
+        if extras := pods.kubernetes(pod, config.image_pull_secret):
             platform[f"exec-{name}"] = extras
 
     embedded = inert(job.to_json(exclude={"kubeflow", "schedule"}))
@@ -79,6 +82,22 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
     }
     kubernetes = [{"platforms": {"kubernetes": {"deploymentSpec": {"executors": platform}}}}] if platform else []
     return str(yaml.safe_dump_all([pipeline, *kubernetes], sort_keys=False, width=120))
+
+
+def _overseer(placement: Placement, image: str) -> StepConfig:
+    """The pod of a `train` that has workers. It only copies and waits, so the cores and accelerators go to them."""
+    config, usual = placement.job.kubeflow, StepConfig()
+    train = config.step("train")
+    crew = {
+        "workers": config.workers,
+        "job": placement.job.name,
+        "image": image,
+        "pod": train.model_dump(mode="json"),
+        "staging": placement.staging,
+        "start_minutes": config.start_minutes,
+    }
+    small = {"cpu": min(train.cpu, usual.cpu), "memory": min(train.memory, usual.memory), "gpus": 0, "tpus": 0}
+    return train.model_copy(update=small | {"env": train.env | {CREW: inert(json.dumps(crew))}})
 
 
 def _task(name: str, step: Any, names: dict[str, str]) -> dict[str, Any]:

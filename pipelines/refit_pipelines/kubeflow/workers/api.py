@@ -1,0 +1,82 @@
+"""The few calls to Kubernetes that the step makes, as its pod's service account. The role lists their rights."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes.client import ApiClient, ApiException, BatchV1Api, Configuration, CoreV1Api
+from kubernetes.config import ConfigException, incluster_config
+
+from refit_components import progress
+from refit_models.errors import InputError
+
+Manifest = dict[str, Any]
+_REQUEST_SECONDS = 20
+
+
+class Unavailable(RuntimeError):
+    """The same call may work later."""
+
+
+class Api:
+    """Of this pod's namespace."""
+
+    def __init__(self) -> None:
+        configuration = Configuration()
+        try:
+            incluster_config.load_incluster_config(configuration)
+        except ConfigException as error:
+            raise InputError(f"kubeflow.workers needs a pod with its service account's token. {error}") from None
+        client = ApiClient(configuration)
+        self._batch, self._core = BatchV1Api(client), CoreV1Api(client)
+        self.namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+
+    def own_pod(self) -> Manifest:
+        return self._call(self._core.read_namespaced_pod, name=os.environ["KFP_POD_NAME"])
+
+    def pods(self, selector: str) -> list[Manifest]:
+        return list(self._call(self._core.list_namespaced_pod, label_selector=selector)["items"])
+
+    def create_job(self, job: Manifest) -> Manifest:
+        return self._call(self._batch.create_namespaced_job, body=job, field_validation="Strict")
+
+    def create_service(self, service: Manifest) -> None:
+        self._call(self._core.create_namespaced_service, body=service, field_validation="Strict")
+
+    def delete_jobs(self, selector: str) -> None:
+        """With all that they own. By default Kubernetes would leave a Job's pods running."""
+        delete = self._batch.delete_collection_namespaced_job
+        self._call(delete, label_selector=selector, propagation_policy="Background")
+
+    def _call(self, method: Callable[..., Any], **arguments: Any) -> Manifest:
+        try:
+            reply = method(
+                namespace=self.namespace, _preload_content=False, _request_timeout=_REQUEST_SECONDS, **arguments
+            )
+            body = reply.data
+        except urllib3.exceptions.HTTPError as error:
+            raise Unavailable(f"Kubernetes does not answer: {error}") from None
+        except ApiException as error:
+            raise _explained(error) from None
+        if warning := reply.headers.get("Warning"):
+            progress.warn(f"Kubernetes warns of the workers: {warning}")
+        return dict(json.loads(body))
+
+
+def _explained(error: ApiException) -> Exception:
+    try:
+        message = json.loads(error.body)["message"]
+    except (TypeError, ValueError, KeyError):
+        message = error.reason
+    if error.status == 429 or not 400 <= error.status < 500:
+        return Unavailable(f"Kubernetes does not answer: {message}")
+    if error.status == 403 and " cannot " in message:
+        remedy = "Apply kubernetes/overlays/kubeflow, and set kubeflow.service_account to refit."
+    else:
+        remedy = "Check kubeflow.steps.train against the namespace's quotas and policies."
+    return InputError(f"Kubernetes refused the workers: {message}. {remedy}")

@@ -1,0 +1,118 @@
+"""The Job that runs the workers, and the Service through which they find each other."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from refit_pipelines.kubeflow.config import StepConfig
+from refit_pipelines.kubeflow.pods import accelerator, tolerations
+from refit_pipelines.kubeflow.workers.api import Manifest
+
+INDEX = "batch.kubernetes.io/job-completion-index"
+_PORT = 2222
+_KEPT_SECONDS = 600
+
+
+def job(
+    name: str, labels: dict[str, str], workers: int, container: Manifest, step: StepConfig, own: Manifest
+) -> Manifest:
+    """`container` has the image and the command. `own` is the step's pod, whose identity the workers get."""
+    volumes, mounts = _volumes(step)
+    container = container | {
+        "name": "worker",
+        "env": _environment(step) + _tf_config(name, workers),
+        "resources": _resources(step),
+        "volumeMounts": mounts,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    # They write in the step's folders, and the step deletes what they wrote.
+    user = {"runAsUser": os.getuid(), "runAsGroup": os.getgid(), "runAsNonRoot": os.getuid() != 0}
+    pod = {
+        "containers": [container],
+        "volumes": volumes,
+        "subdomain": name,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,  # a worker has nothing to save, and as process 1 it ignores SIGTERM
+        "serviceAccountName": own["spec"]["serviceAccountName"],
+        "automountServiceAccountToken": False,
+        "imagePullSecrets": own["spec"].get("imagePullSecrets", []),
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}
+        | own["spec"].get("securityContext", {})
+        | user,
+        "nodeSelector": step.node_selector,
+        "tolerations": tolerations(step),
+    }
+    # Kubeflow's namespaces inject Istio's sidecar, which would keep a pod running after its worker has ended.
+    template = {"metadata": {"labels": labels | {"sidecar.istio.io/inject": "false"}}, "spec": pod}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("v1", "Pod", own)]},
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": workers,
+            "parallelism": workers,
+            "backoffLimit": 0,  # a new pod could not join the others; the step starts them all again
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": template,
+        },
+    }
+
+
+def service(created_job: Manifest) -> Manifest:
+    """It gives each pod the name JOB-INDEX.JOB, and goes when the Job does."""
+    name, labels = created_job["metadata"]["name"], created_job["metadata"]["labels"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("batch/v1", "Job", created_job)]},
+        "spec": {
+            "clusterIP": "None",
+            "selector": {"job-name": name},
+            "publishNotReadyAddresses": True,
+            "ports": [{"name": "collectives", "port": _PORT}],
+        },
+    }
+
+
+def _owner(version: str, kind: str, owner: Manifest) -> Manifest:
+    return {"apiVersion": version, "kind": kind, "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
+
+
+def _tf_config(name: str, workers: int) -> list[Manifest]:
+    """$(X) sees only the variables above it, and the Job controller would add the index last."""
+    cluster = json.dumps({"worker": [f"{name}-{index}.{name}:{_PORT}" for index in range(workers)]})
+    task = '{"type": "worker", "index": $(JOB_COMPLETION_INDEX)}'
+    return [
+        {"name": "JOB_COMPLETION_INDEX", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}},
+        {"name": "TF_CONFIG", "value": f'{{"cluster": {cluster}, "task": {task}}}'},
+    ]
+
+
+def _environment(step: StepConfig) -> list[Manifest]:
+    secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
+    return [
+        *({"name": variable, "value": value} for variable, value in step.env.items()),
+        *(
+            {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
+            for variable, name, key in secrets
+        ),
+    ]
+
+
+def _resources(step: StepConfig) -> Manifest:
+    limits = {"memory": str(int(step.memory))} | {resource: str(count) for resource, count in accelerator(step).items()}
+    return {"requests": limits | {"cpu": f"{round(step.cpu * 1000)}m"}, "limits": limits}
+
+
+def _volumes(step: StepConfig) -> tuple[list[Manifest], list[Manifest]]:
+    """The volumes and their mounts. A claim that is mounted twice is still one volume."""
+    sources: dict[str, Any] = {path: {"secret": {"secretName": name}} for path, name in step.secret_files.items()}
+    sources |= {path: {"persistentVolumeClaim": {"claimName": claim}} for path, claim in step.volumes.items()}
+    listed = list(sources.values())
+    names = {path: f"volume-{listed.index(source)}" for path, source in sources.items()}
+    volumes = {names[path]: {"name": names[path], **source} for path, source in sources.items()}
+    return list(volumes.values()), [{"name": name, "mountPath": path} for path, name in names.items()]
