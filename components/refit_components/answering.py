@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,13 +17,19 @@ from refit_components.data.config import DataConfig
 from refit_components.data.convert import convert
 from refit_components.data.files import DataFile
 from refit_components.data.formats import BATCH_ROWS
-from refit_components.data.reader import Reader, Reading, cells_of
-from refit_components.data.spec import Column
-from refit_components.data.streams import read_lines
+from refit_components.data.parts import survey_files
+from refit_components.data.reader import Reader, Reading, Survey, cells_of
+from refit_components.data.spec import Asked, Column
+from refit_components.data.streams import Part, read_lines
 from refit_components.data.twins import known_twins
 from refit_components.kinds import ModelConfig
 from refit_components.stored_model import StoredModel
+from refit_components.workers import Workers
 from refit_models.errors import InputError
+
+_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?)(\.gz)?$"
+_FEWEST_LINES = 2048  # in a share; sorted by length, they make full batches
+_MOST_SHARES_OF_LINES = 256  # each share reads past the lines before it
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,18 @@ class InputRows:
 
 
 @dataclass(frozen=True)
+class Share:
+    """A stretch of the input that can be answered by itself."""
+
+    first_row: int = 0
+    stop_row: int | None = None
+    """In plain text."""
+    part: Part | None = None
+    survey: Survey | None = None
+    """Of the whole table, so that every share reads its numbers and dates alike."""
+
+
+@dataclass(frozen=True)
 class Question:
     model: StoredModel
     config: ModelConfig
@@ -52,36 +71,85 @@ class Question:
     top: int = 10
     explain: bool = False
     """A kind that cannot explain must refuse it."""
+    share: Share | None = None
+    """None: the whole file."""
 
-    def rows(self, columns: Sequence[Column]) -> Iterator[InputRows]:
+    @property
+    def is_lines(self) -> bool:
+        """Whether to read the file with `lines`, and not with `rows`."""
+        return self._asked.lines and not (self.keep or re.search(_TABLE_ENDING, self.file.path, re.IGNORECASE))
+
+    @property
+    def place(self) -> str:
+        """For a message that counts something."""
+        return self.file.path + (f" from row {self.share.first_row + 1:,}" if self.share and self.share.part else "")
+
+    def shares(self, workers: Workers) -> list[Share]:
+        """Checks the file, and cuts it up."""
+        if self.is_lines:
+            count = sum(1 for _ in read_lines(self.file.path, self.file.format.encoding))
+            step = max(_FEWEST_LINES, -(-count // _MOST_SHARES_OF_LINES))
+            return [Share(first, first + step) for first in range(0, count, step)]
+        (survey,) = survey_files([self.file], self._reading, workers, self._optional)
+        self._check(survey)
+        parts = [None] if self._asked.together else survey.parts
+        return [Share(part.first_row if part else 0, part=part, survey=survey) for part in parts]
+
+    def rows(self) -> Iterator[InputRows]:
         """Every row of the input table, in order. A file without a header may lack the model's other columns."""
+        for share in [self.share] if self.share else self.shares(Workers()):
+            assert share.survey
+            reader, evidence = Reader(self.file, self._reading, self._optional, share.part), share.survey.evidence
+            with reader.locating():
+                written = [inference.as_written(column, evidence, self.file.format) for column in self._asked.columns]
+            for batch in reader.batches():
+                with reader.locating(batch.rows):
+                    values = {
+                        column.name: self._typed(cells_of(batch.cells, column.name), column) for column in written
+                    }
+                yield InputRows(pa.table(values), pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+
+    def lines(self) -> Iterator[list[str]]:
+        """The input as plain text, in batches of lines."""
+        share = self.share or Share()
+        lines = itertools.islice(read_lines(self.file.path, self.file.format.encoding), share.first_row, share.stop_row)
+        while batch := list(itertools.islice(lines, BATCH_ROWS)):
+            yield batch
+
+    @property
+    def _asked(self) -> Asked:
+        return self.config.asked(self.model.plan)
+
+    @property
+    def _optional(self) -> list[str]:
+        names = {column.name for column in self._asked.columns}
+        return [name for name in self.config.roles().named if name not in names]
+
+    @property
+    def _reading(self) -> Reading:
+        columns = self._asked.columns
         names = [column.name for column in columns]
-        optional = [name for name in self.config.roles().named if name not in names]
-        reading = Reading(
-            known=(*names, *self.keep, *optional),
+        return Reading(
+            known=(*names, *self.keep, *self._optional),
             only=tuple(names),
             verbatim=tuple(column.name for column in columns if column.type == "text"),
             missing=(*columns[0].missing, *self.data.missing),
             replace={column.name: column.replace | self.data.replace.get(column.name, {}) for column in columns},
         )
-        reader = Reader(self.file, reading, optional)
-        survey = reader.survey()
+
+    def _check(self, survey: Survey) -> None:
+        reader, path = Reader(self.file, self._reading, self._optional), self.file.path
+        names = [column.name for column in self._asked.columns]
         reader.require(dict.fromkeys(self.keep, "--keep"), survey.names)
         reader.require({name: "the model needs it" for name in names if not reader.table.sparse}, survey.names)
         if absent := [name for name in names if name not in survey.names]:
             if absent == names:
                 reader.require({names[0]: "the model needs it"}, survey.names)
-            progress.warn(f"No row of {self.file.path} has {', '.join(map(repr, absent))}: taken as missing.")
-        for omission in reader.table.omissions():
-            progress.warn(omission)
-        with reader.locating():
-            written = [inference.as_written(column, survey.evidence, self.file.format) for column in columns]
-        for batch in reader.batches():
-            with reader.locating(batch.rows):
-                values = pa.table(
-                    {column.name: self._typed(cells_of(batch.cells, column.name), column) for column in written}
-                )
-            yield InputRows(values, pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+            progress.warn(f"No row of {path} has {', '.join(map(repr, absent))}: taken as missing.")
+        if reader.table.skips_a_row:
+            progress.warn(f"data.skip_rows skips a line of {path} that looks like data; set it to 0 to keep it.")
+        if survey.blank_rows:
+            progress.warn(f"{path} has rows with no value at all, which get no answer ({survey.blank_rows:,}).")
 
     def _typed(self, cells: pa.Array, column: Column) -> pa.Array:
         values = convert(cells, column)
@@ -95,9 +163,3 @@ class Question:
             "Ids are text; write them as the training data does."
         )
         return values
-
-    def lines(self) -> Iterator[list[str]]:
-        """The input as plain text, in batches of lines."""
-        lines = read_lines(self.file.path, self.file.format.encoding)
-        while batch := list(itertools.islice(lines, BATCH_ROWS)):
-            yield batch

@@ -15,7 +15,6 @@ from tfx.types import artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from refit_components.data.config import DataConfig
-from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, find_files
 from refit_components.data.ingest import ingest
 from refit_components.data.resolve import Request
@@ -51,7 +50,7 @@ class Executor(Step):
         request = Request(data, roles, tuple(json.loads(settings["slices"])), plan.pinned, plan.last_split)
         cache = Path(plan.cache or Path(self._get_tmp_dir(), "cache"))
         examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
-        ingest(request, plan.files, ExampleSet(examples.uri), cache, self.workers.map, tf_examples)
+        ingest(request, plan.files, Path(examples.uri), cache, self.workers, tf_examples)
         describe_examples(examples, SPLITS, tf_examples)
 
 

@@ -39,14 +39,22 @@ class _Collector(logging.Handler):
 
 
 @contextlib.contextmanager
-def step(name: str) -> Iterator[StepLog]:
-    """Announces a step, times it and collects its warnings."""
-    log, start = StepLog(name), time.perf_counter()
-    LOGGER.addHandler(collector := _Collector(log.warnings))
-    LOGGER.info("%s started", name, extra={"started": name})
+def collected() -> Iterator[list[str]]:
+    """The warnings given meanwhile, each once."""
+    messages: list[str] = []
+    LOGGER.addHandler(collector := _Collector(messages))
     try:
-        yield log
+        yield messages
     finally:
         LOGGER.removeHandler(collector)
+
+
+@contextlib.contextmanager
+def step(name: str) -> Iterator[StepLog]:
+    """Announces a step, times it and collects its warnings."""
+    start = time.perf_counter()
+    LOGGER.info("%s started", name, extra={"started": name})
+    with collected() as warnings:
+        yield (log := StepLog(name, warnings=warnings))
     log.seconds = time.perf_counter() - start
     LOGGER.info("%s took %.1f s", name, log.seconds, extra={"finished": name, "seconds": log.seconds})

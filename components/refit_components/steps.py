@@ -14,7 +14,7 @@ from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 from tfx.types import Artifact
 
 from refit_components import progress
-from refit_components.workers import Workers
+from refit_components.workers import BeamWorkers
 
 _LOG = "refit_step"
 Artifacts = dict[str, Artifact]
@@ -41,14 +41,11 @@ class Step(BaseBeamExecutor):
         inputs, outputs = (
             {key: found[0] for key, found in side.items() if found} for side in (input_dict, output_dict)
         )
-        with progress.step(self.name) as log:
+        self.workers = BeamWorkers(self._beam_pipeline_args, self._get_tmp_dir())
+        with progress.step(self.name) as log, contextlib.closing(self.workers):
             self.run(inputs, outputs, exec_properties)
         for artifact in outputs.values():
             artifact.set_string_custom_property(_LOG, json.dumps(dataclasses.asdict(log)))
-
-    @property
-    def workers(self) -> Workers:
-        return Workers(self._make_beam_pipeline, self._get_tmp_dir())
 
 
 class StockStep(Step):

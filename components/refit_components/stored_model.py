@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import functools
+import uuid
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from refit_components import locations
 from refit_components.slots.plan import SlotPlan, read_vocabularies
 
 
 class StoredModel:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.assets = self.path / "assets.extra" / "refit"
+    def __init__(self, location: str | Path) -> None:
+        self.location, self._token = str(location), uuid.uuid4().hex
+
+    @property
+    def path(self) -> Path:
+        return locations.local_copy(self.location)
+
+    @property
+    def assets(self) -> Path:
         """Holds the slot plan, the vocabularies, and whatever plain files the kind keeps."""
+        return self.path / "assets.extra" / "refit"
 
     @property
     def exists(self) -> bool:
@@ -40,5 +49,11 @@ class StoredModel:
 
         return tf.saved_model.load(str(self.path))
 
-    def __reduce__(self) -> tuple[type[StoredModel], tuple[Path]]:
-        return StoredModel, (self.path,)  # a worker loads it for itself
+    def __reduce__(self) -> tuple[Any, tuple[str, str]]:
+        return _on_a_worker, (self.location, self._token)
+
+
+@functools.lru_cache(maxsize=3)  # a candidate, the champion and the anchor
+def _on_a_worker(location: str, _token: str) -> StoredModel:
+    """A process loads a model once, however many tasks name it. The token tells apart two that had one path."""
+    return StoredModel(location)

@@ -1,29 +1,57 @@
-"""Runs a function over items with Beam, and brings the small result back to the executor."""
+"""Runs a function over items with Beam, and brings the small results back to the step."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import os
 import pickle
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
+from refit_components import locations
+from refit_models.errors import InputError
 
 Result = TypeVar("Result")
+_MOST_THREADS = 8  # each holds a few hundred megabytes
+_MERGED_AT_ONCE = 16
+_OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
 
 class Workers:
-    """Every function given to it must pickle, and must be safe to run twice."""
+    """This base is the calling thread. What Beam's are given must pickle, and must be safe to run twice.
 
-    def __init__(self, make_pipeline: Callable[[], beam.Pipeline], scratch: str) -> None:
-        self._make_pipeline, self._scratch = make_pipeline, scratch
+    Results are merged in the order of the items, so they do not depend on the runner or the number of workers.
+    """
+
+    def sent(self, path: str | Path) -> str:
+        """Where the workers can read a file or folder."""
+        return str(path)
+
+    @contextlib.contextmanager
+    def receiving(self, folder: str | Path) -> Iterator[str]:
+        """Where the workers can write files, which afterwards are in the local folder."""
+        yield str(folder)
+
+    def each(
+        self,
+        work: Callable[[Any], Result],
+        items: Sequence[Any],
+        regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
+    ) -> Iterator[Result]:
+        """`regroup` cuts each item into numbered pieces; `work` then gets all the pieces that have one number."""
+        if regroup is None:
+            return map(work, items)
+        pieces = sorted(itertools.chain.from_iterable(map(regroup, items)), key=_number)
+        return (work([piece for _, piece in group]) for _, group in itertools.groupby(pieces, _number))
 
     def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        numbered = self.reduce(functools.partial(_numbered, work), _joined, list(enumerate(items)))
-        return [result for _, result in sorted(numbered, key=lambda pair: pair[0])]
+        return list(self.each(work, items))
 
     def reduce(
         self,
@@ -32,34 +60,109 @@ class Workers:
         items: Sequence[Any],
         regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
     ) -> Result:
-        """`merge` takes any number of results, none included.
+        """`merge` takes any number of results, none included."""
+        results, total = self.each(work, items, regroup), merge([])
+        while some := list(itertools.islice(results, _MERGED_AT_ONCE)):
+            total = merge([total, *some])
+        return total
 
-        `regroup` cuts each item into numbered pieces; `work` then gets all the pieces that have one number.
-        """
-        path = os.path.join(self._scratch, uuid.uuid4().hex)
-        with self._make_pipeline() as pipeline:
-            elements = pipeline | beam.Create(items)
+
+class BeamWorkers(Workers):
+    """With Beam's `temp_location`, all files travel through it, so the workers need no disk in common with the step."""
+
+    def __init__(self, arguments: Sequence[str], scratch: str) -> None:
+        """`scratch` is a local folder, for when there is no `temp_location`."""
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        self._options = functools.partial(PipelineOptions, list(arguments))
+        given = self._options().get_all_options()
+        self._remote = bool(given["temp_location"])
+        self._scratch = f"{(given['temp_location'] or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
+        self._sent: dict[Path, str] = {}
+        self._own = (given["runner"] or "DirectRunner").endswith(_OWN_RUNNERS) and not self._remote
+        in_process = self._own and given["direct_running_mode"] in ("in_memory", "default")
+        self._threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS) if in_process else 1
+
+    def close(self) -> None:
+        locations.remove(self._scratch)
+
+    def sent(self, path: str | Path) -> str:
+        if not self._remote or locations.is_url(str(path)):
+            return str(path)
+        if (local := Path(path)) not in self._sent:
+            self._sent[local] = f"{self._folder()}/{local.name}"
+            locations.upload(local, self._sent[local])
+        return self._sent[local]
+
+    @contextlib.contextmanager
+    def receiving(self, folder: str | Path) -> Iterator[str]:
+        yield (location := self._folder() if self._remote else str(folder))
+        if self._remote:
+            locations.download(location, Path(folder))
+
+    def each(
+        self,
+        work: Callable[[Any], Result],
+        items: Sequence[Any],
+        regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
+    ) -> Iterator[Result]:
+        import apache_beam as beam
+
+        if not items or (self._own and len(items) == 1):  # nothing to share, and a pipeline costs up to seconds
+            yield from super().each(work, items, regroup)
+            return
+        task = _Task(work, self._folder())
+        with beam.Pipeline(options=self._options()) as pipeline:
             if regroup:
-                elements = elements | beam.FlatMap(_call, regroup) | beam.GroupByKey() | beam.Values()
-            _ = elements | "Work" >> beam.Map(_call, work) | beam.CombineGlobally(merge) | beam.Map(_write, path)
-        with FileSystems.open(path) as stream:
-            result: Result = pickle.load(stream)
-        FileSystems.delete([path])
-        return result
+                _ = pipeline | beam.Create(items) | beam.FlatMap(_Cut(regroup)) | beam.GroupByKey() | beam.Map(task)
+            elif self._threads > 1:  # in one process Beam takes an element at a time, and Arrow could use more cores
+                _ = pipeline | beam.Create([list(enumerate(items))]) | beam.Map(_in_threads, task, self._threads)
+            else:
+                _ = pipeline | beam.Create(list(enumerate(items))) | beam.Map(task)
+        names = locations.files_in(task.folder)
+        if not names or (regroup is None and len(names) != len(items)):
+            raise RuntimeError(f"Beam's workers left {len(names)} of {len(items)} results in {task.folder}.")
+        for name in names:
+            with locations.open_stored(f"{task.folder}/{name}") as stream:
+                result = pickle.load(stream)
+            if isinstance(result, InputError):
+                raise result
+            yield result
+
+    def _folder(self) -> str:
+        return f"{self._scratch}/{uuid.uuid4().hex}"
 
 
-def _call(element: Any, function: Callable[[Any], Any]) -> Any:
-    return function(element)
+@dataclass(frozen=True)
+class _Task:
+    """Bad input is a result too: no retry would mend it, and the first item's message is the one to show."""
+
+    work: Callable[[Any], Any]
+    folder: str
+
+    def __call__(self, numbered: tuple[int, Any]) -> None:
+        try:
+            result = self.work(numbered[1])
+        except InputError as error:
+            result = InputError(str(error))
+        with locations.storing(self.folder, f"{numbered[0]:09d}") as path, open(path, "wb") as stream:
+            pickle.dump(result, stream)
 
 
-def _numbered(work: Callable[[Any], Any], pair: tuple[int, Any]) -> list[tuple[int, Any]]:
-    return [(pair[0], work(pair[1]))]
+@dataclass(frozen=True)
+class _Cut:
+    """Beam cannot read the type hints of our functions, and tries to unless they are wrapped."""
+
+    regroup: Callable[[Any], Iterable[tuple[int, Any]]]
+
+    def __call__(self, item: Any) -> Any:
+        return self.regroup(item)
 
 
-def _joined(lists: Iterable[Any]) -> Any:
-    return [item for items in lists for item in items]
+def _in_threads(items: Any, task: Any, threads: Any) -> None:
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(task, items))
 
 
-def _write(result: Any, path: str) -> None:
-    with FileSystems.create(path) as stream:
-        pickle.dump(result, stream)
+def _number(pair: tuple[int, Any]) -> int:
+    return pair[0]

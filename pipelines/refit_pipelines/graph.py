@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import tensorflow_data_validation as tfdv
 from tfx.dsl.components.base.base_component import BaseComponent
 from tfx.proto import trainer_pb2
 
@@ -15,15 +14,10 @@ from refit_components.evaluation.component import Evaluator
 from refit_components.example_gen import ExampleGen
 from refit_components.kinds import kind_named
 from refit_components.slots.component import Slots
+from refit_components.statistics import StatisticsGen
 from refit_pipelines.commit_step import Commit
 from refit_pipelines.job import Job
 from refit_pipelines.plan_step import Plan
-
-BEAM_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
-IN_PROCESS = (
-    f"--runner={BEAM_RUNNER}",
-    "--sdk_container_image=unused",  # or TFX builds an sdist of itself for the workers
-)
 
 
 def components(
@@ -41,8 +35,7 @@ def components(
     plan = Plan(job, root, folder, prepared)
     examples = ExampleGen(job.data, model, slices=job.sliced, plan=plan.outputs["plan"])
     raw = examples.outputs["examples"]
-    options = tfdv.StatsOptions(experimental_use_sketch_based_topk_uniques=True)
-    statistics = stock.StatisticsGen(raw, stats_options=options, exclude_splits=["validation", "eval"])
+    statistics = StatisticsGen(raw)
     schema = stock.SchemaGen(statistics.outputs["statistics"], infer_feature_shape=False)
     checks = Checks(plan.outputs["plan"], raw, statistics.outputs["statistics"], job.checks)
     checks.add_upstream_node(schema)

@@ -13,11 +13,12 @@ from refit_components.data.names import nearest
 from refit_components.evaluation.gate import Rule
 from refit_components.kinds import ModelConfig, model_config
 from refit_models.config import Config
+from refit_pipelines.beam_options import BeamOptions
 from refit_pipelines.kubeflow.config import KubeflowConfig
 from refit_pipelines.kubeflow.schedule import checked_cron
 from refit_pipelines.notify.config import NotifyConfig
 
-_OPERATIONAL = {"schedule", "keep", "notify", "kubeflow"}
+_OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
 AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
@@ -38,6 +39,8 @@ class Job(Config):
     notify: NotifyConfig = NotifyConfig()
     schedule: Annotated[str, AfterValidator(checked_cron)] | None = None
     """When a deployed job runs, in cron's five fields."""
+    beam: BeamOptions = Field(default_factory=dict)
+    """Beam's own options, such as `runner` and `temp_location`, for Dataflow, Flink or Spark."""
     kubeflow: KubeflowConfig = KubeflowConfig()
 
     @field_validator("gate")

@@ -14,10 +14,12 @@ import pyarrow as pa
 import pydantic
 
 from refit_components.answering import Question
+from refit_components.bulk import Answer, answer_in_bulk
 from refit_components.data.config import FileFormat
 from refit_components.data.files import DataFile, locate
 from refit_components.kinds import Kind, ModelConfig, kind_named, model_config
 from refit_components.stored_model import StoredModel
+from refit_components.workers import BeamWorkers
 from refit_models.errors import InputError
 from refit_pipelines.job import Job
 from refit_pipelines.job_file import explain, with_overrides
@@ -45,10 +47,22 @@ def answers(
     keep: Sequence[str],
     top: int,
     explained: bool,
+    beam: Sequence[str] | None = None,
 ) -> tuple[Kind, Iterator[pa.Table]]:
+    """With `beam`, Beam's arguments, its workers share the file."""
     config = _settings(model, overrides)
     kind = kind_named(config.kind)
-    return kind, pkgutil.resolve_name(kind.answer)(Question(model, config, file, job.data, tuple(keep), top, explained))
+    answer = pkgutil.resolve_name(kind.answer)
+    question = Question(model, config, file, job.data, tuple(keep), top, explained)
+    return kind, _on_beam(answer, question, beam) if beam else answer(question)
+
+
+def _on_beam(answer: Answer, question: Question, arguments: Sequence[str]) -> Iterator[pa.Table]:
+    with (
+        tempfile.TemporaryDirectory(prefix="refit-") as scratch,
+        contextlib.closing(BeamWorkers(arguments, scratch)) as workers,
+    ):
+        yield from answer_in_bulk(answer, question, workers)
 
 
 def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:

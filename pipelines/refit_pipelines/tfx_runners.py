@@ -14,6 +14,7 @@ from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 from refit_components.crew.local import LocalCrew
 from refit_models.errors import InputError
 from refit_pipelines import graph
+from refit_pipelines.beam_options import RUNNER, beam_arguments
 
 if TYPE_CHECKING:
     from refit_pipelines.running import Launch
@@ -25,7 +26,7 @@ def run_local(launch: Launch) -> None:
 
 def run_beam(launch: Launch) -> None:
     # BeamDagRunner takes no options for its own pipeline, and Beam's default runner may download Prism.
-    with mock.patch.object(StandardOptions, "DEFAULT_RUNNER", graph.BEAM_RUNNER):
+    with mock.patch.object(StandardOptions, "DEFAULT_RUNNER", RUNNER):
         _run(BeamDagRunner(), launch)
 
 
@@ -40,7 +41,6 @@ def _run(runner: Any, launch: Launch) -> None:
         started=launch.started,
         crew=LocalCrew(workers=launch.workers) if launch.workers > 1 else None,
     )
-    processes = ["--direct_running_mode=multi_processing", f"--direct_num_workers={launch.workers}"]
     try:
         runner.run(
             pipeline.Pipeline(
@@ -50,7 +50,7 @@ def _run(runner: Any, launch: Launch) -> None:
                 metadata_connection_config=metadata.sqlite_metadata_connection_config(str(work / "metadata.sqlite")),
                 # The folder belongs to one plan, so all that the cache can return is an interrupted run's own steps.
                 enable_cache=True,
-                beam_pipeline_args=[*graph.IN_PROCESS, *(processes if launch.workers > 1 else ())],
+                beam_pipeline_args=beam_arguments(launch.job.beam, launch.workers),
             )
         )
     except Exception as error:

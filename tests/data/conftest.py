@@ -11,6 +11,7 @@ from refit_components.data.files import SPLITS, find_files
 from refit_components.data.ingest import ingest
 from refit_components.data.resolve import Request
 from refit_components.kinds import model_config
+from refit_components.workers import Workers
 
 
 @dataclass
@@ -48,15 +49,13 @@ def read(tmp_path):
     """ExampleGen's work without Beam. Every call in a test shares one cache, as a job's nights do."""
     numbers = itertools.count()
 
-    def read_files(train, *, model=(), after=None, as_of=None, **data):
+    def read_files(train, *, model=(), after=None, as_of=None, cache="cache", **data):
         config = DataConfig(train=train, **data)
         roles = model_config({"kind": "gbdt", "label": "label", **dict(model)}).roles()
         request = Request(config, roles, pinned=after and after.spec, last_split=after and after.spec.split)
-        output = ExampleSet(tmp_path / f"examples-{next(numbers)}")
-        output.folder.mkdir()
-        files = find_files(config, str(tmp_path), as_of)
-        ingest(request, files, output, tmp_path / "cache", lambda work, items: [work(item) for item in items])
-        return Ingested(output)
+        output = tmp_path / f"examples-{next(numbers)}"
+        ingest(request, find_files(config, str(tmp_path), as_of), output, tmp_path / cache, Workers())
+        return Ingested(ExampleSet(output))
 
     return read_files
 

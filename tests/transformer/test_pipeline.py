@@ -11,7 +11,7 @@ from tfx import v1 as tfx
 
 from refit_components import Evaluator
 from refit_components.evaluation.results import Evaluation
-from refit_pipelines.graph import IN_PROCESS
+from refit_pipelines.beam_options import IN_PROCESS
 from tests.cli import refit, write_job
 from tests.transformer import toy
 

@@ -6,18 +6,17 @@ import collections
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from refit_components import progress
+from refit_components import locations, progress
 from refit_components.data.cells import blanked, has_value, map_items, matches
 from refit_components.data.config import DataConfig, seconds
 from refit_components.data.convert import respelt
 from refit_components.data.dates import unix_seconds
-from refit_components.data.examples import ExampleSet, example_writer
-from refit_components.data.files import SPLITS, DataFile
+from refit_components.data.examples import ExampleSet
+from refit_components.data.files import SPLITS, DataFile, SplitName
 from refit_components.data.resolve import Request
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, TableSpec
 from refit_components.data.splits import buckets, mix
@@ -28,12 +27,23 @@ FEW_KEYS = 100
 
 @dataclass
 class Piece:
-    """One file's typed rows in the cache."""
+    """The typed rows of a file, or of a part of one, in the cache."""
 
     name: str
     rows: int = 0
     keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
     latest: float | None = None  # Unix time
+
+
+@dataclass(frozen=True)
+class Hand:
+    """A piece as a worker gets it."""
+
+    number: int
+    location: str
+    split: SplitName
+    span: int | None
+    position: int  # of its first row in the file
 
 
 @dataclass(frozen=True)
@@ -43,19 +53,9 @@ class Dealer:
     required: tuple[str, ...]
     latest: float
     newest_span: int | None
-    cache: Path
-    output: ExampleSet
-    tf_examples: bool
 
     @staticmethod
-    def of(
-        request: Request,
-        spec: TableSpec,
-        sources: Sequence[tuple[Piece, DataFile]],
-        cache: Path,
-        output: ExampleSet,
-        tf_examples: bool,
-    ) -> Dealer:
+    def of(request: Request, spec: TableSpec, sources: Sequence[tuple[Piece, DataFile]]) -> Dealer:
         data, last = request.data, request.last_split
         train = [piece for piece, file in sources if file.split == "train"]
         spans = [file.span for _, file in sources if file.split == "train" and file.span is not None]
@@ -78,21 +78,18 @@ class Dealer:
             for span in sorted(set(spans))
         )
         spec = spec.model_copy(update={"split": split, "span_rows": span_rows})
-        return Dealer(data, spec, required, latest, max(spans, default=None), cache, output, tf_examples)
+        return Dealer(data, spec, required, latest, max(spans, default=None))
 
-    def deal(self, source: tuple[int, tuple[Piece, DataFile]]) -> collections.Counter[str]:
+    def deal(self, output: ExampleSet, tf_examples: bool, hand: Hand) -> collections.Counter[str]:
         """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
-        number, (piece, file) = source
+        position, prefix = hand.position, f"part-{hand.number:05d}"
         counts: collections.Counter[str] = collections.Counter()
-        position = 0
         with contextlib.ExitStack() as stack:
-            prefixes = {split: self.output.split_folder(split) / f"part-{number:05d}" for split in SPLITS}
-            writers = {
-                split: stack.enter_context(example_writer(prefixes[split], self.tf_examples)) for split in SPLITS
-            }
-            for batch in stack.enter_context(pa.ipc.open_stream(str(self.cache / piece.name))):
+            writers = {split: stack.enter_context(output.writer(split, prefix, tf_examples)) for split in SPLITS}
+            for batch in pa.ipc.open_stream(stack.enter_context(locations.open_stored(hand.location))):
                 columns = {
-                    column.name: self._finished(batch.column(column.name), column) for column in self.spec.columns
+                    column.name: self._finished(batch.column(column.name), column, tf_examples)
+                    for column in self.spec.columns
                 }
                 keys = batch.column(KEY).to_numpy().view(np.uint64)
                 if self.spec.split.by_position:
@@ -109,18 +106,18 @@ class Dealer:
                     halvings = np.clip((ages - newest) / seconds(self.data.half_life), 0, 30)
                     columns[RECENCY] = pa.array(np.exp2(-halvings), pa.float32())
                 if self.spec.marks_newest:
-                    columns[NEWEST] = pa.array(np.full(len(batch), file.span == self.newest_span, np.int64))
+                    columns[NEWEST] = pa.array(np.full(len(batch), hand.span == self.newest_span, np.int64))
                 table = pa.table({**columns, KEY: keys.view(np.int64)})
-                chosen = self._splits(keys, ages) if file.split == "train" else np.full(len(batch), file.split)
+                chosen = self._splits(keys, ages) if hand.split == "train" else np.full(len(batch), hand.split)
                 for split, write in writers.items():
                     write(rows := table.filter(usable & (chosen == split)))
                     counts[split] += len(rows)
         return counts
 
-    def _finished(self, cells: pa.Array, column: Column) -> pa.Array:
+    def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
         if column.name == self.spec.label and column.type == "category":
             cells = blanked(cells, matches(cells, "nan|<na>|#n/a"))
-        if not (self.tf_examples and column.wire == "int64"):
+        if not (tf_examples and column.wire == "int64"):
             return respelt(cells, column)
         # The serving signature expects these features as the source had them.
         if column.type in ("list", "vector"):

@@ -18,7 +18,7 @@ from refit_components.data.cells import matches, shown
 from refit_components.data.files import DataFile
 from refit_components.data.header import find_header
 from refit_components.data.names import respell
-from refit_components.data.streams import MAX_LINE, open_bytes, open_lines
+from refit_components.data.streams import MAX_LINE, Part, open_bytes, open_lines
 from refit_models.errors import InputError
 
 _TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
@@ -28,24 +28,21 @@ class DelimitedFile:
     """Rows are numbered as Arrow parses them, which is before blank ones are dropped."""
 
     sparse = False
+    numbered = blank_rows = 0
 
-    def __init__(self, file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> None:
-        self._file = file
+    def __init__(
+        self, file: DataFile, known: Sequence[str], optional: Collection[str] = (), part: Part | None = None
+    ) -> None:
+        self._file, self._part = file, part
         header = find_header(file, known, optional)
         self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
-        self._blank_rows = 0
-
-    def omissions(self) -> Iterator[str]:
-        if self._header.skips_a_row:
-            yield f"data.skip_rows skips a line of {self._file.path} that looks like data; set it to 0 to keep it."
-        if self._blank_rows:
-            yield f"{self._file.path} has rows with no value at all, which get no answer ({self._blank_rows:,})."
+        self.skips_a_row = header.skips_a_row
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        last = None
+        last, self.blank_rows = None, 0
         for table, rows in self._parsed():
             filled = self._filled(table)
-            self._blank_rows += int((~filled).sum())
+            self.blank_rows += int((~filled).sum())
             if filled.any():
                 if last:
                     yield last
@@ -53,7 +50,8 @@ class DelimitedFile:
         if not last:
             line = self._header.lines_above + 1
             raise InputError(f"{self._file.path}, line {line}: there is a header but no rows.")
-        self._refuse_totals(*last)
+        if not self._part or self._part.last:
+            self._refuse_totals(*last)
         yield last
 
     def place(self, row: int) -> str:
@@ -62,34 +60,38 @@ class DelimitedFile:
         return f"line {next(itertools.islice(lines, row, None), '?')}"
 
     def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        header, start = self._header, 0
+        header, part, self.numbered = self._header, self._part, 0
         positions = [str(index) for index in range(len(header.names))]
         encoding = self._file.format.encoding or "utf-8"
         options = {
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=positions,
-                skip_rows=header.lines_above,
+                skip_rows=0 if part and part.start else header.lines_above,
                 block_size=MAX_LINE,
                 encoding="utf8" if encoding == "utf-8" else encoding,
                 use_threads=False,
             ),
             "parse_options": pyarrow.csv.ParseOptions(
                 delimiter=header.separator,
-                quote_char='"' if self._quoted else False,
+                quote_char='"' if part or self._quoted else False,
                 newlines_in_values=True,
                 invalid_row_handler=lambda row: "error" if row.text.strip(header.separator + ' \t"\x1a') else "skip",
             ),
             "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         }
         try:
-            with open_bytes(self._file.path) as stream:
+            with open_bytes(self._file.path, part=part) as stream:
+                if part and header.separator == "\t" and b'"' in stream.getvalue():
+                    raise InputError("only the whole file tells what its quotes mean")
                 for batch in pyarrow.csv.open_csv(stream, **options):
-                    # Arrow lets a stray quote swallow the lines after it.
-                    if any(map(_holds_line_break, batch.columns)) and self._quoting_fault:
-                        raise InputError(self._quoting_fault)
-                    yield pa.Table.from_batches([batch]), np.arange(start, start + len(batch))
-                    start += len(batch)
+                    # Arrow lets a stray quote swallow the lines after it, and a part may end inside a quoted cell.
+                    if any(map(_holds_line_break, batch.columns)) and (part or self._quoting_fault):
+                        raise InputError("a cell holds a line break")
+                    yield pa.Table.from_batches([batch]), np.arange(self.numbered, self.numbered + len(batch))
+                    self.numbered += len(batch)
         except (pa.ArrowInvalid, UnicodeError, InputError, zlib.error) as error:
+            if part:
+                raise InputError(f"{self._file.path}: {error}") from None
             if self._find_bad_line():
                 raise InputError(f"{self._file.path}: {self._quoting_fault or error}") from None
 

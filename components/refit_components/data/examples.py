@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from refit_components import locations
 from refit_components.data.cells import as_lists, is_list, lengths, plain, singletons
 from refit_components.data.convert import reconvert
 from refit_components.data.formats import BATCH_ROWS, decode_examples
@@ -24,23 +25,23 @@ _BATCHES_IN_A_FILE = 4  # a file is the unit that Beam hands to a worker
 class ExampleSet:
     """An `Examples` artifact, whether Refit or a stock component wrote it."""
 
-    def __init__(self, uri: str | Path) -> None:
-        self.folder = Path(uri)
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
 
     @functools.cached_property
     def spec(self) -> TableSpec | None:
         """None for the examples of a stock component."""
-        path = self.folder / _SPEC
-        return TableSpec.model_validate_json(path.read_bytes()) if path.exists() else None
+        with contextlib.suppress(FileNotFoundError), locations.open_stored(f"{self.location}/{_SPEC}") as stream:
+            return TableSpec.model_validate_json(stream.read())
+        return None
 
     def write_spec(self, spec: TableSpec) -> None:
-        (self.folder / _SPEC).write_bytes(spec.model_dump_json().encode())
-
-    def split_folder(self, split: str) -> Path:
-        return self.folder / f"Split-{split}"
+        with locations.storing(self.location, _SPEC) as path:
+            Path(path).write_bytes(spec.model_dump_json().encode())
 
     def files(self, split: str) -> list[str]:
-        return sorted(str(path) for path in self.split_folder(split).glob("*") if path.is_file())
+        folder = f"{self.location}/Split-{split}"
+        return [f"{folder}/{name}" for name in locations.files_in(folder)]
 
     def tables(self, split: str, columns: Sequence[Column]) -> Iterator[pa.Table]:
         """Batches of these columns, typed."""
@@ -48,52 +49,52 @@ class ExampleSet:
             for table in read_examples(path, [column.name for column in columns]):
                 yield typed(table, columns)
 
+    @contextlib.contextmanager
+    def writer(self, split: str, prefix: str, tf_examples: bool = False) -> Iterator[Callable[[pa.Table], None]]:
+        """Writes tables to files whose names start with `prefix`. There is no file if there are no rows."""
+        ending, open_sink = (".gz", _tfrecord_sink) if tf_examples else (".parquet", _parquet_sink)
+        batches, sink = 0, None
+
+        def write(table: pa.Table) -> None:
+            nonlocal batches, sink
+            for start in range(0, len(table), BATCH_ROWS):
+                columns = [_stored(cells.combine_chunks()) for cells in table.slice(start, BATCH_ROWS).columns]
+                batch = pa.RecordBatch.from_arrays(columns, table.column_names)
+                if sink is None or batches % _BATCHES_IN_A_FILE == 0:
+                    open_file.close()
+                    name = f"Split-{split}/{prefix}-{batches // _BATCHES_IN_A_FILE:05d}{ending}"
+                    path = open_file.enter_context(locations.storing(self.location, name))
+                    sink = open_file.enter_context(open_sink(path, batch.schema))
+                sink(batch)
+                batches += 1
+
+        with contextlib.ExitStack() as open_file:
+            yield write
+
 
 def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
-    """Batches as they are stored, with a list in every cell. Of Parquet, it reads only `names` and `rows`."""
-    tables = (
-        _row_groups(path, names, rows) if path.endswith(".parquet") else decode_examples(path, path.endswith(".gz"))
-    )
-    for table in tables:
+    """Batches with a list of numbers or text in every cell. Of Parquet, it reads only `names` and `rows`."""
+    parquet = path.endswith(".parquet")
+    for table in row_groups(path, names, rows) if parquet else decode_examples(path, path.endswith(".gz")):
         yield pa.table([plain(cells.combine_chunks()) for cells in table.columns], table.column_names)
 
 
-def _row_groups(path: str, names: Sequence[str] | None, rows: range) -> Iterator[pa.Table]:
-    parquet, first = pq.ParquetFile(path), 0
-    # By position, because Parquet takes a dot in a name for a nested field.
-    wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if names is None or name in names] or [0]
-    for group in range(parquet.num_row_groups):
-        count = parquet.metadata.row_group(group).num_rows
-        start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
-        if start < stop:
-            yield parquet.reader.read_row_group(group, wanted).slice(start, stop - start)
-        first += count
+def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
+    """Of a Parquet file, as they are stored."""
+    with locations.open_stored(path) as stream:
+        parquet, first = pq.ParquetFile(stream), 0
+        # By position, because Parquet takes a dot in a name for a nested field.
+        wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if names is None or name in names]
+        for group in range(parquet.num_row_groups):
+            count = parquet.metadata.row_group(group).num_rows
+            start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
+            if start < stop:
+                yield parquet.reader.read_row_group(group, wanted or [0]).slice(start, stop - start)
+            first += count
 
 
 def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
     return pa.table({column.name: reconvert(cells_of(table, column.name), column) for column in columns})
-
-
-@contextlib.contextmanager
-def example_writer(prefix: Path, tf_examples: bool = False) -> Iterator[Callable[[pa.Table], None]]:
-    """Writes tables to files whose names start with `prefix`. There is no file if there are no rows."""
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    batches, sink = 0, None
-
-    def write(table: pa.Table) -> None:
-        nonlocal batches, sink
-        for start in range(0, len(table), BATCH_ROWS):
-            columns = [_stored(cells.combine_chunks()) for cells in table.slice(start, BATCH_ROWS).columns]
-            batch = pa.RecordBatch.from_arrays(columns, table.column_names)
-            if sink is None or batches % _BATCHES_IN_A_FILE == 0:
-                open_file.close()
-                path = f"{prefix}-{batches // _BATCHES_IN_A_FILE:05d}"
-                sink = open_file.enter_context((_tfrecord_sink if tf_examples else _parquet_sink)(path, batch.schema))
-            sink(batch)
-            batches += 1
-
-    with contextlib.ExitStack() as open_file:
-        yield write
 
 
 def _stored(cells: pa.Array) -> pa.Array:
@@ -105,7 +106,7 @@ def _stored(cells: pa.Array) -> pa.Array:
 
 @contextlib.contextmanager
 def _parquet_sink(path: str, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
-    with pq.ParquetWriter(f"{path}.parquet", schema, write_statistics=False) as writer:
+    with pq.ParquetWriter(path, schema, write_statistics=False) as writer:
         yield writer.write_batch
 
 
@@ -118,5 +119,5 @@ def _tfrecord_sink(path: str, _: pa.Schema) -> Iterator[Callable[[pa.RecordBatch
         for example in RecordBatchToExamples(batch):
             writer.write(example)
 
-    with tf.io.TFRecordWriter(f"{path}.gz", tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:
+    with tf.io.TFRecordWriter(path, tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:
         yield write

@@ -17,7 +17,7 @@ from refit_components.data.cells import firsts, is_list, lengths, plain
 from refit_components.data.delimited import DelimitedFile
 from refit_components.data.files import DataFile
 from refit_components.data.names import respell
-from refit_components.data.streams import MAX_LINE, open_bytes, open_lines, read_lines
+from refit_components.data.streams import MAX_LINE, Part, open_bytes, open_lines, read_lines
 from refit_models.errors import InputError
 
 BATCH_ROWS = 65_536
@@ -27,15 +27,18 @@ _EXTENSIONS = {"parquet|pq": "parquet", "jsonl|ndjson|json": "jsonl", "tfrecords
 class TableFile(Protocol):
     sparse: bool
     """Whether a row leaves out the columns in which it has no value."""
+    numbered: int
+    """How many rows `batches` has numbered so far."""
+    blank_rows: int
+    """How many of those it has left out."""
+    skips_a_row: bool
+    """Whether `skip_rows` took what looks like data."""
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """Cells, and a number for each row that `place` understands."""
 
     def place(self, row: int) -> str:
         """Where a person finds the row, such as "line 7"."""
-
-    def omissions(self) -> Iterator[str]:
-        """After reading: what was left out that someone may expect an answer for."""
 
 
 def format_of(file: DataFile) -> str:
@@ -48,13 +51,15 @@ def format_of(file: DataFile) -> str:
     return file.format.format or next(by_name, "csv")
 
 
-def open_table(file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> TableFile:
+def open_table(
+    file: DataFile, known: Sequence[str], optional: Collection[str] = (), part: Part | None = None
+) -> TableFile:
     """Columns are spelt as in `known`. The sides of line-aligned text take the first two of those names."""
     if file.targets:
         return _AlignedFiles(file, known)
     readers = {"parquet": _ParquetFile, "jsonl": _JsonLinesFile, "tfrecord": _TFRecordFile}
     kind = format_of(file)
-    return readers[kind](file, known) if kind in readers else DelimitedFile(file, known, optional)
+    return readers[kind](file, known, part) if kind in readers else DelimitedFile(file, known, optional, part)
 
 
 def decode_examples(path: str, compressed: bool) -> Iterator[pa.Table]:
@@ -73,29 +78,27 @@ class _RecordFile:
     """A format whose records name their own columns."""
 
     unit = "row"
-    sparse = False
+    sparse = skips_a_row = False
+    numbered = blank_rows = 0
 
-    def __init__(self, file: DataFile, known: Sequence[str]) -> None:
-        self._file, self._known = file, known
+    def __init__(self, file: DataFile, known: Sequence[str], part: Part | None = None) -> None:
+        self._file, self._known, self._part = file, known, part
 
     def _tables(self) -> Iterator[pa.Table]:
         raise NotImplementedError
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        start = 0
+        self.numbered = 0
         for table in filter(len, self._tables()):
             names = respell(table.column_names, self._known, self._file.path)
             columns = [plain(column.combine_chunks()) for column in table.columns]
-            yield pa.table(columns, names), np.arange(start, start + len(table))
-            start += len(table)
-        if not start:
+            yield pa.table(columns, names), np.arange(self.numbered, self.numbered + len(table))
+            self.numbered += len(table)
+        if not self.numbered:
             raise InputError(f"{self._file.path}, {self.unit} 1: the file is empty.")
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row + 1}"
-
-    def omissions(self) -> Iterator[str]:
-        return iter(())
 
 
 class _ParquetFile(_RecordFile):
@@ -104,7 +107,8 @@ class _ParquetFile(_RecordFile):
             try:
                 parquet = pq.ParquetFile(stream)
                 names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-                for batch in parquet.iter_batches(BATCH_ROWS):
+                groups = self._part and list(range(self._part.start, self._part.stop))
+                for batch in parquet.iter_batches(BATCH_ROWS, groups):
                     yield pa.Table.from_batches([batch]).select(names)
             except (pa.ArrowInvalid, OSError) as error:
                 raise InputError(f"{self._file.path} is cut off or is not Parquet; write it again. ({error})") from None
@@ -125,13 +129,15 @@ class _JsonLinesFile(_RecordFile):
     unit = "line"
     sparse = True
 
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        with open_lines(self._file.path, self._file.format.encoding) as lines:
-            body = itertools.islice(enumerate(lines, 1), self._file.format.skip_rows, None)
+    def _lines(self, part: Part | None = None) -> Iterator[tuple[int, str]]:
+        with open_lines(self._file.path, self._file.format.encoding, part=part) as lines:
+            body = itertools.islice(
+                enumerate(lines, 1), 0 if part and part.start else self._file.format.skip_rows, None
+            )
             yield from ((number, line) for number, line in body if not line.isspace())
 
     def _tables(self) -> Iterator[pa.Table]:
-        lines = self._lines()
+        lines = self._lines(self._part)
         while block := list(itertools.islice(lines, BATCH_ROWS)):
             text = "".join(line for _, line in block).encode()
             read = pyarrow.json.ReadOptions(use_threads=False, block_size=max(len(text) + 1, MAX_LINE))

@@ -8,65 +8,64 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import hashlib
-import os
-import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
-import pyarrow as pa
-import pydantic
 
 from refit_components import progress
-from refit_components.data import inference
-from refit_components.data.cells import clean, has_value, naming, refuse
+from refit_components.data.cache import Cache
 from refit_components.data.conditions import condition_columns, parse_condition
-from refit_components.data.convert import convert
-from refit_components.data.dates import unix_seconds
-from refit_components.data.dealing import FEW_KEYS, Dealer, Piece
+from refit_components.data.dealing import Dealer, Hand, Piece
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, DataFile
 from refit_components.data.formats import open_table
-from refit_components.data.reader import Batch, Reader, Reading, Survey, cells_of
+from refit_components.data.parts import sent_file, survey_files
+from refit_components.data.pieces import Typing, write_piece
+from refit_components.data.reader import Reading, Survey
 from refit_components.data.resolve import Request, Resolver
-from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
-from refit_components.data.splits import hash_keys
+from refit_components.data.spec import TableSpec
+from refit_components.workers import Workers
 from refit_models.errors import InputError
-
-Result = TypeVar("Result")
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 def ingest(
-    request: Request,
-    files: Sequence[DataFile],
-    output: ExampleSet,
-    cache: Path,
-    map_: Mapper,
-    tf_examples: bool = False,
+    request: Request, files: Sequence[DataFile], output: Path, cache: Path, workers: Workers, tf_examples: bool = False
 ) -> TableSpec:
-    """`map_` applies a function to each item, on whatever workers there are."""
-    cache.mkdir(parents=True, exist_ok=True)
+    """Writes an `Examples` artifact to `output`."""
     reading = _reading(request, files)
-    surveys = map_(functools.partial(_survey, reading, cache), files)
+    surveys = Cache(cache, Survey).results(
+        [(file, reading) for file in files], lambda new: survey_files([files[i] for i in new], reading, workers)
+    )
     resolver = Resolver(request, reading, list(zip(files, surveys, strict=True)))
     spec = resolver.spec()
     progress.advance(1, 3, f"{len(spec.columns)} columns")
 
-    tasks = [_Typing.of(file, survey, spec, reading, request.roles) for file, survey in resolver.surveyed]
-    pieces = map_(functools.partial(_typed_piece, cache), tasks)
+    tasks = [
+        task for file, survey in resolver.surveyed for task in Typing.of(file, survey, spec, reading, request.roles)
+    ]
+
+    def typed(new: dict[int, str]) -> list[Piece]:
+        named = [(dataclasses.replace(tasks[i], file=sent_file(tasks[i].file, workers)), new[i]) for i in new]
+        with workers.receiving(cache) as folder:
+            return workers.map(functools.partial(write_piece, folder), named)
+
+    identities = [(task.file, dataclasses.replace(task, file=DataFile(path=""))) for task in tasks]
+    pieces = Cache(cache, Piece).results(identities, typed)
     progress.advance(2, 3, f"{sum(piece.rows for piece in pieces):,} rows")
 
-    sources = [(piece, task.file) for piece, task in zip(pieces, tasks, strict=True)]
-    dealer = Dealer.of(request, spec, sources, cache, output, tf_examples)
-    counts: collections.Counter[str] = sum(map_(dealer.deal, list(enumerate(sources))), collections.Counter())
+    dealer = Dealer.of(request, spec, [(piece, task.file) for piece, task in zip(pieces, tasks, strict=True)])
+    hands: list[Hand] = []
+    passed: collections.Counter[str] = collections.Counter()
+    for piece, task in zip(pieces, tasks, strict=True):
+        hands.append(
+            Hand(len(hands), workers.sent(cache / piece.name), task.file.split, task.file.span, passed[task.file.path])
+        )
+        passed[task.file.path] += piece.rows
+    with workers.receiving(output) as folder:
+        deal = functools.partial(dealer.deal, ExampleSet(folder), tf_examples)
+        counts: collections.Counter[str] = sum(workers.each(deal, hands), collections.Counter())
     dealer.review(counts)
     spec = dealer.spec.model_copy(update={"rows": {split: counts[split] for split in SPLITS}})
-    output.write_spec(spec)
+    ExampleSet(output).write_spec(spec)
     return spec
 
 
@@ -93,88 +92,3 @@ def _reading(request: Request, files: Sequence[DataFile]) -> Reading:
         replace=data.replace,
         where=data.where,
     )
-
-
-def _cached(cache: Path, kind: type[Result], file: DataFile, inputs: Any, compute: Callable[[str], Result]) -> Result:
-    """`compute` gets the entry's name. Whatever it writes must be in place when it returns."""
-    identity = (version("tfx-refit"), kind.__name__, file.digest, file.format, Path(file.path).suffixes[-2:], inputs)
-    name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    entry, adapter = cache / f"{name}.json", pydantic.TypeAdapter(kind)
-    if entry.exists():
-        entry.touch()  # its age is the time since its last use
-        return adapter.validate_json(entry.read_bytes())
-    result = compute(name)
-    (draft := cache / f"{uuid.uuid4().hex}.draft").write_bytes(adapter.dump_json(result))
-    os.replace(draft, entry)
-    return result
-
-
-def _survey(reading: Reading, cache: Path, file: DataFile) -> Survey:
-    return _cached(cache, Survey, file, reading, lambda _: Reader(file, reading).survey())
-
-
-@dataclass(frozen=True)
-class _Typing:
-    file: DataFile
-    reading: Reading
-    columns: tuple[Column, ...]
-    key: tuple[Column, ...]
-    split: SplitRule
-    weight: str | None
-    required: tuple[str, ...]
-
-    @staticmethod
-    def of(file: DataFile, survey: Survey, spec: TableSpec, reading: Reading, roles: Roles) -> _Typing:
-        def written(column: Column) -> Column:
-            # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
-            stable = column.model_copy(update={"spellings": (), "rare": False})
-            return inference.as_written(stable, survey.evidence, file.format)
-
-        key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
-        with Reader(file, reading).locating():
-            columns, key = list(map(written, spec.columns)), list(map(written, key))
-        return _Typing(file, reading, tuple(columns), tuple(key), spec.split, roles.weight, roles.required)
-
-    def keys(self, batch: Batch) -> np.ndarray:
-        rule, cells = self.split, batch.cells
-        replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in rule.key}
-        if (rule.missing, rule.replace) != (self.reading.missing, replaced) and not self.reading.verbatim:
-            cells = pa.table(
-                {name: clean(cells_of(batch.raw, name), rule.missing, rule.replace.get(name, {})) for name in rule.key}
-            )
-        return hash_keys(cells, self.key).view(np.int64)
-
-
-def _typed_piece(cache: Path, task: _Typing) -> Piece:
-    inputs = dataclasses.replace(task, file=DataFile(path=""))
-    return _cached(cache, Piece, task.file, inputs, lambda name: _write_piece(task, cache / f"{name}.arrow"))
-
-
-def _write_piece(task: _Typing, path: Path) -> Piece:
-    reader, piece, writer = Reader(task.file, task.reading), Piece(path.name), None
-    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
-    for batch in reader.batches():
-        with reader.locating(batch.rows):
-            columns = {column.name: convert(cells_of(batch.cells, column.name), column) for column in task.columns}
-            if task.weight:
-                with naming(task.weight):
-                    weights = columns[task.weight]
-                    refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
-        keys = task.keys(batch)
-        table = pa.table({**columns, KEY: keys})
-        writer = writer or pa.ipc.new_stream(
-            str(draft), table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
-        )
-        writer.write_table(table)
-        piece.rows += len(table)
-        if len(piece.keys) < FEW_KEYS:
-            piece.keys = np.union1d(np.array(piece.keys, np.int64), keys)[:FEW_KEYS].tolist()
-        if time := task.split.time:
-            # The newest rows may be waiting for their labels.
-            usable = np.logical_and.reduce([has_value(columns[name]) for name in (time, *task.required)])
-            if usable.any():
-                piece.latest = max(float(unix_seconds(columns[time])[usable].max()), piece.latest or -np.inf)
-    assert writer, "a reader yields a batch or raises"
-    writer.close()
-    os.replace(draft, path)
-    return piece

@@ -14,6 +14,7 @@ from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.files import DataFile
 from refit_components.data.formats import open_table
 from refit_components.data.names import nearest
+from refit_components.data.streams import Part
 from refit_components.data.survey import Evidence, examine
 from refit_components.data.where import meets
 from refit_models.config import Config
@@ -46,13 +47,20 @@ class Survey:
     names: list[str]
     """Every column of the file."""
     evidence: dict[str, Evidence]
-    rows: int
+    parts: list[Part | None]
+    """In which it can be read; None is all of it."""
+    rows: int = 0
+    """That meet `where`."""
+    numbered: int = 0
+    blank_rows: int = 0
 
 
 class Reader:
-    def __init__(self, file: DataFile, reading: Reading, optional: Collection[str] = ()) -> None:
-        self.file, self._reading = file, reading
-        self.table = open_table(file, reading.known, optional)
+    def __init__(
+        self, file: DataFile, reading: Reading, optional: Collection[str] = (), part: Part | None = None
+    ) -> None:
+        self.file, self._reading, self._part = file, reading, part
+        self.table = open_table(file, reading.known, optional, part)
 
     def batches(self) -> Iterator[Batch]:
         """The rows that meet `where`."""
@@ -60,6 +68,7 @@ class Reader:
         conditions = [parse_condition(text) for text in reading.where]
         filtered = [name for condition in conditions for name in condition_columns(condition)]
         for raw, rows in self.table.batches():
+            rows = rows + (self._part.first_row if self._part else 0)
             self.require(dict.fromkeys(filtered, "data.where"), raw.column_names)
             columns = {}
             for name, chunks in zip(raw.column_names, raw.columns, strict=True):
@@ -85,7 +94,7 @@ class Reader:
                 found = evidence.setdefault(name, Evidence())
                 if len(cells) and name not in self._reading.verbatim:
                     found.add(examine(cells.combine_chunks(), batch.rows))
-        return Survey(list(names), evidence, rows)
+        return Survey(list(names), evidence, [self._part], rows, self.table.numbered, self.table.blank_rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
         """`wanted` says, for each column, which key asks for it."""

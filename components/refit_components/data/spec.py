@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -122,3 +122,14 @@ class Roles:
     """Ids for each slot. Rarer values share the id of unseen ones."""
     vocabulary_from_eval: bool = False
     """Whether ids that only `eval` holds get a place too."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What `refit predict` reads for a model."""
+
+    columns: Sequence[Column]
+    lines: bool = False
+    """Whether the file may be plain text instead, with a line for each row."""
+    together: bool = False
+    """Whether a row's answer depends on other rows, so that the file cannot be answered in parts."""

@@ -5,6 +5,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import IO, Any
 
 import fsspec
@@ -14,12 +15,27 @@ from refit_models.errors import InputError
 MAX_LINE = 8 << 20  # characters
 
 
+@dataclass(frozen=True)
+class Part:
+    """A stretch of a file: of its bytes, from one line's start to another's, or of Parquet's row groups."""
+
+    start: int
+    stop: int
+    last: bool
+    first_row: int = 0
+    """How many rows the parts before it hold, once that is known."""
+
+
 @contextlib.contextmanager
-def open_bytes(path: str, unzip: bool = True) -> Iterator[Any]:
+def open_bytes(path: str, unzip: bool = True, part: Part | None = None) -> Iterator[Any]:
     system, name = fsspec.core.url_to_fs(path)
     try:
         with system.open(name, "rb") as stream:
-            yield gzip.GzipFile(fileobj=stream) if unzip and path.lower().endswith(".gz") else stream
+            if part:
+                stream.seek(part.start)
+                yield io.BytesIO(stream.read(part.stop - part.start))
+            else:
+                yield gzip.GzipFile(fileobj=stream) if unzip and path.lower().endswith(".gz") else stream
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot open {path}: {error.strerror or 'no such file'}.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -27,9 +43,9 @@ def open_bytes(path: str, unzip: bool = True) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def open_lines(path: str, encoding: str | None, newline: str = "") -> Iterator[Iterator[str]]:
+def open_lines(path: str, encoding: str | None, newline: str = "", part: Part | None = None) -> Iterator[Iterator[str]]:
     """The lines of a text file with their ends. `newline` is as for `open`."""
-    with open_bytes(path) as stream:
+    with open_bytes(path, part=part) as stream:
         codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
         yield _checked(io.TextIOWrapper(stream, codec, "surrogateescape", newline), path, encoding or "UTF-8")
 

@@ -48,7 +48,7 @@ class Executor(Step):
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         found = {
-            role: StoredModel(path_utils.serving_model_dir(inputs[key].uri))
+            role: StoredModel(self.workers.sent(path_utils.serving_model_dir(inputs[key].uri)))
             for key, role in _ROLES.items()
             if key in inputs
         }
@@ -61,9 +61,8 @@ class Executor(Step):
             [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
         )
         folder = Path(outputs["evaluation"].uri)
-        evaluation = evaluate(
-            config, ExampleSet(inputs["examples"].uri), models, rules, list(slices), folder, self.workers
-        )
+        examples = ExampleSet(self.workers.sent(inputs["examples"].uri))
+        evaluation = evaluate(config, examples, models, rules, list(slices), folder, self.workers)
         evaluation.write(folder)
 
         blessing, passed = outputs["blessing"], evaluation.verdict.passed

@@ -58,24 +58,20 @@ def evaluate(
     sliced = tuple((column, _frequent_values(files, column)) for column in columns)
     if spec.marks_newest and not judge.unit:
         sliced += ((Column(name=NEWEST, type="number"), ("1",)),)
-    scoring = tally.Scoring(
-        judge,
-        {role: model for role, model in models.items() if role not in unfair},
-        sliced,
-        folder / "outputs",
-        partitions=1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION,
-    )
-    if judge.unit:
-        total = workers.reduce(scoring.score_partition, tally.merge, files, regroup=scoring.partition)
-    else:
-        total = workers.reduce(scoring.score_file, tally.merge, files)
+    fair = {role: model for role, model in models.items() if role not in unfair}
+    with workers.receiving(folder / "outputs") as kept:
+        scoring = tally.Scoring(judge, fair, sliced, kept, 1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION)
+        if judge.unit:
+            total = workers.reduce(scoring.score_partition, tally.merge, files, regroup=scoring.partition)
+        else:
+            total = workers.reduce(scoring.score_file, tally.merge, files)
 
     names = [(column.name, value) for column, values in sliced for value in values]
     measured = measure(total, metrics, judge.baseline_name, names)
     measured = measured.model_copy(update={"absent": measured.absent | unfair})
 
     def outputs() -> Iterator[pa.Table]:
-        return (pq.ParquetFile(path).read() for path in sorted(scoring.outputs.glob("*.parquet")))
+        return (pq.ParquetFile(path).read() for path in sorted(folder.glob("outputs/*.parquet")))
 
     findings = judge.findings(Part(total).totals(), outputs)
     for warning in (*findings.warnings, *_too_small(measured)):

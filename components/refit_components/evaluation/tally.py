@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
 
+from refit_components import locations
 from refit_components.data.cells import as_text, firsts
 from refit_components.data.examples import read_examples, typed
 from refit_components.data.reader import cells_of
@@ -26,6 +27,7 @@ from refit_models.metrics.resampling import GROUPS, group_sums
 UNITS = "units"
 MISSING_SLICE = "(missing)"
 _RIVALS = ("champion", "anchor")
+_LOADING = threading.Lock()
 
 
 @dataclass
@@ -55,12 +57,16 @@ class Scoring:
     models: Mapping[str, StoredModel]
     slices: tuple[tuple[Column, tuple[str, ...]], ...]
     """Each column with its values; they are numbered from 1 in this order."""
-    outputs: Path
+    outputs: str
     partitions: int = 1
+    _scorers: dict[str, Scorer] = field(default_factory=dict)
 
-    @functools.cached_property
-    def _scorers(self) -> dict[str, Scorer]:
-        return {"baseline": self.judge.baseline()}
+    def _scorer(self, role: str) -> Scorer:
+        with _LOADING:
+            if role not in self._scorers:
+                model = self.models.get(role)
+                self._scorers[role] = self.judge.scorer(model) if model else self.judge.baseline()
+            return self._scorers[role]
 
     def score_file(self, path: str) -> Tally:
         name = Path(path).name.partition(".")[0]
@@ -74,7 +80,7 @@ class Scoring:
             numbers = self._keys(table) % np.uint64(self.partitions)
             for number in np.unique(numbers):
                 # Pickling a filtered table sends just its rows.
-                yield int(number), (f"{path}-{index:05d}-{number}", table.filter(numbers == number))
+                yield int(number), (f"{Path(path).name}-{index:05d}-{number}", table.filter(numbers == number))
 
     def score_partition(self, pieces: Iterable[tuple[str, pa.Table]]) -> Tally:
         names, tables = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
@@ -98,12 +104,10 @@ class Scoring:
         table = pa.table(
             dict(zip(table.column_names + columns.column_names, table.columns + columns.columns, strict=True))
         )
-        tally, scores = Tally(), {"baseline": self._scorers["baseline"](table)}
-        for role, model in self.models.items():
+        tally, scores = Tally(), {"baseline": self._scorer("baseline")(table)}
+        for role in self.models:
             try:
-                if role not in self._scorers:
-                    self._scorers[role] = self.judge.scorer(model)
-                scores[role] = self._scorers[role](table)
+                scores[role] = self._scorer(role)(table)
             except Exception as error:
                 if role not in _RIVALS:
                     raise
@@ -121,8 +125,8 @@ class Scoring:
             for key in found.outputs.column_names
         }
         if kept:
-            self.outputs.mkdir(exist_ok=True)
-            pq.write_table(pa.table(kept), self.outputs / f"{name}.parquet")
+            with locations.storing(self.outputs, f"{name}.parquet") as path:
+                pq.write_table(pa.table(kept), path)
         return tally
 
     def _cells(self, table: pa.Table, scores: Scores) -> tuple[np.ndarray, np.ndarray]:

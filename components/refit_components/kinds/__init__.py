@@ -6,12 +6,15 @@ import json
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refit_components.data.names import nearest
-from refit_components.data.spec import Roles, Task
+from refit_components.data.spec import Asked, Roles, Task
 from refit_models.config import Config
 from refit_models.errors import InputError
+
+if TYPE_CHECKING:
+    from refit_components.slots.plan import SlotPlan
 
 KINDS = {
     "gbdt": "refit_components.kinds.gbdt:KIND",
@@ -36,6 +39,10 @@ class ModelConfig(Config):
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         """The names of its metrics, the primary one first. Without a task, all that it may have."""
         raise NotImplementedError
+
+    def asked(self, plan: SlotPlan) -> Asked:
+        """What `refit predict` reads for the stored model of this plan."""
+        return Asked(plan.features)
 
     def located(self, folder: str) -> ModelConfig:
         """With any paths among its settings resolved against the job's folder."""

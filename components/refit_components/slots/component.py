@@ -53,7 +53,7 @@ class Executor(Step):
         config, examples = model_config(settings["model"]), ExampleSet(inputs["examples"].uri)
         roles = config.roles()
         splits = artifact_utils.decode_split_names(inputs["examples"].split_names)
-        files = [(split, path) for split in splits for path in examples.files(split)]
+        files = [(split, self.workers.sent(path)) for split in splits for path in examples.files(split)]
         spec = self._spec(examples, [path for _, path in files], inputs, roles, settings)
 
         found = census.Census()
@@ -81,12 +81,14 @@ class Executor(Step):
         plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
         progress.advance(1, 3, f"{len(layout.names)} slots")
 
-        graph_folder, transformed = outputs["transform_graph"].uri, ExampleSet(outputs["transformed_examples"].uri)
+        graph_folder = outputs["transform_graph"].uri
         plan.write(Path(graph_folder, "refit"), vocabularies)
         if spec.features:
             write_transform_graph(plan, vocabularies, graph_folder)
         progress.advance(2, 3, f"{len(layout.names)} slots")
-        self.workers.map(FileTransformer(plan, roles.carried, graph_folder, transformed), files)
+        with self.workers.receiving(outputs["transformed_examples"].uri) as folder:
+            transformer = FileTransformer(plan, roles.carried, self.workers.sent(graph_folder), ExampleSet(folder))
+            self.workers.map(transformer, files)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import threading
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,17 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tensorflow_transform import impl_helper
 
+from refit_components import locations
 from refit_components.data.cells import as_lists
-from refit_components.data.examples import ExampleSet, example_writer, read_examples, typed
+from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.spec import KEY, RECENCY
 from refit_components.data.splits import hash_keys
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_arrow, input_names, input_specs
 from refit_components.slots.plan import SlotPlan, Vocabularies
 from refit_components.slots.stored import ids_column, values_column
+
+_LOADING = threading.Lock()
 
 
 def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: str) -> None:
@@ -50,10 +55,7 @@ class FileTransformer:
     carried: tuple[str, ...]
     graph_folder: str
     output: ExampleSet
-
-    @functools.cached_property
-    def _graph(self) -> tft.TFTransformOutput:
-        return tft.TFTransformOutput(self.graph_folder)
+    _token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __call__(self, source: tuple[str, str]) -> None:
         split, path = source
@@ -61,7 +63,7 @@ class FileTransformer:
         columns = list(
             {column.name: column for column in [*features, *map(self.plan.table.__getitem__, self.carried)]}.values()
         )
-        with example_writer(self.output.split_folder(split) / Path(path).name.partition(".")[0]) as write:
+        with self.output.writer(split, Path(path).name.partition(".")[0]) as write:
             for stored in read_examples(path, [*(column.name for column in columns), KEY, RECENCY]):
                 table = typed(stored, columns)
                 result = {name: table[name] for name in self.carried}
@@ -69,9 +71,18 @@ class FileTransformer:
                 if KEY not in result:
                     result[KEY] = hash_keys(table, features or columns[:1]).view(np.int64)
                 if features:
-                    outputs = self._graph.transform_raw_features(from_arrow(table, features))
+                    with _LOADING:
+                        transform = _loaded(self.graph_folder, self._token)
+                    outputs = transform(from_arrow(table, features))
                     result |= {name: _as_arrow(outputs[name], len(table)) for name in sorted(outputs)}
                 write(pa.table(result))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(folder: str, _token: str) -> Any:
+    """Once for each worker process. The token tells apart two graphs that had one path."""
+    layer = tft.TFTransformOutput(str(locations.local_copy(folder))).transform_features_layer()
+    return layer.call
 
 
 def _as_arrow(tensor: Any, rows: int) -> pa.Array:

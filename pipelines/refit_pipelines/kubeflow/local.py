@@ -26,12 +26,15 @@ if TYPE_CHECKING:
 
 def run_kubeflow_local(launch: Launch) -> None:
     python, work = driver_python(), launch.work
-    if launch.workers > 1:
-        progress.warn("--workers does not apply to kubeflow-local; each step is one process, as in a pod.")
     package, artifacts = work / "pipeline.yaml", work / "kubeflow"
     package.write_text(pipeline_yaml(Placement(launch.job, launch.root, launch.folder), "python"), encoding="utf-8")
     shutil.rmtree(artifacts, ignore_errors=True)
-    options = {"prepared": str(work), "checkpoint_dir": str(work / "checkpoints"), "started": launch.started}
+    options = {
+        "prepared": str(work),
+        "checkpoint_dir": str(work / "checkpoints"),
+        "started": launch.started,
+        "workers": launch.workers,
+    }
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     with subprocess.Popen(
         [python, "-u", str(Path(__file__).with_name("local_driver.py")), str(package), str(artifacts)],

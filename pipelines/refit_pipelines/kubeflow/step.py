@@ -13,16 +13,21 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refit_components.progress import LOGGER
 from refit_models.errors import InputError
 from refit_pipelines.kubeflow import step_log
 from refit_pipelines.kubeflow.skipping import skip
 
+if TYPE_CHECKING:
+    from refit_components.crew.launching import Crew
+
 LAST = "commit"
 LOCAL_RUN = "REFIT_LOCAL_RUN"
-"""An environment variable in which a local run hands its steps the keyword arguments of `graph.components`."""
+"""An environment variable in which a local run hands its steps `workers` and arguments of `graph.components`."""
+CREW = "REFIT_CREW"
+"""An environment variable in which a compiled pipeline describes the workers of `train`."""
 _PROPERTIES = "tfx"
 Artifacts = dict[str, Any]
 """KFP's, by key."""
@@ -81,6 +86,7 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
     from google.protobuf import json_format
 
     from refit_pipelines import graph
+    from refit_pipelines.beam_options import beam_arguments
     from refit_pipelines.job import Job
 
     job = Job.model_validate_json(job_json)
@@ -89,17 +95,31 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         attempt = hashlib.sha256(repr(sorted(artifact.uri for artifact in inputs.values())).encode()).hexdigest()[:12]
         checkpoints = Path(scratch if "://" in root else Path(root, job.name, "work"), f"checkpoints-{attempt}")
         options = {"checkpoint_dir": str(checkpoints)} | json.loads(os.environ.get(LOCAL_RUN, "{}"))
+        options["crew"] = _crew(options.pop("workers", None), attempt)
         step = next(step for step in graph.components(job, root, data, **options) if graph.step_name(step) == name)
 
         taken = {key: [_for_tfx(step.inputs[key].type(), artifact)] for key, artifact in inputs.items()}
         made = {key: [_for_tfx(step.outputs[key].type(), artifact)] for key, artifact in outputs.items()}
         executor = step.executor_spec.executor_class
-        context = executor.Context(beam_pipeline_args=list(graph.IN_PROCESS), tmp_dir=scratch, unique_id=name)
+        context = executor.Context(beam_pipeline_args=beam_arguments(job.beam), tmp_dir=scratch, unique_id=name)
         settings = {key: value for key, value in step.exec_properties.items() if value is not None}
         executor(context).Do(taken, made, settings)
         shutil.rmtree(checkpoints, ignore_errors=True)
     for key, (artifact,) in made.items():
         outputs[key].metadata[_PROPERTIES] = inert(json_format.MessageToJson(artifact.mlmd_artifact, indent=None))
+
+
+def _crew(local_workers: int | None, training: str) -> Crew | None:
+    """A local run goes by its --workers, whatever the job asks of a cluster."""
+    if local_workers:
+        from refit_components.crew.local import LocalCrew
+
+        return LocalCrew(workers=local_workers) if local_workers > 1 else None
+    if CREW in os.environ:
+        from refit_pipelines.kubeflow.workers.crew import KubernetesCrew
+
+        return KubernetesCrew(**json.loads(os.environ[CREW]), training=training)
+    return None
 
 
 def _for_tfx(blank: Any, artifact: Any) -> Any:

@@ -15,6 +15,7 @@ from tfx.types.experimental import simple_artifacts
 from refit_components import progress
 from refit_models.errors import InputError
 from refit_pipelines import graph
+from refit_pipelines.beam_options import beam_arguments
 from refit_pipelines.kubeflow import pods
 from refit_pipelines.kubeflow.config import StepConfig
 from refit_pipelines.kubeflow.placement import Placement
@@ -35,7 +36,7 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
         )
     )
     whole = pipeline.Pipeline(
-        job.name, config.artifacts or "", components=steps, beam_pipeline_args=[*graph.IN_PROCESS]
+        job.name, config.artifacts or "", components=steps, beam_pipeline_args=beam_arguments(job.beam)
     )
     # This compiler has no schema for ExternalArtifact, the type of the plan and the record. To Vertex they are files.
     schema = compiler_utils.get_artifact_schema
@@ -51,7 +52,10 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
         spec["deploymentSpec"]["executors"][f"{name}_executor"]["container"] |= _container(step)
         if step.retries:
             spec["root"]["dag"]["tasks"][name]["retryPolicy"] = {"maxRetryCount": step.retries}
-    if ignored := [key for key in _KUBERNETES_ONLY if any(getattr(step, key) for step in settings.values())]:
+    ignored = [key for key in _KUBERNETES_ONLY if any(getattr(step, key) for step in settings.values())]
+    if config.workers > 1:
+        ignored.append("workers")
+    if ignored:
         progress.warn(f"Vertex AI has no {', '.join(ignored)}; these keys of `kubeflow` are left out.")
     return str(yaml.safe_dump(spec))
 

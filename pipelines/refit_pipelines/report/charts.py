@@ -73,7 +73,7 @@ def _axes(width: int, height: int, left: int = 58) -> Axes:
     return axes
 
 
-def _tick(value: float, _position: int) -> str:
+def _tick(value: float, _position: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 10 * size:
             return f"{value / size:.6g}{suffix}".replace("-", "−")

@@ -76,7 +76,7 @@ def _gains(measured: Measurements) -> dict[str, Estimate]:
     """How much better the candidate is than each rival. A baseline far behind would dwarf the others."""
     name = measured.primary
     sign, own = 1 if measured.higher_is_better[name] else -1, measured.estimates["candidate"][name].value
-    gains = {}
+    gains: dict[str, Estimate] = {}
     for model in filter(measured.gaps.__contains__, ("champion", "anchor", "baseline")):
         gap, other = measured.gaps[model], measured.estimates[model][name].value
         if own is not None and other is not None and not (model == "baseline" and gains and gap.high < 0):

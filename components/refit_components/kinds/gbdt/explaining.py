@@ -28,7 +28,7 @@ def _explained(question: Question) -> Iterator[pa.Table]:
     ensemble, graph = Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(plan, model.vocabularies)
     config: Any = plan.config
     flipped = len(plan.classes) == 2 and positive_index(config, plan.classes) == 0
-    for rows in question.rows(plan.features):
+    for rows in question.rows():
         parts = contributions(ensemble, raw_to_slots(rows.values, plan, graph))
         parts = parts[np.arange(len(parts)), parts.sum(2).argmax(1)]
         parts = 0 - parts if flipped else parts

@@ -34,8 +34,10 @@ class TabularJudge(Judge[TabularConfig]):
         if lacking := [name for name in plan.table.features if name not in self.spec]:
             raise InputError(f"it needs the column {lacking[0]!r} as it was")
 
+        signature = model.module.signatures["from_columns"]
+
         def score(table: pa.Table) -> Scores:
-            outputs = predict(model, typed(table, plan.features))
+            outputs = predict(signature, plan.features, typed(table, plan.features))
             if not plan.classes:
                 return self._regression(table, outputs["prediction"][:, 0])
             chosen = class_indices(pa.array(outputs["prediction"][:, 0], pa.string()), plan.classes)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from refit_components.answering import Question
+from refit_components.data.spec import Column
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.slots.inputs import from_arrow
-from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
 _ROWS_IN_A_CALL = 16_384
 
 
-def predict(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray]:
-    """The outputs of `from_columns` for a table that holds the model's features, typed."""
-    signature, features = model.module.signatures["from_columns"], model.plan.features
+def predict(signature: Any, features: Sequence[Column], table: pa.Table) -> dict[str, np.ndarray]:
+    """The outputs of `from_columns` for a table that holds the features, typed."""
     starts = range(0, len(table), _ROWS_IN_A_CALL)
     parts = [signature(**from_arrow(table.slice(start, _ROWS_IN_A_CALL), features)) for start in starts]
     return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
@@ -27,7 +27,8 @@ def predict(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray]:
 
 def prediction_table(question: Question, table: pa.Table) -> pa.Table:
     """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
-    plan, outputs, config = question.model.plan, predict(question.model, table), question.config
+    plan, config = question.model.plan, question.config
+    outputs = predict(question.model.module.signatures["from_columns"], plan.features, table)
     assert isinstance(config, TabularConfig)
     positive = positive_index(config, plan.classes)
     if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds
@@ -45,5 +46,5 @@ def prediction_table(question: Question, table: pa.Table) -> pa.Table:
 def answer(question: Question) -> Iterator[pa.Table]:
     if question.explain:
         raise InputError(f"--explain: a model of the kind {question.config.kind} cannot explain its predictions.")
-    for rows in question.rows(question.model.plan.features):
+    for rows in question.rows():
         yield rows.answered(prediction_table(question, rows.values))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import model_validator
 
-from refit_components.data.spec import Roles, Task
+from refit_components.data.spec import Asked, Column, Roles, Task
 from refit_components.kinds import Kind, ModelConfig
 from refit_models.transformer.config import TransformerConfig
 
@@ -33,6 +33,9 @@ class TranslationConfig(TransformerConfig, ModelConfig):
             carried=(self.source, self.target),
             key=(self.source,),
         )
+
+    def asked(self, plan: Any) -> Asked:
+        return Asked([Column(name=self.source, type="text")], lines=True)
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         return "bleu", "bleu_uncased", "chrf"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import functools
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -11,14 +11,12 @@ import tensorflow_text  # noqa: F401  (registers the tokenizer's ops, without wh
 
 from refit_components import progress
 from refit_components.answering import Question
-from refit_components.data.spec import Column
 from refit_components.kinds.transformer import TranslationConfig
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.transformer.translator import Translator, translate_with
 
 _SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length")
-_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?)(\.gz)?$"
 
 
 def signature_of(model: StoredModel) -> Any:
@@ -36,8 +34,8 @@ def answer(question: Question) -> Iterator[pa.Table]:
     """A line for each line of a text file, or for each row of a table."""
     if question.explain:
         raise InputError("--explain: a translator cannot explain its output.")
-    config, signature, done = cast(TranslationConfig, question.config), _signature_for(question), 0
-    tabular = question.keep or re.search(_TABLE_ENDING, question.file.path, re.IGNORECASE)
+    config, signature = cast(TranslationConfig, question.config), _signature_for(question)
+    tabular, done = not question.is_lines, question.share.first_row if question.share else 0
 
     def translated(sources: list[str]) -> pa.Table:
         nonlocal done
@@ -51,7 +49,7 @@ def answer(question: Question) -> Iterator[pa.Table]:
         return pa.table({"translation": pa.array(translations, pa.string())})
 
     if tabular:
-        for rows in question.rows([Column(name=config.source, type="text")]):
+        for rows in question.rows():
             yield rows.answered(translated(rows.values[config.source].fill_null("").to_pylist()))
     else:
         yield from map(translated, question.lines())
@@ -61,4 +59,9 @@ def _signature_for(question: Question) -> Any:
     """The exported search is fixed, so other settings need a new graph around the same weights."""
     stored, asked = question.model.plan.config, question.config
     changes = {key: getattr(asked, key) for key in _SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
-    return Translator.load(question.model.path, **changes).module.translate if changes else signature_of(question.model)
+    return _retraced(question.model, **changes) if changes else signature_of(question.model)
+
+
+@functools.lru_cache(maxsize=1)  # a worker answers many parts of one file
+def _retraced(model: StoredModel, **changes: Any) -> Any:
+    return Translator.load(model.path, **changes).module.translate

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import model_validator
 
 from refit_components.data.config import ColumnType, Names
-from refit_components.data.spec import Roles, Task
+from refit_components.data.spec import Asked, Roles, Task
 from refit_components.kinds import Kind, ModelConfig
 from refit_models.wals.config import RecommenderConfig
 
@@ -45,6 +45,11 @@ class WalsConfig(RecommenderConfig, ModelConfig):
             max_vocabulary=sys.maxsize,
             vocabulary_from_eval=True,  # a pair in the eval bucket is still left out of its user's list
         )
+
+    def asked(self, plan: Any) -> Asked:
+        user, item, *value = map(plan.table.__getitem__, plan.config.roles().named)
+        columns = {"recommend": [user], "similar": [item], "score": [user, item], "history": [user, item, *value]}
+        return Asked(columns[self.query], together=self.query == "history")
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         return tuple(f"{name}_at_{TOP}" for name in ("ndcg", "recall", "map", "coverage"))

@@ -33,7 +33,7 @@ def answer(question: Question) -> Iterator[pa.Table]:
         unknown += count
         yield table
     if unknown:
-        progress.warn(f"The model knows nothing about {unknown:,} of the queries in {question.file.path}: {fallback}.")
+        progress.warn(f"The model knows nothing about {unknown:,} of the queries in {question.place}: {fallback}.")
 
 
 class _Queries:
@@ -56,15 +56,14 @@ class _Queries:
         }[self._config.query]
 
     def _recommend(self) -> Answers:
-        for rows in self._question.rows([self._user]):
+        for rows in self._question.rows():
             users = _ids(rows, self._user)
             for lines in self._recommendations(users, None):
                 yield _listed(rows, users, lines)
 
     def _history(self) -> Answers:
         """Each user of the input is new, and has just the input's lines. So the whole file is read first."""
-        value = [self._table[self._trained.value]] if self._trained.value else []
-        parts = list(self._question.rows([self._user, self._item, *value]))
+        parts = list(self._question.rows())
         rows = InputRows(*(pa.concat_tables(getattr(part, name) for part in parts) for name in ("values", "kept")))
         if skipped := len(rows.values) - len(rows.values.select([0, 1]).drop_null()):
             progress.warn(f"{skipped:,} rows of {self._question.file.path} lack a user or an item, and are left out.")
@@ -79,7 +78,7 @@ class _Queries:
     def _similar(self) -> Answers:
         name, top, banned = id_inputs(self._user, self._item)[1], self._question.top, self._config.never_recommend
         asked = tf.constant(min(top + len(banned), np.iinfo(np.int32).max), tf.int32)
-        for rows in self._question.rows([self._item]):
+        for rows in self._question.rows():
             items = _ids(rows, self._item)
             for part in calls(self._model, len(items)):
                 lists = self._model.module.signatures["similar"](**{name: string_tensor(items[part])}, top=asked)
@@ -90,7 +89,7 @@ class _Queries:
                 yield _listed(rows, items, lines.set_column(1, "rank", pa.array(ranks)).filter(pa.array(ranks <= top)))
 
     def _score(self) -> Answers:
-        for rows in self._question.rows([self._user, self._item]):
+        for rows in self._question.rows():
             users, items = _ids(rows, self._user), _ids(rows, self._item)
             inputs = zip(id_inputs(self._user, self._item), map(string_tensor, (users, items)), strict=True)
             scores = self._model.module.signatures["score"](**dict(inputs))

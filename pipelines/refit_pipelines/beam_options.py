@@ -1,0 +1,51 @@
+"""The `beam` section of a job, and the arguments that Beam gets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator, StrictBool, StrictFloat, StrictInt
+
+from refit_components.data.config import refuse_credentials
+
+RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
+IN_PROCESS = (
+    f"--runner={RUNNER}",
+    "--sdk_container_image=unused",  # or TFX builds an sdist of itself for the workers
+)
+_SECRET = re.compile(r"secret|token|password|access_key")
+Value = StrictBool | StrictInt | StrictFloat | str | list[str]
+
+
+def _checked(options: dict[str, Value]) -> dict[str, Value]:
+    options = {name.lstrip("-").replace("-", "_").lower(): value for name, value in options.items()}
+    for name, value in options.items():
+        if _SECRET.search(name):
+            raise ValueError(f"{name} would be readable in records and compiled pipelines; use the environment")
+        refuse_credentials(str(value))
+    runner = str(options.get("runner", "")).lower()
+    if runner in ("directrunner", "direct"):
+        del options["runner"]
+    elif runner and "temp_location" not in options:
+        raise ValueError("a runner needs `temp_location`: a URL, such as gs://BUCKET/tmp, that its workers can reach")
+    if runner.startswith("dataflow") and "sdk_container_image" not in options:
+        raise ValueError("Dataflow needs `sdk_container_image`: an image with Beam's SDK and Refit")
+    return options
+
+
+BeamOptions = Annotated[dict[str, Value], AfterValidator(_checked)]
+
+
+def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
+    """Of two arguments with one name, Beam takes the later."""
+    arguments = [*IN_PROCESS]
+    if workers > 1 and "runner" not in options:
+        arguments += ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}"]
+    for name, value in options.items():
+        if isinstance(value, bool):
+            arguments += [f"--{name}"] * value
+        else:
+            arguments += [f"--{name}={one}" for one in (value if isinstance(value, list) else [value])]
+    return arguments
