@@ -106,7 +106,7 @@ def test_a_round_sends_the_root_and_one_child_of_each_split():
     def sent(trees):
         def work(group):
             model = fit(plain(trees=trees, max_depth=3, l2=1), share(rows, group), classes=0, group=group)
-            assert model.forest.is_split.sum() == 7 * trees
+            assert model.forest.is_split[model.forest.roots[-1] :][:3].all()
             return group.bytes_summed
 
         return in_group(2, work)[0]

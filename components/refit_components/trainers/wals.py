@@ -38,6 +38,8 @@ def run_fn(fn_args: Any) -> None:
         on_trial=lambda number: progress.advance(0, None, f"trying settings, trial {number}"),
         on_sweep=on_sweep,
     )
+    if not training.group.is_chief:
+        return
     for warning in recommender.warnings:
         progress.warn(warning)
     with tf.summary.create_file_writer(str(training.log_dir)).as_default():
@@ -68,14 +70,13 @@ def _log(training: Training[WalsConfig]) -> Log:
             values = batch.carried[config.value].to_numpy()[complete] if config.value else None
             weights = None if batch.recency is None else batch.recency[complete]
             parts.append(Interactions.merge(shape, rows, columns, values, weights))
-        return Interactions.combine(parts)
+        return Interactions.combine(parts).shared(training.group)
 
     row_ids, column_ids = (training.vocabularies[name].take(orders[name]).to_pylist() for name in names)
     by, train, validation = training.plan.table.split.by, pairs("train"), pairs("validation")
     withheld = None if by == "files" else pairs("eval")
-    latest = (
-        validation if by == "time" and np.all(train.weights == 1) else None
-    )  # weights already favour what is recent
+    fades = train.sum(train.weights != 1)  # then the weights already favour what is recent
+    latest = validation if by == "time" and not fades else None
     return Log(row_ids, column_ids, train, validation, withheld, latest)
 
 

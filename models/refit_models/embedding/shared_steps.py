@@ -55,7 +55,7 @@ class SharedSteps(Steps):
             vectors = {name: self._among_zeros(gradient) for name, gradient in found.vectors.items()}
             named = list(self.lookup.row_gradients(vectors).values()) if tables else []
             parts = [found.loss, *found.dense, *(gradient for _, gradient in named)]
-            return tf.concat([tf.reshape(part, [-1]) for part in parts], 0), [rows for rows, _ in named]
+            return tf.concat([tf.reshape(part, [-1]) for part in parts], 0), [tf.cast(r, tf.int64) for r, _ in named]
 
         signature = tf.TensorSpec([None]), [tf.TensorSpec([None], tf.int64)] * len(tables)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 
@@ -35,6 +37,21 @@ class Group:
     def from_chief(self, array: np.ndarray) -> np.ndarray:
         """The chief's array. Of the others' arrays, only the type and the later axes count."""
         return self.gather(array if self.is_chief else array[:0])[0]
+
+    def edges(self, count: int) -> np.ndarray:
+        """Where each worker's `share` starts, and then `count`."""
+        return count * np.arange(self.size + 1) // self.size
+
+    def deal(self, array: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+        """Worker i gets `array[edges[i]:edges[i + 1]]` from each worker. It holds one worker's lot at a time."""
+        lots = (self.gather(array[start:stop]) for start, stop in itertools.pairwise(edges))
+        (own,) = [lot for worker, lot in enumerate(lots) if worker == self.index]
+        return own
+
+    def pool(self, array: np.ndarray) -> None:
+        """Fills in each other worker's `share` of the array."""
+        if self.size > 1:
+            np.concatenate(self.gather(array[self.share(len(array))]), out=array)
 
 
 ALONE = Group()

@@ -51,5 +51,5 @@ class SharedStepper(Stepper):
         table = self.model.table
         shapes = [weight.shape for weight in ([*self._dense, table] if self._tied else self._dense)]
         gradients = list(map(tf.reshape, tf.split(flat, [math.prod(shape) for shape in shapes]), shapes))
-        to_table = gradients.pop() if self._tied else tf.IndexedSlices(entries[1], entries[0], tf.constant(table.shape))
+        to_table = gradients.pop() if self._tied else tf.IndexedSlices(entries[1], entries[0], tf.shape(table))
         return self._apply(to_table, gradients, rate_share)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from refit_models.errors import InputError
+from refit_models.group import Group
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _LARGEST = 1e12  # the kernels square values in float32
@@ -74,6 +75,23 @@ def pack(
         offsets,
         entries,
     )
+    return Entries(offsets, entries)
+
+
+def own_share(packed: Entries, group: Group) -> Entries:
+    """All workers' entries of the rows in this one's share, in the order of the workers. Other rows have none."""
+    if group.size == 1:
+        return packed
+    counts = np.diff(packed.offsets)
+    edges, share = group.edges(len(counts)), group.share(len(counts))
+    lengths, parts = group.deal(counts, edges), group.deal(packed.entries, packed.offsets[edges])
+    totals = np.zeros_like(packed.offsets)
+    totals[1:][share] = sum(lengths)
+    offsets = totals.cumsum()
+    entries, free = np.empty(offsets[-1], ENTRY), offsets[:-1][share].copy()
+    for length, part in zip(lengths, parts, strict=True):
+        entries[np.arange(len(part)) + np.repeat(free - (length.cumsum() - length), length)] = part
+        free += length
     return Entries(offsets, entries)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,18 +10,24 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
+from refit_models.group import ALONE, Group
+
 LARGEST_TOTAL = 1e30  # so that `inf` in a log is just a large value
 
 
 @dataclass(frozen=True)
 class Interactions:
-    """Distinct pairs, in order of user and then item."""
+    """Distinct pairs, in order of user and then item.
+
+    In a group they are those of this worker's share of the users. So are the matrices; statistics are the whole log's.
+    """
 
     shape: tuple[int, int]
     rows: np.ndarray  # int32
     columns: np.ndarray  # int32
     totals: np.ndarray  # float32: the sum of the pair's values. Positive is a liking, negative a dislike
     weights: np.ndarray  # float32: the largest weight among the pair's lines, such as its recency
+    group: Group = ALONE
 
     @staticmethod
     def merge(
@@ -48,11 +55,33 @@ class Interactions:
     def combine(parts: Sequence[Interactions]) -> Interactions:
         """Merges the pairs of several parts of one log."""
         fields = zip(*((part.rows, part.columns, part.totals, part.weights) for part in parts), strict=True)
-        return Interactions.merge(parts[0].shape, *map(np.concatenate, fields))
+        return replace(Interactions.merge(parts[0].shape, *map(np.concatenate, fields)), group=parts[0].group)
+
+    def shared(self, group: Group) -> Interactions:
+        """Given the pairs of any part of the log on each worker, all pairs of this worker's users."""
+        if group.size == 1:
+            return self
+        edges = np.searchsorted(self.rows, group.edges(self.shape[0]))
+        fields = (self.rows, self.columns, self.totals, self.weights)
+        merged = Interactions.merge(self.shape, *(np.concatenate(group.deal(field, edges)) for field in fields))
+        return replace(merged, group=group)
 
     def normalized(self) -> Interactions:
         """With weights up to 1, as `problem` needs them."""
-        return replace(self, weights=self.weights / (self.weights.max(initial=0) or np.float32(1)))
+        return replace(self, weights=self.weights / (self.largest(self.weights) or np.float32(1)))
+
+    def sum(self, values: np.ndarray) -> float:
+        """Of all workers' values."""
+        return float(self.group.sum(values.sum(dtype=np.float64, keepdims=True))[0])
+
+    def largest(self, values: np.ndarray, initial: float = 0) -> np.float32:
+        """Of all workers' values."""
+        return np.concatenate(self.group.gather(values.max(initial=initial, keepdims=True))).max()
+
+    @cached_property
+    def count(self) -> int:
+        """Of all workers' pairs."""
+        return int(self.sum(np.array([len(self)])))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -67,6 +96,12 @@ class Interactions:
     def seen(self) -> scipy.sparse.csr_matrix:
         return self.matrix(np.ones(len(self), bool))
 
+    def seen_by_all(self) -> scipy.sparse.csr_matrix:
+        """`seen`, with every worker's users."""
+        columns = np.concatenate(self.group.gather(self.columns))
+        offsets = self.group.sum(self.seen.indptr.astype(np.int64))
+        return scipy.sparse.csr_matrix((np.ones(len(columns), bool), columns, offsets), self.shape)
+
     @cached_property
     def liked(self) -> scipy.sparse.csr_matrix:
         return self.matrix(np.ones(len(self), bool), self.totals > 0)
@@ -74,18 +109,25 @@ class Interactions:
     @cached_property
     def typical_total(self) -> float:
         """The median size of the totals that are not zero."""
-        sizes = np.abs(self.totals[self.totals != 0])
-        return float(np.median(sizes)) if len(sizes) else 1.0
+        bits = np.sort(np.abs(self.totals[self.totals != 0]).view(np.int32))  # positive floats sort as their bits do
+
+        def rank(size: int) -> float:
+            return self.sum(np.searchsorted(bits, np.array([size], np.int32), "right"))
+
+        if not (count := rank(2**31 - 1)):
+            return 1.0
+        middle = [bisect.bisect_right(range(2**31), place, key=rank) for place in ((count - 1) // 2, count // 2)]
+        return float(np.array(middle, np.int32).view(np.float32).mean())
 
     def popularity(self, latest: Interactions | None = None) -> np.ndarray:
         """For each item, the share of users who like it, each counted with the pair's weight.
 
         Given the log's `latest` stretch, it is the share in that, and the whole log only breaks ties.
         """
-        if latest:
+        if latest is not None and latest.count:
             return latest.popularity() + self.popularity() / np.float32(2 * self.shape[0])
-        users = max(np.count_nonzero(np.diff(self.liked.indptr)), 1)
-        return (np.bincount(self.columns, self.weights * (self.totals > 0), self.shape[1]) / users).astype(np.float32)
+        likes = np.bincount(self.columns, self.weights * (self.totals > 0), self.shape[1]).astype(np.float64)
+        return (self.group.sum(likes) / max(self.sum(np.diff(self.liked.indptr) > 0), 1)).astype(np.float32)
 
     def problem(self, value_exponent: float) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
         """The solver's targets and entry weights.

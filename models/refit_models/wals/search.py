@@ -32,7 +32,7 @@ class Settings(NamedTuple):
         """A solver on these pairs, before its first sweep."""
         settings = config.model_dump(include=set(SweepConfig.model_fields)) | self._asdict()
         matrix, weights = pairs.problem(settings.pop("value_exponent"))
-        return WALS(**settings, max_sweeps=sweeps).start(matrix, entry_weights=weights, **factors)
+        return WALS(**settings, max_sweeps=sweeps).start(matrix, entry_weights=weights, group=pairs.group, **factors)
 
 
 class Search:
@@ -49,12 +49,15 @@ class Search:
         relevant = validation.liked.multiply(~banned).tocsr()
         relevant = relevant > train.seen if config.exclude_seen else relevant > 0
         users = np.flatnonzero((np.diff(relevant.indptr) > 0) & (np.diff(train.liked.indptr) > 0))
+        users = np.concatenate(train.group.gather(users))
         self.users = np.sort(np.random.default_rng(config.seed).permutation(users)[:_MOST_USERS])
-        self._relevant, self._left_out = relevant[self.users], train.seen[self.users] * config.exclude_seen
+        share = train.group.share(train.shape[0])
+        self._own = self.users[(self.users >= share.start) & (self.users < share.stop)]
+        self._relevant, self._left_out = relevant[self._own], train.seen[self._own] * config.exclude_seen
 
         sizes = np.abs(train.totals[train.totals != 0])
         self.free = [name for name in SEARCHED if getattr(config, name) is None]
-        if "value_exponent" in self.free and sizes.min() == sizes.max():
+        if "value_exponent" in self.free and train.largest(sizes) == -train.largest(-sizes, -np.inf):
             self.free.remove("value_exponent")
         self.trials: dict[Settings, float] = {}
         self.best_factors: dict[str, np.ndarray] = {}
@@ -80,18 +83,22 @@ class Search:
         """λ prunes the components whose singular value is below about λ / (w₀ + mean entry weight). Noise alone makes
         singular values up to √(entries per user) + √(entries per item), and the best threshold is a share of that."""
         train, config = self._train, self._config
-        users, items = (len(np.unique(ids)) for ids in (train.rows, train.columns))
-        rank = int(np.clip(2 ** int(np.log2(min(users, items)) - 2), 16, 256 if len(train) < 2_000_000 else 128))
+        users, items = (
+            np.count_nonzero(train.group.sum(np.bincount(ids, minlength=size)))
+            for ids, size in zip((train.rows, train.columns), train.shape, strict=True)
+        )
+        rank = int(np.clip(2 ** int(np.log2(min(users, items)) - 2), 16, 256 if train.count < 2_000_000 else 128))
         guess = Settings(rank, 0.0, unobserved_weight=0.2, value_exponent=0.5, frequency_exponent=1.0)
         given = config.model_dump(include=set(Settings._fields), exclude_none=True)
-        noise = np.sqrt(np.sum(train.weights**2, dtype=np.float64)) * (users**-0.5 + items**-0.5)
+        noise = np.sqrt(train.sum(train.weights**2)) * (users**-0.5 + items**-0.5)
         regularization = _rounded(0.35 * noise * self._pull(guess._replace(**given)))
         return guess._replace(regularization=regularization)._replace(**given)
 
     def _pull(self, settings: Settings) -> float:
         """The mean weight of an entry, by its target."""
         targets, weights = self._train.problem(settings.value_exponent)
-        return settings.unobserved_weight + float(np.average(weights, weights=targets.data + 1e-12))
+        shares = targets.data + 1e-12
+        return settings.unobserved_weight + self._train.sum(weights * shares) / self._train.sum(shares)
 
     def _moved(self, name: str, steps: float) -> Settings:
         best, value = self.best, getattr(self.best, name)
@@ -111,9 +118,10 @@ class Search:
         model = settings.start(self._config, self._train, sweeps, **revived(self.best_factors, self._config.seed))
         for _ in model.sweeps():
             pass
-        rows, columns = model.row_factors_[self.users], model.column_factors_
+        rows, columns = model.row_factors_[self._own], model.column_factors_
         ranked = top_columns(lambda part: rows[part] @ columns.T, self._left_out, self._banned, _DEPTH)
-        score = float(user_metrics(find_hits(ranked, self._relevant), np.diff(self._relevant.indptr))["ndcg"].mean())
+        own = user_metrics(find_hits(ranked, self._relevant), np.diff(self._relevant.indptr))["ndcg"]
+        score = float(np.concatenate(self._train.group.gather(own)).mean())
         if score > max(self.trials.values(), default=-1):
             self.best_factors = {"row_factors": model.row_factors_, "column_factors": columns}
         self.trials[settings] = score

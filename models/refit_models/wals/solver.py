@@ -12,9 +12,10 @@ import pydantic
 from numpy.typing import ArrayLike
 
 from refit_models.errors import InputError
+from refit_models.group import ALONE, Group
 from refit_models.wals.checkpoints import read_checkpoint, write_checkpoint
 from refit_models.wals.config import SolverConfig
-from refit_models.wals.entries import Entries, canonical, checked_weights, pack
+from refit_models.wals.entries import Entries, canonical, checked_weights, own_share, pack
 from refit_models.wals.lanes import aligned_zeros
 from refit_models.wals.sweep import Ridge, Side, Sweep, in_parallel
 
@@ -77,14 +78,21 @@ class WALS:
         entry_weights: ArrayLike | None = None,
         row_factors: np.ndarray | None = None,
         column_factors: np.ndarray | None = None,
+        group: Group = ALONE,
     ) -> WALS:
         """Takes the matrix and sets the first factors: those given, and random ones wherever those are zero.
 
         `entry_weights` multiply RᵢCⱼ, one for each of the matrix's entries in the order of canonical CSR.
+
+        In a `group`, each worker gives a matrix of the whole shape, with the entries of its `share` of the rows. It
+        solves for its share of the rows and of the columns, and after each sweep all have the same factors.
         """
         config, original, matrix = self.config, matrix, canonical(matrix)
         if not min(matrix.shape):
             raise InputError(f"The matrix has shape {matrix.shape}. WALS needs at least one row and one column.")
+        share = group.share(matrix.shape[0])
+        if matrix.indptr[share.stop] - matrix.indptr[share.start] != matrix.nnz:
+            raise InputError(f"Worker {group.index} takes the entries of rows {share.start} to {share.stop - 1} only.")
         if entry_weights is not None:
             if original.format != "csr" or not original.has_canonical_format:
                 raise InputError(
@@ -102,13 +110,14 @@ class WALS:
             return pack(matrix, rows, columns, entry_weights, confidence=confidence, transpose=bool(axis))
 
         entries = in_parallel(packed, (0, 1), config.threads if matrix.nnz > 100_000 else 1)
-        counts = [np.diff(side.offsets) for side in entries]
+        self._group, entries[1] = group, own_share(entries[1], group)
+        counts = [group.sum(np.diff(side.offsets)) for side in entries]
         self.ridges_ = [Ridge.of(config, counts[axis], np.count_nonzero(counts[1 - axis])) for axis in (0, 1)]
         self._sides = [
             Side(entries[axis], self._first_factors(axis, counts[axis], given), self.ridges_[axis](counts[axis]))
             for axis, given in enumerate((row_factors, column_factors))
         ]
-        entry_weight = float(entries[0].entries["weight"].sum(dtype=np.float64))
+        entry_weight = float(group.sum(entries[0].entries["weight"].sum(dtype=np.float64, keepdims=True))[0])
         self._total_weight = config.unobserved_weight * matrix.shape[0] * matrix.shape[1] + entry_weight
         self._sweep, self.history_, self.completed_steps_ = None, [], 0
         return self
@@ -122,6 +131,7 @@ class WALS:
                 left, size = shard[pending[shard]], config.batch_size or len(pending)
                 for first in range(0, len(left), size):
                     if config.max_steps and self.completed_steps_ >= config.max_steps:
+                        self._pool()
                         return
                     self._step(left[first : first + size])
             yield self.history_[-1]
@@ -204,6 +214,7 @@ class WALS:
         self.completed_steps_ += 1
         if sweep.pending.any():
             return
+        self._pool()
         penalties = [side.penalty() for side in self._sides]
         error = max(float(sweep.losses.sum()) - penalties[self.completed_sweeps_ % 2], 0.0)
         loss = error + sum(penalties)
@@ -211,6 +222,11 @@ class WALS:
             raise InputError("The loss overflowed float32. Scale the values or the weights down, or regularize more.")
         self.history_.append(SweepResult(self.completed_sweeps_ + 1, loss, (error / (self._total_weight or 1)) ** 0.5))
         self._sweep = None
+
+    def _pool(self) -> None:
+        self._group.pool(self._side(self.completed_sweeps_ % 2).factors)
+        if self._sweep:
+            self._group.pool(self._sweep.losses)
 
     def _project(self, axis: int, matrix: Any, weights: ArrayLike) -> np.ndarray:
         config, fixed = self.config.model_copy(update={"solver": "exact"}), self._side(1 - axis).factors

@@ -63,8 +63,11 @@ def train_recommender(
     on_trial: Callable[[int], None] = lambda _: None,
     on_sweep: Callable[[SweepResult], None] = lambda _: None,
 ) -> Recommender:
-    """Resumes from `checkpoints` if the same training left one there. A warm start begins from `parent`."""
-    if not np.any(log.train.totals > 0):
+    """Resumes from `checkpoints` if the same training left one there. A warm start begins from `parent`.
+
+    Workers whose interactions are `shared` among them all get the same recommender.
+    """
+    if not log.train.sum(log.train.totals > 0):
         raise InputError(
             f"No pair of {config.row} and {config.column} in the training rows has a positive total, so there is "
             "nothing to recommend. Check data.where and model.value, or give more data."
@@ -77,7 +80,7 @@ def train_recommender(
     search = Search(ranked, log.train.normalized(), log.validation, banned_mask(log.column_ids, config.never_recommend))
     progress = _Progress(checkpoints, config, log, parent)
 
-    inherited = _inherited(config, parent[0].notes, len(pairs)) if parent else None
+    inherited = _inherited(config, parent[0].notes, pairs.count) if parent else None
     if not inherited and search.free and len(search.users) < FEWEST_USERS:
         warnings.append(
             f"Only {len(search.users)} users can be judged on validation, too few to search for settings, so they were "
@@ -94,16 +97,16 @@ def train_recommender(
     progress.fit(model, on_sweep)
 
     # Ids that occur only in an eval file are no part of the model.
-    logged = Interactions.combine([pairs, log.withheld]) if log.withheld else pairs
-    rows, columns = np.unique(logged.rows), np.unique(logged.columns)
-    notes = {"settings": settings._asdict(), "given": _given(config), "pairs": len(pairs)}
+    seen = (pairs if log.withheld is None else Interactions.combine([pairs, log.withheld])).seen_by_all()
+    rows, columns = np.flatnonzero(np.diff(seen.indptr)), np.flatnonzero(np.bincount(seen.indices))
+    notes = {"settings": settings._asdict(), "given": _given(config), "pairs": pairs.count}
     notes = parent[0].notes if parent and inherited else notes
     return Recommender(
         config,
         settings,
         Factors(config.row, np.array(log.row_ids, object)[rows].tolist(), model.row_factors_[rows], notes),
         Factors(config.column, np.array(log.column_ids, object)[columns].tolist(), model.column_factors_[columns]),
-        logged.seen[rows][:, columns],
+        seen[rows][:, columns],
         pairs.popularity(log.latest)[columns],
         pairs.typical_total,
         model.ridges_[0],
@@ -155,8 +158,10 @@ class _Progress:
         ]
         for array in [np.array(log.train.shape), *arrays, *(side.vectors for side in parent or ())]:
             digest.update(np.ascontiguousarray(array).data)
+        self._group = log.train.group
+        name = hashlib.sha256(np.concatenate(self._group.gather(np.frombuffer(digest.digest(), np.uint8))).data)
         # Each problem has its own folder, so that no other's checkpoint is ever taken up.
-        self._directory = directory and directory / digest.hexdigest()[:16]
+        self._directory = directory and directory / name.hexdigest()[:16]
         self._shards, self._saved = config.shards, time.monotonic()
 
     def search(self, search: Search, on_trial: Callable[[int], None]) -> None:
@@ -164,24 +169,33 @@ class _Progress:
         if folder and (stored := read_checkpoint(folder)):
             search.trials = {Settings(*settings): score for settings, score in stored[0]["trials"]}
             search.best_factors = stored[1]
+        self._agree(len(search.trials))
         for _ in search.run():
             if folder and self._due():
                 write_checkpoint(folder, {"trials": list(search.trials.items())}, search.best_factors, self._shards)
             on_trial(len(search.trials))
-        if folder:
+        if folder and self._group.is_chief:
             write_checkpoint(folder, {"trials": list(search.trials.items())}, search.best_factors, self._shards)
 
     def fit(self, model: WALS, on_sweep: Callable[[SweepResult], None]) -> None:
         folder = self._directory and self._directory / "fit"
         if folder and read_checkpoint(folder):
             model.restore(folder)
+        self._agree(model.completed_steps_)
         for result in model.sweeps():
             if folder and self._due():
                 model.save(folder)
             on_sweep(result)
 
+    def _agree(self, done: int) -> None:
+        """It also keeps the chief from replacing a checkpoint that another worker is still reading."""
+        if np.ptp(self._group.gather(np.array([done]))):
+            raise InputError(
+                f"The workers found different checkpoints in {self._directory}. Give a folder that all see."
+            )
+
     def _due(self) -> bool:
-        if time.monotonic() - self._saved < CHECKPOINT_SECONDS:
+        if not self._group.is_chief or time.monotonic() - self._saved < CHECKPOINT_SECONDS:
             return False
         self._saved = time.monotonic()
         return True

@@ -1,0 +1,110 @@
+"""Times whole runs, each in a new process and so with its imports, and measures each step's peak memory.
+
+    python benchmarks/pipeline_speed.py [CASE...]
+
+stock   1M rows, beside the stock TFX pipeline and a pandas and LightGBM script
+rows    1M and 10M rows
+wide    1,000 columns
+ids     a log with 1M users
+"""
+
+import argparse
+import atexit
+import json
+import logging
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pipeline_data
+
+HERE = Path(__file__).parent
+
+
+class Peaks(logging.Handler):
+    """Gigabytes resident at the height of each step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: dict[str, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "started"):
+            Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        elif hasattr(record, "finished"):
+            kibibytes = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]
+            self.found[record.finished] = int(kibibytes) * 1024 / 1e9
+
+
+def measured_run(job: str) -> None:
+    from refit_pipelines.cli import main
+
+    logging.getLogger("refit").addHandler(peaks := Peaks())
+    atexit.register(lambda: Path(job).with_name("peaks.json").write_text(json.dumps(peaks.found)))
+    main(["run", job, "--json"])
+
+
+def timed(title: str, *command: object) -> dict:
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{title} failed:\n{done.stderr[-3000:]}")
+    record = json.loads(done.stdout.splitlines()[-1]) | {"whole": time.perf_counter() - start}
+    record["rest"] = record["whole"] - record["seconds"]["train"]
+    print(f"{title}: {record['whole']:.1f} s, less training {record['rest']:.1f} s")
+    print(f"  seconds  {listed(record['seconds'])}", flush=True)
+    return record
+
+
+def listed(values: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.3g}" for name, value in values.items())
+
+
+def refit(title: str, folder: Path, write, size: int) -> dict:
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    model = write(csv := folder / "data/rows.csv", size)
+    (job := folder / "job.yaml").write_text(json.dumps({"name": "job", "data": {"train": str(csv)}, "model": model}))
+    record = timed(f"Refit, {title} ({csv.stat().st_size / 1e6:,.0f} MB)", __file__, "--job", job)
+    print(f"  peak GB  {listed(json.loads((folder / 'peaks.json').read_text()))}")
+    print(f"  {record['status']}: {listed(record['metrics'])}", flush=True)
+    return record | {"csv": csv}
+
+
+def stock(folder: Path) -> None:
+    ours = refit("1M rows", folder, pipeline_data.table, 1_000_000)
+    timed("pandas and LightGBM", HERE / "pipeline_stock.py", "pandas", ours["csv"], folder)
+    theirs = timed("Stock TFX", HERE / "pipeline_stock.py", "tfx", ours["csv"], folder)
+    print(f"Less training, Refit is {theirs['rest'] / ours['rest']:.1f}x as fast as stock TFX.")
+
+
+def rows(folder: Path) -> None:
+    small, large = (refit(f"{count}M rows", folder, pipeline_data.table, count * 10**6) for count in (1, 10))
+    print(f"Ten times the rows take {large['whole'] / small['whole']:.1f}x the time.")
+
+
+CASES = {
+    "stock": stock,
+    "rows": rows,
+    "wide": lambda folder: refit("100,000 rows of 1,000 columns", folder, pipeline_data.wide_table, 100_000),
+    "ids": lambda folder: refit("5M lines of 1M users", folder, pipeline_data.log, 1_000_000),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.job:
+        measured_run(arguments.job)
+    with tempfile.TemporaryDirectory() as folder:
+        refit("10,000 rows, which also fills Numba's cache", Path(folder), pipeline_data.table, 10_000)
+        for case in arguments.cases:
+            CASES[case](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
