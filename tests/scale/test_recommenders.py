@@ -1,5 +1,6 @@
 """WALS in a group, against one worker with all the pairs."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -17,6 +18,13 @@ from tests.wals.logs import taste_log
 
 MATRIX = scipy.sparse.random(90, 41, density=0.2, format="csr", dtype=np.float32, random_state=0)
 LOG = taste_log()
+
+
+@pytest.fixture(autouse=True)
+def unlocked(monkeypatch):
+    """Python 3.10's `cached_property` has one lock for all instances, which workers that are threads would share."""
+    monkeypatch.setattr(Interactions.typical_total, "lock", contextlib.nullcontext(), raising=False)
+    monkeypatch.setattr(Interactions.count, "lock", contextlib.nullcontext(), raising=False)
 
 
 def own_rows(group):

@@ -35,7 +35,7 @@ class ThreadGroup(Group):
 
 def in_group(size, work):
     """What `work(group)` returns on each of `size` workers. If one raises, the others end too."""
-    slots, barrier = [None] * size, threading.Barrier(size, timeout=300)
+    slots, barrier = [None] * size, threading.Barrier(size, timeout=60)
 
     def run(index):
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import dataclasses
 import functools
@@ -18,6 +19,7 @@ from refit_components.data.cells import matches, shown
 from refit_components.data.files import DataFile
 from refit_components.data.header import find_header
 from refit_components.data.names import respell
+from refit_components.data.read_ahead import csv_batches
 from refit_components.data.streams import MAX_LINE, Part, open_bytes, open_lines
 from refit_models.errors import InputError
 
@@ -80,10 +82,13 @@ class DelimitedFile:
             "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         }
         try:
-            with open_bytes(self._file.path, part=part) as stream:
+            with (
+                open_bytes(self._file.path, part=part) as stream,
+                contextlib.closing(csv_batches(stream, **options)) as batches,
+            ):
                 if part and header.separator == "\t" and b'"' in stream.getvalue():
                     raise InputError("only the whole file tells what its quotes mean")
-                for batch in pyarrow.csv.open_csv(stream, **options):
+                for batch in batches:
                     # Arrow lets a stray quote swallow the lines after it, and a part may end inside a quoted cell.
                     if any(map(_holds_line_break, batch.columns)) and (part or self._quoting_fault):
                         raise InputError("a cell holds a line break")
