@@ -20,8 +20,8 @@ test: setup
 test-kubeflow: setup
 	$(PYTEST) -m kubeflow $(ARGS)
 
-test-kubernetes:
-	@scripts/check-kubernetes
+test-kubernetes: setup
+	@scripts/check-kubernetes $(VENV)/bin/python
 
 lint: setup
 	$(VENV)/bin/ruff check .

@@ -44,7 +44,7 @@ def log(path: Path, users: int, items: int = 20_000, each: int = 5) -> dict:
     rows = random.permutation(np.repeat(np.arange(users), each))
     columns = (random.random(len(rows)) ** 3 * (items // 50)).astype(int) * 50 + rows % 50
     _write(path, [pa.table({"user": rows, "item": columns})])
-    return {"kind": "wals", "row": "user", "column": "item"}
+    return {"kind": "wals", "row": "user", "column": "item", "rank": 32}
 
 
 def _write(path: Path, parts) -> None:

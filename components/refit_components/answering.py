@@ -101,7 +101,7 @@ class Question:
             assert share.survey
             reader, evidence = Reader(self.file, self._reading, self._optional, share.part), share.survey.evidence
             with reader.locating():
-                written = [inference.as_written(column, evidence, self.file.format) for column in self._asked.columns]
+                written = inference.as_written(self._asked.columns, evidence, self.file.format)
             for batch in reader.batches():
                 with reader.locating(batch.rows):
                     values = {

@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -112,13 +113,14 @@ class BeamWorkers(Workers):
             yield from super().each(work, items, regroup)
             return
         task = _Task(work, self._folder())
+        packed = [(number, _pack(item)) for number, item in enumerate(items)]
         with beam.Pipeline(options=self._options()) as pipeline:
             if regroup:
                 _ = pipeline | beam.Create(items) | beam.FlatMap(_Cut(regroup)) | beam.GroupByKey() | beam.Map(task)
             elif self._threads > 1:  # in one process Beam takes an element at a time, and Arrow could use more cores
-                _ = pipeline | beam.Create([list(enumerate(items))]) | beam.Map(_in_threads, task, self._threads)
+                _ = pipeline | beam.Create([packed]) | beam.Map(_in_threads, task, self._threads)
             else:
-                _ = pipeline | beam.Create(list(enumerate(items))) | beam.Map(task)
+                _ = pipeline | beam.Create(packed) | beam.Map(_unpacked) | beam.Map(task)
         names = locations.files_in(task.folder)
         if not names or (regroup is None and len(names) != len(items)):
             raise RuntimeError(f"Beam's workers left {len(names)} of {len(items)} results in {task.folder}.")
@@ -159,9 +161,18 @@ class _Cut:
         return self.regroup(item)
 
 
+def _pack(item: Any) -> bytes:
+    """Beam would pickle and bzip an item several times over, which takes seconds for a wide table's columns."""
+    return zlib.compress(pickle.dumps(item), 1)
+
+
+def _unpacked(packed: Any) -> Any:
+    return packed[0], pickle.loads(zlib.decompress(packed[1]))
+
+
 def _in_threads(items: Any, task: Any, threads: Any) -> None:
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(task, items))
+        list(pool.map(lambda item: task(_unpacked(item)), items))
 
 
 def _number(pair: tuple[int, Any]) -> int:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import pkgutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from refit_components import progress
+from refit_pipelines.importing import resolve_heavy
 from refit_pipelines.job import Job
 from refit_pipelines.notify.endings import tell_verdict, telling_failure
 from refit_pipelines.planning import make_plan, outcome
@@ -61,7 +61,7 @@ def run_job(
             return record
         work, plan = workspace.claim(plan, len(state.events))
         with progress.step("start"):
-            run = pkgutil.resolve_name(RUNNERS[runner])
+            run = resolve_heavy(RUNNERS[runner])
         run(Launch(job, root, folder, work, workers, started))
         workspace.tidy(work)
         return outcome(registry, registry.state(), plan.run)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.cli import refit
 from tests.kubeflow.jobs import add_span, shop_job
+from tests.scale import jobs
 
 pytestmark = pytest.mark.pipeline
 
@@ -24,6 +25,19 @@ def test_two_nights_under_kfp_local_match_the_local_runner(tmp_path):
             assert result.json[key] == expected[key]
         assert "✓ Train" in result.stderr
     assert "champion" in " ".join(result.json["reasons"])
+
+
+@pytest.mark.kubeflow
+@pytest.mark.parametrize("kind", ["wals", "embedding", "transformer"])
+def test_the_other_kinds(kind, tmp_path):
+    job = jobs.small_job(tmp_path, kind)
+    for span in (2, 3):
+        jobs.add_span(tmp_path, kind, span)
+        found = refit("run", job, "--runner", "kubeflow-local", "--json").json
+        expected = refit("run", job, "--root", tmp_path / "local", "--json").json
+        assert (found["status"], found["rows"]) == (expected["status"], expected["rows"])
+        assert found["metrics"] == pytest.approx(expected["metrics"], rel=1e-5)
+    assert "champion" in " ".join(found["reasons"])
 
 
 def test_an_old_kfp_gets_the_remedy(tmp_path, monkeypatch):

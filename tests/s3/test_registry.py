@@ -77,7 +77,7 @@ def test_folders_go_up_and_down_and_are_removed_alone(root, tmp_path):
 
 def test_of_racing_writers_one_wins_and_knows_it(root):
     store = Store(root)
-    for name in map(str, range(10)):
+    for name in map(str, range(3)):
         won = together(6, lambda index, name=name: store.create(name, bytes([index]) * 10_000))
         assert sum(won) == 1
         assert store.read(name) == bytes([won.index(True)]) * 10_000

@@ -22,7 +22,7 @@ class LocalCrew(Crew):
 
     @contextlib.contextmanager
     def running(self, folder: Path) -> Iterator[Watch]:
-        cluster = {"worker": _free_addresses(self.workers)}
+        cluster = {"worker": free_addresses(self.workers)}
         cores = sorted(os.sched_getaffinity(0))
         processes: list[subprocess.Popen[bytes]] = []
 
@@ -41,7 +41,7 @@ class LocalCrew(Crew):
             yield watch
 
 
-def _free_addresses(count: int) -> list[str]:
+def free_addresses(count: int) -> list[str]:
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"localhost:{server.getsockname()[1]}" for server in servers]

@@ -45,7 +45,9 @@ def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = T
     encoded = as_text(cells).dictionary_encode()
     values = encoded.dictionary
     moments = np.full(len(values), np.datetime64("NaT"), "M8[s]")
-    for pattern in _CERTAIN + (() if day_first is None else (_ORDERED[day_first],)):
+    patterns = _CERTAIN + (() if day_first is None else (_ORDERED[day_first],))
+    # Every date has a day and a year. One short pattern compiles far faster than all the others.
+    for pattern in patterns if pc.any(pc.match_substring_regex(values, r"\d\D*\d\D*\d")).as_py() else ():
         (todo,) = np.isnat(moments).nonzero()
         parts = pc.extract_regex(values.take(todo), f"(?i)^{pattern}$")
         if parts.null_count < len(parts):

@@ -99,13 +99,17 @@ def day_is_first(evidence: Iterable[Evidence]) -> bool | None:
     return orders == {"day first"} if len(orders) == 1 else None
 
 
-def as_written(column: Column, file: dict[str, Evidence], stated: FileFormat, strict: bool = True) -> Column:
-    """The column with the decimal mark and date order of one file.
+def as_written(columns: Sequence[Column], file: dict[str, Evidence], stated: FileFormat) -> list[Column]:
+    """The columns with the decimal mark and date order of one file.
 
-    What the job states comes first; then the column's own cells, the file's other columns, and the other files.
+    What the job states comes first; then a column's own cells, the file's other columns, and the other files.
     """
-    own = file.get(column.name, Evidence())
-    peers = [evidence for evidence in file.values() if not evidence.count("text")]
+    sorts = {sort for evidence in file.values() if not evidence.count("text") for sort in evidence.counts}
+    peers = [Evidence(dict.fromkeys(sorts, 1))]
+    return [_as_written(column, file.get(column.name, Evidence()), peers, stated) for column in columns]
+
+
+def _as_written(column: Column, own: Evidence, peers: list[Evidence], stated: FileFormat) -> Column:
     decimal = stated.decimal or decimal_mark([own]) or decimal_mark(peers) or column.decimal
     orders = (stated.day_first, day_is_first([own]), day_is_first(peers), column.day_first)
     day_first = next((order for order in orders if order is not None), None)
@@ -120,7 +124,7 @@ def as_written(column: Column, file: dict[str, Evidence], stated: FileFormat, st
         doubt = StrayCells(
             ["day or month first"], "where day and month cannot be told apart; set data.day_first to true or false"
         )
-    if strict and doubt and (error := doubt.located_in(column.name, own)):
+    if doubt and (error := doubt.located_in(column.name, own)):
         raise error
     return column.model_copy(update={"decimal": decimal or ".", "day_first": day_first})
 

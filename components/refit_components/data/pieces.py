@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,15 +37,14 @@ class Typing:
     def of(file: DataFile, survey: Survey, spec: TableSpec, reading: Reading, roles: Roles) -> list[Typing]:
         """One for each part of the file."""
 
-        def written(column: Column) -> Column:
+        def written(columns: Sequence[Column]) -> tuple[Column, ...]:
             # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
-            stable = column.model_copy(update={"spellings": (), "rare": False})
-            return inference.as_written(stable, survey.evidence, file.format)
+            stable = [column.model_copy(update={"spellings": (), "rare": False}) for column in columns]
+            return tuple(inference.as_written(stable, survey.evidence, file.format))
 
         key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
         with Reader(file, reading).locating():
-            columns, key = list(map(written, spec.columns)), list(map(written, key))
-        rest = tuple(columns), tuple(key), spec.split, roles.weight, roles.required
+            rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
         return [Typing(file, part, reading, *rest) for part in survey.parts]
 
     def table(self, batch: Batch) -> pa.Table:

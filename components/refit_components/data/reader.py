@@ -115,6 +115,6 @@ class Reader:
 
 def cells_of(table: pa.Table, name: str) -> pa.Array:
     """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
-    if name in table.column_names:
+    if table.schema.get_field_index(name) >= 0:
         return table[name].combine_chunks()
     return pa.nulls(len(table), pa.string())

@@ -90,7 +90,10 @@ class TableSpec(Config):
         return self.split.by == "hash" and len(self.span_rows) > 1
 
     def __getitem__(self, name: str) -> Column:
-        return {column.name: column for column in self.columns}[name]
+        for column in self.columns:
+            if column.name == name:
+                return column
+        raise KeyError(name)
 
     def __contains__(self, name: object) -> bool:
         return any(column.name == name for column in self.columns)

@@ -35,10 +35,11 @@ def hash_text(texts: pa.Array) -> np.ndarray:
 def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
     """A uint64 for each row of cleaned cells. The order of the columns does not count, nor does a missing cell."""
     total = np.zeros(len(table), np.uint64)
-    for column in key:
-        if column.name in table.column_names:
+    names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
+    for column, salt in zip(key, salts, strict=True):
+        if column.name in names:
             hashes, present = _hash_cells(table[column.name].combine_chunks(), column)
-            total += np.where(present, mix(hashes ^ hash_text(pa.array([folded(column.name)]))), np.uint64(0))
+            total += np.where(present, mix(hashes ^ salt), np.uint64(0))
     return mix(total)
 
 

@@ -51,4 +51,4 @@ def _spelling(table: pa.Table, name: str, kind: ColumnType, style: FileFormat) -
     evidence = {name: examine(table[name].combine_chunks(), rows)}
     if evidence[name].count("point or thousands", "comma or thousands", "day or month first"):
         evidence = {other: examine(table[other].combine_chunks(), rows) for other in table.column_names}
-    return as_written(Column(name=name, type=kind), evidence, style)
+    return as_written([Column(name=name, type=kind)], evidence, style)[0]

@@ -198,7 +198,7 @@ def _doubts(sample: Sample, name: str) -> list[str]:
     """What `refit run` would stop at."""
     try:
         kind = inference.infer_type(sample.evidence[name])
-        inference.as_written(Column(name=name, type=kind or "category"), sample.evidence, FileFormat())
+        inference.as_written([Column(name=name, type=kind or "category")], sample.evidence, FileFormat())
     except inference.StrayCells as stray:
         return [f"{stray.located_in(name, sample.evidence[name])}."]
     except InputError as error:

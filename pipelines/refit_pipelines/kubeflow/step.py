@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from refit_components.progress import LOGGER
 from refit_models.errors import InputError
+from refit_pipelines.importing import resolve_heavy
 from refit_pipelines.kubeflow import step_log
 from refit_pipelines.kubeflow.skipping import skip
 
@@ -85,7 +86,7 @@ def _path(artifact: Any) -> Path:
 def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
     from google.protobuf import json_format
 
-    from refit_pipelines import graph
+    graph = resolve_heavy("refit_pipelines.graph:")
     from refit_pipelines.beam_options import beam_arguments
     from refit_pipelines.job import Job
 

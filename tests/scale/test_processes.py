@@ -1,0 +1,71 @@
+"""`--workers 2`, with real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from refit_components.crew.launching import WORKER_MODULE
+from refit_components.kinds.gbdt import ENSEMBLE_FOLDER
+from refit_components.stored_model import StoredModel
+from refit_models.gbdt import Ensemble
+from tests.cli import refit
+from tests.gbdt.tables import same_model
+from tests.scale.jobs import small_job
+
+pytestmark = pytest.mark.pipeline
+
+# The servers of Beam and TensorFlow listen on every interface, so they get a network with only loopback.
+ISOLATED = [
+    "unshare",
+    "--net",
+    *["--map-root-user"] * bool(os.getuid()),
+    "sh",
+    "-ec",
+    'ip link set lo up; exec "$@"',
+    "sh",
+]
+
+
+@pytest.fixture
+def isolated():
+    if subprocess.run([*ISOLATED, "true"]).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs `ip`, and the right to `unshare --net`")
+    return ISOLATED
+
+
+def workers_in_training(parent):
+    """The workers among the process's children, once their chief has reported a round."""
+    found = []
+    for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        try:
+            command = Path(f"/proc/{child}/cmdline").read_text().split("\0")
+        except OSError:
+            continue
+        if WORKER_MODULE in command and Path(command[3], "reports-0.jsonl").exists():
+            found.append(int(child))
+    return found
+
+
+def test_a_run_that_loses_a_worker_ends_with_the_single_workers_trees(isolated, tmp_path):
+    job = small_job(tmp_path, "gbdt")
+    command = [*isolated, Path(sys.executable).with_name("refit"), "run", job, "--workers", "2", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
+        try:
+            expected = refit("run", job, "--root", tmp_path / "alone", "--json").json
+            while not (workers := workers_in_training(run.pid)):
+                assert run.poll() is None
+                time.sleep(0.01)
+            os.kill(workers[-1], signal.SIGKILL)
+            found = json.loads(run.communicate(timeout=400)[0])
+        finally:
+            run.kill()
+    assert any("Training lost worker" in warning for warning in found["warnings"])
+    assert (found["metrics"], found["rows"]) == (expected["metrics"], expected["rows"])
+    trees = (Ensemble.load(StoredModel(each["saved_model"]).assets / ENSEMBLE_FOLDER) for each in (found, expected))
+    assert same_model(*trees)
