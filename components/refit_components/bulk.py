@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import tempfile
@@ -29,7 +28,7 @@ def answer_in_bulk(answer: Answer, question: Question, workers: Workers) -> Iter
             work = functools.partial(_answer_share, answer, dataclasses.replace(question, **sent), folder)  # type: ignore[arg-type]
             warnings = workers.map(work, shares)
         for warning in (warning for some in warnings for warning in some if warning not in warned):
-            progress.warn(warning)
+            progress.warn(workers.with_own_paths(warning))
         for path in sorted(Path(local).glob("*.arrow")):
             with pa.ipc.open_stream(str(path)) as batches:
                 yield from (pa.Table.from_batches([batch]) for batch in batches)
@@ -37,11 +36,10 @@ def answer_in_bulk(answer: Answer, question: Question, workers: Workers) -> Iter
 
 def _answer_share(answer: Answer, question: Question, folder: str, share: Share) -> list[str]:
     """Returns the warnings, which a worker in another process cannot show."""
-    with progress.collected() as warnings, contextlib.ExitStack() as stack:
-        writer = schema = None
-        for table in answer(dataclasses.replace(question, share=share)):
-            if writer is None:
-                path = stack.enter_context(locations.storing(folder, f"{share.first_row:015d}.arrow"))
-                writer = stack.enter_context(pa.ipc.new_stream(path, schema := table.schema))
-            writer.write_table(table.cast(schema))
+    with progress.collected() as warnings:
+        # A file for each table, since the kept columns of JSON Lines may change their type along the way.
+        for number, table in enumerate(answer(dataclasses.replace(question, share=share))):
+            name = f"{share.first_row:015d}-{number:09d}.arrow"
+            with locations.storing(folder, name) as path, pa.ipc.new_stream(path, table.schema) as writer:
+                writer.write_table(table)
     return warnings

@@ -67,6 +67,13 @@ def remove(folder: str) -> None:
         system.rm(path, recursive=True)
 
 
+@contextlib.contextmanager
+def on_disk(file: str) -> Iterator[str]:
+    """For libraries that read only local files."""
+    with tempfile.TemporaryDirectory(prefix="refit-") as folder:
+        yield fsspec.open_local(f"simplecache::{file}", simplecache={"cache_storage": folder}) if is_url(file) else file
+
+
 @functools.cache
 def local_copy(folder: str) -> Path:
     """For libraries that read only local files. A process downloads a folder once."""

@@ -95,20 +95,16 @@ class Training(Generic[Settings]):
         ids = pc.index_in(self.parent.vocabularies[slot], value_set=today).fill_null(-1).to_numpy()
         return np.append(ids, len(today)).astype(np.int32)
 
-    def _tables(self, split: str, names: list[str] | None = None) -> Iterator[pa.Table]:
+    def _tables(self, split: str) -> Iterator[pa.Table]:
         counts = [pq.read_metadata(path).num_rows for path in self._files[split]]
         share = self.group.share(sum(counts))
         for path, first in zip(self._files[split], itertools.accumulate(counts, initial=0), strict=False):
-            for table in read_examples(path, names, range(share.start - first, share.stop - first)):
+            for table in read_examples(path, None, range(share.start - first, share.stop - first)):
                 if self._carve and split != "eval":
                     keys = firsts(table[KEY].combine_chunks()).to_numpy().view(np.uint64)
                     table = table.filter((mix(keys) % np.uint64(10) == 0) == (split == "validation"))
                 if len(table):
                     yield table
-
-    def rows(self, split: str) -> int:
-        """In this worker's share."""
-        return sum(map(len, self._tables(split, [KEY])))
 
     def batches(self, split: str) -> Iterator[TrainingBatch]:
         """This worker's share, which may be empty, in file order and up to 65,536 rows at a time.

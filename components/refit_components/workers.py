@@ -15,11 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import fsspec
+
 from refit_components import locations
 from refit_models.errors import InputError
 
 Result = TypeVar("Result")
-_MOST_THREADS = 8  # each holds a few hundred megabytes
+_MOST_THREADS = 6  # each holds about 300 MB, and a pod has 4 GiB by default
 _MERGED_AT_ONCE = 16
 _OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
@@ -33,6 +35,10 @@ class Workers:
     def sent(self, path: str | Path) -> str:
         """Where the workers can read a file or folder."""
         return str(path)
+
+    def with_own_paths(self, message: str) -> str:
+        """A worker's message, naming the files that were sent and not their copies."""
+        return message
 
     @contextlib.contextmanager
     def receiving(self, folder: str | Path) -> Iterator[str]:
@@ -79,6 +85,10 @@ class BeamWorkers(Workers):
         given = self._options().get_all_options()
         self._remote = bool(given["temp_location"])
         self._scratch = f"{(given['temp_location'] or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
+        try:
+            fsspec.core.url_to_fs(self._scratch)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"beam.temp_location: {error}. Install the extra `s3` or `gcs` for those.") from None
         self._sent: dict[Path, str] = {}
         self._own = (given["runner"] or "DirectRunner").endswith(_OWN_RUNNERS) and not self._remote
         in_process = self._own and given["direct_running_mode"] in ("in_memory", "default")
@@ -94,6 +104,11 @@ class BeamWorkers(Workers):
             self._sent[local] = f"{self._folder()}/{local.name}"
             locations.upload(local, self._sent[local])
         return self._sent[local]
+
+    def with_own_paths(self, message: str) -> str:
+        for local, copy in self._sent.items():
+            message = message.replace(copy, str(local))
+        return message
 
     @contextlib.contextmanager
     def receiving(self, folder: str | Path) -> Iterator[str]:
@@ -128,7 +143,7 @@ class BeamWorkers(Workers):
             with locations.open_stored(f"{task.folder}/{name}") as stream:
                 result = pickle.load(stream)
             if isinstance(result, InputError):
-                raise result
+                raise InputError(self.with_own_paths(str(result)))
             yield result
 
     def _folder(self) -> str:

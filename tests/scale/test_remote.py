@@ -55,6 +55,15 @@ def test_a_run_and_its_answers(kind, remote, tmp_path, monkeypatch):
     assert not fsspec.filesystem("memory").find("beam")
 
 
+def test_a_fault_names_the_users_file_and_not_its_copy(tmp_path):
+    job = small_job(tmp_path, "wals", beam={"temp_location": "memory://beam"})
+    with (tmp_path / "day-2.csv").open("a") as file:
+        file.write("1,2,3\n")
+    assert f"{tmp_path}/day-2.csv, line 1202" in refit("run", job, code=2).stderr
+    small_job(tmp_path, "wals", beam={"temp_location": "nowhere://beam"})
+    assert "beam.temp_location" in refit("run", job, code=2).stderr
+
+
 def _refuse_odd(number):
     if number % 2:
         raise InputError(f"{number} is odd.")
@@ -70,6 +79,7 @@ def test_the_first_items_fault_is_the_one_shown(tmp_path):
     [
         ({"runner": "FlinkRunner"}, "needs `temp_location`"),
         ({"runner": "DataflowRunner", "temp_location": "gs://a/b"}, "needs `sdk_container_image`"),
+        ({"use_public_ips": False}, "no_use_public_ips"),
         ({"s3_secret_access_key": "hush"}, "use the environment"),
     ],
 )

@@ -136,6 +136,13 @@ def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch, saves
         assert curve == expected_curve
     assert (len(saved), len(steps)) == (8, 2 * (8 - saves))
 
+    def apart(group):
+        tables, folder = (share(table, group) for table in problem[1:3]), tmp_path / ("" if group.is_chief else "own")
+        fit(problem[0], *tables, classes=2, checkpoints=folder, group=group)
+
+    with pytest.raises(InputError, match="different checkpoints"):
+        in_group(2, apart)
+
     # Only the second worker's rows change, and both must start over.
     labels = np.r_[problem[1].labels[:-1], 1 - problem[1].labels[-1]]
     steps.clear()

@@ -16,6 +16,9 @@ import numpy as np
 from refit_components.crew.launching import WORKER_MODULE, Crew, Watch
 from refit_components.crew.worker import ATTACHED
 
+# gRPC would send even these addresses through a proxy, and each worker would take all of a GPU's memory.
+_ENVIRONMENT = {"no_grpc_proxy": "localhost,127.0.0.1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+
 
 class LocalCrew(Crew):
     """Each worker gets its own cores, as far as they go, and starts threads for just those."""
@@ -27,14 +30,19 @@ class LocalCrew(Crew):
         processes: list[subprocess.Popen[bytes]] = []
 
         def watch() -> str | None:
-            codes = ((index, process.poll()) for index, process in enumerate(processes))
-            return next((f"worker {index} (exit status {code})" for index, code in codes if code is not None), None)
+            for index, process in enumerate(processes):
+                if (code := process.poll()) is not None:
+                    said = (folder / f"{index}.log").read_text(errors="replace").splitlines()[-1:] * (code > 0)
+                    return f"worker {index} ({': '.join([f'exit status {code}', *said])})"
+            return None
 
         with contextlib.ExitStack() as stack:
             for index, own in enumerate(np.array_split(np.resize(cores, max(len(cores), self.workers)), self.workers)):
                 config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
                 command = [sys.executable, "-m", WORKER_MODULE, str(folder), ATTACHED]
-                process = subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | {"TF_CONFIG": config})
+                log = stack.enter_context((folder / f"{index}.log").open("wb"))
+                environment = _ENVIRONMENT | dict(os.environ) | {"TF_CONFIG": config}
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, env=environment)
                 stack.callback(stack.enter_context(process).kill)
                 os.sched_setaffinity(process.pid, own.tolist())
                 processes.append(process)

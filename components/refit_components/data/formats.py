@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
+from refit_components import locations
 from refit_components.data.cells import firsts, is_list, lengths, plain
 from refit_components.data.delimited import DelimitedFile
 from refit_components.data.files import DataFile
@@ -68,8 +69,9 @@ def decode_examples(path: str, compressed: bool) -> Iterator[pa.Table]:
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 
     try:
-        for records in tf.data.TFRecordDataset(path, "GZIP" if compressed else "").batch(BATCH_ROWS):
-            yield pa.Table.from_batches([ExamplesToRecordBatchDecoder().DecodeBatch(records.numpy().tolist())])
+        with locations.on_disk(path) as local:
+            for records in tf.data.TFRecordDataset(local, "GZIP" if compressed else "").batch(BATCH_ROWS):
+                yield pa.Table.from_batches([ExamplesToRecordBatchDecoder().DecodeBatch(records.numpy().tolist())])
     except (tf.errors.OpError, RuntimeError) as error:
         raise InputError(f"{path} is cut off or holds no tf.Examples; write it again. ({error})") from None
 

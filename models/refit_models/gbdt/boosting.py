@@ -52,7 +52,7 @@ def fit(
         checkpoints: A folder for progress. A fit with the same rows and settings goes on from there.
         checkpoint_seconds: The time between checkpoints.
         group: Workers that each call `fit` alike, with their own stretch of `train` and of `validation`. All get the
-            ensemble of one worker with all the stretches in order.
+            ensemble of one worker with all the stretches in order, unless `examples_per_layer` is set.
     """
     if classes < 0 or classes == 1:
         raise InputError(f"A classifier needs at least two classes, and the labels have {classes}. Check the label.")

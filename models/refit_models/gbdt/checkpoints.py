@@ -47,6 +47,12 @@ class Checkpoints:
         self._fingerprint = zlib.crc32(np.concatenate(setup.group.gather(np.array([self._fingerprint], np.int64))).data)
 
     def load(self) -> Progress | None:
+        progress = self._read()
+        rounds = len(self._loaded[0]) if self._loaded else 0
+        self._setup.group.expect_same_checkpoint(rounds if progress and progress.searching else -rounds, self._folder)
+        return progress
+
+    def _read(self) -> Progress | None:
         try:
             ensemble, notes = Ensemble.load_with_notes(self._folder)
         except InputError:

@@ -6,6 +6,8 @@ import itertools
 
 import numpy as np
 
+from refit_models.errors import InputError
+
 
 class Group:
     """The workers of one training, as one of them sees it. This base is a worker on its own.
@@ -37,6 +39,11 @@ class Group:
     def from_chief(self, array: np.ndarray) -> np.ndarray:
         """The chief's array. Of the others' arrays, only the type and the later axes count."""
         return self.gather(array if self.is_chief else array[:0])[0]
+
+    def expect_same_checkpoint(self, steps: int, folder: object) -> None:
+        """It also keeps the chief from replacing a checkpoint that another worker is still reading."""
+        if np.ptp(self.gather(np.array([steps]))):
+            raise InputError(f"The workers found different checkpoints in {folder}. Give a folder that they all see.")
 
     def edges(self, count: int) -> np.ndarray:
         """Where each worker's `share` starts, and then `count`."""

@@ -161,8 +161,7 @@ class _Run:
         self.stepper = SharedStepper(model, tokens, group) if group.size > 1 else Stepper(model, tokens)
         self.checkpoints = Checkpoints(folder, self.stepper, _fingerprint(model, corpus, group))
         self.progress: Progress = self.checkpoints.restore()
-        if np.ptp(group.gather(np.array([self.progress.steps]))):
-            raise InputError(f"The workers found different checkpoints in {folder}. Give a folder that they all see.")
+        group.expect_same_checkpoint(self.progress.steps, folder)
 
     def to_a_limit(self, started: float, on_step: Watcher | None) -> str:
         """Trains, and returns the key of the limit. `started` is this process's start on the monotonic clock."""

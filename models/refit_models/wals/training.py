@@ -169,7 +169,7 @@ class _Progress:
         if folder and (stored := read_checkpoint(folder)):
             search.trials = {Settings(*settings): score for settings, score in stored[0]["trials"]}
             search.best_factors = stored[1]
-        self._agree(len(search.trials))
+        self._group.expect_same_checkpoint(len(search.trials), self._directory)
         for _ in search.run():
             if folder and self._due():
                 write_checkpoint(folder, {"trials": list(search.trials.items())}, search.best_factors, self._shards)
@@ -181,18 +181,11 @@ class _Progress:
         folder = self._directory and self._directory / "fit"
         if folder and read_checkpoint(folder):
             model.restore(folder)
-        self._agree(model.completed_steps_)
+        self._group.expect_same_checkpoint(model.completed_steps_, self._directory)
         for result in model.sweeps():
             if folder and self._due():
                 model.save(folder)
             on_sweep(result)
-
-    def _agree(self, done: int) -> None:
-        """It also keeps the chief from replacing a checkpoint that another worker is still reading."""
-        if np.ptp(self._group.gather(np.array([done]))):
-            raise InputError(
-                f"The workers found different checkpoints in {self._directory}. Give a folder that all see."
-            )
 
     def _due(self) -> bool:
         if not self._group.is_chief or time.monotonic() - self._saved < CHECKPOINT_SECONDS:

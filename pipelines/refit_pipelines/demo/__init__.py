@@ -9,7 +9,7 @@ from refit_models.errors import InputError
 from refit_pipelines.demo.story import Story
 from refit_pipelines.terminal import Terminal
 
-STORIES = ("trees", "recommender")
+STORIES = ("trees", "recommender", "transformer")
 
 
 def tell(screen: Terminal, folder: Path | None) -> None:

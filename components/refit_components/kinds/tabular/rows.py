@@ -34,8 +34,3 @@ class LabelledSplit:
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))
         if empty and self._split == "train" and self._training.group.size == 1:  # a share may be empty
             raise InputError("No training row has a label and a weight above zero; check model.weight.")
-
-    def load(self) -> LabelledRows | None:
-        """All the rows in memory, or None if there are none."""
-        chunks = list(self)
-        return LabelledRows.concatenate(chunks) if chunks else None
