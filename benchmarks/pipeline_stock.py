@@ -4,7 +4,6 @@ python benchmarks/pipeline_stock.py tfx|pandas CSV FOLDER
 """
 
 import json
-import logging
 import sys
 import time
 from pathlib import Path
@@ -41,6 +40,7 @@ def run_fn(fn_args):
 def stock_tfx(csv: Path, folder: Path) -> dict[str, float]:
     import tensorflow_model_analysis as tfma
     from tfx import v1 as tfx
+    from tfx.orchestration.portable.launcher import Launcher
 
     parts = tfx.components
     raw = parts.CsvExampleGen(str(csv.parent))
@@ -65,14 +65,14 @@ def stock_tfx(csv: Path, folder: Path) -> dict[str, float]:
 
     seconds: dict[str, float] = {}
 
-    class Clock(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if str(record.msg).startswith("Component %s is"):
-                name = record.args[0].replace("Trainer", "train")
-                seconds[name] = time.perf_counter() - seconds.get(name, 0)
+    launch = Launcher.launch
 
-    logging.getLogger("absl").addHandler(Clock())
-    logging.getLogger("absl").setLevel(logging.INFO)
+    def timed_launch(launcher):
+        start = time.perf_counter()
+        launch(launcher)
+        seconds[launcher._pipeline_node.node_info.id.replace("Trainer", "train")] = time.perf_counter() - start
+
+    Launcher.launch = timed_launch
     tfx.orchestration.LocalDagRunner().run(
         tfx.dsl.Pipeline(
             pipeline_name="stock",
