@@ -14,7 +14,7 @@ from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 from tfx.types import Artifact
 
 from refit_components import progress
-from refit_components.workers import BeamWorkers
+from refit_components.workers import BeamWorkers, parsed_options
 
 _LOG = "refit_step"
 Artifacts = dict[str, Artifact]
@@ -26,6 +26,7 @@ class Step(BaseBeamExecutor):
     name: ClassVar[str]
 
     def __init__(self, context: Any = None) -> None:
+        parsed_options(getattr(context, "beam_pipeline_args", None) or ())
         with _without_arguments():
             super().__init__(context)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import itertools
 import os
 import pickle
@@ -81,8 +82,7 @@ class BeamWorkers(Workers):
         """`scratch` is a local folder, for when there is no `temp_location`."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        self._options = functools.partial(PipelineOptions, list(arguments))
-        given = self._options().get_all_options()
+        self._options, given = functools.partial(PipelineOptions, list(arguments)), parsed_options(arguments)
         self._remote = bool(given["temp_location"])
         self._scratch = f"{(given['temp_location'] or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
         try:
@@ -148,6 +148,17 @@ class BeamWorkers(Workers):
 
     def _folder(self) -> str:
         return f"{self._scratch}/{uuid.uuid4().hex}"
+
+
+def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
+    """Beam ends the process over an option that it cannot parse."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        try:
+            return dict(PipelineOptions(list(arguments)).get_all_options())
+        except SystemExit:
+            raise InputError(f"beam: {said.getvalue().rpartition('error: ')[2].strip()}.") from None
 
 
 @dataclass(frozen=True)

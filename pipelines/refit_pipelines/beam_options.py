@@ -24,7 +24,7 @@ def _checked(options: dict[str, Value]) -> dict[str, Value]:
     for name, value in options.items():
         if _SECRET.search(name):
             raise ValueError(f"{name} would be readable in records and compiled pipelines; use the environment")
-        if value is False:
+        if str(value).lower() == "false":
             raise ValueError(f"Beam's switches cannot be false; leave {name} out, or set Beam's own no_{name} to true")
         refuse_credentials(str(value))
     runner = str(options.get("runner", "")).lower()
@@ -46,7 +46,7 @@ def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
     if workers > 1 and "runner" not in options:
         arguments += ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}"]
     for name, value in options.items():
-        if value is True:
+        if str(value).lower() == "true":
             arguments.append(f"--{name}")
         else:
             arguments += [f"--{name}={one}" for one in (value if isinstance(value, list) else [value])]

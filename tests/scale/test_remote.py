@@ -80,6 +80,7 @@ def test_the_first_items_fault_is_the_one_shown(tmp_path):
         ({"runner": "FlinkRunner"}, "needs `temp_location`"),
         ({"runner": "DataflowRunner", "temp_location": "gs://a/b"}, "needs `sdk_container_image`"),
         ({"use_public_ips": False}, "no_use_public_ips"),
+        ({"no_use_public_ips": True, "num_workers": "many"}, "beam: argument --num_workers: invalid int"),
         ({"s3_secret_access_key": "hush"}, "use the environment"),
     ],
 )
