@@ -69,7 +69,7 @@ class DelimitedFile:
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=positions,
                 skip_rows=0 if part and part.start else header.lines_above,
-                block_size=MAX_LINE,
+                block_size=part.stop - part.start + 1 if part else MAX_LINE,  # each batch costs by the column
                 encoding="utf8" if encoding == "utf-8" else encoding,
                 use_threads=False,
             ),
