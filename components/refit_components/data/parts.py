@@ -26,6 +26,7 @@ from refit_components.workers import Workers
 from refit_models.errors import InputError
 
 PART_BYTES = 16 << 20
+_SAMPLE_BYTES, _WIDE_LINE = 1 << 20, 900
 
 
 def survey_files(
@@ -86,7 +87,9 @@ def _line_edges(file: DataFile) -> list[int]:
     with open_bytes(file.path) as stream:
         system, name = fsspec.core.url_to_fs(file.path)
         size = system.size(name)
-        count, edges = -(-size // PART_BYTES), {0, size}
+        # Every stage pays for each column of a part, so a wide table gets larger parts.
+        factor = min(max(_SAMPLE_BYTES // _WIDE_LINE // (stream.read(_SAMPLE_BYTES).count(b"\n") + 1), 1), 4)
+        count, edges = -(-size // (PART_BYTES * (factor if size > _SAMPLE_BYTES else 1))), {0, size}
         for number in range(1, count):
             stream.seek(size * number // count)
             if not stream.readline(MAX_LINE).endswith(b"\n"):
