@@ -18,7 +18,7 @@ from tests.cli import refit
 from tests.gbdt.tables import same_model
 from tests.scale.jobs import small_job
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.workers]
 
 # The servers of Beam and TensorFlow listen on every interface, so they get a network with only loopback.
 ISOLATED = [
