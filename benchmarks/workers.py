@@ -38,7 +38,7 @@ class Table:
         for part in self._parts:
             x = np.random.default_rng(part).random(self._shape, np.float32)
             labels = np.sin(6 * x[:, :8]).sum(1) + x[:, 0] * x[:, 1] > x[:, -1]
-            yield LabelledRows(SlotRows(self.layout, x), labels.astype(np.float32))
+            yield LabelledRows(SlotRows(self.layout, x), labels.astype(np.int32))
 
 
 def trees(group, scale: float):

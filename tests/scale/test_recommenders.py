@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.errors import InputError
 from refit_models.group import ALONE
-from refit_models.wals import WALS, training
+from refit_models.wals import WALS, entries, training
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import Interactions
 from tests.scale.threads import in_group
@@ -36,7 +36,10 @@ def own_rows(group):
 @pytest.mark.parametrize(
     "settings", [{"solver": "exact"}, {"frequency_exponent": 1, "shards": 2}, {"batch_size": 20, "max_steps": 11}]
 )
-def test_workers_get_the_single_workers_factors_bit_for_bit(settings):
+@pytest.mark.parametrize("dealt_at_once", [7, 100, 10_000])
+def test_workers_get_the_single_workers_factors_bit_for_bit(settings, dealt_at_once, monkeypatch):
+    monkeypatch.setattr(entries, "_DEALT_AT_ONCE", dealt_at_once)
+
     def fit(group):
         model = WALS(rank=8, max_sweeps=4, column_weights=np.linspace(1, 2, 41), **settings)
         return model.fit(own_rows(group), group=group)

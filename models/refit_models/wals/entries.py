@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numba
@@ -13,6 +14,7 @@ from refit_models.group import Group
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _LARGEST = 1e12  # the kernels square values in float32
+_DEALT_AT_ONCE = 1 << 20  # entries; a message is copied several times on its way
 
 
 class Entries(NamedTuple):
@@ -83,15 +85,18 @@ def own_share(packed: Entries, group: Group) -> Entries:
     if group.size == 1:
         return packed
     counts = np.diff(packed.offsets)
-    edges, share = group.edges(len(counts)), group.share(len(counts))
-    lengths, parts = group.deal(counts, edges), group.deal(packed.entries, packed.offsets[edges])
-    totals = np.zeros_like(packed.offsets)
-    totals[1:][share] = sum(lengths)
-    offsets = totals.cumsum()
-    entries, free = np.empty(offsets[-1], ENTRY), offsets[:-1][share].copy()
-    for length, part in zip(lengths, parts, strict=True):
-        entries[np.arange(len(part)) + np.repeat(free - (length.cumsum() - length), length)] = part
-        free += length
+    share, starts = group.share(len(counts)), group.sum(packed.offsets)
+    offsets = starts.clip(starts[share.start], starts[share.stop]) - starts[share.start]
+    entries = np.empty(offsets[-1], ENTRY)
+    cuts = np.union1d(group.edges(len(counts)), np.searchsorted(starts, np.arange(0, starts[-1], _DEALT_AT_ONCE)))
+    for first, last in itertools.pairwise(cuts):
+        lengths = group.gather(counts[first:last])
+        parts = group.gather(packed.entries[packed.offsets[first] : packed.offsets[last]])
+        if share.start <= first < share.stop:
+            free = offsets[first:last].copy()
+            for length, part in zip(lengths, parts, strict=True):
+                entries[np.arange(len(part)) + np.repeat(free - (length.cumsum() - length), length)] = part
+                free += length
     return Entries(offsets, entries)
 
 

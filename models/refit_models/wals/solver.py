@@ -107,10 +107,12 @@ class WALS:
 
         def packed(axis: int) -> Entries:
             confidence = config.values == "confidence"
-            return pack(matrix, rows, columns, entry_weights, confidence=confidence, transpose=bool(axis))
+            own = pack(matrix, rows, columns, entry_weights, confidence=confidence, transpose=bool(axis))
+            return own_share(own, group) if axis else own
 
-        entries = in_parallel(packed, (0, 1), config.threads if matrix.nnz > 100_000 else 1)
-        self._group, entries[1] = group, own_share(entries[1], group)
+        # Dealing holds the columns twice, so a group packs its rows only after that.
+        threads = config.threads if matrix.nnz > 100_000 and group.size == 1 else 1
+        self._group, entries = group, in_parallel(packed, (1, 0), threads)[::-1]
         counts = [group.sum(np.diff(side.offsets)) for side in entries]
         self.ridges_ = [Ridge.of(config, counts[axis], np.count_nonzero(counts[1 - axis])) for axis in (0, 1)]
         self._sides = [
