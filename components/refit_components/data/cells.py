@@ -66,13 +66,16 @@ def blanked(cells: pa.Array, gaps: pa.Array | np.ndarray) -> pa.Array:
 
 
 def lengths(lists: pa.Array) -> np.ndarray:
+    if len(lists) and not lists.null_count:
+        return np.diff(lists.offsets.to_numpy())
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
 def as_lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
     """Lists of `counts[i]` values each. An empty one is null, as TFX writes a missing feature."""
     offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-    return pa.LargeListArray.from_arrays(pa.array(offsets, mask=np.append(counts == 0, False)), values)
+    empty = None if counts.all() else np.append(counts == 0, False)
+    return pa.LargeListArray.from_arrays(pa.array(offsets, mask=empty), values)
 
 
 def singletons(cells: pa.Array) -> pa.Array:

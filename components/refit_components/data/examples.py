@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components import locations
-from refit_components.data.cells import as_lists, is_list, lengths, plain, singletons
+from refit_components.data.cells import as_lists, is_list, lengths, plain
 from refit_components.data.convert import reconvert
 from refit_components.data.formats import BATCH_ROWS, decode_examples
 from refit_components.data.reader import cells_of
@@ -83,8 +83,9 @@ def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL
     """Of a Parquet file, as they are stored."""
     with locations.open_stored(path) as stream:
         parquet, first = pq.ParquetFile(stream), 0
+        chosen = None if names is None else set(names)
         # By position, because Parquet takes a dot in a name for a nested field.
-        wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if names is None or name in names]
+        wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if chosen is None or name in chosen]
         for group in range(parquet.num_row_groups):
             count = parquet.metadata.row_group(group).num_rows
             start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
@@ -99,9 +100,11 @@ def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
 
 def _stored(cells: pa.Array) -> pa.Array:
     """Stock components take only large lists of int64, float32 and large binary."""
-    lists = cells if is_list(cells) else singletons(cells)
-    items = lists.flatten()
-    return as_lists(items.cast(pa.large_binary()) if pa.types.is_string(items.type) else items, lengths(lists))
+    if is_list(cells):
+        items, counts = cells.flatten(), lengths(cells)
+    else:
+        items, counts = cells.drop_null(), cells.is_valid().to_numpy(False)
+    return as_lists(items.cast(pa.large_binary()) if pa.types.is_string(items.type) else items, counts)
 
 
 @contextlib.contextmanager

@@ -72,17 +72,19 @@ class FileTransformer:
                     result[KEY] = hash_keys(table, features or columns[:1]).view(np.int64)
                 if features:
                     with _LOADING:
-                        transform = _loaded(self.graph_folder, self._token)
-                    outputs = transform(from_arrow(table, features))
+                        graph = _loaded(self.graph_folder, self._token)
+                    outputs = graph.transform_fn(from_arrow(table, features))
                     result |= {name: _as_arrow(outputs[name], len(table)) for name in sorted(outputs)}
                 write(pa.table(result))
 
 
 @functools.lru_cache(maxsize=1)
 def _loaded(folder: str, _token: str) -> Any:
-    """Once for each worker process. The token tells apart two graphs that had one path."""
-    layer = tft.TFTransformOutput(str(locations.local_copy(folder))).transform_features_layer()
-    return layer.call
+    """Once for each worker process. The token tells apart two graphs that had one path.
+
+    tf.Transform's own layer would spend time by the square of the columns on every batch, to see which are given.
+    """
+    return tf.saved_model.load(tft.TFTransformOutput(str(locations.local_copy(folder))).transform_savedmodel_dir)
 
 
 def _as_arrow(tensor: Any, rows: int) -> pa.Array:
