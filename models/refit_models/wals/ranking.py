@@ -28,6 +28,14 @@ def top_columns(
     return result
 
 
+def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int) -> np.ndarray:
+    """As `top_columns` with the same scores for every user. It looks only as far down as the longest history needs."""
+    head = np.lexsort((-popularity, banned))[: top + np.diff(left_out.indptr).max(initial=0)]
+    scores = -np.arange(len(head), dtype=float)
+    best = top_columns(lambda part: np.tile(scores, (part.stop - part.start, 1)), left_out[:, head], banned[head], top)
+    return np.where(best == NOTHING, NOTHING, head[best])
+
+
 def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarray:
     """Whether each place of each user's list holds one of that user's relevant items."""
     users, items = relevant.nonzero()

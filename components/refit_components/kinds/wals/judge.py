@@ -22,7 +22,7 @@ from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals, ratio
 from refit_models.wals.interactions import Interactions
-from refit_models.wals.ranking import NOTHING, find_hits, top_columns, user_metrics
+from refit_models.wals.ranking import NOTHING, find_hits, most_popular, user_metrics
 
 _SAMPLE_USERS, _SAMPLE_ITEMS = 8, 5
 _RECENCY = Column(name=RECENCY, type="number")
@@ -75,13 +75,10 @@ class RankingJudge(Judge[WalsConfig]):
     def baseline(self) -> Scorer:
         popularity = self._history.pairs.popularity(self._latest())
 
-        def popular(part: slice) -> np.ndarray:
-            return np.tile(popularity, (part.stop - part.start, 1))
-
         def score(table: pa.Table) -> Scores:
             users = self._users(table)
             left_out = users.past.pairs.seen * self.config.exclude_seen
-            return self._scores(users, top_columns(popular, left_out, self._banned(self._history.items), TOP))
+            return self._scores(users, most_popular(popularity, left_out, self._banned(self._history.items), TOP))
 
         return score
 
