@@ -119,6 +119,7 @@ def code_dense(
     tile: np.ndarray,
 ) -> None:
     """Binary searches without branches, a tile of rows in step, so that none waits for its own last load."""
+    levels = round(np.log2(thresholds.shape[1] + 1))
     for start in range(0, len(values), _TILE):
         block = values[start : start + _TILE]
         for feature in range(len(slots)):
@@ -126,12 +127,11 @@ def code_dense(
             for i in range(len(block)):
                 tile[i] = block[i, slot]
                 below[i] = 0
-            step = (thresholds.shape[1] + 1) // 2
-            while step:
-                probes = thresholds[feature, step - 1 :]
+            for level in range(levels - 1, -1, -1):
+                probes = thresholds[feature, (1 << level) - 1 :]
                 for i in range(len(block)):
-                    below[i] += step * (probes[below[i]] < tile[i])
-                step //= 2
+                    # A shift, because LLVM turns a product into a branch on processors without fast gathers.
+                    below[i] += np.uint32(probes[below[i]] < tile[i]) << np.uint32(level)
             codes = columns[feature, at + start :]
             for i in range(len(block)):
                 codes[i] = below[i] + 1 if tile[i] == tile[i] else MISSING
