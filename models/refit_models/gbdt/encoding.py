@@ -130,7 +130,7 @@ def code_dense(
             for level in range(levels - 1, -1, -1):
                 probes = thresholds[feature, (1 << level) - 1 :]
                 for i in range(len(block)):
-                    # A shift, because LLVM turns a product into a branch on processors without fast gathers.
+                    # A shift, because LLVM turns a product into a branch on some Xeons.
                     below[i] += np.uint32(probes[below[i]] < tile[i]) << np.uint32(level)
             codes = columns[feature, at + start :]
             for i in range(len(block)):
