@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from refit_components.kinds import KINDS, kind_named
-from refit_pipelines.job_schema import job_schema
+from refit_components.kind import KINDS, kind_named
+from refit_pipelines.job.schema import job_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
 _INTRODUCTION = """\
@@ -22,7 +22,7 @@ A job is YAML. Paths are relative to the job file, an unknown key is an error, a
 """
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false"}
-_TITLES = {"Source": "An entry of `train`, `eval` or `validation`", "Rule": "An entry of `gate`"}
+_TITLES = {"Source": "An entry of `train`, `eval` or `validation`", "GateRule": "An entry of `gate`"}
 
 
 class Reference:

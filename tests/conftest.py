@@ -12,7 +12,8 @@ REPOSITORY = Path(__file__).parents[1]
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets. CI must have it; elsewhere the tests that need it are skipped."""
-    folder = REPOSITORY.parent / "shared" / "data"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the real data sets are not in ../shared/data")
-    return folder
+    folder = os.environ.get("REFIT_DATA")
+    if not folder or not os.path.isdir(folder):
+        reason = "REFIT_DATA names no folder of real data sets; see docs/contributing.md"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return Path(folder).resolve()

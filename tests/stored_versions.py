@@ -6,7 +6,7 @@ import uuid
 from refit_components.checks.config import CheckResults
 from refit_components.data.spec import SplitRule
 from refit_components.evaluation.results import Estimate, Evaluation, Gap, Measurements, Verdict
-from refit_components.training_notes import TrainingNotes
+from refit_components.training.notes import TrainingNotes
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Version
 
@@ -21,7 +21,7 @@ def estimates(loss):
     }
 
 
-def add_version(registry, status="promoted", loss=0.3, *, exhibits=(), slices=(), drift=None, **fields):
+def add_version(registry, status="promoted", loss=0.3, *, figures=(), slices=(), drift=None, **fields):
     """Returns its record. Each of its model's files holds the run's id."""
     run = uuid.uuid4().hex
     measured = Measurements(
@@ -36,7 +36,7 @@ def add_version(registry, status="promoted", loss=0.3, *, exhibits=(), slices=()
     verdict = Verdict(passed=status == "promoted", reasons=(f"It deserved to be {status}.",), anchors=False)
     files = dict.fromkeys((f"saved_model/{name}" for name in MODEL_FILES), run) | {
         "evaluation/evaluation.json": Evaluation(measurements=measured, verdict=verdict).model_dump_json(),
-        "training/training.json": TrainingNotes(warm=False, chosen={}, exhibits=exhibits).model_dump_json(),
+        "training/training.json": TrainingNotes(warm=False, chosen={}, figures=figures).model_dump_json(),
         "checks.json": CheckResults(drift=drift or {}, drift_limit=0.15).model_dump_json(),
         "job.json": json.dumps({"job": {"name": registry.job}, "files": []}),
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from refit_pipelines.job_file import load_job
+from refit_pipelines.job.file import load_job
 from tests.cli import refit
 from tests.pipeline.shop import orders
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from refit_models.errors import InputError
-from refit_pipelines.job_file import load_job
+from refit_pipelines.job.file import load_job
 from tests.cli import refit
 
 JOB = "name: income\ndata:\n  train: a.csv\nmodel:\n  kind: gbdt\n  label: y\n"

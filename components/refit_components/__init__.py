@@ -1,4 +1,7 @@
-"""Refit's TFX components. They are imported on first use, because importing TFX takes seconds."""
+"""Refit's TFX components. They are imported on first use, because importing TFX takes seconds.
+
+It may import `refit_models`.
+"""
 
 from refit_models.lazy import lazy_exports
 

@@ -8,20 +8,17 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx import types
-from tfx.components.util import examples_utils
 from tfx.dsl.components.base import base_beam_component, executor_spec
-from tfx.proto import example_gen_pb2
-from tfx.types import artifact_utils, standard_artifacts
+from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from refit_components.data.config import DataConfig
-from refit_components.data.files import SPLITS, find_files
-from refit_components.data.ingest import ingest
-from refit_components.data.resolve import Request
-from refit_components.data.spec import Roles
-from refit_components.kinds import ModelConfig, model_config, model_json
+from refit_components.data.ingest.stages import ingest
+from refit_components.data.sources.files import SPLITS, find_files
+from refit_components.data.spec import IngestRequest, Roles
+from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import RunPlan
-from refit_components.steps import Artifacts, Step
+from refit_components.runtime.executor import Artifacts, Step, describe_examples
 
 
 class _Spec(types.ComponentSpec):
@@ -47,20 +44,11 @@ class Executor(Step):
             if "plan" in inputs
             else RunPlan(files=find_files(data, settings["folder"]))
         )
-        request = Request(data, roles, tuple(json.loads(settings["slices"])), plan.pinned, plan.last_split)
+        request = IngestRequest(data, roles, tuple(json.loads(settings["slices"])), plan.pinned, plan.last_split)
         cache = Path(plan.cache or Path(self._get_tmp_dir(), "cache"))
         examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
         ingest(request, plan.files, Path(examples.uri), cache, self.workers, tf_examples)
         describe_examples(examples, SPLITS, tf_examples)
-
-
-def describe_examples(examples: types.Artifact, splits: Sequence[str], tf_examples: bool) -> None:
-    """Sets the properties that stock components go by."""
-    examples.split_names = artifact_utils.encode_split_names(list(splits))
-    payload = example_gen_pb2.FORMAT_TF_EXAMPLE if tf_examples else example_gen_pb2.FORMAT_PARQUET
-    examples_utils.set_payload_format(examples, payload)
-    if not tf_examples:
-        examples_utils.set_file_format(examples, "FILE_FORMAT_PARQUET")
 
 
 class ExampleGen(base_beam_component.BaseBeamComponent):

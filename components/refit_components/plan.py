@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from refit_components.data.files import DataFile
+from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import SplitRule, TableSpec
 from refit_models.config import Config
 

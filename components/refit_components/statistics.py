@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import tensorflow_data_validation as tfdv
-from tensorflow_data_validation.statistics import stats_impl
 from tfx import components
 from tfx.dsl.components.base import executor_spec
 from tfx.types import artifact_utils
 
+from refit_components.compat.tfdv import generators, statistics_of
 from refit_components.data.examples import ExampleSet, row_groups
 from refit_components.plan import STATISTICS_FILE
-from refit_components.steps import Artifacts, Step
+from refit_components.runtime.executor import Artifacts, Step
 
 
 class Executor(Step):
@@ -28,7 +26,7 @@ class Executor(Step):
         sums = self.workers.reduce(_of_file, _merge, files)
         target = Path(outputs["statistics"].uri, "Split-train", STATISTICS_FILE)
         target.parent.mkdir(exist_ok=True)
-        target.write_bytes(stats_impl.extract_statistics_output(sums, _generators()).SerializeToString())
+        target.write_bytes(statistics_of(sums).SerializeToString())
         outputs["statistics"].split_names = artifact_utils.encode_split_names(["train"])
 
 
@@ -38,20 +36,15 @@ class StatisticsGen(components.StatisticsGen):
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
 
-@functools.cache
-def _generators() -> list[Any]:
-    return list(stats_impl.get_generators(tfdv.StatsOptions(), in_memory=True))
-
-
 def _of_file(path: str) -> list[Any]:
     sums = _merge([])
     for table in row_groups(path):
         for batch in table.to_batches():
-            sums = [generator.add_input(own, batch) for generator, own in zip(_generators(), sums, strict=True)]
-    return [generator.compact(own) for generator, own in zip(_generators(), sums, strict=True)]
+            sums = [generator.add_input(own, batch) for generator, own in zip(generators(), sums, strict=True)]
+    return [generator.compact(own) for generator, own in zip(generators(), sums, strict=True)]
 
 
 def _merge(parts: Iterable[list[Any]]) -> list[Any]:
-    empty = [generator.create_accumulator() for generator in _generators()]
-    by_generator = zip(_generators(), empty, *parts, strict=True)
+    empty = [generator.create_accumulator() for generator in generators()]
+    by_generator = zip(generators(), empty, *parts, strict=True)
     return [generator.merge_accumulators(sums) for generator, *sums in by_generator]

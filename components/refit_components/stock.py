@@ -5,7 +5,7 @@ from tfx.components.schema_gen import executor as schema_gen
 from tfx.components.trainer import executor as trainer
 from tfx.dsl.components.base import executor_spec
 
-from refit_components.steps import StockStep
+from refit_components.runtime.executor import StockStep
 
 
 class SchemaExecutor(StockStep):

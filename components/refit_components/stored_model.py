@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import json
 import uuid
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from refit_components import locations
+from refit_components.kind import ModelConfig, model_config
+from refit_components.runtime.storage import local_copy
 from refit_components.slots.plan import SlotPlan, read_vocabularies
+
+ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
 
 
 class StoredModel:
@@ -19,12 +23,12 @@ class StoredModel:
 
     @property
     def path(self) -> Path:
-        return locations.local_copy(self.location)
+        return local_copy(self.location)
 
     @property
     def assets(self) -> Path:
         """Holds the slot plan, the vocabularies, and whatever plain files the kind keeps."""
-        return self.path / "assets.extra" / "refit"
+        return self.path / ASSETS
 
     @property
     def exists(self) -> bool:
@@ -37,6 +41,17 @@ class StoredModel:
     @functools.cached_property
     def plan(self) -> SlotPlan:
         return SlotPlan.read(self.assets)
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """The `model` section that it was trained with: just the keys that were set."""
+        # Released in format 1: the section lay inside the slot plan.
+        text = self.plan.model if self.plan.format == 1 else (self.assets / SETTINGS_FILE).read_bytes()
+        return dict(json.loads(text))
+
+    @functools.cached_property
+    def config(self) -> ModelConfig:
+        return model_config(self.settings)
 
     @functools.cached_property
     def vocabularies(self) -> dict[str, pa.Array]:

@@ -15,3 +15,7 @@ class Config(pydantic.BaseModel):
         protected_namespaces=(),
         defer_build=True,
     )
+
+
+RELEASED_KEYS = pydantic.ConfigDict(validate_by_name=True, serialize_by_alias=True)
+"""Released in format 1: a stored key outlives a change of its field's name, as that field's alias."""

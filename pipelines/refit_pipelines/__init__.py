@@ -1,4 +1,4 @@
-"""The job file, the one graph, its runners, the registry and the command line."""
+"""The job file, the one graph, its runners, the registry and the command line. It may import the other two packages."""
 
 from typing import TYPE_CHECKING
 

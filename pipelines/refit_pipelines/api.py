@@ -15,14 +15,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components.data.files import DataFile
+from refit_components.data.sources.files import DataFile
 from refit_models.errors import InputError
-from refit_pipelines import predicting
-from refit_pipelines.job import Job
-from refit_pipelines.job_file import open_job
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.file import open_job
+from refit_pipelines.predict import stored_version
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.running import run_job
-from refit_pipelines.terminal import terminal
+from refit_pipelines.runner.run import run_job
+from refit_pipelines.terminal.display import terminal
 
 PathLike = str | os.PathLike[str]
 _POSITION = "refit_position"
@@ -75,7 +75,7 @@ class Model:
         self._job = job
         self.version = registry.champion(registry.state()) if version is None else version
         files = contextlib.ExitStack()
-        self._stored = files.enter_context(predicting.stored_model(registry, self.version))
+        self._stored = files.enter_context(stored_version.stored_model(registry, self.version))
         weakref.finalize(self, files.close)
 
     def predict(
@@ -89,7 +89,7 @@ class Model:
             columns = {str(name): _as_arrow(cells) for name, cells in rows.items()}
             pq.write_table(pa.table(columns | {_POSITION: pa.array(range(len(rows)))}), file.path)
             kept = [_POSITION, *keep]
-            _, tables = predicting.answers(
+            _, tables = stored_version.answers(
                 self._job, self._stored, file, _overrides(overrides), kept, top, explained=False
             )
             answers = pd.concat([table.to_pandas() for table in tables], ignore_index=True)

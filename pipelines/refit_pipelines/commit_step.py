@@ -16,16 +16,16 @@ from tfx.utils import path_utils
 from refit_components.checks.config import CheckResults
 from refit_components.evaluation.results import Evaluation
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
-from refit_components.steps import Artifacts, Step, step_logs
+from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.stored_model import StoredModel
-from refit_components.training_notes import TrainingNotes
-from refit_pipelines.job import Job
-from refit_pipelines.notify.endings import tell_verdict
+from refit_components.training.notes import TrainingNotes
+from refit_pipelines.job.config import Job
+from refit_pipelines.notify.notifications import notify_verdict
 from refit_pipelines.planning import outcome
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Version
 from refit_pipelines.registry.registry import MODEL, Registry
-from refit_pipelines.report import complete_reports
+from refit_pipelines.report.stored import complete_reports
 
 # In the graph's order. Some are here only for their step's time and warnings.
 _INPUTS = {
@@ -68,7 +68,7 @@ class Executor(Step):
         record = outcome(registry, state, plan.run)
         Path(outputs["record"].uri, "record.json").write_text(json.dumps(record))
         complete_reports(registry, state, copy_to=outputs["record"].uri)
-        tell_verdict(job.notify, registry, record)
+        notify_verdict(job.notify, registry, record)
 
 
 def _store_files(registry: Registry, job: Job, plan: RunPlan, inputs: Artifacts) -> None:

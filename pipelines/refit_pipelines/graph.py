@@ -9,14 +9,14 @@ from tfx.proto import trainer_pb2
 
 from refit_components import stock
 from refit_components.checks.component import Checks
-from refit_components.crew.launching import RUN_FN, Crew
 from refit_components.evaluation.component import Evaluator
 from refit_components.example_gen import ExampleGen
-from refit_components.kinds import kind_named
+from refit_components.kind import column_section, kind_named, model_section
+from refit_components.runtime.launcher.launch import RUN_FN, Launcher
 from refit_components.slots.component import Slots
 from refit_components.statistics import StatisticsGen
 from refit_pipelines.commit_step import Commit
-from refit_pipelines.job import Job
+from refit_pipelines.job.config import Job
 from refit_pipelines.plan_step import Plan
 
 
@@ -28,27 +28,31 @@ def components(
     prepared: str | None = None,
     checkpoint_dir: str | None = None,
     started: float | None = None,
-    crew: Crew | None = None,
+    launcher: Launcher | None = None,
 ) -> list[BaseComponent]:
-    """In the order in which they run. `folder` is what the job's paths start from, and `crew` shares the training."""
+    """In the order in which they run. `folder` is what the job's paths start from, and `launcher` starts workers."""
     model = job.model.located(folder)
+    columns = column_section(model)
     plan = Plan(job, root, folder, prepared)
-    examples = ExampleGen(job.data, model, slices=job.sliced, plan=plan.outputs["plan"])
+    examples = ExampleGen(job.data, columns, slices=job.sliced, plan=plan.outputs["plan"])
     raw = examples.outputs["examples"]
     statistics = StatisticsGen(raw)
     schema = stock.SchemaGen(statistics.outputs["statistics"], infer_feature_shape=False)
     checks = Checks(plan.outputs["plan"], raw, statistics.outputs["statistics"], job.checks)
     checks.add_upstream_node(schema)
-    slots = Slots(raw, model, schema.outputs["schema"], gated=list(job.gate))
+    slots = Slots(raw, columns, schema.outputs["schema"], gated=list(job.gate))
     slots.add_upstream_node(checks)
     run_fn = kind_named(model.kind).run_fn
+    custom_config = model_section(model) | {"checkpoint_dir": checkpoint_dir}
+    if launcher:
+        custom_config |= launcher.custom_config(run_fn)
     trainer = stock.Trainer(
-        run_fn=RUN_FN if crew else run_fn,
+        run_fn=RUN_FN if launcher else run_fn,
         examples=slots.outputs["transformed_examples"],
         transform_graph=slots.outputs["transform_graph"],
         base_model=plan.outputs["champion"],
         eval_args=trainer_pb2.EvalArgs(splits=["validation"]),
-        custom_config={"checkpoint_dir": checkpoint_dir} | (crew.custom_config(run_fn) if crew else {}),
+        custom_config=custom_config,
     )
     evaluator = Evaluator(
         raw,

@@ -12,8 +12,8 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import path_utils
 
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
-from refit_components.steps import Artifacts, Step
-from refit_pipelines.job import Job
+from refit_components.runtime.executor import Artifacts, Step
+from refit_pipelines.job.config import Job
 from refit_pipelines.planning import make_plan
 from refit_pipelines.registry.registry import MODEL, Registry
 

@@ -11,11 +11,13 @@ from importlib import metadata
 from typing import Any
 
 from refit_components.checks.freshness import staleness
-from refit_components.data.files import digest_of, find_files
+from refit_components.data.sources.files import digest_of, find_files
+from refit_components.kind import model_config
 from refit_components.plan import RunPlan
-from refit_components.slots.plan import SlotPlan
+from refit_components.slots.plan import PLAN_FILE, SlotPlan
+from refit_components.stored_model import ASSETS
 from refit_models.errors import InputError
-from refit_pipelines.job import Job
+from refit_pipelines.job.config import Job
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import MODEL, Registry
 
@@ -53,9 +55,9 @@ def make_plan(
 
     pinned = None
     if state.champion:
-        stored = f"{registry.folder(state, state.champion)}/{MODEL}/assets.extra/refit/slots.json"
-        champion = SlotPlan.model_validate_json(registry.store.read(stored))
-        if champion.config.roles().features == job.model.roles().features:
+        stored = f"{registry.folder(state, state.champion)}/{MODEL}/{ASSETS}/{PLAN_FILE}"
+        champion = SlotPlan.parse(registry.store.read(stored), registry.store.location(stored))
+        if model_config(champion.model).roles().features == job.model.roles().features:
             pinned = champion.table
     return RunPlan(
         files=files,

@@ -7,11 +7,11 @@ import pytest
 
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet
-from refit_components.data.files import SPLITS, find_files
-from refit_components.data.ingest import ingest
-from refit_components.data.resolve import Request
-from refit_components.kinds import model_config
-from refit_components.workers import Workers
+from refit_components.data.spec import IngestRequest
+from refit_components.data.ingest.stages import ingest
+from refit_components.data.sources.files import SPLITS, find_files
+from refit_components.kind import model_config
+from refit_components.runtime.workers import Workers
 
 
 @dataclass
@@ -52,7 +52,7 @@ def read(tmp_path):
     def read_files(train, *, model=(), after=None, as_of=None, cache="cache", **data):
         config = DataConfig(train=train, **data)
         roles = model_config({"kind": "gbdt", "label": "label", **dict(model)}).roles()
-        request = Request(config, roles, pinned=after and after.spec, last_split=after and after.spec.split)
+        request = IngestRequest(config, roles, pinned=after and after.spec, last_split=after and after.spec.split)
         output = tmp_path / f"examples-{next(numbers)}"
         ingest(request, find_files(config, str(tmp_path), as_of), output, tmp_path / cache, Workers())
         return Ingested(ExampleSet(output))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from refit_components.data import delimited
+from refit_components.data.formats import delimited
 from refit_models.errors import InputError
 
 

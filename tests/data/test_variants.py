@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from refit_components.data.twins import known_twins, whole_number_twin
+from refit_components.data.values.id_spellings import doubled_whole_number, known_spellings
 from refit_models.errors import InputError
 
 HEADER = ["name", "amount", "day", "flag", "label"]
@@ -123,8 +123,11 @@ def test_accents_count_as_one_whether_composed_or_separate(write, read):
 
 def test_an_id_with_and_without_a_point_is_noticed():
     vocabulary = pa.array(["17850.0", "12", "007", "12.0"])
-    assert known_twins(pa.array(["17850", "12", "7", "007.0", None]), vocabulary) == {"17850": "17850.0", "7": "007"}
-    assert (whole_number_twin(vocabulary), whole_number_twin(vocabulary[:3])) == ("12.0", None)
+    assert known_spellings(pa.array(["17850", "12", "7", "007.0", None]), vocabulary) == {
+        "17850": "17850.0",
+        "7": "007",
+    }
+    assert (doubled_whole_number(vocabulary), doubled_whole_number(vocabulary[:3])) == ("12.0", None)
 
 
 def test_letter_case_keeps_codes_and_single_letters_apart(read_whole):

@@ -3,9 +3,9 @@ import pytest
 from scipy.special import expit
 
 from refit_components.data.spec import Column
-from refit_components.evaluation.gate import Rule, decide
+from refit_components.evaluation.accumulator import UNITS, Accumulator
+from refit_components.evaluation.gate import GateRule, decide
 from refit_components.evaluation.measure import measure
-from refit_components.evaluation.tally import UNITS, Tally
 from refit_components.slots.labels import settle_task
 from refit_models.errors import InputError
 from refit_models.metrics import supervised
@@ -30,16 +30,18 @@ class Night:
         rows = np.arange(ROWS)
         # The first quarter of the rows is also a slice.
         units, cells = np.append(rows, rows[:500]), np.append(rows % 1000, GROUPS + rows[:500] % 20)
-        tally = Tally({(UNITS, UNITS): group_sums(np.ones(ROWS), units, cells, 2 * GROUPS)}, dict(failures))
+        accumulator = Accumulator({(UNITS, UNITS): group_sums(np.ones(ROWS), units, cells, 2 * GROUPS)}, dict(failures))
         likelihoods = {model: x if isinstance(x, np.ndarray) else self.losses(x) for model, x in noises.items()}
         for model, values in {"baseline": np.full(ROWS, 0.5), **likelihoods}.items():
             for name, sums in supervised.class_sums(values, values > 0.5, np.ones(ROWS)).items():
-                tally.sums[model, name] = group_sums(sums, units, cells, 2 * GROUPS)
+                accumulator.sums[model, name] = group_sums(sums, units, cells, 2 * GROUPS)
         metrics = [supervised.METRICS[name] for name in ("log_loss", "accuracy")[: 1 + in_full]]
-        return measure(tally, metrics, "the class priors", [("region", "north")] * in_full)
+        return measure(accumulator, metrics, "the class priors", [("region", "north")] * in_full)
 
     def verdict(self, rules=(), **models):
-        return decide(self.measured(bool(rules), **models), {name: Rule(**rule) for name, rule in dict(rules).items()})
+        return decide(
+            self.measured(bool(rules), **models), {name: GateRule(**rule) for name, rule in dict(rules).items()}
+        )
 
 
 def test_equally_good_candidates_are_seldom_rejected_and_clearly_worse_ones_nearly_always():

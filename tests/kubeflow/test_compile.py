@@ -7,9 +7,9 @@ from google.protobuf import json_format
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec import pipeline_spec_pb2
 
-from refit_pipelines.job import Job
-from refit_pipelines.job_file import load_job
-from refit_pipelines.kubeflow.config import StepName
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.file import load_job
+from refit_pipelines.job.kubeflow import StepName
 from tests.cli import refit
 from tests.conftest import REPOSITORY
 from tests.kubeflow.backend import tasks_in_order

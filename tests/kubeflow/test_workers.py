@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from refit_components import progress
-from refit_components.crew.launching import train
-from refit_components.crew.orders import Orders, Report, reports_file
+from refit_components.runtime import progress
+from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime.launcher.launch import train
+from refit_components.runtime.launcher.worker_logs import WorkerLog
 from refit_models.errors import InputError
-from refit_pipelines.kubeflow.step import CREW
-from refit_pipelines.kubeflow.workers import crew
+from refit_pipelines.kubeflow.step import WORKERS_VARIABLE
+from refit_pipelines.kubeflow.workers import launcher
 from refit_pipelines.kubeflow.workers.manifests import INDEX
 from tests.cli import refit
 from tests.kubeflow.jobs import shop_job
@@ -37,12 +38,14 @@ class Cluster:
         self.jobs.append(job)
         folder, fate = Path(job["spec"]["template"]["spec"]["containers"][0]["command"][3]), self.fates.pop(0)
         self.live = [{"metadata": {"annotations": {INDEX: str(i)}}, "status": s} for i, s in enumerate([RUNNING, fate])]
-        orders = Orders.read(folder)
-        self.checkpoints.append(orders.custom_config["checkpoint_dir"])
+        arguments = WorkerArguments.read(folder)
+        self.checkpoints.append(arguments.custom_config["checkpoint_dir"])
         if fate is RUNNING:
-            Path(orders.serving_model_dir).mkdir()
-            Path(orders.serving_model_dir, "model").write_text(Path(orders.train_files[0]).with_name("a").read_text())
-            Report(finished=True).append_to(reports_file(folder, 0))
+            Path(arguments.serving_model_dir).mkdir()
+            Path(arguments.serving_model_dir, "model").write_text(
+                Path(arguments.train_files[0]).with_name("a").read_text()
+            )
+            WorkerLog(folder, 0).end("finished")
         return job | {"metadata": job["metadata"] | {"uid": "2"}}
 
     def create_service(self, service):
@@ -68,14 +71,14 @@ def compiled(folder, **settings):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run_on(cluster, **settings):
-        (variable,) = [each for each in compiled(tmp_path, **settings)[0]["env"] if each["name"] == CREW]
-        monkeypatch.setattr(crew, "Api", lambda: cluster)
+        (variable,) = [each for each in compiled(tmp_path, **settings)[0]["env"] if each["name"] == WORKERS_VARIABLE]
+        monkeypatch.setattr(launcher, "Api", lambda: cluster)
         (tmp_path / "examples/Split-train").mkdir(parents=True)
         (tmp_path / "examples/Split-train/a").write_text("rows")
         folders = {key: str(tmp_path / key) for key in ("transform_graph_path", "serving_model_dir", "model_run_dir")}
         files = {"train_files": [f"{tmp_path}/examples/Split-train/*"], "eval_files": []}
-        orders = Orders(run_fn="a.b", base_model=None, custom_config={}, **files, **folders)
-        train(crew.KubernetesCrew(**json.loads(variable["value"]), training="t"), orders)
+        arguments = WorkerArguments(run_fn="a.b", base_model=None, custom_config={}, **files, **folders)
+        train(launcher.KubernetesLauncher(**json.loads(variable["value"]), training="t"), arguments)
 
     return run_on
 
@@ -88,7 +91,7 @@ def test_after_an_eviction_a_new_job_finishes_and_nothing_is_left(run, tmp_path)
     assert len({job["metadata"]["name"] for job in cluster.jobs}) == 2
     assert len(set(cluster.checkpoints)) == 1
     assert not cluster.live
-    assert not list(tmp_path.glob("volume/shop/work/crews/*"))
+    assert not list(tmp_path.glob("volume/shop/work/staging/*"))
 
     pod, name = cluster.jobs[1]["spec"]["template"]["spec"], cluster.services[1]["metadata"]["name"]
     (worker,) = pod["containers"]

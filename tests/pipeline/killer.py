@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 
-import refit_pipelines.tfx_runners  # noqa: F401
+import refit_pipelines.runner.tfx_runners  # noqa: F401
 from refit_pipelines.cli import main
 from refit_pipelines.registry.registry import Registry
 

@@ -9,8 +9,8 @@ import pytest
 from refit_components.data.examples import read_examples
 from refit_components.slots.stored import slot_rows
 from refit_components.stored_model import StoredModel
-from refit_models.gbdt.ensemble import Ensemble
-from refit_pipelines.job_file import load_job
+from refit_models.gbdt.model.ensemble import Ensemble
+from refit_pipelines.job.file import load_job
 from tests.cli import refit
 
 pytestmark = pytest.mark.pipeline

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.pipeline
 def run(folder, components):
     from tfx import v1 as tfx
 
-    from refit_pipelines.beam_options import IN_PROCESS
+    from refit_pipelines.job.beam import IN_PROCESS
 
     tfx.orchestration.LocalDagRunner().run(
         tfx.dsl.Pipeline(

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from refit_components.evaluation.results import Slice
-from refit_components.exhibits import Exhibit
+from refit_components.figures import ReportFigure
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.report import complete_reports, page
+from refit_pipelines.report import page
+from refit_pipelines.report.stored import complete_reports
 from tests.cli import refit, write_job
 from tests.report.pages import Page
 from tests.stored_versions import add_version, estimates
@@ -34,13 +35,13 @@ def rendered(registry, number=1):
 
 def test_users_text_stays_text_in_every_form(registry):
     numbers = list(range(len(AWKWARD)))
-    exhibits = [
-        Exhibit(title=text, caption=text, form=form, columns={text: [text, "b"], text + "2": [1.0, 2.0]})
+    figures = [
+        ReportFigure(title=text, caption=text, form=form, columns={text: [text, "b"], text + "2": [1.0, 2.0]})
         for text, form in zip(AWKWARD, ["lines"] * 4 + ["calibration", "bars", "table"], strict=True)
     ]
     add_version(
         registry,
-        exhibits=exhibits,
+        figures=figures,
         slices=[Slice(column=text, value=text, units=40, estimates=estimates(0.3)) for text in AWKWARD],
         drift=dict(zip(AWKWARD, numbers, strict=True)),
         reasons=AWKWARD,
@@ -78,7 +79,9 @@ def test_gaps_in_an_exhibit_and_a_metric_that_is_not_finite(registry, form):
         registry,
         "rejected",
         None,
-        exhibits=[Exhibit(title=f"Exhibit {index}", form=form, columns=cells) for index, cells in enumerate(columns)],
+        figures=[
+            ReportFigure(title=f"Exhibit {index}", form=form, columns=cells) for index, cells in enumerate(columns)
+        ],
         slices=[Slice(column="city", value="Oslo", units=3, estimates=estimates(None))],
     )
     text = Page(rendered(registry)).text

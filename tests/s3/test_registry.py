@@ -12,10 +12,10 @@ import s3fs
 from botocore.exceptions import ClientError
 from s3fs.errors import translate_boto_error
 
+from refit_components.runtime.storage import Store
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.registry.store import Store
-from refit_pipelines.report import open_in_browser, stored_report
+from refit_pipelines.report.stored import open_in_browser, stored_report
 from tests.cli import refit, write_job
 from tests.stored_versions import MODEL_FILES, add_version
 

@@ -11,12 +11,12 @@ from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from refit_components import progress
 from refit_components.checks.compare import compare_columns, compare_row_counts
 from refit_components.checks.config import Anomaly, CheckResults, ChecksConfig
 from refit_components.data.examples import ExampleSet
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
-from refit_components.steps import Artifacts, Step
+from refit_components.runtime import progress
+from refit_components.runtime.executor import Artifacts, Step
 
 
 class _Spec(types.ComponentSpec):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from refit_components.checks.config import ChecksConfig
 from refit_components.data.config import seconds
-from refit_components.data.files import DataFile
+from refit_components.data.sources.files import DataFile
 
 _DAY = 86400
 _EPOCH = datetime.date(1970, 1, 1).toordinal()

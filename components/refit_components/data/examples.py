@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components import locations
-from refit_components.data.cells import as_lists, is_list, lengths, plain
-from refit_components.data.convert import reconvert
-from refit_components.data.formats import BATCH_ROWS, decode_examples
-from refit_components.data.reader import cells_of
+from refit_components.data.formats.tables import BATCH_ROWS, decode_examples
+from refit_components.data.reading.reader import cells_of
 from refit_components.data.spec import Column, TableSpec
+from refit_components.data.values.cells import as_lists, is_list, lengths, plain
+from refit_components.data.values.convert import reconvert
+from refit_components.runtime.storage import Store
 
 _SPEC = "table.json"
 _ALL = range(2**62)
@@ -31,17 +31,17 @@ class ExampleSet:
     @functools.cached_property
     def spec(self) -> TableSpec | None:
         """None for the examples of a stock component."""
-        with contextlib.suppress(FileNotFoundError), locations.open_stored(f"{self.location}/{_SPEC}") as stream:
+        with contextlib.suppress(FileNotFoundError), Store(self.location).open(_SPEC) as stream:
             return TableSpec.model_validate_json(stream.read())
         return None
 
     def write_spec(self, spec: TableSpec) -> None:
-        with locations.storing(self.location, _SPEC) as path:
+        with Store(self.location).replacing(_SPEC) as path:
             Path(path).write_bytes(spec.model_dump_json().encode())
 
     def files(self, split: str) -> list[str]:
         folder = f"{self.location}/Split-{split}"
-        return [f"{folder}/{name}" for name in locations.files_in(folder)]
+        return [f"{folder}/{name}" for name in Store(folder).files()]
 
     def tables(self, split: str, columns: Sequence[Column]) -> Iterator[pa.Table]:
         """Batches of these columns, typed."""
@@ -63,7 +63,7 @@ class ExampleSet:
                 if sink is None or batches % _BATCHES_IN_A_FILE == 0:
                     open_file.close()
                     name = f"Split-{split}/{prefix}-{batches // _BATCHES_IN_A_FILE:05d}{ending}"
-                    path = open_file.enter_context(locations.storing(self.location, name))
+                    path = open_file.enter_context(Store(self.location).replacing(name))
                     sink = open_file.enter_context(open_sink(path, batch.schema))
                 sink(batch)
                 batches += 1
@@ -81,7 +81,7 @@ def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _
 
 def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
     """Of a Parquet file, as they are stored."""
-    with locations.open_stored(path) as stream:
+    with Store(path).open() as stream:
         parquet, first = pq.ParquetFile(stream), 0
         chosen = None if names is None else set(names)
         # By position, because Parquet takes a dot in a name for a nested field.

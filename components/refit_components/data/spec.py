@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from refit_components.data.config import ColumnType
-from refit_models.config import Config
+from refit_components.data.config import ColumnType, DataConfig
+from refit_models.config import RELEASED_KEYS, Config
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -28,6 +28,8 @@ class Column(Config):
     list `id:weight` strings, and a vector float32. Null is missing.
     """
 
+    model_config = RELEASED_KEYS
+
     name: str
     type: ColumnType
     separator: str | None = None
@@ -40,7 +42,9 @@ class Column(Config):
     replace: dict[str, str] = Field(default_factory=dict)
     spellings: tuple[str, ...] = ()
     """If any, letter case does not matter in this category, and each value is spelt as it is here."""
-    wire: Literal["int64", "float", "bytes"] | None = None
+    feature_dtype: Literal["int64", "float", "bytes"] | None = Field(
+        default=None, validation_alias="wire", serialization_alias="wire"
+    )
     """The list that carries it in a tf.Example, where the data came as tf.Examples."""
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
@@ -86,6 +90,11 @@ class TableSpec(Config):
     """For each span of `data.train`, oldest first."""
 
     @property
+    def feature_columns(self) -> list[Column]:
+        by_name = {column.name: column for column in self.columns}
+        return [by_name[name] for name in self.features]
+
+    @property
     def marks_newest(self) -> bool:
         return self.split.by == "hash" and len(self.span_rows) > 1
 
@@ -128,11 +137,29 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Asked:
+class InputSpec:
     """What `refit predict` reads for a model."""
 
     columns: Sequence[Column]
     lines: bool = False
     """Whether the file may be plain text instead, with a line for each row."""
     together: bool = False
-    """Whether a row's answer depends on other rows, so that the file cannot be answered in parts."""
+    """Whether a row's answer depends on other rows, so that the file cannot be answered in shards."""
+
+
+@dataclass(frozen=True)
+class IngestRequest:
+    """What a run asks of its files."""
+
+    data: DataConfig
+    roles: Roles
+    slices: tuple[str, ...] = ()
+    pinned: TableSpec | None = None
+    """The champion's columns."""
+    last_split: SplitRule | None = None
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The columns that every file needs, each with the key that names it."""
+        time = {self.data.time: "data.time"} if self.data.time else {}
+        return {**self.roles.named, **time}

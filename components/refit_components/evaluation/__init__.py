@@ -1,1 +1,4 @@
-"""Judges an exported model beside the champion, and gives the verdict."""
+"""Scores an exported model beside the champion, and `gate` gives the verdict.
+
+It may import `stored_model`, `slots`, `kind`, `data` and `runtime`, and knows a kind only by `kind_evaluator`.
+"""

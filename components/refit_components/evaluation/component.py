@@ -16,9 +16,9 @@ from tfx.utils import path_utils
 
 from refit_components.data.examples import ExampleSet
 from refit_components.evaluation.evaluate import evaluate
-from refit_components.evaluation.gate import Rule
-from refit_components.kinds import ModelConfig, model_config, model_json
-from refit_components.steps import Artifacts, Step
+from refit_components.evaluation.gate import GateRule
+from refit_components.kind import ModelConfig, model_config, model_json
+from refit_components.runtime.executor import Artifacts, Step
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
@@ -55,8 +55,8 @@ class Executor(Step):
         models = {role: model for role, model in found.items() if model.exists or role == "candidate"}
         if not settings.get("config") and not models["candidate"].is_ours:
             raise InputError("The Evaluator needs `config` for a model that Refit did not train.")
-        config = model_config(settings.get("config") or models["candidate"].plan.model)
-        rules = {name: Rule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
+        config = model_config(settings.get("config") or models["candidate"].settings)
+        rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
         slices = dict.fromkeys(
             [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
         )
@@ -98,7 +98,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         *,
         anchor_model: types.BaseChannel | None = None,
         config: ModelConfig | Mapping[str, Any] | None = None,
-        gate: Mapping[str, Rule | Mapping[str, Any]] | None = None,
+        gate: Mapping[str, GateRule | Mapping[str, Any]] | None = None,
         slices: Sequence[str] = (),
     ) -> None:
         spec = _Spec(
@@ -107,7 +107,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
             baseline_model=baseline_model,
             anchor_model=anchor_model,
             config=model_json(config) if config else None,
-            gate=json.dumps({name: Rule.model_validate(rule).model_dump() for name, rule in (gate or {}).items()}),
+            gate=json.dumps({name: GateRule.model_validate(rule).model_dump() for name, rule in (gate or {}).items()}),
             slices=json.dumps(list(slices)),
             evaluation=types.Channel(type=standard_artifacts.ModelEvaluation),
             blessing=types.Channel(type=standard_artifacts.ModelBlessing),

@@ -10,17 +10,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components import progress
 from refit_components.data.examples import ExampleSet, read_examples
 from refit_components.data.spec import NEWEST, Column, TableSpec
-from refit_components.evaluation import tally
-from refit_components.evaluation.gate import FEW_UNITS, Rule, decide
-from refit_components.evaluation.judge import Judge
-from refit_components.evaluation.measure import Part, measure
+from refit_components.evaluation import accumulator
+from refit_components.evaluation.gate import FEW_UNITS, GateRule, decide
+from refit_components.evaluation.kind_evaluator import KindEvaluator
+from refit_components.evaluation.measure import SliceSums, measure
 from refit_components.evaluation.results import Evaluation, Measurements
-from refit_components.kinds import ModelConfig, kind_named
+from refit_components.kind import ModelConfig, kind_named
+from refit_components.runtime import progress
+from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
-from refit_components.workers import Workers
 from refit_models.errors import InputError
 
 _MAX_SLICE_VALUES = 50
@@ -31,7 +31,7 @@ def evaluate(
     config: ModelConfig,
     examples: ExampleSet,
     models: Mapping[str, StoredModel],
-    rules: Mapping[str, Rule],
+    rules: Mapping[str, GateRule],
     slices: Sequence[str],
     folder: Path,
     workers: Workers,
@@ -41,8 +41,10 @@ def evaluate(
     if not files:
         raise InputError("The Evaluator needs examples with a split named `eval`.")
     spec = examples.spec or (candidate.plan.table if candidate.is_ours else _spec_of_roles(config))
-    judge: Judge = pkgutil.resolve_name(kind_named(config.kind).judge)(config, examples, spec, candidate)
-    metrics = judge.metrics()
+    evaluator: KindEvaluator = pkgutil.resolve_name(kind_named(config.kind).evaluator)(
+        config, examples, spec, candidate
+    )
+    metrics = evaluator.metrics()
     if lacking := set(rules).difference(metric.name for metric in metrics):
         raise InputError(
             f"gate.{min(lacking)}: there is no such metric; there are {', '.join(m.name for m in metrics)}."
@@ -56,29 +58,31 @@ def evaluate(
     }
     columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
     sliced = tuple((column, _frequent_values(files, column)) for column in columns)
-    if spec.marks_newest and not judge.unit:
+    if spec.marks_newest and not evaluator.unit:
         sliced += ((Column(name=NEWEST, type="number"), ("1",)),)
     fair = {role: model for role, model in models.items() if role not in unfair}
     with workers.receiving(folder / "outputs") as kept:
-        scoring = tally.Scoring(judge, fair, sliced, kept, 1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION)
-        if judge.unit:
-            total = workers.reduce(scoring.score_partition, tally.merge, files, regroup=scoring.partition)
+        scoring = accumulator.Scoring(
+            evaluator, fair, sliced, kept, 1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION
+        )
+        if evaluator.unit:
+            total = workers.reduce(scoring.score_partition, accumulator.merge, files, regroup=scoring.partition)
         else:
-            total = workers.reduce(scoring.score_file, tally.merge, files)
+            total = workers.reduce(scoring.score_file, accumulator.merge, files)
 
     names = [(column.name, value) for column, values in sliced for value in values]
-    measured = measure(total, metrics, judge.baseline_name, names)
+    measured = measure(total, metrics, evaluator.baseline_name, names)
     measured = measured.model_copy(update={"absent": measured.absent | unfair})
 
     def outputs() -> Iterator[pa.Table]:
         return (pq.ParquetFile(path).read() for path in sorted(folder.glob("outputs/*.parquet")))
 
-    findings = judge.findings(Part(total).totals(), outputs)
+    findings = evaluator.findings(SliceSums(total).totals(), outputs)
     for warning in (*findings.warnings, *_too_small(measured)):
         progress.warn(warning)
     verdict = decide(measured, rules)
     return Evaluation(
-        measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), exhibits=findings.exhibits
+        measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), figures=findings.figures
     )
 
 
@@ -93,14 +97,14 @@ def _frequent_values(files: Sequence[str], column: Column) -> tuple[str, ...]:
     counts: collections.Counter[str] = collections.Counter()
     for path in files:
         for table in read_examples(path, [column.name]):
-            found = tally.slice_values(table, column).value_counts()
+            found = accumulator.slice_values(table, column).value_counts()
             counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
     if len(counts) > _MAX_SLICE_VALUES:
         progress.warn(
             f"{column.name!r} has {len(counts):,} values; only the {_MAX_SLICE_VALUES} most frequent are slices."
         )
     values = [value for value, _ in counts.most_common(_MAX_SLICE_VALUES)]
-    numeric = column.type == "number" and tally.MISSING_SLICE not in values
+    numeric = column.type == "number" and accumulator.MISSING_SLICE not in values
     return tuple(sorted(values, key=float if numeric else str))
 
 

@@ -23,7 +23,7 @@ class Limits(Config):
     """How much worse than the champion, and than the anchor, the candidate may be. Absolute."""
 
 
-class Rule(Limits):
+class GateRule(Limits):
     """An entry of `gate`."""
 
     slices: dict[str, Limits] = Field(default_factory=dict)
@@ -40,7 +40,7 @@ def shown(value: float | None, *others: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 10**digits else f"{value:,.{digits}g}"
 
 
-def decide(measured: Measurements, rules: Mapping[str, Rule]) -> Verdict:
+def decide(measured: Measurements, rules: Mapping[str, GateRule]) -> Verdict:
     name = measured.primary
     values = {model: estimates[name].value for model, estimates in measured.estimates.items()}
     value = values["candidate"]

@@ -1,4 +1,4 @@
-"""From a tally to metrics with intervals, overall and on slices."""
+"""From an accumulator to metrics with intervals, overall and on slices."""
 
 from __future__ import annotations
 
@@ -7,24 +7,24 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from refit_components.data.spec import NEWEST
+from refit_components.evaluation.accumulator import UNITS, Accumulator
 from refit_components.evaluation.gate import FEW_UNITS
 from refit_components.evaluation.results import Estimate, Estimates, Gap, Measurements, Slice
-from refit_components.evaluation.tally import UNITS, Tally
 from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws
 
 _SAMPLES, _SLICE_SAMPLES = 1000, 200
 
 
-class Part:
-    """One slice of a tally, without the groups that have no unit in it."""
+class SliceSums:
+    """One slice of an accumulator, without the groups that have no unit in it."""
 
-    def __init__(self, tally: Tally, number: int = 0) -> None:
-        units = tally.sums[UNITS, UNITS][number * GROUPS : (number + 1) * GROUPS].toarray()[:, 0]
+    def __init__(self, accumulator: Accumulator, number: int = 0) -> None:
+        units = accumulator.sums[UNITS, UNITS][number * GROUPS : (number + 1) * GROUPS].toarray()[:, 0]
         rows = number * GROUPS + np.flatnonzero(units)
         self.units, self.groups = int(units.sum()), len(rows)
         self._sums: dict[str, dict] = {}
-        for (model, name), sums in tally.sums.items():
-            if model != UNITS and model not in tally.failures:
+        for (model, name), sums in accumulator.sums.items():
+            if model != UNITS and model not in accumulator.failures:
                 self._sums.setdefault(model, {})[name] = sums[rows]
 
     def totals(self) -> dict[str, Totals]:
@@ -36,14 +36,14 @@ class Part:
 
 
 def measure(
-    tally: Tally, metrics: Sequence[Metric], baseline: str, slices: Sequence[tuple[str, str]] = ()
+    accumulator: Accumulator, metrics: Sequence[Metric], baseline: str, slices: Sequence[tuple[str, str]] = ()
 ) -> Measurements:
-    """`slices` names the tally's slices after the first, by column and value."""
-    whole = Part(tally)
+    """`slices` names the accumulator's slices after the first, by column and value."""
+    whole = SliceSums(accumulator)
     samples = whole.resampled(_SAMPLES)
     sliced, newest_span = [], None
     for number, (column, value) in enumerate(slices, 1):
-        part = Part(tally, number)
+        part = SliceSums(accumulator, number)
         if column == NEWEST:
             newest_span = (
                 _gaps(metrics[0], part.resampled(_SAMPLES)).get("baseline") if part.groups >= FEW_UNITS else None
@@ -60,7 +60,7 @@ def measure(
         gaps=_gaps(metrics[0], samples),
         newest_span=newest_span,
         slices=tuple(sliced),
-        absent={model: f"it cannot score today's data ({reason})" for model, reason in tally.failures.items()},
+        absent={model: f"it cannot score today's data ({reason})" for model, reason in accumulator.failures.items()},
     )
 
 

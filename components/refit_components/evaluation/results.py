@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from refit_components.exhibits import Exhibit
-from refit_models.config import Config
+from refit_components.figures import ReportFigure
+from refit_models.config import RELEASED_KEYS, Config
 
 
 class Estimate(Config):
@@ -65,10 +65,12 @@ class Verdict(Config):
 
 
 class Evaluation(Config):
+    model_config = RELEASED_KEYS
+
     measurements: Measurements
     verdict: Verdict
     facts: dict[str, str | int | float] = Field(default_factory=dict)
-    exhibits: tuple[Exhibit, ...] = ()
+    figures: tuple[ReportFigure, ...] = Field(default=(), validation_alias="exhibits", serialization_alias="exhibits")
 
     @staticmethod
     def read(folder: Path) -> Evaluation:

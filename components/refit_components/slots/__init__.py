@@ -1,1 +1,4 @@
-"""Raw columns to dense float, sparse float and sparse int slots."""
+"""The Slots component: raw columns to dense float, sparse float and sparse int slots.
+
+It may import `kind`, `data` and `runtime`.
+"""

@@ -14,19 +14,18 @@ from tfx.types import artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import io_utils
 
-from refit_components import progress
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
-from refit_components.data.twins import whole_number_twin
-from refit_components.example_gen import describe_examples
-from refit_components.kinds import ModelConfig, model_config, model_json
-from refit_components.slots import census
+from refit_components.data.values.id_spellings import doubled_whole_number
+from refit_components.kind import ModelConfig, model_config, model_json
+from refit_components.runtime import progress
+from refit_components.runtime.executor import Artifacts, Step, describe_examples
+from refit_components.slots import vocabulary_counts
 from refit_components.slots.labels import settle_task
 from refit_components.slots.plan import SlotPlan, lay_out
 from refit_components.slots.schema import longest_lists, spec_from_schema
 from refit_components.slots.transform import FileTransformer, write_transform_graph
-from refit_components.steps import Artifacts, Step
 from refit_models.errors import InputError
 
 
@@ -56,10 +55,10 @@ class Executor(Step):
         files = [(split, self.workers.sent(path)) for split in splits for path in examples.files(split)]
         spec = self._spec(examples, [path for _, path in files], inputs, roles, settings)
 
-        found = census.Census()
+        found = vocabulary_counts.VocabularyCounts()
         if spec.features:
-            count = functools.partial(census.count_file, spec, roles.vocabulary_from_eval)
-            found = self.workers.reduce(count, census.merge, files)
+            count = functools.partial(vocabulary_counts.count_file, spec, roles.vocabulary_from_eval)
+            found = self.workers.reduce(count, vocabulary_counts.merge, files)
         classes: tuple[str, ...] = ()
         if spec.label:
             trained, held_out = (found.labels.get(side, set()) for side in (False, True))
@@ -75,8 +74,8 @@ class Executor(Step):
             if spec[name].type in ("category", "list", "weighted")
         }
         for name, vocabulary in vocabularies.items():
-            if twin := whole_number_twin(vocabulary):
-                progress.warn(f"{name!r} holds both {twin!r} and {twin[:-2]!r}, which count as different ids.")
+            if doubled := doubled_whole_number(vocabulary):
+                progress.warn(f"{name!r} holds both {doubled!r} and {doubled[:-2]!r}, which count as different ids.")
         layout = lay_out(spec, found.gaps, vocabularies)
         plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
         progress.advance(1, 3, f"{len(layout.names)} slots")
@@ -120,7 +119,7 @@ class Slots(base_beam_component.BaseBeamComponent):
 
     Args:
         examples: From Refit's ExampleGen or a stock one.
-        model: A job's `model` section. The `run_fn` finds it in the transform graph.
+        model: A job's `model` section, or just its keys about columns. The Trainer's `custom_config` adds to it.
         schema: From SchemaGen. Only the examples of a stock ExampleGen need it.
         types: For those examples, column types as in a job's `data.types`.
         gated: Metrics that a gate will ask for, so that one which the task lacks is refused before training.

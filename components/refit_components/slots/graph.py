@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_components.data.cells import numeric_markers
-from refit_components.data.convert import WEIGHT_SUFFIX
 from refit_components.data.spec import Column
-from refit_components.data.twins import accent_forms
+from refit_components.data.values.cells import numeric_markers
+from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.data.values.id_spellings import accent_forms
 from refit_components.slots.plan import SlotPlan, Vocabularies, slot_names
 from refit_models.slots import SlotTensors
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from refit_components.data.cells import lengths
 from refit_components.data.spec import Column
+from refit_components.data.values.cells import lengths
 
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
@@ -90,9 +90,9 @@ def string_tensor(cells: pa.Array) -> tf.Tensor:
 
 def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
     """Parses just these columns, by column name. Any feature may be absent or empty."""
-    wires = {"float": tf.float32, "int64": tf.int64, "bytes": tf.string}
+    dtypes = {"float": tf.float32, "int64": tf.int64, "bytes": tf.string}
     specs = {
-        column.name: tf.io.RaggedFeature(wires[column.wire or ("float" if _is_float(column) else "bytes")])
+        column.name: tf.io.RaggedFeature(dtypes[column.feature_dtype or ("float" if _is_float(column) else "bytes")])
         for column in columns
     }
     parsed = tf.io.parse_example(serialized, specs) if specs else {}

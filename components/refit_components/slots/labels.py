@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from refit_components import progress
 from refit_components.data.spec import Column, Task
+from refit_components.runtime import progress
 from refit_models.errors import InputError
 
 MAX_CLASSES = 1000

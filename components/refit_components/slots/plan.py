@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -11,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
-from refit_components.kinds import ModelConfig, model_config
 from refit_models.config import Config
 from refit_models.errors import InputError
 from refit_models.slots import SlotLayout, SparseSlot
 
-FORMAT = 1
+FORMAT = 2
+PLAN_FILE = "slots.json"
 TIME_PARTS = ("days", "month", "day", "weekday", "hour")
 Vocabularies = Mapping[str, pa.Array]
 """For each slot, its raw values as strings. A value's id is its index; the next id stands for unseen ones."""
@@ -27,31 +28,30 @@ class SlotPlan(Config):
 
     format: int = FORMAT
     model: str
-    """The job's `model` section, as JSON."""
+    """The `model` that Slots was given, as JSON. In Refit's own pipeline that is only the keys about columns."""
     table: TableSpec
     layout: SlotLayout
     classes: tuple[str, ...] = ()
     """Of the label, in the order of the model's outputs."""
 
     @property
-    def config(self) -> ModelConfig:
-        return model_config(self.model)
-
-    @property
     def features(self) -> list[Column]:
-        columns = {column.name: column for column in self.table.columns}
-        return [columns[name] for name in self.table.features]
+        return self.table.feature_columns
 
     @staticmethod
     def read(folder: Path) -> SlotPlan:
-        plan = SlotPlan.model_validate_json((folder / "slots.json").read_bytes())
-        if plan.format > FORMAT:
-            raise InputError(f"{folder} was written by a newer Refit; upgrade tfx-refit.")
-        return plan
+        return SlotPlan.parse((folder / PLAN_FILE).read_bytes(), str(folder))
+
+    @staticmethod
+    def parse(content: bytes, origin: str) -> SlotPlan:
+        """The format number comes first, since a newer file may have keys that would be refused."""
+        if json.loads(content)["format"] > FORMAT:
+            raise InputError(f"{origin} was written by a newer Refit; upgrade tfx-refit.")
+        return SlotPlan.model_validate_json(content)
 
     def write(self, folder: Path, vocabularies: Vocabularies) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "slots.json").write_bytes(self.model_dump_json().encode())
+        (folder / PLAN_FILE).write_bytes(self.model_dump_json().encode())
         values = pa.concat_arrays([pa.array([], pa.string()), *vocabularies.values()])
         offsets = [0, *itertools.accumulate(map(len, vocabularies.values()))]
         table = pa.table(

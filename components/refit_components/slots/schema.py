@@ -6,14 +6,14 @@ from typing import Any
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from refit_components.data.cells import is_list, lengths
 from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.examples import read_examples
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column, Roles, TableSpec
+from refit_components.data.values.cells import is_list, lengths
 from refit_models.errors import InputError
 
-_WIRES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "bytes"}
+_FEATURE_DTYPES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "bytes"}
 
 
 def longest_lists(path: str) -> dict[str, int]:
@@ -41,7 +41,7 @@ def spec_from_schema(
     columns = [
         _column(feature, max(file.get(name, 1) for file in longest), roles, types.get(name))
         for name, feature in features.items()
-        if feature.type in _WIRES
+        if feature.type in _FEATURE_DTYPES
     ]
     unused = {*roles.carried, *roles.exclude}
     names = (
@@ -68,5 +68,5 @@ def _column(feature: Any, width: int, roles: Roles, declared: DeclaredType | Non
         type=kind,
         separator=declared.separator if declared else None,
         width=width if kind == "vector" else None,
-        wire=_WIRES[feature.type],
+        feature_dtype=_FEATURE_DTYPES[feature.type],
     )

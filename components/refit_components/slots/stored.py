@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.cells import firsts, lengths
+from refit_components.data.values.cells import firsts, lengths
 from refit_models.slots import SlotLayout, SlotRows, SparseRows
 
 

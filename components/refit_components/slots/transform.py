@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
-from tensorflow_transform import impl_helper
 
-from refit_components import locations
-from refit_components.data.cells import as_lists
+from refit_components.compat.tft import write_graph
 from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.spec import KEY, RECENCY
-from refit_components.data.splits import hash_keys
+from refit_components.data.splits.hashing import hash_keys
+from refit_components.data.values.cells import as_lists
+from refit_components.runtime.storage import local_copy
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_arrow, input_names, input_specs
 from refit_components.slots.plan import SlotPlan, Vocabularies
@@ -46,7 +46,7 @@ def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: st
                 outputs[values_column(index)] = slots.dense[name]
         return outputs
 
-    impl_helper.analyze_in_place(preprocessing_fn, False, {}, input_specs(plan.features), folder)
+    write_graph(preprocessing_fn, input_specs(plan.features), folder)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _loaded(folder: str, _token: str) -> Any:
 
     tf.Transform's own layer would spend time by the square of the columns on every batch, to see which are given.
     """
-    return tf.saved_model.load(tft.TFTransformOutput(str(locations.local_copy(folder))).transform_savedmodel_dir)
+    return tf.saved_model.load(tft.TFTransformOutput(str(local_copy(folder))).transform_savedmodel_dir)
 
 
 def _as_arrow(tensor: Any, rows: int) -> pa.Array:

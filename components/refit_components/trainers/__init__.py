@@ -1,1 +1,1 @@
-"""A `run_fn` for each kind of model, for TFX's stock Trainer."""
+"""Released in format 1: the paths of the `run_fn`s, for TFX's stock Trainer. Each imports its kind's `train`."""

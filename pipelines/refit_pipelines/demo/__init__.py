@@ -1,4 +1,4 @@
-"""`refit demo`: retraining stories, told with the commands that a user would run."""
+"""`refit demo`: retraining stories, told with the commands that a user would run. It may import all but `cli`."""
 
 import contextlib
 import pkgutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from refit_models.errors import InputError
 from refit_pipelines.demo.story import Story
-from refit_pipelines.terminal import Terminal
+from refit_pipelines.terminal.display import Terminal
 
 STORIES = ("trees", "recommender", "transformer")
 

@@ -12,13 +12,13 @@ from typing import Any
 from rich.padding import Padding
 from rich.text import Text
 
-from refit_pipelines import predicting
-from refit_pipelines.job_file import load_job
-from refit_pipelines.output import write_answers
+from refit_pipelines.job.file import load_job
+from refit_pipelines.predict import stored_version
+from refit_pipelines.predict.output import write_answers
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.running import run_job
-from refit_pipelines.summaries import show_history, show_run
-from refit_pipelines.terminal import Terminal
+from refit_pipelines.runner.run import run_job
+from refit_pipelines.terminal.display import Terminal
+from refit_pipelines.terminal.summaries import show_history, show_run
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Story:
     def predict(
         self, name: str, rows: str, keep: Sequence[str] = (), top: int = 10, overrides: Sequence[str] = ()
     ) -> None:
-        options = {"--keep": keep, "--top": [str(top)] * (top != 10), "--set": overrides}
+        options = {"--keep": keep, "--top": [] if top == 10 else [str(top)], "--set": overrides}
         self._prompt(
             "predict",
             name,
@@ -56,9 +56,9 @@ class Story:
             *(part for flag, values in options.items() for value in values for part in (flag, value)),
         )
         job = load_job(self.folder / name)
-        file = predicting.input_file(job, str(self.folder), str(self.folder / rows))
-        with predicting.stored_model(self._registry(name), None) as model:
-            kind, tables = predicting.answers(job, model, file, overrides, keep, top, explained=False)
+        file = stored_version.input_file(job, str(self.folder), str(self.folder / rows))
+        with stored_version.stored_model(self._registry(name), None) as model:
+            kind, tables = stored_version.answers(job, model, file, overrides, keep, top, explained=False)
             write_answers(tables, None, output := io.BytesIO(), kind.plain_text)
         self.screen.results.print(output.getvalue().decode().rstrip())
 

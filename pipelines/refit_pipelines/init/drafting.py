@@ -11,12 +11,12 @@ from typing import Any
 
 import pydantic
 
-from refit_components.data import inference
 from refit_components.data.config import FileFormat, refuse_credentials
 from refit_components.data.names import nearest
-from refit_components.data.numbers import parse_numbers
+from refit_components.data.schema import inference
 from refit_components.data.spec import Column
-from refit_components.kinds import kind_named
+from refit_components.data.values.numbers import parse_numbers
+from refit_components.kind import kind_named
 from refit_models.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft
@@ -93,7 +93,9 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
 
     for split, found in relative.items():
         draft.set(
-            f"data.{split}", found[0] if len(found) == 1 else found, "a path, a glob or a list" * (split == "train")
+            f"data.{split}",
+            found[0] if len(found) == 1 else found,
+            "a path, a glob or a list" if split == "train" else "",
         )
     known = [name for name in (hints.label, hints.row, hints.column) if name]
     form = FileFormat(encoding=hints.encoding, columns=hints.columns or None)
@@ -104,9 +106,8 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     sample = read_sample(first, form, known)
     for name in known:
         if name not in sample.cells:
-            unnamed = " The file has no header; --columns names its columns." * (
-                bool(form.columns) and not hints.columns
-            )
+            has_made_up_names = form.columns and not hints.columns
+            unnamed = " The file has no header; --columns names its columns." if has_made_up_names else ""
             raise InputError(f"{first} has no column {name!r}. {nearest(name, sample.cells)}{unnamed}")
     others = [
         read_sample(found[0], form, list(sample.cells)) for split, found in splits.items() if found and split != "train"
@@ -166,7 +167,7 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
             types[name] = "vector"
         elif listed := guesses.list_type(sample, name):
             types[name] = dict([listed])
-        elif sample.evidence[name].count("other"):
+        elif sample.statistics[name].count("other"):
             exclude.append(name)
         elif guesses.is_unix_time(sample, name):
             types[name] = "timestamp"
@@ -197,10 +198,10 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
 def _doubts(sample: Sample, name: str) -> list[str]:
     """What `refit run` would stop at."""
     try:
-        kind = inference.infer_type(sample.evidence[name])
-        inference.as_written([Column(name=name, type=kind or "category")], sample.evidence, FileFormat())
+        kind = inference.infer_type(sample.statistics[name])
+        inference.as_written([Column(name=name, type=kind or "category")], sample.statistics, FileFormat())
     except inference.StrayCells as stray:
-        return [f"{stray.located_in(name, sample.evidence[name])}."]
+        return [f"{stray.located_in(name, sample.statistics[name])}."]
     except InputError as error:
         return [f"{error}."]
     return []
@@ -208,8 +209,8 @@ def _doubts(sample: Sample, name: str) -> list[str]:
 
 def _respellings(sample: Sample, others: Sequence[Sample], label: str) -> dict[str, dict[str, str]]:
     """Labels of the other splits that differ from training's only by a full stop."""
-    trained = sample.evidence[label].values or {}
-    found = {value for other in others if label in other.evidence for value in other.evidence[label].values or ()}
+    trained = sample.statistics[label].values or {}
+    found = {value for other in others if label in other.statistics for value in other.statistics[label].values or ()}
     pairs = {
         value: value.rstrip(".") for value in sorted(found) if value not in trained and value.rstrip(".") in trained
     }

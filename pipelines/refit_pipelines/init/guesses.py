@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.cells import as_text, lengths, matches
-from refit_components.data.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
-from refit_components.data.numbers import parse_numbers
-from refit_components.data.survey import NUMBERS
+from refit_components.data.schema.profile import NUMBERS
+from refit_components.data.values.cells import as_text, lengths, matches
+from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
+from refit_components.data.values.numbers import parse_numbers
 from refit_pipelines.init.sample import Sample
 
 LABELS = "label|target|y|class|outcome|click|clicked|churn|churned|converted"
@@ -31,20 +31,20 @@ def has_id_name(name: str) -> bool:
 
 
 def is_whole(sample: Sample, name: str) -> bool:
-    counts = sample.evidence[name].counts
+    counts = sample.statistics[name].counts
     return bool(counts) and set(counts) <= {"whole", "whole with point"}
 
 
 def identifies_rows(sample: Sample, name: str) -> bool:
     """Nearly every value is different, and it is not a measurement or a time."""
-    cells, evidence = sample.cells[name], sample.evidence[name]
+    cells, statistics = sample.cells[name], sample.statistics[name]
     present = len(cells) - cells.null_count
     if present < 20 or sample.distinct(name) < 0.98 * present:
         return False
     if is_whole(sample, name):
         steps = np.diff(parse_numbers(cells, strict=False).drop_null().to_numpy())
         return has_id_name(name) or bool((steps == steps[0]).all())
-    return bool(evidence.count("text", "code"))
+    return bool(statistics.count("text", "code"))
 
 
 def is_unix_time(sample: Sample, name: str) -> bool:
@@ -55,7 +55,7 @@ def is_unix_time(sample: Sample, name: str) -> bool:
 def is_vector(sample: Sample, name: str) -> bool:
     """Each cell holds the same count of numbers, some of them fractions."""
     cells = sample.cells[name].drop_null()
-    if not pa.types.is_string(cells.type) or not sample.evidence[name].count("text"):
+    if not pa.types.is_string(cells.type) or not sample.statistics[name].count("text"):
         return False
     vectors = pc.split_pattern_regex(pc.utf8_trim(cells, VECTOR_BRACKETS), VECTOR_SEPARATOR)
     numbers = parse_numbers(vectors.flatten(), strict=False).to_numpy(False)
@@ -65,7 +65,7 @@ def is_vector(sample: Sample, name: str) -> bool:
 def list_type(sample: Sample, name: str) -> tuple[str, str] | None:
     """`list` or `weighted`, and the separator, if cells are made of parts that recur."""
     cells = sample.cells[name].drop_null()
-    if not pa.types.is_string(cells.type) or not sample.evidence[name].count("text"):
+    if not pa.types.is_string(cells.type) or not sample.statistics[name].count("text"):
         return None
     for separator in "|;":
         if pc.match_substring(cells, separator).to_numpy(False).mean() > 0.1:
@@ -102,7 +102,7 @@ def leaks(sample: Sample, name: str, label: str) -> bool:
 
 
 def _is_quantity(sample: Sample, name: str) -> bool:
-    return bool(sample.evidence[name].count(*NUMBERS)) and sample.distinct(name) > 20
+    return bool(sample.statistics[name].count(*NUMBERS)) and sample.distinct(name) > 20
 
 
 def _levels(sample: Sample, name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.cells import clean, matches
 from refit_components.data.config import FileFormat
-from refit_components.data.dates import CERTAIN_DATE
-from refit_components.data.files import DataFile
-from refit_components.data.formats import format_of, open_table
-from refit_components.data.header import find_header
+from refit_components.data.formats.header import find_header
+from refit_components.data.formats.tables import format_of, open_table
 from refit_components.data.names import folded
-from refit_components.data.numbers import NUMBER
-from refit_components.data.survey import Evidence, examine
+from refit_components.data.schema.profile import ColumnStatistics, profile_column
+from refit_components.data.sources.files import DataFile
+from refit_components.data.values.cells import clean, matches
+from refit_components.data.values.dates import CERTAIN_DATE
+from refit_components.data.values.numbers import NUMBER
 
 _ROWS = 50_000
 _MARKERS = re.compile(r"\?+|-+|\.|#?n/a|null|<na>|\\N|#(div/0|value|ref|num)!", re.IGNORECASE)
@@ -27,7 +28,7 @@ _MARKERS = re.compile(r"\?+|-+|\.|#?n/a|null|<na>|\\N|#(div/0|value|ref|num)!", 
 class Sample:
     cells: dict[str, pa.Array]
     """Cleaned, with the markers taken for missing."""
-    evidence: dict[str, Evidence]
+    statistics: dict[str, ColumnStatistics]
     missing: tuple[str, ...]
     rows: int
 
@@ -53,18 +54,18 @@ def headless_width(path: str, form: FileFormat, known: Sequence[str]) -> int:
 def read_sample(path: str, form: FileFormat, known: Sequence[str]) -> Sample:
     table, _ = next(open_table(DataFile(path=path, format=form), known).batches())
     # Spread over the batch, as files are often sorted.
-    table = table.take(np.arange(0, len(table), -(-len(table) // _ROWS)))
+    table = table.take(np.arange(0, len(table), math.ceil(len(table) / _ROWS)))
     rows = np.arange(len(table))
     cells = {name: clean(table[name].combine_chunks(), (), {}) for name in table.column_names}
-    evidence = {name: examine(column, rows) for name, column in cells.items()}
+    statistics = {name: profile_column(column, rows) for name, column in cells.items()}
     marked = {
         name: {v for v in (*found.words, *(found.values or ())) if _MARKERS.fullmatch(v)}
-        for name, found in evidence.items()
+        for name, found in statistics.items()
     }
     # In a label, a dash may well be a class.
     classes = {value for name in cells if name in known for value in marked[name] if value.startswith(("-", "."))}
     missing = tuple(sorted(set().union(*marked.values()) - classes))
     for name in filter(marked.get, cells):
         cells[name] = clean(cells[name], missing, {})
-        evidence[name] = examine(cells[name], rows)
-    return Sample(cells, evidence, missing, len(table))
+        statistics[name] = profile_column(cells[name], rows)
+    return Sample(cells, statistics, missing, len(table))

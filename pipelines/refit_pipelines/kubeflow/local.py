@@ -11,29 +11,25 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from refit_components import progress
+from refit_components.runtime import log_relay, progress
 from refit_models.errors import InputError
-from refit_pipelines.kubeflow import step_log
-from refit_pipelines.kubeflow.placement import Placement
-from refit_pipelines.kubeflow.spec import pipeline_yaml
+from refit_pipelines.kubeflow.compile.pipeline import pipeline_yaml
+from refit_pipelines.kubeflow.compile.placement import Placement
 from refit_pipelines.kubeflow.step import LOCAL_RUN
-
-if TYPE_CHECKING:
-    from refit_pipelines.running import Launch
+from refit_pipelines.runner.arguments import RunArguments
 
 
-def run_kubeflow_local(launch: Launch) -> None:
-    python, work = driver_python(), launch.work
+def run_kubeflow_local(run: RunArguments) -> None:
+    python, work = driver_python(), run.work
     package, artifacts = work / "pipeline.yaml", work / "kubeflow"
-    package.write_text(pipeline_yaml(Placement(launch.job, launch.root, launch.folder), "python"), encoding="utf-8")
+    package.write_text(pipeline_yaml(Placement(run.job, run.root, run.folder), "python"), encoding="utf-8")
     shutil.rmtree(artifacts, ignore_errors=True)
     options = {
         "prepared": str(work),
         "checkpoint_dir": str(work / "checkpoints"),
-        "started": launch.started,
-        "workers": launch.workers,
+        "started": run.started,
+        "workers": run.workers,
     }
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     with subprocess.Popen(
@@ -47,7 +43,7 @@ def run_kubeflow_local(launch: Launch) -> None:
         tail: collections.deque[str] = collections.deque(maxlen=60)
         refusal = None
         for line in driver.stdout or ():
-            record = step_log.parse(line)
+            record = log_relay.parse(line)
             if record is None:
                 tail.append(line)
                 print(line, end="", file=sys.stderr)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from refit_pipelines.kubeflow.config import StepConfig
+from refit_pipelines.job.kubeflow import StepConfig
 
 
 def accelerator(step: StepConfig) -> dict[str, int]:

@@ -15,20 +15,20 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from refit_components.progress import LOGGER
+from refit_components.runtime import log_relay
+from refit_components.runtime.progress import LOGGER
 from refit_models.errors import InputError
-from refit_pipelines.importing import resolve_heavy
-from refit_pipelines.kubeflow import step_log
 from refit_pipelines.kubeflow.skipping import skip
+from refit_pipelines.runner.importing import resolve_heavy
 
 if TYPE_CHECKING:
-    from refit_components.crew.launching import Crew
+    from refit_components.runtime.launcher.launch import Launcher
 
 LAST = "commit"
 LOCAL_RUN = "REFIT_LOCAL_RUN"
 """An environment variable in which a local run hands its steps `workers` and arguments of `graph.components`."""
-CREW = "REFIT_CREW"
-"""An environment variable in which a compiled pipeline describes the workers of `train`."""
+WORKERS_VARIABLE = "REFIT_CREW"
+"""Released in format 1: the environment variable in which a compiled pipeline describes the workers of `train`."""
 _PROPERTIES = "tfx"
 Artifacts = dict[str, Any]
 """KFP's, by key."""
@@ -49,18 +49,18 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         return
 
     gc.disable()  # importing TFX makes a million objects and no garbage
-    from refit_pipelines.tfx_runners import users_error
+    from refit_pipelines.runner.tfx_runners import users_error
 
     gc.freeze()
     gc.enable()
 
-    with step_log.printed():
+    with log_relay.printed():
         try:
             _execute(name, job, root, data, inputs, outputs)
         except Exception as error:
             found = users_error(error)
             if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it
-                _tell_failure(job, root, data, found or error)
+                _notify_failure(job, root, data, found or error)
             if not found:
                 raise
             LOGGER.error(found)
@@ -69,14 +69,14 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         _show(_path(outputs["record"]), **shown)
 
 
-def _tell_failure(job_json: str, root: str, data: str, error: Exception) -> None:
-    from refit_pipelines.job import Job
-    from refit_pipelines.notify.endings import tell_failure
+def _notify_failure(job_json: str, root: str, data: str, error: Exception) -> None:
+    from refit_pipelines.job.config import Job
+    from refit_pipelines.notify.notifications import notify_failure
     from refit_pipelines.registry.registry import Registry
 
     with contextlib.suppress(ValueError, InputError):  # the job or the root may be what failed
         job = Job.model_validate_json(job_json)
-        tell_failure(job.notify.located(data), Registry(root, job.name), error)
+        notify_failure(job.notify.located(data), Registry(root, job.name), error)
 
 
 def _path(artifact: Any) -> Path:
@@ -87,8 +87,8 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
     from google.protobuf import json_format
 
     graph = resolve_heavy("refit_pipelines.graph:")
-    from refit_pipelines.beam_options import beam_arguments
-    from refit_pipelines.job import Job
+    from refit_pipelines.job.beam import beam_arguments
+    from refit_pipelines.job.config import Job
 
     job = Job.model_validate_json(job_json)
     with tempfile.TemporaryDirectory() as scratch:
@@ -96,7 +96,7 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         attempt = hashlib.sha256(repr(sorted(artifact.uri for artifact in inputs.values())).encode()).hexdigest()[:12]
         checkpoints = Path(scratch if "://" in root else Path(root, job.name, "work"), f"checkpoints-{attempt}")
         options = {"checkpoint_dir": str(checkpoints)} | json.loads(os.environ.get(LOCAL_RUN, "{}"))
-        options["crew"] = _crew(options.pop("workers", None), attempt)
+        options["launcher"] = _launcher(options.pop("workers", None), attempt)
         step = next(step for step in graph.components(job, root, data, **options) if graph.step_name(step) == name)
 
         taken = {key: [_for_tfx(step.inputs[key].type(), artifact)] for key, artifact in inputs.items()}
@@ -110,16 +110,16 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         outputs[key].metadata[_PROPERTIES] = inert(json_format.MessageToJson(artifact.mlmd_artifact, indent=None))
 
 
-def _crew(local_workers: int | None, training: str) -> Crew | None:
+def _launcher(local_workers: int | None, training: str) -> Launcher | None:
     """A local run goes by its --workers, whatever the job asks of a cluster."""
     if local_workers:
-        from refit_components.crew.local import LocalCrew
+        from refit_components.runtime.launcher.local import LocalLauncher
 
-        return LocalCrew(workers=local_workers) if local_workers > 1 else None
-    if CREW in os.environ:
-        from refit_pipelines.kubeflow.workers.crew import KubernetesCrew
+        return LocalLauncher(workers=local_workers) if local_workers > 1 else None
+    if WORKERS_VARIABLE in os.environ:
+        from refit_pipelines.kubeflow.workers.launcher import KubernetesLauncher
 
-        return KubernetesCrew(**json.loads(os.environ[CREW]), training=training)
+        return KubernetesLauncher(**json.loads(os.environ[WORKERS_VARIABLE]), training=training)
     return None
 
 

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from refit_pipelines.kubeflow import step_log
+from refit_components.compat.tfx import run_vertex_executor
+from refit_components.runtime import log_relay
 from refit_pipelines.kubeflow.skipping import skip
 
 _BUCKET = "gs://"
@@ -26,10 +27,8 @@ def main(arguments: list[str], mount: str = "/gcs/") -> None:
         result.write_text("{}")
         return
 
-    from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as entry
-
-    with step_log.printed():
-        entry.main(entry._parse_flags([*arguments[:position], json.dumps(call), *arguments[position + 1 :]]))
+    with log_relay.printed():
+        run_vertex_executor([*arguments[:position], json.dumps(call), *arguments[position + 1 :]])
     reply = json.loads(result.read_bytes())
     _moved(reply, mount, _BUCKET)
     result.write_text(json.dumps(reply))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from refit_models.errors import InputError
 from refit_pipelines.registry.events import Event, State, Version
-from refit_pipelines.registry.registry import GRAPH_FILE, Registry
+from refit_pipelines.registry.publishing import GRAPH_FILE
+from refit_pipelines.registry.registry import Registry
 
 _SERVING_COPIES = 2  # a server may still be answering from the one before
 _ABANDONED = 24 * 3600  # seconds after which files with no event are those of a killed run
 
 
 def add_version(registry: Registry, version: Version, forced: bool) -> State:
-    """A promotion stands only if nothing has overtaken it. A twin of a run that just finished adds nothing."""
+    """A promotion stands only if nothing has overtaken it. A duplicate of a run that just finished adds nothing."""
 
     def decide(state: State) -> Event | None:
         newest = state.versions[state.newest] if state.newest else None

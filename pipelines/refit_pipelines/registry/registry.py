@@ -11,12 +11,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
-from refit_pipelines.registry.store import Store
+from refit_pipelines.registry.publishing import publish
 
 MODEL, REPORT = "saved_model", "report.html"
-GRAPH_FILE = "saved_model.pb"
 
 
 class Registry:
@@ -60,15 +60,8 @@ class Registry:
         return state
 
     def publish(self, state: State) -> None:
-        """Copies the champion to its serving folder, or finishes a copy that was cut off."""
-        target = f"serving/{len(state.published)}"
-        if state.champion is None or self.store.exists(f"{target}/{GRAPH_FILE}"):
-            return
-        source = f"{self.folder(state, state.champion)}/{MODEL}"
-        # TensorFlow Serving loads a folder as soon as it has the graph.
-        for name in sorted(self.store.files(source), key=lambda name: name == GRAPH_FILE):
-            with self.store.open(f"{source}/{name}") as stream:
-                self.store.create(f"{target}/{name}", stream)
+        if state.champion is not None:
+            publish(self.store, f"{self.folder(state, state.champion)}/{MODEL}", len(state.published))
 
     def folder(self, state: State, number: int) -> str:
         """Of a version that still has its files."""

@@ -14,7 +14,7 @@ import yaml
 from refit_components.checks.config import CheckResults
 from refit_components.evaluation.gate import shown
 from refit_components.evaluation.results import Estimate, Evaluation, Measurements, Slice
-from refit_components.training_notes import TrainingNotes
+from refit_components.training.notes import TrainingNotes
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.report import charts
@@ -43,8 +43,8 @@ def render(registry: Registry, state: State, number: int) -> str:
         estimates={model: measured.estimates[model] for model in charts.MODEL_COLOURS if model in measured.estimates},
         gains=_gains(measured),
         slices=_by_column(measured.slices),
-        figures=[e for e in (*notes.exhibits, *evaluation.exhibits) if e.form != "table" and any(e.columns.values())],
-        tables=[e for e in (*evaluation.exhibits, *notes.exhibits) if e.form == "table" and any(e.columns.values())],
+        figures=[e for e in (*notes.figures, *evaluation.figures) if e.form != "table" and any(e.columns.values())],
+        tables=[e for e in (*evaluation.figures, *notes.figures) if e.form == "table" and any(e.columns.values())],
         checks=CheckResults.model_validate_json(read("checks.json")),
         settings=yaml.safe_dump(_given(stored["job"]), sort_keys=False, allow_unicode=True, default_flow_style=None),
         files=stored["files"],

@@ -1,36 +1,14 @@
-"""The kind `gbdt`: boosted trees."""
+"""The kind `gbdt`: boosted trees.
 
-import contextlib
-import importlib.util
-from typing import Literal
+It may import `refit_models.gbdt` and `kinds.tabular`, and never another kind.
+"""
 
-from refit_components.kinds import Kind
-from refit_components.kinds.tabular.config import TabularConfig
-from refit_models.gbdt.config import TreeConfig
-
-ENSEMBLE_FOLDER = "trees"
-"""Where among a stored model's assets its `Ensemble` lies."""
-
-
-class GbdtConfig(TreeConfig, TabularConfig):
-    kind: Literal["gbdt"] = "gbdt"
-    leaf_indices: bool = False
-    """Give the SavedModel a further output, `leaves`: the node of each tree at which a row ends."""
-
-    def files(self) -> tuple[str, ...]:
-        """The modules of the user's functions, so that editing a custom loss makes a new version."""
-        found = []
-        for function in (self.loss, self.loss_derivatives, self.examples_per_layer):
-            if isinstance(function, str):
-                with contextlib.suppress(ImportError, ValueError):  # training reports it
-                    spec = importlib.util.find_spec(function.partition(":")[0])
-                    found += [spec.origin] if spec and spec.origin and spec.has_location else []
-        return tuple(found)
-
+from refit_components.kind import Kind
+from refit_components.kinds.gbdt.config import GbdtConfig
 
 KIND = Kind(
     config=GbdtConfig,
     run_fn="refit_components.trainers.gbdt.run_fn",
-    judge="refit_components.kinds.tabular.judge:TabularJudge",
-    answer="refit_components.kinds.gbdt.explaining:answer",
+    evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
+    predict="refit_components.kinds.gbdt.predict:predict_tables",
 )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from pydantic import Field, model_validator
 
 from refit_components.data.config import Names
 from refit_components.data.spec import Roles, Task
-from refit_components.kinds import ModelConfig
+from refit_components.kind import ModelConfig
 
 _METRICS = {
     "binary": ("log_loss", "accuracy", "auc", "pr_auc", "precision", "recall"),
@@ -16,6 +18,8 @@ _METRICS = {
 
 
 class TabularConfig(ModelConfig):
+    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude")
+
     label: str
     """The column to predict."""
     task: Task | None = None

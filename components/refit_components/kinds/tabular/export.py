@@ -10,7 +10,7 @@ import tensorflow as tf
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_examples, input_names, input_specs
-from refit_components.training import Training
+from refit_components.training.context import TrainingContext
 from refit_models.slots import SlotTensors
 
 Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]
@@ -27,7 +27,7 @@ def from_raw_scores(scores: tf.Tensor, classes: int) -> dict[str, tf.Tensor]:
 
 
 def serving_module(
-    training: Training[Any], model: Any, head: Head, slots: Collection[str] | None = None
+    training: TrainingContext[Any], model: Any, head: Head, slots: Collection[str] | None = None
 ) -> tuple[tf.Module, dict[str, Any]]:
     """A module and its signatures. `model` is whatever holds the head's variables; `slots` are those that it uses."""
     plan, config = training.plan, training.config

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.cells import as_text, has_value, numeric_markers
 from refit_components.data.names import folded
+from refit_components.data.values.cells import as_text, has_value, numeric_markers
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_models.errors import InputError
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
-from refit_components.training import Training
+from refit_components.training.context import TrainingContext
 from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 
@@ -16,7 +16,7 @@ from refit_models.slots import LabelledRows
 class LabelledSplit:
     """Chunks of up to 65,536 rows in file order, read from disk each time it is iterated."""
 
-    def __init__(self, training: Training[Any], split: str) -> None:
+    def __init__(self, training: TrainingContext[Any], split: str) -> None:
         positive_index(training.config, training.plan.classes)  # a wrong one is refused before training
         self._training, self._split = training, split
 
@@ -32,5 +32,5 @@ class LabelledSplit:
             if (usable := weights > 0).any():
                 empty = False
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))
-        if empty and self._split == "train" and self._training.group.size == 1:  # a share may be empty
+        if empty and self._split == "train" and self._training.group.size == 1:  # a shard may be empty
             raise InputError("No training row has a label and a weight above zero; check model.weight.")

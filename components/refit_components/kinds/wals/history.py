@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.spec import RECENCY
-from refit_components.kinds.wals import WalsConfig
+from refit_components.kinds.wals.config import WalsConfig
 from refit_models.wals.interactions import Interactions
 
 
@@ -40,7 +40,10 @@ class History:
         pairs, numbers = self.pairs, places(users, self.users)
         starts, stops = (np.searchsorted(pairs.rows, numbers, side) for side in ("left", "right"))
         counts = stops - starts
-        kept = np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)
+        new_starts = np.cumsum(counts) - counts
+        kept = np.arange(counts.sum()) + np.repeat(
+            starts - new_starts, counts
+        )  # [their pairs], as indices into `pairs`
         rows = np.repeat(np.arange(len(users), dtype=np.int32), counts)
         shape = (len(users), len(self.items))
         own = Interactions(shape, rows, pairs.columns[kept], pairs.totals[kept], pairs.weights[kept])

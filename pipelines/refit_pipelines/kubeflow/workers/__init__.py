@@ -1,1 +1,1 @@
-"""The workers of the step `train` on a cluster: the pods of a Kubernetes Indexed Job."""
+"""The workers of the step `train` on a cluster: the pods of an Indexed Job. It may import `kubeflow.pods` and `job`."""

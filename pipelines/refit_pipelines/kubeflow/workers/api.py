@@ -12,7 +12,7 @@ import urllib3
 from kubernetes.client import ApiClient, ApiException, BatchV1Api, Configuration, CoreV1Api
 from kubernetes.config import ConfigException, incluster_config
 
-from refit_components import progress
+from refit_components.runtime import progress
 from refit_models.errors import InputError
 
 Manifest = dict[str, Any]

@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from refit_pipelines.kubeflow.config import StepConfig
+from refit_pipelines.job.kubeflow import StepConfig
 from refit_pipelines.kubeflow.pods import accelerator, tolerations
 from refit_pipelines.kubeflow.workers.api import Manifest
 

@@ -9,14 +9,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from refit_components.crew.orders import Orders
+from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
 
 _ABANDONED_SECONDS = 7 * 86400
 
 
 @contextlib.contextmanager
-def staged(orders: Orders, folder: Path) -> Iterator[tuple[Path, Orders]]:
+def staged(arguments: WorkerArguments, folder: Path) -> Iterator[tuple[Path, WorkerArguments]]:
     """`folder` belongs to one training. After a failure only its checkpoints stay, for the step's next try."""
     _sweep(folder)
     try:
@@ -26,22 +27,22 @@ def staged(orders: Orders, folder: Path) -> Iterator[tuple[Path, Orders]]:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Set kubeflow.staging to a folder that the step may write."
         ) from None
-    examples = Path(orders.train_files[0]).parents[1]
-    inputs = {"transform_graph_path": orders.transform_graph_path, "base_model": orders.base_model}
-    outputs = {"serving_model_dir": orders.serving_model_dir, "model_run_dir": orders.model_run_dir}
+    examples = Path(arguments.train_files[0]).parents[1]
+    inputs = {"transform_graph_path": arguments.transform_graph_path, "base_model": arguments.base_model}
+    outputs = {"serving_model_dir": arguments.serving_model_dir, "model_run_dir": arguments.model_run_dir}
     moved = {
         **{key: str(own / key) for key, path in (inputs | outputs).items() if path},
-        "train_files": [str(own / "examples" / Path(path).relative_to(examples)) for path in orders.train_files],
-        "eval_files": [str(own / "examples" / Path(path).relative_to(examples)) for path in orders.eval_files],
-        "custom_config": orders.custom_config | {"checkpoint_dir": str(folder / "checkpoints")},
+        "train_files": [str(own / "examples" / Path(path).relative_to(examples)) for path in arguments.train_files],
+        "eval_files": [str(own / "examples" / Path(path).relative_to(examples)) for path in arguments.eval_files],
+        "custom_config": arguments.custom_config | {"checkpoint_dir": str(folder / "checkpoints")},
     }
     try:
         for key, path in (inputs | {"examples": str(examples)}).items():
             if path:
-                _copy(Path(path), own / key)
-        yield own, orders.model_copy(update=moved)
+                Store(path).download("", own / key)
+        yield own, arguments.model_copy(update=moved)
         for key, path in outputs.items():
-            _copy(own / key, Path(path))
+            Store(own).download(key, Path(path))
     finally:
         shutil.rmtree(own, ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
@@ -55,11 +56,3 @@ def _sweep(folder: Path) -> None:
         with contextlib.suppress(FileNotFoundError):  # it is in use
             if max(path.stat().st_mtime for path in (other, *other.rglob("*"))) < time.time() - _ABANDONED_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Contents only, as some volumes refuse to set modes and times. `source` may be missing."""
-    for file in filter(Path.is_file, source.rglob("*")):
-        copy = target / file.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)

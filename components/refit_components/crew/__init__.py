@@ -1,1 +1,0 @@
-"""Training by several workers: what starts and watches them, and what each one runs."""

@@ -1,0 +1,193 @@
+"""Reads CSV and TSV as batches of text. Arrow does the work; Python's reader runs only to find a line."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import dataclasses
+import functools
+import itertools
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from refit_components.data.formats.header import find_header
+from refit_components.data.formats.read_ahead import csv_batches
+from refit_components.data.names import respell
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import MAX_LINE, FileRange, open_bytes, open_lines
+from refit_components.data.values.cells import matches, shown
+from refit_models.errors import InputError
+
+_TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
+
+
+class DelimitedFile:
+    """Rows are numbered as Arrow parses them, which is before blank ones are dropped."""
+
+    sparse = False
+    numbered = blank_rows = 0
+
+    def __init__(
+        self, file: DataFile, known: Sequence[str], optional: Collection[str] = (), file_range: FileRange | None = None
+    ) -> None:
+        self._file, self._range = file, file_range
+        header = find_header(file, known, optional)
+        self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
+        self.skips_a_row = header.skips_a_row
+
+    def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        last, self.blank_rows = None, 0
+        for table, rows in self._parsed():
+            filled = self._filled(table)
+            self.blank_rows += int((~filled).sum())
+            if filled.any():
+                if last:
+                    yield last
+                last = self._named(*((table, rows) if filled.all() else (table.filter(filled), rows[filled])))
+        if not last:
+            line = self._header.lines_above + 1
+            raise InputError(f"{self._file.path}, line {line}: there is a header but no rows.")
+        if not self._range or self._range.last:
+            self._refuse_totals(*last)
+        yield last
+
+    def place(self, row: int) -> str:
+        width = len(self._header.names)
+        lines = (line for line, cells in self._records(strict=False) if len(cells) == width)
+        return f"line {next(itertools.islice(lines, row, None), '?')}"
+
+    def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        header, file_range, self.numbered = self._header, self._range, 0
+        positions = [str(index) for index in range(len(header.names))]
+        encoding = self._file.format.encoding or "utf-8"
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                column_names=positions,
+                skip_rows=0 if file_range and file_range.start else header.lines_above,
+                block_size=file_range.stop - file_range.start + 1
+                if file_range
+                else MAX_LINE,  # each batch costs by the column
+                encoding="utf8" if encoding == "utf-8" else encoding,
+                use_threads=False,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                quote_char='"' if file_range or self._quoted else False,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(header.separator + ' \t"\x1a') else "skip",
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+        }
+        try:
+            with (
+                open_bytes(self._file.path, file_range=file_range) as stream,
+                contextlib.closing(csv_batches(stream, **options)) as batches,
+            ):
+                if file_range and header.separator == "\t" and b'"' in stream.getvalue():
+                    raise InputError("only the whole file tells what its quotes mean")
+                for batch in batches:
+                    # Arrow lets a stray quote swallow the lines after it, and a range may end inside a quoted cell.
+                    if any(map(_holds_line_break, batch.columns)) and (file_range or self._quoting_fault):
+                        raise InputError("a cell holds a line break")
+                    yield pa.Table.from_batches([batch]), np.arange(self.numbered, self.numbered + len(batch))
+                    self.numbered += len(batch)
+        except (pa.ArrowInvalid, UnicodeError, InputError, zlib.error) as error:
+            if file_range:
+                raise InputError(f"{self._file.path}: {error}") from None
+            if self._find_bad_line():
+                raise InputError(f"{self._file.path}: {self._quoting_fault or error}") from None
+
+    @functools.cached_property
+    def _quoted(self) -> bool:
+        """Tab-separated text often has quotes that are just characters."""
+        if self._header.separator != "\t":
+            return True
+        return not self._fault(self._records(strict=True, quoted=True))
+
+    @functools.cached_property
+    def _quoting_fault(self) -> str:
+        return self._fault(self._records(strict=True))
+
+    @staticmethod
+    def _fault(records: Iterator[tuple[int, list[str]]]) -> str:
+        try:
+            for _ in records:
+                pass
+        except csv.Error as error:
+            return f'{error}: a quote is not closed. Close it, and write a quote inside a cell as "".'
+        return ""
+
+    def _records(self, strict: bool, quoted: bool | None = None) -> Iterator[tuple[int, list[str]]]:
+        """Each record's first line and its cells."""
+        line = (above := self._header.lines_above) + 1
+        quoting = csv.QUOTE_MINIMAL if quoted or self._quoted else csv.QUOTE_NONE
+        with open_lines(self._file.path, self._file.format.encoding) as lines:
+            body = (text.replace("\0", " ") for text in itertools.islice(lines, above, None))
+            reader = csv.reader(body, delimiter=self._header.separator, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+            try:
+                for cells in reader:
+                    yield line, cells
+                    line = above + reader.line_num + 1
+            except csv.Error:
+                raise csv.Error(f"line {line}") from None
+
+    def _find_bad_line(self) -> bool:
+        """Raises for the first line that cannot be read. Returns whether the file has any row."""
+        width, any_row = len(self._header.names), False
+        try:
+            for line, cells in self._records(strict=False):
+                any_row |= (filled := any(cell.strip() for cell in cells))
+                if filled and len(cells) != width:
+                    raise InputError(
+                        f"{self._file.path}, line {line}: {len(cells)} cells where the table has {width} columns. "
+                        f"Correct the line; a cell that holds {self._header.separator!r} needs quotes right around it."
+                    )
+        except csv.Error:
+            return True
+        return any_row
+
+    def _filled(self, table: pa.Table) -> np.ndarray:
+        """Which rows are data: neither blank nor the header again, as where files were joined."""
+        blank = np.ones(len(table), bool)
+        repeated = np.full(len(table), table.num_columns > 1)
+        for name, cells in zip(self._header.names, table.columns, strict=True):
+            if not blank.any() and not repeated.any():
+                break
+            trimmed = pc.utf8_trim(cells, " \t\xa0\ufeff")
+            blank &= pc.equal(trimmed, "").to_numpy()
+            repeated &= pc.equal(pc.utf8_lower(trimmed), name.lower()).to_numpy()
+        return ~(blank | repeated)
+
+    def _named(self, table: pa.Table, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+        """Drops columns without a name: an index in front, and empty ones anywhere."""
+        columns = {}
+        for index, (name, cells) in enumerate(zip(self._header.names, table.columns, strict=True)):
+            if name and self._header.padded_quotes:
+                columns[name] = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
+            elif name:
+                columns[name] = cells
+            elif index and (used := pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy()).any():
+                raise InputError(
+                    f"{self._file.path}, {self.place(int(rows[used.argmax()]))}: column {index + 1} holds "
+                    f"{shown(cells[int(used.argmax())].as_py())} but has no name. Give it one in the header."
+                )
+        return pa.table(columns), rows
+
+    def _refuse_totals(self, table: pa.Table, rows: np.ndarray) -> None:
+        first = table.column(0).combine_chunks()
+        if table.num_columns > 1 and matches(first[-1:], _TOTALS)[0] and matches(first, _TOTALS).sum() == 1:
+            others = [cells[-1].as_py() for cells in table.columns[1:]]
+            if len(table) > 1 and matches(pa.array(others), r"[^a-z]*").all():
+                raise InputError(
+                    f"{self._file.path}, {self.place(int(rows[-1]))}: this looks like a row of totals; delete it."
+                )
+
+
+def _holds_line_break(cells: pa.Array) -> bool:
+    characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    return bool(((characters == 10) | (characters == 13)).any())

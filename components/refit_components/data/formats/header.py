@@ -1,0 +1,118 @@
+"""Finds where the table in a delimited file starts, what separates its cells and what its columns are called."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from refit_components.data.names import folded
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import MAX_LINE, open_lines
+from refit_components.data.values.cells import numeric_markers
+from refit_models.errors import InputError
+
+_HEAD_LINES = 60
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    names: list[str]  # empty for a column without one
+    lines_above: int  # above the first row of data
+    padded_quotes: bool  # whether a space comes between a separator and a quote
+    skips_a_row: bool  # whether `skip_rows` took a line with the table's width and a number in it
+
+
+@dataclass(frozen=True)
+class _Record:
+    cells: list[str]
+    start: int  # lines above it
+    end: int
+
+
+def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> Header:
+    """The header is the first row that holds the most `known` names, so that titles above it do no harm.
+
+    A file without a header may lack the `optional` ones of `data.columns`.
+    """
+    skip, given = file.format.skip_rows or 0, file.format.columns
+    with open_lines(file.path, file.format.encoding) as stream:
+        lines = list(itertools.islice(stream, skip + _HEAD_LINES))
+    if lines and "\0" in lines[0]:
+        raise InputError(f"{file.path}, line 1: this is not UTF-8 text. Set data.encoding (utf-16?) or data.format.")
+    tabbed = file.format.format == "tsv" or ".tsv" in file.path.lower()
+    separators = file.format.separator or ("\t,;|" if tabbed else ",;\t|")
+    wanted = {folded(name) for name in (*known, *(given or ()))}
+
+    def hits(record: _Record) -> int:
+        return len(wanted.intersection(map(folded, record.cells)))
+
+    readings = {separator: _records(lines, separator, skip) for separator in separators}
+    candidates = [(separator, record) for separator, records in readings.items() for record in records]
+    if skip and not given and not any(hits(record) for _, record in candidates):
+        # This file has fewer lines above its table than the job says.
+        readings = {separator: _records(lines, separator, 0) for separator in separators}
+        candidates = [(separator, record) for separator, records in readings.items() for record in records]
+    if not candidates:
+        raise InputError(f"{file.path}, line {skip + 1}: the file is empty.")
+
+    # The first cell does not count as filled: an index column has no name, and a title has nothing else.
+    separator, top = max(candidates, key=lambda pair: (hits(pair[1]), sum(map(bool, pair[1].cells[1:]))))
+    filled = sum(map(bool, top.cells))
+    if hits(top) and (not given or 2 * hits(top) > filled):
+        names, above = top.cells, top.end
+    else:
+        separator = max(readings, key=lambda separator: _fit(readings[separator], given))
+        records = readings[separator]
+        if given:
+            names = _given_names(file, given, records, optional)
+            # A lone cell above a wider table is a title or a comment.
+            above = next(record.start for record in records if len(record.cells) >= min(2, len(names)))
+        else:
+            fullest = max(sum(map(bool, record.cells)) for record in records)
+            top = next(record for record in records if 2 * sum(map(bool, record.cells)) > fullest)
+            names, above = top.cells, top.end
+    body = [record for record in readings[separator] if record.start >= above]
+    if body and all(len(record.cells) > len(names) and not any(record.cells[len(names) :]) for record in body):
+        names = names + [""] * (len(body[0].cells) - len(names))
+    skipped = (record.cells for record in _records(lines[:skip], separator, 0) if given)
+    skips_a_row = any(len(cells) == len(names) and numeric_markers(cells) for cells in skipped)
+    return Header(separator, names, above, any(f'{separator} "' in line for line in lines), skips_a_row)
+
+
+def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:
+    reader = csv.reader((line.replace("\0", "") for line in lines[skip:]), delimiter=separator, skipinitialspace=True)
+    records, start = [], skip
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]):
+            records.append(_Record(stripped, start, skip + reader.line_num))
+        start = skip + reader.line_num
+    return records
+
+
+def _usual_width(records: list[_Record]) -> tuple[int, int]:
+    """The most common number of cells, and how many records have it."""
+    widths = collections.Counter(len(record.cells) for record in records)
+    return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
+
+
+def _fit(records: list[_Record], given: Sequence[str] | None) -> tuple[int, bool, int]:
+    width, count = _usual_width(records)
+    return (-abs(width - len(given)) if given else 0, width > 1, count)
+
+
+def _given_names(file: DataFile, given: Sequence[str], records: list[_Record], optional: Collection[str]) -> list[str]:
+    width, _ = _usual_width(records)
+    dropped = [name for name in given if folded(name) in map(folded, optional)]
+    for count in range(len(dropped) + 1):
+        choices = list(itertools.combinations(dropped, count))
+        if len(given) - count == width and len(choices) == 1:
+            return [name for name in given if name not in choices[0]]
+    if width > len(given) and not any(any(record.cells[len(given) :]) for record in records):
+        return list(given)
+    line = next(record.start + 1 for record in records if len(record.cells) == width)
+    raise InputError(f"{file.path}, line {line}: {width} cells, but data.columns names {len(given)} columns.")

@@ -1,0 +1,231 @@
+"""Settles the columns of a run from the job, the profiles of its files and the champion's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from refit_components.data.config import ColumnType, DeclaredType
+from refit_components.data.formats.tables import format_of
+from refit_components.data.names import nearest
+from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
+from refit_components.data.schema import inference
+from refit_components.data.schema.profile import DATES, NUMBERS, ColumnStatistics
+from refit_components.data.sources.files import DataFile
+from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
+from refit_components.runtime import progress
+from refit_models.errors import InputError
+
+_FITTING_SORTS = {"number": {*NUMBERS, "code", "no number"}, "timestamp": {*DATES, "whole"}}
+
+
+class Resolver:
+    def __init__(
+        self, request: IngestRequest, reading: ReadOptions, profiled: Sequence[tuple[DataFile, FileProfile]]
+    ) -> None:
+        self._request, self._reading = request, reading
+        self._data, self._roles, self._pinned = request.data, request.roles, request.pinned
+        self._all = profiled
+        self.profiled = self._whole_files(profiled)
+        self._train = [profile for file, profile in self.profiled if file.split == "train"]
+
+    def spec(self) -> TableSpec:
+        roles = self._roles
+        self._check_names()
+        candidates = self._feature_names() if roles.features is None else roles.features
+        names = dict.fromkeys([*roles.carried, *self._request.named, *candidates, *self._request.slices])
+        columns = {name: column for name in names if (column := self._column(name, name in candidates))}
+        features = tuple(name for name in candidates if name in columns)
+        if not features and roles.features is None:
+            raise InputError(
+                f"No feature is left besides {', '.join(roles.carried)}: check model.exclude and the file."
+            )
+        for name in features:
+            if chained := set(columns[name].replace).intersection(columns[name].replace.values()):
+                raise InputError(
+                    f"data.replace.{name}: {min(chained)!r} is both replaced and a replacement; use one step."
+                )
+        columns = self._champion_columns() | self._references() | columns
+        if reserved := {KEY, NEWEST, RECENCY}.intersection(columns):
+            raise InputError(f"The column name {min(reserved)!r} is Refit's own; rename it or add it to model.exclude.")
+        same_label = self._pinned and self._pinned.label == roles.label
+        return TableSpec(
+            columns=tuple(columns[name] for name in sorted(columns)),
+            features=features,
+            label=roles.label,
+            task=roles.task or (self._pinned.task if self._pinned and same_label else None),
+            split=self._split_rule(),
+        )
+
+    def _pinned_features(self) -> list[str]:
+        if not self._pinned or self._roles.features is not None:
+            return []
+        return [name for name in self._pinned.features if name not in self._roles.exclude]
+
+    def _whole_files(self, profiled: Sequence[tuple[DataFile, FileProfile]]) -> list[tuple[DataFile, FileProfile]]:
+        """A past span that lacks a column is left out, or it would stop every run until it left the window."""
+        newest = max((file.span or 0 for file, _ in profiled if file.split == "train"), default=0)
+        whole = []
+        for file, profile in profiled:
+            lacking = [
+                name for name in (*self._request.named, *self._pinned_features()) if self._lacks(file, profile, name)
+            ]
+            if not lacking:
+                whole.append((file, profile))
+            elif file.split == "train" and file.span is not None and file.span < newest:
+                progress.warn(f"{file.path} lacks the column {lacking[0]!r} and is left out.")
+            else:
+                Reader(file, self._reading).require(self._request.named, profile.names)
+                raise InputError(
+                    f"{file.path} lacks the column {lacking[0]!r}, which the champion was trained with. "
+                    "Restore it, or accept the change by adding it to model.exclude."
+                )
+        return whole
+
+    def _check_names(self) -> None:
+        data, present = self._data, {name: None for _, profile in self.profiled for name in profile.names}
+        optional = {"model.exclude": self._roles.exclude, "data.types": data.types, "data.replace": data.replace}
+        for key, names in optional.items():
+            for name in names:
+                # Once there is a champion, such a name may be that of a column which has gone on purpose.
+                if name not in present and not (self._pinned and name in self._pinned):
+                    message = f"{key}: the data has no column {name!r}. {nearest(name, present)}"
+                    if not self._pinned:
+                        raise InputError(message)
+                    progress.warn(message)
+        for file, profile in self.profiled:
+            wanted = dict.fromkeys(self._request.slices, "slices") if file.split == "eval" or not data.eval else {}
+            wanted |= dict.fromkeys(data.key or (), "data.key") if file.split == "train" else {}
+            if not set(wanted) <= set(profile.names):
+                Reader(file, self._reading).require(wanted, profile.names)
+
+    def _feature_names(self) -> list[str]:
+        names = {name for profile in self._train for name in profile.names}.union(self._pinned_features())
+        features = []
+        for name in sorted(names.difference(self._roles.carried, self._roles.exclude)):
+            lacking = [file.path for file, profile in self.profiled if self._lacks(file, profile, name)]
+            if not lacking:
+                features.append(name)
+            elif name in self._train[0].names and not self._pinned:
+                raise InputError(f"{lacking[0]} lacks the column {name!r}. Restore it, or add it to model.exclude.")
+            else:
+                progress.warn(f"The new column {name!r} is not used until every file has it; {lacking[0]} does not.")
+        return features
+
+    def _split_rule(self) -> SplitRule:
+        data, last = self._data, self._request.last_split
+        kept = [name for name in (last.key if last else ()) if any(name in profile.names for profile in self._train)]
+        default = self._roles.key or [name for name in self._train[0].names if name not in self._roles.carried]
+        key = tuple(sorted(data.key or kept or default))
+        cleaning = last if last and last.key == key else data
+        return SplitRule(
+            by="files" if data.eval else "time" if data.holdout else "hash",
+            key=key,
+            missing=cleaning.missing,
+            replace={name: pairs for name, pairs in cleaning.replace.items() if name in key},
+            time=data.time,
+        )
+
+    def _lacks(self, file: DataFile, profile: FileProfile, name: str) -> bool:
+        """In JSON Lines and tf.Examples, a field that few rows have may be in no row of a file."""
+        if name in profile.names or name in self._request.named or format_of(file) not in ("jsonl", "tfrecord"):
+            return name not in profile.names
+        return not (self._pinned[name].rare if self._pinned and name in self._pinned else self._is_rare(name))
+
+    def _is_rare(self, name: str) -> bool:
+        having = [profile for _, profile in self._all if name in profile.statistics]
+        values = sum(sum(profile.statistics[name].counts.values()) for profile in having)
+        return 2 * values <= sum(profile.rows for profile in having)
+
+    def _statistics(self, name: str) -> ColumnStatistics:
+        total = ColumnStatistics()
+        for _, profile in self.profiled:
+            total.add(profile.statistics.get(name, ColumnStatistics()))
+        return total
+
+    def _column(self, name: str, feature: bool) -> Column | None:
+        """None for a feature that has never had a value."""
+        data, statistics = self._data, self._statistics(name)
+        was = self._pinned[name] if self._pinned and name in (*self._pinned.features, self._pinned.label) else None
+        declared = data.types.get(name)
+        stated = declared.type if declared else "timestamp" if name == data.time else self._roles.types.get(name)
+        if name == self._roles.label and self._roles.task == "regression":
+            stated = "number"
+        if not stated and not feature and name not in self._request.named:
+            stated = "category"  # only for slices
+        kind = stated or (was.type if was else self._inferred(name, statistics))
+        if not kind and feature:
+            return None
+        if kind == "text" and feature:
+            raise InputError(f'data.types.{name}: a feature cannot be `text`; use `category` or {{list: " "}}.')
+        was = was if was and was.type == kind else None
+        foldable = kind == "category" and not stated and (not was or bool(was.spellings))
+        column = Column(
+            name=name,
+            type=kind or "category",
+            separator=declared.separator if declared else was and was.separator,
+            width=(was.width if was and not declared else self._width(declared, statistics))
+            if kind == "vector"
+            else None,
+            rare=self._is_rare(name),
+            missing=data.missing,
+            replace=data.replace.get(name, {}),
+            spellings=inference.spellings(statistics, was.spellings if was else ()) if foldable else (),
+            feature_dtype=statistics.feature_dtype if format_of(self.profiled[0][0]) == "tfrecord" else None,
+            decimal=inference.decimal_mark([statistics]) or (was and was.decimal),
+            day_first=next(
+                (x for x in (inference.day_is_first([statistics]), was and was.day_first) if x is not None), None
+            ),
+        )
+        if merged := sorted(set(statistics.values or ()) - set(column.spellings)) if column.spellings else None:
+            progress.warn(
+                f"In {name!r}, spellings that differ only in letter case or Unicode form count as one ({merged[0]!r}). "
+                "To keep them apart, set the column to `category` under data.types."
+            )
+        return column
+
+    def _inferred(self, name: str, statistics: ColumnStatistics) -> ColumnType | None:
+        try:
+            kind = inference.infer_type(statistics)
+        except inference.StrayCells as stray:
+            for file, profile in self.profiled:
+                if error := stray.located_in(name, profile.statistics.get(name, ColumnStatistics())):
+                    with Reader(file, self._reading).locating():
+                        raise error from None
+            raise
+        is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
+        if is_id and kind == "number" and statistics.count(*NUMBERS) == statistics.count("whole", "whole with point"):
+            return "category"
+        codes, numbers = statistics.count("code"), statistics.count(*NUMBERS)
+        if kind == "category" and 0 < 50 * codes < numbers == sum(statistics.counts.values()) - codes:
+            progress.warn(
+                f"{name!r} is read as ids, as a few cells, such as {statistics.first['code'][1]!r}, would not survive "
+                "as numbers. If it is a quantity, set it to `number` under data.types."
+            )
+        if (
+            name == self._roles.label
+            and kind == "number"
+            and statistics.values
+            and (self._roles.task or len(statistics.values) == 2)
+        ):
+            # Classes with long numeric names must not be rounded into one another.
+            return "category" if any(len(value) > 7 and value.isdigit() for value in statistics.values) else kind
+        return kind
+
+    @staticmethod
+    def _width(column: Column | DeclaredType | None, statistics: ColumnStatistics) -> int:
+        return statistics.width or inference.written_width(statistics, column.separator if column else None)
+
+    def _champion_columns(self) -> dict[str, Column]:
+        """Columns that older versions need, so that excluding one does not spare a candidate the comparison."""
+        kept = {}
+        for column in self._pinned.columns if self._pinned and self._roles.features is None else ():
+            sorts = set((statistics := self._statistics(column.name)).counts)
+            fits = "other" not in sorts and sorts <= _FITTING_SORTS.get(column.type, sorts)
+            fits &= column.type != "vector" or column.width == self._width(column, statistics)
+            if fits and not any(self._lacks(file, profile, column.name) for file, profile in self.profiled):
+                kept[column.name] = column
+        return kept
+
+    def _references(self) -> dict[str, Column]:
+        names = {name for file, profile in self.profiled if file.targets for name in profile.names}
+        return {name: Column(name=name, type="text") for name in names}

@@ -1,0 +1,89 @@
+"""Gives the cells of a file, or of a range of one, their types, and each row its key."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.reading.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
+from refit_components.data.schema import inference
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import FileRange
+from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
+from refit_components.data.splits.assignment import FEW_KEYS, CachedShard
+from refit_components.data.splits.hashing import hash_keys
+from refit_components.data.values.cells import clean, has_value, naming, refuse
+from refit_components.data.values.convert import convert
+from refit_components.data.values.dates import unix_seconds
+from refit_components.runtime.storage import Store
+
+
+@dataclass(frozen=True)
+class ConversionTask:
+    file: DataFile
+    file_range: FileRange | None
+    reading: ReadOptions
+    columns: tuple[Column, ...]
+    key: tuple[Column, ...]
+    split: SplitRule
+    weight: str | None
+    required: tuple[str, ...]
+
+    @staticmethod
+    def of(
+        file: DataFile, profile: FileProfile, spec: TableSpec, reading: ReadOptions, roles: Roles
+    ) -> list[ConversionTask]:
+        """One for each range of the file."""
+
+        def written(columns: Sequence[Column]) -> tuple[Column, ...]:
+            # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
+            stable = [column.model_copy(update={"spellings": (), "rare": False}) for column in columns]
+            return tuple(inference.as_written(stable, profile.statistics, file.format))
+
+        key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
+        with Reader(file, reading).locating():
+            rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
+        return [ConversionTask(file, file_range, reading, *rest) for file_range in profile.ranges]
+
+    def table(self, batch: CellBatch) -> pa.Table:
+        columns = {column.name: convert(cells_of(batch.cells, column.name), column) for column in self.columns}
+        if self.weight:
+            with naming(self.weight):
+                weights = columns[self.weight]
+                refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
+        return pa.table({**columns, KEY: self._keys(batch)})
+
+    def _keys(self, batch: CellBatch) -> np.ndarray:
+        rule, cells = self.split, batch.cells
+        replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in rule.key}
+        if (rule.missing, rule.replace) != (self.reading.missing, replaced) and not self.reading.verbatim:
+            cells = pa.table(
+                {name: clean(cells_of(batch.raw, name), rule.missing, rule.replace.get(name, {})) for name in rule.key}
+            )
+        return hash_keys(cells, self.key).view(np.int64)
+
+
+def write_shard(folder: str, named: tuple[ConversionTask, str]) -> CachedShard:
+    task, shard, writer = named[0], CachedShard(f"{named[1]}.arrow"), None
+    options = pa.ipc.IpcWriteOptions(compression="lz4")
+    with Store(folder).replacing(shard.name) as path, contextlib.ExitStack() as stack:
+        reader = Reader(task.file, task.reading, file_range=task.file_range)
+        for batch in reader.batches():
+            with reader.locating(batch.rows):
+                table = task.table(batch)
+            writer = writer or stack.enter_context(pa.ipc.new_stream(path, table.schema, options=options))
+            writer.write_table(table)
+            shard.rows += len(table)
+            if len(shard.keys) < FEW_KEYS:
+                shard.keys = np.union1d(np.array(shard.keys, np.int64), table[KEY].to_numpy())[:FEW_KEYS].tolist()
+            if time := task.split.time:
+                # The newest rows may be waiting for their labels.
+                usable = np.logical_and.reduce([has_value(cells_of(table, name)) for name in (time, *task.required)])
+                if usable.any():
+                    newest = float(unix_seconds(cells_of(table, time))[usable].max())
+                    shard.latest = max(newest, shard.latest or -np.inf)
+    return shard

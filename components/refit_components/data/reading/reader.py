@@ -1,0 +1,120 @@
+"""Reads one file in two passes: the first looks at every cell, the second gives them their types."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.conditions import condition_columns, parse_condition
+from refit_components.data.formats.tables import open_table
+from refit_components.data.names import nearest
+from refit_components.data.reading.where import meets
+from refit_components.data.schema.profile import ColumnStatistics, profile_column
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import FileRange
+from refit_components.data.values.cells import CellError, clean
+from refit_models.config import Config
+from refit_models.errors import InputError
+
+
+class ReadOptions(Config):
+    """What decides the cells that a file yields, besides the file itself."""
+
+    known: tuple[str, ...]
+    """Column names as the job spells them."""
+    only: tuple[str, ...] | None = None
+    """The columns to look at. None: all."""
+    verbatim: tuple[str, ...] = ()
+    """Columns of running text, which are not cleaned."""
+    missing: tuple[str, ...] = ()
+    replace: dict[str, dict[str, str]] = {}  # noqa: RUF012
+    where: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CellBatch:
+    cells: pa.Table  # cleaned
+    raw: pa.Table  # as written, with every column
+    rows: np.ndarray  # for `Reader.locating`
+
+
+@dataclass
+class FileProfile:
+    names: list[str]
+    """Every column of the file."""
+    statistics: dict[str, ColumnStatistics]
+    ranges: list[FileRange | None]
+    """In which it can be read; None is all of it."""
+    rows: int = 0
+    """That meet `where`."""
+    numbered: int = 0
+    blank_rows: int = 0
+
+
+class Reader:
+    def __init__(
+        self, file: DataFile, reading: ReadOptions, optional: Collection[str] = (), file_range: FileRange | None = None
+    ) -> None:
+        self.file, self._reading, self._range = file, reading, file_range
+        self.table = open_table(file, reading.known, optional, file_range)
+
+    def batches(self) -> Iterator[CellBatch]:
+        """The rows that meet `where`."""
+        reading = self._reading
+        conditions = [parse_condition(text) for text in reading.where]
+        filtered = [name for condition in conditions for name in condition_columns(condition)]
+        for raw, rows in self.table.batches():
+            rows = rows + (self._range.first_row if self._range else 0)
+            self.require(dict.fromkeys(filtered, "data.where"), raw.column_names)
+            columns = {}
+            for name, chunks in zip(raw.column_names, raw.columns, strict=True):
+                if name in reading.verbatim:
+                    columns[name] = chunks
+                elif reading.only is None or name in reading.only or name in filtered:
+                    columns[name] = clean(chunks.combine_chunks(), reading.missing, reading.replace.get(name, {}))
+            cells = pa.table(columns)
+            if conditions:
+                with self.locating(rows):
+                    kept = np.logical_and.reduce([meets(one, cells, self.file.format) for one in conditions])
+                cells, raw, rows = cells.filter(kept), raw.filter(kept), rows[kept]
+            yield CellBatch(cells, raw, rows)
+
+    def profile(self) -> FileProfile:
+        names: dict[str, None] = {}
+        statistics: dict[str, ColumnStatistics] = {}
+        rows = 0
+        for batch in self.batches():
+            rows += len(batch.rows)
+            names |= dict.fromkeys(batch.raw.column_names)
+            for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):
+                found = statistics.setdefault(name, ColumnStatistics())
+                if len(cells) and name not in self._reading.verbatim:
+                    found.add(profile_column(cells.combine_chunks(), batch.rows))
+        return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
+
+    def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
+        """`wanted` says, for each column, which key asks for it."""
+        for name, key in wanted.items():
+            if name not in names:
+                headless = "" if self.file.format.columns else " If the file has no header, set data.columns."
+                raise InputError(f"{self.file.path} has no column {name!r} ({key}). {nearest(name, names)}{headless}")
+
+    @contextlib.contextmanager
+    def locating(self, rows: np.ndarray | None = None) -> Iterator[None]:
+        """Adds the file and line to a CellError, whose row is an index into `rows` if those are given."""
+        try:
+            yield
+        except CellError as error:
+            place = self.table.place(error.row if rows is None else int(rows[error.row]))
+            raise InputError(f"{self.file.path}, {place}: {error}.") from None
+
+
+def cells_of(table: pa.Table, name: str) -> pa.Array:
+    """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
+    if table.schema.get_field_index(name) >= 0:
+        return table[name].combine_chunks()
+    return pa.nulls(len(table), pa.string())

@@ -1,0 +1,135 @@
+"""Counts what sorts of cells each column holds, over every row, so that no type rests on a sample."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.values.cells import EXACT_INTEGERS, as_text, is_list, is_numeric, lengths, matches
+from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST
+from refit_components.data.values.numbers import NO_NUMBER, NUMBER
+
+FEW_VALUES = 256
+_THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
+_AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
+
+# A cell is of the first sort whose patterns all match.
+_SORTS = {
+    "code": [r"0\d+|\d{17,}|9\d{15}"],  # digits that a float would not give back
+    "whole": [r"[-+]?\d+"],
+    "point or thousands": [_THREE_DECIMALS % r"\."],
+    "comma or thousands": [_THREE_DECIMALS % ","],
+    "whole with point": [r"[-+]?\d+\.0*"],
+    "number": [NUMBER["."], NUMBER[","]],
+    "point": [NUMBER["."]],
+    "comma": [NUMBER[","]],
+    "no number": [NO_NUMBER],
+    "date": [CERTAIN_DATE],
+    "day or month first": [DAY_FIRST, MONTH_FIRST],
+    "day first": [DAY_FIRST],
+    "month first": [MONTH_FIRST],
+    "dressed number": [
+        rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}(?:[-%]|\p{{Sc}}| [\p{{L}}°/²]{{1,5}})|\({_AMOUNT}\)|[０-９．]+"
+    ],
+    "text": [r"(?s:.*)"],
+}
+NUMBERS = ("whole", "whole with point", "point or thousands", "comma or thousands", "number", "point", "comma")
+DATES = ("date", "day or month first", "day first", "month first")
+
+
+@dataclass
+class ColumnStatistics:
+    """What one column holds. Those of batches and files add up, in any order."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    """Cells of each sort."""
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The row and text of the first cell of each sort."""
+    values: dict[str, int] | None = field(default_factory=dict)
+    """The count of each value, while there are few."""
+    words: list[str] = field(default_factory=list)
+    """Up to three different cells of the sort `text`."""
+    width: int = 0
+    """Of the longest list."""
+    feature_dtype: str | None = None
+
+    def count(self, *sorts: str) -> int:
+        return sum(self.counts.get(sort, 0) for sort in sorts)
+
+    def add(self, other: ColumnStatistics) -> None:
+        self.counts = dict(collections.Counter(self.counts) + collections.Counter(other.counts))
+        self.first = other.first | self.first
+        self.words = sorted({*self.words, *other.words})[:3]
+        self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
+        if self.values is not None and other.values is not None:
+            self.values = dict(collections.Counter(self.values) + collections.Counter(other.values))
+        if other.values is None or len(self.values or ()) > FEW_VALUES:
+            self.values = None
+
+
+def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
+    """The statistics of one batch of cleaned cells."""
+    statistics = ColumnStatistics()
+    if cells.null_count == len(cells):
+        return statistics
+    rows, cells = rows[cells.is_valid().to_numpy(False)], cells.drop_null()
+    items = cells.flatten() if is_list(cells) else cells
+    statistics.feature_dtype = "int64" if pa.types.is_integer(items.type) else "float" if is_numeric(items) else "bytes"
+
+    def note(sort: str, which: np.ndarray) -> None:
+        if which.any():
+            index = int(which.argmax())
+            statistics.counts[sort], statistics.first[sort] = (
+                int(which.sum()),
+                (int(rows[index]), str(cells[index].as_py())),
+            )
+
+    if is_list(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
+        readable = is_list(cells) and (is_numeric(items) or pa.types.is_string(items.type))
+        note(
+            ("floats" if statistics.feature_dtype == "float" else "items") if readable else "other",
+            np.ones(len(cells), bool),
+        )
+        statistics.values, statistics.width = None, int(lengths(cells).max()) if readable else 0
+        return statistics
+
+    encoded = cells.dictionary_encode()
+    distinct, indices = encoded.dictionary, encoded.indices.to_numpy()
+    few = len(distinct) <= FEW_VALUES
+    statistics.values = (
+        dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None
+    )
+    for sort, which in _sort(distinct).items():
+        note(sort, which[indices])
+        if sort == "text":
+            statistics.words = pc.filter(distinct, which)[:3].to_pylist()
+    return statistics
+
+
+def _sort(values: pa.Array) -> dict[str, np.ndarray]:
+    if is_numeric(values):
+        numbers = values.to_numpy()
+        code = (np.abs(numbers) >= EXACT_INTEGERS) & pa.types.is_integer(values.type)
+        whole = ~code & (numbers == np.trunc(numbers))
+        return {"code": code, "whole": whole, "number": ~code & ~whole}
+
+    sorts, todo = {}, np.arange(len(values))
+    with contextlib.suppress(pa.ArrowInvalid):
+        # Most of a column of measurements is settled without the patterns.
+        numbers = values.cast(pa.float64()).to_numpy()
+        decimals = pc.binary_length(values).to_numpy() - pc.find_substring(values, ".").to_numpy() - 1
+        sorts["point"] = (numbers != np.trunc(numbers)) & np.isfinite(numbers) & (decimals != 3)
+        (todo,) = (~sorts["point"]).nonzero()
+    for sort, patterns in _SORTS.items():
+        if not len(todo):
+            break
+        left = values.take(todo)
+        found = np.logical_and.reduce([matches(left, pattern) for pattern in patterns])
+        sorts.setdefault(sort, np.zeros(len(values), bool))[todo[found]] = True
+        todo = todo[~found]
+    return sorts

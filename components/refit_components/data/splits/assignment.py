@@ -1,0 +1,154 @@
+"""Gives each typed row its split: train, validation or eval."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.config import DataConfig, seconds
+from refit_components.data.examples import ExampleSet
+from refit_components.data.sources.files import SPLITS, DataFile, SplitName
+from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
+from refit_components.data.splits.hashing import buckets, mix
+from refit_components.data.values.cells import blanked, has_value, map_items, matches
+from refit_components.data.values.convert import respelt
+from refit_components.data.values.dates import unix_seconds
+from refit_components.runtime import progress
+from refit_components.runtime.storage import Store
+from refit_models.errors import InputError
+
+FEW_KEYS = 100
+
+
+@dataclass
+class CachedShard:
+    """The typed rows of a file, or of a range of one, in the cache."""
+
+    name: str
+    rows: int = 0
+    keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
+    latest: float | None = None  # Unix time
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """A shard as a worker gets it."""
+
+    number: int
+    location: str
+    split: SplitName
+    span: int | None
+    position: int  # of its first row in the file
+
+
+@dataclass(frozen=True)
+class SplitAssigner:
+    data: DataConfig
+    spec: TableSpec
+    required: tuple[str, ...]
+    latest: float
+    newest_span: int | None
+
+    @staticmethod
+    def of(request: IngestRequest, spec: TableSpec, sources: Sequence[tuple[CachedShard, DataFile]]) -> SplitAssigner:
+        data, last = request.data, request.last_split
+        train = [shard for shard, file in sources if file.split == "train"]
+        spans = [file.span for _, file in sources if file.split == "train" and file.span is not None]
+        distinct = len({key for shard in train for key in shard.keys})
+        if last and last.key == spec.split.key:
+            by_position = last.by_position and not data.key
+        else:
+            by_position = not data.key and distinct < min(FEW_KEYS, sum(shard.rows for shard in train) / 2)
+        if by_position and spec.split.by == "hash":
+            progress.warn(
+                "Few rows differ from one another, so the split also goes by a row's place in its file. "
+                "If the order of rows may change, set data.key to an id column."
+            )
+        latest = max((shard.latest for shard in train if shard.latest is not None), default=0.0)
+        cutoff = latest - seconds(data.holdout) if data.holdout and spec.split.by == "time" else None
+        split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
+        required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
+        span_rows = tuple(
+            sum(shard.rows for shard, file in sources if (file.split, file.span) == ("train", span))
+            for span in sorted(set(spans))
+        )
+        spec = spec.model_copy(update={"split": split, "span_rows": span_rows})
+        return SplitAssigner(data, spec, required, latest, max(spans, default=None))
+
+    def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[str]:
+        """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
+        position, prefix = task.position, f"part-{task.number:05d}"
+        counts: collections.Counter[str] = collections.Counter()
+        with contextlib.ExitStack() as stack:
+            writers = {split: stack.enter_context(output.writer(split, prefix, tf_examples)) for split in SPLITS}
+            for batch in pa.ipc.open_stream(stack.enter_context(Store(task.location).open())):
+                columns = {
+                    column.name: self._finished(batch.column(column.name), column, tf_examples)
+                    for column in self.spec.columns
+                }
+                keys = batch.column(KEY).to_numpy().view(np.uint64)
+                if self.spec.split.by_position:
+                    keys = mix(keys + np.arange(position, position + len(batch), dtype=np.uint64))
+                position += len(batch)
+                usable = np.ones(len(batch), bool)
+                for name in self.required:
+                    present = has_value(columns[name])
+                    counts[f"no {name}"] += int((usable & ~present).sum())
+                    usable &= present
+                ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
+                if self.data.half_life:
+                    newest = self.latest - (self.spec.split.cutoff or self.latest)
+                    halvings = np.clip((ages - newest) / seconds(self.data.half_life), 0, 30)
+                    columns[RECENCY] = pa.array(np.exp2(-halvings), pa.float32())
+                if self.spec.marks_newest:
+                    columns[NEWEST] = pa.array(np.full(len(batch), task.span == self.newest_span, np.int64))
+                table = pa.table({**columns, KEY: keys.view(np.int64)})
+                chosen = self._splits(keys, ages) if task.split == "train" else np.full(len(batch), task.split)
+                for split, write in writers.items():
+                    write(rows := table.filter(usable & (chosen == split)))
+                    counts[split] += len(rows)
+        return counts
+
+    def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
+        if column.name == self.spec.label and column.type == "category":
+            cells = blanked(cells, matches(cells, "nan|<na>|#n/a"))
+        if not (tf_examples and column.feature_dtype == "int64"):
+            return respelt(cells, column)
+        # The serving signature expects these features as the source had them.
+        if column.type in ("list", "vector"):
+            return map_items(cells, lambda items: items.cast(pa.int64(), safe=False))
+        return cells if column.type == "timestamp" else cells.cast(pa.int64(), safe=False)
+
+    def _splits(self, keys: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        """A split that is given as files returns its share to training."""
+        data = self.data
+        if data.holdout:
+            stretch = ages // seconds(data.holdout)
+            held_out, validation = stretch == 0, stretch == (0 if data.eval else 1)
+        else:
+            held_out, validation = buckets(keys) < 10, buckets(keys) // 10 == 1
+        return np.select(
+            [held_out & (not data.eval), validation & (not data.validation)], ["eval", "validation"], "train"
+        )
+
+    def review(self, counts: collections.Counter[str]) -> None:
+        """Warns of the rows left out, and refuses splits that cannot be used."""
+        for name in self.required:
+            if count := counts[f"no {name}"]:
+                progress.warn(f"{count:,} {'row has' if count == 1 else 'rows have'} no {name!r}: left out.")
+        total = sum(counts[split] for split in SPLITS)
+        for split in ("train", "eval"):
+            if counts[split]:
+                continue
+            if not total or (self.data.eval and split == "eval"):
+                remedy = f"Check data.where, and that rows have a value in {', '.join(self.required) or 'each column'}."
+            elif self.data.holdout:
+                remedy = "The data must span more than twice data.holdout; shorten it."
+            else:
+                remedy = "Give more rows, a data.key with more distinct values, or files under data.eval."
+            raise InputError(f"Of {total:,} usable rows, none is left for {split}. {remedy}")

@@ -1,0 +1,73 @@
+"""The hash `refit-key-1`, which sends a row to the same split for ever. Any change to its result needs a new name."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.names import folded
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import as_text, is_list, is_numeric, matches
+from refit_components.data.values.dates import parse_dates
+from refit_components.data.values.numbers import NO_NUMBER, parse_numbers
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 step (Steele, Lea and Flood 2014), on uint64."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def hash_text(texts: pa.Array) -> np.ndarray:
+    """mix(Σᵢ mix(256·i + byteᵢ)) over the UTF-8 bytes of each text."""
+    texts = texts.fill_null("").cast(pa.large_binary())
+    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
+    places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix((places * 256 + data).astype(np.uint64)))])
+    return mix(np.diff(sums[offsets]))
+
+
+def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
+    """A uint64 for each row of cleaned cells. The order of the columns does not count, nor does a missing cell."""
+    total = np.zeros(len(table), np.uint64)
+    names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
+    for column, salt in zip(key, salts, strict=True):
+        if column.name in names:
+            hashes, present = _hash_cells(table[column.name].combine_chunks(), column)
+            total += np.where(present, mix(hashes ^ salt), np.uint64(0))
+    return mix(total)
+
+
+def buckets(hashes: np.ndarray) -> np.ndarray:
+    """0 to 9 are `eval`, 10 to 19 `validation`, and the rest train."""
+    return hashes % np.uint64(100)
+
+
+def _hash_cells(cells: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
+    if is_list(cells) and not pa.types.is_nested(cells.type.value_type):
+        cells = as_text(cells)
+    if cells.null_count == len(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
+        return np.zeros(len(cells), np.uint64), np.zeros(len(cells), bool)
+    encoded = cells.dictionary_encode()
+    values = encoded.dictionary
+    numbers = parse_numbers(values, column.decimal or ".", strict=False).to_numpy(False)
+    # Whole numbers may be ids and keep every digit. Others are equal if they are as float32.
+    with np.errstate(over="ignore"):
+        hashes = mix(
+            (np.where(numbers == np.trunc(numbers), numbers, numbers.astype(np.float32)) + 0.0).view(np.uint64)
+        )
+    present = ~np.isnan(numbers)
+    if not is_numeric(values) and not present.all():
+        (others,) = (~present).nonzero()
+        texts = pc.utf8_trim_whitespace(values.take(others))
+        moments = parse_dates(texts, column.day_first, strict=False).cast(pa.string())
+        hashes[others] = hash_text(pc.coalesce(moments, pc.ascii_lower(texts)))
+        present[others] = ~matches(texts, f"{NO_NUMBER}|")
+    indices = encoded.indices.fill_null(0).to_numpy()
+    return hashes[indices], present[indices] & cells.is_valid().to_numpy(False)

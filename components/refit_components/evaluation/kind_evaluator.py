@@ -1,0 +1,77 @@
+"""What the Evaluator needs from a kind of model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.examples import ExampleSet
+from refit_components.data.spec import Column, TableSpec
+from refit_components.figures import ReportFigure
+from refit_components.kind import ModelConfig
+from refit_components.stored_model import StoredModel
+from refit_models.metrics.resampling import Metric, Totals
+
+Settings = TypeVar("Settings", bound=ModelConfig)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One model's statistics for the units of a batch. A unit is a row, or all the rows with one value of `unit`."""
+
+    sums: Mapping[str, Any]
+    """Each is `[units]` or `[units, width]`, in NumPy or SciPy sparse, and adds up over units."""
+    rows: np.ndarray | None = None
+    """For each unit, one of its rows, which gives it its slices. None: every row is a unit. The same for all models."""
+    outputs: pa.Table | None = None
+    """What the model said for each unit, to keep in the evaluation artifact."""
+
+
+ScoreFn = Callable[[pa.Table], Scores]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a kind adds to the metrics."""
+
+    facts: Mapping[str, str | int | float] | None = None
+    """For the record and the terminal, such as the number of cold users."""
+    figures: tuple[ReportFigure, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class KindEvaluator(Generic[Settings]):
+    """It is built once and pickled to the workers, so anything large is loaded in `scorer` or `baseline`.
+
+    A scorer gets batches of `eval` in which `columns` are typed. The other columns hold lists, as they are stored.
+    """
+
+    baseline_name: str
+    """Completes "better than ...", such as "the class priors"."""
+    unit: str | None = None
+    """A column whose rows must be scored together, and are resampled together."""
+
+    def __init__(self, config: Settings, examples: ExampleSet, spec: TableSpec, candidate: StoredModel) -> None:
+        self.config, self.examples, self.spec, self.candidate = config, examples, spec, candidate
+
+    def columns(self) -> list[Column]:
+        return [self.spec[name] for name in self.config.roles().named]
+
+    def metrics(self) -> list[Metric]:
+        """The primary one first."""
+        raise NotImplementedError
+
+    def scorer(self, model: StoredModel) -> ScoreFn:
+        """Called once on each worker. If it or the scorer raises for the champion, the verdict gives the reason."""
+        raise NotImplementedError
+
+    def baseline(self) -> ScoreFn:
+        raise NotImplementedError
+
+    def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
+        """`totals` has `candidate`, `baseline` and perhaps `champion`. Kept outputs are columns `MODEL.NAME`."""
+        return Findings()

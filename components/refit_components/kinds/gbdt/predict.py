@@ -1,0 +1,57 @@
+"""`refit predict` for trees, which can add each slot's contribution to a row's raw score."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
+from refit_components.kinds.tabular import predict as tabular
+from refit_components.kinds.tabular.labels import positive_index
+from refit_components.predict.request import PredictRequest
+from refit_components.slots.graph import SlotGraph
+from refit_components.slots.inputs import from_arrow, input_names
+from refit_components.slots.plan import SlotPlan
+from refit_models.slots import SlotRows, SparseRows
+
+
+def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    return _explained(request) if request.explain else tabular.predict_tables(request)
+
+
+def _explained(request: PredictRequest) -> Iterator[pa.Table]:
+    """Explains a regressor's value, the log-odds of the positive class, or the likeliest class's logit."""
+    from refit_models.gbdt import Ensemble, contributions  # plain predictions do without Numba
+
+    model, plan = request.model, request.model.plan
+    ensemble, graph = Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(plan, model.vocabularies)
+    config: Any = model.config
+    flipped = len(plan.classes) == 2 and positive_index(config, plan.classes) == 0
+    for rows in request.rows():
+        by_output = contributions(ensemble, raw_to_slots(rows.values, plan, graph))  # [rows, outputs, slots + 1]
+        likeliest = by_output.sum(2).argmax(1)
+        parts = by_output[np.arange(len(by_output)), likeliest]  # [rows, slots + 1], the bias last
+        if flipped:
+            parts = 0 - parts  # unlike -parts, it gives no negative zero
+        by_slot = dict(zip(ensemble.used_slots, parts.T, strict=False))
+        columns = {"raw_score": parts.sum(1), "baseline": parts[:, -1]}
+        columns |= {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
+        table = tabular.prediction_table(request, rows.values)
+        yield rows.answered(pa.table([*table.columns, *columns.values()], [*table.column_names, *columns]))
+
+
+def raw_to_slots(table: pa.Table, plan: SlotPlan, graph: SlotGraph) -> SlotRows:
+    """Typed columns as the Python predictor takes them, through the transform that the SavedModel holds."""
+    names, inputs, layout = input_names(plan.features), from_arrow(table, plan.features), plan.layout
+    slots = graph({column.name: inputs[names[column.name]] for column in plan.features}, len(table))
+
+    def sparse(ids: Any, values: Any = None) -> SparseRows:
+        offsets = np.searchsorted(ids.indices.numpy()[:, 0], np.arange(len(table) + 1))
+        return SparseRows(
+            offsets, ids.values.numpy().astype(np.int32), None if values is None else values.values.numpy()
+        )
+
+    dense = np.array([slots.dense[name].numpy() for name in layout.dense], np.float32).reshape(-1, len(table)).T
+    floats = tuple(sparse(*slots.sparse_floats[slot.name]) for slot in layout.sparse_floats)
+    return SlotRows(layout, dense, floats, tuple(sparse(slots.sparse_ints[slot.name]) for slot in layout.sparse_ints))

@@ -1,0 +1,50 @@
+"""Calls a stored model on Arrow tables, for the Evaluator and for `refit predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.spec import Column
+from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular.labels import positive_index
+from refit_components.predict.request import PredictRequest
+from refit_components.slots.inputs import from_arrow
+from refit_models.errors import InputError
+
+_ROWS_IN_A_CALL = 16_384
+
+
+def predict(signature: Any, features: Sequence[Column], table: pa.Table) -> dict[str, np.ndarray]:
+    """The outputs of `from_columns` for a table that holds the features, typed."""
+    starts = range(0, len(table), _ROWS_IN_A_CALL)
+    parts = [signature(**from_arrow(table.slice(start, _ROWS_IN_A_CALL), features)) for start in starts]
+    return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+
+
+def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
+    """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
+    plan, config = request.model.plan, request.config
+    outputs = predict(request.model.module.signatures["from_columns"], plan.features, table)
+    assert isinstance(config, TabularConfig)
+    positive = positive_index(config, plan.classes)
+    if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds
+        flagged = outputs["probabilities"][:, positive, None] > np.float32(config.threshold)
+        outputs["prediction"] = np.array(plan.classes, object)[np.where(flagged, positive, 1 - positive)]
+    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32())
+    if plan.classes and plan.table[plan.table.label or ""].type == "number":
+        whole = all(name.lstrip("-").isdigit() for name in plan.classes)
+        prediction = prediction.cast(pa.int64() if whole else pa.float64())
+    columns = {"prediction": prediction}
+    columns |= {f"p_{name}": outputs["probabilities"][:, index] for index, name in enumerate(plan.classes)}
+    return pa.table(columns | ({"std": outputs["std"][:, 0]} if "std" in outputs else {}))
+
+
+def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    if request.explain:
+        raise InputError(f"--explain: a model of the kind {request.config.kind} cannot explain its predictions.")
+    for rows in request.rows():
+        yield rows.answered(prediction_table(request, rows.values))

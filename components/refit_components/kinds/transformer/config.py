@@ -1,0 +1,43 @@
+"""The `model` section of a job of the kind `transformer`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import model_validator
+
+from refit_components.data.spec import Column, InputSpec, Roles, TableSpec, Task
+from refit_components.kind import ModelConfig
+from refit_models.transformer.config import TransformerConfig
+
+
+class TranslationConfig(TransformerConfig, ModelConfig):
+    column_keys = ("source", "target")
+
+    kind: Literal["transformer"] = "transformer"
+    source: str = "source"
+    """The column to translate. Line-aligned files need no name for it."""
+    target: str = "target"
+    """The column of translations."""
+
+    @model_validator(mode="after")
+    def _distinct_columns(self) -> TranslationConfig:
+        if self.source == self.target:
+            raise ValueError("`source` and `target` must be different columns")
+        return self
+
+    def roles(self) -> Roles:
+        # Neither side is `required`: eval keeps its blank lines, as sacreBLEU does.
+        return Roles(
+            named={self.source: "model.source", self.target: "model.target"},
+            types={self.source: "text", self.target: "text"},
+            features=(),
+            carried=(self.source, self.target),
+            key=(self.source,),
+        )
+
+    def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:
+        return InputSpec([Column(name=self.source, type="text")], lines=True)
+
+    def metrics(self, task: Task | None = None) -> tuple[str, ...]:
+        return "bleu", "bleu_uncased", "chrf"

@@ -1,0 +1,67 @@
+"""Calls a stored translator, for the Evaluator and for `refit predict`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, cast
+
+import pyarrow as pa
+import tensorflow_text  # noqa: F401  (registers the tokenizer's ops, without which no translator loads)
+
+from refit_components.kinds.transformer.config import TranslationConfig
+from refit_components.predict.request import PredictRequest
+from refit_components.runtime import progress
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_models.transformer.inference.translator import Translator, translate_with
+
+_SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length")
+
+
+def signature_of(model: StoredModel) -> Any:
+    signature = model.module.signatures.get("translate")
+    takes_source = signature is not None and set(signature.structured_input_signature[1]) == {"source"}
+    if not takes_source or "translation" not in signature.structured_outputs:
+        raise InputError(
+            "The model has no signature `translate` from the strings `source` to the strings `translation`. "
+            "Export it with one."
+        )
+    return signature
+
+
+def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    """A line for each line of a text file, or for each row of a table."""
+    if request.explain:
+        raise InputError("--explain: a translator cannot explain its output.")
+    config, signature = cast(TranslationConfig, request.config), _signature_for(request)
+    tabular, done = not request.is_lines, request.shard.first_row if request.shard else 0
+
+    def translated(sources: list[str]) -> pa.Table:
+        nonlocal done
+        translations, cut = translate_with(signature, sources)
+        if cut.any():
+            progress.warn(
+                f"{request.file.path}, {'row' if tabular else 'line'} {done + 1 + cut.argmax()}: longer than "
+                f"model.max_length, and translated only that far ({cut.sum():,} in all). Split it into sentences."
+            )
+        done += len(sources)
+        return pa.table({"translation": pa.array(translations, pa.string())})
+
+    if tabular:
+        for rows in request.rows():
+            yield rows.answered(translated(rows.values[config.source].fill_null("").to_pylist()))
+    else:
+        yield from map(translated, request.lines())
+
+
+def _signature_for(request: PredictRequest) -> Any:
+    """The exported search is fixed, so other settings need a new graph around the same weights."""
+    stored, asked = request.model.config, request.config
+    changes = {key: getattr(asked, key) for key in _SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
+    return _retraced(request.model, **changes) if changes else signature_of(request.model)
+
+
+@functools.lru_cache(maxsize=1)  # a worker answers many shards of one file
+def _retraced(model: StoredModel, **changes: Any) -> Any:
+    return Translator.load(model.path, **changes).module.translate

@@ -1,0 +1,78 @@
+"""Trains a Transformer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from refit_components.figures import ReportFigure
+from refit_components.kinds.transformer.config import TranslationConfig
+from refit_components.runtime import progress
+from refit_components.training.context import TrainingContext
+from refit_models.errors import InputError
+from refit_models.transformer.inference.translator import Translator
+from refit_models.transformer.training.schedule import Progress
+from refit_models.transformer.training.train import train
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    training: TrainingContext[TranslationConfig]
+    split: str
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for batch in self.training.batches(self.split):
+            yield from batch.carried.to_batches()
+
+
+def run_fn(fn_args: Any) -> None:
+    training = TrainingContext(fn_args, TranslationConfig)
+    result = train(
+        training.config,
+        _Pairs(training, "train"),
+        _Pairs(training, "validation"),
+        parent=_parent(training),
+        checkpoints=training.checkpoint_dir,
+        tensorboard=training.log_dir,
+        source_column=training.config.source,
+        on_step=_show,
+        group=training.group,
+    )
+    if not training.group.is_chief:
+        return
+    if result.cold_because:
+        training.start_cold(result.cold_because)
+    for warning in result.warnings:
+        progress.warn(warning)
+    translator, last = result.translator, result.evaluations[-1]
+    chosen = {
+        "steps": last["step"],
+        "epochs": round(last["epoch"], 2),
+        "stopped_by": result.stopped_by,
+        "resumed_at": result.resumed_at,
+        "averaged": result.averaged,
+        "precision": result.precision,
+        "subwords": len(translator.vocabulary),
+    }
+    curve = ReportFigure(
+        title="Learning curve",
+        form="lines",
+        columns={name: [point[name] for point in result.evaluations] for name in ("step", "bleu", "chrf")},
+        caption="On the validation split.",
+    )
+    translator.save_assets(training.output.path)
+    training.finish(translator.module, translator.module.signatures_by_name(), chosen, (curve,))
+
+
+def _parent(training: TrainingContext[TranslationConfig]) -> Translator | None:
+    try:
+        return Translator.load(training.parent.path) if training.parent else None
+    except InputError as error:
+        training.start_cold(str(error).rstrip("."))
+        return None
+
+
+def _show(state: Progress, share: float | None) -> None:
+    bleu = f", validation BLEU {state.evaluations[-1]['bleu']:.1f}" if state.evaluations else ""
+    progress.advance(share or 0, None if share is None else 1, f"step {state.steps:,}{bleu}")

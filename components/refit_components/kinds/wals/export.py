@@ -1,0 +1,59 @@
+"""The signatures of a recommender."""
+
+import keyword
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from refit_components.data.spec import Column
+from refit_components.kinds.wals.config import TOP
+from refit_components.slots.inputs import from_examples
+from refit_models.wals.export import RecommenderModule
+from refit_models.wals.training import Recommender
+
+_LOG_INPUTS = {
+    "row": ([None], tf.string),
+    "log_offsets": ([None], tf.int64),
+    "log_column": ([None], tf.string),
+    "log_total": ([None], tf.float32),
+    "log_weight": ([None], tf.float32),
+    "exclude_log": ([], tf.bool),
+    "exclude_seen": ([], tf.bool),
+    "never_recommend": ([None], tf.string),
+    "top": ([], tf.int32),
+}
+
+
+def id_inputs(user: Column, item: Column) -> tuple[str, str]:
+    """What the signatures call the two columns. TensorFlow binds inputs by lower-case identifier."""
+    names = [re.sub(r"\W", "_", column.name, flags=re.ASCII) for column in (user, item)]
+    usable = all(name[0].isalpha() and not keyword.iskeyword(name) for name in names)
+    return (names[0], names[1]) if usable and len({"top", "self", *map(str.lower, names)}) == 4 else ("row", "column")
+
+
+def serving_module(recommender: Recommender, user: Column, item: Column) -> tuple[tf.Module, dict[str, Any]]:
+    """A module and its signatures."""
+    module = RecommenderModule(recommender, aliases=(user.replace, item.replace))
+    users, items = (tf.TensorSpec([None], tf.string, name) for name in id_inputs(user, item))
+    top = tf.TensorSpec([], tf.int32, "top")
+
+    def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        lists = module.recommend(from_examples(examples, [user])[user.name], tf.constant(TOP))
+        return {"column": lists["column"], "score": lists["score"]}
+
+    def signature(method: Any, *inputs: tf.TensorSpec) -> Any:
+        return tf.function(method, autograph=False).get_concrete_function(*inputs)
+
+    return module, {
+        "serving_default": signature(serving_default, tf.TensorSpec([None], tf.string, "examples")),
+        "recommend": signature(module.recommend, users, top),
+        "similar": signature(module.similar, items, top),
+        "score": signature(module.score, users, items),
+        "recommend_from_history": signature(
+            module.from_history, tf.TensorSpec([None, None], tf.string, items.name), top
+        ),
+        "recommend_from_log": signature(
+            module.from_log, *(tf.TensorSpec(*spec, name) for name, spec in _LOG_INPUTS.items())
+        ),
+    }

@@ -1,0 +1,176 @@
+"""What a kind is given to answer `refit predict`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.config import DataConfig
+from refit_components.data.formats.tables import BATCH_ROWS
+from refit_components.data.reading.ranges import profile_files
+from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions, cells_of
+from refit_components.data.schema import inference
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import FileRange, read_lines
+from refit_components.data.spec import Column, InputSpec
+from refit_components.data.values.cells import is_numeric, substitute
+from refit_components.data.values.convert import convert
+from refit_components.data.values.id_spellings import known_spellings
+from refit_components.kind import ModelConfig
+from refit_components.runtime import progress
+from refit_components.runtime.workers import Workers
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?)(\.gz)?$"
+_FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches
+_MOST_SHARDS_OF_LINES = 256  # each shard reads past the lines before it
+
+
+@dataclass(frozen=True)
+class InputRows:
+    values: pa.Table
+    """The columns that were asked for, typed."""
+    kept: pa.Table
+    """The columns of `--keep`, as written."""
+
+    def answered(self, answer: pa.Table, rows: np.ndarray | None = None) -> pa.Table:
+        """The answer behind the kept columns. `rows` gives each line's input row, where that is not one for one."""
+        if clash := set(self.kept.column_names).intersection(answer.column_names):
+            raise InputError(f"--keep {min(clash)}: the output has a column of that name already.")
+        kept = self.kept if rows is None or not self.kept.num_columns else self.kept.take(rows)
+        return pa.table([*kept.columns, *answer.columns], kept.column_names + answer.column_names)
+
+
+@dataclass(frozen=True)
+class InputShard:
+    """The rows of the input that can be answered by itself."""
+
+    first_row: int = 0
+    stop_row: int | None = None
+    """In plain text."""
+    file_range: FileRange | None = None
+    profile: FileProfile | None = None
+    """Of the whole table, so that every shard reads its numbers and dates alike."""
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    model: StoredModel
+    config: ModelConfig
+    """The version's own settings, with any `--set model.KEY` on top."""
+    file: DataFile
+    data: DataConfig
+    """The job's section as it is today, whose `missing` and `replace` add to the version's."""
+    keep: tuple[str, ...] = ()
+    top: int = 10
+    explain: bool = False
+    """A kind that cannot explain must refuse it."""
+    shard: InputShard | None = None
+    """None: the whole file."""
+
+    @property
+    def is_lines(self) -> bool:
+        """Whether to read the file with `lines`, and not with `rows`."""
+        return self._input_spec.lines and not (self.keep or re.search(_TABLE_ENDING, self.file.path, re.IGNORECASE))
+
+    @property
+    def place(self) -> str:
+        """For a message that counts something."""
+        return self.file.path + (
+            f" from row {self.shard.first_row + 1:,}" if self.shard and self.shard.file_range else ""
+        )
+
+    def shards(self, workers: Workers) -> list[InputShard]:
+        """Checks the file, and cuts it up."""
+        if self.is_lines:
+            count = sum(1 for _ in read_lines(self.file.path, self.file.format.encoding))
+            step = max(_FEWEST_LINES, math.ceil(count / _MOST_SHARDS_OF_LINES))
+            return [InputShard(first, first + step) for first in range(0, count, step)]
+        (profile,) = profile_files([self.file], self._reading, workers, self._optional)
+        self._check(profile)
+        ranges = [None] if self._input_spec.together else profile.ranges
+        return [
+            InputShard(file_range.first_row if file_range else 0, file_range=file_range, profile=profile)
+            for file_range in ranges
+        ]
+
+    def rows(self) -> Iterator[InputRows]:
+        """Every row of the input table, in order. A file without a header may lack the model's other columns."""
+        for shard in [self.shard] if self.shard else self.shards(Workers()):
+            assert shard.profile
+            reader, statistics = (
+                Reader(self.file, self._reading, self._optional, shard.file_range),
+                shard.profile.statistics,
+            )
+            with reader.locating():
+                written = inference.as_written(self._input_spec.columns, statistics, self.file.format)
+            for batch in reader.batches():
+                with reader.locating(batch.rows):
+                    values = {
+                        column.name: self._typed(cells_of(batch.cells, column.name), column) for column in written
+                    }
+                yield InputRows(pa.table(values), pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+
+    def lines(self) -> Iterator[list[str]]:
+        """The input as plain text, in batches of lines."""
+        shard = self.shard or InputShard()
+        lines = itertools.islice(read_lines(self.file.path, self.file.format.encoding), shard.first_row, shard.stop_row)
+        while batch := list(itertools.islice(lines, BATCH_ROWS)):
+            yield batch
+
+    @property
+    def _input_spec(self) -> InputSpec:
+        return self.config.input_spec(self.model.plan.table, self.model.config)
+
+    @property
+    def _optional(self) -> list[str]:
+        names = {column.name for column in self._input_spec.columns}
+        return [name for name in self.config.roles().named if name not in names]
+
+    @property
+    def _reading(self) -> ReadOptions:
+        columns = self._input_spec.columns
+        names = [column.name for column in columns]
+        return ReadOptions(
+            known=(*names, *self.keep, *self._optional),
+            only=tuple(names),
+            verbatim=tuple(column.name for column in columns if column.type == "text"),
+            missing=(*columns[0].missing, *self.data.missing),
+            replace={column.name: column.replace | self.data.replace.get(column.name, {}) for column in columns},
+        )
+
+    def _check(self, profile: FileProfile) -> None:
+        reader, path = Reader(self.file, self._reading, self._optional), self.file.path
+        names = [column.name for column in self._input_spec.columns]
+        reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
+        reader.require({name: "the model needs it" for name in names if not reader.table.sparse}, profile.names)
+        if absent := [name for name in names if name not in profile.names]:
+            if absent == names:
+                reader.require({names[0]: "the model needs it"}, profile.names)
+            progress.warn(f"No row of {path} has {', '.join(map(repr, absent))}: taken as missing.")
+        if reader.table.skips_a_row:
+            progress.warn(f"data.skip_rows skips a line of {path} that looks like data; set it to 0 to keep it.")
+        if profile.blank_rows:
+            progress.warn(f"{path} has rows with no value at all, which get no answer ({profile.blank_rows:,}).")
+
+    def _typed(self, cells: pa.Array, column: Column) -> pa.Array:
+        values = convert(cells, column)
+        if column.type != "category" or not (
+            spellings := known_spellings(values, self.model.vocabularies[column.name])
+        ):
+            return values
+        if is_numeric(cells):  # a stored number has no spelling of its own
+            return substitute(values, values, list(spellings), list(spellings.values()))
+        unknown, known = min(spellings.items())
+        progress.warn(
+            f"{self.file.path}: the model knows the {column.name!r} {known!a} but not {unknown!a}. "
+            "Ids are text; write them as the training data does."
+        )
+        return values

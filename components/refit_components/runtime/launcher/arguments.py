@@ -1,0 +1,28 @@
+"""What the Trainer step hands its workers, in a folder that they all see."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from refit_models.config import Config
+
+
+class WorkerArguments(Config):
+    """A `run_fn`, and the fields of TFX's `FnArgs` that it reads."""
+
+    run_fn: str
+    train_files: list[str]
+    eval_files: list[str]
+    transform_graph_path: str
+    base_model: str | None
+    serving_model_dir: str
+    model_run_dir: str
+    custom_config: dict[str, Any]
+
+    @staticmethod
+    def read(folder: Path) -> WorkerArguments:
+        return WorkerArguments.model_validate_json((folder / "arguments.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        (folder / "arguments.json").write_bytes(self.model_dump_json().encode())

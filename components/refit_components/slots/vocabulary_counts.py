@@ -1,0 +1,75 @@
+"""Counts values with Arrow. One pass gives every vocabulary, where tf.Transform's analyzers take seconds for each."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.examples import read_examples, typed
+from refit_components.data.spec import TableSpec
+from refit_components.data.values.cells import as_text, is_list
+from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.slots.labels import MAX_CLASSES
+
+HELD_OUT = ("eval", "test")
+
+
+@dataclass
+class VocabularyCounts:
+    counts: dict[str, pa.Table] = field(default_factory=dict)
+    """For each categorical feature, its `values` and their `counts`."""
+    gaps: set[str] = field(default_factory=set)
+    labels: dict[bool, set[str]] = field(default_factory=dict)
+    """Distinct labels by whether they are held out, up to one more than MAX_CLASSES."""
+    rows: int = 0
+
+    def vocabulary(self, name: str, limit: int) -> pa.Array:
+        """The most frequent values first, and ties by value, so that ids are repeatable."""
+        if name not in self.counts:
+            return pa.array([], pa.string())
+        ordered = self.counts[name].sort_by([("counts", "descending"), ("values", "ascending")])
+        return ordered["values"][:limit].combine_chunks()
+
+
+def merge(parts: Iterable[VocabularyCounts]) -> VocabularyCounts:
+    total, tables = VocabularyCounts(), collections.defaultdict(list)
+    for part in parts:
+        total.gaps |= part.gaps
+        total.rows += part.rows
+        for name, table in part.counts.items():
+            tables[name].append(table)
+        for held_out, labels in part.labels.items():
+            total.labels[held_out] = set(sorted(labels.union(total.labels.get(held_out, ())))[: MAX_CLASSES + 1])
+    for name, found in tables.items():
+        summed = pa.concat_tables(found).group_by("values").aggregate([("counts", "sum")])
+        total.counts[name] = pa.table({"values": summed["values"], "counts": summed["counts_sum"]})
+    return total
+
+
+def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, str]) -> VocabularyCounts:
+    split, path = source
+    held_out = split in HELD_OUT
+    features = spec.features if vocabulary_from_eval or not held_out else ()
+    columns = [column for column in spec.columns if column.name in (*features, spec.label)]
+
+    def count(table: pa.Table) -> VocabularyCounts:
+        found = VocabularyCounts(rows=0 if held_out else len(table))
+        for column, chunks in zip(columns, typed(table, columns).columns, strict=True):
+            cells = chunks.combine_chunks()
+            if column.name == spec.label:
+                found.labels[held_out] = set(as_text(cells.drop_null().unique()[: MAX_CLASSES + 1]).to_pylist())
+            elif column.type in ("category", "list", "weighted"):
+                values = cells.flatten() if is_list(cells) else cells.drop_null()
+                if column.type == "weighted":
+                    values = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "")
+                counts = values.value_counts()
+                found.counts[column.name] = pa.table({"values": counts.field(0), "counts": counts.field(1)})
+            elif cells.null_count:
+                found.gaps.add(column.name)
+        return found
+
+    return merge(map(count, read_examples(path, [column.name for column in columns])))

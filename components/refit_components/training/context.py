@@ -1,0 +1,147 @@
+"""What every `run_fn` needs from TFX's `FnArgs`: its settings, its rows, the champion, and a place for the result."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import tensorflow as tf
+
+from refit_components.data.examples import ExampleSet, read_examples
+from refit_components.data.spec import KEY, RECENCY
+from refit_components.data.splits.hashing import mix
+from refit_components.data.values.cells import firsts
+from refit_components.figures import ReportFigure
+from refit_components.kind import ModelConfig
+from refit_components.runtime import progress
+from refit_components.slots.plan import SlotPlan, read_vocabularies
+from refit_components.slots.stored import slot_rows
+from refit_components.slots.vocabulary_counts import HELD_OUT
+from refit_components.stored_model import SETTINGS_FILE, StoredModel
+from refit_components.training.notes import TrainingNotes
+from refit_models.distributed.mirrored import this_group
+from refit_models.errors import InputError
+from refit_models.slots import SlotRows
+
+Settings = TypeVar("Settings", bound=ModelConfig)
+
+
+@dataclass(frozen=True)
+class TrainingBatch:
+    slots: SlotRows
+    carried: pa.Table
+    """The columns of `Roles.carried`, typed."""
+    recency: np.ndarray | None
+    """Each row's weight under `data.half_life`."""
+
+
+class TrainingContext(Generic[Settings]):
+    """The Trainer's `custom_config` holds the hyperparameters, and may name a `checkpoint_dir`.
+
+    Its keys go on top of the `model` that Slots was given.
+    """
+
+    def __init__(self, fn_args: Any, settings: type[Settings]) -> None:
+        if not fn_args.transform_graph_path:
+            raise InputError("Refit's run_fn needs the Trainer's `transform_graph` and `examples` from Slots.")
+        self.group = this_group()
+        """Only its chief writes to `log_dir`, `checkpoint_dir` and `output`, and calls `finish`."""
+        graph = Path(fn_args.transform_graph_path, "refit")
+        overrides = dict(fn_args.custom_config or {})
+        self.log_dir = Path(fn_args.model_run_dir)
+        """For TensorBoard."""
+        self.checkpoint_dir = Path(overrides.pop("checkpoint_dir", None) or self.log_dir / "checkpoints")
+        """A run that was killed finds here what it wrote for the same data and settings. It may not exist yet."""
+        self.plan = SlotPlan.read(graph)
+        section = json.loads(self.plan.model) | overrides
+        self.config = settings.model_validate(section)
+        self.vocabularies = read_vocabularies(graph)
+        self.output = StoredModel(fn_args.serving_model_dir)
+        """Where the model goes. A kind keeps its own files in `output.assets`."""
+        if self.group.is_chief:
+            self.plan.write(self.output.assets, self.vocabularies)
+            (self.output.assets / SETTINGS_FILE).write_text(json.dumps(section))
+        self._warm = False
+        self.parent = self._parent(fn_args.base_model)
+        """The champion, if the job asks for a warm start and it is of this kind. See also `start_cold`."""
+        self._files, self._carve = _split_files(fn_args)
+
+    def _parent(self, path: str | None) -> StoredModel | None:
+        if not (self.config.warm_start and path and (parent := StoredModel(path)).exists):
+            return None
+        if not parent.is_ours or parent.config.kind != self.config.kind:
+            self.start_cold("the champion is another kind of model")
+        elif not self.plan.table.split.holds_out_from(parent.plan.table.split):
+            self.start_cold("the split has changed, so the champion may have learnt today's eval rows")
+        else:
+            self._warm = True
+            return parent
+        return None
+
+    def start_cold(self, reason: str) -> None:
+        """Says why the parent cannot be used."""
+        self.parent, self._warm = None, False
+        progress.warn(f"No warm start: {reason}.")
+
+    def renumbering(self, slot: str) -> np.ndarray:
+        """For each of the parent's ids in a slot, today's id, or -1. The id of unseen values maps to today's."""
+        assert self.parent
+        today = self.vocabularies[slot]
+        ids = pc.index_in(self.parent.vocabularies[slot], value_set=today).fill_null(-1).to_numpy()
+        return np.append(ids, len(today)).astype(np.int32)
+
+    def _tables(self, split: str) -> Iterator[pa.Table]:
+        counts = [pq.read_metadata(path).num_rows for path in self._files[split]]
+        shard = self.group.shard(sum(counts))
+        for path, first in zip(self._files[split], itertools.accumulate(counts, initial=0), strict=False):
+            for table in read_examples(path, None, range(shard.start - first, shard.stop - first)):
+                if self._carve and split != "eval":
+                    keys = firsts(table[KEY].combine_chunks()).to_numpy().view(np.uint64)
+                    table = table.filter((mix(keys) % np.uint64(10) == 0) == (split == "validation"))
+                if len(table):
+                    yield table
+
+    def batches(self, split: str) -> Iterator[TrainingBatch]:
+        """This worker's shard, which may be empty, in file order and up to 65,536 rows at a time.
+
+        Never learn from `eval`.
+        """
+        carried = self.config.roles().carried
+        for table in self._tables(split):
+            columns = {name: firsts(table[name].combine_chunks()) for name in carried}
+            recency = firsts(table[RECENCY].combine_chunks()).to_numpy() if RECENCY in table.column_names else None
+            yield TrainingBatch(slot_rows(table, self.plan.layout), pa.table(columns), recency)
+
+    def finish(
+        self,
+        module: tf.Module,
+        signatures: Mapping[str, Any],
+        chosen: Mapping[str, Any] | None = None,
+        figures: tuple[ReportFigure, ...] = (),
+    ) -> None:
+        """Exports the model. `chosen` holds what training settled by itself, as JSON values, for the record."""
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(self.output.path), signatures=dict(signatures), options=options)
+        TrainingNotes(warm=self._warm, chosen=dict(chosen or {}), figures=figures).write(self.log_dir)
+
+
+def _split_files(fn_args: Any) -> tuple[dict[str, list[str]], bool]:
+    """The files of each split, and whether validation must be carved out of train."""
+
+    def files(folders: list[Path]) -> list[str]:
+        return [str(path) for folder in folders for path in sorted(folder.glob("*.parquet"))]
+
+    train, handed = ([Path(pattern).parent for pattern in side] for side in (fn_args.train_files, fn_args.eval_files))
+    examples = ExampleSet(train[0].parent)
+    steering = [folder for folder in handed if folder.name.removeprefix("Split-") not in HELD_OUT]
+    found = {"train": files(train), "validation": files(steering) or examples.files("validation")}
+    carve = not steering and not found["validation"]
+    return found | {"eval": examples.files("eval")} | ({"validation": found["train"]} if carve else {}), carve

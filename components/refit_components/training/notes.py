@@ -1,0 +1,27 @@
+"""What a Trainer leaves in its `model_run` artifact for the record and the report."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from refit_components.figures import ReportFigure
+from refit_models.config import RELEASED_KEYS, Config
+
+
+class TrainingNotes(Config):
+    model_config = RELEASED_KEYS
+
+    warm: bool
+    chosen: dict[str, Any]
+    figures: tuple[ReportFigure, ...] = Field(validation_alias="exhibits", serialization_alias="exhibits")
+
+    @staticmethod
+    def read(folder: Path) -> TrainingNotes:
+        return TrainingNotes.model_validate_json((folder / "training.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "training.json").write_bytes(self.model_dump_json().encode())

@@ -1,0 +1,20 @@
+"""The arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+Root = Annotated[
+    str | None,
+    typer.Option(
+        envvar="REFIT_ROOT", metavar="DIR", help="Folder or URL of the registry. Default: .refit beside the job file."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a job key, such as model.trees=50.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+VersionOption = Annotated[int | None, typer.Option(metavar="N", help="Default: the champion.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the libraries log.")]

@@ -1,0 +1,69 @@
+"""A job: the settings of one model that is retrained."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+
+from refit_components.checks.config import ChecksConfig
+from refit_components.data.config import DataConfig, Names
+from refit_components.data.names import nearest
+from refit_components.evaluation.gate import GateRule
+from refit_components.kind import ModelConfig, model_config
+from refit_models.config import Config
+from refit_pipelines.job.beam import BeamOptions
+from refit_pipelines.job.kubeflow import KubeflowConfig
+from refit_pipelines.job.notify import NotifyConfig
+from refit_pipelines.job.schedule import checked_cron
+
+_OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
+AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
+
+
+class Job(Config):
+    """The keys of a job file."""
+
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")
+    """Lower-case letters, digits and hyphens. It names the job's folder under the root."""
+    data: DataConfig
+    model: AnyModel
+    gate: dict[str, GateRule] = Field(default_factory=dict)
+    """For each metric, limits that add to the default rule."""
+    slices: Names = ()
+    """Columns for whose values the metrics are given too."""
+    checks: ChecksConfig = ChecksConfig()
+    keep: int | None = Field(None, ge=1)
+    """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
+    notify: NotifyConfig = NotifyConfig()
+    schedule: Annotated[str, AfterValidator(checked_cron)] | None = None
+    """When a deployed job runs, in cron's five fields."""
+    beam: BeamOptions = Field(default_factory=dict)
+    """Beam's own options, such as `runner` and `temp_location`, for Dataflow, Flink or Spark."""
+    kubeflow: KubeflowConfig = KubeflowConfig()
+
+    @field_validator("gate")
+    @classmethod
+    def _lower_case_metrics(cls, gate: dict[str, GateRule]) -> dict[str, GateRule]:
+        return {name.lower(): rule for name, rule in gate.items()}
+
+    @model_validator(mode="after")
+    def _known_metrics(self) -> Job:
+        for name in self.gate:
+            if name not in (metrics := self.model.metrics()):
+                raise ValueError(f"gate.{name}: this model has no such metric. {nearest(name, metrics)}")
+        return self
+
+    @property
+    def sliced(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.slices, *(name for rule in self.gate.values() for name in rule.slices)]))
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that can change a version, defaults included."""
+        return self.model_dump(mode="json", exclude=_OPERATIONAL)
+
+    def to_json(self, exclude: set[str] | None = None) -> str:
+        """Only the keys that were set."""
+        settings = self.model_dump(mode="json", exclude=exclude, exclude_unset=True)
+        return json.dumps(settings | {"model": settings["model"] | {"kind": self.model.kind}})

@@ -1,0 +1,168 @@
+"""Reads a job file, and says what is wrong with it in the user's terms."""
+
+from __future__ import annotations
+
+import os
+import re
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pydantic
+import yaml
+
+from refit_components.data.config import refuse_credentials
+from refit_components.data.names import nearest
+from refit_components.kind import kind_named
+from refit_models.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.registry.registry import Registry
+
+MAX_BYTES = 1 << 20
+_MAX_NODES = 200_000  # aliases can make a small file stand for a huge one
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves every scalar as text for the settings to convert, or YAML would read `no` as false and `007` as 7."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return node
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
+_Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+
+
+def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
+    """`overrides` are `KEY=VALUE`, with a dotted key and a YAML value."""
+    try:
+        with path.open("rb") as stream:
+            text = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is larger than a job file may be (1 MB). Is it the data?")
+    settings = _parse(text, str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a job file: it needs the keys name, data and model.")
+    settings = with_overrides(settings, overrides)
+    try:
+        return Job.model_validate(settings)
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error, settings, str(path), text)) from None
+
+
+def open_job(path: Path, root: str | None, overrides: Sequence[str] = ()) -> tuple[Job, str, Registry]:
+    """The job, the folder that its paths start from, and its registry."""
+    job, folder = load_job(path, overrides), os.path.dirname(os.path.abspath(path))
+    root = refuse_credentials(root or os.environ.get("REFIT_ROOT") or os.path.join(folder, ".refit"))
+    return job, folder, Registry(root if "://" in root else os.path.abspath(os.path.expanduser(root)), job.name)
+
+
+def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: write KEY=VALUE, such as model.trees=50.")
+        settings = _set(settings, key.strip().split("."), _parse(value, f"--set {key}"))
+    return settings
+
+
+def _set(section: Any, keys: list[str], value: Any) -> Any:
+    """A copy with one key changed, or without it if the value is null."""
+    if not keys:
+        return value
+    section = dict(section) if isinstance(section, dict) else {"path": section} if section else {}
+    section[keys[0]] = _set(section.get(keys[0]), keys[1:], value)
+    return {key: item for key, item in section.items() if item is not None or key != keys[0]}
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    nodes_left = _MAX_NODES
+
+    def tidy(value: Any) -> Any:
+        """A key with no value is not set. In a list or as a key, `null` is that word."""
+        nonlocal nodes_left
+        nodes_left -= 1
+        if nodes_left < 0:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {"null" if key is None else key: tidy(item) for key, item in value.items() if item is not None}
+        return ["null" if item is None else tidy(item) for item in value] if isinstance(value, list) else value
+
+    try:
+        return tidy(yaml.load(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        advice = " Indent with spaces, and quote a value that holds a colon or starts with { or *."
+        if "twice" in str(error):
+            advice = ""
+        raise InputError(f"{origin}{line}: {error.problem}.{advice}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{origin} is not UTF-8 text; save it as that.") from None
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply or repeats too much.") from None
+
+
+def explain(error: pydantic.ValidationError, settings: dict[str, Any], origin: str, text: bytes = b"") -> str:
+    """One message for the first problem. An unknown key comes first, as it is often why another is missing."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    # Union members, such as `constrained-int`, are in the location too.
+    keys = [
+        key
+        for key in problem["loc"]
+        if isinstance(key, str) and not re.search(r"^(int|float|str|bool)$|\[|^constrained-", key)
+    ]
+    if problem["type"] == "extra_forbidden":
+        what = f"unknown key. {nearest(keys[-1], _keys_of(keys[:-1], settings))}"
+    elif problem["type"] == "missing":
+        what = "this key is required."
+    elif problem["type"] == "value_error":
+        what = problem["msg"].removeprefix("Value error, ")
+    elif keys == ["name"]:
+        what = "use up to 63 lower-case letters, digits and hyphens."
+    else:
+        wanted = re.sub(r"a valid dictionary.*", "keys with values", problem["msg"].removeprefix("Input "))
+        what = f"{wanted.partition(', unable')[0]}, but is {str(problem['input'])[:60]!r}."
+    line = _line_of(yaml.compose(text, _Loader), keys)
+    return f"{origin}{f', line {line}' if line else ''}: {'.'.join(keys) + ': ' if keys else ''}{what}"
+
+
+def _keys_of(path: list[str], settings: dict[str, Any]) -> list[str]:
+    """The keys that the section at this path takes."""
+
+    def sections(annotation: Any) -> Iterator[type[pydantic.BaseModel]]:
+        if (
+            isinstance(annotation, type)
+            and not typing.get_args(annotation)
+            and issubclass(annotation, pydantic.BaseModel)
+        ):
+            yield annotation
+        for argument in typing.get_args(annotation):
+            yield from sections(argument)
+
+    section: type[pydantic.BaseModel] = Job
+    for key in path:
+        if section is Job and key == "model":
+            section = kind_named(settings["model"]["kind"].strip().lower()).config
+        elif key in section.model_fields:
+            section = next(sections(section.model_fields[key].annotation), section)
+    return list(section.model_fields)
+
+
+def _line_of(node: Any, keys: list[str]) -> int | None:
+    line = None
+    for key in keys:
+        entries = [entry for entry in node.value if entry[0].value == key] if isinstance(node, yaml.MappingNode) else []
+        if not entries:
+            break
+        line, node = entries[0][0].start_mark.line + 1, entries[0][1]
+    return line

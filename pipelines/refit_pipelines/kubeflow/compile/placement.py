@@ -1,0 +1,72 @@
+"""Where a compiled job finds its registry, data and secrets, and whether its pods can."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import fsspec
+
+from refit_components.data.config import refuse_credentials
+from refit_components.data.sources.files import SPLITS, locate
+from refit_models.errors import InputError
+from refit_pipelines.job.config import Job
+
+_NOT_SHARED = {"file", "local", "memory"}
+
+
+@dataclass(frozen=True)
+class Placement:
+    job: Job
+    root: str
+    data: str
+    """What the job's paths start from."""
+
+    @staticmethod
+    def of(job: Job, folder: str, root: str | None) -> Placement:
+        """`folder` holds the job file, and `root` is the command's."""
+        if root and "://" not in root:
+            root = os.path.abspath(os.path.expanduser(root))
+        if any(job.notify.webhook_env in step.env for step in (job.kubeflow, *job.kubeflow.steps.values())):
+            raise InputError(f"The webhook's URL is a secret: move {job.notify.webhook_env} from `env` to `secrets`.")
+        root = refuse_credentials(root) if root else locate(job.kubeflow.root or ".refit", folder)
+        return Placement(job, root, locate(job.kubeflow.data or ".", folder))
+
+    @property
+    def staging(self) -> str | None:
+        """The folder that `train` shares with its workers, if it has workers and a volume for them."""
+        config = self.job.kubeflow
+        folder = (config.staging or self.root).removeprefix("file://")
+        return folder if config.workers > 1 and "://" not in folder and self._reaches(folder, ("train",)) else None
+
+    def problems(self) -> list[str]:
+        """Each with its remedy."""
+        found = []
+        if not self._reaches(self.root, ("plan", "commit")) or self.root.startswith(("http://", "https://")):
+            found.append(
+                f"The root {self.root} is not on storage that outlasts a pod, so every night would be version 1. "
+                "Set kubeflow.root to a URL such as s3://BUCKET/refit, or to a path on one of kubeflow.volumes."
+            )
+        sources = [source for split in SPLITS for source in getattr(self.job.data, split)]
+        paths = [locate(path, self.data) for one in sources for path in (*one.path, one.source, *one.target) if path]
+        if lost := [path for path in paths if not self._reaches(path, ("plan", "ingest"))]:
+            found.append(
+                f"The pods cannot read {lost[0]}. Set kubeflow.data, from which the job's paths start, "
+                "to a URL such as s3://BUCKET/data, or to a path on one of kubeflow.volumes."
+            )
+        if self.job.kubeflow.workers > 1 and not self.staging:
+            found.append(
+                "The workers share no volume, so one pod would train alone. "
+                "Set kubeflow.staging to a path on one of kubeflow.volumes, whose claim is ReadWriteMany."
+            )
+        if (variable := self.job.notify.webhook_env) and variable not in self.job.kubeflow.step("commit").secrets:
+            found.append(f"The pods lack the webhook's URL. Add {variable}: SECRET/KEY to kubeflow.secrets.")
+        return found
+
+    def _reaches(self, location: str, steps: tuple[str, ...]) -> bool:
+        protocol, path = fsspec.core.split_protocol(location)
+        if protocol and protocol != "file":
+            return protocol in set(fsspec.available_protocols()) - _NOT_SHARED
+        place = PurePosixPath(os.path.normpath(path))
+        return all(any(map(place.is_relative_to, self.job.kubeflow.step(step).volumes)) for step in steps)

@@ -1,0 +1,83 @@
+"""Answers a file with a stored version."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pkgutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pydantic
+
+from refit_components.data.config import FileFormat
+from refit_components.data.sources.files import DataFile, locate
+from refit_components.kind import Kind, ModelConfig, kind_named, model_config
+from refit_components.predict.bulk import PredictFn, predict_in_bulk
+from refit_components.predict.request import PredictRequest
+from refit_components.runtime.workers import BeamWorkers
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.file import explain, with_overrides
+from refit_pipelines.registry.registry import MODEL, Registry
+
+
+@contextlib.contextmanager
+def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
+    """The champion, or any version, on the local disk."""
+    state = registry.state()
+    name = f"{registry.folder(state, registry.champion(state) if version is None else version)}/{MODEL}"
+    if registry.store.is_local:
+        yield StoredModel(registry.store.location(name))
+    else:
+        with tempfile.TemporaryDirectory(prefix="refit-") as folder:
+            registry.store.download(name, Path(folder))
+            yield StoredModel(folder)
+
+
+def answers(
+    job: Job,
+    model: StoredModel,
+    file: DataFile,
+    overrides: Sequence[str],
+    keep: Sequence[str],
+    top: int,
+    explained: bool,
+    beam: Sequence[str] | None = None,
+) -> tuple[Kind, Iterator[pa.Table]]:
+    """With `beam`, Beam's arguments, its workers share the file."""
+    config = _settings(model, overrides)
+    kind = kind_named(config.kind)
+    answer = pkgutil.resolve_name(kind.predict)
+    request = PredictRequest(model, config, file, job.data, tuple(keep), top, explained)
+    return kind, _on_beam(answer, request, beam) if beam else answer(request)
+
+
+def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str]) -> Iterator[pa.Table]:
+    with (
+        tempfile.TemporaryDirectory(prefix="refit-") as scratch,
+        contextlib.closing(BeamWorkers(arguments, scratch)) as workers,
+    ):
+        yield from predict_in_bulk(answer, request, workers)
+
+
+def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
+    settings = with_overrides({"model": model.settings}, overrides)
+    try:
+        return model_config(settings["model"])
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error, settings, "--set model")) from None
+
+
+def input_file(job: Job, folder: str, path: str) -> DataFile:
+    """In the format of the job's entry for that very file, or else in that of the job's data."""
+    data, path = job.data, locate(path, os.getcwd())
+    for source in (*data.eval, *data.validation, *data.train):
+        if path in (locate(own, folder) for own in (*source.path, source.source or "")):
+            return DataFile(path=path, format=data.format_of(source))
+    # The lines above one entry's table say nothing of another file's.
+    general = data.train[0].model_dump(include=set(FileFormat.model_fields) - {"skip_rows"})
+    return DataFile(path=path, format=data.format_of(FileFormat(**general)))

@@ -1,0 +1,41 @@
+"""Finds a version's page in the registry. The libraries that draw one load only when it is missing."""
+
+from __future__ import annotations
+
+import tempfile
+import webbrowser
+from pathlib import Path
+
+from refit_components.runtime import progress
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.registry import REPORT, Registry
+
+
+def stored_report(registry: Registry, state: State, number: int) -> str:
+    """The page's name in the store. It is drawn if it is not there."""
+    name = f"{registry.folder(state, number)}/{REPORT}"
+    if not registry.store.exists(name):
+        from refit_pipelines.report.page import render
+
+        registry.store.create(name, render(registry, state, number).encode(errors="replace"))
+    return name
+
+
+def complete_reports(registry: Registry, state: State, copy_to: str | None = None) -> None:
+    """Draws the newest page, and the one before if a kill left it missing. It warns, and never raises."""
+    for number in list(state.versions)[-2:]:
+        try:
+            if number not in state.cleared:
+                name = stored_report(registry, state, number)
+                if copy_to and number == state.newest:
+                    Path(copy_to, REPORT).write_bytes(registry.store.read(name))
+        except Exception as error:
+            progress.warn(f"The report of version {number} could not be made ({error!r}); `refit report` tries again.")
+
+
+def open_in_browser(registry: Registry, name: str) -> None:
+    path = Path(registry.store.location(name))
+    if not registry.store.is_local:
+        path = Path(tempfile.mkdtemp(prefix="refit-"), REPORT)
+        path.write_bytes(registry.store.read(name))
+    webbrowser.open(path.as_uri())

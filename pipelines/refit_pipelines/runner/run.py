@@ -1,0 +1,52 @@
+"""One run of a job, from the plan to the record."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from refit_components.runtime import progress
+from refit_pipelines.job.config import Job
+from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
+from refit_pipelines.planning import make_plan, outcome
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.report.stored import complete_reports
+from refit_pipelines.runner.arguments import RunArguments
+from refit_pipelines.runner.importing import resolve_heavy
+from refit_pipelines.runner.workspace import Workspace
+
+RUNNERS = {
+    "local": "refit_pipelines.runner.tfx_runners:run_local",
+    "beam": "refit_pipelines.runner.tfx_runners:run_beam",
+    "kubeflow-local": "refit_pipelines.kubeflow.local:run_kubeflow_local",
+}
+
+
+def run_job(
+    job: Job,
+    folder: str,
+    root: str,
+    runner: str = "local",
+    workers: int = 1,
+    force: bool = False,
+    as_of: str | None = None,
+) -> dict[str, Any]:
+    """The record that `refit run --json` prints."""
+    started, registry = time.time(), Registry(root, job.name)
+    workspace, notify = Workspace(registry), job.notify.located(folder)
+    with notifying_failure(notify, registry), workspace.exclusive():
+        state = registry.state()
+        registry.publish(state)
+        plan = make_plan(job, folder, registry, state, force, as_of)
+        if plan.unchanged:
+            if plan.stale:
+                progress.warn(plan.stale)
+            complete_reports(registry, state)
+            notify_verdict(notify, registry, record := outcome(registry, state, plan.run))
+            return record
+        work, plan = workspace.claim(plan, len(state.events))
+        with progress.step("start"):
+            run = resolve_heavy(RUNNERS[runner])
+        run(RunArguments(job, root, folder, work, workers, started))
+        workspace.tidy(work)
+        return outcome(registry, registry.state(), plan.run)

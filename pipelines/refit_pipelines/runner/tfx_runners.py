@@ -1,0 +1,66 @@
+"""Runs the graph on this machine, through TFX's runners and ML Metadata on SQLite."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tfx.orchestration import metadata, pipeline
+from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
+from tfx.orchestration.local.local_dag_runner import LocalDagRunner
+
+from refit_components.compat.tfx import dag_runner_on
+from refit_components.runtime.launcher.local import LocalLauncher
+from refit_models.errors import InputError
+from refit_pipelines import graph
+from refit_pipelines.job.beam import RUNNER, beam_arguments
+from refit_pipelines.runner.arguments import RunArguments
+
+
+def run_local(run: RunArguments) -> None:
+    _run(LocalDagRunner(), run)
+
+
+def run_beam(run: RunArguments) -> None:
+    with dag_runner_on(RUNNER):
+        _run(BeamDagRunner(), run)
+
+
+def _run(runner: Any, run: RunArguments) -> None:
+    work = run.work
+    steps = graph.components(
+        run.job,
+        run.root,
+        run.folder,
+        prepared=str(work),
+        checkpoint_dir=str(work / "checkpoints"),
+        started=run.started,
+        launcher=LocalLauncher(workers=run.workers) if run.workers > 1 else None,
+    )
+    try:
+        runner.run(
+            pipeline.Pipeline(
+                pipeline_name=run.job.name,
+                pipeline_root=str(work / "artifacts"),
+                components=steps,
+                metadata_connection_config=metadata.sqlite_metadata_connection_config(str(work / "metadata.sqlite")),
+                # The folder belongs to one plan, so all that the cache can return is an interrupted run's own steps.
+                enable_cache=True,
+                beam_pipeline_args=beam_arguments(run.job.beam, run.workers),
+            )
+        )
+    except Exception as error:
+        if found := users_error(error):
+            raise found from None
+        raise
+
+
+def users_error(error: Exception) -> InputError | None:
+    """Beam adds its step's name to an error, and from another process it returns just the traceback's text."""
+    text = str(error)
+    if not isinstance(error, InputError):
+        found = re.findall(r"^refit_[\w.]+\.(?:Input|Cell)Error: (.*)", text, re.MULTILINE)
+        if not found:
+            return None
+        text = found[-1]
+    return InputError(re.sub(r" \[while running '.*", "", text, flags=re.DOTALL))

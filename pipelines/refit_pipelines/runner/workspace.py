@@ -1,0 +1,72 @@
+"""The local folder in which a job's runs keep TFX's artifacts, ML Metadata, checkpoints and ingested files."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from refit_components.plan import RunPlan
+from refit_components.runtime import progress
+from refit_models.errors import InputError
+from refit_pipelines.registry.registry import Registry
+
+
+class Workspace:
+    """All of it may be deleted between runs."""
+
+    def __init__(self, registry: Registry) -> None:
+        if registry.store.is_local:
+            self.folder = Path(registry.store.location("work"))
+        else:
+            caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            self.folder = caches / "refit" / hashlib.sha256(registry.store.location().encode()).hexdigest()[:16]
+        self._cache = self.folder / "ingested"
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Runs that share a workspace take turns. The system frees the lock of one that is killed."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / "lock").open("w")
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Give another --root.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress.warn("Another run of this job is in progress; waiting for it.")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def claim(self, plan: RunPlan, events: int) -> tuple[Path, RunPlan]:
+        """The run's folder and plan: an interrupted run's, if it had the same inputs and registry."""
+        identity = [
+            plan.fingerprint,
+            plan.forced,
+            plan.stale is None,
+            [file.path for file in plan.files],
+            str(self.folder),
+        ]
+        work = self.folder / f"run-{events + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+        for other in set(self.folder.glob("run-*")) - {work}:
+            shutil.rmtree(other, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return work, RunPlan.read(str(work))
+        work.mkdir(exist_ok=True)
+        plan = plan.model_copy(update={"cache": str(self._cache)})
+        plan.write(str(work))
+        return work, plan
+
+    def tidy(self, work: Path) -> None:
+        """After a finished run: drops its checkpoints, and the ingested files that it had no use for."""
+        shutil.rmtree(work / "checkpoints", ignore_errors=True)
+        since = (work / "plan.json").stat().st_mtime
+        used = {entry.stem for entry in self._cache.glob("*.json") if entry.stat().st_mtime >= since}
+        for path in self._cache.glob("*"):
+            if path.stem not in used:
+                path.unlink()
