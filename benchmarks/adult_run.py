@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import real_data
+
 
 def timed(*command: str | Path) -> tuple[float, str]:
     start = time.perf_counter()
@@ -20,7 +22,7 @@ def timed(*command: str | Path) -> tuple[float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds adult/")
+    real_data.add_option(parser)
     parser.add_argument("--repeats", type=int, default=3, help="the best of each is reported")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

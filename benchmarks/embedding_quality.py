@@ -1,6 +1,6 @@
 """The `embedding` kind with its defaults on real tables, through `refit run`.
 
-python benchmarks/embedding_quality.py --data ../shared/data [adult] [movielens] [housing]
+python benchmarks/embedding_quality.py [adult] [movielens] [housing]
 """
 
 import argparse
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import real_data
 import yaml
 
 EXAMPLES = Path(__file__).parents[1] / "pipelines" / "examples"
@@ -77,7 +78,7 @@ def housing(data: Path, folder: Path) -> None:
 def main() -> None:
     benchmarks = {benchmark.__name__: benchmark for benchmark in (adult, movielens, housing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
+    real_data.add_option(parser)
     parser.add_argument("names", nargs="*", default=list(benchmarks))
     arguments = parser.parse_args()
     for name in arguments.names:

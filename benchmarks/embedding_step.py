@@ -16,11 +16,11 @@ import keras
 import numpy as np
 
 from refit_models.embedding import EmbeddingConfig
-from refit_models.embedding.accelerator import find_accelerator
-from refit_models.embedding.descent import STEPS_IN_A_BLOCK
-from refit_models.embedding.design import design
-from refit_models.embedding.steps import Steps
-from refit_models.embedding.survey import survey
+from refit_models.embedding.training.accelerator import find_accelerator
+from refit_models.embedding.training.initialization import initial_model
+from refit_models.embedding.training.loop import STEPS_IN_A_BLOCK
+from refit_models.embedding.training.statistics import compute_statistics
+from refit_models.embedding.training.steps import EmbeddingSteps
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows, SparseSlot
 
 BATCH_SIZE = 1024
@@ -41,12 +41,13 @@ def step_timer(table_rows: int, config: EmbeddingConfig) -> Callable[[], float]:
         return LabelledRows(SlotRows(layout, dense, (), ids), random.integers(2, size=ROWS, dtype=np.int32))
 
     every_id = {slot.name: np.full(slot.size, config.min_count) for slot in slots}
-    model = design(config, layout, 2, dataclasses.replace(survey([block()], layout, 2), id_counts=every_id), {}, {})
+    counted = dataclasses.replace(compute_statistics([block()], layout, 2), id_counts=every_id)
+    model = initial_model(config, layout, 2, counted, {}, {})
     assert model.tables["tbl_user"].shape[0] == table_rows
-    steps = Steps(model, config, BATCH_SIZE, find_accelerator("cpu"))
+    steps = EmbeddingSteps(model, config, BATCH_SIZE, find_accelerator("cpu"))
     optimizer = keras.optimizers.Adam()
     optimizer.build(list(steps.weights.values()))
-    run = steps.descent(optimizer, mean_weight=1, horizon=500)
+    run = steps.training_runner(optimizer, mean_weight=1, horizon=500)
     run(block())
 
     def timer() -> float:

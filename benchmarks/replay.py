@@ -1,6 +1,6 @@
 """Replays two real data sets night by night, with one poisoned span and one broken one.
 
-    python benchmarks/replay.py --data ../shared/data
+    python benchmarks/replay.py
 
 Each job is warm-started, and has a twin that trains from nothing on the same good nights. A spoiled file is delivered
 again, whole, before the next night. Exits 1 if a spoiled span gets through, or if nothing is promoted after one.
@@ -17,14 +17,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import real_data
 
 from refit_components.evaluation.results import Evaluation
-from refit_components.progress import LOGGER
+from refit_components.runtime.progress import LOGGER
 from refit_models.errors import InputError
-from refit_pipelines.job import Job
+from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.running import run_job
-from refit_pipelines.terminal import terminal
+from refit_pipelines.runner.run import run_job
+from refit_pipelines.terminal.display import terminal
 
 
 @dataclass
@@ -161,7 +162,7 @@ def _number(value: float | None, decimals: int) -> str:
 def main() -> None:
     stories = {"taxi": taxi, "retail": retail}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, help="holds online-retail/ and chicago-taxi/")
+    real_data.add_option(parser)
     parser.add_argument("--only", choices=stories)
     parser.add_argument("--folder", type=Path, help="a new folder in which to keep the registries and their reports")
     arguments = parser.parse_args()

@@ -1,6 +1,6 @@
 """Training speed beside PyTorch's nn.Transformer, and beam search beside CTranslate2 with the same weights.
 
-python benchmarks/transformer.py --data ../shared/data --torch-python PYTHON [--model SAVED_MODEL]
+python benchmarks/transformer.py --torch-python PYTHON [--model SAVED_MODEL]
 """
 
 import argparse
@@ -19,15 +19,17 @@ from typing import Any
 import ctranslate2
 import numpy as np
 import pyarrow as pa
+import real_data
 import tensorflow as tf
 
-from refit_models.transformer import TransformerConfig, Translator, batching, train
-from refit_models.transformer.corpus import Corpus
-from refit_models.transformer.layers import NORM_EPSILON, Attention, FeedForward
-from refit_models.transformer.model import Transformer
-from refit_models.transformer.stepping import Stepper
-from refit_models.transformer.translator import translate_with
-from refit_models.transformer.vocabulary import END, START
+from refit_models.transformer import TransformerConfig, Translator, train
+from refit_models.transformer.data import batching
+from refit_models.transformer.data.corpus import Corpus
+from refit_models.transformer.data.vocabulary import END, START
+from refit_models.transformer.inference.translator import translate_with
+from refit_models.transformer.network.layers import NORM_EPSILON, Attention, FeedForward
+from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training.step import TransformerStep
 
 PRECISIONS = ("float32", "bfloat16")
 
@@ -53,12 +55,12 @@ def compare_training(translator: Translator, pairs: pa.RecordBatch, steps: int, 
     print(f"Training, target tokens a second without padding; PyTorch {peer['version']}")
     for precision in PRECISIONS:
         model = Transformer(config.model_copy(update={"precision": precision}), len(vocabulary))
-        stepper = Stepper(model, corpus.target_tokens)
+        train_step = TransformerStep(model, corpus.target_tokens)
         for batch in {batch.target.shape: batch for batch in batches}.values():
-            stepper.step(batch, 0.02)
+            train_step.step(batch, 0.02)
         start = time.perf_counter()
         for batch in batches:
-            float(stepper.step(batch, 0.02)[0])
+            float(train_step.step(batch, 0.02)[0])
         ours = sum(np.count_nonzero(batch.target) for batch in batches) / (time.perf_counter() - start)
         theirs = peer["speeds"][precision]
         print(f"  {precision:9} Refit {ours:7,.0f}   PyTorch {theirs:7,.0f}   {ours / theirs:.2f}×")
@@ -131,7 +133,7 @@ def compare_decoding(translator: Translator, sentences: list[str], scratch: Path
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds multi30k/")
+    real_data.add_option(parser)
     parser.add_argument("--torch-python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--model", type=Path, help="an English-German SavedModel; default: train for five minutes")
     parser.add_argument("--steps", type=int, default=20, help="training steps to time")

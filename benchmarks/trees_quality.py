@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import real_data
 from sklearn import datasets
 from sklearn.metrics import log_loss
 from trees_speed import LIBRARIES, dense_set
@@ -64,7 +65,7 @@ def make_model(library: str, regression: bool, categories: list[str]) -> object:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="holds adult/, letter/ and california-housing/")
+    real_data.add_option(parser)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     arguments = parser.parse_args()

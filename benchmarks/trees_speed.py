@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import real_data
 import scipy.sparse
 
 LIBRARIES = ["refit", "lightgbm", "xgboost", "catboost"]
@@ -106,7 +107,7 @@ def measure(library: str, folder: Path, rows: int, rounds: int, threads: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=["dense", "sparse", "letter"])
-    parser.add_argument("--data", type=Path, help="the folder that holds letter/")
+    real_data.add_option(parser, required=False)
     parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 50,000 sparse")
     parser.add_argument("--ids", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=100)

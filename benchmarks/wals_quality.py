@@ -1,6 +1,6 @@
 """NDCG@10 of an untuned job on MovieLens and Online Retail, beside popularity and implicit's defaults.
 
-    python benchmarks/wals_quality.py --data ../shared/data
+    python benchmarks/wals_quality.py
 
 Of the distinct (user, item) pairs in file order, every fifth is held out, less those whose user or item is not in
 training. Refit's figure is computed twice: by `refit run`, and here from the output of `refit predict`.
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import real_data
 import scipy.sparse
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
@@ -89,7 +90,7 @@ def measure(name: str, lines: pd.DataFrame, folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
+    real_data.add_option(parser)
     data = parser.parse_args().data
     print("| Data | Popularity | implicit | Refit, from predict | Refit, as reported | Run |\n" + "| --- " * 6 + "|")
     for name, read in (("MovieLens small", movielens), ("Online Retail", retail)):

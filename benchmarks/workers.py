@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from refit_components.crew.local import free_addresses
+from refit_components.runtime.launcher.local import free_addresses
 from refit_models import embedding, gbdt, transformer
-from refit_models.group.mirrored import this_group
+from refit_models.distributed.mirrored import this_group
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 from refit_models.wals import WALS
 
@@ -31,7 +31,7 @@ class Table:
     """Batches of this worker's share, made anew for each pass."""
 
     def __init__(self, group, rows: int, features: int) -> None:
-        self._parts, self._shape = range(_PARTS)[group.share(_PARTS)], (rows // _PARTS, features)
+        self._parts, self._shape = range(_PARTS)[group.shard(_PARTS)], (rows // _PARTS, features)
         self.layout = SlotLayout(dense=tuple(map(str, range(features))))
 
     def __iter__(self):
@@ -52,7 +52,7 @@ def trees(group, scale: float):
 def factors(group, scale: float):
     """400,000 users, 40,000 items and 40M entries, 4 sweeps at rank 32."""
     users, items, each = int(400_000 * scale), 40_000, 100
-    own = np.arange(users, dtype=np.int32)[group.share(users)]
+    own = np.arange(users, dtype=np.int32)[group.shard(users)]
     columns = (own[:, None] * np.arange(1, each + 1, dtype=np.int32) // 7 % 400) + 400 * np.arange(each, dtype=np.int32)
     offsets = each * np.clip(np.arange(users + 1) - own[0], 0, len(own))
     matrix = scipy.sparse.csr_matrix((np.ones(columns.size, np.float32), columns.ravel(), offsets), (users, items))
@@ -70,7 +70,7 @@ def network(group, scale: float):
 def translator(group, scale: float):
     """4,000 pairs, 40 steps of `tiny` with one layer on each side."""
     lines = [" ".join(map(str, line)) for line in np.random.default_rng(0).integers(99, size=(4000, 8))]
-    pairs, held = (pa.table([part[group.share(len(part))]] * 2, ["a", "b"]).to_batches() for part in (lines, lines[:8]))
+    pairs, held = (pa.table([part[group.shard(len(part))]] * 2, ["a", "b"]).to_batches() for part in (lines, lines[:8]))
     config = transformer.TransformerConfig(
         steps=40, evaluate_every_steps=20, encoder_layers=1, decoder_layers=1, precision="float32", beam_size=1
     )
@@ -99,8 +99,8 @@ def work(folder: Path, kinds: list[str]) -> None:
         memory, traffic, start = _megabytes("VmRSS"), _traffic(), time.perf_counter()
         values, curve = KINDS[kind](group, 1)
         costs = [time.perf_counter() - start, _megabytes("VmHWM") - memory, (_traffic() - traffic) / group.size]
-        np.savez(folder / f"{kind}-{group.index}-of-{group.size}", values=values, curve=curve, costs=costs)
-    group.sum(np.zeros(1))
+        np.savez(folder / f"{kind}-{group.rank}-of-{group.size}", values=values, curve=curve, costs=costs)
+    group.all_reduce(np.zeros(1))
     os._exit(0)
 
 

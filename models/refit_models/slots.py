@@ -42,14 +42,16 @@ class SparseRows:
     """
 
     offsets: np.ndarray  # int64, [rows + 1], from 0
-    ids: np.ndarray  # int32
-    values: np.ndarray | None = None  # float32
+    ids: np.ndarray  # int32, [entries]
+    values: np.ndarray | None = None  # float32, [entries]
 
     def take(self, rows: np.ndarray) -> SparseRows:
+        """The rows at these indices."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        shifts = starts - offsets[:-1]  # [rows]: from a row's place in the result to its place here
+        entries = np.arange(offsets[-1]) + np.repeat(shifts, lengths)
         return SparseRows(offsets, self.ids[entries], None if self.values is None else self.values[entries])
 
     @staticmethod

@@ -1,6 +1,7 @@
 """Whatever a release stored opens whole: its history, its model's answers, its report and its serving copy."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 import refit_pipelines
-from refit_components.kinds import KINDS
+from refit_components.kind import KINDS
 from refit_pipelines.registry.registry import Registry
 from tests.cli import refit
 
@@ -43,7 +44,9 @@ def test_the_answers(folder):
 
 
 def test_the_report_and_the_serving_copy_can_be_made(folder):
-    assert "promoted" in Path(refit("report", folder / "job.yaml").stdout.strip()).read_text().lower()
+    page = Path(refit("report", folder / "job.yaml").stdout.strip()).read_text()
+    (heading,) = re.findall(r"<h1.*?</h1>", page, re.DOTALL)
+    assert re.sub(r"<.*?>", "", heading) == "Version 1 was promoted"
     registry = Registry(str(folder / ".refit"), "job")
     registry.publish(registry.state())
     assert (folder / ".refit/job/serving/1/saved_model.pb").exists()

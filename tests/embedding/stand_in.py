@@ -9,8 +9,9 @@ from unittest import mock
 
 import tensorflow as tf
 
-from refit_models.embedding import SparseLookup, training
-from refit_models.embedding.accelerator import Accelerator
+from refit_models.embedding import SparseLookup
+from refit_models.embedding.training import train
+from refit_models.embedding.training.accelerator import Accelerator
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 
@@ -75,6 +76,6 @@ if __name__ == "__main__":
     slotter = Slotter(frame, "score")
     slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "cpu"))
     stand_in = StandIn(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), "/CPU:0", embedding_engine=True)
-    with mock.patch.object(training, "find_accelerator", return_value=stand_in):
+    with mock.patch.object(train, "find_accelerator", return_value=stand_in):
         slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "tpu"))
     assert Engine.apply_gradients.called

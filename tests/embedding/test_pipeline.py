@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from refit_components.kinds import model_config
+from refit_components.kind import model_config
 from refit_models.embedding import EmbeddingConfigSpec
 from refit_models.wals.factors import Factors, save_factors
 from tests.cli import refit, write_job

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from refit_models.embedding.shuffling import ShuffledRows, arrays_of
+from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
 from refit_models.errors import InputError
 from refit_models.slots import LabelledRows, SlotLayout
 from tests.embedding.frames import Slotter
@@ -12,13 +12,13 @@ from tests.embedding.shop import shop
 ROWS = 2000
 
 
-@pytest.mark.parametrize(("pile_bytes", "on_disk"), [(10**9, False), (30_000, True)])
+@pytest.mark.parametrize(("bucket_bytes", "on_disk"), [(10**9, False), (30_000, True)])
 @pytest.mark.parametrize("weights", [None, np.arange(ROWS, dtype=np.float32) / 2])
-def test_sorted_rows_come_back_whole_and_mixed(pile_bytes, on_disk, weights, tmp_path):
+def test_sorted_rows_come_back_whole_and_mixed(bucket_bytes, on_disk, weights, tmp_path):
     frame = shop(ROWS, seed=0).assign(score=np.arange(ROWS))
     rows = dataclasses.replace(Slotter(frame, "score")(frame), weights=weights)
     chunks = (rows.take(part) for part in np.array_split(np.arange(ROWS), 13))
-    shuffled = ShuffledRows(chunks, rows.slots.layout, tmp_path, seed=0, pile_bytes=pile_bytes)
+    shuffled = ShuffledRows(chunks, rows.slots.layout, tmp_path, seed=0, bucket_bytes=bucket_bytes)
     first, again, second = (LabelledRows.concatenate(list(shuffled.blocks(epoch, 100))) for epoch in (1, 1, 2))
 
     assert (len(list(tmp_path.iterdir())) > 2) == on_disk

@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from refit_models.embedding import EmbeddingConfigSpec, Feature, Table, TableOptimizer
-from refit_models.embedding.spec import per_core_batch_size
+from refit_models.embedding.tables.spec import per_core_batch_size
 from refit_models.errors import InputError
 
 API = tf.tpu.experimental.embedding

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from refit_models.embedding import EmbeddingConfigSpec, EmbeddingModel, Feature, Table, TPULookup
-from refit_models.embedding.accelerator import find_accelerator
+from refit_models.embedding.training.accelerator import find_accelerator
 from refit_models.errors import InputError
 
 

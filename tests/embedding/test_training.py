@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,13 @@ import tensorflow as tf
 
 from refit_models import embedding
 from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, EmbeddingModel, EmbeddingModule, SparseLookup
-from refit_models.embedding.descent import Checkpoints
-from refit_models.embedding.design import design
 from refit_models.embedding.importance import importances
-from refit_models.embedding.inputs import slot_arrays, slot_signature, slot_tensors
-from refit_models.embedding.keys import fingerprints, rows_of
-from refit_models.embedding.survey import survey
-from refit_models.embedding.warm_start import incompatibility, inherit
+from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
+from refit_models.embedding.tables.keys import fingerprints, rows_of
+from refit_models.embedding.training.checkpoints import CheckpointSettings
+from refit_models.embedding.training.initialization import initial_model
+from refit_models.embedding.training.statistics import compute_statistics
+from refit_models.embedding.training.warm_start import cold_reason, inherit
 from refit_models.errors import InputError
 from refit_models.wals.factors import Factors, save_factors
 from tests.embedding.frames import Slotter
@@ -47,8 +48,10 @@ def rmse(model, frame):
 
 def untrained(frame, settings, parent=None, pretrained=None):
     slotter = Slotter(frame, "score")
-    found = survey([slotter(frame)], slotter.layout, 0)
-    return design(EmbeddingConfig(**settings), slotter.layout, 0, found, slotter.vocabularies, pretrained or {}, parent)
+    found = compute_statistics([slotter(frame)], slotter.layout, 0)
+    return initial_model(
+        EmbeddingConfig(**settings), slotter.layout, 0, found, slotter.vocabularies, pretrained or {}, parent
+    )
 
 
 def vector(model, table, raw_id):
@@ -88,7 +91,7 @@ def test_a_row_is_predicted_alone_as_in_a_batch(trained):
     np.testing.assert_allclose(predicted(trained.model, TEST[7:8]), predicted(trained.model, TEST)[7:8], rtol=1e-6)
 
 
-def test_gaps_unseen_ids_and_infinities_give_finite_predictions(trained):
+def test_missing_values_unseen_ids_and_infinities_give_finite_predictions(trained):
     odd = TEST[:4].assign(
         user=[None, "stranger", "u1", "u1"],
         price=[np.nan, np.inf, -np.inf, 3e38],
@@ -101,7 +104,7 @@ def test_gaps_unseen_ids_and_infinities_give_finite_predictions(trained):
     assert abs(predicted(trained.model, nothing)[0, 0] - TRAIN.score.mean()) < 3
 
 
-def test_a_stored_zero_is_not_a_gap(trained):
+def test_a_stored_zero_is_not_missing(trained):
     zero, gap = (predicted(trained.model, TEST.assign(age=age)).mean() for age in (0.0, np.nan))
     assert gap - zero == pytest.approx(2, abs=0.3)
 
@@ -110,7 +113,7 @@ def test_a_warm_start_maps_rows_by_raw_id(trained):
     today = shop(400, seed=4).assign(noise=0.0).query("user != 'u0'")
     today = pd.concat([today, today[:3].assign(user="a newcomer")])
     model = untrained(today, SETTINGS, trained.model)
-    assert incompatibility(model.architecture, trained.model.architecture) is None
+    assert cold_reason(model.architecture, trained.model.architecture) is None
     fresh = vector(model, "user", "a newcomer").copy()
     model = inherit(model, trained.model)
     np.testing.assert_array_equal(vector(model, "user", "a newcomer"), fresh)
@@ -137,14 +140,14 @@ def test_a_warm_start_is_ahead_after_one_epoch(trained):
 )
 def test_an_incompatible_parent_is_explained(trained, frame, change, reason):
     today = untrained(frame[:200], SETTINGS | change, trained.model)
-    assert reason in incompatibility(today.architecture, trained.model.architecture)
+    assert reason in cold_reason(today.architecture, trained.model.architecture)
 
 
 def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("refit_models.embedding.descent.STEPS_IN_A_BLOCK", 4)
+    monkeypatch.setattr("refit_models.embedding.training.loop.STEPS_IN_A_BLOCK", 4)
     frame, validation = TRAIN[["user", "price", "score"]][:400], VALIDATION[["user", "price", "score"]]
     slotter, settings = Slotter(frame, "score"), {"hidden": [4], "epochs": 4, "table_optimizer": "adam"}
-    checkpoints, epochs = Checkpoints(tmp_path, seconds=0), []
+    checkpoints, epochs = CheckpointSettings(tmp_path, seconds=0), []
 
     def die(epoch):
         if epoch.number == 3:
@@ -167,6 +170,24 @@ def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
         on_epoch=epochs.append,
     )
     assert len(epochs) == 4, "other data must not resume from that checkpoint"
+
+
+def test_a_checkpoint_is_synced_and_a_damaged_one_is_set_aside(tmp_path, monkeypatch, caplog):
+    frame = TRAIN[["user", "price", "score"]][:200]
+    slotter, settings = Slotter(frame, "score"), {"hidden": [], "epochs": 2}
+    checkpoints, synced_inodes, epochs = CheckpointSettings(tmp_path, seconds=0), [], []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced_inodes.append(os.fstat(descriptor).st_ino))
+    unbroken = slotter.train(frame, None, settings, checkpoints=checkpoints)
+    (path,) = tmp_path.iterdir()
+    assert synced_inodes[-2:] == [path.stat().st_ino, tmp_path.stat().st_ino]
+
+    cut_off = path.read_bytes()[:1000]
+    path.write_bytes(cut_off)
+    afresh = slotter.train(frame, None, settings, checkpoints=checkpoints, on_epoch=epochs.append)
+    assert epochs == unbroken.curve
+    np.testing.assert_equal(afresh.model.tables, unbroken.model.tables)
+    assert path.with_name(f"{path.name}.damaged").read_bytes() == cut_off
+    assert f"{path} is damaged" in caplog.text
 
 
 def test_training_stops_early_on_noise_and_predicts_the_class_shares():

@@ -53,8 +53,8 @@ def tensors(rows, names):
 
     def tensor(entries, values):
         lengths = np.diff(entries.offsets)
-        holders = np.repeat(np.arange(len(rows)), lengths)
-        indices = np.stack([holders, np.arange(len(holders)) - entries.offsets[holders]], 1)
+        entry_rows = np.repeat(np.arange(len(rows)), lengths)
+        indices = np.stack([entry_rows, np.arange(len(entry_rows)) - entries.offsets[entry_rows]], 1)
         return tf.SparseTensor(indices, values, [len(rows), lengths.max(initial=0)])
 
     layout = rows.layout

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from refit_models.gbdt import fit, pairs, partition
-from refit_models.gbdt.binned import TOTAL, BinLayout, bin_rows
-from refit_models.gbdt.binning import choose_features
-from refit_models.gbdt.encoding import Encoder
-from refit_models.gbdt.features import CATEGORY
-from refit_models.gbdt.histograms import Histograms
-from refit_models.gbdt.kernels import Workers
-from refit_models.gbdt.newton import Diagonal
-from refit_models.gbdt.splits import Level, SplitFinder
+from refit_models.gbdt import fit
+from refit_models.gbdt.data.binned_rows import TOTAL, BinLayout, bin_rows
+from refit_models.gbdt.data.binning import choose_features
+from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.features import CATEGORY
+from refit_models.gbdt.parallel import ThreadPool
+from refit_models.gbdt.tree import gradient_pairs, partitioning
+from refit_models.gbdt.tree.histograms import HistogramPool
+from refit_models.gbdt.tree.leaf_values import DiagonalNewton
+from refit_models.gbdt.tree.splitting import LevelHistograms, SplitFinder
 from tests.gbdt.tables import dense, mixed, plain
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -32,21 +33,23 @@ def naive_codes(features, rows):
             values = rows.dense[:, slot]
         else:
             entries = slots[slot - rows.dense.shape[1]]
-            holders = np.repeat(np.arange(len(rows)), np.diff(entries.offsets))
+            entry_rows = np.repeat(np.arange(len(rows)), np.diff(entries.offsets))
             if id_ == CATEGORY:
-                codes[f, holders] = np.where(np.isin(entries.ids, points), np.searchsorted(points, entries.ids) + 2, 1)
+                codes[f, entry_rows] = np.where(
+                    np.isin(entries.ids, points), np.searchsorted(points, entries.ids) + 2, 1
+                )
                 continue
             own = entries.ids == id_
-            sums = np.bincount(holders[own], None if entries.values is None else entries.values[own], len(rows))
-            values = np.where(np.isin(np.arange(len(rows)), holders[own]), sums.astype(np.float32), np.nan)
+            sums = np.bincount(entry_rows[own], None if entries.values is None else entries.values[own], len(rows))
+            values = np.where(np.isin(np.arange(len(rows)), entry_rows[own]), sums.astype(np.float32), np.nan)
         codes[f] = np.where(np.isnan(values), 0, np.searchsorted(points, values) + 1)
     return codes
 
 
-def binned(seed, rows, bins, workers):
+def binned(seed, rows, bins, thread_pool):
     slots = mixed(rows, seed=seed).slots
-    features, present = choose_features(slots, plain(bins=bins), workers)
-    table = bin_rows(slots, Encoder(features, slots.layout), BinLayout(features, present), workers, np.zeros)
+    features, present = choose_features(slots, plain(bins=bins), thread_pool)
+    table = bin_rows(slots, BinEncoder(features, slots.layout), BinLayout(features, present), thread_pool, np.zeros)
     return table, naive_codes(features, slots)
 
 
@@ -54,21 +57,21 @@ def packed(g, h):
     return (g.astype(np.int64) << 32) + h
 
 
-def histograms_of(table, all_pairs, workers):
-    """One node with all rows, and a line for each channel."""
-    histograms, lines = Histograms(table.layout, workers), np.arange(len(all_pairs))[None]
+def histograms_of(table, all_pairs, thread_pool):
+    """One node with all rows, and a histogram for each channel."""
+    histograms, histogram_ids = HistogramPool(table.layout, thread_pool), np.arange(len(all_pairs))[None]
     histograms.reserve(len(all_pairs))
-    root = partition.Partition(table, np.arange(len(table), dtype=np.uint32)[None], workers)
-    histograms.add(lines, np.array([0]), lines, root, all_pairs, clear=True)
-    return histograms, lines
+    root = partitioning.RowPartition(table, np.arange(len(table), dtype=np.uint32)[None], thread_pool)
+    histograms.add(histogram_ids, np.array([0]), histogram_ids, root, all_pairs, clear=True)
+    return histograms, histogram_ids
 
 
 @quick
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_subnormal=False), min_size=1, max_size=60))
 def test_few_distinct_values_get_a_bin_each(values):
     rows = dense(values, np.zeros(len(values))).slots
-    features, _ = choose_features(rows, plain(), Workers(1))
-    codes = Encoder(features, rows.layout).columns(rows, slice(0, len(rows)))[0]
+    features, _ = choose_features(rows, plain(), ThreadPool(1))
+    codes = BinEncoder(features, rows.layout).columns(rows, slice(0, len(rows)))[0]
     tiny = np.finfo(np.float32).tiny  # shares the bin of zero
     assert (
         codes == np.unique(np.where(rows.dense[:, 0] == tiny, 0, rows.dense[:, 0]), return_inverse=True)[1] + 1
@@ -79,22 +82,22 @@ def test_few_distinct_values_get_a_bin_each(values):
 @given(seeds, st.integers(2, 255))
 def test_thresholds_are_quantiles(seed, bins):
     x = np.random.default_rng(seed).permutation(np.arange(1.0, 3001) ** 2)
-    features, _ = choose_features(dense(x, x).slots, plain(bins=bins), Workers(1))
+    features, _ = choose_features(dense(x, x).slots, plain(bins=bins), ThreadPool(1))
     assert np.searchsorted(np.sort(x), features.points) == pytest.approx(np.arange(1, bins) * 3000 / bins, abs=1)
 
 
 def test_a_common_value_takes_one_bin_only():
     x = np.r_[np.zeros(9000), np.arange(1, 991)]
-    features, _ = choose_features(dense(x, x).slots, plain(bins=100), Workers(1))
+    features, _ = choose_features(dense(x, x).slots, plain(bins=100), ThreadPool(1))
     assert np.bincount(np.searchsorted(features.points, x)).tolist() == [9000] + [10] * 99
 
 
 @quick
 @given(seeds, st.integers(1, 600), st.integers(2, 255))
 def test_codes(seed, rows, bins):
-    features, _ = choose_features(mixed(300, seed=seed).slots, plain(bins=bins, min_id_rows=18), Workers(1))
+    features, _ = choose_features(mixed(300, seed=seed).slots, plain(bins=bins, min_id_rows=18), ThreadPool(1))
     other = mixed(rows, seed=seed + 1).slots
-    assert (Encoder(features, other.layout).columns(other, slice(0, rows)) == naive_codes(features, other)).all()
+    assert (BinEncoder(features, other.layout).columns(other, slice(0, rows)) == naive_codes(features, other)).all()
 
 
 @quick
@@ -102,55 +105,57 @@ def test_codes(seed, rows, bins):
 def test_pairs_round_to_a_neighbour_without_bias_or_overflow(seed, rows, exponent):
     g, h = (np.random.default_rng(seed).normal(1, 1, (2, 3, rows)) * 10.0**exponent).astype(np.float32)
     target, magnitudes = np.empty((3, rows), np.int64), np.empty((3, 2))
-    pairs.stage(g, h, target.view(np.float32), 0, magnitudes)
+    gradient_pairs.stage(g, h, target.view(np.float32), 0, magnitudes)
     exact = np.stack([g, h], -1).astype(np.float64)
     assert magnitudes == pytest.approx(np.abs(exact).sum(1))
-    units = pairs.choose_units(magnitudes, rows)
-    pairs.pack(target, 0, rows, units, seed)
-    assert (np.abs(pairs.unpack(target) - exact / units[:, None]) < 1).all()
-    assert (np.abs(pairs.unpack(target.sum(1)) - exact.sum(1) / units) <= 2 * np.sqrt(rows)).all()
+    units = gradient_pairs.choose_units(magnitudes, rows)
+    gradient_pairs.pack(target, 0, rows, units, seed)
+    assert (np.abs(gradient_pairs.unpack(target) - exact / units[:, None]) < 1).all()
+    assert (np.abs(gradient_pairs.unpack(target.sum(1)) - exact.sum(1) / units) <= 2 * np.sqrt(rows)).all()
 
 
 @quick
 @given(seeds, st.integers(1, 400), st.sampled_from([4, 255]), threads)
 def test_partition_histograms_and_subtraction(monkeypatch, seed, rows, bins, threads):
-    monkeypatch.setattr(partition, "_SHARD", 64)
-    random, workers = np.random.default_rng(seed), Workers(threads)
-    table, codes = binned(seed, rows, bins, workers)
+    monkeypatch.setattr(partitioning, "_CHUNK_ROWS", 64)
+    random, thread_pool = np.random.default_rng(seed), ThreadPool(threads)
+    table, codes = binned(seed, rows, bins, thread_pool)
     all_pairs = packed(*random.integers(-1000, 1000, (2, 2, rows)))
     parts, node_of_row = (
-        partition.Partition(table, np.arange(rows, dtype=np.uint32)[None], workers),
+        partitioning.RowPartition(table, np.arange(rows, dtype=np.uint32)[None], thread_pool),
         np.zeros(rows, int),
     )
     for nodes in (1, 2):
         features, sides = random.integers(len(codes), size=nodes), random.integers(0, 2, (nodes, 256), np.uint8)
         parts.split(np.arange(nodes), features, sides)
         node_of_row = 2 * node_of_row + sides[node_of_row, codes[features[node_of_row], np.arange(rows)]]
-    histograms, lines = Histograms(table.layout, workers), np.arange(8).reshape(4, 2)
+    histograms, histogram_ids = HistogramPool(table.layout, thread_pool), np.arange(8).reshape(4, 2)
     histograms.reserve(8)
-    histograms.add(lines, np.arange(4), lines % 2, parts, all_pairs, clear=True)
+    histograms.add(histogram_ids, np.arange(4), histogram_ids % 2, parts, all_pairs, clear=True)
 
-    for node, shards in enumerate(parts.bounds):
+    for node, chunks in enumerate(parts.bounds):
         own = np.flatnonzero(node_of_row == node)
-        assert np.concatenate([parts.order[start:stop] for start, stop in shards]).tolist() == own.tolist()
-        for line, pair in zip(histograms.pool[lines[node]], all_pairs, strict=True):
-            assert line[TOTAL] == pair[own].sum()
+        assert np.concatenate([parts.order[start:stop] for start, stop in chunks]).tolist() == own.tolist()
+        for histogram, pair in zip(histograms.pool[histogram_ids[node]], all_pairs, strict=True):
+            assert histogram[TOTAL] == pair[own].sum()
             for start, size, column in zip(table.layout.starts, table.layout.sizes, codes, strict=True):
-                assert (line[start + 1 : start + size + 1] == np.bincount(column[own], pair[own], size + 1)[1:]).all()
+                assert (
+                    histogram[start + 1 : start + size + 1] == np.bincount(column[own], pair[own], size + 1)[1:]
+                ).all()
     expected = histograms.pool[:4] - histograms.pool[4:8]
-    histograms.subtract(lines[:2], lines[2:])
+    histograms.subtract(histogram_ids[:2], histogram_ids[2:])
     assert (histograms.pool[:4] == expected).all()
 
 
 @quick
 @given(seeds, st.integers(1, 2), st.sampled_from([0, 3]), st.sampled_from([0, 2]), st.sampled_from([0, 20]), threads)
 def test_the_best_split_is_that_of_trying_all(seed, channels, l1, l2, least, threads):
-    random, workers = np.random.default_rng(seed), Workers(threads)
-    table, codes = binned(seed, 80, 16, workers)
+    random, thread_pool = np.random.default_rng(seed), ThreadPool(threads)
+    table, codes = binned(seed, 80, 16, thread_pool)
     g, h = random.integers(-9, 10, (channels, 80)), random.integers(1, 5, (channels, 80))
-    histograms, lines = histograms_of(table, packed(g, h), workers)
+    histograms, histogram_ids = histograms_of(table, packed(g, h), thread_pool)
     finder = SplitFinder(
-        table.layout, Diagonal(channels, l1, l2, 2), plain(min_child_weight=least, pruning="post"), workers
+        table.layout, DiagonalNewton(channels, l1, l2, 2), plain(min_child_weight=least, pruning="post"), thread_pool
     )
 
     def gain(right):
@@ -172,12 +177,14 @@ def test_the_best_split_is_that_of_trying_all(seed, channels, l1, l2, least, thr
         best = max(
             gain(np.where(column == 0, side, column > cut)) for cut in np.unique(column) for side in (False, True)
         )
-        found = finder.find(Level(histograms.pool, lines, np.ones((1, channels, 2))), np.array([feature]), 1)
+        found = finder.find(
+            LevelHistograms(histograms.pool, histogram_ids, np.ones((1, channels, 2))), np.array([feature]), 1
+        )
         assert found.gains.tolist() == ([pytest.approx(best)] if best > -np.inf else [])
         for sides in found.goes_right:
             right = sides[codes[feature]] == 1
             assert gain(right) == pytest.approx(best)
-            assert (found.children[1] == np.stack([g[:, right].sum(1), h[:, right].sum(1)], 1)).all()
+            assert (found.child_sums[1] == np.stack([g[:, right].sum(1), h[:, right].sum(1)], 1)).all()
 
 
 @quick

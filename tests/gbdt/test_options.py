@@ -179,7 +179,7 @@ def test_feature_fractions():
 
 def test_row_fraction():
     model = fit(plain(row_fraction=0.25), mixed(2000), classes=0)
-    assert model.forest.covers[0] == approx(500, abs=3 * np.sqrt(2000 * 0.25 * 0.75))
+    assert model.forest.hessian_sums[0] == approx(500, abs=3 * np.sqrt(2000 * 0.25 * 0.75))
 
 
 @pytest.mark.parametrize("cap", [1, 3])
@@ -240,7 +240,7 @@ def test_early_stopping_keeps_the_best_round():
 @pytest.mark.parametrize("held", [None, mixed(5, seed=1), mixed(600, seed=1)])
 def test_the_final_ensemble_is_trained_on_every_row(held):
     model = fit(plain(trees=3, early_stopping=True), mixed(103), held, classes=0)
-    assert model.forest.covers[0] == approx(103 + len(held or []))
+    assert model.forest.hessian_sums[0] == approx(103 + len(held or []))
 
 
 @pytest.mark.parametrize("settings", [{}, {"growing": "layer_by_layer", "multiclass": "diagonal_hessian"}])

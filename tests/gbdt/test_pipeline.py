@@ -10,8 +10,8 @@ import tensorflow as tf
 from pytest import approx
 from scipy.special import expit
 
-from refit_components.kinds import model_config
-from refit_components.kinds.gbdt import ENSEMBLE_FOLDER
+from refit_components.kind import model_config
+from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from tests.cli import refit, write_job
@@ -32,7 +32,7 @@ def write_day(path, rows, seed, cities):
 
 
 @pytest.fixture(scope="module")
-def story(tmp_path_factory):
+def versions(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gbdt")
     write_day(folder / "day-1.csv", 2000, 1, ["Lima", "Oslo", "Oslo", "Pune"])
     write_day(folder / "new.csv", 200, 3, ["Lima", "Oslo", "Rome"])
@@ -68,39 +68,41 @@ def ensemble(record):
     return Ensemble.load(StoredModel(record["saved_model"]).assets / ENSEMBLE_FOLDER)
 
 
-def test_the_first_version_learns_from_every_kind_of_slot(story):
-    assert story.first["status"] == "promoted"
-    assert story.first["metrics"]["auc"] > 0.85
-    assert set(ensemble(story.first).used_slots) == {"city", "age", "debt", "tags", "topics"}
-    report = Path(story.first["report"]).read_text()
+def test_the_first_version_learns_from_every_kind_of_slot(versions):
+    assert versions.first["status"] == "promoted"
+    assert versions.first["metrics"]["auc"] > 0.85
+    assert set(ensemble(versions.first).used_slots) == {"city", "age", "debt", "tags", "topics"}
+    report = Path(versions.first["report"]).read_text()
     assert "Learning curve" in report
     assert "Feature importance" in report
 
 
-def test_contributions_sum_to_the_log_odds_that_the_saved_model_gives(story):
-    table = story.explained.drop(columns="prediction").astype(float)
+def test_contributions_sum_to_the_log_odds_that_the_saved_model_gives(versions):
+    table = versions.explained.drop(columns="prediction").astype(float)
     total = table.baseline + table.filter(like="contribution_").sum(axis=1)
     assert total.to_numpy() == approx(table.raw_score.to_numpy(), abs=1e-5)
     assert expit(total.to_numpy()) == approx(table.p_buys.to_numpy(), abs=1e-5)
     assert (table.contribution_constant == 0).all()
 
 
-def test_a_warm_start_keeps_what_the_champion_knew_under_new_ids(story):
-    before, after = (StoredModel(record["saved_model"]).vocabularies["city"] for record in (story.first, story.warm))
+def test_a_warm_start_keeps_what_the_champion_knew_under_new_ids(versions):
+    before, after = (
+        StoredModel(record["saved_model"]).vocabularies["city"] for record in (versions.first, versions.warm)
+    )
     assert before.to_pylist().index("Oslo") != after.to_pylist().index("Oslo")
-    assert story.warm["parent"] == 1
-    assert ensemble(story.warm).rounds == ensemble(story.first).rounds + 1
-    assert story.warm["metrics"]["auc"] > 0.85
+    assert versions.warm["parent"] == 1
+    assert ensemble(versions.warm).rounds == ensemble(versions.first).rounds + 1
+    assert versions.warm["metrics"]["auc"] > 0.85
 
 
-def test_without_a_column_that_the_champion_uses_it_starts_cold(story):
-    assert not story.cold.get("parent")
-    assert any("No warm start" in warning and "'city'" in warning for warning in story.cold["warnings"])
+def test_without_a_column_that_the_champion_uses_it_starts_cold(versions):
+    assert not versions.cold.get("parent")
+    assert any("No warm start" in warning and "'city'" in warning for warning in versions.cold["warnings"])
 
 
-def test_leaf_indices_are_an_output_on_request(story):
-    signature = StoredModel(story.cold["saved_model"]).module.signatures["serving_default"]
-    leaves, model = signature(examples=tf.constant([b""]))["leaves"].numpy(), ensemble(story.cold)
+def test_leaf_indices_are_an_output_on_request(versions):
+    signature = StoredModel(versions.cold["saved_model"]).module.signatures["serving_default"]
+    leaves, model = signature(examples=tf.constant([b""]))["leaves"].numpy(), ensemble(versions.cold)
     assert leaves.shape == (1, model.finalized_trees)
     assert not model.forest.is_split[leaves + model.forest.roots].any()
 

@@ -1,4 +1,4 @@
-"""Saving, continuing and resuming."""
+"""Saving, warm starts and resuming."""
 
 import dataclasses
 
@@ -8,7 +8,8 @@ from pytest import approx
 
 from refit_models.errors import InputError
 from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
-from refit_models.gbdt.booster import Booster
+from refit_models.gbdt.boosting.booster import Booster
+from refit_models.gbdt.boosting.warm_start import try_warm_start
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 from tests.gbdt.tables import LAYOUT, mixed, plain, same_model, scores
 
@@ -77,7 +78,13 @@ def test_a_slot_that_is_gone_or_changed_is_named(champion):
         renumber(champion, LAYOUT.model_copy(update={"sparse_ints": lists}), {})
 
 
-def test_continuing_keeps_the_parent_and_fits_what_it_left(champion):
+def test_a_parent_that_cannot_be_renumbered_gives_a_cold_start(champion):
+    assert same_model(try_warm_start(champion, LAYOUT, {}).parent, champion)
+    start = try_warm_start(champion, LAYOUT.model_copy(update={"dense": ("b", "noise")}), {})
+    assert (start.is_warm, start.cold_reason) == (False, "the earlier trees use the number 'a', which is gone now")
+
+
+def test_a_warm_start_keeps_the_parent_and_fits_what_it_left(champion):
     new_ids, rows, probe = shuffled_ids(), mixed(800, seed=2), mixed(2000, seed=3).slots
     rows = dataclasses.replace(
         rows, slots=tomorrow(rows.slots, new_ids), labels=rows.labels + 3 * (rows.slots.dense[:, 2] > 0)
@@ -85,19 +92,19 @@ def test_continuing_keeps_the_parent_and_fits_what_it_left(champion):
     parent = renumber(champion, rows.slots.layout, new_ids)
     child = fit(plain(trees=10, **SETTINGS), rows, classes=0, parent=parent)
     assert child.rounds == 40
-    inherited = Ensemble.of(child.layout, child.features, child.split_rounds()[:30], child.bias, 0)
-    assert (inherited.predict_raw(tomorrow(probe, new_ids)) == champion.predict_raw(probe)).all()
+    parent_rounds = Ensemble.of(child.layout, child.features, child.split_rounds()[:30], child.bias, 0)
+    assert (parent_rounds.predict_raw(tomorrow(probe, new_ids)) == champion.predict_raw(probe)).all()
     before, after = (np.mean((model.predict_raw(rows.slots)[:, 0] - rows.labels) ** 2) for model in (parent, child))
     assert after < before / 10
 
 
-def test_continuing_on_the_same_rows_equals_training_longer():
+def test_a_warm_start_on_the_same_rows_equals_training_longer():
     rows = mixed(200)
     parent = fit(plain(trees=3, **SETTINGS), rows, classes=0)
     assert scores(plain(trees=2, **SETTINGS), rows, parent=parent) == approx(scores(plain(trees=5, **SETTINGS), rows))
 
 
-def test_a_continued_ensemble_stays_under_its_cap(champion):
+def test_a_warm_started_ensemble_stays_under_its_cap(champion):
     model = champion
     for night in range(3):
         model = fit(plain(trees=8, max_total_trees=40, **SETTINGS), mixed(200, seed=night), classes=0, parent=model)
@@ -139,5 +146,6 @@ class TestCheckpoints:
     def test_a_checkpoint_of_other_rows_or_a_damaged_one_is_ignored(self, tmp_path, monkeypatch):
         self.run(tmp_path, monkeypatch, train=dataclasses.replace(self.train, labels=self.train.labels[::-1]))
         assert self.run(tmp_path, monkeypatch)[2] == 12
-        (tmp_path / "ensemble.npz").write_bytes(b"PK")
+        (tmp_path / "checkpoint.npz").write_bytes(b"PK")
         assert self.run(tmp_path, monkeypatch)[2] == 12
+        assert (tmp_path / "checkpoint.npz.damaged").read_bytes() == b"PK"

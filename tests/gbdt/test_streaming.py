@@ -3,11 +3,12 @@ import pytest
 from pytest import approx
 
 from refit_models.errors import InputError
-from refit_models.gbdt import fit, storage, surveying
-from refit_models.gbdt.binned import BinLayout, bin_rows
-from refit_models.gbdt.binning import choose_features
-from refit_models.gbdt.encoding import Encoder
-from refit_models.gbdt.kernels import Workers
+from refit_models.gbdt import fit
+from refit_models.gbdt.data import profiling, spilling
+from refit_models.gbdt.data.binned_rows import BinLayout, bin_rows
+from refit_models.gbdt.data.binning import choose_features
+from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.parallel import ThreadPool
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 from tests.gbdt.tables import dense, mixed, plain, same_model, scores
 
@@ -27,9 +28,9 @@ def test_batches_that_cannot_be_read_again_are_refused():
 
 
 def test_beyond_the_memory_budget_blocks_go_to_disk(monkeypatch):
-    files, map_file = [], storage._map_file
-    monkeypatch.setattr(storage, "_SEGMENT", 2**20)
-    monkeypatch.setattr(storage, "_map_file", lambda size: files.append(size) or map_file(size))
+    files, map_file = [], spilling._map_file
+    monkeypatch.setattr(spilling, "_SEGMENT", 2**20)
+    monkeypatch.setattr(spilling, "_map_file", lambda size: files.append(size) or map_file(size))
     rows, settings = mixed(20_000), {"trees": 3, "max_depth": 4}
     in_memory = scores(plain(**settings), rows)
     assert not files
@@ -44,10 +45,10 @@ def doubling(depth):
 @pytest.mark.parametrize("examples", [(100, 200, 400), doubling, "tests.gbdt.test_streaming:doubling"])
 def test_each_layer_sees_its_own_number_of_examples(examples):
     x = np.random.default_rng(0).normal(size=(1000, 3))
-    covers = fit(
+    hessian_sums = fit(
         plain(max_depth=3, examples_per_layer=examples), dense(x, (x > 0) @ [4.0, 2, 1]), classes=0
-    ).forest.covers
-    assert [covers[1:3].sum(), covers[3:7].sum(), covers[7:].sum()] == approx([100, 200, 400])
+    ).forest.hessian_sums
+    assert [hessian_sums[1:3].sum(), hessian_sums[3:7].sum(), hessian_sums[7:].sum()] == approx([100, 200, 400])
 
 
 def test_a_block_catches_up_with_the_rounds_that_it_missed():
@@ -57,8 +58,8 @@ def test_a_block_catches_up_with_the_rounds_that_it_missed():
 
 
 def test_the_sample_is_bounded_and_even(monkeypatch):
-    monkeypatch.setattr(surveying, "_MOST_SAMPLE_ROWS", 1000)
-    found = surveying.survey([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
+    monkeypatch.setattr(profiling, "_MOST_SAMPLE_ROWS", 1000)
+    found = profiling.profile_tables([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
     assert found.counts == [20_000]
     assert 500 <= len(found.sample) <= 1000
     assert np.quantile(found.sample.labels, [0.25, 0.5, 0.75]) == approx([5000, 10_000, 15_000], abs=1000)
@@ -71,7 +72,7 @@ def test_a_wide_slot_takes_room_by_its_entries():
     )
     layout = SlotLayout(sparse_floats=(SparseSlot(name="wide", size=100_000, multivalued=True),))
     rows = SlotRows(layout, np.zeros((4000, 0), np.float32), (slot,))
-    features, present = choose_features(rows, plain(), Workers(1))
-    table = bin_rows(rows, Encoder(features, layout), BinLayout(features, present), Workers(1), np.zeros)
+    features, present = choose_features(rows, plain(), ThreadPool(1))
+    table = bin_rows(rows, BinEncoder(features, layout), BinLayout(features, present), ThreadPool(1), np.zeros)
     assert sum(array.nbytes for array in vars(table).values() if isinstance(array, np.ndarray)) < 20 * entries
     assert table.layout.bins < 1.1 * entries

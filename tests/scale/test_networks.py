@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 
 from refit_models import embedding, transformer
-from refit_models.embedding.descent import Checkpoints
-from refit_models.embedding.shuffling import ShuffledRows, arrays_of
+from refit_models.distributed.group import SINGLE_WORKER
+from refit_models.embedding.training.checkpoints import CheckpointSettings
+from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
 from refit_models.errors import InputError
-from refit_models.group import ALONE
-from refit_models.transformer import batching, stepping
-from refit_models.transformer.corpus import Corpus, sample
-from refit_models.transformer.model import Transformer
-from refit_models.transformer.shared_stepping import SharedStepper
-from refit_models.transformer.vocabulary import Vocabulary
+from refit_models.transformer.data import batching
+from refit_models.transformer.data.corpus import Corpus, sample
+from refit_models.transformer.data.vocabulary import Vocabulary
+from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training import step
+from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 from tests.scale.threads import in_group
@@ -31,9 +32,9 @@ def assert_close(found, expected, atol):
         np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, err_msg=name)
 
 
-def uneven_share(group, count):
+def uneven_shard(group, count):
     """Of three workers, the chief has nothing."""
-    return slice(*[0, 0, count // 3, count][group.index : group.index + 2]) if group.size == 3 else group.share(count)
+    return slice(*[0, 0, count // 3, count][group.rank : group.rank + 2]) if group.size == 3 else group.shard(count)
 
 
 TEXT = toy.sentences(400, seed=0)
@@ -45,9 +46,9 @@ def pairs(text, share):
 
 
 def train_translator(group, **arguments):
-    validation = pairs(toy.sentences(40, seed=1), group.share(40))
+    validation = pairs(toy.sentences(40, seed=1), group.shard(40))
     config = transformer.TransformerConfig(**TRANSLATION, validation_sentences=25, beam_size=1)
-    return transformer.train(config, pairs(TEXT, group.share(400)), validation, group=group, **arguments)
+    return transformer.train(config, pairs(TEXT, group.shard(400)), validation, group=group, **arguments)
 
 
 def curve(training):
@@ -64,7 +65,7 @@ def translators(tmp_path_factory):
             if group.is_chief and progress.steps == 25:
                 shutil.copytree(own / "checkpoints", folder / "killed")
 
-        own = folder / str(group.index)
+        own = folder / str(group.rank)
         return train_translator(group, checkpoints=own / "checkpoints", tensorboard=own, on_step=copy_checkpoints)
 
     return in_group(2, work), folder
@@ -72,7 +73,7 @@ def translators(tmp_path_factory):
 
 def test_two_workers_train_the_single_workers_translator(translators):
     (chief, other), folder = translators
-    alone = train_translator(ALONE)
+    alone = train_translator(SINGLE_WORKER)
     assert chief.translator.vocabulary.serialized == alone.translator.vocabulary.serialized
     np.testing.assert_allclose(curve(chief), curve(alone), rtol=1e-4)
     assert_close(chief.translator.model.arrays(), alone.translator.model.arrays(), atol=1e-3)
@@ -84,7 +85,9 @@ def test_two_workers_train_the_single_workers_translator(translators):
 def test_workers_resume_a_translator_and_go_by_the_chiefs_clock(translators, monkeypatch):
     (unbroken, _), folder = translators
     worker = threading.local()
-    monkeypatch.setattr(transformer.training, "time", SimpleNamespace(monotonic=lambda: next(worker.clock)))
+    clock = SimpleNamespace(monotonic=lambda: next(worker.clock))
+    for module in "train", "loop":
+        monkeypatch.setattr(f"refit_models.transformer.training.{module}.time", clock)
 
     def work(group):
         worker.clock = itertools.count(step=1 if group.is_chief else 600)
@@ -102,12 +105,12 @@ def test_workers_store_their_own_text_and_get_the_single_workers_sample_and_batc
     vocabulary = Vocabulary.learn(TEXT[0] + TEXT[1], 100)
 
     def work(group):
-        own = pairs(text, uneven_share(group, 400))
-        corpus = Corpus(own, vocabulary, 5, tmp_path / f"{group.index}-of-{group.size}", group)
+        own = pairs(text, uneven_shard(group, 400))
+        corpus = Corpus(own, vocabulary, 5, tmp_path / f"{group.rank}-of-{group.size}", group)
         counts = len(corpus), corpus.blank, corpus.too_long, corpus.target_tokens, corpus.checksum()
         return corpus.tokens, [counts, sample(own, 50, 0, group), list(batching.epoch(corpus, 128, seed=1))]
 
-    (tokens, expected), workers = work(ALONE), in_group(3, work)
+    (tokens, expected), workers = work(SINGLE_WORKER), in_group(3, work)
     np.testing.assert_array_equal(np.concatenate([own for own, _ in workers]), tokens)
     for _, found in workers:
         np.testing.assert_equal(found, expected)
@@ -119,15 +122,17 @@ def test_a_sparse_table_a_sampler_and_a_worker_without_a_row(tmp_path, monkeypat
     vocabulary, worker = Vocabulary.learn(TEXT[0] + TEXT[1], 100), threading.local()
     corpus = Corpus(pairs(TEXT, slice(None)), vocabulary, 16, tmp_path)
     batches = [next(batching.epoch(corpus, tokens, seed=0)) for tokens in (32, 96, 64)]
-    monkeypatch.setattr(stepping, "faster_precision", lambda config: worker.faster)
+    monkeypatch.setattr(step, "faster_precision", lambda config: worker.faster)
 
     def work(group):
         worker.faster = "float32" if group.is_chief else "bfloat16"
         model = Transformer(config, len(vocabulary))
-        stepper = SharedStepper(model, 1000, group) if group.size > 1 else stepping.Stepper(model, 1000)
-        return [list(map(float, stepper.step(batch, 1.0))) for batch in batches], model.arrays()
+        train_step = (
+            DataParallelTransformerStep(model, 1000, group) if group.size > 1 else step.TransformerStep(model, 1000)
+        )
+        return [list(map(float, train_step.step(batch, 1.0))) for batch in batches], model.arrays()
 
-    losses, weights = work(ALONE)
+    losses, weights = work(SINGLE_WORKER)
     for found_losses, found_weights in in_group(2, work):
         np.testing.assert_allclose(found_losses, losses, rtol=1e-5)
         assert_close(found_weights, weights, atol=1e-5)
@@ -141,8 +146,8 @@ NETWORK |= {"optimizer": "sgld", "sampling": {"samples": 2, "thinning": 3, "burn
 
 
 def train_network(group, changes=None, **arguments):
-    chunks = [ROWS.take(np.arange(500)[uneven_share(group, 500)])]
-    validation = [SLOTTER(shop(60, seed=2)[uneven_share(group, 60)])]
+    chunks = [ROWS.take(np.arange(500)[uneven_shard(group, 500)])]
+    validation = [SLOTTER(shop(60, seed=2)[uneven_shard(group, 60)])]
     config = embedding.EmbeddingConfig(**NETWORK | (changes or {}))
     arguments |= {"classes": 0, "vocabularies": SLOTTER.vocabularies, "group": group}
     return embedding.train(config, SLOTTER.layout, chunks, validation, **arguments)
@@ -163,7 +168,7 @@ def networks(tmp_path_factory):
             if group.is_chief and epoch.number == 2:
                 shutil.copytree(folder / "0", folder / "killed")
 
-        checkpoints = Checkpoints(folder / str(group.index), seconds=0)
+        checkpoints = CheckpointSettings(folder / str(group.rank), seconds=0)
         return train_network(group, checkpoints=checkpoints, on_epoch=copy_checkpoint)
 
     return in_group(2, work), folder
@@ -171,7 +176,7 @@ def networks(tmp_path_factory):
 
 def test_two_workers_train_and_sample_the_single_workers_network(networks):
     (chief, other), folder = networks
-    alone = train_network(ALONE)
+    alone = train_network(SINGLE_WORKER)
     np.testing.assert_allclose(chief.curve, alone.curve, rtol=1e-5)
     assert_close(arrays(chief), arrays(alone), atol=1e-4)
     assert_close(arrays(other), arrays(chief), atol=0)
@@ -180,25 +185,25 @@ def test_two_workers_train_and_sample_the_single_workers_network(networks):
 
 def test_another_number_of_workers_resumes_a_network_though_the_chief_has_no_rows(networks):
     (unbroken, _), folder = networks
-    checkpoints, epochs = Checkpoints(folder / "killed"), []
+    checkpoints, epochs = CheckpointSettings(folder / "killed"), []
     chief, *_ = in_group(3, lambda group: train_network(group, checkpoints=checkpoints, on_epoch=epochs.append))
     assert {epoch.number for epoch in epochs} == {2, 3}
     np.testing.assert_allclose(chief.curve, unbroken.curve, rtol=1e-5)
     assert_close(arrays(chief), arrays(unbroken), atol=1e-4)
 
 
-@pytest.mark.parametrize("pile_bytes", [10**9, 15_000])
-def test_workers_store_their_own_rows_and_get_the_single_workers_blocks(pile_bytes, tmp_path):
+@pytest.mark.parametrize("bucket_bytes", [10**9, 15_000])
+def test_workers_store_their_own_rows_and_get_the_single_workers_blocks(bucket_bytes, tmp_path):
     def work(group):
-        (folder := tmp_path / f"{group.index}-of-{group.size}").mkdir()
-        chunks = map(ROWS.take, np.array_split(np.arange(500)[uneven_share(group, 500)], 7))
-        rows = ShuffledRows(chunks, SLOTTER.layout, folder, 0, group, pile_bytes)
+        (folder := tmp_path / f"{group.rank}-of-{group.size}").mkdir()
+        chunks = map(ROWS.take, np.array_split(np.arange(500)[uneven_shard(group, 500)], 7))
+        rows = ShuffledRows(chunks, SLOTTER.layout, folder, 0, group, bucket_bytes)
         return [arrays_of(block) for block in rows.blocks(1, 64)]
 
-    expected = work(ALONE)
+    expected = work(SINGLE_WORKER)
     for blocks in in_group(3, work):
         np.testing.assert_equal(blocks, expected)
-    assert [any((tmp_path / f"{index}-of-3").iterdir()) for index in (0, 1)] == [False, pile_bytes < 10**9]
+    assert [any((tmp_path / f"{index}-of-3").iterdir()) for index in (0, 1)] == [False, bucket_bytes < 10**9]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +216,6 @@ def test_what_workers_cannot_share_is_refused(changes, message):
 
 def test_workers_that_see_different_checkpoints_are_refused(networks, translators):
     with pytest.raises(InputError, match="different checkpoints"):
-        in_group(2, lambda group: train_network(group, checkpoints=Checkpoints(networks[1] / str(group.index))))
+        in_group(2, lambda group: train_network(group, checkpoints=CheckpointSettings(networks[1] / str(group.rank))))
     with pytest.raises(InputError, match="different checkpoints"):
-        in_group(2, lambda group: train_translator(group, checkpoints=translators[1] / f"{group.index}/checkpoints"))
+        in_group(2, lambda group: train_translator(group, checkpoints=translators[1] / f"{group.rank}/checkpoints"))

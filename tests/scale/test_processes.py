@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from refit_components.crew.launching import WORKER_MODULE
-from refit_components.kinds.gbdt import ENSEMBLE_FOLDER
+from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
+from refit_components.runtime.launcher.launch import WORKER_MODULE
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from tests.cli import refit
@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.pipeline, pytest.mark.workers]
 ISOLATED = [
     "unshare",
     "--net",
-    *["--map-root-user"] * bool(os.getuid()),
+    *(["--map-root-user"] if os.getuid() else []),
     "sh",
     "-ec",
     'ip link set lo up; exec "$@"',

@@ -8,11 +8,12 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
+from refit_models.distributed.group import SINGLE_WORKER
 from refit_models.errors import InputError
-from refit_models.group import ALONE
-from refit_models.wals import WALS, entries, training
+from refit_models.wals import WALS, training
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import Interactions
+from refit_models.wals.solver import entries
 from tests.scale.threads import in_group
 from tests.wals.logs import taste_log
 
@@ -29,27 +30,27 @@ def unlocked(monkeypatch):
 
 def own_rows(group):
     inside = np.zeros(MATRIX.shape[0], np.float32)
-    inside[group.share(len(inside))] = 1
+    inside[group.shard(len(inside))] = 1
     return scipy.sparse.csr_matrix(MATRIX.toarray() * inside[:, None])
 
 
 @pytest.mark.parametrize(
     "settings", [{"solver": "exact"}, {"frequency_exponent": 1, "shards": 2}, {"batch_size": 20, "max_steps": 11}]
 )
-@pytest.mark.parametrize("dealt_at_once", [7, 100, 10_000])
-def test_workers_get_the_single_workers_factors_bit_for_bit(settings, dealt_at_once, monkeypatch):
-    monkeypatch.setattr(entries, "_DEALT_AT_ONCE", dealt_at_once)
+@pytest.mark.parametrize("message_entries", [7, 100, 10_000])
+def test_workers_get_the_single_workers_factors_bit_for_bit(settings, message_entries, monkeypatch):
+    monkeypatch.setattr(entries, "_MESSAGE_ENTRIES", message_entries)
 
     def fit(group):
         model = WALS(rank=8, max_sweeps=4, column_weights=np.linspace(1, 2, 41), **settings)
         return model.fit(own_rows(group), group=group)
 
-    alone, workers = fit(ALONE), in_group(3, fit)
+    alone, workers = fit(SINGLE_WORKER), in_group(3, fit)
     for model in workers:
         assert_array_equal(model.row_factors_, alone.row_factors_)
         assert_array_equal(model.column_factors_, alone.column_factors_)
         assert_allclose(model.history_, alone.history_, rtol=1e-12)
-        assert [len(side.entries.entries) for side in model._sides] == pytest.approx([MATRIX.nnz / 3] * 2, rel=0.2)
+        assert [len(side.packed.entries) for side in model._sides] == pytest.approx([MATRIX.nnz / 3] * 2, rel=0.2)
 
 
 def test_a_worker_refuses_the_rows_of_another():
@@ -57,14 +58,14 @@ def test_a_worker_refuses_the_rows_of_another():
         in_group(2, lambda group: WALS().start(MATRIX, group=group))
 
 
-def shared_log(group):
+def sharded_log(group):
     """Every worker reads a part of each pair's value, so that the pairs have to be merged between them."""
 
     def part(pairs):
-        share = [[1], [0.25, 0.75], [0, 0.5, 0.5]][group.size - 1][group.index]
-        count = len(pairs) * bool(share)
+        share = [[1], [0.25, 0.75], [0, 0.5, 0.5]][group.size - 1][group.rank]
+        count = len(pairs) if share else 0
         fields = pairs.rows[:count], pairs.columns[:count], pairs.totals[:count] * share
-        return Interactions.merge(pairs.shape, *fields).shared(group)
+        return Interactions.merge(pairs.shape, *fields).sharded(group)
 
     validation = part(LOG.validation)
     parts = {"train": part(LOG.train), "validation": validation, "withheld": part(LOG.withheld), "latest": validation}
@@ -72,7 +73,7 @@ def shared_log(group):
 
 
 def train(group, **options):
-    return training.train_recommender(RecommenderConfig(row="user", column="item"), shared_log(group), **options)
+    return training.train_recommender(RecommenderConfig(row="user", column="item"), sharded_log(group), **options)
 
 
 def assert_same(found, expected):
@@ -85,10 +86,10 @@ def assert_same(found, expected):
 
 
 def test_workers_search_and_fit_as_one_does():
-    alone = train(ALONE)
+    alone = train(SINGLE_WORKER)
     for found in in_group(3, train):
         assert_same(found, alone)
-    held = in_group(2, lambda group: len(shared_log(group).train))
+    held = in_group(2, lambda group: len(sharded_log(group).train))
     assert held == pytest.approx([len(LOG.train) / 2] * 2, rel=0.05)
 
 
@@ -104,7 +105,7 @@ def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch):
     sweeps, trials = [], []
     resumed = in_group(2, lambda g: train(g, checkpoints=tmp_path, on_sweep=sweeps.append, on_trial=trials.append))
     assert ({result.completed_sweeps for result in sweeps}, trials) == ({6, 7, 8}, [])
-    assert_same(resumed[1], train(ALONE))
+    assert_same(resumed[1], train(SINGLE_WORKER))
     with pytest.raises(InputError, match="different checkpoints"):
         in_group(2, lambda group: train(group, checkpoints=tmp_path / ("" if group.is_chief else "elsewhere")))
 
@@ -114,5 +115,5 @@ def test_the_typical_total_is_the_median_over_all_workers(count):
     totals = np.random.default_rng(count).normal(size=count).astype(np.float32)
     pairs = Interactions.merge((count, 1), np.arange(count), np.zeros(count), totals)
     nothing = Interactions.merge((count, 1), np.array([]), np.array([]))
-    found = in_group(3, lambda group: (pairs if group.is_chief else nothing).shared(group).typical_total)
+    found = in_group(3, lambda group: (pairs if group.is_chief else nothing).sharded(group).typical_total)
     assert found == [np.median(np.abs(totals))] * 3

@@ -7,10 +7,10 @@ import fsspec
 import pandas as pd
 import pytest
 
-from refit_components.data import parts
-from refit_components.workers import BeamWorkers
+from refit_components.data.reading import ranges
+from refit_components.runtime.workers import BeamWorkers
 from refit_models.errors import InputError
-from refit_pipelines.beam_options import beam_arguments
+from refit_pipelines.job.beam import beam_arguments
 from tests.cli import refit
 from tests.scale.jobs import small_job
 
@@ -48,7 +48,7 @@ def test_a_run_and_its_answers(kind, remote, tmp_path, monkeypatch):
     found = refit("run", job, "--json").json
     assert (found["metrics"], found["rows"]) == (expected["metrics"], expected["rows"])
     assert len(sent) >= 7
-    monkeypatch.setattr(parts, "PART_BYTES", (tmp_path / "day-1.csv").stat().st_size // 3)
+    monkeypatch.setattr(ranges, "RANGE_BYTES", (tmp_path / "day-1.csv").stat().st_size // 3)
     tables = (pd.read_csv(io.StringIO(result.stdout)) for result in (refit(*asked, "--beam"), answers))
     pd.testing.assert_frame_equal(*tables, atol=1e-6)  # float32 rounds by a row's place in its batch
     assert len(pickle.loads(sent[-1])[1]) > 2

@@ -7,18 +7,22 @@ import pytest
 from pytest import approx
 
 from refit_models.errors import InputError
-from refit_models.gbdt import Ensemble, TreeConfig, binning, fit, pairs, surveying
-from refit_models.gbdt.blocks import Block
-from refit_models.gbdt.booster import Booster
+from refit_models.gbdt import TreeConfig, fit
+from refit_models.gbdt.boosting.booster import Booster
+from refit_models.gbdt.data import binning, profiling
+from refit_models.gbdt.parallel import ThreadPool
+from refit_models.gbdt.tree import gradient_pairs
+from refit_models.gbdt.tree.row_blocks import RowBlock
+from refit_models.training.checkpoints import Checkpointer
 from tests.gbdt.tables import mixed, plain, same_model
 from tests.scale.threads import in_group
 
 
-def share(rows, group, cuts=None):
-    """Batches of up to 150 rows, and none for an empty share. `cuts` are the ends of the shares, from 0 to 1."""
+def own_shard(rows, group, cuts=None):
+    """Batches of up to 150 rows, and none for an empty shard. `cuts` are the ends of the shards, from 0 to 1."""
     if rows is None:
         return None
-    own = slice(*(int(cut * len(rows)) for cut in cuts[group.index :][:2])) if cuts else group.share(len(rows))
+    own = slice(*(int(cut * len(rows)) for cut in cuts[group.rank :][:2])) if cuts else group.shard(len(rows))
     return [rows.take(np.arange(at, min(at + 150, own.stop))) for at in range(own.start, own.stop, 150)]
 
 
@@ -26,7 +30,7 @@ def train(size, config, rows, held=None, classes=0, cuts=None, **options):
     """Each worker's ensemble and curve."""
 
     def work(group):
-        curve, tables = [], (share(table, group, cuts) for table in (rows, held))
+        curve, tables = [], (own_shard(table, group, cuts) for table in (rows, held))
         return fit(config, *tables, classes=classes, on_round=lambda *a: curve.append(a), group=group, **options), curve
 
     return in_group(size, work)
@@ -75,7 +79,7 @@ def test_options(classes, settings, cuts):
 
 
 def test_thresholds_come_from_the_same_sample(monkeypatch):
-    monkeypatch.setattr(surveying, "_MOST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(profiling, "_MOST_SAMPLE_ROWS", 300)
     monkeypatch.setattr(binning, "_DENSE_SAMPLE", 50)
     monkeypatch.setattr(binning, "_DENSE_SLOTS_AT_ONCE", 2)
     assert_as_alone(3, plain(trees=2, max_depth=4), with_weights(mixed(2000)), with_weights(mixed(900, seed=1)))
@@ -90,12 +94,12 @@ def test_the_workers_find_a_layers_examples_between_them():
     config = plain(trees=2, max_depth=2, examples_per_layer=(100, 200))
     (first, _), (second, _) = train(2, config, mixed(1000))
     assert same_model(first, second)
-    assert [first.forest.covers[1:3].sum(), first.forest.covers[3:7].sum()] == approx([100, 200])
+    assert [first.forest.hessian_sums[1:3].sum(), first.forest.hessian_sums[3:7].sum()] == approx([100, 200])
 
 
-def test_a_worker_bins_only_its_share(monkeypatch):
-    sizes, restart = [], Block.restart
-    monkeypatch.setattr(Block, "restart", lambda block, bias: sizes.append(len(block)) or restart(block, bias))
+def test_a_worker_bins_only_its_shard(monkeypatch):
+    sizes, restart = [], RowBlock.restart
+    monkeypatch.setattr(RowBlock, "restart", lambda block, bias: sizes.append(len(block)) or restart(block, bias))
     train(3, plain(), mixed(900))
     assert sizes == [300] * 3
 
@@ -105,13 +109,13 @@ def test_a_round_sends_the_root_and_one_child_of_each_split():
 
     def sent(trees):
         def work(group):
-            model = fit(plain(trees=trees, max_depth=3, l2=1), share(rows, group), classes=0, group=group)
+            model = fit(plain(trees=trees, max_depth=3, l2=1), own_shard(rows, group), classes=0, group=group)
             assert model.forest.is_split[model.forest.roots[-1] :][:3].all()
             return group.bytes_summed
 
         return in_group(2, work)[0]
 
-    bins = 1 + binning.choose_features(rows.slots, plain(), binning.Workers(1))[0].sizes.sum()
+    bins = 1 + binning.choose_features(rows.slots, plain(), ThreadPool(1))[0].sizes.sum()
     assert sent(2) - sent(1) == 8 * (4 * bins + 4)
 
 
@@ -120,14 +124,14 @@ def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch, saves
     problem = TreeConfig(trees=4, max_depth=3, threads=1), mixed(300, 2), mixed(500, 2, seed=1), 2
     options = {"checkpoints": tmp_path, "checkpoint_seconds": 0}
     expected, expected_curve = train(2, *problem)[0]
-    saved, steps, save, step = [], [], Ensemble.save, Booster.step
+    saved, steps, save, step = [], [], Checkpointer.save, Booster.step
 
     def save_and_die(*arguments):
         saved.append(save(*arguments))
         if len(saved) == saves:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Ensemble, "save", save_and_die)
+    monkeypatch.setattr(Checkpointer, "save", save_and_die)
     with pytest.raises(KeyboardInterrupt):
         train(2, *problem, **options)
     monkeypatch.setattr(Booster, "step", lambda booster: steps.append(step(booster)))
@@ -137,7 +141,10 @@ def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch, saves
     assert (len(saved), len(steps)) == (8, 2 * (8 - saves))
 
     def apart(group):
-        tables, folder = (share(table, group) for table in problem[1:3]), tmp_path / ("" if group.is_chief else "own")
+        tables, folder = (
+            (own_shard(table, group) for table in problem[1:3]),
+            tmp_path / ("" if group.is_chief else "own"),
+        )
         fit(problem[0], *tables, classes=2, checkpoints=folder, group=group)
 
     with pytest.raises(InputError, match="different checkpoints"):
@@ -155,7 +162,7 @@ def test_what_only_the_whole_group_can_tell_is_refused(monkeypatch):
     with pytest.raises(InputError, match="No training row"):
         train(2, plain(), dataclasses.replace(rows, weights=np.zeros(10, np.float32)))
     with pytest.raises(InputError, match="weights for all or for none"):
-        in_group(2, lambda group: fit(plain(), [rows, with_weights(rows)][group.index], classes=0, group=group))
-    monkeypatch.setattr(pairs, "_MOST_ROWS", 9)
+        in_group(2, lambda group: fit(plain(), [rows, with_weights(rows)][group.rank], classes=0, group=group))
+    monkeypatch.setattr(gradient_pairs, "_MOST_ROWS", 9)
     with pytest.raises(InputError, match="can sum 9 rows, not 10"):
         train(2, plain(), rows)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from refit_models.errors import InputError
-from refit_models.transformer import batching
-from refit_models.transformer.corpus import Corpus, sample
-from refit_models.transformer.vocabulary import END, START, Vocabulary
+from refit_models.transformer.data import batching
+from refit_models.transformer.data.corpus import Corpus, sample
+from refit_models.transformer.data.vocabulary import END, START, Vocabulary
 from tests.transformer import toy
 
 
@@ -17,7 +17,7 @@ def vocabulary():
 def unpacked(batches):
     """Each pair's ids, after checking its positions and the decoder's input."""
     for batch in batches:
-        for row in map(batching.Batch._make, zip(*batch, strict=True)):
+        for row in map(batching.PackedBatch._make, zip(*batch, strict=True)):
             for number in range(1, row.source_sentences.max() + 1):
                 source, target = row.source_sentences == number, row.target_sentences == number
                 assert row.source_positions[source].tolist() == list(range(source.sum()))

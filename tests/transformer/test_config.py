@@ -2,7 +2,7 @@ import pydantic
 import pytest
 
 from refit_models.transformer import TransformerConfig
-from refit_models.transformer.schedule import Progress, Schedule
+from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
 
 
 def test_a_size_fills_in_only_what_is_not_given():
@@ -39,34 +39,34 @@ def test_both_sides_share_one_table_whose_adam_follows_the_model():
 @pytest.mark.parametrize("step", [1, 100, 16_000, 50_000])
 def test_base_has_the_classic_rate(step):
     config = TransformerConfig(size="base")
-    rate = config.peak_rate * Schedule(config, 100).rate_share(Progress(steps=step - 1))
+    rate = config.peak_rate * TransformerSchedule(config, 100).rate_factor(TransformerProgress(steps=step - 1))
     assert rate == pytest.approx(2 * 512**-0.5 * min(1, step / 16_000) / max(step, 16_000) ** 0.5)
 
 
 def test_linear_decay_heads_for_the_nearest_limit():
-    schedule = Schedule(TransformerConfig(steps=1000, max_minutes=1, warmup_steps=1), 100)
-    assert schedule.rate_share(Progress(steps=250, seconds=6)) == pytest.approx(0.75)
-    assert schedule.rate_share(Progress(steps=250, seconds=54)) == pytest.approx(0.1)
+    schedule = TransformerSchedule(TransformerConfig(steps=1000, max_minutes=1, warmup_steps=1), 100)
+    assert schedule.rate_factor(TransformerProgress(steps=250, seconds=6)) == pytest.approx(0.75)
+    assert schedule.rate_factor(TransformerProgress(steps=250, seconds=54)) == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
     ("settings", "progress", "limit"),
     [
-        ({"size": "base"}, Progress(epochs=9, epoch_tokens=99), None),
-        ({"size": "base"}, Progress(epochs=10), "epochs"),
-        ({"max_minutes": 1}, Progress(epochs=500, seconds=59), None),
-        ({"max_minutes": 1, "steps": 9}, Progress(seconds=60), "max_minutes"),
-        ({"bleu_threshold": 20}, Progress(epochs=500, evaluations=[{"bleu_uncased": 19}]), None),
-        ({"bleu_threshold": 20}, Progress(evaluations=[{"bleu_uncased": 21}]), "bleu_threshold"),
-        ({"bleu_threshold": 20, "steps": 5}, Progress(steps=5), "steps"),
+        ({"size": "base"}, TransformerProgress(epochs=9, epoch_tokens=99), None),
+        ({"size": "base"}, TransformerProgress(epochs=10), "epochs"),
+        ({"max_minutes": 1}, TransformerProgress(epochs=500, seconds=59), None),
+        ({"max_minutes": 1, "steps": 9}, TransformerProgress(seconds=60), "max_minutes"),
+        ({"bleu_threshold": 20}, TransformerProgress(epochs=500, evaluations=[{"bleu_uncased": 19}]), None),
+        ({"bleu_threshold": 20}, TransformerProgress(evaluations=[{"bleu_uncased": 21}]), "bleu_threshold"),
+        ({"bleu_threshold": 20, "steps": 5}, TransformerProgress(steps=5), "steps"),
     ],
 )
 def test_training_stops_at_the_first_limit(settings, progress, limit):
-    assert Schedule(TransformerConfig(**settings), 100).stopped_by(progress) == limit
+    assert TransformerSchedule(TransformerConfig(**settings), 100).stopped_by(progress) == limit
 
 
 def test_evaluations_by_epoch_come_at_its_end():
-    due = Schedule(TransformerConfig(evaluate_every_epochs=2), 100).evaluation_is_due
-    assert due(Progress(steps=7, epochs=2))
-    assert not due(Progress(steps=8, epochs=2, epoch_steps=1))
-    assert not due(Progress(steps=1000, epochs=3))
+    due = TransformerSchedule(TransformerConfig(evaluate_every_epochs=2), 100).evaluation_is_due
+    assert due(TransformerProgress(steps=7, epochs=2))
+    assert not due(TransformerProgress(steps=8, epochs=2, epoch_steps=1))
+    assert not due(TransformerProgress(steps=1000, epochs=3))

@@ -6,12 +6,15 @@ import pytest
 import tensorflow as tf
 
 from refit_models.transformer import TransformerConfig
-from refit_models.transformer.batching import Batch
-from refit_models.transformer.layers import PooledDropout, normalize_in_training
-from refit_models.transformer.model import Transformer
-from refit_models.transformer.search import beam_search
-from refit_models.transformer.stepping import LazyAdam, Stepper, faster_precision, smoothed_loss
-from refit_models.transformer.vocabulary import END, PAD, START, UNKNOWN
+from refit_models.transformer.data.batching import PackedBatch
+from refit_models.transformer.data.vocabulary import END, PAD, START, UNKNOWN
+from refit_models.transformer.inference.beam_search import beam_search
+from refit_models.transformer.network.layers import PooledDropout, normalize_in_training
+from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training.loss import smoothed_loss
+from refit_models.transformer.training.optimizers import LazyAdam
+from refit_models.transformer.training.precision import faster_precision
+from refit_models.transformer.training.step import TransformerStep
 from tests.transformer import toy
 
 SUBWORDS = 12
@@ -26,7 +29,7 @@ def one_row(*pairs):
         for field in (side, [range(len(ids)) for ids in side], [[n] * len(ids) for n, ids in enumerate(side, 1)])
     ]
     previous = [[START, *ids[:-1]] for ids in sides[1]]
-    return Batch(*(np.concatenate(field, dtype=np.int32)[None] for field in (*fields, previous)))
+    return PackedBatch(*(np.concatenate(field, dtype=np.int32)[None] for field in (*fields, previous)))
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +48,7 @@ def uncached(model):
     @functools.cache
     def next_token(source, prefix):
         padded = [np.pad(field, [(0, 0), (0, 12 - field.size)]) for field in one_row((source, [*prefix, END]))]
-        return forward(Batch(*padded)).numpy()[len(prefix)]
+        return forward(PackedBatch(*padded)).numpy()[len(prefix)]
 
     return lambda source, prefix: next_token(tuple(source), tuple(prefix))
 
@@ -138,15 +141,15 @@ def test_lazy_adam_moves_only_the_named_rows_and_those_as_adam_does():
 )
 def test_other_optimizers_move_the_layers_and_the_table_downhill(settings):
     model = Transformer(TransformerConfig(**toy.SMALL | settings), SUBWORDS)
-    stepper, before, batch = Stepper(model, 10**6), model.arrays(), one_row((SOURCES[0], [4, 5, END]))
-    losses = [float(stepper.step(batch, 1.0)[0]) for _ in range(40)]
+    train_step, before, batch = TransformerStep(model, 10**6), model.arrays(), one_row((SOURCES[0], [4, 5, END]))
+    losses = [float(train_step.step(batch, 1.0)[0]) for _ in range(40)]
     assert losses[-1] < losses[0] / 2
     assert not any(np.array_equal(before[name], array) for name, array in model.arrays().items())
 
 
 def test_the_step_compiles_with_xla_as_it_does_on_a_gpu():
     config, batch = TransformerConfig(**toy.SMALL | {"dropout": 0}), one_row((SOURCES[0], [4, 5, END]))
-    plain, compiled = (Stepper(Transformer(config, SUBWORDS), 100) for _ in range(2))
+    plain, compiled = (TransformerStep(Transformer(config, SUBWORDS), 100) for _ in range(2))
     with_xla = tf.function(compiled.step.python_function, jit_compile=True, autograph=False)
     for _ in range(2):
         np.testing.assert_allclose(with_xla(batch, 0.1), plain.step.python_function(batch, 0.1), rtol=1e-2)
@@ -157,7 +160,7 @@ def test_the_classic_sizes_build_and_take_a_step(size, millions):
     model = Transformer(TransformerConfig(size=size, precision="float32"), SUBWORDS)
     assert model.count_params() // 10**6 == millions  # without a real vocabulary's table
     before = model.decoder[-1][-1].contract.numpy()
-    loss, norm = Stepper(model, 100).step.python_function(one_row((SOURCES[0], [4, 5, END])), 1.0)
+    loss, norm = TransformerStep(model, 100).step.python_function(one_row((SOURCES[0], [4, 5, END])), 1.0)
     assert np.isfinite([loss, norm]).all()
     assert not np.array_equal(model.decoder[-1][-1].contract.numpy(), before)
 

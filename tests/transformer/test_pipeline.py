@@ -11,7 +11,7 @@ from tfx import v1 as tfx
 
 from refit_components import Evaluator
 from refit_components.evaluation.results import Evaluation
-from refit_pipelines.beam_options import IN_PROCESS
+from refit_pipelines.job.beam import IN_PROCESS
 from tests.cli import refit, write_job
 from tests.transformer import toy
 
@@ -106,9 +106,9 @@ def test_both_models_translations_are_kept_and_the_report_gets_the_most_changed(
     kept = pq.read_table(next(version.rglob("outputs")))
     assert kept["candidate.source"].to_pylist() == story.asked
     assert kept["champion.translation"].to_pylist() == story.predicted.stdout.split("\n")[:-1]
-    (exhibit,) = Evaluation.read(next(version.rglob("evaluation.json")).parent).exhibits
+    (figure,) = Evaluation.read(next(version.rglob("evaluation.json")).parent).figures
     changes = kept["candidate.chrf"].to_numpy() - kept["champion.chrf"].to_numpy()
-    assert abs(exhibit.columns["chrF change"][0]) == round(abs(changes).max(), 1)
+    assert abs(figure.columns["chrF change"][0]) == round(abs(changes).max(), 1)
 
 
 def test_predict_takes_a_table_and_other_search_settings(story):

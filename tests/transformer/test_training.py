@@ -9,12 +9,13 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from refit_models.errors import InputError
-from refit_models.transformer import TransformerConfig, Translator, export, train
-from refit_models.transformer.checkpoints import Checkpoints
-from refit_models.transformer.model import Transformer
-from refit_models.transformer.schedule import Progress
-from refit_models.transformer.stepping import Stepper
-from refit_models.transformer.warm_start import obstacle
+from refit_models.transformer import TransformerConfig, Translator, train
+from refit_models.transformer.inference import export
+from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training.checkpoints import TransformerCheckpoints
+from refit_models.transformer.training.schedule import TransformerProgress
+from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.training.warm_start import cold_reason
 from tests.transformer import toy
 
 CONFIG = TransformerConfig(**toy.SMALL, steps=400, evaluate_every_steps=100, average_checkpoints=2)
@@ -35,7 +36,7 @@ def trained(folder):
     def copy_checkpoints(progress, share):
         if progress.steps == 350:
             shutil.copytree(folder / "checkpoints", folder / "killed")
-            (folder / "killed" / "unfinished").write_bytes(b"PK")
+            (folder / "killed" / "checkpoint.npz.partial").write_bytes(b"PK")
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(export, "SEARCH_TOKENS", 300)  # so that one call takes several batches
@@ -116,7 +117,7 @@ def test_a_warm_start_keeps_vocabulary_and_skill_and_ignores_another_runs_checkp
     warm = train(
         config, toy.as_pairs(*toy.sentences(200, 4)), VALIDATION, parent=parent, checkpoints=tmp_path / "stale"
     )
-    assert (warm.cold_because, warm.resumed_at, warm.stopped_by, len(warm.evaluations)) == (
+    assert (warm.cold_reason, warm.resumed_at, warm.stopped_by, len(warm.evaluations)) == (
         None,
         0,
         "bleu_threshold",
@@ -127,19 +128,28 @@ def test_a_warm_start_keeps_vocabulary_and_skill_and_ignores_another_runs_checkp
 
 def test_another_shape_or_script_rules_out_a_warm_start(trained):
     wider = TransformerConfig(**toy.SMALL | {"width": 64})
-    assert obstacle(trained.translator, wider, SOURCES) == "`width` was 32 and is now 64"
-    assert "lacks characters of 50%" in obstacle(trained.translator, CONFIG, ["one", "один"])
+    assert cold_reason(trained.translator, wider, SOURCES) == "`width` was 32 and is now 64"
+    assert "lacks characters of 50%" in cold_reason(trained.translator, CONFIG, ["one", "один"])
 
 
 def test_the_average_is_of_the_last_evaluations(tmp_path):
-    model, progress = Transformer(CONFIG, 10), Progress()
-    checkpoints = Checkpoints(tmp_path, Stepper(model, 100), "run")
+    model, progress = Transformer(CONFIG, 10), TransformerProgress()
+    checkpoints = TransformerCheckpoints(tmp_path, TransformerStep(model, 100), "run")
     for progress.steps in 1, 2, 6:
         model.table.assign(tf.fill(model.table.shape, float(progress.steps)))
         progress.evaluations.append({"step": progress.steps})
         checkpoints.save(progress)
     np.testing.assert_array_equal(checkpoints.average(progress)["tbl_tokens"], 4)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["latest.npz", "weights-2.npz", "weights-6.npz"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint.npz", "weights-2.npz", "weights-6.npz"]
+
+
+@pytest.mark.parametrize("name", ["checkpoint.npz", "latest.npz"])
+def test_a_damaged_checkpoint_is_set_aside_with_a_warning(name, tmp_path, caplog):
+    (tmp_path / name).write_bytes(b"PK")
+    checkpoints = TransformerCheckpoints(tmp_path, TransformerStep(Transformer(CONFIG, 10), 100), "run")
+    assert checkpoints.restore() == TransformerProgress()
+    assert [path.name for path in tmp_path.iterdir()] == [f"{name}.damaged"]
+    assert "damaged" in caplog.text
 
 
 def test_wrong_arguments_are_refused(tmp_path):

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.training import Log
+from refit_models.wals.interactions import InteractionLog, Interactions
 
 GROUPS = 4
 
@@ -25,4 +24,4 @@ def taste_log(users=200, items=80, seed=0):
         Interactions.merge((users, items), rows[mask], columns[mask], values[mask])
         for mask in (buckets > 1, buckets == 1, buckets == 0)
     ]
-    return Log([f"u{user}" for user in range(users)], [f"i{item}" for item in range(items)], *parts)
+    return InteractionLog([f"u{user}" for user in range(users)], [f"i{item}" for item in range(items)], *parts)

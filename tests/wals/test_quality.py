@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import Interactions
+from refit_models.wals.interactions import InteractionLog, Interactions
 from refit_models.wals.ranking import find_hits, top_columns, user_metrics
-from refit_models.wals.training import Log, train_recommender
+from refit_models.wals.training import train_recommender
 
 
 def test_untuned_quality_on_movielens(shared_data):
@@ -16,7 +16,7 @@ def test_untuned_quality_on_movielens(shared_data):
         for mask in (~fifth & ~tenth, ~fifth & tenth, fifth & np.isin(columns, columns[~fifth]))
     )
     config = RecommenderConfig(row="user", column="movie", threads=1)
-    model = train_recommender(config, Log(list(users), list(items), train, validation))
+    model = train_recommender(config, InteractionLog(list(users), list(items), train, validation))
     scores = model.rows.lookup(users) @ model.columns.lookup(items).T
     ranked = top_columns(scores.__getitem__, train.seen + validation.seen, np.zeros(len(items), bool), 10)
     assert user_metrics(find_hits(ranked, held.liked), np.diff(held.liked.indptr))["ndcg"].mean() > 0.365

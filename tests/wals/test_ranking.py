@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import average_precision_score, ndcg_score
 
 from refit_models.wals import ranking
-from refit_models.wals.ranking import NOTHING, find_hits, most_popular, top_columns, user_metrics
+from refit_models.wals.ranking import NO_ITEM, find_hits, most_popular, top_columns, user_metrics
 
 RANDOM = np.random.default_rng(0)
 SCORES, SEEN, BANNED = RANDOM.normal(size=(30, 25)), RANDOM.random((30, 25)) < 0.3, np.arange(25) == 3
@@ -18,10 +18,10 @@ def best(top, seen=SEEN, banned=BANNED):
 
 @pytest.mark.parametrize("top", [1, 10, 40])
 def test_top_columns_match_a_full_sort(top, monkeypatch):
-    monkeypatch.setattr(ranking, "CELLS", 100)
+    monkeypatch.setattr(ranking, "MAX_SCORES_AT_ONCE", 100)
     for listed, scores, seen in zip(best(top), SCORES, SEEN, strict=True):
         allowed = [item for item in np.argsort(-scores) if not seen[item] and not BANNED[item]]
-        assert listed.tolist() == (allowed + [NOTHING] * top)[:top]
+        assert listed.tolist() == (allowed + [NO_ITEM] * top)[:top]
 
 
 def test_metrics_match_scikit_learn():
@@ -37,7 +37,7 @@ def test_recall_counts_every_relevant_item_and_map_only_the_reachable_ones():
 
 
 def test_an_empty_place_is_no_hit():
-    assert not find_hits(np.full((30, 2), NOTHING), scipy.sparse.csr_matrix(RELEVANT)).any()
+    assert not find_hits(np.full((30, 2), NO_ITEM), scipy.sparse.csr_matrix(RELEVANT)).any()
 
 
 @pytest.mark.parametrize("top", [1, 10, 70])
@@ -46,5 +46,5 @@ def test_the_most_popular_match_a_full_sort_with_ties_by_number(top):
     popularity, banned = random.integers(9, size=60).astype(float), random.random(60) < 0.2
     seen = random.random((25, 60)) < popularity / 20
     order = sorted(range(60), key=lambda item: -popularity[item])
-    expected = [([item for item in order if not (own[item] or banned[item])] + [NOTHING] * top)[:top] for own in seen]
+    expected = [([item for item in order if not (own[item] or banned[item])] + [NO_ITEM] * top)[:top] for own in seen]
     assert most_popular(popularity, scipy.sparse.csr_matrix(seen), banned, top).tolist() == expected

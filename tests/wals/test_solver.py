@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from refit_models.errors import InputError
-from refit_models.wals import WALS, sweep
+from refit_models.training.arrays import save_sharded
+from refit_models.wals import WALS
+from refit_models.wals.solver import sweep
 
 solvers = pytest.mark.parametrize("solver", ["cg", "exact"])
 RANDOM = np.random.default_rng(0)
@@ -127,8 +129,6 @@ def test_a_checkpoint_resumes_exactly_even_mid_sweep_and_with_other_shards(stop,
     options = {"rank": 8, "batch_size": 50, "max_sweeps": 6}
     WALS(**options, max_steps=1).fit(MATRIX).save(tmp_path)
     WALS(**options, max_steps=stop, shards=3).fit(MATRIX).save(tmp_path)
-    (torn := tmp_path / "checkpoint-9").mkdir()
-    (torn / "state.json").write_text('{"format": 1, "arr')
     resumed, whole = WALS(**options).start(MATRIX).restore(tmp_path), WALS(**options).fit(MATRIX)
     assert resumed.completed_steps_ == stop
     assert list(resumed.sweeps())[-1] == whole.history_[-1]
@@ -136,6 +136,22 @@ def test_a_checkpoint_resumes_exactly_even_mid_sweep_and_with_other_shards(stop,
     assert_array_equal(resumed.row_factors_, whole.row_factors_)
     with pytest.raises(InputError, match="shapes"):
         WALS(rank=4).start(MATRIX).restore(tmp_path)
+
+
+def test_the_last_finished_checkpoint_of_format_1_is_restored_and_a_damaged_one_set_aside(tmp_path):
+    for steps in (2, 10):
+        metadata, arrays = WALS(rank=8, batch_size=50, max_steps=steps).fit(MATRIX).get_state()
+        save_sharded(tmp_path / f"checkpoint-{steps}", arrays, metadata, shards=3)
+    (unfinished := tmp_path / "checkpoint-11").mkdir()
+    (unfinished / "state.json").write_text('{"format": 1, "arr')
+    restored = WALS(rank=8).start(MATRIX).restore(tmp_path)
+    assert restored.completed_steps_ == 10
+    assert_array_equal(restored.row_factors_, arrays["rows"])
+
+    (tmp_path / "checkpoint-10/rows-1.npy").write_bytes(b"")
+    with pytest.raises(InputError, match="no checkpoint"):
+        restored.restore(tmp_path)
+    assert (tmp_path / "checkpoint-10.damaged").is_dir()
 
 
 def test_projection_uses_its_own_weight_and_changes_nothing():

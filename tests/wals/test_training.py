@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from refit_models.errors import InputError
 from refit_models.wals import training
 from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.search import Settings
-from refit_models.wals.training import Log, train_recommender, warm_start_obstacle
+from refit_models.wals.interactions import InteractionLog, Interactions
+from refit_models.wals.search import TunedSettings
+from refit_models.wals.training import train_recommender
+from refit_models.wals.warm_start import decide_warm_start
 from tests.wals.logs import GROUPS, taste_log
 
 LOG = taste_log()
@@ -35,7 +36,7 @@ def test_lines_merge_into_pairs_by_sum_of_values_and_largest_weight():
     assert (pairs.totals.tolist(), pairs.weights.tolist()) == ([0, -3, 0, 7], [1, 1, 1, 0.5])
     assert pairs.seen.toarray().tolist() == [[1, 1, 0], [1, 0, 1]]
     assert pairs.popularity().tolist() == [0, 0, 0.5]
-    targets, weights = pairs.problem(value_exponent=1)
+    targets, weights = pairs.targets_and_weights(value_exponent=1)
     assert (targets.indices.tolist(), targets.data.tolist()) == ([1, 2], [0, 0.5])
     assert_allclose(weights, [np.log2(1 + 3 / 5), 0.5 * np.log2(1 + 7 / 5)], rtol=1e-6)
     assert Interactions.merge((2, 3), *map(np.array, lines[:2])).totals.tolist() == [2, 1, 1, 2]
@@ -85,7 +86,7 @@ def test_only_the_ratios_of_weights_matter(untuned):
 
 def test_a_tiny_log_trains_without_a_search_and_says_so():
     lines = Interactions.merge((2, 2), np.array([0]), np.array([1]))
-    model = train(Log(["a", "b"], ["x", "y"], lines, Interactions.merge((2, 2), np.array([]), np.array([]))))
+    model = train(InteractionLog(["a", "b"], ["x", "y"], lines, Interactions.merge((2, 2), np.array([]), np.array([]))))
     assert (model.rows.ids, model.columns.ids) == (["a"], ["y"])
     assert np.isfinite(model.rows.vectors).all()
     assert "too few to search" in model.warnings[0]
@@ -100,7 +101,9 @@ def test_a_warm_start_goes_by_raw_id_and_keeps_the_settings(untuned):
     def reversed_(part):
         return Interactions.merge(part.shape, 199 - part.rows, 79 - part.columns, part.totals)
 
-    renumbered = Log(LOG.row_ids[::-1], LOG.column_ids[::-1], reversed_(LOG.train), reversed_(LOG.validation))
+    renumbered = InteractionLog(
+        LOG.row_ids[::-1], LOG.column_ids[::-1], reversed_(LOG.train), reversed_(LOG.validation)
+    )
     warm = train(renumbered, parent=(untuned.rows, untuned.columns))
     assert (warm.settings, warm.trials) == (untuned.settings, {})
     assert warm.history[1].loss == pytest.approx(untuned.history[-1].loss, rel=0.005)
@@ -116,14 +119,16 @@ def test_grown_data_is_searched_again_and_not_from_the_parent(untuned):
 @pytest.mark.parametrize(("options", "reason"), [({"rank": 3}, "rank 16, not 3"), ({"row": "shop"}, "item to user")])
 def test_an_incompatible_parent_is_named_as_such(untuned, options, reason):
     parent = untuned.rows, untuned.columns
-    assert warm_start_obstacle(untuned.config, LOG, parent) is None
-    assert reason in warm_start_obstacle(untuned.config.model_copy(update=options), LOG, parent)
+    assert decide_warm_start(untuned.config, LOG, parent).parent is parent
+    cold = decide_warm_start(untuned.config.model_copy(update=options), LOG, parent)
+    assert not cold.is_warm
+    assert reason in cold.cold_reason
 
 
 @pytest.mark.parametrize("killed_in", ["search", "fit"])
 def test_a_killed_training_resumes_to_the_same_model(untuned, killed_in, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    starts, sweeps, start = [], [], Settings.start
+    starts, sweeps, start = [], [], TunedSettings.start_solver
 
     def counted_start(*arguments, **factors):
         starts.append(1)
@@ -136,7 +141,7 @@ def test_a_killed_training_resumes_to_the_same_model(untuned, killed_in, tmp_pat
         if killed_in == "fit" and len(sweeps) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Settings, "start", counted_start)
+    monkeypatch.setattr(TunedSettings, "start_solver", counted_start)
     with pytest.raises(KeyboardInterrupt):
         train(checkpoints=tmp_path, on_sweep=on_sweep)
     resumed = train(checkpoints=tmp_path, on_sweep=on_sweep)

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import Field
 
 from refit_models.config import Config
-from refit_models.embedding.spec import Combiner, TableOptimizer
+from refit_models.embedding.tables.spec import Combiner, TableOptimizer
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
@@ -35,9 +35,9 @@ class Sampling(Config):
     samples: int = Field(20, ge=2, le=500)
     """How many samples the model keeps. A prediction runs the dense network once for each."""
     thinning: int = Field(50, ge=1, le=100_000)
-    """Steps between two samples."""
+    """EmbeddingSteps between two samples."""
     burnin: int = Field(200, ge=0, le=1_000_000)
-    """Steps before the first sample's, in which the sampler measures the gradients."""
+    """EmbeddingSteps before the first sample's, in which the sampler measures the gradients."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """For `sgld`, the drift of a step, ηN/2 (default 0.0005). For `variational_sgd`, the cap (default 0.02)."""
     prior_stddev: float = Field(0.5, gt=0, le=1000)

@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding import network
-from refit_models.embedding.inputs import InputEncoder, slot_arrays, slot_tensors
-from refit_models.embedding.lookup import look_up
-from refit_models.embedding.model import EmbeddingModel
+from refit_models.embedding.network.forward import forward, predictions
+from refit_models.embedding.network.inputs import InputEncoder, slot_arrays, slot_tensors
+from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.tables.lookup import look_up
 from refit_models.slots import SlotRows, SlotTensors
 
 
@@ -38,13 +38,13 @@ class EmbeddingModule(tf.Module):
             )
             for feature in architecture.spec.features
         }
-        output = network.forward(architecture, self._weights, self._encode_numbers(numbers), vectors)
-        predictions = network.predictions(architecture, output)
+        output = forward(architecture, self._weights, self._encode_numbers(numbers), vectors)
+        predicted = predictions(architecture, output)
         name = "probabilities" if architecture.classes else "prediction"
         if not self._sampled:
-            return {name: predictions}
-        mean = tf.reduce_mean(predictions, 0)
-        spread = tf.gather(tf.math.reduce_std(predictions, 0), tf.argmax(mean, 1), batch_dims=1)
+            return {name: predicted}
+        mean = tf.reduce_mean(predicted, 0)  # over the samples, to [rows, classes or 1]
+        spread = tf.gather(tf.math.reduce_std(predicted, 0), tf.argmax(mean, 1), batch_dims=1)
         return {name: mean, "std": spread[:, None]}
 
     def predict(self, rows: SlotRows) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Which columns a model leans on: how much its loss grows when one is shuffled (Breiman 2001)."""
+"""Permutation importance: how much a model's loss grows when one column is shuffled (Breiman 2001)."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.export import EmbeddingModule
-from refit_models.embedding.inputs import slot_arrays, slot_signature, slot_tensors
-from refit_models.embedding.model import EmbeddingModel
+from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
+from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.slots import LabelledRows, SlotRows
 
 
@@ -35,6 +35,7 @@ def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
 
 
 def _each_shuffled(rows: SlotRows) -> Iterator[SlotRows]:
+    """For each slot, in the order of the layout's names, the rows with that slot alone shuffled."""
     other = rows.take(np.random.default_rng(0).permutation(len(rows)))
     for column in range(rows.dense.shape[1]):
         dense = rows.dense.copy()

@@ -1,4 +1,15 @@
-"""Gradient-boosted trees on dense and sparse slots."""
+"""Gradient-boosted trees on dense and sparse slots.
+
+From the top down. Each may import only those below it:
+
+    estimators, frames    the scikit-learn estimators, and their arrays and frames as slots
+    boosting/, export/    the training loop; an ensemble as TensorFlow ops. Neither imports the other
+    tree/                 growing one round's trees: histograms, splitting, leaf values
+    model/, losses/       the trained ensemble and prediction; the losses. Neither imports the other
+    data/                 rows as one-byte codes: profiling, binning, encoding
+    defaults, config      the settings
+    parallel              Numba kernels and the threads that run them
+"""
 
 from refit_models.lazy import lazy_exports
 
@@ -15,9 +26,9 @@ __getattr__ = lazy_exports(
     __name__,
     BoostedTreesClassifier="estimators",
     BoostedTreesRegressor="estimators",
-    Ensemble="ensemble",
+    Ensemble="model.ensemble",
     TreeConfig="config",
-    contributions="explaining",
-    fit="boosting",
-    renumber="continuing",
+    contributions="model.explaining",
+    fit="boosting.fitting",
+    renumber="boosting.warm_start",
 )

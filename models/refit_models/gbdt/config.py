@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from refit_models.config import Config
 
-Share = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any]
 
 
@@ -60,17 +60,17 @@ class TreeConfig(Config):
     center_bias: bool = True
     """Start from the constant with the least loss, not from zero."""
 
-    row_fraction: Share = 1.0
+    row_fraction: Fraction = 1.0
     """The share of rows that each round sees."""
-    feature_fraction: Share | None = None
+    feature_fraction: Fraction | None = None
     """The share of features that each tree may use. Default: 0.6 or 1, by task and rows."""
-    feature_fraction_per_level: Share | None = None
+    feature_fraction_per_level: Fraction | None = None
     """The share of a tree's features that each level may use. Default: 0.25 to 1, by task and rows."""
     max_columns: PositiveInt | None = None
     """The most distinct slots that the whole ensemble may use."""
     dropout: float = Field(0.0, ge=0, le=1)
     """The chance that each earlier round is left out while fitting the next."""
-    average_last: Annotated[int, Field(ge=1, strict=True)] | Share | None = None
+    average_last: Annotated[int, Field(ge=1, strict=True)] | Fraction | None = None
     """Predict with the mean of the last ensembles: a count such as 20, or a share of the rounds such as 0.1."""
 
     loss: Function | None = None

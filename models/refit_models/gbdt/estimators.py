@@ -12,11 +12,12 @@ from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from refit_models.errors import InputError
-from refit_models.gbdt import boosting, losses
+from refit_models.gbdt.boosting.fitting import fit
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.ensemble import Ensemble
-from refit_models.gbdt.explaining import grouped_contributions
-from refit_models.gbdt.frames import Columns, find_categories
+from refit_models.gbdt.frames import InputColumns, find_categories
+from refit_models.gbdt.losses.standard import sigmoid, softmax
+from refit_models.gbdt.model.ensemble import Ensemble
+from refit_models.gbdt.model.explaining import grouped_contributions
 from refit_models.slots import LabelledRows, SlotRows
 
 Self = TypeVar("Self", bound="_BoostedTrees")
@@ -30,7 +31,7 @@ class _BoostedTrees(BaseEstimator):
     warm_start: bool
     threads: int | None
     ensemble_: Ensemble
-    columns_: Columns
+    columns_: InputColumns
 
     def __init__(self, **settings: Any) -> None:
         if unknown := settings.keys() - _DEFAULTS.keys():
@@ -71,7 +72,7 @@ class _BoostedTrees(BaseEstimator):
             if (train.weights is None) != (held.weights is None):
                 train, held = (LabelledRows(r.slots, r.labels, _weights(r.weights, len(r))) for r in (train, held))
         classes = max(2, len(self.classes_)) if isinstance(self, ClassifierMixin) else 0
-        self.ensemble_ = boosting.fit(config, train, held, classes=classes, parent=parent)
+        self.ensemble_ = fit(config, train, held, classes=classes, parent=parent)
         return self
 
     def apply(self, X: Any) -> np.ndarray:
@@ -111,7 +112,7 @@ class _BoostedTrees(BaseEstimator):
                 f"{folder} holds no {cls.__name__}. Load it with {notes.get('estimator', 'Ensemble')}.load."
             )
         model = cls(**notes["settings"])
-        model.ensemble_, model.columns_ = ensemble, Columns(**notes["columns"])
+        model.ensemble_, model.columns_ = ensemble, InputColumns(**notes["columns"])
         model.n_features_in_ = model.columns_.count
         for name in notes.keys() & {"feature_names_in_", "classes_"}:
             setattr(model, name, np.array(*notes[name]))
@@ -143,7 +144,9 @@ class _BoostedTrees(BaseEstimator):
         else:
             matrix = check(self, x, reset=reset, accept_sparse="csr", dtype=np.float32, **_ALLOW_GAPS)
         if reset:
-            self.columns_ = Columns(count=self.n_features_in_, sparse=scipy.sparse.issparse(x), categories=categories)
+            self.columns_ = InputColumns(
+                count=self.n_features_in_, sparse=scipy.sparse.issparse(x), categories=categories
+            )
         return self.columns_.slots(matrix, x)
 
     def _raw(self, x: Any) -> np.ndarray:
@@ -173,8 +176,8 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self._raw(X).T
         if len(scores) > 1:
-            return losses.softmax(scores).T
-        positive = losses.sigmoid(scores[0])
+            return softmax(scores).T
+        positive = sigmoid(scores[0])
         return np.stack([1 - positive, positive], 1) if len(self.classes_) > 1 else np.ones((len(positive), 1))
 
     def predict(self, X: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from refit_models.errors import InputError
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 
 
-class Columns(Config):
+class InputColumns(Config):
     """How an estimator's input columns became slots."""
 
     count: int
@@ -37,14 +37,16 @@ class Columns(Config):
         """`matrix` is the checked numbers; `frame` is the whole input, for its categorical columns."""
         if self.sparse:  # in a dense array, zero is then absent, as in SciPy's own conversion
             matrix = scipy.sparse.csr_matrix(matrix)
-            known = ~np.isnan(matrix.data)
-            entries = SparseRows(
-                matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+            offsets, ids, values = (
+                matrix.indptr.astype(np.int64),
+                matrix.indices.astype(np.int32, copy=False),
+                matrix.data,
             )
+            known = ~np.isnan(values)
             if not known.all():
-                entries = SparseRows(
-                    np.r_[0, np.cumsum(known)][entries.offsets], entries.ids[known], matrix.data[known]
-                )
+                known_before = np.r_[0, np.cumsum(known)]
+                offsets, ids, values = known_before[offsets], ids[known], values[known]
+            entries = SparseRows(offsets, ids, values)
             return SlotRows(self.layout, np.zeros((matrix.shape[0], 0), np.float32), (entries,))
         ints = tuple(_category(frame.iloc[:, i], seen) for i, seen in self.categories.items())
         return SlotRows(self.layout, matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, (), ints)
@@ -52,8 +54,10 @@ class Columns(Config):
 
 def find_categories(x: Any) -> dict[int, tuple[Any, ...]]:
     """The values of each column of a frame whose type is categorical or text."""
+    if not isinstance(x, pd.DataFrame):
+        return {}
     found = {}
-    for i, (name, column) in enumerate(x.items() if isinstance(x, pd.DataFrame) else []):
+    for i, (name, column) in enumerate(x.items()):
         is_text = pd.api.types.infer_dtype(column, skipna=True) in ("string", "mixed", "mixed-integer")
         if is_text or isinstance(column.dtype, pd.CategoricalDtype):
             values = {_plain(value) for value in column.dropna().unique().tolist()}

@@ -38,19 +38,25 @@ class Totals:
             used = np.unique(np.concatenate([self._sums[name].indices for name in names]))
             histograms = [self._sums[name][:, used] for name in names]
             if len(self._draws) > 1 and len(used) > _RESAMPLED_BINS:
-                masses = [np.cumsum(histogram.sum(0).A1) for histogram in histograms]
-                shares = np.mean([mass / max(mass[-1], 1e-300) for mass in masses], axis=0)
-                merge = sparse.csr_matrix(
-                    (np.ones(len(used)), (np.arange(len(used)), (shares * _RESAMPLED_BINS).astype(int)))
-                )
+                merge = _equal_mass_merge(histograms)
                 self._bins[names] = [self._draws @ (histogram @ merge).toarray() for histogram in histograms]
             else:
                 self._bins[names] = [self._draws @ histogram for histogram in histograms]
         return self._bins[names]
 
 
+def _equal_mass_merge(histograms: list[sparse.csr_matrix]) -> sparse.csr_matrix:
+    """`[bins, merged bins]` of zeros and ones, for histograms of `[groups, bins]`."""
+    cumulative_masses = [np.cumsum(np.asarray(histogram.sum(axis=0)).ravel()) for histogram in histograms]
+    quantiles = np.mean([mass / max(mass[-1], 1e-300) for mass in cumulative_masses], axis=0)  # [bins], up to 1
+    merged_bins = (quantiles * _RESAMPLED_BINS).astype(int)
+    return sparse.csr_matrix((np.ones(len(quantiles)), (np.arange(len(quantiles)), merged_bins)))
+
+
 @dataclass(frozen=True)
 class Metric:
+    """A named function of summed statistics."""
+
     name: str
     higher_is_better: bool
     compute: Callable[[Totals], np.ndarray]
@@ -80,7 +86,8 @@ def group_sums(
 
 @functools.lru_cache(maxsize=2)
 def bootstrap_draws(groups: int, samples: int) -> np.ndarray:
-    """`[samples, groups]`, seeded. Using the same draws for two models pairs their samples."""
+    """`[samples, groups]`: how often a sample holds a group. Seeded, and so the samples of two models are paired."""
     picks = np.random.default_rng(0).integers(groups, size=(samples, groups))
-    cells = picks + groups * np.arange(samples)[:, None]
-    return np.bincount(cells.ravel(), minlength=samples * groups).reshape(samples, groups).astype(np.float64)
+    flat_indices = picks + groups * np.arange(samples)[:, None]  # so that one bincount serves all samples
+    counts = np.bincount(flat_indices.ravel(), minlength=samples * groups)
+    return counts.reshape(samples, groups).astype(np.float64)

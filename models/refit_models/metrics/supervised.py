@@ -1,4 +1,7 @@
-"""Metrics of classifiers and regressors, and the statistics of each row that they are computed from."""
+"""Metrics of classifiers and regressors, and the statistics of each row that they are computed from.
+
+The `_sums` functions take arrays of `[rows]`, and return each statistic as `[rows]` or as a sparse `[rows, bins]`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from scipy import sparse, special
 
 from refit_models.metrics.resampling import Metric, Totals, ratio
 
-_LEAST_PROBABILITY = 1e-15  # keeps the loss finite for a class that training never saw
+_MIN_PROBABILITY = 1e-15  # keeps the loss finite for a class that training never saw
 _LOGIT_RANGE, _SCORE_BINS = 20.0, 2**18  # scores within 1.5e-4 in logit tie
 _CALIBRATION_BINS = 10
 
@@ -22,13 +25,14 @@ def regression_sums(labels: np.ndarray, predictions: np.ndarray, weights: np.nda
 
 def class_sums(likelihoods: np.ndarray, correct: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
     """`likelihoods` are the probabilities given to the true classes."""
-    losses = -np.log(np.maximum(likelihoods.astype(np.float64), _LEAST_PROBABILITY))
+    losses = -np.log(np.maximum(likelihoods.astype(np.float64), _MIN_PROBABILITY))
     return {"weight": weights, "loss": weights * losses, "correct": weights * correct}
 
 
 def binary_sums(positive: np.ndarray, scores: np.ndarray, flagged: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
     """`scores` are probabilities of the positive class, and `flagged` the rows predicted to be of it."""
-    logits = np.clip(special.logit(np.nan_to_num(scores.astype(np.float64), nan=0.5)), -_LOGIT_RANGE, _LOGIT_RANGE)
+    probabilities = np.nan_to_num(scores.astype(np.float64), nan=0.5)
+    logits = np.clip(special.logit(probabilities), -_LOGIT_RANGE, _LOGIT_RANGE)
     bins = ((logits + _LOGIT_RANGE) / (2 * _LOGIT_RANGE) * (_SCORE_BINS - 1)).astype(np.int64)
     return {
         "positive_scores": _histogram(bins, weights * positive, _SCORE_BINS),
@@ -46,6 +50,7 @@ def calibration_sums(confidence: np.ndarray, happened: np.ndarray, weights: np.n
 
 
 def _histogram(bins: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_matrix:
+    """`[rows, width]`, where row i holds `values[i]` in the column `bins[i]`."""
     return sparse.csr_matrix((values, bins, np.arange(len(bins) + 1)), (len(bins), width))
 
 
@@ -55,14 +60,16 @@ def _rmse(totals: Totals) -> np.ndarray:
 
 def _auc(totals: Totals) -> np.ndarray:
     """The chance that a positive outscores a negative, with a tie counting half."""
-    positives, negatives = totals.bins("positive_scores", "negative_scores")
+    positives, negatives = totals.bins("positive_scores", "negative_scores")  # [samples, bins], lowest score first
     below = np.cumsum(negatives, axis=1) - negatives / 2
     return (positives * below).sum(1) / (positives.sum(1) * negatives.sum(1))
 
 
 def _average_precision(totals: Totals) -> np.ndarray:
     """The mean, over positives, of the precision at each one's score."""
-    positives, negatives = (bins[:, ::-1] for bins in totals.bins("positive_scores", "negative_scores"))
+    positives, negatives = (
+        bins[:, ::-1] for bins in totals.bins("positive_scores", "negative_scores")
+    )  # highest first
     precision = np.cumsum(positives, axis=1) / np.maximum(np.cumsum(positives + negatives, axis=1), 1e-300)
     return (positives * precision).sum(1) / positives.sum(1)
 

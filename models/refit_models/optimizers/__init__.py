@@ -1,4 +1,8 @@
-"""Keras 3 optimizers whose iterates are samples from a posterior."""
+"""Keras 3 optimizers whose iterates are samples from a posterior.
+
+`sgld` and `variational_sgd` hold one each, and `sampler` their base class. It may import only `errors`, `lazy` and
+`compat`.
+"""
 
 from typing import TYPE_CHECKING
 

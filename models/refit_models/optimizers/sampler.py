@@ -1,4 +1,4 @@
-"""What the sampling optimizers share: checked arguments, wide state, and one rule for dense and sparse gradients."""
+"""The base of the sampling optimizers: checked arguments, their state, and sparse gradients."""
 
 import math
 import numbers
@@ -7,8 +7,9 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.optimizers.schedules import LearningRateSchedule as Schedule
+from keras.optimizers.schedules import LearningRateSchedule
 
+from refit_models.compat.keras import learning_rate_or_schedule, variable_index
 from refit_models.errors import InputError
 
 Tensor = Any
@@ -30,7 +31,7 @@ def checked_count(name: str, value: Any, low: int) -> int:
     return int(value)
 
 
-class _Following(Schedule):
+class _VariableSchedule(LearningRateSchedule):
     """A variable, or a function of nothing, as a schedule. Keras itself takes no variable for a rate."""
 
     def __init__(self, source: Any) -> None:
@@ -43,25 +44,25 @@ class _Following(Schedule):
         return {}
 
 
-def checked_rate(name: str, rate: Rate) -> float | Schedule:
-    if isinstance(rate, Schedule):
+def checked_rate(name: str, rate: Rate) -> float | LearningRateSchedule:
+    if isinstance(rate, LearningRateSchedule):
         return rate
     if isinstance(rate, dict):
         return keras.optimizers.schedules.deserialize(rate)
     if isinstance(rate, tf.Variable | keras.Variable) or callable(rate):
-        return _Following(rate)
+        return _VariableSchedule(rate)
     return checked_number(name, rate, 0)
 
 
 def serialized_rate(rate: Rate) -> float | dict[str, Any]:
     """A schedule's config; for anything else, its present value."""
-    if isinstance(rate, _Following):
+    if isinstance(rate, _VariableSchedule):
         return float(rate(0))
-    return keras.optimizers.schedules.serialize(rate) if isinstance(rate, Schedule) else float(rate)
+    return keras.optimizers.schedules.serialize(rate) if isinstance(rate, LearningRateSchedule) else float(rate)
 
 
-class Sampler(keras.optimizers.Optimizer):
-    """An optimizer given by `_move`, which sees only the rows that a sparse gradient names."""
+class SamplingOptimizer(keras.optimizers.Optimizer):
+    """An optimizer given by `_update`, which sees only the rows that a sparse gradient names."""
 
     initial_state: tuple[tuple[str, str], ...]
     """The name and the initializer of each state variable that a weight gets."""
@@ -90,28 +91,31 @@ class Sampler(keras.optimizers.Optimizer):
         ]
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
+        index = variable_index(self, variable)
         state = self._state[index]
         dtype = state[0].dtype
         rate = tf.cast(learning_rate, dtype)
         if isinstance(gradient, tf.IndexedSlices):
-            rows, places = tf.unique(gradient.indices)
-            summed = tf.math.unsorted_segment_sum(tf.cast(gradient.values, dtype), places, tf.size(rows))
-            move, moved = self._move(summed, [tf.gather(part.value, rows) for part in state], rate, index)
-            move, *moved = (tf.IndexedSlices(values, rows) for values in (move, *moved))
+            rows, row_of_entry = tf.unique(gradient.indices)
+            row_gradients = tf.math.unsorted_segment_sum(tf.cast(gradient.values, dtype), row_of_entry, tf.size(rows))
+            row_state = [tf.gather(part.value, rows) for part in state]
+            row_update, new_row_state = self._update(row_gradients, row_state, rate, index)
+            update = tf.IndexedSlices(row_update, rows)
+            new_state = [tf.IndexedSlices(values, rows) for values in new_row_state]
         else:
-            move, moved = self._move(tf.cast(gradient, dtype), [tf.convert_to_tensor(p) for p in state], rate, index)
-        for part, values in zip(state, moved, strict=True):
+            old_state = [tf.convert_to_tensor(part) for part in state]
+            update, new_state = self._update(tf.cast(gradient, dtype), old_state, rate, index)
+        for part, values in zip(state, new_state, strict=True):
             self.assign(part, values)
-        self.assign_add(variable, move)
+        self.assign_add(variable, update)
 
-    def _move(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
+    def _update(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
         """What to add to weight number `index`, and its new state."""
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
-            "learning_rate": serialized_rate(self._learning_rate),
+            "learning_rate": serialized_rate(learning_rate_or_schedule(self)),
             "preconditioner_decay_rate": self.preconditioner_decay_rate,
             "burnin": self.burnin,
         }

@@ -6,13 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from refit_models.optimizers.sampler import Rate, Sampler, Tensor, checked_count, checked_number, checked_rate
+from refit_models.optimizers.sampler import Rate, SamplingOptimizer, Tensor, checked_count, checked_number, checked_rate
 
 _SEEDS = 2**31 - 1
 
 
 @keras.saving.register_keras_serializable(package="refit")
-class SGLD(Sampler):
+class SGLD(SamplingOptimizer):
     """Samples a posterior by adding noise to RMSProp steps (Li, Chen, Carlson and Carin 2016).
 
         v ← ρv + (1 − ρ)g²,   P = 1/√(v + b),   θ ← θ − ½ηPgN + √(ηP)·ξ
@@ -47,14 +47,15 @@ class SGLD(Sampler):
         self.seed = None if seed is None else checked_count("seed", seed, 0)
         self._stream = random.randrange(_SEEDS) if seed is None else random.Random(self.seed).randrange(_SEEDS)
 
-    def _move(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
+    def _update(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
+        (old_square,) = state
         decay = self.preconditioner_decay_rate
-        square = decay * state[0] + (1 - decay) * tf.square(gradient)
+        square = decay * old_square + (1 - decay) * tf.square(gradient)
         step = rate * tf.math.rsqrt(square + self.diagonal_bias)
         # The noise is a function of the step, so that replicas agree and a restored checkpoint repeats none of it.
         seed = [(self._stream + index) % _SEEDS, tf.cast(self.iterations, tf.int32)]
         noise = tf.random.stateless_normal(tf.shape(gradient), seed, dtype=gradient.dtype)
-        noise *= tf.cast(self.iterations >= self.burnin, gradient.dtype)
+        noise = tf.where(self.iterations < self.burnin, tf.zeros_like(noise), noise)
         return tf.sqrt(step) * noise - 0.5 * self.num_pseudo_batches * step * gradient, [square]
 
     def get_config(self) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.optimizers.schedules import LearningRateSchedule as Schedule
+from keras.optimizers.schedules import LearningRateSchedule
 
 from refit_models.optimizers.sampler import (
     Rate,
-    Sampler,
+    SamplingOptimizer,
     Tensor,
     checked_count,
     checked_rate,
@@ -17,7 +17,7 @@ from refit_models.optimizers.sampler import (
 
 
 @keras.saving.register_keras_serializable(package="refit")
-class VariationalSGD(Sampler):
+class VariationalSGD(SamplingOptimizer):
     """SGD at the rate that brings its stationary distribution nearest the posterior (Mandt, Hoffman and Blei 2017).
 
         d = g − m,   m ← m + (1 − ρ)d,   s ← ρ(s + (1 − ρ)d²),   θ ← θ − min(2S/(N·C), cap)·g,   C = S·s
@@ -56,7 +56,7 @@ class VariationalSGD(Sampler):
         self.burnin_max_learning_rate = checked_rate("burnin_max_learning_rate", burnin_max_learning_rate)
         self.use_single_learning_rate = bool(use_single_learning_rate)
 
-    def _move(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
+    def _update(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
         mean, variance = state
         decay = self.preconditioner_decay_rate
         mean = tf.where(tf.equal(self.iterations, 0), gradient, mean)
@@ -64,11 +64,15 @@ class VariationalSGD(Sampler):
         mean += (1 - decay) * deviation
         variance = decay * (variance + (1 - decay) * tf.square(deviation))
         noise = tf.reduce_mean(variance) if self.use_single_learning_rate else variance
-        best = 2 / (self.total_num_examples * tf.clip_by_value(noise, 1e-12, 1e12))
-        early = self.burnin_max_learning_rate
-        early = early(self.iterations) if isinstance(early, Schedule) else tf.constant(early, rate.dtype)
-        cap = tf.where(self.iterations < self.burnin, tf.cast(early, rate.dtype), rate)
-        return -tf.minimum(best, cap) * gradient, [mean, variance]
+        optimal_rate = 2 / (self.total_num_examples * tf.clip_by_value(noise, 1e-12, 1e12))
+        burnin_cap = self.burnin_max_learning_rate
+        burnin_cap = (
+            burnin_cap(self.iterations)
+            if isinstance(burnin_cap, LearningRateSchedule)
+            else tf.constant(burnin_cap, rate.dtype)
+        )
+        cap = tf.where(self.iterations < self.burnin, tf.cast(burnin_cap, rate.dtype), rate)
+        return -tf.minimum(optimal_rate, cap) * gradient, [mean, variance]
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

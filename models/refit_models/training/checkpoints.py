@@ -1,12 +1,12 @@
 """Saves the state of a training run, so that a run that was killed can resume.
 
-    checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, group, seconds=30)
-    if checkpoint := checkpointer.load():
-        step, weights = checkpoint.metadata["step"], checkpoint.arrays
-    while step < steps:
-        ...
-        if checkpointer.is_due():
-            checkpointer.save({"step": step}, weights)
+checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, group, seconds=30)
+if checkpoint := checkpointer.load():
+    step, weights = checkpoint.metadata["step"], checkpoint.arrays
+while step < steps:
+    ...
+    if checkpointer.is_due():
+        checkpointer.save({"step": step}, weights)
 """
 
 import json

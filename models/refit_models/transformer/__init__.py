@@ -1,4 +1,16 @@
-"""Translation with a Transformer, from parallel text to a SavedModel that takes and returns strings."""
+"""Translation with a Transformer, from parallel text to a SavedModel that takes and returns strings.
+
+Each of these may import only what is listed before it:
+
+    config.py   the settings
+    scores.py   BLEU and chrF
+    data/       the vocabulary, the tokenized corpus and its batches
+    network/    the layers and the model
+    inference/  beam search, the graph that is served, and `Translator`
+    training/   from parallel text to a trained `Translator`
+
+Of the other kinds it imports only the spec of embedding tables.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +18,11 @@ from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from refit_models.transformer.config import TransformerConfig
+    from refit_models.transformer.inference.translator import Translator
     from refit_models.transformer.scores import Scorer
-    from refit_models.transformer.training import train
-    from refit_models.transformer.translator import Translator
+    from refit_models.transformer.training.train import train
 
 __all__ = ["Scorer", "TransformerConfig", "Translator", "train"]
 __getattr__ = lazy_exports(
-    __name__, Scorer="scores", TransformerConfig="config", Translator="translator", train="training"
+    __name__, Scorer="scores", TransformerConfig="config", Translator="inference.translator", train="training.train"
 )

@@ -6,7 +6,7 @@ import pydantic
 from pydantic import Field
 
 from refit_models.config import Config
-from refit_models.embedding.spec import EmbeddingConfigSpec, Feature, Table, TableOptimizer
+from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 
@@ -111,7 +111,9 @@ class TransformerConfig(Config):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _fill_from_size(cls, given: Any) -> Any:
-        return _SIZES.get(str(given.get("size")), {}) | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        return _SIZES.get(str(given.get("size")), {}) | given
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> "TransformerConfig":
@@ -120,7 +122,8 @@ class TransformerConfig(Config):
                 raise ValueError(f"`{one}` and `{other}` are both set. Keep one.")
         if self.width % self.heads:
             raise ValueError(f"`heads` ({self.heads}) must divide `width` ({self.width}).")
-        layers, attentions = self.encoder_layers + self.decoder_layers, self.encoder_layers + 2 * self.decoder_layers
+        layers = self.encoder_layers + self.decoder_layers
+        attentions = self.encoder_layers + 2 * self.decoder_layers
         parameters = self.width * (self.vocabulary_size + 4 * self.width * attentions + 2 * self.filter * layers)
         if parameters > MAX_PARAMETERS:
             raise ValueError(f"These sizes make {parameters:,} weights, over the limit of {MAX_PARAMETERS:,}.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
+from refit_models.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
 from refit_models.errors import InputError
 from refit_models.transformer.config import BleuTokenizer
 
@@ -13,10 +14,7 @@ _COLUMNS = {"bleu": slice(0, 10), "bleu_uncased": slice(10, 20), "chrf": slice(2
 
 
 class Scorer:
-    """Scores raw, detokenized text with sacreBLEU's defaults.
-
-    The two methods called here are the ones that sacreBLEU's own paired tests resample with.
-    """
+    """Scores raw, detokenized text with sacreBLEU's defaults."""
 
     def __init__(self, tokenizer: BleuTokenizer = "13a") -> None:
         self._metrics = {
@@ -34,18 +32,16 @@ class Scorer:
         counts = np.zeros((len(translations), _COLUMNS["chrf"].stop), np.int64)
         if len(translations):
             for name, metric in self._metrics.items():
-                counts[:, _COLUMNS[name]] = metric._extract_corpus_statistics(translations, references)
+                counts[:, _COLUMNS[name]] = sentence_statistics(metric, translations, references)
         return counts
 
     def score(self, name: str, totals: np.ndarray) -> float:
         """A corpus's `bleu`, `bleu_uncased` or `chrf`, from 0 to 100, given the sum of its sentences' statistics."""
-        return self._metrics[name]._compute_score_from_stats(totals[_COLUMNS[name]].astype(int).tolist()).score
+        return score_from_statistics(self._metrics[name], totals[_COLUMNS[name]].astype(int).tolist())
 
     def scores(self, totals: np.ndarray) -> dict[str, float]:
         return {name: self.score(name, totals) for name in self._metrics}
 
     def signatures(self, references: int) -> dict[str, str]:
         """For each score, sacreBLEU's record of how to reproduce it."""
-        for metric in self._metrics.values():
-            metric.num_refs = references
-        return {name: str(metric.get_signature()) for name, metric in self._metrics.items()}
+        return {name: signature(metric, references) for name, metric in self._metrics.items()}

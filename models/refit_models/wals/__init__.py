@@ -1,6 +1,17 @@
-"""Recommenders by weighted alternating least squares (Hu, Koren and Volinsky 2008)."""
+"""Recommenders by weighted alternating least squares (Hu, Koren and Volinsky 2008).
+
+From the top layer down:
+
+- `training`: the whole run, from a log to a recommender. `export`: a recommender as TensorFlow ops.
+- `warm_start`, `checkpoints`, `recommender`: where a run starts, how it resumes, and what it returns.
+- `search`: the choice of settings on the validation split.
+- `solver/`: `WALS`, which factorizes any sparse matrix, and its kernels.
+- `interactions` (the log), `factors` (vectors by raw id), `ranking` (top items and their metrics), `config`.
+
+It may import `training`, `distributed`, `compat` and the top-level modules of `refit_models`, and no other kind.
+"""
 
 from refit_models.lazy import lazy_exports
 
 __all__ = ["WALS", "Factors", "load_factors"]
-__getattr__ = lazy_exports(__name__, WALS="solver", Factors="factors", load_factors="factors")
+__getattr__ = lazy_exports(__name__, WALS="solver.estimator", Factors="factors", load_factors="factors")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from refit_models.wals.training import Recommender, banned_mask
+from refit_models.wals.recommender import Recommender, banned_mask
 
 Lists = dict[str, tf.Tensor]
 
@@ -25,28 +25,28 @@ class RecommenderModule(tf.Module):
         rows, columns, seen = recommender.rows, recommender.columns, recommender.seen
         self._recommender = recommender
         self._unknown_column = len(columns.ids)
-        self.row_table, self.column_table = _Ids(rows.ids, aliases[0]), _Ids(columns.ids, aliases[1])
+        self.row_table, self.column_table = _IdTable(rows.ids, aliases[0]), _IdTable(columns.ids, aliases[1])
         # Variables, since a graph's constants are limited to 2 GB in all.
-        self.column_ids = _stored(np.array([*columns.ids, ""], object))
-        self.row_factors = _stored(np.pad(rows.vectors, ((0, 1), (0, 0))))
-        self.column_factors = _stored(np.pad(columns.vectors, ((0, 1), (0, 0))))
-        self.column_norms = _stored(np.append(np.linalg.norm(columns.vectors, axis=1), np.float32(0)))
-        self.popularity = _stored(np.append(recommender.popularity, np.float32(0)))
-        self.banned = _stored(
-            np.flatnonzero(np.append(banned_mask(columns.ids, recommender.config.never_recommend), 1))
-        )
-        self.seen_offsets = _stored(np.append(seen.indptr, seen.nnz).astype(np.int64))
-        self.seen_columns = _stored(seen.indices.astype(np.int32))
+        self.column_ids = _frozen_variable(np.array([*columns.ids, ""], object))
+        self.row_factors = _frozen_variable(np.pad(rows.vectors, ((0, 1), (0, 0))))
+        self.column_factors = _frozen_variable(np.pad(columns.vectors, ((0, 1), (0, 0))))
+        self.column_norms = _frozen_variable(np.append(np.linalg.norm(columns.vectors, axis=1), np.float32(0)))
+        self.popularity = _frozen_variable(np.append(recommender.popularity, np.float32(0)))
+        banned = np.flatnonzero(banned_mask(columns.ids, recommender.config.never_recommend))
+        self.banned = _frozen_variable(np.append(banned, self._unknown_column))
+        self.seen_offsets = _frozen_variable(np.append(seen.indptr, seen.nnz).astype(np.int64))
+        self.seen_columns = _frozen_variable(seen.indices.astype(np.int32))
         vectors = columns.vectors.astype(np.float64)
-        self.gramian = _stored(recommender.settings.unobserved_weight * (vectors.T @ vectors))
+        self.gramian = _frozen_variable(recommender.settings.unobserved_weight * (vectors.T @ vectors))
 
     def recommend(self, row: tf.Tensor, top: tf.Tensor) -> Lists:
+        """A list for each user id of `row`, [lists]."""
         rows = self.row_table.lookup(row)
-        left_out = [self._seen(rows)] if self._recommender.config.exclude_seen else []
-        return self._best(*self._scores(tf.gather(self.row_factors, rows)), left_out, self.banned, top)
+        left_out = [self._seen_coordinates(rows)] if self._recommender.config.exclude_seen else []
+        return self._top_items(*self._scores(tf.gather(self.row_factors, rows)), left_out, self.banned, top)
 
     def similar(self, column: tf.Tensor, top: tf.Tensor) -> Lists:
-        """By the cosine of the factors."""
+        """A list for each item id of `column`, [lists], by the cosine of the factors."""
         columns = self.column_table.lookup(column)
         directions = tf.math.divide_no_nan(
             tf.gather(self.column_factors, columns), tf.gather(self.column_norms, columns)[:, None]
@@ -54,26 +54,29 @@ class RecommenderModule(tf.Module):
         scores, known = self._scores(directions)
         cosines = tf.where(known[:, None], tf.math.divide_no_nan(scores, self.column_norms), scores)
         itself = tf.stack([tf.range(tf.size(columns, tf.int64)), columns], axis=1)
-        return self._best(cosines, known, [itself], self.banned, top)
+        return self._top_items(cosines, known, [itself], self.banned, top)
 
     def score(self, row: tf.Tensor, column: tf.Tensor) -> dict[str, tf.Tensor]:
         """What `recommend` would score the pair."""
         columns = self.column_table.lookup(column)
-        users, items = tf.gather(self.row_factors, self.row_table.lookup(row)), tf.gather(self.column_factors, columns)
-        scores = tf.where(_learned(users), tf.reduce_sum(users * items, axis=1), tf.gather(self.popularity, columns))
-        return {"score": scores, "known": _learned(users) & _learned(items)}
+        users = tf.gather(self.row_factors, self.row_table.lookup(row))  # [pairs, rank]
+        items = tf.gather(self.column_factors, columns)  # [pairs, rank]
+        scores = tf.where(_is_nonzero(users), tf.reduce_sum(users * items, axis=1), tf.gather(self.popularity, columns))
+        return {"score": scores, "known": _is_nonzero(users) & _is_nonzero(items)}
 
     def from_history(self, column: tf.Tensor, top: tf.Tensor) -> Lists:
-        """Each distinct item of a list counts as one typical interaction. Lists are padded with ""."""
-        history = tf.sets.union(columns := self.column_table.lookup(column), columns)
+        """`column` is [lists, longest history], padded with "". Each distinct item is one typical interaction."""
+        columns = self.column_table.lookup(column)
+        distinct = tf.sets.union(columns, columns)  # sparse; a set's union with itself drops its repeats
         history = tf.RaggedTensor.from_value_rowids(
-            history.values, history.indices[:, 0], tf.shape(column, tf.int64)[0]
+            distinct.values, distinct.indices[:, 0], tf.shape(column, tf.int64)[0]
         )
         weights = tf.ones_like(history.values, tf.float32)
         totals = weights * self._recommender.typical_total
-        blank = tf.zeros([tf.shape(column)[0], self.row_factors.shape[1]])
-        left_out = [_cells(history)] if self._recommender.config.exclude_seen else []
-        return self._best(*self._scores(self._projected(blank, history, totals, weights)), left_out, self.banned, top)
+        zeros = tf.zeros([tf.shape(column)[0], self.row_factors.shape[1]])
+        vectors = self._project_unknown_users(zeros, history, totals, weights)
+        left_out = [_coordinates(history)] if self._recommender.config.exclude_seen else []
+        return self._top_items(*self._scores(vectors), left_out, self.banned, top)
 
     def from_log(
         self,
@@ -92,60 +95,64 @@ class RecommenderModule(tf.Module):
         rows = self.row_table.lookup(row)
         history = tf.RaggedTensor.from_row_splits(self.column_table.lookup(log_column), log_offsets)
         totals = tf.where(tf.math.is_nan(log_total), self._recommender.typical_total, log_total)
-        vectors = self._projected(tf.gather(self.row_factors, rows), history, totals, log_weight)
+        vectors = self._project_unknown_users(tf.gather(self.row_factors, rows), history, totals, log_weight)
         left_out = [
-            cells[: tf.where(wanted, tf.shape(cells)[0], 0)]
-            for cells, wanted in ((_cells(history), exclude_log), (self._seen(rows), exclude_seen))
+            _all_or_none(_coordinates(history), exclude_log),
+            _all_or_none(self._seen_coordinates(rows), exclude_seen),
         ]
         banned = tf.concat([self.banned, self.column_table.lookup(never_recommend)], axis=0)
-        return self._best(*self._scores(vectors), left_out, banned, top)
+        return self._top_items(*self._scores(vectors), left_out, banned, top)
 
-    def _seen(self, rows: tf.Tensor) -> tf.Tensor:
+    def _seen_coordinates(self, rows: tf.Tensor) -> tf.Tensor:
         places = tf.ragged.range(tf.gather(self.seen_offsets, rows), tf.gather(self.seen_offsets, rows + 1))
-        return _cells(places.with_values(tf.cast(tf.gather(self.seen_columns, places.values), tf.int64)))
+        return _coordinates(places.with_values(tf.cast(tf.gather(self.seen_columns, places.values), tf.int64)))
 
-    def _projected(
+    def _project_unknown_users(
         self, vectors: tf.Tensor, history: tf.RaggedTensor, totals: tf.Tensor, weights: tf.Tensor
     ) -> tf.Tensor:
-        """The vectors, with each zero one solved for from its history, as `Interactions.problem` and `WALS` would."""
-        recommender, identity = self._recommender, tf.eye(self.gramian.shape[0], dtype=tf.float64)
+        """`vectors`, [users, rank], with each zero one solved for from its history.
+
+        `totals` and `weights` go with `history.values`. The mathematics is that of `Interactions.targets_and_weights`
+        and `WALS.project_rows`.
+        """
+        recommender = self._recommender
         settings, ridge = recommender.settings, recommender.ridge
+        identity = tf.eye(self.gramian.shape[0], dtype=tf.float64)
         totals, weights = tf.cast(totals, tf.float64), tf.cast(weights, tf.float64)
-        counted = tf.cast((totals != 0) & (tf.gather(self.column_norms, history.values) > 0), tf.float64)
-        sizes = (tf.math.log1p(tf.abs(totals) / recommender.typical_total) / np.log(2)) ** settings.value_exponent
-        extra = counted * weights * sizes
-        pulls = (settings.unobserved_weight + extra) * weights * tf.cast(totals > 0, tf.float64)
+        is_known_item = tf.gather(self.column_norms, history.values) > 0
+        is_entry = tf.cast((totals != 0) & is_known_item, tf.float64)
+        confidence = (tf.math.log1p(tf.abs(totals) / recommender.typical_total) / np.log(2)) ** settings.value_exponent
+        entry_weights = is_entry * weights * confidence
+        weighted_targets = (settings.unobserved_weight + entry_weights) * weights * tf.cast(totals > 0, tf.float64)
 
         def solve(user: tf.Tensor) -> tf.Tensor:
-            own = slice(history.row_splits[user], history.row_splits[user + 1])
-            items = tf.cast(tf.gather(self.column_factors, history.values[own]), tf.float64)
-            matrix = self.gramian + tf.matmul(items * extra[own][:, None], items, transpose_a=True)
-            penalty = (
-                ridge.regularization * ((tf.reduce_sum(counted[own]) + ridge.floor) / ridge.mean) ** ridge.exponent
-            )
+            entries = slice(history.row_splits[user], history.row_splits[user + 1])
+            items = tf.cast(tf.gather(self.column_factors, history.values[entries]), tf.float64)  # [entries, rank]
+            matrix = self.gramian + tf.matmul(items * entry_weights[entries][:, None], items, transpose_a=True)
+            frequency = (tf.reduce_sum(is_entry[entries]) + ridge.floor) / ridge.mean
+            penalty = ridge.regularization * frequency**ridge.exponent
             penalty = tf.maximum(penalty, 1e-9 * tf.linalg.trace(matrix) + 1e-30)  # solvable without regularization
-            target = tf.matmul(items, pulls[own][:, None], transpose_a=True)
-            return tf.cast(
-                tf.linalg.cholesky_solve(tf.linalg.cholesky(matrix + penalty * identity), target)[:, 0], tf.float32
-            )
+            right_side = tf.matmul(items, weighted_targets[entries][:, None], transpose_a=True)  # [rank, 1]
+            solution = tf.linalg.cholesky_solve(tf.linalg.cholesky(matrix + penalty * identity), right_side)
+            return tf.cast(solution[:, 0], tf.float32)
 
-        users = tf.where(~_learned(vectors) & (history.row_lengths() > 0))
+        users = tf.where(~_is_nonzero(vectors) & (history.row_lengths() > 0))
         solved = tf.map_fn(solve, users[:, 0], fn_output_signature=tf.TensorSpec([vectors.shape[1]], tf.float32))
         return tf.tensor_scatter_nd_update(vectors, users, solved)
 
     def _scores(self, vectors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Of every item, by popularity for a zero vector; and which vectors are not zero."""
-        known = _learned(vectors)
-        return tf.where(
-            known[:, None], tf.matmul(vectors, self.column_factors, transpose_b=True), self.popularity
-        ), known
+        """Scores, [lists, items + 1], by popularity for a zero vector; and which vectors are not zero, [lists]."""
+        known = _is_nonzero(vectors)
+        products = tf.matmul(vectors, self.column_factors, transpose_b=True)
+        return tf.where(known[:, None], products, self.popularity), known
 
-    def _best(
+    def _top_items(
         self, scores: tf.Tensor, known: tf.Tensor, left_out: list[tf.Tensor], banned: tf.Tensor, top: tf.Tensor
     ) -> Lists:
-        scores += _forbid(tf.zeros_like(self.popularity), tf.convert_to_tensor(banned)[:, None])
-        for cells in left_out:
-            scores = _forbid(scores, cells)
+        """Without the `banned` items, and without the (list, item) coordinates in `left_out`."""
+        scores += _mask_out(tf.zeros_like(self.popularity), tf.convert_to_tensor(banned)[:, None])
+        for coordinates in left_out:
+            scores = _mask_out(scores, coordinates)
         scores, columns = tf.math.top_k(scores, tf.clip_by_value(top, 0, self._unknown_column))
         filled = scores > -np.inf
         return {
@@ -156,7 +163,9 @@ class RecommenderModule(tf.Module):
         }
 
 
-class _Ids(tf.Module):
+class _IdTable(tf.Module):
+    """From raw ids to their places in `ids`. An unknown id gets `len(ids)`."""
+
     def __init__(self, ids: Sequence[str], aliases: Mapping[str, str]) -> None:
         super().__init__()
         numbers = {name: number for number, name in enumerate(ids)}
@@ -168,17 +177,22 @@ class _Ids(tf.Module):
         return self.table.lookup(tf.strings.strip(ids))
 
 
-def _stored(array: np.ndarray) -> tf.Variable:
+def _frozen_variable(array: np.ndarray) -> tf.Variable:
     return tf.Variable(array, trainable=False)
 
 
-def _learned(vectors: tf.Tensor) -> tf.Tensor:
+def _is_nonzero(vectors: tf.Tensor) -> tf.Tensor:
     return tf.reduce_any(vectors != 0, axis=1)
 
 
-def _cells(lists: tf.RaggedTensor) -> tf.Tensor:
+def _all_or_none(coordinates: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+    return coordinates[: tf.where(wanted, tf.shape(coordinates)[0], 0)]
+
+
+def _coordinates(lists: tf.RaggedTensor) -> tf.Tensor:
+    """int64 [items of all lists, 2]: the list and the item."""
     return tf.stack([lists.value_rowids(), lists.values], axis=1)
 
 
-def _forbid(scores: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_update(scores, cells, tf.fill(tf.shape(cells)[:1], -np.inf))
+def _mask_out(scores: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(scores, coordinates, tf.fill(tf.shape(coordinates)[:1], -np.inf))

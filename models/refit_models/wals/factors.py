@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from refit_models.errors import InputError
-from refit_models.wals.checkpoints import read_arrays, write_arrays
+from refit_models.training.arrays import UnreadableFileError, load_sharded, save_sharded
 
 _FOLDER = "assets.extra/factors"  # TensorFlow leaves this part of a SavedModel alone
 
@@ -26,25 +26,27 @@ class Factors:
     notes: dict[str, Any] = field(default_factory=dict)  # how they were trained
 
     def lookup(self, ids: Sequence[str]) -> np.ndarray:
-        """The vectors of these ids, with zeros for unknown ones."""
+        """The vectors of these ids, [ids, rank], with zeros for unknown ones."""
         places = pd.Index(self.ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
         return np.where(places[:, None] >= 0, self.vectors[places], np.float32(0))
 
 
 def save_factors(model_directory: str | Path, rows: Factors, columns: Factors, shards: int = 1) -> None:
     for side, factors in (("rows", rows), ("columns", columns)):
-        state = {"name": factors.name, "ids": list(factors.ids), "notes": factors.notes}
-        write_arrays(Path(model_directory, _FOLDER, side), state, {"vectors": factors.vectors}, shards)
+        metadata = {"name": factors.name, "ids": list(factors.ids), "notes": factors.notes}
+        save_sharded(Path(model_directory, _FOLDER, side), {"vectors": factors.vectors}, metadata, shards)
 
 
 def load_factors(model_directory: str | Path) -> tuple[Factors, Factors]:
     """The users' and the items' factors of a `wals` version, given the folder that holds its SavedModel."""
 
     def load(side: str) -> Factors:
-        stored = read_arrays(Path(model_directory, _FOLDER, side))
-        if stored is None:
-            raise InputError(f"{model_directory} holds no factors. Name the saved_model folder of a wals version.")
-        state, arrays = stored
-        return Factors(state["name"], state["ids"], arrays["vectors"], state["notes"])
+        try:
+            metadata, arrays = load_sharded(Path(model_directory, _FOLDER, side))
+        except UnreadableFileError as error:
+            raise InputError(
+                f"{model_directory} holds no factors. Name the saved_model folder of a wals version."
+            ) from error
+        return Factors(metadata["name"], metadata["ids"], arrays["vectors"], metadata["notes"])
 
     return load("rows"), load("columns")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-CELLS = 1 << 22  # scores held at a time
-NOTHING = -1  # fills a list when too few items are left
+MAX_SCORES_AT_ONCE = 1 << 22
+NO_ITEM = -1  # fills a list when too few items are left
 
 
 def top_columns(
@@ -17,30 +17,44 @@ def top_columns(
     `scores` makes a new [users, items] array for a slice of the users.
     """
     users, items = left_out.shape
-    result, count, step = np.full((users, top), NOTHING), min(top, items), max(CELLS // items, 1)
-    for start in range(0, users, step):
-        part = slice(start, min(start + step, users))
-        costs = -scores(part)
-        costs[left_out[part].nonzero()] = costs[:, banned] = np.inf
-        best = np.sort(np.argpartition(costs, count - 1, axis=1)[:, :count])
-        best = np.take_along_axis(best, np.argsort(np.take_along_axis(costs, best, 1), kind="stable"), 1)
-        result[part, :count] = np.where(np.take_along_axis(costs, best, 1) < np.inf, best, NOTHING)
+    result = np.full((users, top), NO_ITEM)
+    length = min(top, items)
+    batch_size = max(MAX_SCORES_AT_ONCE // items, 1)
+    for start in range(0, users, batch_size):
+        batch = slice(start, min(start + batch_size, users))
+        costs = -scores(batch)  # [batch, items]; NumPy sorts upwards
+        costs[left_out[batch].nonzero()] = np.inf
+        costs[:, banned] = np.inf
+        # [batch, length], first in the order of the items, so that the stable sort breaks ties by that.
+        best = np.sort(np.argpartition(costs, length - 1, axis=1)[:, :length])
+        order = np.argsort(np.take_along_axis(costs, best, axis=1), kind="stable")
+        best = np.take_along_axis(best, order, axis=1)
+        allowed = np.take_along_axis(costs, best, axis=1) < np.inf
+        result[batch, :length] = np.where(allowed, best, NO_ITEM)
     return result
 
 
 def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int) -> np.ndarray:
     """As `top_columns` with the same scores for every user. It looks only as far down as the longest history needs."""
-    head = np.lexsort((-popularity, banned))[: top + np.diff(left_out.indptr).max(initial=0)]
-    scores = -np.arange(len(head), dtype=float)
-    best = top_columns(lambda part: np.tile(scores, (part.stop - part.start, 1)), left_out[:, head], banned[head], top)
-    return np.where(best == NOTHING, NOTHING, head[best])
+    longest_history = np.diff(left_out.indptr).max(initial=0)
+    candidates = np.lexsort((-popularity, banned))[: top + longest_history]  # most popular first, banned last
+    falling_scores = -np.arange(len(candidates), dtype=float)
+
+    def scores(batch: slice) -> np.ndarray:
+        return np.tile(falling_scores, (batch.stop - batch.start, 1))
+
+    best = top_columns(scores, left_out[:, candidates], banned[candidates], top)
+    return np.where(best == NO_ITEM, NO_ITEM, candidates[best])
 
 
 def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarray:
-    """Whether each place of each user's list holds one of that user's relevant items."""
+    """bool [users, top]: whether each place of `ranked` holds one of that user's `relevant` items, [users, items]."""
+    # A pair is compared as one number: user · items + item.
+    item_count = relevant.shape[1]
     users, items = relevant.nonzero()
-    keys = np.arange(len(ranked))[:, None] * relevant.shape[1] + ranked
-    return np.isin(keys, users.astype(np.int64) * relevant.shape[1] + items) & (ranked != NOTHING)
+    relevant_pairs = users.astype(np.int64) * item_count + items
+    ranked_pairs = np.arange(len(ranked))[:, None] * item_count + ranked
+    return np.isin(ranked_pairs, relevant_pairs) & (ranked != NO_ITEM)
 
 
 def user_metrics(hits: np.ndarray, relevant_counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -50,7 +64,8 @@ def user_metrics(hits: np.ndarray, relevant_counts: np.ndarray) -> dict[str, np.
     map = Σ hᵢ · (precision at i) / min(n, k).
     """
     places = np.arange(1, hits.shape[1] + 1)
-    discounts, reachable = 1 / np.log2(places + 1), np.minimum(relevant_counts, hits.shape[1])
+    discounts = 1 / np.log2(places + 1)
+    reachable = np.minimum(relevant_counts, hits.shape[1])  # [users]: the most hits that a list could have
     return {
         "ndcg": hits @ discounts / np.cumsum(discounts)[reachable - 1],
         "recall": hits.sum(axis=1) / relevant_counts,

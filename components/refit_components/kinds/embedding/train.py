@@ -14,8 +14,9 @@ from refit_components.training.context import TrainingContext
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.importance import importances
 from refit_models.embedding.network.model import EmbeddingModel
-from refit_models.embedding.training.loop import Checkpoints, Epoch
-from refit_models.embedding.training.train import Result, train
+from refit_models.embedding.training.checkpoints import CheckpointSettings
+from refit_models.embedding.training.loop import Epoch
+from refit_models.embedding.training.train import EmbeddingResult, train
 from refit_models.errors import InputError
 
 _FOLDER = "embedding"
@@ -40,7 +41,7 @@ def run_fn(fn_args: Any) -> None:
         classes=len(plan.classes),
         vocabularies={name: values.to_numpy(False) for name, values in training.vocabularies.items()},
         parent=_parent(training),
-        checkpoints=Checkpoints(training.checkpoint_dir),
+        checkpoints=CheckpointSettings(training.checkpoint_dir),
         on_epoch=on_epoch,
         group=training.group,
     )
@@ -73,7 +74,7 @@ def _parent(training: TrainingContext[EmbeddingKindConfig]) -> EmbeddingModel | 
         return None
 
 
-def _curve(result: Result, metric: str) -> ReportFigure:
+def _curve(result: EmbeddingResult, metric: str) -> ReportFigure:
     numbers, trained, validated = map(list, zip(*result.curve, strict=True))
     return ReportFigure(
         title="Learning curve",

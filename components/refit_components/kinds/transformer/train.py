@@ -12,7 +12,7 @@ from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.errors import InputError
 from refit_models.transformer.inference.translator import Translator
-from refit_models.transformer.training.schedule import Progress
+from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.train import train
 
 
@@ -41,8 +41,8 @@ def run_fn(fn_args: Any) -> None:
     )
     if not training.group.is_chief:
         return
-    if result.cold_because:
-        training.start_cold(result.cold_because)
+    if result.cold_reason:
+        training.start_cold(result.cold_reason)
     for warning in result.warnings:
         progress.warn(warning)
     translator, last = result.translator, result.evaluations[-1]
@@ -73,6 +73,6 @@ def _parent(training: TrainingContext[TranslationConfig]) -> Translator | None:
         return None
 
 
-def _show(state: Progress, share: float | None) -> None:
+def _show(state: TransformerProgress, share: float | None) -> None:
     bleu = f", validation BLEU {state.evaluations[-1]['bleu']:.1f}" if state.evaluations else ""
     progress.advance(share or 0, None if share is None else 1, f"step {state.steps:,}{bleu}")

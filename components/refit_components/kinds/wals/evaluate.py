@@ -22,7 +22,7 @@ from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals, ratio
 from refit_models.wals.interactions import Interactions
-from refit_models.wals.ranking import NOTHING, find_hits, most_popular, user_metrics
+from refit_models.wals.ranking import NO_ITEM, find_hits, most_popular, user_metrics
 
 _SAMPLE_USERS, _SAMPLE_ITEMS = 8, 5
 _RECENCY = Column(name=RECENCY, type="number")
@@ -66,7 +66,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
                     model, users.past.users, users.past, top=TOP, exclude_seen=config.exclude_seen, never_recommend=()
                 )
             )
-            ranked = np.full((len(users.rows), TOP), NOTHING)
+            ranked = np.full((len(users.rows), TOP), NO_ITEM)
             ranked[lines["query"].to_numpy(), lines["rank"].to_numpy() - 1] = places(lines["column"], users.items)
             return self._scores(users, ranked)
 
@@ -132,7 +132,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
 
     def _scores(self, users: _Users, ranked: np.ndarray) -> Scores:
         hits, count, catalogue = find_hits(ranked, users.relevant), len(ranked), len(self._history.items)
-        filled = ranked != NOTHING
+        filled = ranked != NO_ITEM
         shown = filled & (ranked < catalogue)
         sums = {f"{name}_at_{TOP}": v for name, v in user_metrics(hits, np.diff(users.relevant.indptr)).items()} | {
             "users": np.ones(count),

@@ -10,7 +10,7 @@ from refit_components.data.spec import Column
 from refit_components.kinds.wals.config import TOP
 from refit_components.slots.inputs import from_examples
 from refit_models.wals.export import RecommenderModule
-from refit_models.wals.training import Recommender
+from refit_models.wals.recommender import Recommender
 
 _LOG_INPUTS = {
     "row": ([None], tf.string),

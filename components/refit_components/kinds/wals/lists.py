@@ -12,14 +12,14 @@ import tensorflow as tf
 from refit_components.kinds.wals.history import History
 from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
-from refit_models.wals.ranking import CELLS
+from refit_models.wals.ranking import MAX_SCORES_AT_ONCE
 
 _LINE = ("query", "rank", "column", "score", "known")
 
 
 def calls(model: StoredModel, queries: int) -> Iterator[slice]:
     """Parts small enough that their scores for the whole catalogue fit in memory."""
-    step = max(CELLS // model.module.column_ids.shape[0], 16)
+    step = max(MAX_SCORES_AT_ONCE // model.module.column_ids.shape[0], 16)
     return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
 
 

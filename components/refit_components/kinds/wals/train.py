@@ -13,10 +13,12 @@ from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.errors import InputError
 from refit_models.wals.factors import Factors, load_factors, save_factors
-from refit_models.wals.interactions import Interactions
+from refit_models.wals.interactions import InteractionLog, Interactions
+from refit_models.wals.recommender import Recommender
 from refit_models.wals.search import SEARCHED
-from refit_models.wals.solver import SweepResult
-from refit_models.wals.training import Log, Recommender, train_recommender, warm_start_obstacle
+from refit_models.wals.solver.estimator import SweepResult
+from refit_models.wals.training import train_recommender
+from refit_models.wals.warm_start import decide_warm_start
 
 
 def run_fn(fn_args: Any) -> None:
@@ -53,7 +55,7 @@ def run_fn(fn_args: Any) -> None:
     )
 
 
-def _log(training: TrainingContext[WalsConfig]) -> Log:
+def _log(training: TrainingContext[WalsConfig]) -> InteractionLog:
     """Ids are renumbered in sorted order, since the vocabularies' order depends on counts in `eval`."""
     config, slots = training.config, [slot.name for slot in training.plan.layout.sparse_ints]
     names = config.row, config.column
@@ -70,22 +72,22 @@ def _log(training: TrainingContext[WalsConfig]) -> Log:
             values = batch.carried[config.value].to_numpy()[complete] if config.value else None
             weights = None if batch.recency is None else batch.recency[complete]
             parts.append(Interactions.merge(shape, rows, columns, values, weights))
-        return Interactions.combine(parts).shared(training.group)
+        return Interactions.combine(parts).sharded(training.group)
 
     row_ids, column_ids = (training.vocabularies[name].take(orders[name]).to_pylist() for name in names)
     by, train, validation = training.plan.table.split.by, pairs("train"), pairs("validation")
     withheld = None if by == "files" else pairs("eval")
-    fades = train.sum(train.weights != 1)  # then the weights already favour what is recent
+    fades = train.global_sum(train.weights != 1)  # then the weights already favour what is recent
     latest = validation if by == "time" and not fades else None
-    return Log(row_ids, column_ids, train, validation, withheld, latest)
+    return InteractionLog(row_ids, column_ids, train, validation, withheld, latest)
 
 
-def _parent(training: TrainingContext[WalsConfig], log: Log) -> tuple[Factors, Factors] | None:
+def _parent(training: TrainingContext[WalsConfig], log: InteractionLog) -> tuple[Factors, Factors] | None:
     factors = load_factors(training.parent.path) if training.parent else None
-    if factors and (obstacle := warm_start_obstacle(training.config, log, factors)):
-        training.start_cold(obstacle)
-        return None
-    return factors
+    warm_start = decide_warm_start(training.config, log, factors)
+    if warm_start.cold_reason:
+        training.start_cold(warm_start.cold_reason)
+    return warm_start.parent
 
 
 def _figures(recommender: Recommender) -> tuple[ReportFigure, ...]:
@@ -104,4 +106,4 @@ def _figures(recommender: Recommender) -> tuple[ReportFigure, ...]:
         | {"NDCG@100": [trials[trial] for trial in best_first]},
         caption="Trained on train and scored on validation. The first line was chosen.",
     )
-    return (curve,) * bool(history) + (search,) * bool(trials)
+    return tuple(figure for figure, points in ((curve, history), (search, trials)) if points)

@@ -1,0 +1,61 @@
+"""What a wide-and-deep model is made of, apart from its arrays."""
+
+from refit_models.config import Config
+from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature
+from refit_models.slots import SlotLayout, SparseSlot
+
+WIDE = "__wide__"
+"""The feature, and the table, with a linear weight for each id of each categorical column."""
+CROSSES = "__crosses__"
+"""The same for hashed combinations of values."""
+
+
+def number_names(layout: SlotLayout) -> list[str]:
+    """The numeric columns, in an order that stays when one of them gains or loses missing values."""
+    with_missing = [slot.name for slot in layout.sparse_floats if slot.size == 1 and not slot.multivalued]
+    return sorted([*layout.dense, *with_missing])
+
+
+def categorical_slots(layout: SlotLayout) -> dict[str, SparseSlot]:
+    """The slots that get a table, by name: categories, lists and weighted lists."""
+    numbers = set(number_names(layout))
+    slots = sorted(layout.sparse_floats + layout.sparse_ints, key=lambda slot: slot.name)
+    return {slot.name: slot for slot in slots if slot.name not in numbers}
+
+
+class Architecture(Config):
+    layout: SlotLayout
+    spec: EmbeddingConfigSpec
+    """A feature for each categorical slot, then `WIDE` and `CROSSES` where there are any."""
+    crosses: tuple[tuple[str, ...], ...]
+    hidden: tuple[int, ...]
+    classes: int
+    """0 for regression."""
+    target_mean: float
+    target_scale: float
+    """A regression learns (label − mean)/scale."""
+    weight_scales: dict[str, float]
+    """What the weights of each weighted slot are divided by."""
+
+    @property
+    def outputs(self) -> int:
+        return output_count(self.classes)
+
+    @property
+    def embedded(self) -> list[Feature]:
+        """The features whose vectors go into the deep part."""
+        return [feature for feature in self.spec.features if feature.name not in (WIDE, CROSSES)]
+
+    @property
+    def wide_rows(self) -> dict[str, slice]:
+        """Each column's part of the wide table, which is in the order of the column's own table."""
+        parts, start = {}, 0
+        for feature in self.embedded:
+            parts[feature.name] = slice(start, start + feature.table.vocabulary_size)
+            start += feature.table.vocabulary_size
+        return parts
+
+
+def output_count(classes: int) -> int:
+    """Two classes need one logit."""
+    return classes if classes > 2 else 1

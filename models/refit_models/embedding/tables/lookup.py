@@ -1,0 +1,181 @@
+"""The lookup layer, and its back end for CPUs and GPUs.
+
+A step is `enqueue`, then `dequeue` and `apply_gradients` on each replica, whatever the back end.
+"""
+
+import abc
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from refit_models.embedding.tables.spec import Combiner, EmbeddingConfigSpec, Feature
+
+Ids = Mapping[str, tf.SparseTensor]  # by feature; [rows, longest row]
+Weights = Mapping[str, tf.SparseTensor]  # for the weighted features only, with the indices of their ids
+
+
+def combiner_weights(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: Combiner) -> tf.Tensor | None:
+    """`[entries]`: the factor of each entry's vector in its row's combination. None stands for ones."""
+    if combiner == "sum":
+        return None if weights is None else weights.values
+    # As in TensorFlow's serving lookup, only a sum takes weights below zero.
+    values = tf.ones_like(ids.values, tf.float32) if weights is None else tf.nn.relu(weights.values)
+    entry_rows, row_count = ids.indices[:, 0], ids.dense_shape[0]
+    if combiner == "mean":
+        divisors = tf.math.unsorted_segment_sum(values, entry_rows, row_count)
+    else:
+        divisors = tf.sqrt(tf.math.unsorted_segment_sum(values**2, entry_rows, row_count))
+    return tf.math.divide_no_nan(values, tf.gather(divisors, entry_rows))
+
+
+def look_up(table: tf.Variable, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> tf.Tensor:
+    """`[rows, dimension]`, or `[rows, length, dimension]` for a sequence. A row without ids gives zeros."""
+    rows, dimension, length = ids.dense_shape[0], feature.table.dimension, feature.max_sequence_length
+    if length:
+        ids = _truncate(ids, length)
+        return tf.scatter_nd(ids.indices, tf.gather(table, ids.values), [rows, length, dimension])
+    vectors = tf.gather(table, ids.values)  # [entries, dimension]
+    if (factors := combiner_weights(ids, weights, feature.table.combiner)) is not None:
+        vectors *= factors[:, None]
+    return tf.math.unsorted_segment_sum(vectors, ids.indices[:, 0], rows)
+
+
+def _entry_gradients(
+    gradient: tf.Tensor, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The transpose of `look_up`: the ids that it read, `[entries]`, and their gradients, `[entries, dimension]`."""
+    if feature.max_sequence_length:
+        ids = _truncate(ids, feature.max_sequence_length)
+        return ids.values, tf.gather_nd(gradient, ids.indices)
+    entries = tf.gather(gradient, ids.indices[:, 0])
+    factors = combiner_weights(ids, weights, feature.table.combiner)
+    return ids.values, entries if factors is None else entries * factors[:, None]
+
+
+def _truncate(ids: tf.SparseTensor, length: int) -> tf.SparseTensor:
+    return tf.sparse.retain(ids, ids.indices[:, 1] < length)
+
+
+def pad_rows(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """`[rows, ...]` to `[rows + count, ...]`, with zeros in the new rows."""
+    later_axes = [[0, 0]] * (values.shape.rank - 1)
+    return tf.pad(values, [[0, count], *later_axes])
+
+
+class Lookup(abc.ABC):
+    """A spec's tables with their optimizer state.
+
+    Both back ends keep these in TensorFlow's `TPUEmbedding`, so their checkpoints are alike in every name.
+    """
+
+    def __init__(self, spec: EmbeddingConfigSpec) -> None:
+        self.spec = spec
+        self.engine = tf.tpu.experimental.embedding.TPUEmbedding(spec.feature_configs(), spec.tpu_optimizer())
+
+    @abc.abstractmethod
+    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+        """Starts a step. With `training`, `apply_gradients` must end it."""
+
+    @abc.abstractmethod
+    def dequeue(self) -> dict[str, tf.Tensor]:
+        """This replica's vectors, by feature."""
+
+    @abc.abstractmethod
+    def apply_gradients(self, gradients: Mapping[str, tf.Tensor]) -> None:
+        """Updates the rows that the step read, given the gradients of what `dequeue` returned."""
+
+    @abc.abstractmethod
+    def read(self, slots: bool = False) -> dict[str, np.ndarray]:
+        """Copies of the tables (`tbl_NAME`) and, if asked, of their optimizer slots (`tbl_NAME/SLOT`)."""
+
+    @abc.abstractmethod
+    def write(self, values: Mapping[str, np.ndarray]) -> None:
+        """Sets the variables of these names."""
+
+    def save(self, prefix: str | Path) -> None:
+        """Writes a TensorFlow checkpoint, with the tables under `embedding`."""
+        tf.train.Checkpoint(embedding=self.engine).write(str(prefix))
+
+    def restore(self, prefix: str | Path) -> None:
+        """Reads such a checkpoint, from either back end or from TensorFlow's own embedding objects."""
+        tf.train.Checkpoint(embedding=self.engine).read(str(prefix)).expect_partial().assert_existing_objects_matched()
+
+
+class SparseLookup(Lookup):
+    """The back end for one CPU or GPU. A step reads and writes only the rows that its batch names."""
+
+    def __init__(self, spec: EmbeddingConfigSpec) -> None:
+        super().__init__(spec)
+        self.engine.build()
+        children = tf.train.TrackableView.children(self.engine)
+        self.variables: dict[str, Any] = {name: child for name, child in children.items() if name.startswith("tbl_")}
+
+    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+        self._inputs = [(feature, ids[feature.name], weights.get(feature.name)) for feature in self.spec.features]
+
+    def dequeue(self) -> dict[str, tf.Tensor]:
+        return {
+            feature.name: look_up(self.variables[feature.table.table_name], feature, ids, weights)
+            for feature, ids, weights in self._inputs
+        }
+
+    def apply_gradients(self, gradients: Mapping[str, tf.Tensor]) -> None:
+        for name, (rows, gradient) in self.row_gradients(gradients).items():
+            self.update(name, rows, gradient)
+
+    def row_gradients(self, gradients: Mapping[str, tf.Tensor]) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+        """By `tbl_` name, the distinct rows that the step read, and their gradients, `[rows, dimension]`."""
+        by_table = {}
+        for table in self.spec.tables.values():
+            parts = [
+                _entry_gradients(gradients[feature.name], feature, ids, weights)
+                for feature, ids, weights in self._inputs
+                if feature.table == table
+            ]
+            entry_ids = tf.concat([ids for ids, _ in parts], 0)
+            entry_gradients = tf.concat([gradient for _, gradient in parts], 0)
+            # An id gets one update from the sum of its gradients, as with the TPU's gradient accumulation.
+            rows, row_of_entry = tf.unique(entry_ids)
+            by_table[table.table_name] = (
+                rows,
+                tf.math.unsorted_segment_sum(entry_gradients, row_of_entry, tf.size(rows)),
+            )
+        return by_table
+
+    def update(self, name: str, rows: tf.Tensor, gradient: tf.Tensor) -> None:
+        """θ ← clip(θ − η·u), where u is
+
+        SGD:      g
+        Adagrad:  g/√a          after a ← a + g²
+        Adam:     m/√(v + ε²)   after m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², with no bias correction
+        """
+        optimizer = self.spec.optimizer
+
+        def update_slot(slot: str, decay: float, increment: tf.Tensor) -> tf.Tensor:
+            variable = self.variables[f"{name}/{slot}"]
+            values = decay * tf.gather(variable, rows) + increment
+            variable.scatter_nd_update(rows[:, None], values)
+            return values
+
+        update = gradient
+        if optimizer.name == "adagrad":
+            update = gradient * tf.math.rsqrt(update_slot("accumulators", 1.0, tf.square(gradient)))
+        elif optimizer.name == "adam":
+            mean = update_slot("momenta", optimizer.beta_1, (1 - optimizer.beta_1) * gradient)
+            square = update_slot("velocities", optimizer.beta_2, (1 - optimizer.beta_2) * tf.square(gradient))
+            update = mean * tf.math.rsqrt(square + optimizer.epsilon**2)
+        values = tf.gather(self.variables[name], rows) - optimizer.rate * update
+        if limit := self.spec.clipping_limit:
+            values = tf.clip_by_value(values, -limit, limit)
+        self.variables[name].scatter_nd_update(rows[:, None], values)
+
+    def read(self, slots: bool = False) -> dict[str, np.ndarray]:
+        names = self.variables if slots else [table.table_name for table in self.spec.tables.values()]
+        return {name: self.variables[name].numpy() for name in names}
+
+    def write(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self.variables[name].assign(value)

@@ -1,0 +1,178 @@
+"""Lays a model out from the slots and the settings, and gives it its first values."""
+
+import difflib
+import math
+import os
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from refit_models.embedding.config import EmbeddingConfig, TableSettings
+from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture, categorical_slots, output_count
+from refit_models.embedding.network.forward import initial_weights
+from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.network.numeric import fit_encoding
+from refit_models.embedding.tables.keys import UNSEEN, RawIds, fingerprints, rows_of, slot_keys
+from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Table
+from refit_models.embedding.training.statistics import EmbeddingStatistics
+from refit_models.errors import InputError
+from refit_models.slots import SlotLayout
+from refit_models.training.arrays import Arrays
+from refit_models.wals.factors import Factors, load_factors
+
+
+def table_columns(config: EmbeddingConfig, layout: SlotLayout) -> dict[str, list[str]]:
+    """The columns of each table, once every column that the settings name is known to be there."""
+    slots, named = categorical_slots(layout), config.table_names
+    _check_columns("tables", named, list(slots), "a categorical feature (see `data.types` and `exclude`)")
+    _check_columns("crosses", (name for cross in config.crosses for name in cross), layout.names, "a feature")
+    columns: dict[str, list[str]] = {}
+    for name in slots:
+        if name not in named and name in config.tables:
+            raise InputError(
+                f"Table {name!r} has the name of a column that it leaves out. List it, or rename the table."
+            )
+        columns.setdefault(named.get(name, name), []).append(name)
+    return columns
+
+
+def _check_columns(key: str, names: Iterable[str], known: Iterable[str], what: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, 1)
+            remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {known[:20]}."
+            raise InputError(f"`{key}` names {name!r}, which is not {what}. {remedy}")
+
+
+def pretrained_factors(config: EmbeddingConfig) -> dict[str, Factors]:
+    """What the tables that name `factors` start from."""
+    found = {}
+    for name, table in config.tables.items():
+        if table.factors is None:
+            continue
+        sides = {side.name: side for side in load_factors(table.factors)}
+        wanted = [table.factors_of] if table.factors_of else [name, *table.columns]
+        if (column := next((column for column in wanted if column in sides), None)) is None:
+            raise InputError(
+                f"{table.factors} has factors for {list(sides)}, not for {wanted[0]!r}. "
+                f"Set `tables.{name}.factors_of` to one of them."
+            )
+        found[name] = sides[column]
+    return found
+
+
+def initial_model(
+    config: EmbeddingConfig,
+    layout: SlotLayout,
+    classes: int,
+    statistics: EmbeddingStatistics,
+    vocabularies: Mapping[str, RawIds],
+    pretrained: Mapping[str, Factors],
+    parent: EmbeddingModel | None = None,
+) -> EmbeddingModel:
+    """An untrained model. Ids that `pretrained` or `parent` knows get a row however rare they are today."""
+    slots, columns = categorical_slots(layout), table_columns(config, layout)
+    keys = {name: slot_keys(slot, vocabularies.get(name)) for name, slot in slots.items()}
+    table_keys: Arrays = {}
+    features: dict[str, Table] = {}
+    for name, members in columns.items():
+        settings = config.tables.get(name, TableSettings())
+        known_keys, dimension = _known_rows(name, settings, pretrained, parent)
+        member_keys = np.concatenate([keys[column] for column in members])
+        member_counts = np.concatenate([statistics.id_counts[column] for column in members])
+        distinct_keys, distinct_index = np.unique(member_keys, return_inverse=True)
+        is_frequent = np.bincount(distinct_index, member_counts) >= config.min_count
+        gets_a_row = (is_frequent | np.isin(distinct_keys, known_keys)) & (distinct_keys != UNSEEN)
+        table_keys[name] = distinct_keys[gets_a_row]
+        id_count = len(table_keys[name])
+        holds_lists = any(slots[column].multivalued and column not in statistics.weight_scales for column in members)
+        table = Table(
+            name=name,
+            vocabulary_size=id_count + 1,
+            dimension=dimension or min(32, 4 * math.ceil(max(1, id_count) ** 0.25)),
+            combiner=settings.combiner or ("sqrtn" if holds_lists else "sum"),
+            initializer="normal",
+            stddev=settings.stddev,
+        )
+        features |= dict.fromkeys(members, table)
+    features = dict(sorted(features.items()))
+    linear_rows = {
+        WIDE: sum(table.vocabulary_size for table in features.values()),
+        CROSSES: config.cross_buckets if config.crosses else 0,
+    }
+    for name, size in linear_rows.items():
+        if name in slots:
+            raise InputError(f"The column name {name!r} is reserved. Rename the column, or add it to `exclude`.")
+        if size:
+            features[name] = Table(
+                name=name, vocabulary_size=size, dimension=output_count(classes), combiner="sum", initializer="zeros"
+            )
+    architecture = Architecture(
+        layout=layout,
+        spec=EmbeddingConfigSpec(features, config.table_optimizer, config.clipping_limit),
+        crosses=config.crosses,
+        hidden=config.hidden,
+        classes=classes,
+        target_mean=statistics.target_mean,
+        target_scale=statistics.target_scale,
+        weight_scales=statistics.weight_scales,
+    )
+    random = np.random.default_rng(config.seed)
+    numbers = fit_encoding(statistics.numbers)
+    weights = initial_weights(architecture, numbers, statistics.class_shares, random)
+    tables = _initial_tables(architecture.spec, table_keys, pretrained, random)
+    return EmbeddingModel(architecture, numbers, keys, table_keys, tables, weights, samples={})
+
+
+def _known_rows(
+    name: str, settings: TableSettings, pretrained: Mapping[str, Factors], parent: EmbeddingModel | None
+) -> tuple[np.ndarray, int | None]:
+    """The keys that have a vector in a table's factors or in its parent, and the dimension if anything fixes it."""
+    keys, dimension = np.zeros(0, np.int64), settings.dimension
+    if name in pretrained:
+        keys, rank = fingerprints(pretrained[name].ids), pretrained[name].vectors.shape[1]
+        if dimension not in (None, rank):
+            raise InputError(f"Table {name!r} starts from vectors of {rank} numbers. Leave out its `dimension`.")
+        dimension = rank
+    if parent and name in parent.table_keys:
+        keys = np.append(keys, parent.table_keys[name])
+        dimension = dimension or parent.architecture.spec.tables[name].dimension
+    return keys, dimension
+
+
+def _initial_tables(
+    spec: EmbeddingConfigSpec, table_keys: Arrays, pretrained: Mapping[str, Factors], random: np.random.Generator
+) -> Arrays:
+    _check_memory(spec)
+    tables = {}
+    for name, table in spec.tables.items():
+        values = np.zeros((table.vocabulary_size, table.dimension), np.float32)
+        if table.stddev:
+            random.standard_normal(dtype=np.float32, out=values[:-1])
+            values *= table.stddev
+        if name in pretrained:
+            rows = rows_of(fingerprints(pretrained[name].ids), table_keys[name])
+            found = rows < len(table_keys[name])
+            if not found.any():
+                raise InputError(
+                    f"None of the ids that table {name!r} starts from, such as {list(pretrained[name].ids[:3])}, is "
+                    "in its columns. Check that both spell ids alike."
+                )
+            values[rows[found]] = pretrained[name].vectors[found]
+        if limit := spec.clipping_limit:
+            values.clip(-limit, limit, out=values)
+        tables[table.table_name] = values
+    return tables
+
+
+def _check_memory(spec: EmbeddingConfigSpec) -> None:
+    cells = {name: table.vocabulary_size * table.dimension for name, table in spec.tables.items()}
+    optimizer_slots = {"sgd": 0, "adagrad": 1, "adam": 2}[spec.optimizer.name]
+    copies = 3 + optimizer_slots  # the tables, and the best epoch's copy while it replaces the one before
+    needed = np.dtype(np.float32).itemsize * sum(cells.values()) * copies
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise InputError(
+            f"The tables need {needed / 2**30:.0f} GiB, and this machine has {memory / 2**30:.0f}. The largest "
+            f"is {max(cells, key=cells.__getitem__)!r}. Lower its `dimension` or `cross_buckets`, or raise `min_count`."
+        )

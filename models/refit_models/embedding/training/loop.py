@@ -1,0 +1,159 @@
+"""The training loop: epochs of gradient descent, with early stopping and checkpoints."""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pydantic
+import tensorflow as tf
+
+from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.training.shuffling import ShuffledRows
+from refit_models.embedding.training.statistics import EmbeddingStatistics
+from refit_models.embedding.training.steps import EmbeddingSteps, read_variables, write_variables
+from refit_models.errors import InputError
+from refit_models.slots import LabelledRows
+from refit_models.training.arrays import Arrays, flatten_arrays, nest_arrays
+from refit_models.training.checkpoints import Checkpointer
+
+logger = logging.getLogger("refit")
+
+STEPS_IN_A_BLOCK = 128
+_MIN_IMPROVEMENT = 1e-4  # relative; a smaller one is kept, but does not put off stopping
+
+
+class Epoch(NamedTuple):
+    """Log loss, or root mean squared error. `train` is the mean over the epoch's steps, with dropout."""
+
+    number: int
+    train: float
+    validation: float | None
+
+
+class EmbeddingProgress(pydantic.BaseModel):
+    """The loop's state besides its arrays. Checkpoints store these fields by name."""
+
+    curve: list[Epoch] = []
+    blocks: int = 0  # done in the epoch under way
+    loss: float = 0.0  # the sum over those blocks
+    best_loss: float | None = None
+    best_epoch: int = 0
+    last_gain: int = 0  # the last epoch that improved by `_MIN_IMPROVEMENT`
+
+
+class EmbeddingTrainingLoop:
+    """Trains the variables in `steps`, and keeps the best epoch's values in `best_tables` and `best_weights`."""
+
+    def __init__(
+        self,
+        steps: EmbeddingSteps,
+        model: EmbeddingModel,
+        config: EmbeddingConfig,
+        statistics: EmbeddingStatistics,
+        batch_size: int,
+        strategy: tf.distribute.Strategy,
+        checkpointer: Checkpointer | None,
+    ) -> None:
+        self._steps = steps
+        self._architecture = model.architecture
+        self._config = config
+        self._total_weight = statistics.rows * statistics.mean_weight
+        self._checkpointer = checkpointer
+        self._block_size = batch_size * STEPS_IN_A_BLOCK
+        steps_in_an_epoch = math.ceil(statistics.rows / batch_size)
+        self._patience = config.patience or int(np.clip(math.ceil(500 / steps_in_an_epoch), 2, 20))
+        with strategy.scope():
+            optimizer = _dense_optimizer(config)
+            optimizer.build(list(steps.weights.values()))
+        horizon = int(np.clip(steps_in_an_epoch, 50, 500))
+        self._train_on_block = steps.training_runner(optimizer, statistics.mean_weight, horizon)
+        self._variables = {
+            "weights": steps.weights,
+            "averages": steps.averages,
+            "optimizer": {str(index): variable for index, variable in enumerate(optimizer.variables)},
+        }
+        self.progress = EmbeddingProgress()
+        self.best_tables: Arrays = model.tables
+        self.best_weights: Arrays = model.weights
+
+    def run(self, rows: ShuffledRows, validation: Iterable[LabelledRows], on_epoch: Callable[[Epoch], None]) -> None:
+        if not self._resume():
+            # The starting point competes too: a warm start may already be as good as it gets.
+            self.progress.best_loss = self._steps.validate(validation)
+        progress = self.progress
+        stops_early = self._config.early_stopping and progress.best_loss is not None
+        while (epochs_done := len(progress.curve)) < self._config.epochs:
+            if stops_early and epochs_done - progress.last_gain >= self._patience:
+                break
+            self._train_epoch(epochs_done + 1, rows)
+            self._end_epoch(epochs_done + 1, self._steps.validate(validation), stops_early)
+            on_epoch(progress.curve[-1])
+
+    def _train_epoch(self, number: int, rows: ShuffledRows) -> None:
+        """Skips the blocks that were done before the checkpoint."""
+        progress = self.progress
+        for block in itertools.islice(rows.blocks(number, self._block_size), progress.blocks, None):
+            progress.loss += self._train_on_block(block)
+            progress.blocks += 1
+            if not math.isfinite(progress.loss):
+                raise InputError(
+                    f"Training diverged in epoch {number}. Lower `learning_rate` or that of `table_optimizer`."
+                )
+            if self._checkpointer and self._checkpointer.is_due():
+                self._checkpointer.save(progress.model_dump(), self._checkpoint_arrays())
+
+    def _end_epoch(self, number: int, validation_loss: float | None, stops_early: bool) -> None:
+        progress = self.progress
+        train_loss = progress.loss / self._total_weight
+        validation_metric = None if validation_loss is None else self._metric(validation_loss)
+        progress.curve.append(Epoch(number, self._metric(train_loss), validation_metric))
+        progress.blocks, progress.loss = 0, 0.0
+        if stops_early and validation_loss is not None and progress.best_loss is not None:
+            if validation_loss < progress.best_loss * (1 - _MIN_IMPROVEMENT):
+                progress.last_gain = number
+            is_best = validation_loss < progress.best_loss
+        else:
+            is_best = number == self._config.epochs
+        if is_best:
+            progress.best_loss = train_loss if validation_loss is None else validation_loss
+            progress.best_epoch = number
+            self.best_tables = self._steps.lookup.read()
+            self.best_weights = read_variables(self._steps.averages)
+
+    def _metric(self, loss: float) -> float:
+        """Log loss as it is; half the squared error of the scaled target as the RMSE of the label."""
+        return loss if self._architecture.classes else self._architecture.target_scale * math.sqrt(2 * loss)
+
+    def _checkpoint_arrays(self) -> Arrays:
+        arrays = {name: read_variables(variables) for name, variables in self._variables.items()}
+        arrays["tables"] = self._steps.lookup.read(slots=True)
+        arrays["best_tables"] = self.best_tables
+        arrays["best_weights"] = self.best_weights
+        return flatten_arrays(arrays)
+
+    def _resume(self) -> bool:
+        """Restores the state from this run's checkpoint, and says whether there was one."""
+        checkpoint = self._checkpointer.load() if self._checkpointer else None
+        if checkpoint is None:
+            return False
+        arrays = nest_arrays(checkpoint.arrays)
+        for name, variables in self._variables.items():
+            write_variables(variables, arrays[name])
+        self._steps.lookup.write(arrays["tables"])
+        self.best_tables, self.best_weights = arrays["best_tables"], arrays["best_weights"]
+        self.progress = EmbeddingProgress.model_validate(checkpoint.metadata)
+        logger.info("Resuming in epoch %d from a checkpoint.", len(self.progress.curve) + 1)
+        return True
+
+
+def _dense_optimizer(config: EmbeddingConfig) -> keras.optimizers.Optimizer:
+    if config.optimizer == "adagrad":
+        return keras.optimizers.Adagrad(config.learning_rate or 0.05, initial_accumulator_value=1e-3)
+    if config.optimizer == "sgd":
+        return keras.optimizers.SGD(config.learning_rate or 0.05)
+    return keras.optimizers.Adam(config.learning_rate or 0.002)

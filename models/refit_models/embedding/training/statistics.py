@@ -1,0 +1,90 @@
+"""One pass over the training rows, for what must be known before the model is laid out."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from refit_models.embedding.network.architecture import categorical_slots, number_names
+from refit_models.embedding.training.shuffling import arrays_of
+from refit_models.errors import InputError
+from refit_models.slots import LabelledRows, SlotLayout, SlotRows
+
+
+@dataclass(frozen=True)
+class EmbeddingStatistics:
+    """What the training rows hold, as far as the model's shape, scales and first values depend on it."""
+
+    rows: int
+    digest: str  # of every value
+    mean_weight: float
+    class_shares: np.ndarray  # [classes], by weight
+    target_mean: float
+    target_scale: float
+    id_counts: dict[str, np.ndarray]  # by categorical slot
+    weight_scales: dict[str, float]  # by weighted slot: the root mean square of a row's norm
+    numbers: np.ndarray  # a sample, [rows, numeric columns]
+
+
+def compute_statistics(blocks: Iterable[LabelledRows], layout: SlotLayout, classes: int) -> EmbeddingStatistics:
+    """`blocks` come shuffled, so that the first is a fair sample."""
+    id_counts = {name: np.zeros(slot.size, np.int64) for name, slot in categorical_slots(layout).items()}
+    weighted_slots = [slot.name for slot in layout.sparse_floats if slot.name in id_counts]
+    sum_squared_weights = dict.fromkeys(weighted_slots, 0.0)
+    nonempty_rows = dict.fromkeys(weighted_slots, 0)
+    class_weights = np.zeros(classes)
+    # Σw, Σw·d and Σw·d², where d is a label less the first one. The shift keeps the variance from cancelling.
+    moments, powers = np.zeros(3), np.arange(3)[:, None]
+    rows = 0
+    digest = hashlib.sha256()
+    for block in blocks:
+        for array in arrays_of(block):
+            digest.update(array.ravel().data)
+        if not rows:
+            numbers, first_label = _numbers(block.slots), float(block.labels[0])
+        rows += len(block)
+        weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
+        shifted_labels = block.labels.astype(np.float64) - first_label
+        moments += (shifted_labels**powers) @ weights
+        if classes:
+            class_weights += np.bincount(block.labels, weights, classes)
+        sparse_rows = block.slots.sparse_floats + block.slots.sparse_ints
+        for slot, entries in zip(layout.sparse_floats + layout.sparse_ints, sparse_rows, strict=True):
+            if slot.name in id_counts:
+                np.add.at(id_counts[slot.name], entries.ids, 1)
+            if slot.name in nonempty_rows and entries.values is not None:
+                finite = entries.values[np.isfinite(entries.values)].astype(np.float64)
+                sum_squared_weights[slot.name] += finite @ finite
+                nonempty_rows[slot.name] += np.count_nonzero(np.diff(entries.offsets))
+    total_weight = moments[0]
+    if not total_weight:
+        raise InputError("Every training row has weight 0. Check the `weight` column.")
+    if not np.isfinite(moments).all():
+        raise InputError("A training label is infinite or NaN. Correct it, or leave its row out.")
+    shifted_mean, mean_square = moments[1:] / total_weight
+    label_stddev = np.sqrt(max(mean_square - shifted_mean**2, 0))
+    row_norms = {name: np.sqrt(sum_squared_weights[name] / max(nonempty_rows[name], 1)) for name in weighted_slots}
+    return EmbeddingStatistics(
+        rows=rows,
+        digest=digest.hexdigest(),
+        mean_weight=total_weight / rows,
+        class_shares=class_weights / total_weight,
+        target_mean=0.0 if classes else first_label + shifted_mean,
+        target_scale=1.0 if classes or not label_stddev else label_stddev,
+        id_counts=id_counts,
+        weight_scales={name: norm or 1.0 for name, norm in row_norms.items()},
+        numbers=numbers,
+    )
+
+
+def _numbers(rows: SlotRows) -> np.ndarray:
+    """`[rows, numeric columns]`, with NaN for missing values."""
+    names = number_names(rows.layout)
+    columns = dict(zip(rows.layout.dense, rows.dense.T, strict=True))
+    for slot, entries in zip(rows.layout.sparse_floats, rows.sparse_floats, strict=True):
+        if slot.name in names:
+            lengths = np.diff(entries.offsets)
+            sums = np.bincount(np.repeat(np.arange(len(rows)), lengths), entries.values, len(rows))
+            columns[slot.name] = np.where(lengths > 0, sums, np.nan)
+    return np.array([columns[name] for name in names], np.float32).reshape(len(names), len(rows)).T

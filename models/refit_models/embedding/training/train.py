@@ -1,0 +1,118 @@
+"""From streams of rows to a trained model."""
+
+import dataclasses
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.tables.keys import RawIds
+from refit_models.embedding.training.accelerator import find_accelerator
+from refit_models.embedding.training.checkpoints import CheckpointSettings, open_checkpointer
+from refit_models.embedding.training.initialization import initial_model, pretrained_factors, table_columns
+from refit_models.embedding.training.loop import EmbeddingTrainingLoop, Epoch
+from refit_models.embedding.training.parallel_steps import DataParallelEmbeddingSteps
+from refit_models.embedding.training.posterior import sample_posterior
+from refit_models.embedding.training.shuffling import ShuffledRows
+from refit_models.embedding.training.statistics import compute_statistics
+from refit_models.embedding.training.steps import EmbeddingSteps, write_variables
+from refit_models.embedding.training.warm_start import cold_reason, inherit
+from refit_models.errors import InputError
+from refit_models.slots import LabelledRows, SlotLayout
+from refit_models.training.warm_start import WarmStart
+
+_SAMPLE_ROWS = 100_000  # for the quantiles of numbers
+
+
+@dataclass(frozen=True)
+class EmbeddingResult:
+    """A trained model, and how it came about."""
+
+    model: EmbeddingModel
+    curve: list[Epoch]
+    best_epoch: int
+    """The epoch that the model is from; 0 if none beat the starting point."""
+    batch_size: int
+    cold_reason: str | None
+    """Why a parent was given but not used."""
+
+
+def train(
+    config: EmbeddingConfig,
+    layout: SlotLayout,
+    chunks: Iterable[LabelledRows],
+    validation: Iterable[LabelledRows],
+    *,
+    classes: int,
+    vocabularies: Mapping[str, RawIds] | None = None,
+    parent: EmbeddingModel | None = None,
+    checkpoints: CheckpointSettings | None = None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    group: Group = SINGLE_WORKER,
+) -> EmbeddingResult:
+    """Trains a wide-and-deep model.
+
+    Args:
+        chunks: The training rows, in any order. They are read once.
+        validation: Rows that steer early stopping, read after each epoch. It may be empty.
+        classes: How many classes there are, or 0 for regression.
+        vocabularies: By categorical slot, the raw value of each id but the last. Shared tables, factors and
+            `parent` match rows by these.
+        parent: A model to go on from, if it is compatible. Its classes must be in today's order.
+        checkpoints: Where to keep the state of training, and to resume from.
+        on_epoch: Called after each epoch with its losses.
+        group: The workers that train together. Each gives its shard of `chunks` and of `validation`, and all get
+            the same model. Only the chief writes checkpoints.
+    """
+    if not layout.names:
+        raise InputError("There are no features to learn from. Take a column out of `exclude`.")
+    if iter(validation) is validation:
+        raise InputError("`validation` is read once an epoch. Pass a list or another iterable, not an iterator.")
+    if config.accelerator == "tpu" and group.size > 1:
+        raise InputError(f"A TPU trains with one worker, not {group.size}. Use one, or set `accelerator: cpu`.")
+    table_columns(config, layout)  # refuses a wrong column before any data is read
+    pretrained = pretrained_factors(config)
+    accelerator = find_accelerator(config.accelerator)
+    with tempfile.TemporaryDirectory(prefix="refit-shuffle-") as folder, tf.device(accelerator.device):
+        shuffled = ShuffledRows(chunks, layout, Path(folder), config.seed, group)
+        statistics = compute_statistics(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes)
+        model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained, parent)
+        start = WarmStart.decide(parent, lambda parent: cold_reason(model.architecture, parent.architecture))
+        if start.parent:
+            model = inherit(model, start.parent)
+        elif start.cold_reason:
+            # Again, without the rows and dimensions that the parent brought in.
+            model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained)
+
+        batch_size = config.batch_size or _default_batch_size(statistics.rows)
+        if group.size > 1:
+            steps: EmbeddingSteps = DataParallelEmbeddingSteps(model, config, batch_size, accelerator, group)
+        else:
+            steps = EmbeddingSteps(model, config, batch_size, accelerator)
+        checkpointer = open_checkpointer(checkpoints, model, config, statistics, group) if checkpoints else None
+        loop = EmbeddingTrainingLoop(steps, model, config, statistics, batch_size, accelerator.strategy, checkpointer)
+        model = dataclasses.replace(model, tables={})  # frees the first values once an epoch beats them
+        loop.run(shuffled, validation, on_epoch)
+        progress = loop.progress
+        model = dataclasses.replace(model, tables=loop.best_tables, weights=loop.best_weights)
+
+        if config.samples_posterior:
+            steps.lookup.write(model.tables)
+            write_variables(steps.weights, model.weights)
+            # A regression's loss is half its squared error, so twice the loss is the variance of the residuals.
+            noise = 1.0 if classes else max(2 * (progress.best_loss or 0), 1e-3)
+            samples = sample_posterior(steps, shuffled, config, statistics, batch_size, accelerator.strategy, noise)
+            model = dataclasses.replace(model, samples=samples)
+    return EmbeddingResult(model, progress.curve, progress.best_epoch, batch_size, start.cold_reason)
+
+
+def _default_batch_size(rows: int) -> int:
+    """The power of two that makes an epoch about 128 steps, within limits."""
+    return int(np.clip(2 ** round(math.log2(rows / 128)), 32, 1024))

@@ -1,0 +1,7 @@
+"""The training loop. Start at `fitting`, which holds `fit` and early stopping.
+
+`preparing` turns settings and rows into a loss, features and binned blocks, and `booster` adds one round at a time.
+`warm_start` carries an earlier ensemble over to new rows, and `checkpoints` lets a killed fit resume.
+
+Within `gbdt`, it may import everything but `export`, `estimators` and `frames`.
+"""

@@ -1,0 +1,115 @@
+"""From settings and rows to what boosting works on: a loss, features and blocks."""
+
+import math
+
+import numpy as np
+
+from refit_models.distributed.group import Group
+from refit_models.errors import InputError
+from refit_models.gbdt.boosting.booster import BoostingSetup
+from refit_models.gbdt.boosting.warm_start import merge_features
+from refit_models.gbdt.data.batches import PositionedBatches, rebatch
+from refit_models.gbdt.data.binned_rows import BinLayout, allocate_copy, bin_rows
+from refit_models.gbdt.data.binning import choose_features
+from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.profiling import TableProfile
+from refit_models.gbdt.data.spilling import SpillingAllocator
+from refit_models.gbdt.defaults import ResolvedTreeConfig
+from refit_models.gbdt.losses.custom import AutodiffLoss, GivenDerivativesLoss, import_function
+from refit_models.gbdt.losses.standard import BoostingLoss, LogisticLoss, SoftmaxLoss, SquaredLoss
+from refit_models.gbdt.model.ensemble import Ensemble
+from refit_models.gbdt.parallel import ThreadPool
+from refit_models.gbdt.tree.histogram_sources import examples_at_depth
+from refit_models.gbdt.tree.leaf_values import leaf_rule
+from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
+from refit_models.slots import LabelledRows
+
+_MOST_BLOCK_ROWS = 2**20
+_MOST_BLOCKS = 4096
+
+
+def set_up(
+    config: ResolvedTreeConfig, profile: TableProfile, classes: int, parent: Ensemble | None, group: Group
+) -> BoostingSetup:
+    sample, label_columns = profile.sample, math.prod(profile.sample.labels.shape[1:])
+    if classes == 0:
+        outputs = label_columns
+    elif classes == 2:
+        outputs = 1
+    else:
+        outputs = classes
+    thread_pool = ThreadPool(config.threads)
+    features, present = choose_features(sample.slots, config, thread_pool, group, profile.places)
+    parent_rounds, bias = [], None
+    if parent is not None:
+        _check_parent(parent, sample, outputs, leaf_rule(config, outputs).outputs)
+        cap = config.max_total_trees
+        kept = parent.split_rounds()[: max(cap - config.trees, cap // 2)]  # any first rounds are a model too
+        parent = Ensemble.of(parent.layout, parent.features, kept, parent.bias, 0)
+        features, present, parent = merge_features(parent, features, present)
+        parent_rounds, bias = parent.split_rounds(), parent.bias
+        config = config.model_copy(update={"trees": min(config.trees, cap - len(kept))})
+    layout = BinLayout(features, present)
+    return BoostingSetup(
+        config,
+        _loss(config, classes),
+        outputs,
+        label_columns,
+        features,
+        layout,
+        thread_pool,
+        group,
+        parent_rounds,
+        bias,
+    )
+
+
+def _check_parent(parent: Ensemble, sample: LabelledRows, outputs: int, leaf_width: int) -> None:
+    if parent.layout.names != sample.slots.layout.names:
+        raise InputError("The earlier trees have other slots than these rows. Pass them through `renumber` first.")
+    if len(parent.bias) != outputs or (len(parent.forest) and parent.forest.values.shape[1] != leaf_width):
+        raise InputError("The earlier trees have other outputs, or another `multiclass` strategy. Train afresh.")
+
+
+def _loss(config: ResolvedTreeConfig, classes: int) -> BoostingLoss:
+    standard: BoostingLoss
+    if classes == 0:
+        standard = SquaredLoss()
+    elif classes == 2:
+        standard = LogisticLoss()
+    else:
+        standard = SoftmaxLoss()
+    if config.loss:
+        return AutodiffLoss(import_function(config.loss, "loss"))
+    if config.loss_derivatives:
+        return GivenDerivativesLoss(import_function(config.loss_derivatives, "loss_derivatives"), standard)
+    return standard
+
+
+class BlockMaker:
+    """Bins tables into blocks. Half of `memory_mb` goes to blocks, and the rest to the raw rows of one."""
+
+    def __init__(self, setup: BoostingSetup, sample: LabelledRows, rows: int) -> None:
+        config, slots = setup.config, sample.slots
+        self._setup, self._encoder = setup, BinEncoder(setup.features, slots.layout)
+        self._channels = max(setup.outputs, leaf_rule(config, setup.outputs).channels)
+        half_memory = config.memory_mb * 2**20 // 2
+        self._allocator = SpillingAllocator(half_memory)
+        entries = sum(len(slot.ids) + len(slots) for slot in slots.sparse_floats + slots.sparse_ints)
+        row_bytes = 8 * (slots.dense.size + entries) / max(len(slots), 1) + 16 * self._channels
+        layer_rows = min(examples_at_depth(config, depth) for depth in range(config.max_depth))
+        most_rows = min(_MOST_BLOCK_ROWS, half_memory / row_bytes, layer_rows / setup.group.size)
+        fewest_rows = rows / setup.group.size / _MOST_BLOCKS
+        self._rows = int(max(most_rows, fewest_rows, 1))
+
+    def __call__(self, table: PositionedBatches) -> BlockTable:
+        return BlockTable.of(
+            [self._block(first, batch) for first, batch in rebatch(table, self._rows)], self._setup.group
+        )
+
+    def _block(self, first: int, rows: LabelledRows) -> RowBlock:
+        setup, zeros = self._setup, self._allocator.zeros
+        binned = bin_rows(rows.slots, self._encoder, setup.layout, setup.thread_pool, zeros)
+        labels = allocate_copy(rows.labels.reshape(len(rows), -1).T, np.float32, zeros)  # [columns, rows]
+        weights = None if rows.weights is None else allocate_copy(rows.weights, np.float32, zeros)
+        return RowBlock(first, binned, labels, weights, setup.outputs, self._channels, setup.thread_pool, zeros)

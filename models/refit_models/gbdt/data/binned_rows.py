@@ -1,0 +1,130 @@
+"""Training rows as codes: by row for histograms, and by column for sending rows down a tree."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from refit_models.gbdt.data.binning import COMMON_FRACTION
+from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.features import CATEGORY, CODES, TreeFeatures, concatenate_ranges
+from refit_models.gbdt.parallel import ThreadPool, spans
+from refit_models.slots import SlotRows
+
+TOTAL = 0
+"""The bin of a histogram that sums all its rows."""
+FIRST_BIN = 8
+NARROW_STRIDE = 32
+"""The bins that each common feature takes if all fit in so few; otherwise each takes a bin for every code."""
+Allocator = Callable[[tuple[int, ...], type], np.ndarray]
+"""Gives zeros of a shape and type, in memory or on disk."""
+
+_SPAN = 8192
+
+
+class BinLayout:
+    """Where each feature lies: code `c` of feature `f` is bin `starts[f] + c` of a histogram.
+
+    A common feature is a byte in every row. A rare one is entries, and has no bin for missing values, whose sums are
+    the total less the rest.
+    """
+
+    def __init__(self, features: TreeFeatures, present: np.ndarray) -> None:
+        """`present` is the fraction of rows that hold each feature."""
+        self.sizes = features.sizes
+        self.is_category = features.ids == CATEGORY
+        common = present >= COMMON_FRACTION
+        self.column_count = int(common.sum())
+        self.columns = np.where(common, np.cumsum(common) - 1, -1).astype(np.int32)  # -1 for a rare feature
+        self.words_per_row = math.ceil(self.column_count / 4)
+        self.stride = NARROW_STRIDE if self.sizes[common].max(initial=0) < NARROW_STRIDE else CODES
+        rare_sizes = np.where(common, 0, self.sizes)
+        rare_start = FIRST_BIN + 4 * self.words_per_row * self.stride
+        rare_starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes  # less 1, as their first code is 1
+        self.starts = np.where(common, FIRST_BIN + self.columns * self.stride, rare_starts)
+        self.bins = int(rare_start + rare_sizes.sum())
+
+    @functools.cached_property
+    def read_bins(self) -> np.ndarray:
+        """The bins that the search for splits reads: all but the padding and those of missing values."""
+        return np.r_[TOTAL, concatenate_ranges(self.starts + 1, self.sizes)]
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    layout: BinLayout
+    by_row: np.ndarray  # uint32 [rows, words]: the common features, four to a word
+    by_column: np.ndarray  # uint8 [common features, rows]
+    row_offsets: np.ndarray  # int64 [rows + 1] into `row_bins`; empty without rare features
+    row_bins: np.ndarray  # uint32: the histogram bins of each row's rare features
+    column_offsets: np.ndarray  # [features + 1] into `column_rows` and `column_codes`, the same entries by feature
+    column_rows: np.ndarray
+    column_codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.by_row)
+
+    def columns(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A [columns, rows] matrix of codes that holds these features, and the column of each."""
+        columns = self.layout.columns[features]
+        if columns.min(initial=0) >= 0:
+            return self.by_column, columns
+        distinct, columns = np.unique(features, return_inverse=True)
+        matrix = np.zeros((len(distinct), len(self)), np.uint8)
+        for codes, feature in zip(matrix, distinct, strict=True):
+            if self.layout.columns[feature] >= 0:
+                codes[:] = self.by_column[self.layout.columns[feature]]
+            else:
+                entries = slice(self.column_offsets[feature], self.column_offsets[feature + 1])
+                codes[self.column_rows[entries]] = self.column_codes[entries]
+        return matrix, columns.astype(np.int32)
+
+
+def bin_rows(
+    rows: SlotRows, encoder: BinEncoder, layout: BinLayout, thread_pool: ThreadPool, allocate: Allocator
+) -> BinnedRows:
+    by_column = allocate((layout.column_count, len(rows)), np.uint8)
+    by_row = allocate((len(rows), 4 * layout.words_per_row), np.uint8)
+    feature_count = len(layout.columns)
+
+    def encode(span: slice) -> scipy.sparse.csr_matrix | None:
+        """Writes the codes of the common features, and returns those of any rare ones as [rows, features]."""
+        encoder.write_dense(rows, span, by_column, span.start)
+        rare = [(np.zeros(0, np.uint8), np.zeros(0, np.int32), np.zeros(0, np.int32))]
+        for features, entry_rows, codes in encoder.entries(rows, span):
+            columns = layout.columns[features]
+            common = columns >= 0
+            by_column[columns[common], entry_rows[common] + span.start] = codes[common]
+            rare.append((codes[~common], entry_rows[~common], features[~common]))
+        by_row[span, : layout.column_count] = by_column[:, span].T
+        if layout.column_count == feature_count:
+            return None
+        codes, entry_rows, features = map(np.concatenate, zip(*rare, strict=True))
+        return scipy.sparse.csr_matrix((codes, (entry_rows, features)), (span.stop - span.start, feature_count))
+
+    parts = thread_pool.map(encode, spans(len(rows), _SPAN), nanoseconds=1000 * len(rows))
+    words = by_row.view(np.uint32)
+    if layout.column_count == feature_count:
+        empty = np.zeros(0, np.int64)
+        return BinnedRows(layout, words, by_column, empty, empty.astype(np.uint32), empty, empty, empty)
+    rare_codes = scipy.sparse.vstack(parts, "csr")
+    del parts
+    row_offsets = allocate_copy(rare_codes.indptr, np.int64, allocate)
+    row_bins = allocate_copy(layout.starts.astype(np.uint32)[rare_codes.indices], np.uint32, allocate)
+    row_bins += rare_codes.data
+    rare_codes = rare_codes.tocsc()
+    column_offsets = allocate_copy(rare_codes.indptr, np.int64, allocate)
+    column_rows = allocate_copy(rare_codes.indices, np.int32, allocate)
+    column_codes = allocate_copy(rare_codes.data, np.uint8, allocate)
+    return BinnedRows(layout, words, by_column, row_offsets, row_bins, column_offsets, column_rows, column_codes)
+
+
+def allocate_copy(array: np.ndarray, dtype: type, allocate: Allocator) -> np.ndarray:
+    copy = allocate(array.shape, dtype)
+    copy[:] = array
+    return copy

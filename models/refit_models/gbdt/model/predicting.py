@@ -1,0 +1,179 @@
+"""Sends coded rows down trees.
+
+The kernels take the arrays of a `Forest` under their own names, and `codes` as uint8 [columns, rows]. Node n reads
+`codes[columns[n]]`. There are two ways down: `_descend` follows each row's path, and `_sweep` tests every row at every
+split of a small tree, which is faster where each split is a range of codes.
+"""
+
+import numpy as np
+
+from refit_models.compat.numba import trailing_zeros
+from refit_models.gbdt.model.forest import Forest
+from refit_models.gbdt.parallel import kernel
+
+_TILE = 1024  # rows that go down a tree together
+_MOST_NODES_TO_SWEEP = 256  # a node's place in its tree must fit a byte
+_FEWEST_ROWS_TO_SWEEP = 64
+
+
+def add_scores(
+    forest: Forest,
+    codes: np.ndarray,
+    columns: np.ndarray,
+    span: slice,
+    scores: np.ndarray,
+    at: int,
+    factor: float = 1.0,
+) -> None:
+    """Adds the trees' values for the rows `codes[:, span]` to `scores[output, at:]`. Node n reads `columns[n]`."""
+    ranges = np.empty((len(columns), 2), np.uint8)
+    if span.stop - span.start >= _FEWEST_ROWS_TO_SWEEP:
+        _find_ranges(forest.goes_right.view(np.uint64), ranges)
+    nodes, places, sums = np.empty(_TILE, np.uint32), np.empty(_TILE, np.uint8), np.empty((len(scores), _TILE))
+    _add_scores(
+        forest.roots, forest.depths, forest.outputs, columns.view(np.uint32), forest.children.view(np.uint32),
+        forest.goes_right, ranges, forest.values, codes, span.start, span.stop, scores, at, float(factor),
+        nodes, places, sums,
+    )  # fmt: skip
+
+
+def find_leaves(forest: Forest, codes: np.ndarray) -> np.ndarray:
+    """The node at which each row of `codes` ends, as [trees, rows]."""
+    leaves = np.empty((len(forest), codes.shape[1]), np.uint32)
+    columns, children = forest.features.view(np.uint32), forest.children.view(np.uint32)
+    for root, depth, nodes in zip(forest.roots, forest.depths, leaves, strict=True):
+        _descend(root, depth, columns, children, forest.goes_right, codes, 0, nodes)
+    return leaves.view(np.int32)
+
+
+@kernel
+def _descend(
+    root: int,
+    depth: int,
+    columns: np.ndarray,
+    children: np.ndarray,
+    goes_right: np.ndarray,
+    codes: np.ndarray,
+    start: int,
+    nodes: np.ndarray,
+) -> None:
+    """Writes the leaf of row `start + i` to `nodes[i]`.
+
+    All rows move one level at a time: their loads overlap, and no branch depends on the data.
+    """
+    for i in range(len(nodes)):
+        nodes[i] = root
+    for _ in range(depth):
+        for i in range(len(nodes)):
+            node = nodes[i]
+            code = codes[columns[node], np.uint64(start + i)]
+            side = (goes_right[node, code >> 3] >> (code & 7)) & 1  # bit `code` of the node's mask
+            nodes[i] = children[node] + side
+
+
+@kernel
+def _find_ranges(goes_right: np.ndarray, ranges: np.ndarray) -> None:
+    """Writes (first, count) for each node whose right-going codes are one run modulo 256, and a count of 0 otherwise.
+
+    `goes_right` is uint64 [nodes, 4], and `ranges` uint8 [nodes, 2].
+    """
+    one = np.uint64(1)
+    for node in range(len(goes_right)):
+        runs, first, stop = 0, 0, 0
+        for word in range(4):
+            bits = goes_right[node, word]
+            # For each code, the bit of the code before it. Index -1 wraps from code 0 around to 255.
+            previous_bits = (bits << one) | (goes_right[node, word - 1] >> np.uint64(63))
+            run_starts, run_stops = bits & ~previous_bits, previous_bits & ~bits
+            if run_starts:
+                has_several_bits = (run_starts & (run_starts - one)) != 0
+                runs += 2 if has_several_bits else 1  # all that matters is whether there is more than one
+                first = 64 * word + int(np.int64(trailing_zeros(run_starts)))
+            if run_stops:
+                stop = 64 * word + int(np.int64(trailing_zeros(run_stops)))
+        ranges[node, 0] = first
+        ranges[node, 1] = (stop - first) & 255 if runs == 1 else 0
+
+
+@kernel
+def _sweep(
+    root: int,
+    end: int,
+    columns: np.ndarray,
+    children: np.ndarray,
+    ranges: np.ndarray,
+    codes: np.ndarray,
+    start: int,
+    places: np.ndarray,
+) -> None:
+    """Writes the leaf of row `start + i` to `places[i]`, counted from `root`. The tree's nodes stop before `end`.
+
+    Every row is tested at every split, in bytes: a SIMD instruction then serves up to 64 rows.
+    """
+    for i in range(len(places)):
+        places[i] = 0
+    for node in range(root, end):
+        if children[node] != node:
+            column = codes[columns[node], start:]
+            here, left_child = np.uint8(node - root), np.uint8(children[node] - root)
+            first, count = ranges[node, 0], ranges[node, 1]
+            for i in range(len(places)):
+                is_in_range = np.uint8(column[i] - first) < count  # modulo 256
+                child = np.uint8(left_child + is_in_range)
+                # `if places[i] == here: places[i] = child` without a branch: a child comes after its parent.
+                child_or_zero = np.uint8(child * (places[i] == here))
+                places[i] = max(places[i], child_or_zero)
+
+
+@kernel
+def _add_scores(
+    roots: np.ndarray,
+    depths: np.ndarray,
+    outputs: np.ndarray,
+    columns: np.ndarray,
+    children: np.ndarray,
+    goes_right: np.ndarray,
+    ranges: np.ndarray,  # uint8 [nodes, 2], from `_find_ranges`
+    values: np.ndarray,
+    codes: np.ndarray,
+    start: int,
+    stop: int,
+    scores: np.ndarray,  # float32 [outputs, rows]; row `start` of the codes is row `at` here
+    at: int,
+    factor: float,
+    all_nodes: np.ndarray,  # scratch: uint32 [tile]
+    all_places: np.ndarray,  # scratch: uint8 [tile]
+    sums: np.ndarray,  # scratch: float64 [outputs, tile]
+) -> None:
+    """Sums in float64 and rounds once, as the exported graph does."""
+    for first in range(start, stop, _TILE):
+        count = min(_TILE, stop - first)
+        nodes, places = all_nodes[:count], all_places[:count]
+        for output in range(len(scores)):
+            for i in range(count):
+                sums[output, i] = 0
+        for tree in range(len(roots)):
+            root = roots[tree]
+            end = roots[tree + 1] if tree + 1 < len(roots) else len(children)
+            can_sweep = count >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP
+            if can_sweep:
+                for node in range(root, end):
+                    is_range, is_leaf = ranges[node, 1] > 0, children[node] == node
+                    can_sweep &= is_range | is_leaf
+            if can_sweep:
+                _sweep(root, end, columns, children, ranges, codes, first, places)
+                tree_values = values[root:]
+                for k in range(values.shape[1]):
+                    total = sums[outputs[tree] + k]
+                    for i in range(count):
+                        total[i] += tree_values[places[i], k]
+            else:
+                _descend(root, depths[tree], columns, children, goes_right, codes, first, nodes)
+                for k in range(values.shape[1]):
+                    total = sums[outputs[tree] + k]
+                    for i in range(count):
+                        total[i] += values[nodes[i], k]
+        for output in range(len(scores)):
+            target = scores[output, at + first - start :]
+            for i in range(count):
+                target[i] += factor * sums[output, i]

@@ -1,0 +1,74 @@
+"""Grows the trees of one round, level by level and side by side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refit_models.gbdt.defaults import ResolvedTreeConfig
+from refit_models.gbdt.model.forest import Forest, WeightedForest
+from refit_models.gbdt.parallel import spans
+from refit_models.gbdt.tree.builder import TreeBuilder, TreeLayer
+from refit_models.gbdt.tree.feature_sampling import FeatureSampler
+from refit_models.gbdt.tree.histogram_sources import HistogramSource
+from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
+from refit_models.gbdt.tree.splitting import LevelHistograms, LevelSplits, SplitFinder
+
+
+class TreeGrower:
+    def __init__(
+        self,
+        source: HistogramSource,
+        finder: SplitFinder,
+        sampler: FeatureSampler,
+        rule: DiagonalNewton | FullNewton,
+        outputs: int,
+        trees_at_once: int,
+        config: ResolvedTreeConfig,
+    ) -> None:
+        self._source, self._finder, self._sampler, self._rule = source, finder, sampler, rule
+        self._config, self._trees_at_once = config, trees_at_once
+        self._outputs = np.arange(0, outputs, rule.outputs)
+
+    def grow(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> Forest:
+        """One round's trees. `dropped` is added to the scores for this round alone."""
+        self._source.start_round(dropped, random)
+        batches = spans(len(self._outputs), self._trees_at_once)
+        return Forest.concatenate([self._grow(self._outputs[batch], random) for batch in batches])
+
+    def _grow(self, outputs: np.ndarray, random: np.random.Generator) -> Forest:
+        """A tree for each of `outputs`."""
+        config = self._config
+        level = self._source.roots(outputs)
+        if config.hessian_quantiles:
+            self._finder.limit_thresholds(level, config.hessian_quantiles)
+        root_values = np.zeros((len(outputs), self._rule.outputs))
+        builder = TreeBuilder(TreeLayer(outputs, root_values, self._hessian_sums(level.sums())))
+        features = self._sampler.for_tree(random)
+        for depth in range(config.max_depth):
+            if depth:
+                level = self._source.children(builder)
+            nodes_per_search = 2**depth if config.oblivious else 1
+            splits = self._split(level, features, nodes_per_search, random)
+            if splits is None:
+                break
+            values = config.learning_rate * self._rule.weights(splits.child_sums)
+            if config.growing == "layer_by_layer":
+                values += builder.layers[-1].values[splits.nodes].repeat(2, 0)
+            builder.extend(splits, values, self._hessian_sums(splits.child_sums))
+        return builder.forest(prune=config.pruning == "post")
+
+    def _split(
+        self, level: LevelHistograms, tree_features: np.ndarray, nodes_per_search: int, random: np.random.Generator
+    ) -> LevelSplits | None:
+        """The level's splits, if any. It searches again whenever they would exceed `max_columns`."""
+        features = self._sampler.for_level(tree_features, random)
+        while len(features):
+            splits = self._finder.find(level, features, nodes_per_search)
+            if self._sampler.admits(splits):
+                return splits if len(splits.nodes) else None
+            features = self._sampler.still_allowed(features)
+        return None
+
+    def _hessian_sums(self, sums: np.ndarray) -> np.ndarray:
+        """From the sums [nodes, channels, 2], the trace of each node's hessian."""
+        return sums[:, : self._rule.outputs, 1].sum(1)

@@ -1,0 +1,197 @@
+"""Where a level's histograms come from: the same rows as its parents', or fresh ones."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refit_models.distributed.group import Group
+from refit_models.errors import InputError
+from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.losses.custom import import_function
+from refit_models.gbdt.losses.standard import BoostingLoss
+from refit_models.gbdt.model.forest import WeightedForest
+from refit_models.gbdt.tree.builder import TreeBuilder
+from refit_models.gbdt.tree.gradient_pairs import choose_units
+from refit_models.gbdt.tree.histograms import HistogramPool
+from refit_models.gbdt.tree.partitioning import RowPartition, count_rows
+from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
+from refit_models.gbdt.tree.splitting import LevelHistograms
+
+
+class HistogramSource:
+    """Gradient pairs of a table, summed into histograms. The pool holds those of this worker's rows alone."""
+
+    def __init__(
+        self,
+        table: BlockTable,
+        loss: BoostingLoss,
+        updates: Sequence[WeightedForest],
+        outputs: int,
+        channels: int,
+        histograms: HistogramPool,
+        config: TreeConfig,
+        group: Group,
+    ) -> None:
+        """`updates` is the growing list of changes to the scores, and `channels` the number that a tree has."""
+        self._blocks, self._loss, self._updates, self._config = table.blocks, loss, updates, config
+        self._channels, self._histograms, self._group = np.arange(channels), histograms, group
+        self._all_channels = max(outputs, channels)
+        self._own_fraction = sum(map(len, table.blocks)) / max(table.rows, 1)
+
+    def start_round(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> None:
+        """`dropped` is added to the scores for this round alone."""
+        self._dropped, self._random = dropped, random
+
+    def roots(self, outputs: np.ndarray) -> LevelHistograms:
+        """Starts a tree for each of `outputs`."""
+        raise NotImplementedError
+
+    def children(self, builder: TreeBuilder) -> LevelHistograms:
+        """The histograms of the builder's newest layer."""
+        raise NotImplementedError
+
+    def _differentiate(self, blocks: Sequence[RowBlock], extras: Sequence[WeightedForest]) -> None:
+        """Gives the blocks new packed pairs, in units that all workers agree on, and samples their rows."""
+        # One exchange carries both: first (rows, weight), and then each channel's magnitudes (Σ|g|, Σ|h|).
+        sums = np.zeros((1 + self._all_channels, 2))
+        for block in blocks:
+            block.apply_updates(self._updates)
+            sums[0] += len(block), block.weight
+            sums[1:] += block.stage_derivatives(self._loss, extras)
+        sums = self._group.all_reduce(sums)
+        (rows, weight), magnitudes = sums[0], sums[1:]
+        salt = int(self._random.integers(2**30))
+        units = choose_units(magnitudes, int(rows))
+        for block in blocks:
+            block.pack_derivatives(units, salt)
+        self._units = units / weight if self._config.reduction == "mean" else units
+        self._samples = [block.sample(self._config.row_fraction, salt) for block in blocks]
+
+    def _root_partitions(self, blocks: Sequence[RowBlock], trees: int) -> list[RowPartition]:
+        """Of the blocks that were last differentiated."""
+        return [block.partition(trees, rows) for block, rows in zip(blocks, self._samples, strict=True)]
+
+    def _new_histograms(self, first: int, nodes: int) -> np.ndarray:
+        """The ids [nodes, channels] of histograms from `first` on."""
+        self._histograms_used = first + nodes * len(self._channels)
+        self._histograms.reserve(self._histograms_used)
+        return np.arange(first, self._histograms_used).reshape(nodes, -1)
+
+    def _sum(
+        self,
+        histogram_ids: np.ndarray,
+        nodes: np.ndarray,
+        outputs: np.ndarray,
+        blocks: Sequence[RowBlock],
+        partitions: Sequence[RowPartition],
+    ) -> None:
+        """Fills `histogram_ids[i]` from the rows of `nodes[i]`. `outputs` gives the tree of every node of the level."""
+        channels = outputs[nodes, None] + self._channels
+        if not blocks:
+            self._histograms.pool[histogram_ids] = 0
+        for i, (block, partition) in enumerate(zip(blocks, partitions, strict=True)):
+            self._histograms.add(histogram_ids, nodes, channels, partition, block.pairs, clear=i == 0)
+
+    def _level(
+        self, histogram_ids: np.ndarray, outputs: np.ndarray, parents: np.ndarray | None = None
+    ) -> LevelHistograms:
+        """The histograms of all workers' rows. Given the last level's `parents`, only left children are sent."""
+        units = self._units[outputs[:, None] + self._channels]
+        if self._group.size == 1:
+            return LevelHistograms(self._histograms.pool, histogram_ids, units)
+        if parents is None:
+            sums = self._histograms.all_reduce(self._group, histogram_ids)
+        else:
+            left_sums = self._histograms.all_reduce(self._group, histogram_ids[::2])  # [splits, channels, bins]
+            sums = np.stack([left_sums, self._group_sums[parents] - left_sums], 1)
+        self._group_sums: np.ndarray = sums.reshape(*histogram_ids.shape, -1)  # [nodes, channels, bins]
+        pool = sums.reshape(histogram_ids.size, -1)
+        return LevelHistograms(pool, np.arange(len(pool)).reshape(histogram_ids.shape), units)
+
+
+class SameRowsSource(HistogramSource):
+    """Gradients hold for a whole round, so only the smaller child is summed. Its sibling is the parent less it.
+
+    Each worker goes by its own rows in this, so a level takes no exchange but that of its histograms.
+    """
+
+    def start_round(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> None:
+        super().start_round(dropped, random)
+        self._differentiate(self._blocks, dropped)
+
+    def roots(self, outputs: np.ndarray) -> LevelHistograms:
+        self._partitions = self._root_partitions(self._blocks, len(outputs))
+        self._histogram_ids = self._new_histograms(0, len(outputs))
+        self._sum(self._histogram_ids, np.arange(len(outputs)), outputs, self._blocks, self._partitions)
+        return self._level(self._histogram_ids, outputs)
+
+    def children(self, builder: TreeBuilder) -> LevelHistograms:
+        splits, outputs = builder.splits[-1], builder.layers[-1].outputs
+        for partition in self._partitions:
+            partition.split(splits.nodes, splits.features, splits.goes_right)
+        row_counts = np.zeros(len(outputs), np.int64)
+        for partition in self._partitions:
+            row_counts += count_rows(partition.bounds)
+        lefts = np.arange(0, len(outputs), 2)
+        smaller = np.where(row_counts[lefts + 1] < row_counts[lefts], lefts + 1, lefts)
+
+        parent_ids = self._histogram_ids[splits.nodes]
+        smaller_ids = self._new_histograms(self._histograms_used, len(smaller))
+        self._sum(smaller_ids, smaller, outputs, self._blocks, self._partitions)
+        self._histograms.subtract(parent_ids, smaller_ids)
+        self._histogram_ids = parent_ids.repeat(2, 0)  # the larger child takes over its parent's histogram
+        self._histogram_ids[smaller] = smaller_ids
+        return self._level(self._histogram_ids, outputs, splits.nodes)
+
+
+class FreshRowsSource(HistogramSource):
+    """Each layer takes new gradients, from the next blocks in turn that hold `examples_per_layer` rows."""
+
+    def start_round(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> None:
+        super().start_round(dropped, random)
+        # Workers differ in their number of blocks, which must not move the generator that they share.
+        own_random = np.random.default_rng(random.integers(2**30))
+        self._stream = itertools.cycle(own_random.permutation(len(self._blocks)))
+
+    def roots(self, outputs: np.ndarray) -> LevelHistograms:
+        return self._from_fresh_rows(outputs, None)
+
+    def children(self, builder: TreeBuilder) -> LevelHistograms:
+        return self._from_fresh_rows(builder.layers[0].outputs, builder)
+
+    def _from_fresh_rows(self, roots: np.ndarray, builder: TreeBuilder | None) -> LevelHistograms:
+        """Sends fresh rows down the splits so far, and sums them in the newest layer."""
+        earlier_splits = builder.splits if builder else []
+        blocks: list[RowBlock] = []
+        wanted = examples_at_depth(self._config, len(earlier_splits)) * self._own_fraction
+        while len(blocks) < len(self._blocks) and wanted > 0:
+            blocks.append(self._blocks[next(self._stream)])
+            wanted -= len(blocks[-1])
+        extras = list(self._dropped)
+        if builder and self._config.growing == "layer_by_layer":
+            extras.append((builder.forest(prune=False), 1.0))
+        self._differentiate(blocks, extras)
+        partitions = self._root_partitions(blocks, len(roots))
+        for partition, splits in itertools.product(partitions, earlier_splits):
+            partition.split(splits.nodes, splits.features, splits.goes_right)
+        outputs = builder.layers[-1].outputs if builder else roots
+        histogram_ids = self._new_histograms(0, len(outputs))
+        self._sum(histogram_ids, np.arange(len(outputs)), outputs, blocks, partitions)
+        return self._level(histogram_ids, outputs)
+
+
+def examples_at_depth(config: TreeConfig, depth: int) -> float:
+    """How many rows to accumulate before splitting the nodes at `depth`."""
+    examples = config.examples_per_layer
+    if examples is None:
+        return math.inf
+    if isinstance(examples, int):
+        return examples
+    if isinstance(examples, tuple):
+        return examples[min(depth, len(examples) - 1)]
+    count = import_function(examples, "examples_per_layer")(depth)
+    if not count >= 1:
+        raise InputError(f"examples_per_layer gave {count} for depth {depth}. Return at least 1.")
+    return count

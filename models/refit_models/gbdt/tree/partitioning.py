@@ -1,0 +1,83 @@
+"""Keeps the rows of each node together."""
+
+import numpy as np
+
+from refit_models.gbdt.data.binned_rows import BinnedRows
+from refit_models.gbdt.parallel import ThreadPool, equal_part, kernel
+
+_CHUNK_ROWS = 65_536
+
+
+class RowPartition:
+    """Node `n` of the current level holds the rows `order[bounds[n, c, 0]:bounds[n, c, 1]]` of each chunk `c`.
+
+    Rows never leave their chunk, so threads need not merge anything, and a chunk's work stays in the cache.
+    """
+
+    def __init__(self, rows: BinnedRows, order: np.ndarray, thread_pool: ThreadPool) -> None:
+        """Starts with a root for each tree. `order` is their rows, as uint32 [trees, rows]."""
+        self.rows, self.order, self._thread_pool = rows, order.reshape(-1), thread_pool
+        trees, count = order.shape
+        chunk_edges = np.minimum(np.arange(0, max(count, 1) + _CHUNK_ROWS, _CHUNK_ROWS), count)  # [chunks + 1]
+        edges = count * np.arange(trees)[:, None] + chunk_edges  # [trees, chunks + 1]
+        self.bounds = np.stack([edges[:, :-1], edges[:, 1:]], -1)  # [nodes, chunks, 2]
+
+    def split(self, nodes: np.ndarray, features: np.ndarray, goes_right: np.ndarray) -> None:
+        """Moves on to the next level: the two children of each of `nodes`."""
+        parents = self.bounds[nodes]
+        codes, columns = self.rows.columns(features)
+        children = np.empty((2 * len(nodes), *parents.shape[1:]), np.int64)
+        count = int(count_rows(parents).sum())
+
+        def run(part: int, parts: int) -> None:
+            own = equal_part(count + 1, part, parts)  # one more, so that an empty last node is in a part too
+            right_rows = np.empty(_CHUNK_ROWS, np.uint32)
+            _split(self.order, parents, codes, columns, goes_right, children, own.start, own.stop, right_rows)
+
+        self._thread_pool.run_parts(run, nanoseconds=0.7 * count)
+        self.bounds = children
+
+
+def count_rows(bounds: np.ndarray) -> np.ndarray:
+    """The number of rows in each node, from its bounds [nodes, chunks, 2]."""
+    return (bounds[..., 1] - bounds[..., 0]).sum(1)
+
+
+@kernel
+def _split(
+    order: np.ndarray,  # uint32: rows, reordered in place
+    parents: np.ndarray,  # [nodes, chunks, 2] into `order`
+    codes: np.ndarray,  # uint8 [columns, rows]
+    columns: np.ndarray,  # [nodes] into `codes`
+    goes_right: np.ndarray,  # uint8 [nodes, CODES]
+    children: np.ndarray,  # written: [2 · nodes, chunks, 2] into `order`
+    own_start: int,
+    own_stop: int,
+    right_rows: np.ndarray,  # scratch: uint32 [rows of a chunk]
+) -> None:
+    """A stable partition of each node's rows in each chunk.
+
+    With all those runs of rows laid end to end, this thread takes the ones whose middle is in [own_start, own_stop).
+    """
+    passed = 0
+    for chunk in range(parents.shape[1]):
+        for node in range(len(parents)):
+            start, stop = parents[node, chunk, 0], parents[node, chunk, 1]
+            middle = passed + (stop - start) // 2
+            passed += stop - start
+            if not own_start <= middle < own_stop:
+                continue
+            rows, column, sides = order[start:stop], codes[columns[node]], goes_right[node]
+            right_count = 0
+            for i in range(len(rows)):
+                # To avoid a branch, the row is written to both sides. The wrong copy is overwritten later.
+                row = rows[i]
+                rows[np.uint64(i - right_count)] = row
+                right_rows[np.uint64(right_count)] = row
+                right_count += sides[column[row]]
+            tail = rows[len(rows) - right_count :]
+            for i in range(right_count):
+                tail[i] = right_rows[i]
+            boundary = stop - right_count
+            children[2 * node, chunk, 0], children[2 * node, chunk, 1] = start, boundary
+            children[2 * node + 1, chunk, 0], children[2 * node + 1, chunk, 1] = boundary, stop

@@ -1,0 +1,124 @@
+"""The training loop: steps, evaluations and checkpoints, until a limit is reached."""
+
+import hashlib
+import itertools
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from refit_models.distributed.group import Group
+from refit_models.errors import InputError
+from refit_models.transformer.data import batching
+from refit_models.transformer.data.corpus import Corpus
+from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training.checkpoints import TransformerCheckpoints
+from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
+from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
+from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.training.validation import TransformerValidation
+
+CHECKPOINT_SECONDS = 300  # the most work that a kill loses
+SUMMARY_STEPS = 50
+
+StepCallback = Callable[[TransformerProgress, float | None], None]
+
+
+class TransformerTrainingLoop:
+    """Trains `model` in place, from the checkpoint in `folder` if that is one of this same run."""
+
+    def __init__(
+        self,
+        model: Transformer,
+        corpus: Corpus,
+        validation: TransformerValidation,
+        folder: Path,
+        tensorboard: str | os.PathLike[str] | None,
+        group: Group,
+    ) -> None:
+        self.model, self.corpus, self.validation, self.group = model, corpus, validation, group
+        self.writer = (
+            tf.summary.create_file_writer(str(tensorboard)) if tensorboard else tf.summary.create_noop_writer()
+        )
+        tokens = corpus.target_tokens
+        self.schedule = TransformerSchedule(model.config, tokens)
+        self.train_step: TransformerStep
+        if group.size > 1:
+            self.train_step = DataParallelTransformerStep(model, tokens, group)
+        else:
+            self.train_step = TransformerStep(model, tokens)
+        self.checkpoints = TransformerCheckpoints(folder, self.train_step, _fingerprint(model, corpus, group), group)
+        self.progress = self.checkpoints.restore()
+
+    def run(self, started: float, on_step: StepCallback | None) -> str:
+        """Trains, and returns the key of the limit. `started` is this process's start on the monotonic clock."""
+        progress, config = self.progress, self.model.config
+        origin = started - progress.seconds  # time spent before the checkpoint counts too
+        saved_at = progress.seconds
+        while not (limit := self.schedule.stopped_by(progress)):
+            batches = batching.epoch(self.corpus, config.batch_tokens, (config.seed, progress.epochs))
+            for batch in itertools.islice(batches, progress.epoch_steps, None):
+                self._step(batch)
+                progress.seconds = float(self.group.broadcast(np.array([time.monotonic() - origin]))[0])
+                evaluating = self.schedule.evaluation_is_due(progress) or self.schedule.stopped_by(progress)
+                if evaluating:
+                    self._evaluate()
+                if self.group.is_chief and (evaluating or progress.seconds - saved_at > CHECKPOINT_SECONDS):
+                    self.checkpoints.save(progress)
+                    saved_at = progress.seconds
+                if on_step:
+                    on_step(progress, self.schedule.share_done(progress))
+                if self.schedule.stopped_by(progress):
+                    break
+        self.writer.close()
+        return limit
+
+    def average_if_better(self) -> bool:
+        """Takes the mean weights of the last evaluations if they validate better, and says whether it did."""
+        if min(len(self.progress.evaluations), self.model.config.average_checkpoints) < 2:
+            return False
+        last = self.model.arrays()
+        mean = self.checkpoints.average(self.progress) if self.group.is_chief else last
+        self.model.assign({name: self.group.broadcast(mean[name]) for name in last})
+        if self.validation.measure()["bleu_uncased"] > self.progress.evaluations[-1]["bleu_uncased"]:
+            return True
+        self.model.assign(last)
+        return False
+
+    def _step(self, batch: batching.PackedBatch) -> None:
+        progress = self.progress
+        rate_factor = self.schedule.rate_factor(progress)
+        loss, norm = map(float, self.train_step.step(batch, rate_factor))
+        if not math.isfinite(loss + norm):
+            raise InputError(f"Training diverged at step {progress.steps + 1}. Lower `learning_rate`.")
+        progress.steps += 1
+        progress.epoch_steps += 1
+        progress.epoch_tokens += int(np.count_nonzero(batch.target))
+        if progress.epoch_tokens == self.corpus.target_tokens:
+            progress.epochs, progress.epoch_steps, progress.epoch_tokens = progress.epochs + 1, 0, 0
+        if progress.steps == 1 or progress.steps % SUMMARY_STEPS == 0:
+            learning_rate = rate_factor * self.model.config.peak_rate
+            self._summarize("train", {"loss": loss, "learning_rate": learning_rate, "gradient_norm": norm})
+
+    def _evaluate(self) -> None:
+        progress, metrics = self.progress, self.validation.measure()
+        place = {"step": progress.steps, "epoch": self.schedule.epochs_done(progress), "minutes": progress.seconds / 60}
+        progress.evaluations.append(place | metrics)
+        self._summarize("validation", metrics)
+
+    def _summarize(self, prefix: str, values: dict[str, float]) -> None:
+        with self.writer.as_default(step=self.progress.steps):
+            for name, value in values.items():
+                tf.summary.scalar(f"{prefix}/{name}", value)
+        self.writer.flush()
+
+
+def _fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str:
+    """Of the settings, the tokens and the first weights. It is the chief's, as processors may round differently."""
+    digest = hashlib.sha256(f"{model.config.model_dump_json()} {len(corpus)} {corpus.checksum()}".encode())
+    digest.update(model.table.numpy().data)
+    return group.broadcast(np.frombuffer(digest.digest(), np.uint8)).tobytes().hex()

@@ -1,0 +1,47 @@
+"""The optimizers of the dense weights and of the token table."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from refit_models.compat.keras import adam_moments
+from refit_models.embedding.tables.spec import TableOptimizer
+from refit_models.optimizers import SGLD, VariationalSGD
+from refit_models.transformer.config import ADAM, TransformerConfig
+from refit_models.transformer.network.layers import Tensor
+
+
+class LazyAdam(keras.optimizers.Adam):
+    """Adam that leaves the rows which a sparse gradient does not name, and their moments, as they are."""
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        if not isinstance(gradient, tf.IndexedSlices):
+            super().update_step(gradient, variable, learning_rate)
+            return
+        rows = gradient.indices
+        times_named = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, variable.shape[0])
+        touched = times_named[:, None] > 0  # [table rows, 1]
+        state = variable, *adam_moments(self, variable)
+        before = [tf.identity(tf.convert_to_tensor(part)) for part in state]
+        super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
+        for part, old in zip(state, before, strict=True):
+            part.assign(tf.where(touched, tf.convert_to_tensor(part), old))
+
+
+def dense_optimizer(config: TransformerConfig, weights: list[Any], tokens: int) -> keras.optimizers.Optimizer:
+    if config.optimizer == "sgld":
+        return SGLD(config.peak_rate / tokens, num_pseudo_batches=tokens, seed=config.seed)
+    if config.optimizer == "variational_sgd":
+        return VariationalSGD(config.batch_tokens, tokens, max_learning_rate=config.peak_rate)
+    adam = keras.optimizers.Adam(config.peak_rate, weight_decay=config.weight_decay or None, **ADAM)
+    adam.exclude_from_weight_decay([weight for weight in weights if len(weight.shape) == 1])
+    return adam
+
+
+def table_optimizer(choice: TableOptimizer) -> keras.optimizers.Optimizer:
+    if choice.name == "adam":
+        return LazyAdam(choice.rate, choice.beta_1, choice.beta_2, choice.epsilon)
+    if choice.name == "adagrad":
+        return keras.optimizers.Adagrad(choice.rate, choice.initial_accumulator)
+    return keras.optimizers.SGD(choice.rate)

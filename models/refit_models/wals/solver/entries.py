@@ -1,0 +1,158 @@
+"""A sparse matrix as the kernels read it: each entry's index, target and weight side by side."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import scipy.sparse
+
+from refit_models.distributed.group import Group
+from refit_models.errors import InputError
+
+ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
+_MAX_VALUE = 1e12  # the kernels square values in float32
+_MESSAGE_ENTRIES = 1 << 19  # a message is copied several times on its way
+
+
+class PackedRows(NamedTuple):
+    """Row `i` holds `entries[offsets[i]:offsets[i + 1]]`. An entry's weight is what it adds to w₀."""
+
+    offsets: np.ndarray  # int64 [rows + 1]
+    entries: np.ndarray  # ENTRY [entries]
+
+
+def canonical_csr(matrix: Any) -> scipy.sparse.csr_matrix:
+    """The matrix as float32 CSR with repeated entries added up. Stored zeros stay, and the original is not touched."""
+    if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
+        raise InputError(f"WALS takes a SciPy sparse matrix, not a {type(matrix).__name__}. Wrap it in csr_matrix().")
+    result = scipy.sparse.csr_matrix(matrix, dtype=np.float32)
+    try:
+        result.check_format()
+    except ValueError as error:
+        raise InputError(
+            f"The sparse matrix is malformed ({error}). Build it from (values, (rows, columns))."
+        ) from None
+    if not result.has_canonical_format:
+        result = result.copy()
+        result.sum_duplicates()
+    if result.nnz and not -_MAX_VALUE <= result.data.min() <= result.data.max() <= _MAX_VALUE:
+        raise InputError(f"The matrix holds NaN or a value beyond ±{_MAX_VALUE:g}. Remove or rescale those entries.")
+    return result
+
+
+def checked_weights(name: str, weights: Any, count: int) -> np.ndarray:
+    """One weight for each of `count` indices or entries, from a number or a sequence. None adds nothing to w₀."""
+    result = np.asarray(0 if weights is None else weights, np.float32)
+    if result.shape not in ((), (count,)):
+        raise InputError(f"{name} has shape {result.shape}. Give one number, or {count} of them.")
+    if not np.all((result >= 0) & (result <= _MAX_VALUE)):
+        raise InputError(f"{name} must lie between 0 and {_MAX_VALUE:g}.")
+    return np.full(count, result)
+
+
+def pack(
+    matrix: scipy.sparse.csr_matrix,
+    row_weights: np.ndarray,
+    column_weights: np.ndarray,
+    entry_weights: np.ndarray | None,
+    *,
+    confidence: bool,
+    transpose: bool,
+) -> PackedRows:
+    """The rows of a canonical matrix or, with `transpose`, its columns. `confidence` is as in `SolverConfig.values`."""
+    packed_rows = matrix.shape[1] if transpose else matrix.shape[0]
+    offsets = np.zeros(packed_rows + 1, np.int64)
+    entries = np.empty(matrix.nnz, ENTRY)
+    _pack(
+        matrix.indptr.astype(np.int64),
+        matrix.indices.astype(np.int32, copy=False),
+        matrix.data,
+        row_weights,
+        column_weights,
+        np.empty(0, np.float32) if entry_weights is None else entry_weights,
+        confidence,
+        transpose,
+        offsets,
+        entries,
+    )
+    return PackedRows(offsets, entries)
+
+
+def redistribute(packed: PackedRows, group: Group) -> PackedRows:
+    """Sends each row's entries to the worker whose shard holds that row.
+
+    In the result, such a row has all workers' entries in the order of the ranks, and every other row has none.
+    """
+    if group.size == 1:
+        return packed
+    counts = np.diff(packed.offsets)
+    shard = group.shard(len(counts))
+    global_offsets = group.all_reduce(packed.offsets)  # [rows + 1], as if one worker held all entries
+    first_entry, end_entry = global_offsets[shard.start], global_offsets[shard.stop]
+    offsets = global_offsets.clip(first_entry, end_entry) - first_entry
+    entries = np.empty(offsets[-1], ENTRY)
+
+    # Entries travel in rounds and are put in place as they arrive, so that they are never held a third time.
+    for blocks in _rounds_of_blocks(global_offsets, group):
+        outgoing = [packed.entries[packed.offsets[block.start] : packed.offsets[block.stop]] for block in blocks]
+        incoming_counts = group.all_to_all([counts[block] for block in blocks])
+        incoming = group.all_to_all(outgoing)
+        next_free = offsets[blocks[group.rank]].copy()  # [rows of the block]
+        for row_counts, message in zip(incoming_counts, incoming, strict=True):
+            starts_in_message = row_counts.cumsum() - row_counts
+            places = np.arange(len(message)) + np.repeat(next_free - starts_in_message, row_counts)
+            entries[places] = message
+            next_free += row_counts
+    return PackedRows(offsets, entries)
+
+
+def _rounds_of_blocks(global_offsets: np.ndarray, group: Group) -> Iterator[tuple[slice, ...]]:
+    """Cuts each worker's shard into blocks of rows with about `_MESSAGE_ENTRIES` entries. A round has one of each."""
+    cuts = np.searchsorted(global_offsets, np.arange(0, global_offsets[-1], _MESSAGE_ENTRIES))
+    blocks_by_rank = []
+    for start, stop in itertools.pairwise(group.shard_bounds(len(global_offsets) - 1)):
+        bounds = np.union1d([start, stop], cuts.clip(start, stop))
+        blocks_by_rank.append([slice(first, end) for first, end in itertools.pairwise(bounds)])
+    return itertools.zip_longest(*blocks_by_rank, fillvalue=slice(0, 0))
+
+
+@numba.njit(cache=True, nogil=True)
+def _pack(
+    indptr: np.ndarray,  # int64 [rows + 1]
+    columns: np.ndarray,  # int32 [entries]
+    values: np.ndarray,  # float32 [entries]
+    row_weights: np.ndarray,  # float32 [rows]
+    column_weights: np.ndarray,  # float32 [columns]
+    entry_weights: np.ndarray,  # float32 [entries], or empty for none
+    confidence: bool,
+    transpose: bool,
+    offsets: np.ndarray,  # int64 [packed rows + 1]: zeros, written
+    entries: np.ndarray,  # ENTRY [entries], written
+) -> None:
+    """A counting sort. `offsets[i + 1]` serves as the place of packed row i's next entry, and so ends up at its end."""
+    if transpose:
+        for column in columns:
+            offsets[column + 1] += 1
+        start = 0
+        for i in range(1, len(offsets)):
+            count = offsets[i]
+            offsets[i] = start
+            start += count
+    for row in range(len(indptr) - 1):
+        if not transpose:
+            offsets[row + 1] = indptr[row]
+        for k in range(indptr[row], indptr[row + 1]):
+            column, value = columns[k], values[k]
+            weight = row_weights[row] * column_weights[column]
+            if len(entry_weights):
+                weight *= entry_weights[k]
+            packed_row = column if transpose else row
+            entry = entries[offsets[packed_row + 1]]
+            offsets[packed_row + 1] += 1
+            entry["index"] = row if transpose else column
+            entry["target"] = np.float32(value > 0) if confidence else value
+            entry["weight"] = weight * abs(value) if confidence else weight

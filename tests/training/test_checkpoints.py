@@ -1,0 +1,103 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+from refit_models.errors import InputError
+from refit_models.training import checkpoints
+from refit_models.training.arrays import load_arrays, save_arrays
+from refit_models.training.checkpoints import Checkpointer
+from tests.scale.threads import in_group
+
+WEIGHTS = {"weights": np.arange(1000.0)}
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Holds step 1 of the run with the fingerprint "run"."""
+    Checkpointer(tmp_path / "checkpoint.npz", "run").save({"step": 1}, WEIGHTS)
+    return tmp_path / "checkpoint.npz"
+
+
+def test_only_the_same_run_resumes(path, caplog):
+    assert Checkpointer(path, "another run").load() is None
+    assert Checkpointer(path.with_name("absent.npz"), "run").load() is None
+    assert_equal(Checkpointer(path, "run").load(), ({"step": 1}, WEIGHTS))
+    assert not caplog.records
+
+
+def test_a_save_that_is_cut_off_leaves_the_previous_checkpoint(path, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"PK")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        Checkpointer(path, "run").save({"step": 2}, WEIGHTS)
+    assert Checkpointer(path, "run").load().metadata == {"step": 1}
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_damaged_checkpoint_is_set_aside_with_one_warning(path, caplog, workers):
+    path.write_bytes(damaged := path.read_bytes()[:4000])
+    assert in_group(workers, lambda group: Checkpointer(path, "run", group).load()) == [None] * workers
+    assert path.with_name("checkpoint.npz.damaged").read_bytes() == damaged
+    assert not path.exists()
+    (record,) = caplog.records
+    assert (record.name, record.levelname) == ("refit", "WARNING")
+    assert "starts afresh" in record.getMessage()
+
+
+def test_a_newer_format_is_refused_and_left_in_place(path):
+    save_arrays(path, WEIGHTS, {}, format_number=checkpoints.FORMAT + 1)
+    with pytest.raises(InputError, match="Upgrade Refit"):
+        Checkpointer(path, "run").load()
+    assert path.exists()
+
+
+def test_format_1_is_read_until_the_first_save(tmp_path):
+    save_arrays(released := tmp_path / "latest.npz", WEIGHTS, {"step": 1})
+    checkpointer = Checkpointer(tmp_path / "checkpoint.npz", "run", read_format_1=lambda: load_arrays(released))
+    assert checkpointer.load().metadata == {"step": 1}
+    released.write_bytes(b"PK")
+    assert checkpointer.load() is None
+    assert released.with_name("latest.npz.damaged").exists()
+    checkpointer.save({"step": 2}, WEIGHTS)
+    assert checkpointer.load().metadata == {"step": 2}
+
+
+def test_only_the_chief_saves(tmp_path):
+    def save(group):
+        checkpointer = Checkpointer(tmp_path / f"{group.rank}.npz", "run", group)
+        due = checkpointer.is_due()
+        checkpointer.save({}, WEIGHTS)
+        return due
+
+    assert in_group(2, save) == [True, False]
+    assert [file.name for file in tmp_path.iterdir()] == ["0.npz"]
+
+
+@pytest.mark.parametrize("other", ["absent.npz", "later.npz"])
+def test_workers_that_find_different_checkpoints_stop(path, other):
+    Checkpointer(path.with_name("later.npz"), "run").save({"step": 2}, WEIGHTS)
+    with pytest.raises(InputError, match="different checkpoints"):
+        in_group(2, lambda group: Checkpointer(path if group.is_chief else path.with_name(other), "run", group).load())
+
+
+@pytest.mark.parametrize(("save_seconds", "pause"), [(0, 30), (10, 30 + 90)])
+def test_a_save_is_due_after_the_interval_and_later_if_saving_is_slow(path, monkeypatch, save_seconds, pause):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    def slow_save(*arguments, **options):
+        clock.now += save_seconds
+
+    monkeypatch.setattr(checkpoints, "time", clock)
+    monkeypatch.setattr(checkpoints, "save_arrays", slow_save)
+    checkpointer = Checkpointer(path, "run", seconds=30)
+    assert not checkpointer.is_due()
+    checkpointer.save({}, WEIGHTS)
+    clock.now += pause - 1
+    assert not checkpointer.is_due()
+    clock.now += 1
+    assert checkpointer.is_due()
