@@ -2,7 +2,7 @@
 
 From the top layer down, each importing only those below it:
 
-- `embedding`, `gbdt`, `transformer`, `wals`: the four kinds of model.
+- `transformer`, then `embedding`, then `gbdt` and `wals`: the four kinds of model.
 - `optimizers`, `metrics`: Keras optimizers that sample a posterior, and metrics with their bootstrap.
 - `training`: the array store, checkpoints, the warm-start result and the exchange of gradients.
 - `distributed`: the group of workers and its collectives. `compat`: other libraries' private names.

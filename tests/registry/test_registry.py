@@ -64,7 +64,7 @@ def test_holding_resuming_and_promoting_by_hand(registry, job):
     assert commit(registry).champion == served(registry) == 3
 
 
-def test_a_retry_and_a_twin_add_nothing(registry):
+def test_a_retry_and_a_duplicate_add_nothing(registry):
     version = candidate(registry)
     commit(registry, version)
     commit(registry, version, forced=True)

@@ -69,7 +69,7 @@ def test_it_needs_no_other_file_and_has_no_script(registry):
 
 
 @pytest.mark.parametrize("form", ["table", "bars", "lines", "calibration"])
-def test_gaps_in_an_exhibit_and_a_metric_that_is_not_finite(registry, form):
+def test_gaps_in_a_figure_and_a_metric_that_is_not_finite(registry, form):
     columns = [
         {"x": [], "y": []},
         {"x": [1], "y": [None]},

@@ -1,4 +1,4 @@
 """The Slots component: raw columns to dense float, sparse float and sparse int slots.
 
-It may import `kind`, `data` and `runtime`.
+It may import `kind`, `data`, `runtime` and `compat`.
 """

@@ -35,9 +35,9 @@ class Sampling(Config):
     samples: int = Field(20, ge=2, le=500)
     """How many samples the model keeps. A prediction runs the dense network once for each."""
     thinning: int = Field(50, ge=1, le=100_000)
-    """EmbeddingSteps between two samples."""
+    """Steps between two samples."""
     burnin: int = Field(200, ge=0, le=1_000_000)
-    """EmbeddingSteps before the first sample's, in which the sampler measures the gradients."""
+    """Steps before the first sample's, in which the sampler measures the gradients."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """For `sgld`, the drift of a step, ηN/2 (default 0.0005). For `variational_sgd`, the cap (default 0.02)."""
     prior_stddev: float = Field(0.5, gt=0, le=1000)

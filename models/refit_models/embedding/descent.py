@@ -1,4 +1,4 @@
-"""A released import path."""
+"""Released in format 1: an import path. The training code is in `training`."""
 
 from refit_models.embedding.training.checkpoints import CheckpointSettings
 

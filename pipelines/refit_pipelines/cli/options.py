@@ -1,9 +1,13 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from refit_pipelines.job.config import Job
+    from refit_pipelines.registry.registry import Registry
 
 JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
 Root = Annotated[
@@ -18,3 +22,9 @@ Overrides = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 VersionOption = Annotated[int | None, typer.Option(metavar="N", help="Default: the champion.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the libraries log.")]
+
+
+def open_job(path: Path, root: str | None, overrides: list[str] | None = None) -> tuple["Job", str, "Registry"]:
+    from refit_pipelines.job import file
+
+    return file.open_job(path, root, overrides or ())

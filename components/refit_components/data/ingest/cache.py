@@ -25,7 +25,7 @@ class Cache(Generic[Result]):
     def results(
         self, lookups: Sequence[tuple[DataFile, Any]], compute: Callable[[dict[int, str]], Sequence[Result]]
     ) -> list[Result]:
-        """A question is a file and what else the result depends on. `compute` gets the new ones' places and names."""
+        """A lookup is a file and what else the result depends on. `compute` gets the new ones' places and names."""
         entries = [self._folder / f"{self._name(*lookup)}.json" for lookup in lookups]
         new = {index: entry.stem for index, entry in enumerate(entries) if not entry.exists()}
         for index, result in zip(new, compute(new), strict=True):

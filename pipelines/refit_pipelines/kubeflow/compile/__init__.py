@@ -1,1 +1,4 @@
-"""Writes the graph for Kubeflow Pipelines or Vertex AI. It may import `graph`, `kubeflow.step` and `kubeflow.pods`."""
+"""Writes the graph for Kubeflow Pipelines or Vertex AI.
+
+It may import `graph`, `job`, `kubeflow.step` and `kubeflow.pods`.
+"""

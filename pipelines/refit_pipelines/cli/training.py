@@ -1,0 +1,75 @@
+"""The commands that train and judge, and those that show what came of it."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from refit_models.errors import InputError
+from refit_pipelines.cli.options import AsJson, JobPath, Overrides, Root, Verbose, open_job
+
+
+def run(
+    job_file: JobPath,
+    root: Root = None,
+    runner: Annotated[str, typer.Option(metavar="NAME", help="local, beam or kubeflow-local.")] = "local",
+    workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam and training.")] = 1,
+    overrides: Overrides = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="DATE|SPAN", help="Replay a past night: ignore later files.")
+    ] = None,
+    as_json: AsJson = False,
+    force: Annotated[bool, typer.Option("--force", help="Train even if nothing has changed.")] = False,
+    fail_on_reject: Annotated[bool, typer.Option("--fail-on-reject", help="Exit 3 if the model is rejected.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Ingest, train, evaluate, and promote or reject."""
+    job, folder, registry = open_job(job_file, root, overrides)
+    from refit_pipelines.runner.run import RUNNERS, run_job
+    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.terminal.summaries import show_run
+
+    if runner not in RUNNERS:
+        raise InputError(f"--runner {runner}: choose one of {', '.join(RUNNERS)}.")
+    with terminal(verbose) as screen:
+        record = run_job(job, folder, registry.root, runner, workers, force, as_of)
+        if as_json:
+            print(json.dumps(record), file=screen.stdout)
+        else:
+            show_run(screen.results, registry, record)
+    if fail_on_reject and record.get("verdict", record["status"]) == "rejected":
+        raise typer.Exit(3)
+
+
+def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> None:
+    """List every version with its verdict and metrics."""
+    _, _, registry = open_job(job_file, root)
+    records = registry.records()
+    if as_json:
+        print(json.dumps(records))
+    elif records:
+        from refit_pipelines.terminal.display import plain_console
+        from refit_pipelines.terminal.summaries import show_history
+
+        show_history(plain_console(sys.stdout), records)
+    else:
+        print(f"No versions under {registry.root} yet; train one with `refit run`.")
+    if held := registry.state().hold:
+        print(f"Promotions are on hold since {held.time}. {held.reason}".strip(), file=sys.stderr)
+
+
+def report(
+    job_file: JobPath,
+    root: Root = None,
+    version: Annotated[int | None, typer.Option(metavar="N", help="Default: the newest.")] = None,
+) -> None:
+    """Print the path of a version's HTML report; in a terminal, open it too."""
+    from refit_pipelines.report.stored import open_in_browser, stored_report
+
+    _, _, registry = open_job(job_file, root)
+    state = registry.state()
+    name = stored_report(registry, state, (state.newest or registry.champion(state)) if version is None else version)
+    print(registry.store.location(name))
+    if sys.stdout.isatty():
+        open_in_browser(registry, name)
