@@ -27,6 +27,7 @@ from refit_components.slots.stored import slot_rows
 from refit_components.slots.vocabulary_counts import HELD_OUT
 from refit_components.stored_model import SETTINGS_FILE, StoredModel
 from refit_components.training.notes import TrainingNotes
+from refit_models.config import Config
 from refit_models.distributed.mirrored import this_group
 from refit_models.errors import InputError
 from refit_models.slots import SlotRows
@@ -43,8 +44,17 @@ class TrainingBatch:
     """Each row's weight under `data.half_life`."""
 
 
+class Recipe(Config):
+    """What a final fit repeats, on all the rows, of the model that the gate judged."""
+
+    chosen: dict[str, Any]
+    """What that model's training settled by itself, as it told `finish`."""
+    growth: float
+    """All the rows, over those of its `train` and `validation`."""
+
+
 class TrainingContext(Generic[Settings]):
-    """The Trainer's `custom_config` holds the hyperparameters, and may name a `checkpoint_dir`.
+    """The Trainer's `custom_config` holds the hyperparameters, and may have a `checkpoint_dir` and a `recipe`.
 
     Its keys go on top of the `model` that Slots was given.
     """
@@ -60,6 +70,10 @@ class TrainingContext(Generic[Settings]):
         """For TensorBoard."""
         self.checkpoint_dir = Path(overrides.pop("checkpoint_dir", None) or self.log_dir / "checkpoints")
         """A run that was killed finds here what it wrote for the same data and settings. It may not exist yet."""
+        recipe = overrides.pop("recipe", None)
+        self.recipe = Recipe.model_validate(recipe) if recipe else None
+        """Set in a final fit, which learns every row and searches for nothing. Its `train` holds the judged model's
+        `train` and `validation`, its `validation` holds that model's `eval`, and it has no `eval`."""
         self.plan = SlotPlan.read(graph)
         section = json.loads(self.plan.model) | overrides
         self.config = settings.model_validate(section)

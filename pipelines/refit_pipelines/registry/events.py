@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import SplitRule
 from refit_models.config import Config
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Version(Config):
@@ -37,6 +38,16 @@ class Version(Config):
     fingerprint: str
     recipe: str
     libraries: dict[str, str]
+    spans: tuple[SpanVerdict, ...] = ()
+    """Those that the run judged or left out."""
+    newest_data: str | None = None
+    """The date or number of the newest data that it used."""
+    changed: tuple[str, ...] = ()
+    """The job's keys that differ from the champion's."""
+    gated: tuple[str, ...] = ()
+    """The metrics that the gate held, the primary one first."""
+    final_fit: bool = False
+    """Whether its `saved_model` also learnt `eval`. The model that was judged is then in `judged_model`."""
 
 
 class Event(Config):
@@ -46,11 +57,13 @@ class Event(Config):
     time: str = Field(
         default_factory=lambda: datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     )
-    type: Literal["version", "rollback", "promote", "hold", "resume", "clear"]
+    type: Literal["version", "rollback", "promote", "hold", "resume", "clear", "accept"]
     versions: tuple[int, ...] = ()
     """Those that it is about."""
     reason: str = ""
     record: Version | None = None
+    spans: tuple[str, ...] = ()
+    """The digests of those that a person accepts."""
 
 
 @dataclass
@@ -96,7 +109,7 @@ class State:
             self._serve(number, anchors=True)
         elif event.type == "clear":
             self.cleared.update(event.versions)
-        else:
+        elif event.type in ("hold", "resume"):
             self.hold = event if event.type == "hold" else None
 
     def _serve(self, number: int, anchors: bool) -> None:

@@ -16,7 +16,11 @@ from refit_models.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
 from refit_pipelines.registry.publishing import publish
 
-MODEL, REPORT = "saved_model", "report.html"
+MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"
+_DETAILS = {
+    *("kind", "warnings", "parent", "chosen", "facts", "fingerprint", "libraries"),
+    *("spans", "newest_data", "changed", "gated", "final_fit"),
+}
 
 
 class Registry:
@@ -100,9 +104,7 @@ class Registry:
             "anchor": number == state.anchor,
             "rolled_back": number in state.withdrawn,
             "created": state.created[number],
-            **version.model_dump(
-                mode="json", include={"kind", "warnings", "parent", "chosen", "facts", "fingerprint", "libraries"}
-            ),
+            **version.model_dump(mode="json", include=_DETAILS),
         }
 
 
