@@ -47,7 +47,7 @@ def test_tfx_s_vertex_compiler_takes_an_external_artifact():
 
     with external_artifacts_as_files():
         schema = compiler_utils.get_artifact_schema(standard_artifacts.ExternalArtifact)
-    assert "tfx.File" in schema, "compiler_utils.get_artifact_schema has changed"
+    assert "tfx.File" in str(schema), "compiler_utils.get_artifact_schema has changed"
 
 
 def test_beam_s_default_runner_can_be_replaced_and_comes_back():

@@ -184,7 +184,7 @@ def _code(error: Exception) -> str | None:
 def _files_below(source: Path, name: str) -> Iterator[tuple[Path, str]]:
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
         if path.is_file():
-            yield path, Path(name, path.relative_to(source)).as_posix()
+            yield path, name if path == source else Path(name, path.relative_to(source)).as_posix()
 
 
 def is_url(location: str) -> bool:
