@@ -1,5 +1,7 @@
 """The base of every setting in Refit, shared by the job file, the components and the Python API."""
 
+from typing import Any
+
 import pydantic
 
 
@@ -18,4 +20,21 @@ class Config(pydantic.BaseModel):
 
 
 RELEASED_KEYS = pydantic.ConfigDict(validate_by_name=True, serialize_by_alias=True)
-"""Released in format 1: a stored key outlives a change of its field's name, as that field's alias."""
+"""The `model_config` of a class that has a `released_key`."""
+
+
+def released_key(name: str) -> Any:
+    """For `Annotated`. Released in format 1: a stored key outlives a change of its field's name."""
+    return pydantic.Field(validation_alias=name, serialization_alias=name)
+
+
+def added_key(**limits: Any) -> Any:
+    """A field that is None by default, and then left out of a dump.
+
+    So a key that is newer than a stored run changes neither its fingerprint nor that of its checkpoints.
+    """
+    return pydantic.Field(None, exclude_if=_is_none, **limits)
+
+
+def _is_none(value: Any) -> bool:
+    return value is None

@@ -11,6 +11,7 @@ import pytest
 
 from refit_models.errors import InputError
 from refit_pipelines.registry import actions
+from refit_pipelines.registry.events import FORMAT
 from refit_pipelines.registry.registry import Registry
 from tests.cli import refit, write_job
 from tests.registry.versions import candidate, commit, served
@@ -144,6 +145,6 @@ def test_retention_spares_the_champion_its_predecessor_and_the_anchor_and_bounds
 
 
 def test_a_newer_format_is_refused(registry):
-    registry.store.create("log/000001.json", json.dumps({"format": 2}).encode())
+    registry.store.create("log/000001.json", json.dumps({"format": FORMAT + 1}).encode())
     with pytest.raises(InputError, match="newer Refit"):
         registry.state()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from refit_components.data.config import ColumnType, DataConfig
-from refit_models.config import RELEASED_KEYS, Config
+from refit_models.config import RELEASED_KEYS, Config, released_key
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -42,9 +42,7 @@ class Column(Config):
     replace: dict[str, str] = Field(default_factory=dict)
     spellings: tuple[str, ...] = ()
     """If any, letter case does not matter in this category, and each value is spelt as it is here."""
-    feature_dtype: Literal["int64", "float", "bytes"] | None = Field(
-        default=None, validation_alias="wire", serialization_alias="wire"
-    )
+    feature_dtype: Annotated[Literal["int64", "float", "bytes"] | None, released_key("wire")] = None
     """The list that carries it in a tf.Example, where the data came as tf.Examples."""
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None

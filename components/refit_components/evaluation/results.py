@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
 from refit_components.figures import ReportFigure
-from refit_models.config import RELEASED_KEYS, Config
+from refit_models.config import RELEASED_KEYS, Config, released_key
 
 
 class Estimate(Config):
@@ -70,7 +71,7 @@ class Evaluation(Config):
     measurements: Measurements
     verdict: Verdict
     facts: dict[str, str | int | float] = Field(default_factory=dict)
-    figures: tuple[ReportFigure, ...] = Field(default=(), validation_alias="exhibits", serialization_alias="exhibits")
+    figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")] = ()
 
     @staticmethod
     def read(folder: Path) -> Evaluation:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
-
-from pydantic import Field
+from typing import Annotated, Any
 
 from refit_components.figures import ReportFigure
-from refit_models.config import RELEASED_KEYS, Config
+from refit_models.config import RELEASED_KEYS, Config, released_key
 
 
 class TrainingNotes(Config):
@@ -16,7 +14,7 @@ class TrainingNotes(Config):
 
     warm: bool
     chosen: dict[str, Any]
-    figures: tuple[ReportFigure, ...] = Field(validation_alias="exhibits", serialization_alias="exhibits")
+    figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")]
 
     @staticmethod
     def read(folder: Path) -> TrainingNotes:

@@ -32,6 +32,7 @@ app.command()(serving.predict)
 
 app.command()(registry.rollback)
 app.command()(registry.promote)
+app.command()(registry.accept)
 app.command()(registry.hold)
 app.command()(registry.resume)
 

@@ -30,6 +30,19 @@ def promote(
     print(f"Version {actions.promote(open_job(job_file, root)[2], version, reason).champion} is in service.")
 
 
+def accept(
+    job_file: JobPath,
+    span: Annotated[str, typer.Option(metavar="DATE|SPAN", help="As the warning names it.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the log.")],
+    root: Root = None,
+) -> None:
+    """Let later runs train on a span that was left out."""
+    from refit_pipelines.registry import actions
+
+    actions.accept(open_job(job_file, root)[2], span, reason)
+    print(f"The next run trains on the span {span}.")
+
+
 def hold(
     job_file: JobPath,
     root: Root = None,

@@ -7,6 +7,8 @@ from refit_pipelines.registry.events import Event, State, Version
 from refit_pipelines.registry.publishing import GRAPH_FILE
 from refit_pipelines.registry.registry import Registry
 
+OWN_NUMBER = "{version}"
+"""In a reason, the number that the version is about to get."""
 _SERVING_COPIES = 2  # a server may still be answering from the one before
 _ABANDONED = 24 * 3600  # seconds after which files with no event are those of a killed run
 
@@ -20,10 +22,12 @@ def add_version(registry: Registry, version: Version, forced: bool) -> State:
             return None
         if newest and newest.fingerprint == version.fingerprint and not forced:
             return None
-        record = version
+        number = len(state.versions) + 1
+        reasons = tuple(reason.replace(OWN_NUMBER, str(number)) for reason in version.reasons)
+        record = version.model_copy(update={"reasons": reasons})
         if version.status == "promoted" and (objection := _objection(state, version)):
-            record = version.model_copy(update={"status": "rejected", "reasons": (objection, *version.reasons)})
-        return Event(id=version.run, type="version", versions=(len(state.versions) + 1,), record=record)
+            record = version.model_copy(update={"status": "rejected", "reasons": (objection, *reasons)})
+        return Event(id=version.run, type="version", versions=(number,), record=record)
 
     return registry.append(decide)
 
@@ -65,6 +69,22 @@ def promote(registry: Registry, number: int, reason: str) -> State:
         if number in state.published:
             raise InputError(f"Version {number} has been in service; `refit rollback --to {number}` returns to it.")
         return Event(type="promote", versions=(number,), reason=reason)
+
+    return registry.append(decide)
+
+
+def accept(registry: Registry, name: str, reason: str) -> State:
+    """Lets later runs train on a span that the newest version left out."""
+
+    def decide(state: State) -> Event:
+        spans = state.versions[state.newest].spans if state.newest else ()
+        doubted = {span.name: span for span in spans if span.name and span.verdict in ("spoilt", "repeat")}
+        if name not in doubted:
+            listed = f"It is one of {', '.join(doubted)}" if doubted else "The last run found none spoilt or repeated"
+            raise InputError(f"--span {name}: there is no such span to accept. {listed}.")
+        if not reason.strip():
+            raise InputError("--reason: say why this span should be trained on despite its verdict.")
+        return Event(type="accept", spans=(doubted[name].digest,), reason=reason)
 
     return registry.append(decide)
 
