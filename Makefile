@@ -1,9 +1,9 @@
 VENV ?= .venv
-MARKERS ?= not kubeflow and not workers
+MARKERS ?= not kubeflow and not workers and not slow
 # Two test processes share the cores, so idle threads must sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 
-.PHONY: setup demo test test-workers test-kubeflow test-kubernetes lint
+.PHONY: setup demo test test-slow test-workers test-kubeflow test-kubernetes lint
 
 setup: $(VENV)/installed
 
@@ -16,6 +16,9 @@ demo: setup
 
 test: setup
 	$(PYTEST) --dist loadfile -m "$(MARKERS)" $(ARGS)
+
+test-slow: setup
+	$(PYTEST) --dist loadfile -m slow $(ARGS)
 
 test-workers: setup
 	$(PYTEST) -m workers $(ARGS)
