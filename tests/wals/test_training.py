@@ -58,6 +58,12 @@ def test_what_the_job_fixes_is_not_searched():
     assert not train(regularization=2, unobserved_weight=0.1, value_exponent=0, frequency_exponent=0).trials
 
 
+def test_given_settings_are_fitted_without_a_search(untuned):
+    settings = untuned.settings._replace(regularization=0.7)
+    model = train_recommender(untuned.config, LOG, settings=settings)
+    assert (model.settings, model.trials, model.ridge.regularization) == (settings, {}, 0.7)
+
+
 def test_withheld_pairs_are_seen_but_never_learned(untuned):
     without = train(dataclasses.replace(LOG, withheld=None))
     assert_array_equal(scores(without), scores(untuned))

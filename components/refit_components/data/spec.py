@@ -132,6 +132,12 @@ class Roles:
     """Ids for each slot. Rarer values share the id of unseen ones."""
     vocabulary_from_eval: bool = False
     """Whether ids that only `eval` holds get a place too."""
+    carries_time: bool = False
+    """Whether the column of `data.time`, if there is one, reaches the Trainer too."""
+
+    def carried_in(self, spec: TableSpec) -> tuple[str, ...]:
+        time = spec.split.time
+        return (*self.carried, time) if self.carries_time and time and time not in self.carried else self.carried
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ class Executor(Step):
             write_transform_graph(plan, vocabularies, graph_folder)
         progress.advance(2, 3, f"{len(layout.names)} slots")
         with self.workers.receiving(outputs["transformed_examples"].uri) as folder:
-            transformer = FileTransformer(plan, roles.carried, self.workers.sent(graph_folder), ExampleSet(folder))
+            carried = roles.carried_in(spec)
+            transformer = FileTransformer(plan, carried, self.workers.sent(graph_folder), ExampleSet(folder))
             self.workers.map(transformer, files)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 

@@ -128,7 +128,7 @@ class TrainingContext(Generic[Settings]):
 
         Never learn from `eval`.
         """
-        carried = self.config.roles().carried
+        carried = self.config.roles().carried_in(self.plan.table)
         for table in self._tables(split):
             columns = {name: firsts(table[name].combine_chunks()) for name in carried}
             recency = firsts(table[RECENCY].combine_chunks()).to_numpy() if RECENCY in table.column_names else None

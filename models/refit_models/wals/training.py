@@ -14,7 +14,7 @@ from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import Factors
 from refit_models.wals.interactions import InteractionLog, Interactions
 from refit_models.wals.recommender import Recommender, banned_mask
-from refit_models.wals.search import MIN_VALIDATION_USERS, SettingsSearch
+from refit_models.wals.search import MIN_VALIDATION_USERS, SettingsSearch, TunedSettings
 from refit_models.wals.solver.estimator import WALS, SweepResult
 from refit_models.wals.warm_start import inherited_settings, settings_notes
 
@@ -27,6 +27,7 @@ def train_recommender(
     log: InteractionLog,
     *,
     parent: tuple[Factors, Factors] | None = None,
+    settings: TunedSettings | None = None,
     checkpoints: Path | None = None,
     on_trial: Callable[[int], None] = lambda _: None,
     on_sweep: Callable[[SweepResult], None] = lambda _: None,
@@ -34,7 +35,7 @@ def train_recommender(
     """Resumes from `checkpoints` if the same training left one there.
 
     A warm start begins from `parent`, which `decide_warm_start` must have accepted. Workers whose interactions are
-    `sharded` among them all get the same recommender.
+    `sharded` among them all get the same recommender. Given `settings`, it searches for none.
     """
     if not log.train.global_sum(log.train.totals > 0):
         raise InputError(
@@ -56,7 +57,7 @@ def train_recommender(
     banned = banned_mask(log.column_ids, config.never_recommend)
     search = SettingsSearch(search_config, log.train.normalized(), log.validation, banned)
     inherited = inherited_settings(config, parent[0].notes, pairs.count) if parent else None
-    if not inherited and search.free_settings:
+    if not (settings or inherited) and search.free_settings:
         if len(search.users) >= MIN_VALIDATION_USERS:
             # The search never starts from the parent, which has learned from today's validation rows.
             _run_search(search, search_checkpointer, on_trial)
@@ -65,8 +66,8 @@ def train_recommender(
                 f"Only {len(search.users)} users can be judged on validation, too few to search for settings, so they "
                 "were estimated from the size of the data."
             )
-    settings = inherited or search.best
-    notes = parent[0].notes if parent and inherited else settings_notes(config, settings, pairs.count)
+    settings = settings or inherited or search.best
+    notes = parent[0].notes if parent and inherited == settings else settings_notes(config, settings, pairs.count)
 
     # The final fit starts from the parent's factors, or from those of the best trial, or at random.
     factors = search.best_factors

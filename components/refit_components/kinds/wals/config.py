@@ -46,6 +46,7 @@ class WalsConfig(RecommenderConfig, ModelConfig):
             key=pair,
             max_vocabulary=sys.maxsize,
             vocabulary_from_eval=True,  # a pair in the eval bucket is still left out of its user's list
+            carries_time=True,
         )
 
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:

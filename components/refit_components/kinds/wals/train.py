@@ -15,7 +15,7 @@ from refit_models.errors import InputError
 from refit_models.wals.factors import Factors, load_factors, save_factors
 from refit_models.wals.interactions import InteractionLog, Interactions
 from refit_models.wals.recommender import Recommender
-from refit_models.wals.search import SEARCHED
+from refit_models.wals.search import SEARCHED, TunedSettings
 from refit_models.wals.solver.estimator import SweepResult
 from refit_models.wals.training import train_recommender
 from refit_models.wals.warm_start import decide_warm_start
@@ -27,7 +27,8 @@ def run_fn(fn_args: Any) -> None:
     for name, wanted in config.roles().types.items():
         if table[name].type != wanted:
             raise InputError(f"data.types.{name}: a recommender needs it as a {wanted}; remove that entry.")
-    log = _log(training)
+    log, recipe = _log(training), training.recipe
+    settings = TunedSettings(*(recipe.chosen[name] for name in TunedSettings._fields)) if recipe else None
 
     def on_sweep(result: SweepResult) -> None:
         progress.advance(result.completed_sweeps, None, f"sweep {result.completed_sweeps}, loss {result.loss:.5g}")
@@ -36,6 +37,7 @@ def run_fn(fn_args: Any) -> None:
         config,
         log,
         parent=_parent(training, log),
+        settings=settings,
         checkpoints=training.checkpoint_dir,
         on_trial=lambda number: progress.advance(0, None, f"trying settings, trial {number}"),
         on_sweep=on_sweep,
