@@ -16,6 +16,7 @@ from refit_components.runtime.executor import Artifacts, Step
 from refit_pipelines.job.config import Job
 from refit_pipelines.planning import make_plan
 from refit_pipelines.registry.registry import MODEL, Registry
+from refit_pipelines.registry.verify import ready_state
 
 
 class _Spec(types.ComponentSpec):
@@ -39,7 +40,7 @@ class Executor(Step):
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         job = Job.model_validate_json(settings["job"])
         registry = Registry(settings["root"], job.name)
-        state = registry.state()
+        state = ready_state(registry)
         prepared = settings.get("prepared")
         plan = RunPlan.read(prepared) if prepared else make_plan(job, settings["folder"], registry, state)
         plan.write(outputs["plan"].uri)

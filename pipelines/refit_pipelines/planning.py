@@ -66,7 +66,7 @@ def make_plan(
         fingerprint=fingerprint,
         recipe=_digest([contents, settings["data"], settings["model"]]),
         libraries=libraries,
-        unchanged=bool(newest and newest.fingerprint == fingerprint and not force),
+        unchanged=state.repeats(fingerprint) and not force,
         forced=force,
         champion=state.champion,
         anchor=None if state.anchor == state.champion else state.anchor,

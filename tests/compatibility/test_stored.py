@@ -10,6 +10,7 @@ import pytest
 
 import refit_pipelines
 from refit_components.kind import KINDS
+from refit_pipelines.registry.publishing import publish
 from refit_pipelines.registry.registry import Registry
 from tests.cli import refit
 
@@ -48,5 +49,5 @@ def test_the_report_and_the_serving_copy_can_be_made(folder):
     (heading,) = re.findall(r"<h1.*?</h1>", page, re.DOTALL)
     assert re.sub(r"<.*?>", "", heading) == "Version 1 was promoted"
     registry = Registry(str(folder / ".refit"), "job")
-    registry.publish(registry.state())
+    publish(registry, registry.state())
     assert (folder / ".refit/job/serving/1/saved_model.pb").exists()

@@ -1,7 +1,10 @@
 import base64
 import logging
 import math
+import signal
 import socket
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,9 +13,10 @@ import pytest
 from refit_models.errors import InputError
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify import webhook
-from refit_pipelines.notify.notifications import notify_failure, notify_verdict
+from refit_pipelines.notify.notifications import notify_failure, notify_verdict, notifying_failure
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.runner.workspace import Workspace
 from tests.cli import refit, write_job
 from tests.notify.receiver import TOKEN, VARIABLE, gauges, receiving
 from tests.stored_versions import add_version
@@ -157,3 +161,28 @@ def test_a_text_file_that_cannot_be_written_does_not_stop_the_webhook(receiver, 
     notify_verdict(NotifyConfig(webhook_env=VARIABLE, prometheus=str(tmp_path)), registry, add_version(registry))
     assert "was not written" in caplog.text
     assert len(receiver.messages) == 1
+
+
+def test_sigterm_reaches_the_webhook_and_prometheus_and_still_ends_the_run(receiver, registry, tmp_path):
+    notify = {"webhook_env": VARIABLE, "prometheus": "job.prom"}
+    job = write_job(tmp_path, data={"train": "rows.csv"}, model={"kind": "gbdt", "label": "y"}, notify=notify)
+    command = [sys.executable, "-c", "from refit_pipelines.cli import main; main()", "run", job]
+    with Workspace(registry).exclusive(), subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        assert "waiting" in run.stderr.readline()
+        run.terminate()
+        assert run.wait(60) == -signal.SIGTERM
+    assert [(message["status"], "SIGTERM" in message["error"]) for message in receiver.messages] == [("failed", True)]
+    assert gauges(tmp_path / "job.prom")["refit_last_run_status", "failed"] == 1
+
+
+def test_a_programs_own_handler_of_sigterm_stays_in_charge(receiver, registry):
+    with notifying_failure(HOOK, registry):
+        pass
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with pytest.raises(SystemExit), notifying_failure(HOOK, registry):
+            signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert previous == signal.SIG_DFL
+    assert "SIGTERM" in receiver.messages[0]["error"]

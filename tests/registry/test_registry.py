@@ -13,18 +13,9 @@ from refit_models.errors import InputError
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import FORMAT
 from refit_pipelines.registry.registry import Registry
-from tests.cli import refit, write_job
+from refit_pipelines.registry.verify import examine
+from tests.cli import refit
 from tests.registry.versions import candidate, commit, served
-
-
-@pytest.fixture
-def registry(tmp_path):
-    return Registry(str(tmp_path / ".refit"), "job")
-
-
-@pytest.fixture
-def job(tmp_path):
-    return write_job(tmp_path, data={"train": "a.csv"}, model={"kind": "gbdt", "label": "y"})
 
 
 def test_promotions_and_rollbacks_publish_ever_higher_numbers(registry, job):
@@ -106,7 +97,7 @@ def test_a_fault_at_any_write_leaves_a_champion_and_a_whole_history(tmp_path, fa
 
         if (child := os.fork()) == 0:
             writes = itertools.count()
-            for name in ("fsync", "link", "unlink"):
+            for name in ("fsync", "link", "unlink", "rename"):
                 real = getattr(os, name)
                 setattr(
                     os, name, lambda *a, real=real, at=write, n=writes, **k: fault() if next(n) == at else real(*a, **k)
@@ -123,6 +114,7 @@ def test_a_fault_at_any_write_leaves_a_champion_and_a_whole_history(tmp_path, fa
         assert served(registry) in (3, state.champion)
         work()
         assert (served(registry), len(registry.state().versions)) == (4, 4)
+        assert not examine(registry).faults
         if finished:
             break
     assert write > 20
@@ -138,7 +130,7 @@ def test_retention_spares_the_champion_its_predecessor_and_the_anchor_and_bounds
         state = actions.clear_old(registry, keep=2)
         counts.append(files())
     assert set(state.versions) - state.cleared == {1, 19, 20, 29, 30}
-    assert max(counts) == counts[-1] == 3 * (5 + 2)
+    assert max(counts) == counts[-1] == 5 * 5 + 2 * 3  # the files of five versions and of two serving copies
     assert [record["version"] for record in registry.records() if record["saved_model"]] == [1, 19, 20, 29, 30]
     with pytest.raises(InputError, match="cleared"):
         actions.rollback(registry, 5)

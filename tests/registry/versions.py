@@ -1,6 +1,7 @@
 """Versions with a few bytes for a model, for tests of the registry alone."""
 
 import uuid
+from pathlib import Path
 
 from refit_components.data.spec import SplitRule
 from refit_pipelines.registry import actions
@@ -20,12 +21,21 @@ def commit(registry, version=None, forced=False, **fields):
     version = version or candidate(registry, **fields)
     for name in MODEL_FILES:
         registry.store.create(f"versions/{version.run}/saved_model/{name}", version.run.encode())
+    registry.store.create(f"versions/{version.run}/job.json", b"{}")
     return actions.add_version(registry, version, forced)
 
 
 def served(registry):
-    """The version that TensorFlow Serving would load: that of the highest folder with a graph."""
+    """The version that TensorFlow Serving would load: that of the highest folder, which must be whole."""
     store = registry.store
-    number = max(int(name) for name in store.names("serving") if store.exists(f"serving/{name}/saved_model.pb"))
+    number = max(map(int, store.names("serving")))
     (run,) = {store.read(f"serving/{number}/{name}").decode() for name in MODEL_FILES}
     return next(number for number, version in registry.state().versions.items() if version.run == run)
+
+
+def path_of(registry, number, name=""):
+    return Path(registry.store.location(f"{registry.folder(registry.state(), number)}/{name}"))
+
+
+def contents(registry):
+    return {name: registry.store.read(name) for name in registry.store.files()}

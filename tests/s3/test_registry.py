@@ -14,7 +14,9 @@ from s3fs.errors import translate_boto_error
 
 from refit_components.runtime.storage import Store
 from refit_pipelines.registry import actions
+from refit_pipelines.registry.publishing import PublishError
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.registry.verify import ready_state
 from refit_pipelines.report.stored import open_in_browser, stored_report
 from tests.cli import refit, write_job
 from tests.stored_versions import MODEL_FILES, add_version
@@ -109,11 +111,48 @@ def test_a_conflict_with_a_write_under_way_is_retried(root, monkeypatch):
     assert store.read("a") == b"text"
 
 
-def test_a_publish_that_was_cut_off_is_finished(registry):
+def test_a_publish_that_was_cut_off_lacks_the_graph_and_is_made_again_under_a_new_number(registry, monkeypatch):
     add_version(registry)
-    registry.store.remove("serving/1/saved_model.pb")
-    registry.publish(registry.state())
-    assert in_service(registry) == 1
+    create, written = registry.store.create, []
+
+    def cut_off(name, content):
+        if name.startswith("serving/") and len(written) == len(MODEL_FILES) - 1:
+            raise ConnectionError
+        written.extend([name] if name.startswith("serving/") else [])
+        return create(name, content)
+
+    with mock.patch.object(registry.store, "create", cut_off), pytest.raises(PublishError, match="Version 2"):
+        add_version(registry)
+    assert registry.store.files("serving/2") == ["variables/variables.index"]
+    ready_state(registry)
+    actions.clear_old(registry, keep=1)
+    assert (in_service(registry), folders(registry, "serving")) == (2, {"1", "3"})
+
+
+def test_a_lost_event_and_a_damaged_champion_are_found_and_repaired(root, registry, job):
+    for _ in range(2):
+        add_version(registry)
+    registry.store.remove("log/000002.json")
+    registry.store.remove(f"{registry.folder(registry.state(), 1)}/saved_model/saved_model.pb")
+    said = refit("verify", job, "--root", root, code=2).stderr
+    assert all(fault in said for fault in ("lost an event", "saved_model.pb is missing", "serving/2 is stale"))
+    refit("verify", job, "--root", root, "--repair")
+    assert (in_service(registry), len(folders(registry, "versions"))) == (1, 2)
+
+
+def test_a_store_that_ignores_the_condition_of_a_write_is_refused_before_the_data_is_read(root, job, monkeypatch):
+    pipe_file = s3fs.S3FileSystem._pipe_file
+
+    async def unconditional(self, path, data, mode="overwrite", **options):
+        return await pipe_file(self, path, data, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_pipe_file", unconditional)
+    s3fs.S3FileSystem.clear_instance_cache()
+    try:
+        assert "If-None-Match" in refit("run", job, "--root", root, code=2).stderr
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
+    assert Store(root).files() == []
 
 
 def test_rollback_and_promotion_publish_anew(root, registry, job):
@@ -125,7 +164,7 @@ def test_rollback_and_promotion_publish_anew(root, registry, job):
     assert (in_service(registry), registry.store.names("serving")) == (3, ["1", "2", "3", "4"])
 
 
-def test_clearing_spares_the_anchor_the_champion_and_its_predecessor(registry, monkeypatch):
+def test_clearing_spares_the_anchor_the_champion_and_its_predecessor(registry):
     for status in ("promoted",) * 4 + ("rejected",) * 2:
         add_version(registry, status)
     registry.store.create("versions/killed/job.json", b"{}")
@@ -133,9 +172,6 @@ def test_clearing_spares_the_anchor_the_champion_and_its_predecessor(registry, m
     kept = {state.versions[number].run for number in (1, 3, 4, 6)}
     assert folders(registry, "versions") == kept | {"killed"}
     assert folders(registry, "serving") == {"3", "4"}
-    monkeypatch.setattr(actions, "_ABANDONED", -300)
-    actions.clear_old(registry, keep=1)
-    assert folders(registry, "versions") == kept
 
 
 def test_a_report_opens_from_a_local_copy(registry, monkeypatch, tmp_path):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import functools
+import hashlib
 import io
 import os
 import shutil
+import sys
 import tempfile
 import time
 import uuid
@@ -23,6 +26,9 @@ from refit_models.errors import InputError
 _REQUESTS = 16  # at a time, to object storage
 _DRAFT = ".draft"
 _CONFLICT_PAUSES = (0.1, 0.5, 2.0)  # seconds
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
+DRAFTS = "drafts"
+"""The folder of files that are still being written."""
 
 
 class Store:
@@ -50,7 +56,20 @@ class Store:
         return bool(self._system.exists(self._path(name)))
 
     def read(self, name: str) -> bytes:
-        return bytes(self._system.cat_file(self._path(name)))
+        with self._allowed("read", name):
+            return bytes(self._system.cat_file(self._path(name)))
+
+    def size(self, name: str) -> int:
+        return int(self._system.size(self._path(name)))
+
+    def digest(self, name: str, length: int = sys.maxsize) -> str:
+        """SHA-256 of the file's first `length` bytes."""
+        digest = hashlib.sha256()
+        with self.open(name) as stream:
+            while length and (block := stream.read(min(length, 1 << 22))):
+                digest.update(block)
+                length -= len(block)
+        return digest.hexdigest()
 
     def read_each(self, names: Iterable[str]) -> Iterator[bytes]:
         """A year's log is hundreds of files, and on object storage each is a round trip."""
@@ -62,13 +81,13 @@ class Store:
     def names(self, folder: str) -> list[str]:
         """What the folder holds directly."""
         try:
-            return sorted(
-                path.rstrip("/").rpartition("/")[2] for path in self._system.ls(self._path(folder), detail=False)
-            )
+            with self._allowed("read", folder):
+                paths = self._system.ls(self._path(folder), detail=False)
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
         except Exception as error:
             if _code(error) == "NoSuchBucket":
                 raise InputError(f"The bucket of {self.location()} does not exist; create it first.") from None
-            if not self.is_local and (isinstance(error, PermissionError) or "Credential" in type(error).__name__):
+            if "Credential" in type(error).__name__:
                 raise InputError(f"Cannot read {self.location()} ({error}); check the credentials.") from None
             if isinstance(error, FileNotFoundError):
                 return []
@@ -82,23 +101,76 @@ class Store:
     def age(self, folder: str) -> float:
         """Seconds since a file below the folder last appeared."""
         changes = (self._system.modified(f"{self._base}/{folder}/{name}").timestamp() for name in self.files(folder))
-        return time.time() - max(changes, default=0)
+        try:
+            return time.time() - max(changes, default=0)
+        except FileNotFoundError:  # somebody is at work there
+            return 0
 
     def open(self, name: str = "") -> IO[bytes]:
-        stream: IO[bytes] = self._system.open(self._path(name), "rb")
+        with self._allowed("read", name):
+            stream: IO[bytes] = self._system.open(self._path(name), "rb")
         return stream
 
     def create(self, name: str, content: bytes | IO[bytes]) -> bool:
         """Writes the file only if it is absent, and says whether it was. It is synced, and never renamed."""
         source = io.BytesIO(content) if isinstance(content, bytes) else content
         try:
-            if self.is_local:
-                self._link_into_place(Path(self._base, name), source)
-            else:
-                self._put_if_absent(self._path(name), source.read())
+            with self._allowed("write to", name):
+                if self.is_local:
+                    self._link_into_place(Path(self._base, name), source)
+                else:
+                    self._put_if_absent(self._path(name), source.read())
         except FileExistsError:
             return False
         return True
+
+    def check_create(self) -> None:
+        """Some stores ignore the condition of a write, and one writer would then replace another's file unnoticed."""
+        name = _draft_name()
+        try:
+            if not self.create(name, b"first") or self.create(name, b"second") or self.read(name) != b"first":
+                raise self._unconditional()
+        finally:
+            with contextlib.suppress(InputError):  # a job needs no right to delete unless it has `keep`
+                self.remove(name)
+
+    def copy_folder(self, source: str, names: Iterable[str], target: str) -> None:
+        """On a disk the copy appears whole or not at all. In a bucket its files appear in the order given."""
+        folder = _draft_name() if self.is_local else target
+        try:
+            for name in names:
+                with self.open(f"{source}/{name}") as stream:
+                    self.create(f"{folder}/{name}", stream)
+            if self.is_local:
+                with self._allowed("write to", target):
+                    _rename_if_absent(Path(self._base, folder), Path(self._base, target))
+        finally:
+            if self.is_local:
+                self.remove(folder)
+
+    @contextlib.contextmanager
+    def _allowed(self, action: str, name: str) -> Iterator[None]:
+        """What the store refuses is for the user to put right."""
+        try:
+            yield
+        except OSError as error:
+            if not isinstance(error, PermissionError | NotADirectoryError) and error.errno != errno.EROFS:
+                raise
+            remedy = "its folders, their permissions and how they are mounted" if self.is_local else "the credentials"
+            raise InputError(
+                f"Cannot {action} {self.location(name)} ({error.strerror or error}); check {remedy}."
+            ) from None
+
+    def _unconditional(self) -> InputError:
+        needed = (
+            "a file system with hard links, such as a local disk or NFS"
+            if self.is_local
+            else "a store that honours If-None-Match, such as Amazon S3 or a current MinIO"
+        )
+        return InputError(
+            f"{self.location()} cannot create a file only if it is absent, so two runs could overwrite each other's "
+            f"history. Give a --root on {needed}."
+        )
 
     def _put_if_absent(self, path: str, content: bytes) -> None:
         for pause in (*_CONFLICT_PAUSES, None):
@@ -108,21 +180,28 @@ class Store:
             except OSError as error:
                 if _code(error) in ("PreconditionFailed", "412"):  # s3fs knows only Amazon's wording of it
                     raise FileExistsError(path) from None
+                if _code(error) == "NotImplemented":
+                    raise self._unconditional() from None
                 # Amazon's answer while another write of the same key is under way, which may yet fail.
                 if _code(error) != "ConditionalRequestConflict" or pause is None:
                     raise
                 time.sleep(pause)
 
     def _link_into_place(self, path: Path, source: IO[bytes]) -> None:
-        draft = Path(self._base, "drafts", uuid.uuid4().hex)
+        draft = Path(self._base, _draft_name())
         for folder in (draft.parent, path.parent):
-            folder.mkdir(parents=True, exist_ok=True)
+            _make_folder(folder)
         try:
             with draft.open("wb") as stream:
                 shutil.copyfileobj(source, stream)
                 stream.flush()
                 os.fsync(stream.fileno())
-            os.link(draft, path)
+            try:
+                os.link(draft, path)
+            except OSError as error:
+                if error.errno in _NO_HARD_LINKS:
+                    raise self._unconditional() from None
+                raise
         finally:
             draft.unlink(missing_ok=True)
 
@@ -140,6 +219,11 @@ class Store:
                 self._put(draft, name)
         finally:
             draft.unlink(missing_ok=True)
+
+    def replace(self, source: str, name: str) -> None:
+        """Puts a copy of one file in the place of another."""
+        with self._allowed("write to", name), self.replacing(name) as path:
+            self._system.get_file(self._path(source), path)
 
     def _put(self, source: Path, name: str) -> None:
         self._system.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
@@ -165,7 +249,7 @@ class Store:
     def remove(self, name: str = "") -> None:
         """A file or a folder. fsspec's `rm` would read brackets in the root's name as a pattern."""
         path = self._path(name)
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError), self._allowed("delete", name):
             if self._system.isfile(path):
                 self._system.rm_file(path)
             elif self.is_local:
@@ -173,6 +257,26 @@ class Store:
             else:
                 for file in self.files(name):
                     self._system.rm_file(f"{path}/{file}")
+
+
+def _draft_name() -> str:
+    return f"{DRAFTS}/{uuid.uuid4().hex}"
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:  # which would pass for another writer's success
+        raise NotADirectoryError(errno.ENOTDIR, f"{error.filename} is not a folder") from None
+
+
+def _rename_if_absent(folder: Path, target: Path) -> None:
+    _make_folder(target.parent)
+    try:
+        os.rename(folder, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
 
 
 def _code(error: Exception) -> str | None:

@@ -15,6 +15,8 @@ from refit_pipelines.cli import registry, serving, training
 from refit_pipelines.cli.kubeflow import compile_job, deploy
 from refit_pipelines.cli.options import Verbose
 
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")  # the last is SQLite's
+
 app = typer.Typer(
     help="Retrain a model, and ship it only when it is no worse than the one in service.",
     add_completion=False,
@@ -35,6 +37,7 @@ app.command()(registry.promote)
 app.command()(registry.accept)
 app.command()(registry.hold)
 app.command()(registry.resume)
+app.command()(registry.verify)
 
 
 @app.command()
@@ -94,7 +97,12 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        if os.strerror(errno.ENOSPC) not in str(error) and "disk is full" not in str(error):
+        from refit_pipelines.registry.publishing import PublishError
+
+        if isinstance(error, PublishError):
+            print(f"Error: {error}", file=sys.stderr)
+        elif any(words in str(error) for words in _DISK_FULL):
+            print("Error: the disk is full. Nothing stored is damaged; free some space and run again.", file=sys.stderr)
+        else:
             raise
-        print("Error: the disk is full. The champion is untouched; free some space and run again.", file=sys.stderr)
         sys.exit(1)

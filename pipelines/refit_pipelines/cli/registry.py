@@ -1,9 +1,10 @@
-"""The commands that change what is in service."""
+"""The commands that change what is in service, and the one that checks it."""
 
 from typing import Annotated
 
 import typer
 
+from refit_models.errors import InputError
 from refit_pipelines.cli.options import JobPath, Root, open_job
 
 
@@ -61,3 +62,29 @@ def resume(job_file: JobPath, root: Root = None) -> None:
 
     actions.resume(open_job(job_file, root)[2])
     print("Promotions are on.")
+
+
+def verify(
+    job_file: JobPath,
+    root: Root = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend what can be mended safely.")] = False,
+    discard: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Give up a damaged version that cannot be restored.")
+    ] = None,
+) -> None:
+    """Check the log, every version's files and the serving copy."""
+    from refit_pipelines.registry import actions
+    from refit_pipelines.registry.verify import examine, repairs
+
+    registry = open_job(job_file, root)[2]
+    if discard:
+        actions.discard(registry, discard)
+        print(f"Gave up version {', '.join(map(str, discard))}.")
+    for done in repairs(registry) if repair else ():
+        print(done)
+    findings = examine(registry)
+    for note in findings.notes:
+        print(note)
+    if findings.faults:
+        raise InputError("\n- ".join([f"The registry {registry.store.location()} is not whole.", *findings.faults]))
+    print(f"The registry {registry.store.location()} is whole.")

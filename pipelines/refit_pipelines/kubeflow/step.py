@@ -19,6 +19,7 @@ from refit_components.runtime import log_relay
 from refit_components.runtime.progress import LOGGER
 from refit_models.errors import InputError
 from refit_pipelines.kubeflow.skipping import skip
+from refit_pipelines.notify.termination import on_termination
 from refit_pipelines.runner.importing import resolve_heavy
 
 if TYPE_CHECKING:
@@ -54,13 +55,16 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
     gc.freeze()
     gc.enable()
 
-    with log_relay.printed():
+    def failed(error: Exception | str) -> None:
+        if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it
+            _notify_failure(job, root, data, error)
+
+    with log_relay.printed(), on_termination(failed):
         try:
             _execute(name, job, root, data, inputs, outputs)
         except Exception as error:
             found = users_error(error)
-            if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it
-                _notify_failure(job, root, data, found or error)
+            failed(found or error)
             if not found:
                 raise
             LOGGER.error(found)
@@ -69,7 +73,7 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         _show(_path(outputs["record"]), **shown)
 
 
-def _notify_failure(job_json: str, root: str, data: str, error: Exception) -> None:
+def _notify_failure(job_json: str, root: str, data: str, error: Exception | str) -> None:
     from refit_pipelines.job.config import Job
     from refit_pipelines.notify.notifications import notify_failure
     from refit_pipelines.registry.registry import Registry

@@ -11,9 +11,9 @@ from refit_components.runtime import progress
 from refit_models.errors import InputError
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify import prometheus, webhook
-from refit_pipelines.registry.registry import Registry
+from refit_pipelines.notify.termination import on_termination
+from refit_pipelines.registry.registry import NOTIFIED, Registry
 
-_DELIVERED = "notified"
 _MAX_TEXT = 2000  # characters; chat services refuse long messages
 
 
@@ -24,7 +24,7 @@ def notify_verdict(config: NotifyConfig, registry: Registry, record: dict[str, A
     if not config.webhook_env or verdict not in config.events:
         return
     with _warning("The webhook was not told of the verdict"):
-        receipt = f"{registry.folder(registry.state(), record['version'])}/{_DELIVERED}"
+        receipt = f"{registry.folder(registry.state(), record['version'])}/{NOTIFIED}"
         if not registry.store.exists(receipt):
             lines = [f"{registry.job} version {record['version']} was {verdict}.", *record["reasons"]]
             lines += [f"Warning: {warning}" for warning in record["warnings"]]
@@ -45,7 +45,8 @@ def notify_failure(config: NotifyConfig, registry: Registry, error: BaseExceptio
 @contextlib.contextmanager
 def notifying_failure(config: NotifyConfig, registry: Registry) -> Iterator[None]:
     try:
-        yield
+        with on_termination(lambda message: notify_failure(config, registry, message)):
+            yield
     except Exception as error:
         notify_failure(config, registry, error)
         raise

@@ -22,6 +22,7 @@ from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import explain, with_overrides
+from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import MODEL, Registry
 
 
@@ -29,7 +30,8 @@ from refit_pipelines.registry.registry import MODEL, Registry
 def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
     """The champion, or any version, on the local disk."""
     state = registry.state()
-    name = f"{registry.folder(state, registry.champion(state) if version is None else version)}/{MODEL}"
+    number = registry.champion(state) if version is None else version
+    name = f"{require_whole(registry, state, number, within=f'{MODEL}/')}/{MODEL}"
     if registry.store.is_local:
         yield StoredModel(registry.store.location(name))
     else:

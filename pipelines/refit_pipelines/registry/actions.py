@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Sequence
+
+from refit_components.runtime.storage import DRAFTS
 from refit_models.errors import InputError
+from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Event, State, Version
-from refit_pipelines.registry.publishing import GRAPH_FILE
-from refit_pipelines.registry.registry import Registry
+from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events
+from refit_pipelines.registry.publishing import is_published, publish, superseded_copies
+from refit_pipelines.registry.registry import NUMBER, Registry
 
 OWN_NUMBER = "{version}"
 """In a reason, the number that the version is about to get."""
-_SERVING_COPIES = 2  # a server may still be answering from the one before
-_ABANDONED = 24 * 3600  # seconds after which files with no event are those of a killed run
+_ABANDONED = 24 * 3600  # seconds after which drafts are those of a killed run
 
 
 def add_version(registry: Registry, version: Version, forced: bool) -> State:
-    """A promotion stands only if nothing has overtaken it. A duplicate of a run that just finished adds nothing."""
+    """A promotion stands only if nothing has overtaken it. A duplicate of a run that just finished adds nothing.
+
+    All of the version's files must be in its folder by now, as their digests go into the event.
+    """
+    folder = f"versions/{version.run}"
+    digests = integrity.digests_of(registry.store, folder)
 
     def decide(state: State) -> Event | None:
-        newest = state.versions[state.newest] if state.newest else None
         if any(event.id == version.run for event in state.events):
             return None
-        if newest and newest.fingerprint == version.fingerprint and not forced:
+        if state.repeats(version.fingerprint) and not forced:
             return None
-        number = len(state.versions) + 1
+        number = state.next_number
         reasons = tuple(reason.replace(OWN_NUMBER, str(number)) for reason in version.reasons)
-        record = version.model_copy(update={"reasons": reasons})
+        # Repairs join the next version's warnings, where the report and the webhook show them.
+        previous = max((index for index, event in enumerate(state.events) if event.record), default=0)
+        warnings = tuple(dict.fromkeys([*state.repairs_after(previous), *version.warnings]))
+        record = version.model_copy(update={"reasons": reasons, "warnings": warnings, "digests": digests})
         if version.status == "promoted" and (objection := _objection(state, version)):
-            record = version.model_copy(update={"status": "rejected", "reasons": (objection, *reasons)})
+            record = record.model_copy(update={"status": "rejected", "reasons": (objection, *reasons)})
         return Event(id=version.run, type="version", versions=(number,), record=record)
 
-    return registry.append(decide)
+    account_for_lost_events(registry)
+    state = registry.append(decide)
+    number = next((number for number, logged in state.versions.items() if logged.run == version.run), None)
+    if number is None or number in state.cleared:
+        return state
+    with contextlib.suppress(OSError):  # should the event be lost, the report is evidence of it too
+        registry.store.create(f"{folder}/{NUMBER}", str(number).encode())
+    return publish(registry, state) if number == state.champion else state
 
 
 def _objection(state: State, version: Version) -> str | None:
@@ -45,32 +64,55 @@ def _objection(state: State, version: Version) -> str | None:
 
 
 def rollback(registry: Registry, to: int | None) -> State:
-    def decide(state: State) -> Event:
+    def decide(state: State) -> Event | None:
         champion = registry.champion(state)
-        earlier = [number for number in state.succession[:-1] if number not in state.cleared]
-        if to is None and not earlier:
+        if to in (None, champion) and _was_cut_off(registry, state, "rollback"):
+            return None
+        if to is None and not state.predecessors:
             raise InputError(f"There is no stored version that was in service before version {champion}.")
-        number = earlier[-1] if to is None else to
+        number = state.predecessors[0] if to is None else to
         registry.folder(state, number)
         if number == champion:
             raise InputError(f"Version {number} is in service already.")
         if number not in state.published:
             raise InputError(f"Version {number} was rejected; to serve it anyway, use `refit promote` with a reason.")
+        integrity.require_whole(registry, state, number)
         return Event(type="rollback", versions=(number,))
 
-    return registry.append(decide)
+    # The person means the version before the one that they see serving, and the log may never have heard of that one.
+    if to is None and (lost := find_lost_events(registry, registry.state())):
+        raise InputError(f"{lost} Run `refit verify --repair` first, or name a version with --to.")
+    return _change_champion(registry, decide)
 
 
 def promote(registry: Registry, number: int, reason: str) -> State:
-    def decide(state: State) -> Event:
+    def decide(state: State) -> Event | None:
         registry.folder(state, number)
+        if number == state.champion and _was_cut_off(registry, state, "promote"):
+            return None
         if not reason.strip():
             raise InputError("--reason: say why this version should serve despite its verdict.")
         if number in state.published:
             raise InputError(f"Version {number} has been in service; `refit rollback --to {number}` returns to it.")
+        integrity.require_whole(registry, state, number)
         return Event(type="promote", versions=(number,), reason=reason)
 
-    return registry.append(decide)
+    return _change_champion(registry, decide)
+
+
+def _change_champion(registry: Registry, decide: Callable[[State], Event | None]) -> State:
+    account_for_lost_events(registry)
+    return publish(registry, registry.append(decide))
+
+
+def _was_cut_off(registry: Registry, state: State, command: str) -> bool:
+    """Whether that command made the champion and never got it to `serving`, so that repeating it is a retry."""
+    changes = [
+        event.type
+        for event in state.events
+        if event.type in ("rollback", "promote") or (event.record and event.record.status == "promoted")
+    ]
+    return changes[-1] == command and not is_published(registry, state)
 
 
 def accept(registry: Registry, name: str, reason: str) -> State:
@@ -97,23 +139,36 @@ def resume(registry: Registry) -> State:
     return registry.append(lambda state: Event(type="resume") if state.hold else None)
 
 
-def clear_old(registry: Registry, keep: int | None) -> State:
-    """Deletes the files of all but the newest `keep` versions, and what killed runs left. The log stays whole."""
+def discard(registry: Registry, numbers: Sequence[int]) -> State:
+    """Gives damaged versions up. If one is the champion, the job has none until the next promotion."""
 
     def decide(state: State) -> Event | None:
-        spared = {*state.succession[-2:], state.anchor, *state.cleared}
+        remaining = tuple(number for number in dict.fromkeys(numbers) if number not in state.cleared)
+        for number in remaining:
+            if not integrity.damage(registry, state, number):
+                raise InputError(f"--discard {number}: that version is whole, and only a damaged one can be given up.")
+            if number == state.champion and (earlier := integrity.whole_predecessor(registry, state)):
+                raise InputError(f"--discard {number}: it is the champion; first `refit rollback --to {earlier}`.")
+        return Event(type="clear", versions=remaining, reason="damaged") if remaining else None
+
+    return registry.append(decide)
+
+
+def clear_old(registry: Registry, keep: int | None) -> State:
+    """Deletes the files of all but the newest `keep` versions. The log stays whole, and so does all that it lacks."""
+
+    def decide(state: State) -> Event | None:
+        spared = {state.champion, *state.predecessors[:1], state.anchor, *state.cleared}
         old = [number for number in list(state.versions)[:-keep] if number not in spared] if keep else []
         return Event(type="clear", versions=tuple(old)) if old else None
 
     state, store = registry.append(decide), registry.store
-    numbers = {version.run: number for number, version in state.versions.items()}
-    for run in store.names("versions"):
-        if numbers[run] in state.cleared if run in numbers else store.age(f"versions/{run}") > _ABANDONED:
-            store.remove(f"versions/{run}")
-    if store.files("drafts") and store.age("drafts") > _ABANDONED:
-        store.remove("drafts")
-    for number in map(int, filter(str.isdigit, store.names("serving"))):
-        outdated = keep and number <= len(state.published) - _SERVING_COPIES
-        if outdated or (number < len(state.published) and not store.exists(f"serving/{number}/{GRAPH_FILE}")):
-            store.remove(f"serving/{number}")
+    cleared = {state.versions[number].run for number in state.cleared}
+    for run in cleared.intersection(store.names("versions")):
+        store.remove(f"versions/{run}")
+    for folder in superseded_copies(registry, state, whole_too=bool(keep)):
+        store.remove(folder)
+    if store.files(DRAFTS) and store.age(DRAFTS) > _ABANDONED:
+        with contextlib.suppress(InputError):  # a job needs no right to delete unless it has `keep`
+            store.remove(DRAFTS)
     return state

@@ -48,6 +48,8 @@ class Version(Config):
     """The metrics that the gate held, the primary one first."""
     final_fit: bool = False
     """Whether its `saved_model` also learnt `eval`. The model that was judged is then in `judged_model`."""
+    digests: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each of its files, by name. Format 1 has none."""
 
 
 class Event(Config):
@@ -57,13 +59,17 @@ class Event(Config):
     time: str = Field(
         default_factory=lambda: datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     )
-    type: Literal["version", "rollback", "promote", "hold", "resume", "clear", "accept"]
+    type: Literal["version", "rollback", "promote", "hold", "resume", "clear", "accept", "repair"]
     versions: tuple[int, ...] = ()
     """Those that it is about."""
     reason: str = ""
     record: Version | None = None
     spans: tuple[str, ...] = ()
     """The digests of those that a person accepts."""
+    lost: dict[str, int] = Field(default_factory=dict)
+    """Of a repair: the runs whose events are gone, each with the version's number."""
+    serving: int = 0
+    """Of a repair that publishes the champion again: the highest number that it found in `serving`."""
 
 
 @dataclass
@@ -71,8 +77,12 @@ class State:
     events: list[Event] = field(default_factory=list)
     versions: dict[int, Version] = field(default_factory=dict)
     created: dict[int, str] = field(default_factory=dict)
-    published: list[int] = field(default_factory=list)
-    """The version in `serving/1`, `serving/2` and so on."""
+    copies: dict[int, int] = field(default_factory=dict)
+    """The version that belongs in `serving/N`, by N."""
+    serving: int = 0
+    """The highest N that is taken. It is the champion's, if there is one."""
+    lost: dict[str, int] = field(default_factory=dict)
+    """The runs whose events are gone, each with the version's number, which is not used again."""
     succession: list[int] = field(default_factory=list)
     """The champion last, and before it those that a rollback returns to."""
     anchor: int | None = None
@@ -88,9 +98,37 @@ class State:
     def newest(self) -> int | None:
         return max(self.versions, default=None)
 
+    @property
+    def next_number(self) -> int:
+        return max([0, *self.versions, *self.lost.values()]) + 1
+
+    @property
+    def published(self) -> list[int]:
+        """The versions that went into service, in turn."""
+        return list(self.copies.values())
+
+    @property
+    def predecessors(self) -> list[int]:
+        """The versions that rollbacks would return to, in turn."""
+        return [number for number in reversed(self.succession[:-1]) if number not in self.cleared]
+
+    def repairs_after(self, events: int) -> list[str]:
+        """What the repairs said that follow the first so many events."""
+        return [event.reason for event in self.events[events:] if event.type == "repair"]
+
+    def repeats(self, fingerprint: str) -> bool:
+        """Whether a run with this fingerprint would make the newest version again."""
+        newest = self.newest
+        return newest is not None and newest not in self.cleared and self.versions[newest].fingerprint == fingerprint
+
     def apply(self, event: Event) -> None:
-        self.events.append(event)
+        """Raises ValueError for an event that cannot follow those before it."""
         number = event.versions[0] if event.versions else 0
+        if event.type == "version" and (event.record is None or number < self.next_number):
+            raise ValueError("not a new version")
+        if event.type in ("promote", "rollback", "clear") and not self.versions.keys() >= {number, *event.versions}:
+            raise ValueError("no such version")
+        self.events.append(event)
         if event.record:
             self.versions[number], self.created[number] = event.record, event.time
             if event.record.status == "promoted":
@@ -109,12 +147,25 @@ class State:
             self._serve(number, anchors=True)
         elif event.type == "clear":
             self.cleared.update(event.versions)
+            if self.champion in self.cleared:
+                self.succession.clear()
+            if self.anchor in self.cleared:
+                self.anchor = self.champion
+        elif event.type == "repair":
+            self.lost.update(event.lost)
+            self.serving = max(self.serving, event.serving)
+            if event.serving and self.champion:
+                self._copy(self.champion)
         elif event.type in ("hold", "resume"):
             self.hold = event if event.type == "hold" else None
 
     def _serve(self, number: int, anchors: bool) -> None:
         self.succession.append(number)
-        self.published.append(number)
+        self._copy(number)
         self.withdrawn.discard(number)
         if anchors or self.anchor is None:
             self.anchor = number
+
+    def _copy(self, number: int) -> None:
+        self.serving += 1
+        self.copies[self.serving] = number

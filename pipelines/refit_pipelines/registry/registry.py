@@ -14,9 +14,12 @@ from typing import Any
 from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
-from refit_pipelines.registry.publishing import publish
 
 MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"
+GRAPH_FILE = "saved_model.pb"
+NUMBER, NOTIFIED = "number", "notified"
+AFTER_THE_EVENT = (NUMBER, REPORT, NOTIFIED)
+"""The files that a version gains once it is in the log. They have no digests."""
 _DETAILS = {
     *("kind", "warnings", "parent", "chosen", "facts", "fingerprint", "libraries"),
     *("spans", "newest_data", "changed", "gated", "final_fit"),
@@ -41,9 +44,10 @@ class Registry:
                 state.apply(Event.model_validate(fields))
             except InputError:
                 raise
-            except (FileNotFoundError, KeyError, ValueError):
+            except (FileNotFoundError, IsADirectoryError, KeyError, TypeError, ValueError):
                 raise InputError(
-                    f"{self.store.location(name)} is missing or damaged; restore it from a backup."
+                    f"The log event {self.store.location(name)} is missing or damaged; restore it from a backup. "
+                    "Without one, move it and every later event out of the folder, and run `refit verify --repair`."
                 ) from None
         return state
 
@@ -60,29 +64,29 @@ class Registry:
             if self.store.create(_event_name(len(state.events) + 1), event.model_dump_json(indent=1).encode()):
                 state.apply(event)
                 break
-        self.publish(state)
         return state
-
-    def publish(self, state: State) -> None:
-        if state.champion is not None:
-            publish(self.store, f"{self.folder(state, state.champion)}/{MODEL}", len(state.published))
 
     def folder(self, state: State, number: int) -> str:
         """Of a version that still has its files."""
+        if number in state.lost.values():
+            raise InputError(f"The event of version {number} was lost from the log; choose one from `refit history`.")
         if number not in state.versions:
             known = f"1 to {state.newest}" if state.versions else "none; train one with `refit run`"
             raise InputError(f"The job {self.job} has no version {number}. Versions under {self.root}: {known}.")
         if number in state.cleared:
-            raise InputError(f"The files of version {number} were cleared under the job's `keep`; choose a newer one.")
+            raise InputError(f"The files of version {number} were cleared, by `keep` or `--discard`; choose another.")
         return f"versions/{state.versions[number].run}"
 
     def champion(self, state: State) -> int:
         if state.champion is None:
-            remedy = (
-                "Every version was rejected; see `refit history`" if state.versions else "Train one with `refit run`"
-            )
+            rejected = state.versions and not state.copies
+            remedy = "Every version was rejected; see `refit history`" if rejected else "Train one with `refit run`"
             raise InputError(f"The job {self.job} has no model in service under {self.root}. {remedy}.")
         return state.champion
+
+    def serving_numbers(self) -> list[int]:
+        """Those that a model server finds, in ascending order. It loads the last."""
+        return sorted(int(name) for name in self.store.names("serving") if name.isascii() and name.isdigit())
 
     def records(self) -> list[dict[str, Any]]:
         state = self.state()

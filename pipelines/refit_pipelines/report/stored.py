@@ -8,6 +8,7 @@ from pathlib import Path
 
 from refit_components.runtime import progress
 from refit_pipelines.registry.events import State
+from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import REPORT, Registry
 
 
@@ -17,6 +18,7 @@ def stored_report(registry: Registry, state: State, number: int) -> str:
     if not registry.store.exists(name):
         from refit_pipelines.report.page import render
 
+        require_whole(registry, state, number)
         registry.store.create(name, render(registry, state, number).encode(errors="replace"))
     return name
 

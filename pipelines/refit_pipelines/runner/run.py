@@ -10,6 +10,7 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
 from refit_pipelines.planning import make_plan, outcome
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.registry.verify import ready_state
 from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.arguments import RunArguments
 from refit_pipelines.runner.importing import resolve_heavy
@@ -35,8 +36,7 @@ def run_job(
     started, registry = time.time(), Registry(root, job.name)
     workspace, notify = Workspace(registry), job.notify.located(folder)
     with notifying_failure(notify, registry), workspace.exclusive():
-        state = registry.state()
-        registry.publish(state)
+        state = ready_state(registry)
         plan = make_plan(job, folder, registry, state, force, as_of)
         if plan.unchanged:
             if plan.stale:
@@ -44,9 +44,8 @@ def run_job(
             complete_reports(registry, state)
             notify_verdict(notify, registry, record := outcome(registry, state, plan.run))
             return record
-        work, plan = workspace.claim(plan, len(state.events))
-        with progress.step("start"):
-            run = resolve_heavy(RUNNERS[runner])
-        run(RunArguments(job, root, folder, work, workers, started))
-        workspace.tidy(work)
+        with workspace.claim(plan, state) as (work, plan):
+            with progress.step("start"):
+                run = resolve_heavy(RUNNERS[runner])
+            run(RunArguments(job, root, folder, work, workers, started))
         return outcome(registry, registry.state(), plan.run)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -13,7 +14,10 @@ from pathlib import Path
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_models.errors import InputError
+from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
+
+_CHECKPOINTS = "checkpoints"
 
 
 class Workspace:
@@ -33,7 +37,9 @@ class Workspace:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = (self.folder / "lock").open("w")
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+                raise
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Give another --root.") from None
         with lock:
             try:
@@ -43,7 +49,8 @@ class Workspace:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def claim(self, plan: RunPlan, events: int) -> tuple[Path, RunPlan]:
+    @contextlib.contextmanager
+    def claim(self, plan: RunPlan, state: State) -> Iterator[tuple[Path, RunPlan]]:
         """The run's folder and plan: an interrupted run's, if it had the same inputs and registry."""
         identity = [
             plan.fingerprint,
@@ -52,21 +59,47 @@ class Workspace:
             [file.path for file in plan.files],
             str(self.folder),
         ]
-        work = self.folder / f"run-{events + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+        work = self.folder / f"run-{len(state.events) + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
         for other in set(self.folder.glob("run-*")) - {work}:
             shutil.rmtree(other, ignore_errors=True)
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            return work, RunPlan.read(str(work))
-        work.mkdir(exist_ok=True)
-        plan = plan.model_copy(update={"cache": str(self._cache)})
-        plan.write(str(work))
-        return work, plan
+        if resumed := _interrupted(work, plan, state):
+            plan = resumed
+        else:
+            _start_afresh(work)
+            plan = plan.model_copy(update={"cache": str(self._cache)})
+            plan.write(str(work))
+        try:
+            yield work, plan
+        except Exception as error:
+            # TFX's files are not synced, so what a power cut left of them could fail every later run.
+            if resumed and not isinstance(error, InputError):
+                (work / "plan.json").unlink(missing_ok=True)
+            raise
+        self._tidy(work)
 
-    def tidy(self, work: Path) -> None:
+    def _tidy(self, work: Path) -> None:
         """After a finished run: drops its checkpoints, and the ingested files that it had no use for."""
-        shutil.rmtree(work / "checkpoints", ignore_errors=True)
+        shutil.rmtree(work / _CHECKPOINTS, ignore_errors=True)
         since = (work / "plan.json").stat().st_mtime
         used = {entry.stem for entry in self._cache.glob("*.json") if entry.stat().st_mtime >= since}
         for path in self._cache.glob("*"):
             if path.stem not in used:
                 path.unlink()
+
+
+def _interrupted(work: Path, plan: RunPlan, state: State) -> RunPlan | None:
+    try:
+        earlier = RunPlan.read(str(work))
+    except (FileNotFoundError, ValueError):
+        return None
+    # A log that has lost events can come to the same length twice.
+    same = (earlier.champion, earlier.anchor) == (plan.champion, plan.anchor) and earlier.run not in state.lost
+    return earlier if same else None
+
+
+def _start_afresh(work: Path) -> None:
+    """Checkpoints stay, as each says what it is of."""
+    work.mkdir(exist_ok=True)
+    for path in work.iterdir():
+        if path.name != _CHECKPOINTS:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,0 +1,112 @@
+"""Checks a registry as a whole: all of it for `refit verify`, and before a run what that run depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from refit_components.runtime import progress
+from refit_models.errors import InputError
+from refit_pipelines.registry import integrity
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events, unlogged_runs
+from refit_pipelines.registry.publishing import publish, serving_fault
+from refit_pipelines.registry.registry import MODEL, Registry
+
+
+@dataclass
+class Findings:
+    faults: list[str] = field(default_factory=list)
+    """Each with its remedy."""
+    notes: list[str] = field(default_factory=list)
+
+
+def ready_state(registry: Registry) -> State:
+    """The state that a run starts from, once its root is proven, its champion whole, and `serving` as the log says.
+
+    In this state alone, the champion stands in for a damaged anchor.
+    """
+    registry.store.check_create()
+    state = registry.state()
+    if state.champion is None and (lost := find_lost_events(registry, state)).serving and _is_current(registry, state):
+        raise InputError(
+            f"{lost} It names no champion, so a candidate would replace the model in service unjudged. Restore "
+            f"{registry.store.location('log')} from a backup, or start afresh with `refit verify --repair`."
+        )
+    logged, state = len(state.events), account_for_lost_events(registry)
+    if state.champion:
+        integrity.require_whole(registry, state, state.champion)
+    state = publish(registry, state)
+    for repair in state.repairs_after(logged):
+        progress.warn(repair)
+    if state.anchor and state.anchor != state.champion and (found := integrity.damage(registry, state, state.anchor)):
+        fault = integrity.described(registry, state, state.anchor, found)
+        progress.warn(f"{fault} Until then, candidates are compared with the champion alone.")
+        state.anchor = state.champion
+    return state
+
+
+def examine(registry: Registry) -> Findings:
+    """Writes nothing. It starts again if the log grows meanwhile, as a run's doings would pass for faults."""
+    while True:
+        findings = _findings(registry, state := registry.state())
+        if not findings.faults or _is_current(registry, state):
+            return findings
+
+
+def repairs(registry: Registry) -> Iterator[str]:
+    """Makes each repair that needs no decision, and says what it did. It deletes nothing."""
+    logged = len(registry.state().events)
+    state = account_for_lost_events(registry)
+    yield from state.repairs_after(logged)
+    for number in _stored(state):
+        found = integrity.damage(registry, state, number)
+        for name, spare in integrity.spares(registry, state, number, found).items() if found else ():
+            registry.store.replace(spare, f"{registry.folder(state, number)}/{name}")
+            yield f"Restored {name} of version {number} from {spare}."
+    if state.champion and serving_fault(registry, state) and _has_whole_model(registry, state, state.champion):
+        state = publish(registry, state)
+        yield f"Published version {state.champion} as serving/{state.serving}."
+
+
+def _findings(registry: Registry, state: State) -> Findings:
+    findings = Findings()
+    if lost := find_lost_events(registry, state):
+        findings.faults.append(
+            f"{lost} Restore the log from a backup, or accept the loss with `refit verify --repair`."
+        )
+    for number in _stored(state):
+        if found := integrity.damage(registry, state, number):
+            findings.faults.append(integrity.described(registry, state, number, found))
+    if state.champion and lost.serving:
+        stale = f"The serving copy serving/{lost.serving} is stale: it hides version {state.champion}, the champion."
+    else:
+        stale = serving_fault(registry, state) or ""
+    if stale:
+        findings.faults.append(f"{stale} `refit verify --repair` publishes a whole champion again.")
+
+    if older := [str(number) for number in _stored(state) if not state.versions[number].digests]:
+        findings.notes.append(
+            f"An earlier Refit stored version {', '.join(older)} without digests: a file that is missing or cut off "
+            "is found there, but not every change."
+        )
+    findings.notes += [
+        f"versions/{run} has no event: its run is under way or was killed. Refit never deletes it."
+        for run in unlogged_runs(registry, state)
+        if run not in lost.runs
+    ]
+    if not state.versions:
+        findings.notes.append("There are no versions yet.")
+    return findings
+
+
+def _stored(state: State) -> list[int]:
+    return [number for number in state.versions if number not in state.cleared]
+
+
+def _has_whole_model(registry: Registry, state: State, number: int) -> bool:
+    return not integrity.damage(registry, state, number, within=f"{MODEL}/")
+
+
+def _is_current(registry: Registry, state: State) -> bool:
+    return len(registry.state().events) == len(state.events)
