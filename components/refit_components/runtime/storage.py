@@ -96,7 +96,8 @@ class Store:
     def files(self, folder: str = "") -> list[str]:
         """Every file below the folder, relative to it and sorted. A missing folder is empty."""
         prefix = self._path(folder) + "/"
-        return sorted(path.removeprefix(prefix) for path in self._system.find(prefix) if not path.endswith(_DRAFT))
+        paths = (path for path in self._system.find(prefix) if path.startswith(prefix))  # S3 may list an empty folder
+        return sorted(path.removeprefix(prefix) for path in paths if not path.endswith(_DRAFT))
 
     def age(self, folder: str) -> float:
         """Seconds since a file below the folder last appeared."""
