@@ -26,11 +26,12 @@ def visible_damage(store: Store, folder: str, required: tuple[str, ...] = _VERSI
     names = store.files(folder)
     found = {pattern: "is missing" for pattern in required if not fnmatch.filter(names, pattern)}
     for name in names:
-        if is_whole := _FORMATS.get(name.rpartition(".")[2]):
+        is_whole = _FORMATS.get(name.rpartition(".")[2])
+        if is_whole and "assets" not in name.split("/"):  # an asset's name says nothing of its format
             with store.open(f"{folder}/{name}") as stream:
                 try:
                     whole = is_whole(stream)
-                except (ValueError, IndexError, zipfile.BadZipFile, zlib.error):
+                except (ValueError, IndexError, EOFError, zipfile.BadZipFile, zlib.error):
                     whole = False
             if not whole:
                 found[name] = "is cut off or garbled"
