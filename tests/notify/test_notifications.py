@@ -1,4 +1,5 @@
 import base64
+import json
 import logging
 import math
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 from refit_models.errors import InputError
 from refit_pipelines.job.notify import NotifyConfig
+from refit_pipelines.kubeflow import step
 from refit_pipelines.notify import webhook
 from refit_pipelines.notify.notifications import notify_failure, notify_verdict, notifying_failure
 from refit_pipelines.registry import actions
@@ -186,3 +188,13 @@ def test_a_programs_own_handler_of_sigterm_stays_in_charge(receiver, registry):
         signal.signal(signal.SIGTERM, previous)
     assert previous == signal.SIG_DFL
     assert "SIGTERM" in receiver.messages[0]["error"]
+
+
+@pytest.mark.pipeline
+def test_a_step_in_a_pod_tells_of_sigterm_while_it_waits_for_its_workers(receiver, registry, monkeypatch):
+    """Their launcher has a handler of its own, which exits with this status."""
+    monkeypatch.setattr(step, "_execute", lambda *_: sys.exit(128 + signal.SIGTERM))
+    job = {"name": "job", "data": {"train": "a.csv"}, "model": {"kind": "gbdt", "label": "y"}}
+    with pytest.raises(SystemExit):
+        step.run_step("train", json.dumps(job | {"notify": {"webhook_env": VARIABLE}}), registry.root, ".", {}, {})
+    assert ["SIGTERM" in message["error"] for message in receiver.messages] == [True]
