@@ -52,6 +52,10 @@ class ModelConfig(Config):
         """Local files besides the data that training reads. A change in one of them makes a new version."""
         return ()
 
+    def inlined(self) -> ModelConfig:
+        """With what its files hold in place of their paths, for those settings that a stored version must keep."""
+        return self
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -61,7 +65,7 @@ class Kind:
     run_fn: str
     """Dotted, as TFX's Trainer wants it."""
     evaluator: str
-    """A subclass of `evaluation.kind_evaluator.KindEvaluator`."""
+    """A subclass of `evaluation.kind_evaluator.KindEvaluator`, or a function that makes one."""
     predict: str
     """A function from a `predict.request.PredictRequest` to tables of output."""
     plain_text: bool = False

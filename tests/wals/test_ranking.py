@@ -18,7 +18,7 @@ def best(top, seen=SEEN, banned=BANNED):
 
 @pytest.mark.parametrize("top", [1, 10, 40])
 def test_top_columns_match_a_full_sort(top, monkeypatch):
-    monkeypatch.setattr(ranking, "MAX_SCORES_AT_ONCE", 100)
+    monkeypatch.setattr(ranking, "_MAX_SCORES_AT_ONCE", 100)
     for listed, scores, seen in zip(best(top), SCORES, SEEN, strict=True):
         allowed = [item for item in np.argsort(-scores) if not seen[item] and not BANNED[item]]
         assert listed.tolist() == (allowed + [NO_ITEM] * top)[:top]

@@ -8,7 +8,7 @@ from refit_models.errors import InputError
 from refit_models.wals import training
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import InteractionLog, Interactions
-from refit_models.wals.search import TunedSettings
+from refit_models.wals.settings import TunedSettings
 from refit_models.wals.training import train_recommender
 from refit_models.wals.warm_start import decide_warm_start
 from tests.wals.logs import GROUPS, taste_log
@@ -76,7 +76,9 @@ def test_one_huge_value_does_not_dominate(untuned, value):
     totals = LOG.train.totals.copy()
     totals[0] = value
     log = dataclasses.replace(LOG, train=Interactions.merge(LOG.train.shape, LOG.train.rows, LOG.train.columns, totals))
-    plain, spiked = (scores(train(each, **untuned.settings._asdict() | {"value_exponent": 1})) for each in (LOG, log))
+    fixed = untuned.settings._asdict() | {"value_exponent": 1}
+    del fixed["half_life_days"]
+    plain, spiked = (scores(train(each, **fixed)) for each in (LOG, log))
     assert np.corrcoef(plain.ravel(), spiked.ravel())[0, 1] > 0.98
     cell = 0, LOG.train.columns[0]
     assert plain[cell] < spiked[cell] < 1 if value > 0 else 0 < spiked[cell] < plain[cell]

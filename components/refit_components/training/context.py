@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from refit_components.data.spec import KEY, RECENCY
 from refit_components.data.splits.hashing import mix
 from refit_components.data.values.cells import firsts
 from refit_components.figures import ReportFigure
-from refit_components.kind import ModelConfig
+from refit_components.kind import ModelConfig, model_section
 from refit_components.runtime import progress
 from refit_components.slots.plan import SlotPlan, read_vocabularies
 from refit_components.slots.stored import slot_rows
@@ -76,7 +76,10 @@ class TrainingContext(Generic[Settings]):
         `train` and `validation`, its `validation` holds that model's `eval`, and it has no `eval`."""
         self.plan = SlotPlan.read(graph)
         section = json.loads(self.plan.model) | overrides
-        self.config = settings.model_validate(section)
+        given = settings.model_validate(section)
+        self.config = cast(Settings, given.inlined())
+        if self.config is not given:
+            section = model_section(self.config)
         self.vocabularies = read_vocabularies(graph)
         self.output = StoredModel(fn_args.serving_model_dir)
         """Where the model goes. A kind keeps its own files in `output.assets`."""

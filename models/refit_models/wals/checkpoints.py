@@ -28,7 +28,8 @@ def _fingerprint(config: RecommenderConfig, log: InteractionLog, parent: Sequenc
     """Of the settings, every worker's pairs and the starting point."""
     local = hashlib.sha256(config.model_dump_json(exclude={"threads"}).encode())
     parent_vectors = [side.vectors for side in parent]
-    for array in (np.array(log.train.shape), *log.train.arrays, *log.validation.arrays, *parent_vectors):
+    pairs = *log.train.arrays, *log.validation.arrays
+    for array in (np.array(log.train.shape), *pairs, *parent_vectors, *log.side.arrays):
         local.update(np.ascontiguousarray(array).data)
     digests = log.train.group.all_gather(np.frombuffer(local.digest(), np.uint8))
     return hashlib.sha256(np.concatenate(digests).data).hexdigest()[:16]

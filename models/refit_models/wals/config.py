@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 
 Regularization = Annotated[float, Field(ge=0, le=1e9)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
@@ -76,3 +76,29 @@ class RecommenderConfig(SweepConfig):
     """Whether to leave out the items that a user already has in `data.train`."""
     never_recommend: tuple[str, ...] = ()
     """Items that are learned from but never recommended, such as postage."""
+    only_recommend: tuple[str, ...] | None = added_key(min_length=1)
+    """The only items that may be recommended, such as those in stock. Default: all."""
+    rerank: bool | None = added_key()
+    """Whether a blend or boosted trees may rank the items of several retrievers, where that beats WALS alone on
+    validation. Default: true, except for ratings."""
+    explicit: bool | None = added_key()
+    """Whether `value` holds ratings, which are predicted themselves and judged by RMSE. Default: false."""
+    event: str | None = added_key()
+    """A column that names each line's type of event."""
+    event_weights: dict[str, float] | None = added_key(min_length=1)
+    """What a line of each type counts, such as `{view: 1, purchase: 5, return: -5}`. It multiplies `value`."""
+    row_weights: Weight | str | None = added_key()
+    """R, a factor on the weight of a user's pairs: a number, or a column whose mean over the user's lines gives it.
+    Default: 1."""
+    column_weights: Weight | str | None = added_key()
+    """C, the same for an item's pairs."""
+
+    @model_validator(mode="after")
+    def _keys_that_go_together(self) -> "RecommenderConfig":
+        if (self.event is None) != (self.event_weights is None):
+            raise ValueError("give both `event`, the column of event types, and `event_weights`")
+        if self.explicit and not self.value:
+            raise ValueError("`explicit` needs `value`, the column of ratings")
+        if self.explicit and (self.rerank or self.event):
+            raise ValueError("`rerank` and `event` do not apply to ratings; remove them, or `explicit`")
+        return self

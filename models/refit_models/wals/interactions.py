@@ -14,6 +14,7 @@ from refit_models.distributed.group import SINGLE_WORKER, Group
 
 _MAX_TOTAL = 1e30  # so that `inf` in a log is just a large value
 _MAX_INT32 = 2**31 - 1
+_MAX_HALVINGS = 30
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Interactions:
     totals: np.ndarray  # float32 [pairs]: the sum of the values. Positive is a liking, negative a dislike
     weights: np.ndarray  # float32 [pairs]: the largest weight among the pair's lines, such as its recency
     group: Group = SINGLE_WORKER
+    days: np.ndarray | None = None  # float64 [pairs]: the time of the pair's newest line, if a half-life may apply
+    are_ratings: bool = False  # then a total is the mean of the values
 
     @staticmethod
     def merge(
@@ -37,34 +40,53 @@ class Interactions:
         columns: np.ndarray,
         values: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        days: np.ndarray | None = None,
+        are_ratings: bool = False,
     ) -> Interactions:
         """From lines in any order. Without values each line counts 1; a missing value counts 0."""
         keys = np.asarray(rows, np.int64) * shape[1] + np.asarray(columns, np.int64)  # [lines], one number for a pair
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         pair_starts = np.flatnonzero(np.diff(keys, prepend=-1))  # [pairs], into the sorted lines
+        line_counts = np.diff(pair_starts, append=len(keys))
         if values is None:
-            totals = np.diff(pair_starts, append=len(keys))
+            totals = line_counts
         else:
             values = np.nan_to_num(np.clip(values[order], -_MAX_TOTAL, _MAX_TOTAL))
             totals = np.add.reduceat(values, pair_starts, dtype=np.float64).clip(-_MAX_TOTAL, _MAX_TOTAL)
+        totals = (totals / line_counts if are_ratings else totals).astype(np.float32)
+        if days is not None:
+            days = np.maximum.reduceat(days[order], pair_starts)
         if weights is None:
             weights = np.ones(len(pair_starts), np.float32)
         else:
             weights = np.maximum.reduceat(weights[order], pair_starts)
         rows, columns = (ids.astype(np.int32) for ids in np.divmod(keys[pair_starts], max(shape[1], 1)))
-        return Interactions(shape, rows, columns, totals.astype(np.float32), weights.astype(np.float32, copy=False))
+        weights = weights.astype(np.float32, copy=False)
+        return Interactions(shape, rows, columns, totals, weights, days=days, are_ratings=are_ratings)
 
     @staticmethod
     def combine(parts: Sequence[Interactions]) -> Interactions:
         """Merges the pairs of several parts of one log."""
         arrays = [np.concatenate(pieces) for pieces in zip(*(part.arrays for part in parts), strict=True)]
-        return replace(Interactions.merge(parts[0].shape, *arrays), group=parts[0].group)
+        return parts[0]._merged(arrays, parts[0].group)
+
+    def _merged(self, arrays: Sequence[np.ndarray], group: Group) -> Interactions:
+        rows, columns, totals, weights, *days = arrays
+        merged = Interactions.merge(
+            self.shape, rows, columns, totals, weights, next(iter(days), None), self.are_ratings
+        )
+        return replace(merged, group=group)
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
         """Those with an element for each pair, in the order that `merge` takes them."""
-        return self.rows, self.columns, self.totals, self.weights
+        return self.rows, self.columns, self.totals, self.weights, *(() if self.days is None else (self.days,))
+
+    def take(self, kept: np.ndarray) -> Interactions:
+        """The pairs of the mask `kept`."""
+        rows, columns, totals, weights, *days = (array[kept] for array in self.arrays)
+        return replace(self, rows=rows, columns=columns, totals=totals, weights=weights, days=next(iter(days), None))
 
     def sharded(self, group: Group) -> Interactions:
         """Given the pairs of any part of the log on each worker, all pairs of this worker's users."""
@@ -72,11 +94,31 @@ class Interactions:
             return self
         cuts = np.searchsorted(self.rows, group.shard_bounds(self.shape[0])[1:-1])
         arrays = [np.concatenate(group.all_to_all(np.split(array, cuts))) for array in self.arrays]
-        return replace(Interactions.merge(self.shape, *arrays), group=group)
+        return self._merged(arrays, group)
 
     def normalized(self) -> Interactions:
         """With weights up to 1, as `targets_and_weights` needs them."""
         return replace(self, weights=self.weights / (self.global_max(self.weights) or np.float32(1)))
+
+    def faded(self, half_life_days: float | None) -> Interactions:
+        """With each weight halved for every half-life between its pair and the newest one."""
+        if half_life_days is None or self.days is None:
+            return self
+        halvings = np.minimum((self.global_max(self.days, -np.inf) - self.days) / half_life_days, _MAX_HALVINGS)
+        return replace(self, weights=self.weights * np.exp2(-halvings, dtype=np.float32), days=None)
+
+    def span_days(self) -> float:
+        """From the oldest pair to the newest."""
+        assert self.days is not None
+        return float(self.global_max(self.days, -np.inf) + self.global_max(-self.days, -np.inf))
+
+    def active_counts(self) -> tuple[int, int]:
+        """How many users, and how many items, have a pair."""
+        users, items = (
+            int(np.count_nonzero(self.group.all_reduce(np.bincount(indices, minlength=size))))
+            for indices, size in zip((self.rows, self.columns), self.shape, strict=True)
+        )
+        return users, items
 
     def global_sum(self, values: np.ndarray) -> float:
         """The sum of all workers' values."""
@@ -105,11 +147,16 @@ class Interactions:
         """bool [users, items]: every pair."""
         return self.matrix(np.ones(len(self), bool))
 
+    def is_liked(self) -> np.ndarray:
+        """bool [pairs]: a positive total, or a rating no lower than the mean."""
+        return self.totals >= self.global_sum(self.totals) / self.count if self.are_ratings else self.totals > 0
+
     def seen_by_all(self) -> scipy.sparse.csr_matrix:
-        """`seen`, with every worker's users."""
+        """int8 [users, items], with every worker's users: 2 for a liked pair, and 1 for any other."""
+        marks = np.concatenate(self.group.all_gather(self.is_liked().view(np.uint8))).astype(np.int8) + 1
         columns = np.concatenate(self.group.all_gather(self.columns))
         offsets = self.group.all_reduce(self.seen.indptr.astype(np.int64))
-        return scipy.sparse.csr_matrix((np.ones(len(columns), bool), columns, offsets), self.shape)
+        return scipy.sparse.csr_matrix((marks, columns, offsets), self.shape)
 
     @cached_property
     def liked(self) -> scipy.sparse.csr_matrix:
@@ -146,18 +193,46 @@ class Interactions:
         users_with_likes = self.global_sum(np.diff(self.liked.indptr) > 0)
         return (all_likes / max(users_with_likes, 1)).astype(np.float32)
 
-    def targets_and_weights(self, value_exponent: float) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
+    def targets_and_weights(
+        self, value_exponent: float, typical_total: float | None = None
+    ) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
         """The solver's matrix, [users, items], and a weight for each of its entries.
 
         A pair of weight t has target t if it is liked and 0 if disliked, and adds t · log₂(1 + |total| / median)^p to
         w₀. So the logarithm damps a huge order, and a pair fades into an unobserved one as t falls to 0.
         """
         keep = self.totals != 0
-        confidence = np.log2(1 + np.abs(self.totals[keep], dtype=np.float64) / self.typical_total) ** value_exponent
+        sizes = np.abs(self.totals[keep], dtype=np.float64) / (typical_total or self.typical_total)
+        confidence = np.log2(1 + sizes) ** value_exponent
         return self.matrix(self._targets(), keep), (self.weights[keep] * confidence).astype(np.float32)
 
     def _targets(self) -> np.ndarray:
         return np.where(self.totals > 0, self.weights, np.float32(0))
+
+
+def sample_of_users(users: int, share: float, seed: int) -> np.ndarray:
+    """bool [users], the same on every worker."""
+    return np.random.default_rng(seed).random(users) < share
+
+
+@dataclass(frozen=True)
+class SideInformation:
+    """What a job knows about its users and items besides their pairs."""
+
+    row_weights: np.ndarray | float = 1.0  # R, for each user or for all
+    column_weights: np.ndarray | float = 1.0  # C
+    item_features: scipy.sparse.csr_matrix | None = None  # float32 [items, features]; empty for an item without any
+
+    @property
+    def mean_weight(self) -> float:
+        return float(np.mean(self.row_weights) * np.mean(self.column_weights)) or 1.0
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """For a fingerprint."""
+        arrays = [weights for weights in (self.row_weights, self.column_weights) if isinstance(weights, np.ndarray)]
+        features = self.item_features
+        return arrays if features is None else [*arrays, features.indptr, features.indices, features.data]
 
 
 @dataclass(frozen=True)
@@ -170,3 +245,4 @@ class InteractionLog:
     validation: Interactions
     withheld: Interactions | None = None  # the eval bucket of `data.train`: seen, but never learned from
     latest: Interactions | None = None  # the newest period that is learned from, if popularity should go by that
+    side: SideInformation = SideInformation()

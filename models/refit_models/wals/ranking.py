@@ -1,12 +1,20 @@
 """Top items from the whole catalogue, and each user's metrics for such a list."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
-MAX_SCORES_AT_ONCE = 1 << 22
+from refit_models.wals.config import RecommenderConfig
+
+_MAX_SCORES_AT_ONCE = 1 << 22
 NO_ITEM = -1  # fills a list when too few items are left
+
+
+def lists_at_once(items: int) -> int:
+    """Few enough that their scores for the whole catalogue fit in memory, and enough to share one pass over it."""
+    return max(_MAX_SCORES_AT_ONCE // items, 16)
 
 
 def top_columns(
@@ -19,7 +27,7 @@ def top_columns(
     users, items = left_out.shape
     result = np.full((users, top), NO_ITEM)
     length = min(top, items)
-    batch_size = max(MAX_SCORES_AT_ONCE // items, 1)
+    batch_size = lists_at_once(items)
     for start in range(0, users, batch_size):
         batch = slice(start, min(start + batch_size, users))
         costs = -scores(batch)  # [batch, items]; NumPy sorts upwards
@@ -45,6 +53,22 @@ def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, bann
 
     best = top_columns(scores, left_out[:, candidates], banned[candidates], top)
     return np.where(best == NO_ITEM, NO_ITEM, candidates[best])
+
+
+def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
+    """bool [ids]."""
+    items = pd.Index(ids, dtype=object)
+    banned = items.isin(config.never_recommend)
+    return banned if config.only_recommend is None else banned | ~items.isin(config.only_recommend)
+
+
+def relevant_items(
+    liked: scipy.sparse.csr_matrix, left_out: scipy.sparse.csr_matrix, banned: np.ndarray
+) -> scipy.sparse.csr_matrix:
+    """bool [users, items]: the `liked` items that could be recommended."""
+    allowed = liked.multiply(~banned).tocsr()
+    # On booleans, `a > b` is `a and not b`. The comparison also drops the stored zeros.
+    return allowed > left_out
 
 
 def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarray:

@@ -1,46 +1,30 @@
-"""Chooses regularization and weights by their NDCG on the validation split."""
+"""Chooses regularization, weights and recency on the validation split."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from refit_models.training.arrays import Arrays, StoredArrays
-from refit_models.wals.config import RecommenderConfig, SweepConfig
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.ranking import find_hits, top_columns, user_metrics
+from refit_models.wals.config import RecommenderConfig
+from refit_models.wals.interactions import Interactions, SideInformation, sample_of_users
+from refit_models.wals.ranking import find_hits, relevant_items, top_columns, user_metrics
+from refit_models.wals.ratings import Biases
+from refit_models.wals.settings import TunedSettings, rounded
 from refit_models.wals.solver.estimator import WALS
 
-SEARCHED = ("regularization", "unobserved_weight", "value_exponent", "frequency_exponent")
+_SEARCHED = ("regularization", "unobserved_weight", "value_exponent", "frequency_exponent")
 _REFINED = ("regularization", "unobserved_weight")  # searched a second time, in half steps
+_STEP_FACTORS = {"regularization": 1.4, "unobserved_weight": 3, "half_life_days": 2}
 MIN_VALIDATION_USERS = 20  # with fewer, a search would follow noise
 _MAX_VALIDATION_USERS = 5000
+_MAX_VALIDATION_SCORES = 500_000_000  # users times items, in each trial
+MAX_SEARCH_PAIRS = 2_000_000  # of a larger log, the trials learn from a sample of the users
 _NDCG_CUTOFF = 100  # NDCG@100 is far less noisy than NDCG@10, and peaks at about the same settings
 _MAX_MOVES = 5  # of one setting in one direction
 _FIRST_TRIAL_SWEEPS, _LATER_TRIAL_SWEEPS = 12, 6
-
-
-class TunedSettings(NamedTuple):
-    """The fields of `RecommenderConfig` that the data decides unless the job does."""
-
-    rank: int
-    regularization: float
-    unobserved_weight: float
-    value_exponent: float
-    frequency_exponent: float
-
-    def start_solver(self, config: RecommenderConfig, pairs: Interactions, sweeps: int, factors: Arrays) -> WALS:
-        """A solver on these pairs, before its first sweep.
-
-        `factors` holds the `row_factors` and `column_factors` to start near, or is empty for a random start.
-        """
-        settings = config.model_dump(include=set(SweepConfig.model_fields)) | self._asdict()
-        matrix, weights = pairs.targets_and_weights(settings.pop("value_exponent"))
-        solver = WALS(**settings, max_sweeps=sweeps)
-        return solver.start(matrix, entry_weights=weights, group=pairs.group, **_perturbed(factors, config.seed))
 
 
 class SettingsSearch:
@@ -51,37 +35,55 @@ class SettingsSearch:
     """
 
     def __init__(
-        self, config: RecommenderConfig, train: Interactions, validation: Interactions, banned: np.ndarray
+        self,
+        config: RecommenderConfig,
+        train: Interactions,
+        validation: Interactions,
+        side: SideInformation,
+        banned: np.ndarray,
     ) -> None:
         """`banned` is bool [items]."""
         self._config = config.model_copy(update={"max_steps": None})
-        self._train, self._banned = train, banned
+        self._whole, self._side, self._banned = train, side, banned
+        if train.count > MAX_SEARCH_PAIRS:
+            sampled = sample_of_users(train.shape[0], MAX_SEARCH_PAIRS / train.count, config.seed)
+            train = train.take(sampled[train.rows])
+        self._train, self._validation = train, validation
 
-        relevant = validation.liked.multiply(~banned).tocsr()  # bool [users, items]
-        # On booleans, `a > b` is `a and not b`. Either comparison drops the stored zeros.
-        relevant = relevant > train.seen if config.exclude_seen else relevant > 0
-        can_be_scored = (np.diff(relevant.indptr) > 0) & (np.diff(train.liked.indptr) > 0)
+        relevant = relevant_items(validation.liked, train.seen * config.exclude_seen, banned)
+        judged, learned = (validation.seen, train.seen) if config.explicit else (relevant, train.liked)
+        can_be_scored = (np.diff(judged.indptr) > 0) & (np.diff(learned.indptr) > 0)
         users = np.concatenate(train.group.all_gather(np.flatnonzero(can_be_scored)))
-        self.users = np.sort(np.random.default_rng(config.seed).permutation(users)[:_MAX_VALIDATION_USERS])
+        most_users = np.clip(_MAX_VALIDATION_SCORES // train.shape[1], MIN_VALIDATION_USERS, _MAX_VALIDATION_USERS)
+        self.users = np.sort(np.random.default_rng(config.seed).permutation(users)[:most_users])
 
         shard = train.group.shard(train.shape[0])
         self._local_users = self.users[(self.users >= shard.start) & (self.users < shard.stop)]
         self._relevant = relevant[self._local_users]
-        if config.exclude_seen:
-            self._left_out = train.seen[self._local_users]
-        else:
-            self._left_out = scipy.sparse.csr_matrix(self._relevant.shape, dtype=bool)
+        self._left_out = train.seen[self._local_users] * config.exclude_seen
 
-        self.free_settings = [name for name in SEARCHED if getattr(config, name) is None]
+        self._given = _given_settings(config)
+        self.free_settings = [name for name in _SEARCHED if name not in self._given]
         if "value_exponent" in self.free_settings and _totals_have_one_magnitude(train):
             self.free_settings.remove("value_exponent")
+        if self.free_settings and train.days is not None:
+            self.free_settings.insert(0, "half_life_days")
         self.trials: dict[TunedSettings, float] = {}
+        """Each one's NDCG@100, or for ratings its negated RMSE."""
         self.best_factors: Arrays = {}
-        self.best = self._first_guess()
+        self._best = self._first_guess()
+
+    @property
+    def best(self) -> TunedSettings:
+        """For the whole of `train`."""
+        best = self._best
+        if self._train is self._whole or "regularization" in self._given:
+            return best
+        return best.rescaled(best.noise_level(self._whole) / best.noise_level(self._train))
 
     def run(self) -> Iterator[TunedSettings]:
         """Yields each trial that it trains."""
-        yield from self._try(self.best)
+        yield from self._try(self._best)
         for name in self.free_settings:
             yield from self._line_search(name, 1.0)
         for name in self.free_settings:
@@ -99,73 +101,80 @@ class SettingsSearch:
 
     def _line_search(self, name: str, step_size: float) -> Iterator[TunedSettings]:
         """Lowers a setting while that helps. If it does not help at all, raises it."""
-        origin = self.best
+        origin = self._best
         for step in (-step_size, step_size):
             for _ in range(_MAX_MOVES):
                 moved = self._moved(name, step)
                 yield from self._try(moved)
-                if self.trials[moved] <= self.trials[self.best]:
+                if self.trials[moved] <= self.trials[self._best]:
                     break
-                self.best = moved
-            if self.best != origin:
+                self._best = moved
+            if self._best != origin:
                 return
 
     def _first_guess(self) -> TunedSettings:
-        """λ prunes the components whose singular value is below about λ / (w₀ + mean entry weight). Noise alone makes
-        singular values up to √(entries per user) + √(entries per item), and the best threshold is a share of that."""
-        train = self._train
-        users = np.count_nonzero(train.group.all_reduce(np.bincount(train.rows, minlength=train.shape[0])))
-        items = np.count_nonzero(train.group.all_reduce(np.bincount(train.columns, minlength=train.shape[1])))
-        power_of_two_within_a_quarter = 2 ** int(np.log2(min(users, items)) - 2)
-        max_rank = 256 if train.count < 2_000_000 else 128
+        """The best λ is a share of the noise level, and the best half-life a share of the log's length."""
+        train, explicit = self._train, self._config.explicit
+        power_of_two_within_a_quarter = 2 ** int(np.log2(min(self._whole.active_counts())) - 2)
+        max_rank = 64 if explicit else 256 if self._whole.count < 2_000_000 else 128
         rank = int(np.clip(power_of_two_within_a_quarter, 16, max_rank))
 
         guess = TunedSettings(rank, 0.0, unobserved_weight=0.2, value_exponent=0.5, frequency_exponent=1.0)
-        given = self._config.model_dump(include=set(TunedSettings._fields), exclude_none=True)
-        noise = np.sqrt(train.global_sum(train.weights**2)) * (users**-0.5 + items**-0.5)
-        regularization = _rounded(0.35 * noise * self._mean_weight(guess._replace(**given)))
-        return guess._replace(regularization=regularization)._replace(**given)
-
-    def _mean_weight(self, settings: TunedSettings) -> float:
-        """w₀ plus the mean weight of an entry, in which each entry counts as much as its target."""
-        matrix, weights = self._train.targets_and_weights(settings.value_exponent)
-        targets = matrix.data + 1e-12
-        return settings.unobserved_weight + self._train.global_sum(weights * targets) / self._train.global_sum(targets)
+        if explicit:
+            guess = guess._replace(frequency_exponent=0.5)
+        if "half_life_days" in self.free_settings:
+            guess = guess._replace(half_life_days=rounded(train.span_days() / 4) or 1.0)
+        guess = guess._replace(**self._given)
+        noise = guess.noise_level(train) * self._side.mean_weight
+        return guess._replace(regularization=rounded((1 if explicit else 0.35) * noise))._replace(**self._given)
 
     def _moved(self, name: str, step: float) -> TunedSettings:
-        """The best settings with one changed. A whole step multiplies λ by 1.4 or w₀ by 3, or adds ½ to an exponent."""
-        best = self.best
+        """The best settings with one changed. A whole step multiplies it by its factor, or adds ½ to an exponent."""
+        best = self._best
         value = getattr(best, name)
-        if name == "regularization":
-            return best._replace(regularization=_rounded(value * 1.4**step))
-        value = value * 3**step if name == "unobserved_weight" else np.clip(value + step / 2, 0, 1.5)
-        change: dict[str, Any] = {name: _rounded(value)}
+        value = value * _STEP_FACTORS[name] ** step if name in _STEP_FACTORS else np.clip(value + step / 2, 0, 1.5)
+        change: dict[str, Any] = {name: rounded(value)}
         moved = best._replace(**change)
-        if "regularization" not in self.free_settings:
+        if name == "regularization" or "regularization" in self._given:
             return moved
-        # λ follows the weights, which keeps the threshold and makes the settings nearly independent.
-        regularization = best.regularization * self._mean_weight(moved) / self._mean_weight(best)
-        return moved._replace(regularization=_rounded(regularization))
+        # λ follows the noise level, which makes the settings nearly independent.
+        return moved.rescaled(moved.noise_level(self._train) / best.noise_level(self._train))
 
     def _try(self, settings: TunedSettings) -> Iterator[TunedSettings]:
         """Trains, scores and yields these settings, unless they have been tried."""
         if settings in self.trials:
             return
         sweeps = _LATER_TRIAL_SWEEPS if self.trials else _FIRST_TRIAL_SWEEPS
-        solver = settings.start_solver(self._config, self._train, sweeps, self.best_factors)
+        solver = settings.start_solver(self._config, self._train, self._side, sweeps, self.best_factors)
         for _ in solver.sweeps():
             pass
-        score = self._validation_ndcg(solver)
-        if score > max(self.trials.values(), default=-1):
+        score = -self._validation_rmse(solver, settings) if self._config.explicit else self._validation_ndcg(solver)
+        if score > max(self.trials.values(), default=-np.inf):
             self.best_factors = {"row_factors": solver.row_factors_, "column_factors": solver.column_factors_}
         self.trials[settings] = score
         yield settings
 
     def _validation_ndcg(self, solver: WALS) -> float:
-        users, items = solver.row_factors_[self._local_users], solver.column_factors_
+        users, items = solver.row_factors_[self._local_users], solver.column_factors_or_priors()
         ranked = top_columns(lambda batch: users[batch] @ items.T, self._left_out, self._banned, _NDCG_CUTOFF)
         local_ndcg = user_metrics(find_hits(ranked, self._relevant), np.diff(self._relevant.indptr))["ndcg"]
         return float(np.concatenate(self._train.group.all_gather(local_ndcg)).mean())
+
+    def _validation_rmse(self, solver: WALS, settings: TunedSettings) -> float:
+        pairs = self._validation.take(np.isin(self._validation.rows, self._local_users))
+        users, items = solver.row_factors_[pairs.rows], solver.column_factors_or_priors()[pairs.columns]
+        residuals = Biases.of(self._train.faded(settings.half_life_days)).residuals(pairs)
+        return float(np.sqrt(pairs.global_sum((residuals - np.einsum("ij,ij->i", users, items)) ** 2) / pairs.count))
+
+
+def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
+    """Those that the job states, or settles by another key."""
+    implied: dict[str, Any] = {}
+    if config.explicit:
+        implied = {"unobserved_weight": 0.0, "value_exponent": 0.0}
+    elif config.event_weights:
+        implied = {"value_exponent": 1.0}  # a search could set it to 0, and so undo the job's weights
+    return implied | config.model_dump(include=set(TunedSettings._fields), exclude_none=True)
 
 
 def _totals_have_one_magnitude(pairs: Interactions) -> bool:
@@ -174,18 +183,3 @@ def _totals_have_one_magnitude(pairs: Interactions) -> bool:
     largest = pairs.global_max(magnitudes)
     smallest = -pairs.global_max(-magnitudes, initial=-np.inf)
     return bool(largest == smallest)
-
-
-def _perturbed(factors: Arrays, seed: int) -> Arrays:
-    """The factors with a little noise. Alternating least squares cannot regrow a component that λ pruned to zero."""
-    if not factors:
-        return {}
-    columns = factors["column_factors"]  # [items, rank]
-    noise = np.random.default_rng(seed).standard_normal(columns.shape, np.float32)
-    root_mean_squares = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
-    return factors | {"column_factors": columns + 0.2 * root_mean_squares * noise}
-
-
-def _rounded(value: float) -> float:
-    """To three significant digits."""
-    return float(f"{value:.3g}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from refit_models.wals.checkpoints import search_and_fit_checkpointers
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import Factors
 from refit_models.wals.interactions import InteractionLog, Interactions
-from refit_models.wals.recommender import Recommender, banned_mask
-from refit_models.wals.search import MIN_VALIDATION_USERS, SettingsSearch, TunedSettings
+from refit_models.wals.ranking import banned_mask
+from refit_models.wals.ratings import Biases
+from refit_models.wals.recommender import Recommender
+from refit_models.wals.search import MIN_VALIDATION_USERS, SettingsSearch
+from refit_models.wals.settings import TunedSettings
 from refit_models.wals.solver.estimator import WALS, SweepResult
 from refit_models.wals.warm_start import inherited_settings, settings_notes
 
@@ -37,15 +41,13 @@ def train_recommender(
     A warm start begins from `parent`, which `decide_warm_start` must have accepted. Workers whose interactions are
     `sharded` among them all get the same recommender. Given `settings`, it searches for none.
     """
-    if not log.train.global_sum(log.train.totals > 0):
+    if not (config.explicit or log.train.global_sum(log.train.totals > 0)):
         raise InputError(
             f"No pair of {config.row} and {config.column} in the training rows has a positive total, so there is "
             "nothing to recommend. Check data.where and model.value, or give more data."
         )
     pairs = Interactions.combine([log.train, log.validation]).normalized()
     warnings = []
-    if absent := set(config.never_recommend).difference(log.column_ids):
-        warnings.append(f"model.never_recommend: no {config.column} in the data is {min(absent)!r}.")
     search_checkpointer = fit_checkpointer = None
     if checkpoints:
         search_checkpointer, fit_checkpointer = search_and_fit_checkpointers(
@@ -54,8 +56,8 @@ def train_recommender(
 
     # The settings are the parent's if they still fit, and are otherwise searched for or estimated.
     search_config = config.model_copy(update={"rank": parent[0].vectors.shape[1]}) if parent else config
-    banned = banned_mask(log.column_ids, config.never_recommend)
-    search = SettingsSearch(search_config, log.train.normalized(), log.validation, banned)
+    banned = banned_mask(log.column_ids, config)
+    search = SettingsSearch(search_config, log.train.normalized(), log.validation, log.side, banned)
     inherited = inherited_settings(config, parent[0].notes, pairs.count) if parent else None
     if not (settings or inherited) and search.free_settings:
         if len(search.users) >= MIN_VALIDATION_USERS:
@@ -74,23 +76,43 @@ def train_recommender(
     if parent:
         factors = {"row_factors": parent[0].lookup(log.row_ids), "column_factors": parent[1].lookup(log.column_ids)}
     sweeps = config.max_sweeps or (_WARM_SWEEPS if factors else _COLD_SWEEPS)
-    solver = settings.start_solver(config, pairs, sweeps, factors)
+    solver = settings.start_solver(config, pairs, log.side, sweeps, factors)
     _run_fit(solver, fit_checkpointer, on_sweep)
 
     # Ids that occur only in an eval file are no part of the model.
     known_pairs = pairs if log.withheld is None else Interactions.combine([pairs, log.withheld])
     seen = known_pairs.seen_by_all()
     rows = np.flatnonzero(np.diff(seen.indptr))
-    columns = np.flatnonzero(np.bincount(seen.indices))
+    is_known = np.bincount(seen.indices, minlength=seen.shape[1]) > 0
+    if log.side.item_features is not None:
+        is_known |= np.diff(log.side.item_features.indptr) > 0
+    columns = np.flatnonzero(is_known)
     row_ids = np.array(log.row_ids, object)[rows].tolist()
     column_ids = np.array(log.column_ids, object)[columns].tolist()
+    faded, biases = pairs.faded(settings.half_life_days), None
+    if config.explicit:
+        whole = Biases.of(faded)
+        biases = Biases(whole.mean, whole.rows[rows], whole.columns[columns])
+    pair_weights = np.full(seen.shape[1], np.mean(log.side.row_weights) * log.side.column_weights, np.float32)
+    # What it takes to project an item that comes after training.
+    column_notes = {
+        "ridge": dataclasses.asdict(solver.ridges_[1]),
+        "typical_total": pairs.typical_total,
+        "weight": log.side.mean_weight,
+    }
+    buyers = pairs.group.all_reduce(np.bincount(pairs.columns, minlength=seen.shape[1]))
+    seen = seen[rows][:, columns].sorted_indices()
     return Recommender(
         config=config,
         settings=settings,
         rows=Factors(config.row, row_ids, solver.row_factors_[rows], notes),
-        columns=Factors(config.column, column_ids, solver.column_factors_[columns]),
-        seen=seen[rows][:, columns],
+        columns=Factors(config.column, column_ids, solver.column_factors_or_priors()[columns], column_notes),
+        seen=seen.astype(bool),
+        seen_is_liked=seen.data == 2,
         popularity=pairs.popularity(log.latest)[columns],
+        buyers=buyers[columns],
+        biases=biases,
+        pair_weights=pair_weights[columns],
         typical_total=pairs.typical_total,
         ridge=solver.ridges_[0],
         history=solver.history_,

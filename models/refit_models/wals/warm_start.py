@@ -6,7 +6,7 @@ from refit_models.training.warm_start import WarmStart
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import Factors
 from refit_models.wals.interactions import InteractionLog
-from refit_models.wals.search import TunedSettings
+from refit_models.wals.settings import TunedSettings
 
 _MAX_SIZE_RATIO = 1.3  # settings are searched again once the data has grown or shrunk by this factor
 
@@ -20,6 +20,8 @@ def decide_warm_start(
         rows, columns = factors
         if (rows.name, columns.name) != (config.row, config.column):
             return f"the champion recommends {columns.name} to {rows.name}"
+        if bool(rows.notes["given"].get("explicit")) != bool(config.explicit):
+            return "only one of the champion and this job predicts ratings"
         if config.rank not in (None, rows.vectors.shape[1]):
             return f"the champion has rank {rows.vectors.shape[1]}, not {config.rank}"
         if set(columns.ids).isdisjoint(log.column_ids):
@@ -44,4 +46,5 @@ def inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_co
 
 def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
     """The part of the job that decides what a search would choose."""
-    return config.model_dump(include={*TunedSettings._fields, "value", "exclude_seen"})
+    weights = "value", "event_weights", "row_weights", "column_weights"
+    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"})

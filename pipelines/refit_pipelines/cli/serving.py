@@ -1,5 +1,6 @@
 """The commands that put a stored version to use."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +23,15 @@ def predict(
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy an input column to the output.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, max=2**31 - 1, metavar="K", help="Recommendations for each row.")] = 10,
-    explain: Annotated[bool, typer.Option("--explain", help="Add each feature's contribution (trees).")] = False,
+    query: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Ask a recommender: recommend, similar, score, history or audience."),
+    ] = None,
+    allow: Annotated[str | None, typer.Option(metavar="FILE", help="Recommend only the items that it lists.")] = None,
+    ban: Annotated[str | None, typer.Option(metavar="FILE", help="Recommend none of the items that it lists.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each feature's contribution, or the item behind a recommendation.")
+    ] = False,
     beam: Annotated[bool, typer.Option("--beam", help="Answer on Beam, with the job's `beam` options.")] = False,
     workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Answer on Beam, in N processes.")] = 1,
     overrides: Overrides = None,
@@ -35,6 +44,12 @@ def predict(
     from refit_pipelines.predict.stored_version import answers, input_file, stored_model
     from refit_pipelines.terminal.display import terminal
 
+    flags = {"query": query, "only_recommend_file": allow, "never_recommend_file": ban}
+    stated = {key: value for key, value in flags.items() if value is not None}
+    overrides = [
+        *(overrides or ()),
+        *(f"model.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in stated.items()),
+    ]
     file = input_file(job, folder, input_path)
     if output and os.path.realpath(output) == os.path.realpath(file.path):
         raise InputError("--output names the input file, which would be lost; give another name.")

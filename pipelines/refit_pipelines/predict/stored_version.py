@@ -69,7 +69,7 @@ def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str
 def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
     settings = with_overrides({"model": model.settings}, overrides)
     try:
-        return model_config(settings["model"])
+        return model_config(settings["model"]).inlined()
     except pydantic.ValidationError as error:
         raise InputError(explain(error, settings, "--set model")) from None
 

@@ -1,6 +1,6 @@
 """The kind `wals`: a recommender.
 
-It may import `refit_models.wals`, and never another kind.
+It may import `refit_models.wals` and `refit_models.recommender`, and never another kind.
 """
 
 from refit_components.kind import Kind
@@ -9,6 +9,6 @@ from refit_components.kinds.wals.config import WalsConfig
 KIND = Kind(
     config=WalsConfig,
     run_fn="refit_components.trainers.wals.run_fn",
-    evaluator="refit_components.kinds.wals.evaluate:RankingEvaluator",
+    evaluator="refit_components.kinds.wals.evaluate:evaluator_for",
     predict="refit_components.kinds.wals.predict:predict_tables",
 )

@@ -2,47 +2,101 @@
 
 from __future__ import annotations
 
+import pkgutil
 import sys
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
-from refit_components.data.config import ColumnType, Names
+from refit_components.data.config import ColumnType, DeclaredType, FileFormat, Names, refuse_credentials
+from refit_components.data.sources.files import DataFile, locate
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
+from refit_models.config import added_key
 from refit_models.wals.config import RecommenderConfig
 
 TOP = 10
 """The length of the lists that are judged, and of those that `serving_default` gives."""
+_FILE_KEYS = ("items", "never_recommend_file", "only_recommend_file")
+
+
+class ItemFile(FileFormat):
+    """A file with a row for each of some items. A bare path will do."""
+
+    path: str = Field(min_length=1)
+    """Relative to the job file, or a URL."""
+    key: str | None = None
+    """The column that names the item. Default: as `model.column`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @field_validator("path")
+    @classmethod
+    def _no_credentials(cls, path: str) -> str:
+        return refuse_credentials(path)
+
+    @property
+    def data_file(self) -> DataFile:
+        return DataFile(path=self.path, format=FileFormat(**self.model_dump(include=set(FileFormat.model_fields))))
+
+
+class Catalogue(ItemFile):
+    """A file of items. Its columns other than `key` are their features."""
+
+    types: dict[str, DeclaredType] = Field(default_factory=dict)
+    """For each column, a type in place of the inferred one: those of `data.types`, or `text`."""
+    missing: Names = ()
+    """Cells that mean "no value", besides the empty one."""
 
 
 class WalsConfig(RecommenderConfig, ModelConfig):
     """A recommender. Of the settings whose default is a search, each one that is given stays as given."""
 
-    column_keys = ("row", "column", "value")
+    column_keys = ("row", "column", "value", "explicit", "event", "event_weights", "row_weights", "column_weights")
 
     kind: Literal["wals"] = "wals"
     never_recommend: Names = ()
     """Items that are learned from but never recommended, such as postage."""
-    query: Literal["recommend", "similar", "score", "history"] = "recommend"
-    """What `refit predict` gives: items for each user, items like each item, each pair's score, or items for new users
-    whose interactions are the input. Choose it with `--set model.query=similar`."""
+    only_recommend: Names | None = added_key(min_length=1)
+    """The only items that may be recommended, such as those in stock. Default: all."""
+    never_recommend_file: ItemFile | None = added_key()
+    """More of `never_recommend`: an id on each line, or a table with the item's column."""
+    only_recommend_file: ItemFile | None = added_key()
+    """More of `only_recommend`, in the same form."""
+    items: Catalogue | None = added_key()
+    """A catalogue, whose features let an item with few interactions or none be recommended."""
+    query: Literal["recommend", "similar", "score", "history", "audience"] = "recommend"
+    """What `refit predict` gives: items for each user, items like each item, each pair's score, items for new users
+    whose interactions are the input, or users for new items likewise. Choose it with `--query`."""
 
     @model_validator(mode="after")
     def _distinct_columns(self) -> WalsConfig:
-        if len({self.row, self.column, self.value}) < 3:
-            raise ValueError("`row`, `column` and `value` must be different columns")
+        named = [name for name in (self.row, self.column, self.value, self.event) if name is not None]
+        if len(set(named)) < len(named):
+            raise ValueError("`row`, `column`, `value` and `event` must be different columns")
+        if {self.row_weights, self.column_weights} & {self.row, self.column, self.event} - {None}:
+            raise ValueError("`row_weights` and `column_weights` take a number, or a column of numbers")
         return self
 
+    @property
+    def line_columns(self) -> list[str]:
+        """Those that say what an interaction was."""
+        return [name for name in (self.row, self.column, self.value, self.event) if name]
+
     def roles(self) -> Roles:
-        pair, value = (self.row, self.column), (self.value,) if self.value else ()
-        types: tuple[ColumnType, ...] = ("category", "category", "number")
+        types: dict[str, ColumnType] = {"row": "category", "column": "category", "value": "number", "event": "category"}
+        types |= {"row_weights": "number", "column_weights": "number"}
+        keys = {name: key for key in types if isinstance(name := getattr(self, key), str) and name}
+        pair = self.row, self.column
         return Roles(
-            named=dict(zip(pair + value, ("model.row", "model.column", "model.value"), strict=False)),
-            types=dict(zip(pair + value, types, strict=False)),
+            named={name: f"model.{key}" for name, key in keys.items()},
+            types={name: types[key] for name, key in keys.items()},
             features=pair,
-            carried=value,
-            required=pair + value,
+            carried=tuple(name for name in keys if name not in pair),
+            required=tuple(self.line_columns),
             key=pair,
             max_vocabulary=sys.maxsize,
             vocabulary_from_eval=True,  # a pair in the eval bucket is still left out of its user's list
@@ -50,9 +104,27 @@ class WalsConfig(RecommenderConfig, ModelConfig):
         )
 
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:
-        user, item, *value = (table[name] for name in trained.roles().named)
-        columns = {"recommend": [user], "similar": [item], "score": [user, item], "history": [user, item, *value]}
-        return InputSpec(columns[self.query], together=self.query == "history")
+        assert isinstance(trained, WalsConfig)
+        user, item, *rest = (table[name] for name in trained.line_columns)
+        single = {"recommend": [user], "similar": [item], "score": [user, item]}
+        return InputSpec(single.get(self.query, [user, item, *rest]), together=self.query not in single)
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
+        if self.explicit:
+            return "rmse", "mae"
         return tuple(f"{name}_at_{TOP}" for name in ("ndcg", "recall", "map", "coverage"))
+
+    def located(self, folder: str) -> WalsConfig:
+        files = {key: file for key in _FILE_KEYS if (file := getattr(self, key))}
+        return self.model_copy(
+            update={key: file.model_copy(update={"path": locate(file.path, folder)}) for key, file in files.items()}
+        )
+
+    def files(self) -> tuple[str, ...]:
+        return tuple(file.path for key in _FILE_KEYS if (file := getattr(self, key)))
+
+    def inlined(self) -> WalsConfig:
+        if not (self.never_recommend_file or self.only_recommend_file):
+            return self
+        with_lists: WalsConfig = pkgutil.resolve_name("refit_components.kinds.wals.item_files:with_lists_read")(self)
+        return with_lists

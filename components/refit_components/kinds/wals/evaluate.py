@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +13,27 @@ from scipy import sparse
 
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import RECENCY, Column, TableSpec
+from refit_components.data.splits.hashing import hash_text
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
 from refit_components.kinds.wals.config import TOP, WalsConfig
+from refit_components.kinds.wals.evaluate_ratings import RatingsEvaluator
 from refit_components.kinds.wals.history import History, places
 from refit_components.kinds.wals.lists import recommendations
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals, ratio
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.ranking import NO_ITEM, find_hits, most_popular, user_metrics
+from refit_models.recommender.baselines import Baseline, best_baseline, line_counts
+from refit_models.wals.ranking import NO_ITEM, banned_mask, find_hits, relevant_items, user_metrics
 
+MAX_USERS = 20_000
+"""Of more users in `eval`, about this many are judged, by a hash of their ids."""
 _SAMPLE_USERS, _SAMPLE_ITEMS = 8, 5
 _RECENCY = Column(name=RECENCY, type="number")
+
+
+def evaluator_for(config: WalsConfig, *arguments: Any) -> KindEvaluator[WalsConfig]:
+    return (RatingsEvaluator if config.explicit else RankingEvaluator)(config.inlined(), *arguments)
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,25 @@ class _Users:
 
 
 class RankingEvaluator(KindEvaluator[WalsConfig]):
+    """Without training rows, a model is judged as it serves, and the candidate's memory stands in for the history."""
+
     def __init__(self, config: WalsConfig, examples: ExampleSet, spec: TableSpec, candidate: StoredModel) -> None:
         super().__init__(config, examples, spec, candidate)
         self.unit = config.row
-        weights = next(self._training([_RECENCY]))[RECENCY]
-        self._weighted, self._by_time = weights.null_count < len(weights), spec.split.by == "time"
-        self.baseline_name = "recent popularity" if self._weighted or self._by_time else "popularity"
+        self._as_served = not (examples.files("train") or examples.files("validation"))
+        # A split by pair puts no repeat into eval, so there a user's own items could only take places from hits.
+        by_pair = spec.split.by == "hash" and {config.row, config.column}.issuperset(spec.split.key)
+        self._exclude_seen = config.exclude_seen or (by_pair and not self._as_served)
+        self._judged_share = self._share_to_judge()
+        self._baseline = Baseline(most_bought=not self._exclude_seen) if self._as_served else self._best_baseline()
+        is_recent = self._baseline.half_life_days or self._baseline.weighted
+        self.baseline_name = "recent popularity" if is_recent else "popularity"
+        if self._baseline.most_bought:
+            self.baseline_name = f"each {config.row}'s most bought"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker reads the history for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_training"}
 
     def metrics(self) -> list[Metric]:
         *means, coverage = self.config.metrics()
@@ -59,12 +80,11 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
             raise InputError("it is not a wals recommender")
 
         def score(table: pa.Table) -> Scores:
-            users, config = self._users(table), self.config
+            users = self._users(table)
+            history = None if self._as_served else users.past
             # Today's ban is the candidate's own doing: an older version is judged as it serves.
             lines = pa.concat_tables(
-                recommendations(
-                    model, users.past.users, users.past, top=TOP, exclude_seen=config.exclude_seen, never_recommend=()
-                )
+                recommendations(model, users.past.users, history, top=TOP, exclude_seen=self._exclude_seen)
             )
             ranked = np.full((len(users.rows), TOP), NO_ITEM)
             ranked[lines["query"].to_numpy(), lines["rank"].to_numpy() - 1] = places(lines["column"], users.items)
@@ -73,12 +93,16 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         return score
 
     def baseline(self) -> ScoreFn:
-        popularity = self._history.pairs.popularity(self._latest())
+        history, banned = self._history, self._banned(self._history.items)
+        if self._as_served:
+            popularity = self.candidate.module.popularity.numpy()[: len(history.items)]
+        else:
+            popularity = self._baseline.popularity(history.lines.pairs(dated=True))
 
         def score(table: pa.Table) -> Scores:
             users = self._users(table)
-            left_out = users.past.pairs.seen * self.config.exclude_seen
-            return self._scores(users, most_popular(popularity, left_out, self._banned(self._history.items), TOP))
+            counts, left_out = line_counts(users.past.lines), users.past.pairs.seen * self._exclude_seen
+            return self._scores(users, self._baseline.lists(popularity, counts, left_out, banned, TOP))
 
         return score
 
@@ -94,41 +118,56 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
             warnings=(warning,) if cold > users / 2 else (),
         )
 
-    def _training(self, columns: list[Column]) -> Iterator[pa.Table]:
-        return itertools.chain.from_iterable(self.examples.tables(split, columns) for split in ("train", "validation"))
-
     @functools.cached_property
-    def _history(self) -> History:
-        return History.of(pa.concat_tables(self._training([*self.columns(), _RECENCY])), self.config)
+    def _training(self) -> tuple[History, int]:
+        """The lines of train and then those of validation, and the number of the first."""
+        if self._as_served:
+            return History.remembered_by(self.candidate), 0
+        time, config = self.spec.split.time, self.config
+        columns = [*self.columns(), _RECENCY, *([self.spec[time]] if time and time in self.spec else [])]
+        train, validation = ([*self.examples.tables(split, columns)] for split in ("train", "validation"))
+        complete = sum(len(table.select([config.row, config.column]).drop_null()) for table in train)
+        return History.of(pa.concat_tables(train + validation), config, time), complete
 
-    def _latest(self) -> Interactions | None:
-        """In a time split, the stretch before `eval`; unless recency weights say what is recent."""
-        if self._weighted or not self._by_time or not (tables := [*self.examples.tables("validation", self.columns())]):
-            return None
-        latest, items = History.of(pa.concat_tables(tables), self.config), self._history.items
-        columns = places(latest.items, items)[latest.pairs.columns]
-        return Interactions.merge((len(latest.users), len(items)), latest.pairs.rows, columns, latest.pairs.totals)
+    @property
+    def _history(self) -> History:
+        return self._training[0]
+
+    def _best_baseline(self) -> Baseline:
+        history, train_lines = self._training
+        in_train = np.arange(len(history.lines)) < train_lines
+        parts = history.lines.take(in_train), history.lines.take(~in_train)
+        return best_baseline(*parts, self._exclude_seen, self._banned(history.items), TOP)
+
+    def _share_to_judge(self) -> float:
+        tables = self.examples.tables("eval", [self.spec[self.config.row]])
+        users = pa.chunked_array([table.column(0).unique() for table in tables], pa.string())
+        return MAX_USERS / max(len(users.unique()), 1)
 
     def _banned(self, items: pa.Array) -> np.ndarray:
-        return places(items, pa.array(self.config.never_recommend, pa.string())) >= 0
+        return banned_mask(items.to_numpy(False), self.config)
 
     def _users(self, table: pa.Table) -> _Users:
         config, catalogue = self.config, self._history.items
-        held = History.of(table.select(list(config.roles().named)), config)
+        users = table[config.row].combine_chunks()
+        sampled = table.select(config.line_columns).filter(pa.array(hash_text(users) / 2.0**64 <= self._judged_share))
+        held = History.of(sampled, config)
         items = pa.concat_arrays([catalogue, held.items.filter(pa.array(places(held.items, catalogue) < 0))])
-        liked = (held.pairs.totals > 0) & ~self._banned(held.items)[held.pairs.columns]
-        cells = held.pairs.rows[liked], places(held.items, items)[held.pairs.columns[liked]]
-        relevant = sparse.csr_matrix((np.ones(liked.sum(), bool), cells), (len(held.users), len(items)))
-        if config.exclude_seen:
-            seen = self._history.of_users(held.users).pairs.seen
-            relevant = relevant > sparse.csr_matrix((seen.data, seen.indices, seen.indptr), relevant.shape)
+        pairs, shape = held.pairs.take(held.pairs.totals > 0), (len(held.users), len(items))
+        cells = pairs.rows, places(held.items, items)[pairs.columns]
+        liked, past = sparse.csr_matrix((np.ones(len(pairs), bool), cells), shape), self._history.of_users(held.users)
+        seen = past.pairs.seen * self._exclude_seen
+        relevant = relevant_items(
+            liked, sparse.csr_matrix((seen.data, seen.indices, seen.indptr), shape), self._banned(items)
+        )
         judged = np.flatnonzero(np.diff(relevant.indptr))
         if not len(judged):
             raise InputError(
                 f"No {config.row} in eval likes a {config.column} that could be recommended: each pair is a dislike, "
                 "banned, or in the training rows too. Give other eval data, or set model.exclude_seen to false."
             )
-        return _Users(self._history.of_users(held.users.take(judged)), held.first_rows[judged], items, relevant[judged])
+        names = held.users.take(judged)
+        return _Users(past.of_users(names), places(names, users), items, relevant[judged])
 
     def _scores(self, users: _Users, ranked: np.ndarray) -> Scores:
         hits, count, catalogue = find_hits(ranked, users.relevant), len(ranked), len(self._history.items)

@@ -9,7 +9,11 @@ import tensorflow as tf
 from refit_components.data.spec import Column
 from refit_components.kinds.wals.config import TOP
 from refit_components.slots.inputs import from_examples
-from refit_models.wals.export import RecommenderModule
+from refit_models.recommender.graph.module import RecommenderModule
+from refit_models.recommender.graph.ratings import RatingsModule
+from refit_models.recommender.graph.reranking import RerankingModule
+from refit_models.recommender.index import BlockIndex
+from refit_models.recommender.reranker import Reranker
 from refit_models.wals.recommender import Recommender
 
 _LOG_INPUTS = {
@@ -32,15 +36,29 @@ def id_inputs(user: Column, item: Column) -> tuple[str, str]:
     return (names[0], names[1]) if usable and len({"top", "self", *map(str.lower, names)}) == 4 else ("row", "column")
 
 
-def serving_module(recommender: Recommender, user: Column, item: Column) -> tuple[tf.Module, dict[str, Any]]:
+def serving_module(
+    recommender: Recommender,
+    user: Column,
+    item: Column,
+    reranker: Reranker | None = None,
+    index: BlockIndex | None = None,
+) -> tuple[tf.Module, dict[str, Any]]:
     """A module and its signatures."""
-    module = RecommenderModule(recommender, aliases=(user.replace, item.replace))
+    aliases = user.replace, item.replace
+    module: RecommenderModule
+    if recommender.biases:
+        module = RatingsModule(recommender, aliases, recommender.biases)
+    elif reranker:
+        module = RerankingModule(recommender, aliases, index, reranker)
+    else:
+        module = RecommenderModule(recommender, aliases, index)
+    lists = (tf.TensorSpec([None], tf.string, name) for name in ("only_recommend", "never_recommend"))
     users, items = (tf.TensorSpec([None], tf.string, name) for name in id_inputs(user, item))
     top = tf.TensorSpec([], tf.int32, "top")
 
     def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        lists = module.recommend(from_examples(examples, [user])[user.name], tf.constant(TOP))
-        return {"column": lists["column"], "score": lists["score"]}
+        best = module.recommend(from_examples(examples, [user])[user.name], tf.constant(TOP))
+        return {"column": best["column"], "score": best["score"]}
 
     def signature(method: Any, *inputs: tf.TensorSpec) -> Any:
         return tf.function(method, autograph=False).get_concrete_function(*inputs)
@@ -48,6 +66,7 @@ def serving_module(recommender: Recommender, user: Column, item: Column) -> tupl
     return module, {
         "serving_default": signature(serving_default, tf.TensorSpec([None], tf.string, "examples")),
         "recommend": signature(module.recommend, users, top),
+        "recommend_among": signature(module.recommend_among, users, *lists, top),
         "similar": signature(module.similar, items, top),
         "score": signature(module.score, users, items),
         "recommend_from_history": signature(

@@ -2,52 +2,82 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.spec import RECENCY
+from refit_components.data.values.dates import unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
+from refit_components.stored_model import StoredModel
+from refit_models.recommender.lines import Lines
+from refit_models.wals.factors import load_factors
 from refit_models.wals.interactions import Interactions
+
+_SECONDS_IN_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
 class History:
-    """Users and items are numbered in order of first appearance."""
-
     users: pa.Array
     items: pa.Array
-    pairs: Interactions
-    first_rows: np.ndarray
-    """For each user, the first of the table's rows that counts."""
+    lines: Lines
+    """Users and items are numbered by their places in those two."""
+    are_ratings: bool = False
 
     @staticmethod
-    def of(table: pa.Table, config: WalsConfig) -> History:
-        """Rows without a user or an item do not count."""
-        complete = np.flatnonzero(pc.and_(table[config.row].is_valid(), table[config.column].is_valid()).to_numpy())
-        table = table.take(complete)
+    def of(table: pa.Table, config: WalsConfig, time: str | None = None) -> History:
+        """Numbered in order of first appearance. Rows without a user or an item do not count."""
+        table = table.filter(pc.and_(table[config.row].is_valid(), table[config.column].is_valid()))
         users, items = (table[name].combine_chunks().dictionary_encode() for name in (config.row, config.column))
-        values = table[config.value].to_numpy() if config.value in table.column_names else None
-        weights = table[RECENCY].fill_null(1).to_numpy() if RECENCY in table.column_names else None
-        shape, rows = (len(users.dictionary), len(items.dictionary)), users.indices.to_numpy()
-        pairs = Interactions.merge(shape, rows, items.indices.to_numpy(), values, weights).normalized()
-        return History(users.dictionary, items.dictionary, pairs, complete[np.unique(rows, return_index=True)[1]])
+        lines = Lines(
+            (len(users.dictionary), len(items.dictionary)),
+            users.indices.to_numpy(),
+            items.indices.to_numpy(),
+            line_values(table, config),
+            table[RECENCY].fill_null(1).to_numpy() if RECENCY in table.column_names else None,
+            line_days(table, time),
+        )
+        return History(users.dictionary, items.dictionary, lines.with_every_day(), bool(config.explicit))
+
+    @staticmethod
+    def remembered_by(model: StoredModel) -> History:
+        """One line for each pair that a version has seen, which counts 1 if it is liked and otherwise −1."""
+        users, items = (pa.array(side.ids, pa.string()) for side in load_factors(model.path))
+        columns = model.module.seen_columns.numpy()
+        rows = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(model.module.seen_offsets.numpy())[:-1])
+        # Released in format 1: a version does not say which of its pairs are liked.
+        liked = model.module.seen_is_liked.numpy() if hasattr(model.module, "seen_is_liked") else np.ones(len(rows))
+        return History(
+            users, items, Lines((len(users), len(items)), rows, columns, np.where(liked, 1, -1).astype(np.float32))
+        )
+
+    @functools.cached_property
+    def pairs(self) -> Interactions:
+        return self.lines.pairs(are_ratings=self.are_ratings).normalized()
 
     def of_users(self, users: pa.Array) -> History:
-        """In the order given. A user who is not in it has no pairs."""
-        pairs, numbers = self.pairs, places(users, self.users)
-        starts, stops = (np.searchsorted(pairs.rows, numbers, side) for side in ("left", "right"))
-        counts = stops - starts
-        new_starts = np.cumsum(counts) - counts
-        kept = np.arange(counts.sum()) + np.repeat(
-            starts - new_starts, counts
-        )  # [their pairs], as indices into `pairs`
-        rows = np.repeat(np.arange(len(users), dtype=np.int32), counts)
-        shape = (len(users), len(self.items))
-        own = Interactions(shape, rows, pairs.columns[kept], pairs.totals[kept], pairs.weights[kept])
-        return History(users, self.items, own, np.append(self.first_rows, -1)[numbers])
+        """In the order given, which holds none twice. A user who is not in it has no lines."""
+        rows = places(self.users, users)[self.lines.rows]
+        lines = replace(self.lines, shape=(len(users), len(self.items)), rows=rows)
+        return replace(self, users=users, lines=lines.take(rows >= 0))
+
+
+def line_values(table: pa.Table, config: WalsConfig) -> np.ndarray | None:
+    """float32 [rows]: the value times the event's weight, which is 0 for an event that the job does not list."""
+    values = table[config.value].to_numpy() if config.value in table.column_names else None
+    if not config.event_weights:
+        return values
+    weights = np.array([*config.event_weights.values(), 0], np.float32)
+    weights = weights[places(table[config.event], pa.array(list(config.event_weights)))]
+    return weights if values is None else weights * values
+
+
+def line_days(table: pa.Table, time: str | None) -> np.ndarray | None:
+    return unix_seconds(table[time].combine_chunks()) / _SECONDS_IN_A_DAY if time in table.column_names else None
 
 
 def places(ids: pa.Array, among: pa.Array) -> np.ndarray:

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History
 from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
-from refit_models.wals.ranking import MAX_SCORES_AT_ONCE
+from refit_models.wals.ranking import lists_at_once
 
 _LINE = ("query", "rank", "column", "score", "known")
 
 
+def item_ids(model: StoredModel) -> pa.Array:
+    return pa.array(model.module.column_ids.numpy()[:-1], pa.string())
+
+
+def pair_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's score, and whether the model knows both of its sides."""
+    names = id_inputs(*model.plan.table.feature_columns)
+    outputs = model.module.signatures["score"](**dict(zip(names, map(string_tensor, (users, items)), strict=True)))
+    return outputs["score"].numpy(), outputs["known"].numpy()
+
+
 def calls(model: StoredModel, queries: int) -> Iterator[slice]:
     """Parts small enough that their scores for the whole catalogue fit in memory."""
-    step = max(MAX_SCORES_AT_ONCE // model.module.column_ids.shape[0], 16)
+    step = lists_at_once(model.module.column_ids.shape[0])
     return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
 
 
@@ -38,11 +50,12 @@ def recommendations(
     *,
     top: int,
     exclude_seen: bool,
-    never_recommend: Sequence[str],
+    banned: pa.Array | None = None,
 ) -> Iterator[pa.Table]:
     """Lines for each user. A history, with a row for each, takes the place of what the model remembers as seen."""
     signature = model.module.signatures["recommend_from_log"]
     offsets = history.pairs.seen.indptr if history else np.zeros(len(users) + 1, int)
+    never_recommend = string_tensor(users[:0] if banned is None else banned)
     for part in calls(model, len(users)):
         own = slice(offsets[part.start], offsets[part.stop])
         lists = signature(
@@ -53,7 +66,7 @@ def recommendations(
             log_weight=tf.constant(history.pairs.weights[own] if history else [], tf.float32),
             exclude_log=tf.constant(exclude_seen),
             exclude_seen=tf.constant(exclude_seen and not history),
-            never_recommend=tf.constant(never_recommend, tf.string),
+            never_recommend=never_recommend,
             top=tf.constant(min(top, np.iinfo(np.int32).max), tf.int32),
         )
         yield as_lines(lists, part)

@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
+from scipy import sparse
 
 from refit_components.data.spec import Column
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs
-from refit_components.kinds.wals.history import History
-from refit_components.kinds.wals.lists import as_lines, calls, recommendations
+from refit_components.kinds.wals.history import History, places
+from refit_components.kinds.wals.item_files import warn_of_unknown_items
+from refit_components.kinds.wals.lists import as_lines, calls, item_ids, pair_scores, recommendations
 from refit_components.predict.request import InputRows, PredictRequest
 from refit_components.runtime import progress
 from refit_components.slots.inputs import string_tensor
+from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
+from refit_models.recommender.explaining import nearest_own_items
+from refit_models.wals.factors import load_factors
+from refit_models.wals.ranking import NO_ITEM, top_columns
 
 Answers = Iterator[tuple[pa.Table, int]]
 """Output, and how many of its queries the model knew nothing about."""
+_AUDIENCE = ("column", "rank", "row", "score")
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
-    if request.explain:
-        raise InputError("--explain: a model of the kind wals cannot explain its predictions.")
     queries, unknown = _Queries(request), 0
     ask, fallback = queries.by_name()
     for table, count in ask():
@@ -44,15 +50,19 @@ class _Queries:
         assert isinstance(trained, WalsConfig)
         self._trained, self._table = trained, request.model.plan.table
         self._user, self._item = self._table[trained.row], self._table[trained.column]
+        if request.explain and self._config.query not in ("recommend", "history"):
+            raise InputError(f"--explain: the query `{self._config.query}` lists no items for a user; leave it out.")
 
     def by_name(self) -> tuple[Callable[[], Answers], str]:
         """The job's query, and what becomes of an unknown id in it."""
         popular = "they get the popular items"
+        unscored = "an unknown item scores 0, and for an unknown user an item scores its popularity"
         return {
             "recommend": (self._recommend, popular),
             "similar": (self._similar, popular),
             "history": (self._history, popular),
-            "score": (self._score, "an unknown item scores 0, and for an unknown user an item scores its popularity"),
+            "score": (self._score, "they get mean ratings" if self._trained.explicit else unscored),
+            "audience": (self._audience, "none of their users is known, so they get no list"),
         }[self._config.query]
 
     def _recommend(self) -> Answers:
@@ -62,28 +72,42 @@ class _Queries:
                 yield _listed(rows, users, lines)
 
     def _history(self) -> Answers:
-        """Each user of the input is new, and has just the input's lines. So the whole file is read first."""
-        parts = list(self._request.rows())
-        rows = InputRows(*(pa.concat_tables(getattr(part, name) for part in parts) for name in ("values", "kept")))
-        if skipped := len(rows.values) - len(rows.values.select([0, 1]).drop_null()):
-            progress.warn(f"{skipped:,} rows of {self._request.file.path} lack a user or an item, and are left out.")
-        history = History.of(rows.values, self._trained)
-        if not len(history.pairs):
-            raise InputError(f"No row of {self._request.file.path} has both {self._user.name} and {self._item.name}.")
-        if rows.kept.num_columns:
-            rows = dataclasses.replace(rows, kept=rows.kept.take(history.first_rows))
+        """Each user of the input is new, and has just the input's lines."""
+        rows, history = self._whole_input(self._user)
         for lines in self._recommendations(pa.nulls(len(history.users), pa.string()), history):
             yield _listed(rows, history.users, lines)
 
+    def _audience(self) -> Answers:
+        """Each item of the input is new, and has just the input's lines. Its list holds users."""
+        from refit_models.wals.new_items import project_items  # Numba is slow to import
+
+        users, items = load_factors(self._model.path)
+        if not items.notes:
+            raise InputError("--query audience: this version is too old to project items. Train a new one.")
+        rows, history = self._whole_input(self._item)
+        user_ids, module = pa.array(users.ids, pa.string()), self._model.module
+        pairs = history.of_users(user_ids).pairs
+        means = module.row_biases.numpy()[:-1] + module.item_means.numpy()[-1] if self._trained.explicit else None
+        vectors, biases = project_items(users, items, pairs, means)
+        offsets = np.zeros(len(user_ids), np.float32) if means is None else means
+        left_out, top = pairs.seen.T.tocsr() * self._config.exclude_seen, min(self._request.top, len(user_ids))
+        best = top_columns(lambda part: vectors[part] @ users.vectors.T + offsets, left_out, ~users.vectors.any(1), top)
+        known = vectors.any(axis=1)
+        queries, ranks = np.nonzero((best != NO_ITEM) & known[:, None])
+        listed = best[queries, ranks]
+        scores = np.einsum("ij,ij->i", vectors[queries], users.vectors[listed]) + offsets[listed] + biases[queries]
+        table = pa.table([history.items.take(queries), ranks + 1, user_ids.take(listed), scores], _AUDIENCE)
+        yield rows.answered(table, queries), int(np.sum(~known))
+
     def _similar(self) -> Answers:
-        name, top, banned = id_inputs(self._user, self._item)[1], self._request.top, self._config.never_recommend
+        name, top, banned = id_inputs(self._user, self._item)[1], self._request.top, self._banned
         asked = tf.constant(min(top + len(banned), np.iinfo(np.int32).max), tf.int32)
         for rows in self._request.rows():
             items = _ids(rows, self._item)
             for part in calls(self._model, len(items)):
                 lists = self._model.module.signatures["similar"](**{name: string_tensor(items[part])}, top=asked)
                 lines = as_lines(lists, part)
-                lines = lines.filter(pc.invert(pc.is_in(lines["column"], pa.array(banned, pa.string()))))
+                lines = lines.filter(pc.invert(pc.is_in(lines["column"], banned)))
                 queries = lines["query"].to_numpy()
                 ranks = np.arange(len(lines)) - np.searchsorted(queries, queries) + 1
                 yield _listed(rows, items, lines.set_column(1, "rank", pa.array(ranks)).filter(pa.array(ranks <= top)))
@@ -91,21 +115,69 @@ class _Queries:
     def _score(self) -> Answers:
         for rows in self._request.rows():
             users, items = _ids(rows, self._user), _ids(rows, self._item)
-            inputs = zip(id_inputs(self._user, self._item), map(string_tensor, (users, items)), strict=True)
-            scores = self._model.module.signatures["score"](**dict(inputs))
-            table = pa.table({"row": users, "column": items, "score": scores["score"].numpy()})
-            yield rows.answered(table), int(np.sum(~scores["known"].numpy()))
+            scores, known = pair_scores(self._model, users, items)
+            yield rows.answered(pa.table({"row": users, "column": items, "score": scores})), int(np.sum(~known))
+
+    def _whole_input(self, subject: Column) -> tuple[InputRows, History]:
+        """The input as one history. The kept columns have a row for each distinct `subject`, from its first line."""
+        parts, path = list(self._request.rows()), self._request.file.path
+        rows = InputRows(*(pa.concat_tables(getattr(part, name) for part in parts) for name in ("values", "kept")))
+        complete = np.flatnonzero(pc.and_(*(_ids(rows, side).is_valid() for side in (self._user, self._item))))
+        if skipped := len(rows.values) - len(complete):
+            progress.warn(f"{skipped:,} rows of {path} lack a user or an item, and are left out.")
+        if not len(complete):
+            raise InputError(f"No row of {path} has both {self._user.name} and {self._item.name}.")
+        history = History.of(rows.values, self._trained)
+        if rows.kept.num_columns:
+            numbers = history.lines.rows if subject is self._user else history.lines.columns
+            rows = dataclasses.replace(rows, kept=rows.kept.take(complete[np.unique(numbers, return_index=True)[1]]))
+        return rows, history
+
+    @functools.cached_property
+    def _banned(self) -> pa.Array:
+        """The items that this request bans, or does not allow, besides those that the version never lists."""
+        config, trained = self._config, self._trained
+        banned = []
+        if config.never_recommend != trained.never_recommend:
+            own = frozenset(trained.never_recommend)
+            banned = [item for item in config.never_recommend if item not in own]
+            warn_of_unknown_items("never_recommend", banned, item_ids(self._model))
+        if config.only_recommend in (None, trained.only_recommend):
+            return pa.array(banned, pa.string())
+        items, allowed = item_ids(self._model), pa.array(config.only_recommend, pa.string())
+        warn_of_unknown_items("only_recommend", config.only_recommend or (), items)
+        return pa.concat_arrays([pa.array(banned, pa.string()), items.filter(pc.invert(pc.is_in(items, allowed)))])
 
     def _recommendations(self, users: pa.Array, history: History | None) -> Iterator[pa.Table]:
-        config = self._config
-        return recommendations(
-            self._model,
-            users,
-            history,
-            top=self._request.top,
-            exclude_seen=config.exclude_seen,
-            never_recommend=config.never_recommend,
-        )
+        model, top, exclude_seen = self._model, self._request.top, self._config.exclude_seen
+        tables = recommendations(model, users, history, top=top, exclude_seen=exclude_seen, banned=self._banned)
+        return _explained(tables, model, users, history) if self._request.explain else tables
+
+
+def _explained(
+    tables: Iterator[pa.Table], model: StoredModel, users: pa.Array, history: History | None
+) -> Iterator[pa.Table]:
+    """With the column `because`, which names one of the user's items, or is empty."""
+    remembered, factors = _explaining(model)
+    items = remembered.items
+    if history:
+        pairs, numbers = history.pairs, np.arange(len(users))
+        columns = places(history.items, items)[pairs.columns]
+        kept = (columns >= 0) & pairs.is_liked()
+        liked = sparse.csr_matrix((kept[kept], (pairs.rows[kept], columns[kept])), (len(users), len(items)))
+    else:
+        liked, numbers = remembered.pairs.liked, places(users, remembered.users)
+    for lines in tables:
+        owners = numbers[lines["query"].to_numpy()]
+        reasons = np.full(len(lines), NO_ITEM)
+        known = owners >= 0
+        reasons[known] = nearest_own_items(factors, liked, owners[known], places(lines["column"], items)[known])
+        yield lines.append_column("because", items.take(pa.array(reasons, mask=reasons == NO_ITEM)))
+
+
+@functools.lru_cache(maxsize=1)
+def _explaining(model: StoredModel) -> tuple[History, np.ndarray]:
+    return History.remembered_by(model), model.module.column_factors.numpy()
 
 
 def _ids(rows: InputRows, column: Column) -> pa.Array:
@@ -114,5 +186,5 @@ def _ids(rows: InputRows, column: Column) -> pa.Array:
 
 def _listed(rows: InputRows, ids: pa.Array, lines: pa.Table) -> tuple[pa.Table, int]:
     queries = lines["query"].to_numpy()
-    table = lines.select(["rank", "column", "score"]).add_column(0, "row", ids.take(queries))
+    table = lines.drop(["query", "known"]).add_column(0, "row", ids.take(queries))
     return rows.answered(table, queries), len(np.unique(queries[~lines["known"].to_numpy()]))

@@ -2,20 +2,24 @@
 
 from typing import Any
 
-import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 import tensorflow as tf
 
 from refit_components.figures import ReportFigure
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import serving_module
+from refit_components.kinds.wals.item_files import warn_of_unknown_items
+from refit_components.kinds.wals.training_log import read_log
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.errors import InputError
+from refit_models.recommender.index import build_index
+from refit_models.recommender.reranker import RankerChoice
+from refit_models.recommender.training import SecondStage, train_second_stage
 from refit_models.wals.factors import Factors, load_factors, save_factors
-from refit_models.wals.interactions import InteractionLog, Interactions
+from refit_models.wals.interactions import InteractionLog
 from refit_models.wals.recommender import Recommender
-from refit_models.wals.search import SEARCHED, TunedSettings
+from refit_models.wals.settings import TunedSettings
 from refit_models.wals.solver.estimator import SweepResult
 from refit_models.wals.training import train_recommender
 from refit_models.wals.warm_start import decide_warm_start
@@ -27,21 +31,33 @@ def run_fn(fn_args: Any) -> None:
     for name, wanted in config.roles().types.items():
         if table[name].type != wanted:
             raise InputError(f"data.types.{name}: a recommender needs it as a {wanted}; remove that entry.")
-    log, recipe = _log(training), training.recipe
-    settings = TunedSettings(*(recipe.chosen[name] for name in TunedSettings._fields)) if recipe else None
+    log, recipe = read_log(training), training.recipe
+    for key in ("never_recommend", "only_recommend"):
+        warn_of_unknown_items(key, getattr(config, key) or (), pa.array(log.pairs.column_ids, pa.string()))
+    settings = TunedSettings(*map(recipe.chosen.get, TunedSettings._fields)) if recipe else None  # type: ignore[arg-type]
 
     def on_sweep(result: SweepResult) -> None:
         progress.advance(result.completed_sweeps, None, f"sweep {result.completed_sweeps}, loss {result.loss:.5g}")
 
     recommender = train_recommender(
         config,
-        log,
-        parent=_parent(training, log),
+        log.pairs,
+        parent=_parent(training, log.pairs),
         settings=settings,
         checkpoints=training.checkpoint_dir,
         on_trial=lambda number: progress.advance(0, None, f"trying settings, trial {number}"),
         on_sweep=on_sweep,
     )
+    second = SecondStage()
+    if config.rerank is not False and not config.explicit:
+        second = train_second_stage(
+            recommender,
+            log.pairs,
+            log.lines,
+            log.horizon_days,
+            choice=RankerChoice.from_json(recipe.chosen) if recipe else None,
+            on_step=lambda step: progress.advance(len(recommender.history), None, step),
+        )
     if not training.group.is_chief:
         return
     for warning in recommender.warnings:
@@ -51,37 +67,11 @@ def run_fn(fn_args: Any) -> None:
             for name, value in result._asdict().items():
                 tf.summary.scalar(name, value, step=result.completed_sweeps)
     save_factors(training.output.path, recommender.rows, recommender.columns, config.shards)
-    chosen = recommender.settings._asdict() | {"completed_sweeps": len(recommender.history)}
-    training.finish(
-        *serving_module(recommender, table[config.row], table[config.column]), chosen, _figures(recommender)
-    )
-
-
-def _log(training: TrainingContext[WalsConfig]) -> InteractionLog:
-    """Ids are renumbered in sorted order, since the vocabularies' order depends on counts in `eval`."""
-    config, slots = training.config, [slot.name for slot in training.plan.layout.sparse_ints]
-    names = config.row, config.column
-    orders = {name: pc.sort_indices(training.vocabularies[name]).to_numpy() for name in names}
-    numbers = {name: np.argsort(order).astype(np.int32) for name, order in orders.items()}
-    shape = len(orders[config.row]), len(orders[config.column])
-
-    def pairs(split: str) -> Interactions:
-        parts = [Interactions.merge(shape, np.array([]), np.array([]))]
-        for batch in training.batches(split):
-            sides = {name: batch.slots.sparse_ints[slots.index(name)] for name in names}
-            complete = np.flatnonzero(np.all([np.diff(side.offsets) for side in sides.values()], axis=0))
-            rows, columns = (numbers[name][side.ids[side.offsets[complete]]] for name, side in sides.items())
-            values = batch.carried[config.value].to_numpy()[complete] if config.value else None
-            weights = None if batch.recency is None else batch.recency[complete]
-            parts.append(Interactions.merge(shape, rows, columns, values, weights))
-        return Interactions.combine(parts).sharded(training.group)
-
-    row_ids, column_ids = (training.vocabularies[name].take(orders[name]).to_pylist() for name in names)
-    by, train, validation = training.plan.table.split.by, pairs("train"), pairs("validation")
-    withheld = None if by == "files" else pairs("eval")
-    fades = train.global_sum(train.weights != 1)  # then the weights already favour what is recent
-    latest = validation if by == "time" and not fades else None
-    return InteractionLog(row_ids, column_ids, train, validation, withheld, latest)
+    chosen = _stated(recommender.settings) | {"completed_sweeps": len(recommender.history)} | second.choice.to_json()
+    if index := build_index(recommender):
+        chosen["index_recall"] = round(index.recall, 3)
+    module, signatures = serving_module(recommender, table[config.row], table[config.column], second.reranker, index)
+    training.finish(module, signatures, chosen, _figures(recommender, second))
 
 
 def _parent(training: TrainingContext[WalsConfig], log: InteractionLog) -> tuple[Factors, Factors] | None:
@@ -92,7 +82,7 @@ def _parent(training: TrainingContext[WalsConfig], log: InteractionLog) -> tuple
     return warm_start.parent
 
 
-def _figures(recommender: Recommender) -> tuple[ReportFigure, ...]:
+def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigure, ...]:
     history, trials = recommender.history, recommender.trials
     curve = ReportFigure(
         title="Learning curve",
@@ -101,11 +91,22 @@ def _figures(recommender: Recommender) -> tuple[ReportFigure, ...]:
         caption="Of the final fit, on train plus validation.",
     )
     best_first = sorted(trials, key=trials.__getitem__, reverse=True)
+    names = [name for name in _stated(recommender.settings) if name != "rank"]
     search = ReportFigure(
         title="Settings tried",
         form="table",
-        columns={name: [getattr(trial, name) for trial in best_first] for name in SEARCHED}
-        | {"NDCG@100": [trials[trial] for trial in best_first]},
+        columns={name: [getattr(trial, name) for trial in best_first] for name in names}
+        | {"RMSE" if recommender.config.explicit else "NDCG@100": [abs(trials[trial]) for trial in best_first]},
         caption="Trained on train and scored on validation. The first line was chosen.",
     )
-    return tuple(figure for figure, points in ((curve, history), (search, trials)) if points)
+    rankers = ReportFigure(
+        title="Rankers tried",
+        form="bars",
+        columns={"Ranker": list(second.ndcg), "NDCG@10": list(second.ndcg.values())},
+        caption=f"Each retriever alone, and what combines them, on the newest folds. Chosen: {second.choice.ranker}.",
+    )
+    return tuple(figure for figure, points in ((curve, history), (search, trials), (rankers, second.ndcg)) if points)
+
+
+def _stated(settings: TunedSettings) -> dict[str, Any]:
+    return {name: value for name, value in settings._asdict().items() if value is not None}

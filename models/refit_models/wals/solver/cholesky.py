@@ -151,6 +151,7 @@ def solve_rows(
     fixed: np.ndarray,  # float32 [all columns, width]: V
     gramian: np.ndarray,  # float32 [width, width]: w₀VᵀV
     ridges: np.ndarray,  # float32 [all rows]: λ
+    priors: np.ndarray,  # float32 [all rows, width]: m; or without rows, for zeros
     unobserved_weight: float,
     factors: np.ndarray,  # float32 [all rows, width], written
     losses: np.ndarray,  # float64 [all rows], written
@@ -171,6 +172,10 @@ def solve_rows(
             losses[row] = _form_normal_equations(
                 matrix, scratch, entries, start, stop, fixed, gramian, unobserved_weight
             )
+            if len(priors):
+                for i in range(rank):
+                    scratch[_RHS, i] += ridges[row] * priors[row, i]
+                    losses[row] += ridges[row] * priors[row, i] ** 2
             factorized = _factorize(matrix, scratch, rank, ridges[row] + damping)
             if factorized:
                 break

@@ -1,7 +1,8 @@
 """Improves rows by conjugate gradient, without forming their normal equations (Takács, Pilászy and Tikk 2011).
 
-A row u minimizes uᵀHu − 2bᵀu, where H = w₀VᵀV + λI + Σ eⱼvⱼvⱼᵀ and b = Σ (w₀ + eⱼ)aⱼvⱼ over its entries j, which have
-weight e and target a. A step costs O(rank² + entries · rank). `width` is the rank, padded by `aligned_zeros`.
+A row u minimizes uᵀHu − 2bᵀu, where H = w₀VᵀV + λI + Σ eⱼvⱼvⱼᵀ and b = λm + Σ (w₀ + eⱼ)aⱼvⱼ over its entries j, which
+have weight e and target a. The prior m is what λ shrinks the row towards. A step costs O(rank² + entries · rank).
+`width` is the rank, padded by `aligned_zeros`.
 """
 
 import numba
@@ -23,6 +24,7 @@ def improve_rows(
     fixed: np.ndarray,  # float32 [all columns, width]: V
     gramian: np.ndarray,  # float32 [width, width]: w₀VᵀV
     ridges: np.ndarray,  # float32 [all rows]: λ
+    priors: np.ndarray,  # float32 [all rows, width]: m; or without rows, for zeros
     unobserved_weight: float,
     factors: np.ndarray,  # float32 [all rows, width], read and written
     losses: np.ndarray,  # float64 [all rows], written
@@ -59,6 +61,10 @@ def improve_rows(
             trace += entry["weight"] * reduce_sum(v * v)
         ridge = max(ridges[row], _MIN_RIDGE_SHARE * trace)
         gradient = gradient + ridge * solution
+        if len(priors):
+            prior = load(priors, row, cache_lines)
+            gradient = gradient - ridges[row] * prior
+            loss += ridges[row] * reduce_sum(prior * (prior - solution))
         loss += reduce_sum(solution * gradient)
 
         # The steps solve (H / scale)u = b / scale, so that their squares stay within float32.

@@ -16,8 +16,9 @@ from refit_models.training.arrays import StoredArrays
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.solver.checkpoints import checkpointer_in
 from refit_models.wals.solver.entries import PackedRows, canonical_csr, checked_weights, pack, redistribute
+from refit_models.wals.solver.feature_map import mapped_factors
 from refit_models.wals.solver.simd import aligned_zeros
-from refit_models.wals.solver.sweep import MatrixSide, RidgePenalty, Sweep, map_on_threads
+from refit_models.wals.solver.sweep import MatrixSide, RidgePenalty, Sweep, map_on_threads, solve_exactly
 
 _ROWS, _COLUMNS = 0, 1  # axes; the other side of `axis` is `1 - axis`
 _MIN_ENTRIES_FOR_THREADS = 100_000
@@ -65,6 +66,11 @@ class WALS:
         """float32 [columns, rank]; zero for a column without entries."""
         return self._side(_COLUMNS).factors[:, : self.config.rank]
 
+    def column_factors_or_priors(self) -> np.ndarray:
+        """`column_factors_`, in which a column without entries has what its features map to."""
+        factors, priors = self.column_factors_, self._side(_COLUMNS).priors[:, : self.config.rank]
+        return np.where(factors.any(axis=1, keepdims=True), factors, priors) if len(priors) else factors
+
     @property
     def completed_sweeps_(self) -> int:
         return len(self.history_)
@@ -83,10 +89,14 @@ class WALS:
         row_factors: np.ndarray | None = None,
         column_factors: np.ndarray | None = None,
         group: Group = SINGLE_WORKER,
+        column_features: Any = None,
     ) -> WALS:
         """Takes the matrix and sets the first factors: those given, and random ones wherever those are zero.
 
         `entry_weights` multiply RᵢCⱼ, one for each of the matrix's entries in the order of canonical CSR.
+
+        With `column_features` X, a sparse matrix of [columns, features], λ‖V‖² becomes λ‖V − XW‖². The map W is fitted
+        again before each sweep of the rows.
 
         In a `group`, each worker gives a matrix of the whole shape, with the entries of its `shard` of the rows. It
         solves for its shard of the rows and of the columns, and after each sweep all have the same factors.
@@ -103,6 +113,9 @@ class WALS:
                     "entry_weights need a matrix whose order is settled. Call tocsr() and sum_duplicates()."
                 )
             entry_weights = checked_weights("entry_weights", entry_weights, csr.nnz)
+        self._features = None if column_features is None else canonical_csr(column_features)
+        if self._features is not None and self._features.shape[0] != csr.shape[1]:
+            raise InputError(f"column_features needs a row for each of the {csr.shape[1]} columns.")
         self._group = group
         self._weights = [
             checked_weights("row_weights", self.row_weights, csr.shape[0]),
@@ -114,8 +127,14 @@ class WALS:
         self.ridges_ = [
             RidgePenalty.of(config, counts[axis], np.count_nonzero(counts[1 - axis])) for axis in (_ROWS, _COLUMNS)
         ]
+        prior_counts = 0, 0 if self._features is None else csr.shape[1]
         self._sides = [
-            MatrixSide(packed[axis], self._initial_factors(axis, counts[axis], given), self.ridges_[axis](counts[axis]))
+            MatrixSide(
+                packed[axis],
+                self._initial_factors(axis, counts[axis], given),
+                self.ridges_[axis](counts[axis]),
+                aligned_zeros(prior_counts[axis], config.rank),
+            )
             for axis, given in ((_ROWS, row_factors), (_COLUMNS, column_factors))
         ]
         local_entry_weight = packed[_ROWS].entries["weight"].sum(dtype=np.float64, keepdims=True)
@@ -124,6 +143,7 @@ class WALS:
         self._sweep = None
         self.history_ = []
         self.completed_steps_ = 0
+        self._fit_priors()
         return self
 
     def sweeps(self) -> Iterator[SweepResult]:
@@ -180,6 +200,8 @@ class WALS:
     def get_state(self) -> StoredArrays:
         """What a checkpoint holds. The arrays are views, which change as training goes on."""
         arrays = {"rows": self.row_factors_, "columns": self.column_factors_}
+        if self._features is not None:
+            arrays["priors"] = self._side(_COLUMNS).priors
         if self._sweep:
             arrays |= {"pending": self._sweep.pending, "losses": self._sweep.losses}
         return StoredArrays({"history": self.history_, "steps": self.completed_steps_}, arrays)
@@ -189,6 +211,8 @@ class WALS:
         metadata, arrays = state
         self.row_factors_[:] = arrays["rows"]
         self.column_factors_[:] = arrays["columns"]
+        if "priors" in arrays and self._features is not None:
+            self._side(_COLUMNS).priors[:] = arrays["priors"]
         self.history_ = [SweepResult(*result) for result in metadata["history"]]
         self.completed_steps_ = metadata["steps"]
         self._sweep = None
@@ -262,6 +286,14 @@ class WALS:
         root_error = (squared_error / (self._total_weight or 1)) ** 0.5
         self.history_.append(SweepResult(self.completed_sweeps_ + 1, loss, root_error))
         self._sweep = None
+        if self._axis == _ROWS:
+            self._fit_priors()
+
+    def _fit_priors(self) -> None:
+        if self._features is not None:
+            side, factors = self._side(_COLUMNS), self.column_factors_
+            ridges = np.maximum(side.ridges, 1e-30) * factors.any(axis=1)
+            side.priors[:, : self.config.rank] = mapped_factors(self._features, factors, ridges)
 
     def _gather_shards(self) -> None:
         """Gives every worker what the others have solved in the current sweep."""
@@ -271,7 +303,6 @@ class WALS:
 
     def _project(self, axis: int, matrix: Any, weights: ArrayLike) -> np.ndarray:
         """[new indices, rank], for a `matrix` of [new indices, the other side's indices]."""
-        config = self.config.model_copy(update={"solver": "exact"})
         fixed = self._side(1 - axis).factors
         count, other_side_size = matrix.shape
         if other_side_size != len(fixed):
@@ -280,8 +311,6 @@ class WALS:
         new_weights = checked_weights("weights", weights, count)
         if self.row_weights is None or self.column_weights is None:
             new_weights[:] = 0
-        confidence = config.values == "confidence"
+        confidence = self.config.values == "confidence"
         packed = pack(matrix, new_weights, self._weights[1 - axis], None, confidence=confidence, transpose=False)
-        side = MatrixSide(packed, aligned_zeros(count, config.rank), self.ridges_[axis](np.diff(packed.offsets)))
-        Sweep(config, side, fixed).update(np.arange(count))
-        return side.factors[:, : config.rank]
+        return solve_exactly(self.config, packed, self.ridges_[axis], fixed)

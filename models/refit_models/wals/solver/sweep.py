@@ -28,11 +28,14 @@ class MatrixSide:
     packed: PackedRows
     factors: np.ndarray  # float32 [indices, width], from `aligned_zeros`
     ridges: np.ndarray  # float32 [indices]: λ
+    priors: np.ndarray  # float32 [indices, width]: m, what λ shrinks towards; or without rows, for zeros
 
     def penalty(self) -> float:
-        """Σ λᵢ‖uᵢ‖²."""
-        squared_norms = np.einsum("ij,ij->i", self.factors, self.factors)
-        return float(np.sum(self.ridges * squared_norms, dtype=np.float64))
+        """Σ λᵢ‖uᵢ − mᵢ‖², over the indices that have factors."""
+        distances = self.factors
+        if len(self.priors):
+            distances = (self.factors - self.priors) * self.factors.any(axis=1, keepdims=True)
+        return float(np.sum(self.ridges * np.einsum("ij,ij->i", distances, distances), dtype=np.float64))
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Sweep:
             self._fixed,
             self._gramian,
             side.ridges,
+            side.priors,
             np.float32(config.unobserved_weight),
             side.factors,
             self.losses,
@@ -105,6 +109,14 @@ class Sweep:
         else:
             scratch = aligned_zeros(cholesky.SCRATCH_ROWS, width)
             cholesky.solve_rows(*common_arguments, scratch, aligned_zeros(width, width), config.rank)
+
+
+def solve_exactly(config: SolverConfig, packed: PackedRows, ridge: RidgePenalty, fixed: np.ndarray) -> np.ndarray:
+    """The factors of these rows, [rows, rank], given the other side's from `aligned_zeros`."""
+    counts = np.diff(packed.offsets)
+    side = MatrixSide(packed, aligned_zeros(len(counts), config.rank), ridge(counts), aligned_zeros(0, config.rank))
+    Sweep(config.model_copy(update={"solver": "exact"}), side, fixed).update(np.arange(len(counts)))
+    return side.factors[:, : config.rank]
 
 
 def gramian(factors: np.ndarray, threads: int | None) -> np.ndarray:

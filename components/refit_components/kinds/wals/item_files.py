@@ -1,0 +1,143 @@
+"""Reads the files that a job names besides its log: lists of items to allow or to ban, and the catalogue."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.formats.header import find_header
+from refit_components.data.formats.tables import format_of
+from refit_components.data.names import folded
+from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
+from refit_components.data.schema import inference
+from refit_components.data.schema.profile import ColumnStatistics
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import read_lines
+from refit_components.data.spec import Column
+from refit_components.data.values.convert import convert
+from refit_components.data.values.id_spellings import known_spellings
+from refit_components.kinds.wals.config import Catalogue, ItemFile, WalsConfig
+from refit_components.runtime import progress
+from refit_models.errors import InputError
+
+
+def with_lists_read(config: WalsConfig) -> WalsConfig:
+    """With the ids of the two list files added to the lists, and the files' keys gone."""
+    section = config.model_dump(exclude_unset=True)
+    for key in ("never_recommend", "only_recommend"):
+        if file := getattr(config, f"{key}_file"):
+            del section[f"{key}_file"]
+            section[key] = tuple(dict.fromkeys([*(getattr(config, key) or ()), *_read_ids(file, config.column)]))
+            if key == "only_recommend" and not section[key]:
+                raise InputError(f"{file.path} lists no item, so nothing could be recommended. Add the allowed items.")
+    return WalsConfig.model_validate(section)
+
+
+def warn_of_unknown_items(key: str, listed: Sequence[str], items: pa.Array) -> None:
+    """`listed` are the ids under the job's `key`."""
+    ids = pa.array(listed, pa.string())
+    if len(unknown := ids.filter(pc.invert(pc.is_in(ids, value_set=items)))):
+        progress.warn(
+            f"model.{key}: {len(unknown):,} of its {len(ids):,} ids match no item, such as "
+            f"{unknown[0].as_py()!r}.{_spelling_hint(unknown, items)}"
+        )
+
+
+def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tuple[pa.Table, list[Column]]:
+    """A row for each item, with its id in the first column; and the other columns' types.
+
+    `logged` are the items of the log.
+    """
+    file, key = catalogue.data_file, catalogue.key or item.name
+    options = ReadOptions(known=(key, *catalogue.types), missing=catalogue.missing, replace={key: item.replace})
+    reader = Reader(file, options)
+    profile = reader.profile()
+    reader.require({key: "model.items.key"} | dict.fromkeys(catalogue.types, "model.items.types"), profile.names)
+    with reader.locating():
+        found = (_feature(name, catalogue, profile.statistics[name]) for name in profile.names if name != key)
+        features = inference.as_written([column for column in found if column], profile.statistics, file.format)
+    if not features:
+        raise InputError(f"{file.path} has no values besides {key!r}. Give the items' features, or remove model.items.")
+    table = _typed_rows(Reader(file, options), [Column(name=key, type="category"), *features])
+
+    ids = table[key].combine_chunks()
+    if ids.null_count:
+        progress.warn(f"{file.path}: rows without {key!r} are left out ({ids.null_count:,}).")
+    codes = ids.dictionary_encode().indices.fill_null(-1).to_numpy()
+    first_rows = np.unique(codes, return_index=True)[1][bool(ids.null_count) :]
+    if repeats := len(ids) - ids.null_count - len(first_rows):
+        progress.warn(f"{file.path}: rows that repeat an earlier {key!r} are left out ({repeats:,}).")
+    lacking = logged.filter(pc.invert(pc.is_in(logged, value_set=ids)))
+    if len(lacking) > len(logged) / 2:
+        message = (
+            f"{file.path} lacks {len(lacking):,} of the log's {len(logged):,} items, such as {lacking[0].as_py()!r}."
+            f"{_spelling_hint(lacking, ids)} Check model.items.key."
+        )
+        if len(lacking) == len(logged):
+            raise InputError(message)
+        progress.warn(message)
+    return table.take(first_rows), [_refined(column, table, catalogue) for column in features]
+
+
+def _read_ids(listed: ItemFile, column: str) -> list[str]:
+    file, key = listed.data_file, listed.key or column
+    if format_of(file) in ("csv", "tsv"):
+        lines = (line.strip('", ;\t') for line in read_lines(file.path, file.format.encoding))
+        if [folded(line) for line in itertools.islice(filter(None, lines), 2)] in ([], [folded(key)]):
+            return []
+        file = _with_a_name(file, key)
+    reader = Reader(file, ReadOptions(known=(key,), only=(key,)))
+    reader.require({key: "the items' ids; `key` names another column"}, reader.profile().names)
+    return list(_typed_rows(reader, [Column(name=key, type="category")])[key].drop_null().to_pylist())
+
+
+def _with_a_name(file: DataFile, key: str) -> DataFile:
+    """A lone column needs no header."""
+    if file.format.columns or len([name for name in find_header(file, [key]).names if name]) > 1:
+        return file
+    return file.model_copy(update={"format": file.format.model_copy(update={"columns": (key,)})})
+
+
+def _typed_rows(reader: Reader, columns: Sequence[Column]) -> pa.Table:
+    tables = []
+    for batch in reader.batches():
+        with reader.locating(batch.rows):
+            tables.append(pa.table({one.name: convert(cells_of(batch.cells, one.name), one) for one in columns}))
+    return pa.concat_tables(tables)
+
+
+def _feature(name: str, catalogue: Catalogue, statistics: ColumnStatistics) -> Column | None:
+    """None for a column without values, or with none that a model could take."""
+    declared = catalogue.types.get(name)
+    try:
+        kind = declared.type if declared else inference.infer_type(statistics)
+    except inference.StrayCells as stray:
+        if statistics.count("other"):
+            return None
+        stray.problem = stray.problem.replace("data.", "model.items.")
+        raise stray.located_in(name, statistics) or stray from None
+    if not kind:
+        return None
+    separator = declared.separator if declared else None
+    width = (statistics.width or inference.written_width(statistics, separator)) if kind == "vector" else None
+    return Column(name=name, type=kind, separator=separator, width=width, missing=catalogue.missing)
+
+
+def _refined(column: Column, table: pa.Table, catalogue: Catalogue) -> Column:
+    """What was inferred as a category is a list if its cells hold bars, and text if few of them are alike."""
+    if column.type != "category" or column.name in catalogue.types:
+        return column
+    cells = table[column.name].drop_null()
+    if len(cells.filter(pc.match_substring(cells, "|"))) > len(cells) / 10:
+        return column.model_copy(update={"type": "list", "separator": "|"})
+    return column.model_copy(update={"type": "text"}) if len(cells.unique()) > len(cells) / 4 else column
+
+
+def _spelling_hint(unknown: pa.Array, known: pa.Array) -> str:
+    if not (spellings := known_spellings(unknown, known)):
+        return ""
+    return " Ids are text, so {!a} and {!a} differ.".format(*min(spellings.items()))

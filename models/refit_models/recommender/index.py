@@ -1,0 +1,87 @@
+"""A shortcut to the largest products with a vector, for catalogues too large to score whole for each query.
+
+An inverted file: items of like direction and length share a block, and a query scores only the blocks whose means suit
+it best. The longest vectors, which are in most lists, are always scored.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+
+from refit_models.wals.ranking import NO_ITEM, banned_mask, top_columns
+from refit_models.wals.recommender import Recommender
+
+FEWEST_ITEMS = 200_000
+_HEAD_SHARE, _BLOCK = 0.01, 128
+_PROBED_SHARES = (0.01, 0.02, 0.04)
+_WANTED_RECALL, _LEAST_RECALL = 0.99, 0.9
+_TEST_USERS, _TOP = 200, 10
+_ITEMS_PER_CLUSTER, _SAMPLE_PER_CLUSTER, _ROUNDS = 1000, 50, 6
+_ITEMS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class BlockIndex:
+    head: np.ndarray  # int32 [items that are always scored]
+    blocks: np.ndarray  # int32 [blocks, _BLOCK]: the other items
+    means: np.ndarray  # float32 [blocks, rank]
+    probes: int = 0
+    recall: float = 0.0
+    """The share of the exact top ten that it finds, on a sample of the users."""
+
+    def probed(self, vector: np.ndarray) -> np.ndarray:
+        """The items that a query scores."""
+        return np.append(self.head, self.blocks[np.argsort(-self.means @ vector)[: self.probes]])
+
+
+def build_index(recommender: Recommender) -> BlockIndex | None:
+    """With the fewest probes that find nearly all of a user's best unseen items.
+
+    None for a small catalogue, for ratings, or where the most probes would still miss many.
+    """
+    users, items, seen = recommender.rows.vectors, recommender.columns.vectors, recommender.seen
+    if len(items) < FEWEST_ITEMS or recommender.biases or not users.any():
+        return None
+    random = np.random.default_rng(recommender.config.seed)
+    index = _blocks(items, random)
+    sample = random.permutation(np.flatnonzero(users.any(axis=1)))[:_TEST_USERS]
+    vectors, banned = users[sample], banned_mask(recommender.columns.ids, recommender.config)
+    exact = top_columns(lambda part: vectors[part] @ items.T, seen[sample], banned, _TOP)
+    for share in _PROBED_SHARES:
+        index = replace(index, probes=int(np.ceil(share * len(index.blocks))))
+        found = np.array([np.isin(best, index.probed(vector)) for best, vector in zip(exact, vectors, strict=True)])
+        index = replace(index, recall=float(found[exact != NO_ITEM].mean()))
+        if index.recall >= _WANTED_RECALL:
+            break
+    return index if index.recall >= _LEAST_RECALL else None
+
+
+def _blocks(items: np.ndarray, random: np.random.Generator) -> BlockIndex:
+    norms = np.sqrt(np.einsum("ij,ij->i", items, items))
+    longest_first = np.argsort(-norms, kind="stable").astype(np.int32)
+    head, rest = np.split(longest_first, [len(items) - int((1 - _HEAD_SHARE) * len(items)) // _BLOCK * _BLOCK])
+    centres = _spherical_centres(items, rest[norms[rest] > 0], random)
+    parts = np.array_split(rest, len(rest) // _ITEMS_AT_ONCE + 1)
+    clusters = np.concatenate([np.argmax(items[part] @ centres.T, axis=1) for part in parts])
+    blocks = rest[np.argsort(clusters, kind="stable")].reshape(-1, _BLOCK)
+    return BlockIndex(head, blocks, np.array([items[block].mean(axis=0) for block in blocks]))
+
+
+def _spherical_centres(items: np.ndarray, among: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Unit vectors, [clusters, rank], by k-means on the directions of a sample."""
+
+    def unit(vectors: np.ndarray) -> np.ndarray:
+        return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-30))
+
+    count = len(among) // _ITEMS_PER_CLUSTER + 1
+    sample = unit(items[random.choice(among if len(among) else len(items), count * _SAMPLE_PER_CLUSTER)])
+    centres = sample[:count]
+    for _ in range(_ROUNDS):
+        members = np.argmax(sample @ centres.T, axis=1), np.arange(len(sample))
+        centres = unit(
+            scipy.sparse.csr_matrix((np.ones(len(sample), np.float32), members), (count, len(sample))) @ sample
+        )
+    return centres
