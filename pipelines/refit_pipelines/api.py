@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-import tempfile
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from refit_components.data.sources.files import DataFile
+from refit_components.predict.in_memory import FEW_ROWS, column_places
+from refit_components.predict.monitoring import InputMonitor
+from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job
 from refit_pipelines.predict import stored_version
+from refit_pipelines.predict.predictor import Answers, Predictor, refuse_after_fork
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.runner.run import run_job
 from refit_pipelines.terminal.display import terminal
 
 PathLike = str | os.PathLike[str]
-_POSITION = "refit_position"
 
 
 class Record(TypedDict, total=False):
@@ -69,38 +70,70 @@ def run(
 
 
 class Model:
-    """A stored version, from `load`."""
+    """A stored version, from `load`. It is safe in threads.
+
+    TensorFlow starts with the first answer, so a server may load the model and then fork its workers.
+    """
 
     def __init__(self, job: Job, registry: Registry, version: int | None) -> None:
-        self._job = job
         self.version = registry.champion(registry.state()) if version is None else version
         files = contextlib.ExitStack()
         self._stored = files.enter_context(stored_version.stored_model(registry, self.version))
         weakref.finalize(self, files.close)
+        statistics = stored_version.training_statistics(registry, self.version)
+        self._prepared = functools.lru_cache(maxsize=8)(functools.partial(_prepare, job, self._stored, statistics))
+        self._loading = threading.Lock()
 
     def predict(
-        self, rows: pd.DataFrame, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
-    ) -> pd.DataFrame:
-        """The columns of `refit predict`. Each answer has the index of the row that it answers."""
-        if rows.empty:
-            raise InputError("The DataFrame has no rows.")
-        with tempfile.TemporaryDirectory(prefix="refit-") as folder, terminal():
-            file = DataFile(path=os.path.join(folder, "DataFrame.parquet"))
-            columns = {str(name): _as_arrow(cells) for name, cells in rows.items()}
-            pq.write_table(pa.table(columns | {_POSITION: pa.array(range(len(rows)))}), file.path)
-            kept = [_POSITION, *keep]
-            _, tables = stored_version.answers(
-                self._job, self._stored, file, _overrides(overrides), kept, top, explained=False
-            )
-            answers = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
-        return answers.set_index(rows.index[answers.pop(_POSITION).to_numpy()])
+        self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
+    ) -> Any:
+        """The columns of `refit predict`.
+
+        A DataFrame gives a DataFrame, in which each answer has the index of the row that it answers. A dict or a list
+        of dicts gives a list of dicts; a field that one lacks is a gap.
+        """
+        return self._answer(rows, keep, top, overrides, explain=False)
+
+    def explain(self, rows: Any, *, keep: Sequence[str] = ()) -> Any:
+        """As `predict`, with the columns of `refit predict --explain`."""
+        return self._answer(rows, keep, 1, None, explain=True)
+
+    def _answer(
+        self, rows: Any, keep: Sequence[str], top: int, overrides: Mapping[str, Any] | None, explain: bool
+    ) -> Any:
+        rows = [rows] if isinstance(rows, Mapping) else rows
+        if not isinstance(rows, pd.DataFrame | list | tuple):
+            raise InputError(f"Give a DataFrame, a dict or a list of dicts, not a {type(rows).__name__}.")
+        refuse_after_fork()  # before the lock, which the parent may have held
+        with self._loading:
+            predictor, monitor = self._prepared(tuple(_overrides(overrides)))
+        answers = predictor.answer(rows, top, explain)
+        if len(rows) > FEW_ROWS:
+            monitor = monitor.emptied()
+            monitor.observe(answers.inputs, self._stored.vocabularies)
+            stored_version.warn_of_findings(monitor)
+        if clash := set(keep).intersection(answers.table.column_names):
+            raise InputError(f"keep {min(clash)}: the output has a column of that name already.")
+        return _as_frame(rows, answers, keep) if isinstance(rows, pd.DataFrame) else _as_dicts(rows, answers, keep)
 
 
-def _as_arrow(cells: pd.Series) -> pa.Array:
-    try:
-        return pa.array(cells, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers and text in one column
-        return pa.array(cells.astype(str).where(cells.notna()), from_pandas=True)
+def _prepare(
+    job: Job, model: StoredModel, statistics: bytes, overrides: Sequence[str]
+) -> tuple[Predictor, InputMonitor]:
+    predictor = Predictor(model, job.data, overrides)
+    return predictor, stored_version.input_monitor(job, predictor.columns, statistics)
+
+
+def _as_frame(rows: pd.DataFrame, answers: Answers, keep: Sequence[str]) -> pd.DataFrame:
+    frame = answers.frame(rows.index)
+    for at, (name, place) in enumerate(column_places(rows, keep, "keep").items() if keep else ()):
+        frame.insert(at, name, rows.iloc[answers.positions, place].array)
+    return frame
+
+
+def _as_dicts(rows: Sequence[Mapping[str, Any]], answers: Answers, keep: Sequence[str]) -> list[dict[str, Any]]:
+    lines = zip(answers.positions.tolist(), answers.dicts(), strict=True)
+    return [{name: rows[position].get(name) for name in keep} | answer for position, answer in lines]
 
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:

@@ -22,6 +22,7 @@ from refit_components.training.notes import TrainingNotes
 from refit_pipelines.job.config import Job
 from refit_pipelines.notify.notifications import notify_verdict
 from refit_pipelines.planning import outcome
+from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Version
 from refit_pipelines.registry.registry import MODEL, Registry
@@ -94,6 +95,7 @@ def _version(job: Job, plan: RunPlan, inputs: Artifacts, started: float) -> Vers
     notes = TrainingNotes.read(Path(inputs["model_run"].uri))
     table = StoredModel(path_utils.serving_model_dir(inputs["model"].uri)).plan.table
     failed = [found.message for found in CheckResults.read(Path(inputs["anomalies"].uri)).anomalies if found.fails]
+    failed += SERVING_CHECK.objections(path_utils.serving_model_dir(inputs["model"].uri))
     logs, verdict = step_logs(inputs[key] for key in _INPUTS), evaluation.verdict
     return Version(
         run=plan.run,

@@ -1,4 +1,4 @@
-"""What every kind's `predict_tables` is given, and how Beam shares a file among them.
+"""What every kind's `predict_tables` is given, from a file or from memory, and what watches over those rows.
 
-It may import `stored_model`, `slots`, `kind`, `data` and `runtime`.
+It may import `checks.config`, `stored_model`, `slots`, `kind`, `data` and `runtime`.
 """

@@ -23,6 +23,7 @@ from refit_components.data.values.cells import is_numeric, substitute
 from refit_components.data.values.convert import convert
 from refit_components.data.values.id_spellings import known_spellings
 from refit_components.kind import ModelConfig
+from refit_components.predict.monitoring import InputMonitor
 from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
@@ -74,11 +75,13 @@ class PredictRequest:
     """A kind that cannot explain must refuse it."""
     shard: InputShard | None = None
     """None: the whole file."""
+    monitor: InputMonitor | None = None
+    """It is shown the rows as they are read."""
 
     @property
     def is_lines(self) -> bool:
         """Whether to read the file with `lines`, and not with `rows`."""
-        return self._input_spec.lines and not (self.keep or re.search(_TABLE_ENDING, self.file.path, re.IGNORECASE))
+        return self.input_spec.lines and not (self.keep or re.search(_TABLE_ENDING, self.file.path, re.IGNORECASE))
 
     @property
     def place(self) -> str:
@@ -93,9 +96,9 @@ class PredictRequest:
             count = sum(1 for _ in read_lines(self.file.path, self.file.format.encoding))
             step = max(_FEWEST_LINES, math.ceil(count / _MOST_SHARDS_OF_LINES))
             return [InputShard(first, first + step) for first in range(0, count, step)]
-        (profile,) = profile_files([self.file], self._reading, workers, self._optional)
+        (profile,) = profile_files([self.file], self.reading, workers, self._optional)
         self._check(profile)
-        ranges = [None] if self._input_spec.together else profile.ranges
+        ranges = [None] if self.input_spec.together else profile.ranges
         return [
             InputShard(file_range.first_row if file_range else 0, file_range=file_range, profile=profile)
             for file_range in ranges
@@ -106,16 +109,16 @@ class PredictRequest:
         for shard in [self.shard] if self.shard else self.shards(Workers()):
             assert shard.profile
             reader, statistics = (
-                Reader(self.file, self._reading, self._optional, shard.file_range),
+                Reader(self.file, self.reading, self._optional, shard.file_range),
                 shard.profile.statistics,
             )
             with reader.locating():
-                written = inference.as_written(self._input_spec.columns, statistics, self.file.format)
+                written = inference.as_written(self.input_spec.columns, statistics, self.file.format)
             for batch in reader.batches():
                 with reader.locating(batch.rows):
-                    values = {
-                        column.name: self._typed(cells_of(batch.cells, column.name), column) for column in written
-                    }
+                    values = {column.name: self.typed(cells_of(batch.cells, column.name), column) for column in written}
+                if self.monitor:
+                    self.monitor.observe(pa.table(values), self.model.vocabularies)
                 yield InputRows(pa.table(values), pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
 
     def lines(self) -> Iterator[list[str]]:
@@ -126,29 +129,29 @@ class PredictRequest:
             yield batch
 
     @property
-    def _input_spec(self) -> InputSpec:
+    def input_spec(self) -> InputSpec:
         return self.config.input_spec(self.model.plan.table, self.model.config)
 
     @property
     def _optional(self) -> list[str]:
-        names = {column.name for column in self._input_spec.columns}
+        names = {column.name for column in self.input_spec.columns}
         return [name for name in self.config.roles().named if name not in names]
 
     @property
-    def _reading(self) -> ReadOptions:
-        columns = self._input_spec.columns
+    def reading(self) -> ReadOptions:
+        columns = self.input_spec.columns
         names = [column.name for column in columns]
         return ReadOptions(
             known=(*names, *self.keep, *self._optional),
             only=tuple(names),
             verbatim=tuple(column.name for column in columns if column.type == "text"),
-            missing=(*columns[0].missing, *self.data.missing),
+            missing=(*(columns[0].missing if columns else ()), *self.data.missing),
             replace={column.name: column.replace | self.data.replace.get(column.name, {}) for column in columns},
         )
 
     def _check(self, profile: FileProfile) -> None:
-        reader, path = Reader(self.file, self._reading, self._optional), self.file.path
-        names = [column.name for column in self._input_spec.columns]
+        reader, path = Reader(self.file, self.reading, self._optional), self.file.path
+        names = [column.name for column in self.input_spec.columns]
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
         reader.require({name: "the model needs it" for name in names if not reader.table.sparse}, profile.names)
         if absent := [name for name in names if name not in profile.names]:
@@ -160,7 +163,7 @@ class PredictRequest:
         if profile.blank_rows:
             progress.warn(f"{path} has rows with no value at all, which get no answer ({profile.blank_rows:,}).")
 
-    def _typed(self, cells: pa.Array, column: Column) -> pa.Array:
+    def typed(self, cells: pa.Array, column: Column) -> pa.Array:
         values = convert(cells, column)
         if column.type != "category" or not (
             spellings := known_spellings(values, self.model.vocabularies[column.name])

@@ -6,6 +6,7 @@ missing, and so is a list that has a separator. Other lists and vectors are `[ro
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -16,19 +17,25 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.data.values.cells import lengths
+from refit_components.data.values.cells import as_text, is_list, lengths, map_items, numeric_markers, substitute
+from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
+from refit_components.slots import parsing
+
+_FEW_STRINGS = 64
 
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
     """Each column's name in a signature: its own, with `_` for each character that TensorFlow refuses there."""
+    return _input_names(tuple(column.name for column in columns))
 
+
+@functools.lru_cache(maxsize=8)  # every request asks
+def _input_names(columns: tuple[str, ...]) -> dict[str, str]:
     def inner(name: str) -> str:
         """TensorFlow's own spelling of an argument, which must be unique too."""
         return re.sub(r"\W", "_", name.lower() if name[0].isalpha() else f"tensor_{name.lower()}")
 
-    wanted = {
-        column.name: re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column.name)) for column in columns
-    }
+    wanted = {column: re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column)) for column in columns}
     names, taken = {}, {"self"}
     for column, name in sorted(wanted.items(), key=lambda pair: (pair[0] != pair[1], pair[0])):
         while inner(name) in taken:
@@ -63,7 +70,8 @@ def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tenso
     """Typed columns as tensors, by input name."""
     names, tensors = input_names(columns), {}
     for column in columns:
-        cells = table[column.name].combine_chunks()
+        chunks = table.column(column.name)
+        cells = _unreplaced(chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), column)
         if _is_padded(column):
             counts = lengths(cells)
             width = column.width or int(counts.max(initial=1))
@@ -82,8 +90,26 @@ def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tenso
     return tensors
 
 
+def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
+    """Under `{a: b, b: c}` the graph would read a typed `b` as `c`, so it gets the `a` that this came from."""
+    sources = {new: old for old, new in column.replace.items() if new != old and new in column.replace}
+    if not sources or column.type in ("vector", "timestamp"):
+        return cells
+
+    def undo(values: pa.Array) -> pa.Array:
+        texts = as_text(values)
+        return substitute(texts, texts, list(sources), list(sources.values()))
+
+    if column.type == "number":
+        sources = {new: old for new, old in sources.items() if numeric_markers([old])}
+        return undo(cells).cast(pa.float32())
+    return map_items(cells, undo) if is_list(cells) else undo(cells)
+
+
 def string_tensor(cells: pa.Array) -> tf.Tensor:
-    """With "" for null. Only the distinct values pass through Python."""
+    """With "" for null. Of many, only the distinct values pass through Python."""
+    if len(cells) <= _FEW_STRINGS:
+        return tf.constant([text or "" for text in cells.to_pylist()], tf.string)
     encoded = cells.fill_null("").dictionary_encode()
     return tf.gather(tf.constant(encoded.dictionary.to_numpy(False), tf.string), encoded.indices.to_numpy())
 
@@ -100,10 +126,21 @@ def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str,
 
 
 def _shaped(values: Any, column: Column) -> tf.Tensor:
-    if _is_float(column):
-        values = tf.strings.to_number(values) if values.dtype == tf.string else tf.cast(values, tf.float32)
+    if values.dtype == tf.string and _is_float(column):
+        texts = values.with_values(parsing.trimmed(values.values))
+        if column.type == "vector":  # an item may be a whole cell
+            separator = re.escape(column.separator) if column.separator else VECTOR_SEPARATOR
+            spaced = tf.strings.regex_replace(texts, f"{separator}|[{re.escape(VECTOR_BRACKETS)}]", " ")
+            texts = tf.strings.split(spaced.with_row_splits_dtype(tf.int64)).merge_dims(1, 2)
+            column = column.model_copy(update={"decimal": "."})
+        values = texts.with_values(parsing.parse_numbers(texts.values, column))
+    elif _is_float(column):
+        values = tf.cast(values, tf.float32)
     elif values.dtype != tf.string:
-        values = tf.strings.as_string(tf.cast(values, tf.int64))
+        texts = parsing.as_text(values.values)
+        for marker in numeric_markers(column.missing):  # such as -999.0, which the text would not match
+            texts = tf.where(tf.cast(values.values, tf.float64) == marker, "", texts)
+        values = values.with_values(texts)
     gap = np.nan if _is_float(column) else ""
     if _is_padded(column):
         return values.to_tensor(gap, shape=[None, column.width])

@@ -36,7 +36,16 @@ class SlotPlan(Config):
 
     @property
     def features(self) -> list[Column]:
-        return self.table.feature_columns
+        """As the graph takes them."""
+        if self.format > 1:
+            return self.table.feature_columns
+        # Released in format 1: a replacement's result was replaced again, in training too. So none may be undone.
+        return [
+            column.model_copy(update={"replace": {a: b for a, b in column.replace.items() if b not in column.replace}})
+            if column.replace
+            else column
+            for column in self.table.feature_columns
+        ]
 
     @staticmethod
     def read(folder: Path) -> SlotPlan:

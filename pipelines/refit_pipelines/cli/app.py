@@ -31,6 +31,7 @@ app.command()(training.history)
 app.command()(training.report)
 
 app.command()(serving.predict)
+app.command()(serving.serve)
 
 app.command()(registry.rollback)
 app.command()(registry.promote)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ import typer
 
 from refit_models.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
+from refit_pipelines.extras import require_extra
 
 
 def predict(
@@ -41,7 +44,7 @@ def predict(
     job, folder, registry = open_job(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.predict.output import write_answers
-    from refit_pipelines.predict.stored_version import answers, input_file, stored_model
+    from refit_pipelines.predict.stored_version import answers, input_file, stored_model, training_statistics
     from refit_pipelines.terminal.display import terminal
 
     flags = {"query": query, "only_recommend_file": allow, "never_recommend_file": ban}
@@ -53,7 +56,38 @@ def predict(
     file = input_file(job, folder, input_path)
     if output and os.path.realpath(output) == os.path.realpath(file.path):
         raise InputError("--output names the input file, which would be lost; give another name.")
+    version = registry.champion(registry.state()) if version is None else version
     with terminal(verbose) as screen, stored_model(registry, version) as model:
+        statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
-        kind, tables = answers(job, model, file, overrides or (), keep or (), top, explain, arguments)
+        kind, tables = answers(job, model, file, overrides or (), keep or (), top, explain, arguments, statistics)
         write_answers(tables, output, screen.stdout.buffer, kind.plain_text)  # type: ignore[attr-defined]
+
+
+def serve(
+    job_file: JobPath,
+    host: Annotated[str, typer.Option(metavar="H", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 is any free one.")] = 8501,
+    log_requests: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write rows and answers there, as Parquet.")
+    ] = None,
+    root: Root = None,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Serve the champion over HTTP, following promotions and rollbacks."""
+    job, _, registry = open_job(job_file, root, overrides)
+    require_extra("serve")
+    registry.champion(registry.state())  # refused before TensorFlow's import
+    from refit_pipelines.runner.importing import resolve_heavy
+    from refit_pipelines.terminal.display import terminal
+
+    with terminal(verbose) as screen:
+        serving = resolve_heavy("refit_pipelines.serve.server:serving")
+        with serving(job, registry, host, port, overrides or (), log_requests) as url:
+            stop = threading.Event()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: stop.set())
+            screen.messages.print(f"Serving {job.name} at {url}")
+            while not stop.wait(0.2):  # a signal that reaches another thread does not end a wait
+                pass

@@ -1,1 +1,1 @@
-"""`refit predict`: a stored version's answers, and the files that hold them. It may import `job` and `registry`."""
+"""A stored version's answers, for a file or for rows in memory. It may import `job` and `registry`."""

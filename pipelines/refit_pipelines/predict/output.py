@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import gzip
 import itertools
 import json
+import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,21 +42,50 @@ def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[byte
 
 @contextlib.contextmanager
 def _destination(path: Path | None, stdout: IO[bytes]) -> Iterator[Any]:
-    with tempfile.TemporaryFile() as draft:
-        zipped = path and path.suffix.lower() == ".gz"
-        with gzip.GzipFile(fileobj=draft, mode="wb") if zipped else contextlib.nullcontext(draft) as stream:
-            yield stream
-        draft.seek(0)
+    with contextlib.ExitStack() as stack:
         try:
-            with (
-                path.open("wb")
-                if path and str(path) not in ("-", "/dev/stdout")
-                else contextlib.nullcontext(stdout) as target
-            ):
-                shutil.copyfileobj(draft, target)
-                target.flush()
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            if not path or str(path) in ("-", "/dev/stdout"):
+                stream = stack.enter_context(_spooled(lambda: contextlib.nullcontext(stdout)))
+            elif path.is_dir() or (path.exists() and not os.access(path, os.W_OK)):
+                raise InputError(f"Cannot write --output {path}: it is a folder, or is write-protected.")
+            elif path.exists() and not (path.is_file() and os.access(path.resolve().parent, os.W_OK)):
+                # A pipe or a device, or a file whose folder takes no draft.
+                stream = stack.enter_context(_spooled(lambda: path.open("wb")))
+            else:
+                stream = stack.enter_context(_replacing(path.resolve()))
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
             raise InputError(f"Cannot write --output {path}: {error.strerror}.") from None
+        zipped = path and path.suffix.lower() == ".gz"
+        yield stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream)) if zipped else stream
+
+
+@contextlib.contextmanager
+def _spooled(open_target: Callable[[], contextlib.AbstractContextManager[IO[bytes]]]) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as draft:
+        yield draft
+        draft.seek(0)
+        with open_target() as target:
+            shutil.copyfileobj(draft, target)
+            target.flush()
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The old file stays until the new one is whole."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as stream:
+            if path.exists():
+                with contextlib.suppress(PermissionError):  # some volumes refuse to set modes
+                    shutil.copymode(path, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _write_parquet(tables: Iterator[pa.Table], stream: IO[bytes]) -> None:

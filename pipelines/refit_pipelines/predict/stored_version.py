@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import pkgutil
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,9 +16,13 @@ import pydantic
 
 from refit_components.data.config import FileFormat
 from refit_components.data.sources.files import DataFile, locate
+from refit_components.data.spec import Column
 from refit_components.kind import Kind, ModelConfig, kind_named, model_config
+from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk
+from refit_components.predict.monitoring import InputMonitor, baselines
 from refit_components.predict.request import PredictRequest
+from refit_components.runtime import progress
 from refit_components.runtime.workers import BeamWorkers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -35,9 +41,30 @@ def stored_model(registry: Registry, version: int | None) -> Iterator[StoredMode
     if registry.store.is_local:
         yield StoredModel(registry.store.location(name))
     else:
-        with tempfile.TemporaryDirectory(prefix="refit-") as folder:
+        folder, owner = tempfile.mkdtemp(prefix="refit-"), os.getpid()
+        try:
             registry.store.download(name, Path(folder))
             yield StoredModel(folder)
+        finally:
+            if os.getpid() == owner:  # a forked worker that ends leaves the copy to the others
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def training_statistics(registry: Registry, version: int) -> bytes:
+    """Empty if the version's file is gone, which only leaves drift and gaps unmeasured."""
+    try:
+        return registry.store.read(f"{registry.folder(registry.state(), version)}/{STATISTICS_FILE}")
+    except FileNotFoundError:
+        return b""
+
+
+def input_monitor(job: Job, columns: Sequence[Column], statistics: bytes) -> InputMonitor:
+    return InputMonitor(columns, baselines(statistics, columns), job.checks)
+
+
+def warn_of_findings(monitor: InputMonitor) -> None:
+    for _, _, sentence in monitor.findings():
+        progress.warn(sentence)
 
 
 def answers(
@@ -49,13 +76,21 @@ def answers(
     top: int,
     explained: bool,
     beam: Sequence[str] | None = None,
+    statistics: bytes = b"",
 ) -> tuple[Kind, Iterator[pa.Table]]:
-    """With `beam`, Beam's arguments, its workers share the file."""
-    config = _settings(model, overrides)
+    """With `beam`, Beam's arguments, its workers share the file. `statistics` are those of the training data."""
+    config = settings_of(model, overrides)
     kind = kind_named(config.kind)
     answer = pkgutil.resolve_name(kind.predict)
     request = PredictRequest(model, config, file, job.data, tuple(keep), top, explained)
-    return kind, _on_beam(answer, request, beam) if beam else answer(request)
+    monitor = input_monitor(job, request.input_spec.columns, statistics)
+    request = dataclasses.replace(request, monitor=monitor)
+
+    def tables() -> Iterator[pa.Table]:
+        yield from _on_beam(answer, request, beam) if beam else answer(request)
+        warn_of_findings(monitor)
+
+    return kind, tables()
 
 
 def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str]) -> Iterator[pa.Table]:
@@ -66,7 +101,7 @@ def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str
         yield from predict_in_bulk(answer, request, workers)
 
 
-def _settings(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
+def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
     settings = with_overrides({"model": model.settings}, overrides)
     try:
         return model_config(settings["model"]).inlined()

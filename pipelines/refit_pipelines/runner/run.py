@@ -9,6 +9,7 @@ from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
 from refit_pipelines.planning import make_plan, outcome
+from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state
 from refit_pipelines.report.stored import complete_reports
@@ -44,6 +45,7 @@ def run_job(
             complete_reports(registry, state)
             notify_verdict(notify, registry, record := outcome(registry, state, plan.run))
             return record
+        SERVING_CHECK.start()
         with workspace.claim(plan, state) as (work, plan):
             with progress.step("start"):
                 run = resolve_heavy(RUNNERS[runner])

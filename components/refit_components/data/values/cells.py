@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 from refit_models.errors import InputError
 
 EXACT_INTEGERS = 2**53  # beyond this, float64 cannot tell neighbouring integers apart
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""What is trimmed from a cell: Unicode's spaces, of which U+3000 is the last."""
 
 
 class CellError(InputError):
@@ -118,6 +121,11 @@ def plain(cells: pa.Array) -> pa.Array:
             return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.string())
     if pa.types.is_duration(kind):
         return cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
+    if zone := re.fullmatch(r"([-+])(\d\d):?(\d\d)", getattr(kind, "tz", None) or ""):
+        # Arrow formats only zones that have a name.
+        minutes = int(zone[1] + "1") * (60 * int(zone[2]) + int(zone[3]))
+        clock = cells.cast(pa.timestamp(kind.unit)).to_numpy(False).astype("M8[s]") + np.timedelta64(minutes, "m")
+        return pa.array(clock, from_pandas=True).cast(pa.string())
     try:
         return pc.strftime(cells, "%Y-%m-%d %H:%M:%S") if getattr(kind, "tz", None) else cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -156,7 +164,7 @@ def clean(cells: pa.Array, missing: Sequence[str], replace: Mapping[str, str]) -
         cells = as_text(cells)
     if not pa.types.is_string(cells.type):
         return cells
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.utf8_trim(cells, WHITESPACE)
     if replace:
         cells = substitute(cells, cells, list(replace), list(replace.values()))
     gaps = pc.is_in(cells, value_set=pa.array(["", *missing]))

@@ -1,13 +1,15 @@
 """Dates and times as people write them. A time zone is ignored: the clock time counts as it is written."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.values.cells import as_text, matches, refuse
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
 _TIME = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?"
@@ -23,38 +25,65 @@ _ORDERED = {
     True: rf"(?P<day>\d\d?)[-/](?P<month>0?[1-9]|1[0-2])[-/]{_YEAR}" + _TIME,
     False: rf"(?P<month>0?[1-9]|1[0-2])[-/](?P<day>\d\d?)[-/]{_YEAR}" + _TIME,
 }
-_UNIX = r"\d{9,13}(?:\.\d*)?"
+UNIX = r"\d{9,13}(?:\.\d*)?"
+MOST_UNIX_SECONDS = 1e11
+"""A larger count is of milliseconds."""
+FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")
+"""The groups of each pattern."""
 
 
-def _unnamed(pattern: str) -> str:
-    for name in ("year", "month", "day", "hour", "minute", "second", "half"):
+def patterns(day_first: bool | None) -> tuple[str, ...]:
+    return _CERTAIN + (() if day_first is None else (_ORDERED[day_first],))
+
+
+def full_year(two_digits: Any) -> Any:
+    """By the POSIX rule."""
+    return 1969 + (two_digits - 69) % 100
+
+
+def unnamed(pattern: str) -> str:
+    for name in FIELDS:
         pattern = pattern.replace(f"?P<{name}>", "?:")
     return pattern
 
 
-CERTAIN_DATE = "|".join(map(_unnamed, _CERTAIN))
-DAY_FIRST, MONTH_FIRST = _unnamed(_ORDERED[True]), _unnamed(_ORDERED[False])
+CERTAIN_DATE = "|".join(map(unnamed, _CERTAIN))
+DAY_FIRST, MONTH_FIRST = unnamed(_ORDERED[True]), unnamed(_ORDERED[False])
 
 
 def is_date(text: str) -> bool:
     return bool(matches(pa.array([text]), f"{CERTAIN_DATE}|{DAY_FIRST}|{MONTH_FIRST}")[0])
 
 
+def parse_iso(texts: pa.Array) -> pa.Array | None:
+    """None unless all are written as 2024-01-31 or 2024-01-31 23:59:59, which Arrow reads without a pattern."""
+    if not set(pc.binary_length(texts).unique().to_pylist()) <= {10, 19, None}:
+        return None
+    if pc.any(pc.starts_with(texts, "00")).as_py():  # a year of two digits
+        return None
+    try:
+        return texts.cast(pa.timestamp("s"))
+    except pa.ArrowInvalid:
+        return None
+
+
 def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = True) -> pa.Array:
     """Cells as timestamps in seconds. Strict reading also takes Unix seconds and milliseconds; else no date is null."""
-    encoded = as_text(cells).dictionary_encode()
+    texts = as_text(cells)
+    if (parsed := parse_iso(texts)) is not None:
+        return parsed
+    encoded = texts.dictionary_encode()
     values = encoded.dictionary
     moments = np.full(len(values), np.datetime64("NaT"), "M8[s]")
-    patterns = _CERTAIN + (() if day_first is None else (_ORDERED[day_first],))
     # Every date has a day and a year. One short pattern compiles far faster than all the others.
-    for pattern in patterns if pc.any(pc.match_substring_regex(values, r"\d\D*\d\D*\d")).as_py() else ():
+    for pattern in patterns(day_first) if pc.any(pc.match_substring_regex(values, r"\d\D*\d\D*\d")).as_py() else ():
         (todo,) = np.isnat(moments).nonzero()
         parts = pc.extract_regex(values.take(todo), f"(?i)^{pattern}$")
         if parts.null_count < len(parts):
             moments[todo[parts.is_valid().to_numpy(False)]] = _assemble(parts.drop_null())
-    if strict and np.isnat(moments).any() and (unix := matches(values, _UNIX)).any():
+    if strict and np.isnat(moments).any() and (unix := matches(values, UNIX)).any():
         count = pc.filter(values, unix).cast(pa.float64()).to_numpy()
-        moments[unix] = np.where(count > 1e11, count / 1000, count).astype(np.int64)
+        moments[unix] = np.where(count > MOST_UNIX_SECONDS, count / 1000, count).astype(np.int64)
     parsed = pa.array(moments, from_pandas=True).take(encoded.indices)
     if strict:
         refuse(
@@ -70,10 +99,10 @@ def _assemble(parts: pa.StructArray) -> np.ndarray:
     def number(name: str) -> np.ndarray:
         return pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()
 
-    named = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts.field("month")), 0, 3), pa.array(_MONTHS))
+    named = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts.field("month")), 0, 3), pa.array(MONTHS))
     month = number("month") if named.null_count else named.to_numpy() + 1
     year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
-    year = np.where(year < 100, 1969 + (year - 69) % 100, year)  # two digits, by the POSIX rule
+    year = np.where(year < 100, full_year(year), year)
     half = pc.ascii_lower(parts.field("half")).to_numpy(False)
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
     months = ((year - 1970) * 12 + month - 1).astype("M8[M]")

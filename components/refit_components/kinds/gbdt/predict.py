@@ -1,5 +1,6 @@
 """`refit predict` for trees, which can add each slot's contribution to a row's raw score."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from refit_components.predict.request import PredictRequest
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_arrow, input_names
 from refit_components.slots.plan import SlotPlan
+from refit_components.stored_model import StoredModel
 from refit_models.slots import SlotRows, SparseRows
 
 
@@ -22,10 +24,10 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
 
 def _explained(request: PredictRequest) -> Iterator[pa.Table]:
     """Explains a regressor's value, the log-odds of the positive class, or the likeliest class's logit."""
-    from refit_models.gbdt import Ensemble, contributions  # plain predictions do without Numba
+    from refit_models.gbdt import contributions  # plain predictions do without Numba
 
     model, plan = request.model, request.model.plan
-    ensemble, graph = Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(plan, model.vocabularies)
+    ensemble, graph = _trees(model)
     config: Any = model.config
     flipped = len(plan.classes) == 2 and positive_index(config, plan.classes) == 0
     for rows in request.rows():
@@ -39,6 +41,13 @@ def _explained(request: PredictRequest) -> Iterator[pa.Table]:
         columns |= {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
         table = tabular.prediction_table(request, rows.values)
         yield rows.answered(pa.table([*table.columns, *columns.values()], [*table.column_names, *columns]))
+
+
+@functools.lru_cache(maxsize=2)  # a service explains many rows, one at a time
+def _trees(model: StoredModel) -> tuple[Any, SlotGraph]:
+    from refit_models.gbdt import Ensemble
+
+    return Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(model.plan, model.vocabularies)
 
 
 def raw_to_slots(table: pa.Table, plan: SlotPlan, graph: SlotGraph) -> SlotRows:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from refit_components.compat.tensorflow import call_flat
 from refit_components.data.spec import Column
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.labels import positive_index
@@ -21,14 +22,16 @@ _ROWS_IN_A_CALL = 16_384
 def predict(signature: Any, features: Sequence[Column], table: pa.Table) -> dict[str, np.ndarray]:
     """The outputs of `from_columns` for a table that holds the features, typed."""
     starts = range(0, len(table), _ROWS_IN_A_CALL)
-    parts = [signature(**from_arrow(table.slice(start, _ROWS_IN_A_CALL), features)) for start in starts]
+    slices = [table] if len(starts) == 1 else [table.slice(start, _ROWS_IN_A_CALL) for start in starts]
+    parts = [signature(**from_arrow(rows, features)) for rows in slices]
     return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
 
 
 def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
     """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
     plan, config = request.model.plan, request.config
-    outputs = predict(request.model.module.signatures["from_columns"], plan.features, table)
+    signature = request.model.module.signatures["from_columns"]
+    outputs = predict(lambda **inputs: call_flat(signature, inputs), plan.features, table)
     assert isinstance(config, TabularConfig)
     positive = positive_index(config, plan.classes)
     if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds

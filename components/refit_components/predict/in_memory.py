@@ -1,0 +1,209 @@
+"""Rows that a program holds, read by the rules for a file's, without a file."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from refit_components.data.names import nearest, respell
+from refit_components.data.schema import inference
+from refit_components.data.schema.profile import profile_column
+from refit_components.data.spec import Column
+from refit_components.data.values import cells as c
+from refit_components.data.values.dates import parse_iso
+from refit_components.predict.request import InputRows, PredictRequest
+from refit_models.errors import InputError
+
+Cells: TypeAlias = list[Any] | pa.Array
+"""A column. Python's values may be of several types."""
+
+FEW_ROWS = 32
+"""Up to here, Arrow's cost for each call outweighs Python's for each cell."""
+_REMEMBERED, _LONGEST_REMEMBERED = 4096, 200  # categories, and characters in one
+_PLAIN_NUMBERS, _PLAIN_CATEGORIES = {float, int, type(None)}, {str, int, type(None)}
+
+
+@dataclass(frozen=True)
+class InMemoryRequest(PredictRequest):
+    """`file` only names the rows in messages, and holds the job's decimal mark and date order."""
+
+    given: InputRows | None = None
+
+    @property
+    def is_lines(self) -> bool:
+        return False
+
+    def rows(self) -> Iterator[InputRows]:
+        assert self.given
+        yield self.given
+
+
+class RowReader:
+    """Types the columns that a request's model reads. It is safe in threads."""
+
+    def __init__(self, request: PredictRequest) -> None:
+        self._request, self._reading = request, request.reading
+        self.columns = {column.name: column for column in request.input_spec.columns}
+        markers = {name: {*self._reading.missing, *column.missing} for name, column in self.columns.items()}
+        self._markers = {name: set(c.numeric_markers(list(texts))) for name, texts in markers.items()}
+        self._category = functools.lru_cache(_REMEMBERED, typed=True)(self._one_category)
+
+    def cells_of_dicts(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Cells]:
+        """A field that a row lacks is a gap."""
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, Mapping):
+                raise InputError(f"Row {number} is of the type {type(row).__name__}; give each as names with values.")
+        wanted = self.columns.keys()
+        if not all(row.keys() >= wanted for row in rows):
+            names = list(dict.fromkeys(name for row in rows for name in row))
+            spelt = dict(zip(names, respell(list(map(str, names)), wanted, "The input"), strict=True))
+            if names and wanted and wanted.isdisjoint(spelt.values()):
+                raise InputError(f"The input has no field that the model reads: {c.shown(list(self.columns))}.")
+            rows = [{spelt[name]: value for name, value in row.items()} for row in rows]
+        return {name: [row.get(name) for row in rows] for name in wanted}
+
+    def cells_of_frame(self, frame: pd.DataFrame) -> dict[str, Cells]:
+        places = column_places(frame, list(self.columns), "the model needs it")
+        if len(frame) > FEW_ROWS:
+            return {name: _cells_of_series(frame.iloc[:, place]) for name, place in places.items()}
+        # A Series for each column would cost more than one row's answer.
+        columns, cells = frame.to_numpy(object).T.tolist(), {}
+        for name, place in places.items():
+            # As one of Python's floats, the category 0.1 of a float32 column would gain digits.
+            widened = self.columns[name].type != "number" and float in map(type, columns[place])
+            cells[name] = _cells_of_series(frame.iloc[:, place]) if widened else columns[place]
+        return cells
+
+    def read(self, cells: Mapping[str, Cells], count: int) -> pa.Table:
+        typed, parts = {}, {}
+        try:
+            for name, column in self.columns.items():
+                if count > FEW_ROWS or (values := self._shortcut(cells[name], column)) is None:
+                    parts[name] = [(rows, self._cleaned(part, name)) for rows, part in _by_type(cells[name], name)]
+                else:
+                    typed[name] = values
+            for column in self._as_written(parts):
+                typed[column.name] = self._merged(parts[column.name], column)
+        except c.CellError as error:
+            raise InputError(f"Row {error.row + 1}: {error}.") from None
+        return pa.Table.from_arrays([typed[name] for name in self.columns], list(self.columns))
+
+    def _shortcut(self, cells: Cells, column: Column) -> pa.Array | None:
+        """For numbers that need no cleaning, and for categories, whose cleaned forms are remembered."""
+        if not isinstance(cells, list):
+            return None
+        types = set(map(type, cells))
+        if column.type == "number" and types <= _PLAIN_NUMBERS and not self._reading.replace[column.name]:
+            if self._markers[column.name].isdisjoint(cells):
+                with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # an integer that float32 would round
+                    return pa.array(cells, pa.float32(), from_pandas=True)
+        elif column.type == "category" and types <= _PLAIN_CATEGORIES:
+            with contextlib.suppress(c.CellError):  # the long way finds its row
+                if not any(type(cell) is str and len(cell) > _LONGEST_REMEMBERED for cell in cells):
+                    return pa.array([self._category(column.name, cell) for cell in cells], pa.string())
+        return None
+
+    def _one_category(self, name: str, cell: str | int | None) -> str | None:
+        ((_, cells),) = _by_type([cell], name)
+        value: str | None = self._request.typed(self._cleaned(cells, name), self.columns[name])[0].as_py()
+        return value
+
+    def _cleaned(self, cells: pa.Array, name: str) -> pa.Array:
+        reading = self._reading
+        return cells if name in reading.verbatim else c.clean(cells, reading.missing, reading.replace[name])
+
+    def _as_written(self, parts: Mapping[str, list[tuple[np.ndarray, pa.Array]]]) -> list[Column]:
+        """Looking at every cell for the decimal mark and the date order is slow, and most rows leave no doubt."""
+        columns = [self.columns[name] for name in parts]
+        texts = {
+            name: (rows, cells)
+            for name, pieces in parts.items()
+            for rows, cells in pieces
+            if pa.types.is_string(cells.type) and name not in self._reading.verbatim
+        }
+        if not any(_is_in_doubt(cells, self.columns[name]) for name, (_, cells) in texts.items()):
+            return columns
+        statistics = {name: profile_column(cells, rows) for name, (rows, cells) in texts.items()}
+        return inference.as_written(columns, statistics, self._request.file.format)
+
+    def _merged(self, parts: list[tuple[np.ndarray, pa.Array]], column: Column) -> pa.Array:
+        typed = []
+        for rows, cells in parts:
+            try:
+                typed.append(self._request.typed(cells, column))
+            except c.CellError as error:
+                raise c.CellError(error.problem, int(rows[error.row]), column.name) from None
+        if len(typed) == 1:
+            return typed[0]
+        return pa.concat_arrays(typed).take(np.argsort(np.concatenate([rows for rows, _ in parts])))
+
+
+def _is_in_doubt(texts: pa.Array, column: Column) -> bool:
+    if column.type == "timestamp":
+        return parse_iso(texts) is None
+    return column.type == "number" and texts.null_count < len(texts)
+
+
+def _by_type(cells: Cells, name: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """The rows of each Python type, and their cells. In one array, Arrow would refuse or change them."""
+    if not isinstance(cells, list):
+        yield np.arange(len(cells)), c.plain(cells)
+        return
+    groups: dict[type, list[int]] = {}
+    for row, cell in enumerate(cells):
+        groups.setdefault(type(None) if _is_gap(cell) else type(cell), []).append(row)
+    for kind, rows in groups.items():
+        try:
+            part = pa.nulls(len(rows)) if kind is type(None) else _as_arrow([cells[row] for row in rows])
+        except (pa.ArrowException, UnicodeError, ValueError, TypeError, OverflowError):
+            raise c.CellError("holds neither valid text, a number nor a list of those", rows[0], name) from None
+        if pa.types.is_struct(part.type):
+            raise c.CellError("holds an object, where text, a number or a list was expected", rows[0], name)
+        yield np.array(rows), c.plain(part)
+
+
+def _is_gap(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and math.isnan(cell))
+
+
+def _as_arrow(cells: list[Any]) -> pa.Array:
+    if isinstance(cells[0], datetime.datetime):  # Arrow would move them all to the first one's time zone
+        return pa.array([cell.replace(tzinfo=None).isoformat(" ", "seconds") for cell in cells])
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # a huge integer, or a list of numbers and text
+        return pa.array([_as_strings(cell) for cell in cells])
+
+
+def _as_strings(cell: Any) -> Any:
+    if isinstance(cell, list | tuple):
+        return list(map(_as_strings, cell))
+    if isinstance(cell, dict):
+        raise TypeError
+    return None if _is_gap(cell) else str(cell)
+
+
+def column_places(frame: pd.DataFrame, wanted: Sequence[str], reason: str) -> dict[str, int]:
+    names = respell(list(map(str, frame.columns.tolist())), wanted, "The DataFrame")
+    places = {name: place for place, name in enumerate(names)}
+    for name in wanted:
+        if name not in places:
+            raise InputError(f"The DataFrame has no column {name!r} ({reason}). {nearest(name, names)}")
+    return {name: places[name] for name in wanted}
+
+
+def _cells_of_series(series: pd.Series) -> Cells:
+    if series.dtype != object or pd.api.types.infer_dtype(series) == "string":
+        with contextlib.suppress(pa.ArrowException, UnicodeError):
+            cells = pa.array(series, from_pandas=True)
+            return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    return list(series)

@@ -1,0 +1,149 @@
+"""Holds the rows that a model answers against the statistics of its training data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.checks.config import Check, ChecksConfig
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import is_list, shown
+from refit_components.data.values.convert import WEIGHT_SUFFIX
+
+ROWS_FOR_SHARES = 200
+"""Below this, samples of the same source differ by more than the limits."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One column of the training data. A number's bins end at `edges`; a category's are its commonest `values`."""
+
+    gaps: float
+    shares: np.ndarray
+    edges: np.ndarray | None = None
+    values: pa.Array | None = None
+
+    def bins(self, cells: pa.Array) -> np.ndarray:
+        """How many of the cells, which have no gap, fall in each bin."""
+        if self.edges is not None:
+            return np.bincount(np.searchsorted(self.edges, cells.to_numpy(False)), minlength=len(self.shares))
+        if self.values is not None:
+            return np.bincount(pc.index_in(cells, self.values).drop_null().to_numpy(), minlength=len(self.shares))
+        return np.zeros(0, int)
+
+    def distance(self, shares: np.ndarray) -> float:
+        """As in the nightly check: Jensen-Shannon divergence for a number, and for a category the largest change."""
+        if self.edges is None:
+            return float(np.abs(shares - self.shares).max())
+        both = np.stack([shares, self.shares])
+        ratios = np.divide(both, both.mean(0), out=np.ones_like(both), where=both > 0)
+        return float((both * np.log2(ratios)).sum() / 2)
+
+
+def baselines(statistics: bytes, columns: Sequence[Column]) -> dict[str, Baseline]:
+    """From StatisticsGen's file."""
+    from tensorflow_metadata.proto.v0 import statistics_pb2
+
+    types, found = {column.name: column.type for column in columns}, {}
+    for dataset in statistics_pb2.DatasetFeatureStatisticsList.FromString(statistics).datasets:
+        for feature in dataset.features:
+            name, side = feature.path.step[0], feature.WhichOneof("stats")
+            if name not in types or not side:
+                continue
+            present = getattr(feature, side).common_stats.num_non_missing
+            gaps, ranks = 1 - present / dataset.num_examples, feature.string_stats.rank_histogram.buckets
+            quantiles = [one for one in feature.num_stats.histograms if one.type == statistics_pb2.Histogram.QUANTILES]
+            if types[name] == "number" and quantiles and (buckets := quantiles[0].buckets):
+                # A bucket includes its upper end, and those that share one share its rows.
+                ends, bins = np.unique(np.array([one.high_value for one in buckets], np.float32), return_inverse=True)
+                counts = np.append(np.bincount(bins, [one.sample_count for one in buckets]), 0)
+                found[name] = Baseline(gaps, counts / counts.sum(), edges=ends)
+            elif types[name] == "category" and ranks:
+                shares = np.array([one.sample_count for one in ranks]) / present
+                found[name] = Baseline(gaps, shares, values=pa.array([one.label for one in ranks]))
+            else:
+                found[name] = Baseline(gaps, np.zeros(0))
+    return found
+
+
+@dataclass
+class ColumnCounts:
+    """They add up over batches, in any order."""
+
+    rows: int = 0
+    gaps: int = 0
+    values: int = 0
+    """Cells with a value, or the items of lists."""
+    unseen: int = 0
+    example: str | None = None
+    """An unseen value."""
+    bins: np.ndarray | int = 0
+
+    def add(self, other: ColumnCounts) -> None:
+        self.rows, self.gaps = self.rows + other.rows, self.gaps + other.gaps
+        self.values, self.unseen = self.values + other.values, self.unseen + other.unseen
+        self.example, self.bins = self.example or other.example, self.bins + other.bins
+
+
+@dataclass
+class InputMonitor:
+    columns: Sequence[Column]
+    baselines: Mapping[str, Baseline]
+    limits: ChecksConfig
+    counts: dict[str, ColumnCounts] = field(default_factory=dict)
+
+    def emptied(self) -> InputMonitor:
+        return InputMonitor(self.columns, self.baselines, self.limits)
+
+    def observe(self, table: pa.Table, vocabularies: Mapping[str, pa.Array]) -> dict[str, ColumnCounts]:
+        """Adds typed rows, and returns their own counts."""
+        counts = {
+            column.name: self._count(table[column.name].combine_chunks(), column, vocabularies.get(column.name))
+            for column in self.columns
+        }
+        self.merge(counts)
+        return counts
+
+    def merge(self, counts: Mapping[str, ColumnCounts]) -> None:
+        for name, more in counts.items():
+            self.counts.setdefault(name, ColumnCounts()).add(more)
+
+    def _count(self, cells: pa.Array, column: Column, vocabulary: pa.Array | None) -> ColumnCounts:
+        values = cells.flatten() if is_list(cells) else cells.drop_null()
+        counts = ColumnCounts(len(cells), cells.null_count, len(values))
+        if vocabulary is not None and len(values):
+            ids = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "") if column.type == "weighted" else values
+            # Arrow hashes the set for each call, so the set is the smaller side.
+            known = pc.filter(vocabulary, pc.is_in(vocabulary, ids)) if len(vocabulary) > len(ids) else vocabulary
+            unseen = pc.filter(ids, pc.invert(pc.is_in(ids, known)))
+            counts.unseen, counts.example = len(unseen), unseen[0].as_py() if len(unseen) else None
+        if baseline := self.baselines.get(column.name):
+            counts.bins = baseline.bins(values)
+        return counts
+
+    def drift(self) -> dict[str, float]:
+        """Of each number and category that has had enough values."""
+        return {
+            name: baseline.distance(np.divide(counts.bins, counts.values))
+            for name, counts in self.counts.items()
+            if (baseline := self.baselines.get(name)) and len(baseline.shares) and counts.values >= ROWS_FOR_SHARES
+        }
+
+    def findings(self) -> Iterator[tuple[str, Check, str]]:
+        """A column, what is odd about it, and a sentence that says so."""
+        drift = self.drift()
+        for name, counts in self.counts.items():
+            if 2 * counts.unseen > counts.values:
+                share = f"{counts.unseen:,} of {counts.values:,}, such as {shown(counts.example)}"
+                yield name, "new_categories", f"Most values of {name!r} are new to the model ({share})."
+            elif drift.get(name, 0) > self.limits.drift:
+                distance = f"{drift[name]:.2f}; checks.drift allows {self.limits.drift:g}"
+                yield name, "drift", f"{name!r} has drifted from the model's training data by {distance}."
+            usual = self.baselines[name].gaps if name in self.baselines else 1
+            if counts.rows >= ROWS_FOR_SHARES and counts.gaps / counts.rows > usual + self.limits.gaps:
+                shares = f"{counts.gaps / counts.rows:.0%} of rows, against {usual:.0%} in the model's training data"
+                yield name, "gaps", f"{name!r} is missing in {shares}."

@@ -1,0 +1,136 @@
+"""A SavedModel's signatures in the JSON of TensorFlow Serving's REST API."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import types_pb2
+
+from refit_components.data.names import nearest
+from refit_components.data.values.cells import shown
+from refit_components.predict.session_check import trial_input
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_pipelines.serve.limits import refuse_rows
+
+
+class Signatures:
+    def __init__(self, model: StoredModel) -> None:
+        self._functions = dict(model.module.signatures)
+
+    def warm_up(self) -> None:
+        for function in self._functions.values():
+            specs = _inputs(function).items()
+            function(
+                **{key: tf.constant(trial_input(key, s.shape, s.dtype.as_numpy_dtype), s.dtype) for key, s in specs}
+            )
+
+    def metadata(self) -> dict[str, Any]:
+        def described(specs: dict[str, Any]) -> dict[str, Any]:
+            return {key: _tensor_info(key, spec) for key, spec in specs.items()}
+
+        return {
+            name: {
+                "inputs": described(_inputs(function)),
+                "outputs": described(function.structured_outputs),
+                "method_name": "tensorflow/serving/predict",
+            }
+            for name, function in self._functions.items()
+        }
+
+    def predict(self, body: dict[str, Any]) -> dict[str, Any]:
+        """`instances`, a list of rows, gives `predictions`; `inputs`, a tensor for each name, gives `outputs`."""
+        name = body.get("signature_name") or "serving_default"
+        if not isinstance(name, str) or name not in self._functions:
+            raise InputError(f"The model has no signature {shown(name)}. {nearest(str(name)[:99], self._functions)}")
+        if ("instances" in body) == ("inputs" in body):
+            raise InputError("Give either `instances`, a list of rows, or `inputs`, a tensor for each name.")
+        function, specs = self._functions[name], _inputs(self._functions[name])
+        given = _by_name(body["inputs"], specs) if "inputs" in body else _stacked(body["instances"], specs)
+        tensors = {key: _tensor(key, given[key], spec) for key, spec in specs.items()}
+        try:
+            outputs = {key: _as_json(tensor.numpy()) for key, tensor in function(**tensors).items()}
+        except tf.errors.InvalidArgumentError as error:
+            reason = [line for line in error.message.splitlines() if line.strip() and "[[" not in line][-1]
+            raise InputError(f"`{name}` refused its inputs: {reason.strip()[:300]}") from None
+        if len(outputs) == 1:
+            return {"outputs" if "inputs" in body else "predictions": next(iter(outputs.values()))}
+        if "inputs" in body:
+            return {"outputs": outputs}
+        return {"predictions": [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]}
+
+
+def _inputs(function: Any) -> dict[str, Any]:
+    return dict(function.structured_input_signature[1])
+
+
+def _tensor_info(key: str, spec: Any) -> dict[str, Any]:
+    sizes = [] if spec.shape.rank is None else spec.shape.as_list()
+    dimensions = [{"size": str(-1 if size is None else size), "name": ""} for size in sizes]
+    return {
+        "dtype": types_pb2.DataType.Name(spec.dtype.as_datatype_enum),
+        "tensor_shape": {"dim": dimensions, "unknown_rank": spec.shape.rank is None},
+        "name": f"{key}:0",
+    }
+
+
+def _is_binary(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"b64"}
+
+
+def _by_name(value: Any, specs: dict[str, Any]) -> dict[str, Any]:
+    """The only input of a signature needs no name."""
+    if len(specs) == 1 and (not isinstance(value, dict) or _is_binary(value)):
+        return dict.fromkeys(specs, value)
+    if not isinstance(value, dict):
+        raise InputError(f"The signature has several inputs, so give an object with {', '.join(sorted(specs))}.")
+    if lacking := specs.keys() - value.keys():
+        raise InputError(f"The input {min(lacking)!r} is missing.")
+    if unknown := value.keys() - specs.keys():
+        raise InputError(f"The signature has no input {shown(min(unknown))}. {nearest(min(unknown)[:99], specs)}")
+    return value
+
+
+def _stacked(instances: Any, specs: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(instances, list) or not instances:
+        raise InputError("`instances` must be a list with at least one row.")
+    refuse_rows(len(instances))
+    if scalars := [key for key, spec in specs.items() if spec.shape.rank == 0]:
+        raise InputError(
+            f"The input {scalars[0]!r} is one value for all rows, so use `inputs` in place of `instances`."
+        )
+    rows = [_by_name(instance, specs) for instance in instances]
+    return {key: [row[key] for row in rows] for key in specs}
+
+
+def _tensor(key: str, value: Any, spec: Any) -> tf.Tensor:
+    dtype = spec.dtype
+    types = (str,) if dtype == tf.string else (bool,) if dtype.is_bool else (int,) if dtype.is_integer else (int, float)
+
+    def checked(item: Any, depth: int) -> Any:
+        if depth and isinstance(item, list):
+            return [checked(inner, depth - 1) for inner in item]
+        if not depth and type(item) in types:
+            return item.encode() if isinstance(item, str) else item
+        if not depth and dtype == tf.string and _is_binary(item):
+            return base64.b64decode(item["b64"], validate=True)
+        raise ValueError(f"{shown(item)} does not fit")
+
+    if isinstance(value, list):
+        refuse_rows(len(value))
+    try:
+        tensor = tf.constant(np.array(checked(value, spec.shape.rank), dtype.as_numpy_dtype), dtype)
+        if not spec.shape.is_compatible_with(tensor.shape):
+            raise ValueError(f"its shape is {tensor.shape}")
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"The input {key!r} must be {dtype.name} of shape {spec.shape}: {str(error)[:99]}.") from None
+    return tensor
+
+
+def _as_json(array: np.ndarray) -> Any:
+    if array.dtype == object:
+        array = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)(array)
+    return array.tolist()

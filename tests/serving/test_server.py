@@ -1,0 +1,239 @@
+import base64
+import concurrent.futures
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from unittest import mock
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import refit_pipelines
+from refit_components.kind import KINDS
+from refit_pipelines.job.file import open_job
+from refit_pipelines.registry import actions
+from refit_pipelines.serve import champion, limits, server
+from tests.cli import refit, write_job
+from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served
+
+pytestmark = pytest.mark.pipeline
+PREDICT = "/v1/models/job:predict"
+
+
+@pytest.fixture(scope="module")
+def trees(released):
+    with served(released("gbdt")) as client:
+        yield client
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(server, "_PERIOD", 0.05)
+    monkeypatch.setattr(champion, "_RETRY_SECONDS", 0.2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_that_the_release_stored_is_served_and_logged(released, kind, tmp_path):
+    job, rows = released(kind), rows_of(released(kind))
+    expected = pd.read_json(job.with_name("answers.jsonl"), lines=True, dtype=False)
+    with served(job, request_log=str(tmp_path)) as client:
+        answer, gaps = ask(client, rows), ask(client, [{}])
+        examples = client.post(PREDICT, json={"instances": [{"b64": ""}] * 2})
+    assert answer["version"] == 1
+    pd.testing.assert_frame_equal(pd.DataFrame(answer["answers"]), expected, atol=1e-5, check_dtype=False)
+    assert len(examples.json()["predictions"]) == 2
+    logged = pd.concat(map(pd.read_parquet, sorted(tmp_path.iterdir(), key=lambda path: path.stat().st_mtime_ns)))
+    assert logged[list(expected)].to_dict("records") == answer["answers"] + gaps["answers"]
+    assert set(logged["version"]) == {1}
+
+
+def test_both_forms_of_tensorflow_serving_give_the_saved_model_s_outputs(trees, released):
+    row = {"unit_price": 20.5, "discount": np.nan, "Region": "north", "tags": "a|b", "topics": "sport:0.5"}
+    row |= {"size": [0.1, 2], "placed": "2024-01-06", "noise": ""}
+    (path,) = released("gbdt").parent.glob(".refit/job/versions/*/saved_model")
+    module = tf.saved_model.load(str(path))
+    outputs = module.signatures["from_columns"](**{name: tf.constant([value]) for name, value in row.items()})
+    expected = {name: tensor.numpy().tolist() for name, tensor in outputs.items()}
+    expected["prediction"] = [[expected["prediction"][0][0].decode()]]
+
+    def post(path=PREDICT, **body):
+        return trees.post(path, content=json.dumps({"signature_name": "from_columns", **body})).json()
+
+    assert post(inputs={name: [value] for name, value in row.items()}) == {"outputs": expected}
+    by_row = {"predictions": [{name: values[0] for name, values in expected.items()}]}
+    assert post(instances=[row]) == post("/v1/models/model/versions/1:predict", instances=[row]) == by_row
+
+    example = tf.train.Example()
+    for name, value in row.items():
+        feature = example.features.feature[name.replace("_", " ")]
+        feature.bytes_list.value.append(value.encode()) if isinstance(value, str) else feature.float_list.value.extend(
+            np.ravel(value)
+        )
+    binary = {"b64": base64.b64encode(example.SerializeToString()).decode()}
+    assert post(signature_name="", instances=[binary]) == post(signature_name="", instances=[{"examples": binary}])
+    assert post(signature_name="", instances=[binary]) == by_row
+
+
+def test_status_and_metadata(trees):
+    assert trees.get("/healthz").json() == {"version": 1}
+    (status,) = trees.get("/v1/models/job").json()["model_version_status"]
+    assert (status["version"], status["state"]) == ("1", "AVAILABLE")
+    signatures = trees.get("/v1/models/job/metadata").json()["metadata"]["signature_def"]["signature_def"]
+    size = signatures["from_columns"]["inputs"]["size"]
+    assert (size["dtype"], [dim["size"] for dim in size["tensor_shape"]["dim"]]) == ("DT_FLOAT", ["-1", "2"])
+    assert trees.get("/v1/models/job/versions/2").status_code == trees.get("/v1/models/other").status_code == 404
+
+
+def test_a_recommender_takes_top_and_other_queries(released):
+    with served(released("wals"), overrides=["model.query=similar"]) as client:
+        assert [line["rank"] for line in ask(client, [{"item": 3}], top=2)["answers"]] == [1, 2]
+        body = {"signature_name": "recommend", "inputs": {"user": ["1"], "top": 3}}
+        assert len(client.post(PREDICT, json=body).json()["outputs"]["column"][0]) == 3
+        body = {"signature_name": "recommend", "instances": [{"user": "1", "top": 3}]}
+        assert "use `inputs`" in client.post(PREDICT, json=body).json()["error"]
+
+
+BAD = {
+    "not JSON": ("/predict", b"{rows", 400, "not JSON"),
+    "not UTF-8": ("/predict", b'{"rows": ["\xff"]}', 400, "not JSON"),
+    "deep": ("/predict", b"[" * 100_000, 400, "not JSON"),
+    "a list": ("/predict", [1], 400, "JSON object"),
+    "no rows": ("/predict", {"row": {}}, 400, '"rows"'),
+    "empty": ("/predict", {"rows": []}, 400, "no rows"),
+    "top": ("/predict", {"rows": [{}], "top": 0}, 400, "at least 1"),
+    "a word": ("/predict", {"rows": [{}, {"discount": "x"}]}, 400, "Row 2: column 'discount'"),
+    "a truth value": ("/predict", {"rows": [{"discount": True}]}, 400, "not a number"),
+    "lists in a list": ("/predict", {"rows": [{"size": [[1, 2], [3]]}]}, 400, "column 'size'"),
+    "objects in a list": ("/predict", {"rows": [{"tags": [{"a": 1}]}]}, 400, "column 'tags'"),
+    "rows": ("/predict", {"rows": [{}] * (limits.MOST_ROWS + 1)}, 413, "10,000"),
+    "padding": ("/predict", {"rows": [{"tags": ["a"] * 1001}] + [{}] * 1000}, 413, "longest list"),
+    "bytes": ("/predict", b" " * (limits.MOST_BYTES + 1), 413, "8 MiB"),
+    "chunks": ("/predict", (b" " * limits.MOST_BYTES, b" "), 413, "8 MiB"),
+    "route": ("/nothing", {}, 404, "Not Found"),
+    "method": ("/healthz", {}, 405, "Not Allowed"),
+    "model": ("/v1/models/other:predict", {}, 404, "has the model 'job'"),
+    "form": (PREDICT, {}, 400, "`instances`"),
+    "signature": (PREDICT, {"signature_name": "from_column", "inputs": {}}, 400, "Did you mean 'from_columns'"),
+    "input": (PREDICT, {"signature_name": "from_columns", "inputs": {}}, 400, "'Region' is missing"),
+    "type": (PREDICT, {"instances": [1]}, 400, "must be string"),
+    "base64": (PREDICT, {"instances": [{"b64": "?"}]}, 400, "'examples'"),
+    "example": (PREDICT, {"instances": ["no example"]}, 400, "Could not parse"),
+}
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_bad_request_is_told_why(trees, case):
+    path, body, status, message = BAD[case]
+    content = body if isinstance(body, bytes) else iter(body) if isinstance(body, tuple) else json.dumps(body)
+    response = trees.post(path, content=content)
+    assert (response.status_code, message in response.json()["error"]) == (status, True), response.text
+
+
+def test_unseen_values_gaps_and_drift_reach_the_metrics_and_the_log_once(own_job, caplog):
+    rows = rows_of(own_job, 900)
+    odd = [row | {"Region": "Nord", "discount": None, "unit price": 1e4} for row in rows]
+    with served(own_job) as client:
+        ask(client, rows * 2)
+        assert metric(client, "refit_serve_unseen_total") == 0
+        assert 0 < metric(client, "refit_serve_drift", column="unit price") < 0.01
+        assert not caplog.messages
+        for _ in range(2):
+            ask(client, odd * 2)
+        assert metric(client, "refit_serve_unseen_total", column="Region") == 3600
+        gaps = 2 * sum(row["discount"] is None for row in rows) + 3600
+        assert metric(client, "refit_serve_gaps_total", column="discount") == gaps
+        assert metric(client, "refit_serve_drift", column="unit price") > 0.5
+        assert metric(client, "refit_serve_requests_total", status="200") == 3
+    assert [message.split("'")[1] for message in caplog.messages] == ["Region", "discount", "unit price"]
+
+
+def test_a_champion_that_does_not_load_leaves_the_old_one_until_it_does(own_job, quick, caplog):
+    registry, rows = open_job(own_job, None)[2], rows_of(own_job)
+    with served(own_job) as client:
+        with mock.patch.object(champion, "Predictor", side_effect=MemoryError("for a moment")):
+            number = promote_copy(registry)
+            eventually(lambda: metric(client, "refit_serve_load_failures_total"))
+            assert ask(client, rows)["version"] == 1
+            assert "Version 1 stays in service" in caplog.text
+        eventually(lambda: ask(client, rows)["version"] == number)
+
+        promote_copy(registry, lambda folder: (folder / "saved_model.pb").write_bytes(b"cut off"))
+        eventually(lambda: f"Version {number} stays in service" in caplog.text)
+        assert ask(client, rows)["version"] == number
+        actions.rollback(registry, 1)
+        eventually(lambda: ask(client, rows)["version"] == 1)
+
+
+def always_no(folder):
+    """Another model with the same files, so that an answer shows which version gave it."""
+    settings = folder / "assets.extra/refit/slots.json"
+    plan = json.loads(settings.read_text())
+    settings.write_text(json.dumps(plan | {"model": json.dumps(json.loads(plan["model"]) | {"threshold": 0.9999})}))
+
+
+@pytest.mark.slow
+def test_twenty_switches_under_load_lose_no_request(own_job, quick):
+    registry, stop = open_job(own_job, None)[2], threading.Event()
+    model = refit_pipelines.load(own_job)
+    row = next(row for row in rows_of(own_job, 50) if model.predict(row)[0]["prediction"] == "yes")
+
+    def load():
+        seen = []
+        with httpx.Client(base_url=client.base_url, trust_env=False, timeout=60) as own:
+            while not stop.wait(0.02):
+                answer = ask(own, [row])
+                assert answer["answers"][0]["prediction"] == ("yes" if answer["version"] == 1 else "no")
+                seen += [answer["version"]] * (seen[-1:] != [answer["version"]])
+        return seen
+
+    champions = [1]
+    with served(own_job) as client, concurrent.futures.ThreadPoolExecutor(3) as pool:
+        clients = [pool.submit(load) for _ in range(3)]
+        try:
+            for turn in range(20):
+                champions.append(
+                    actions.rollback(registry, 1).champion if turn % 2 else promote_copy(registry, always_no)
+                )
+                eventually(lambda: client.get("/healthz").json()["version"] == champions[-1])
+        finally:
+            stop.set()
+        for seen in (one.result() for one in clients):
+            remaining = iter(champions)
+            assert all(version in remaining for version in seen)  # in the order in which they served
+            assert len(seen) > 10
+
+
+def test_the_command_serves_until_it_is_stopped_and_a_job_reads_its_log(own_job, tmp_path):
+    rows, program = rows_of(own_job, 900), "from refit_pipelines.cli import main; main()"
+    command = [sys.executable, "-c", program, "serve", own_job, "--port", "0", "--log-requests", tmp_path / "log"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stderr.readline().split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                answers = ask(client, rows)["answers"]
+            process.send_signal(signal.SIGTERM)
+            assert process.wait() == 0
+        finally:
+            process.kill()
+    (log,) = (tmp_path / "log").iterdir()
+    refit("predict", own_job, "--input", log, "--output", tmp_path / "again.parquet")
+    assert pd.read_parquet(tmp_path / "again.parquet").to_dict("records") == answers
+
+    own = ["Order", "prediction", "p_no", "p_yes", "version", "served_at"]
+    data = {"train": "log/{YYYY}-{MM}-{DD}-*.parquet"}
+    job = write_job(tmp_path, data=data, model={"kind": "gbdt", "label": "returned", "exclude": own, "trees": 20})
+    assert sum(refit("run", job, "--json").json["rows"].values()) == 900
+
+
+def test_the_command_refuses_at_once_what_cannot_work(own_job, tmp_path):
+    assert "no model in service" in refit("serve", own_job, "--root", tmp_path / "none", code=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "another --host or --port" in refit("serve", own_job, "--port", taken.getsockname()[1], code=2).stderr
+    assert "--log-requests" in refit("serve", own_job, "--log-requests", own_job / "log", code=2).stderr
