@@ -11,14 +11,18 @@ from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.utils import path_utils
 
 from refit_components.data.config import DataConfig
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.sources.files import SPLITS, find_files
 from refit_components.data.spec import IngestRequest, Roles
 from refit_components.kind import ModelConfig, model_config, model_json
-from refit_components.plan import RunPlan
+from refit_components.plan import REFERENCE, RunPlan
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
+from refit_components.screening.reference import Reference
+from refit_components.screening.screen import ingest_screened
+from refit_components.stored_model import StoredModel
 
 
 class _Spec(types.ComponentSpec):
@@ -44,10 +48,23 @@ class Executor(Step):
             if "plan" in inputs
             else RunPlan(files=find_files(data, settings["folder"]))
         )
-        request = IngestRequest(data, roles, tuple(json.loads(settings["slices"])), plan.pinned, plan.last_split)
+        request = IngestRequest(
+            data,
+            roles,
+            tuple(json.loads(settings["slices"])),
+            plan.pinned,
+            plan.last_split,
+            plan.edits.was_excluded,
+            frozenset(plan.history.known_files),
+        )
         cache = Path(plan.cache or Path(self._get_tmp_dir(), "cache"))
         examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
-        ingest(request, plan.files, Path(examples.uri), cache, self.workers, tf_examples)
+        if "plan" in inputs and not tf_examples:
+            champion = StoredModel(path_utils.serving_model_dir(inputs["plan"].uri))
+            reference = Reference(Path(inputs["plan"].uri, REFERENCE))
+            ingest_screened(request, plan, champion, reference, Path(examples.uri), cache, self.workers)
+        else:
+            ingest(request, plan.files, Path(examples.uri), cache, self.workers, tf_examples)
         describe_examples(examples, SPLITS, tf_examples)
 
 
@@ -60,7 +77,7 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         slices: Columns to keep for the Evaluator even if the model does not use them.
         tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
         folder: What relative paths start from.
-        plan: The files and the champion's columns, frozen by the first step of Refit's own pipeline.
+        plan: The files and the champion, frozen by the first step of Refit's own pipeline. With it, spans get verdicts.
     """
 
     SPEC_CLASS = _Spec

@@ -68,6 +68,10 @@ class Kind:
     """A subclass of `evaluation.kind_evaluator.KindEvaluator`, or a function that makes one."""
     predict: str
     """A function from a `predict.request.PredictRequest` to tables of output."""
+    matching: str
+    """A function from a stored model and typed rows to a `screening.agreement.Matching`."""
+    reference_rows: int = 10_000
+    """The default of `checks.reference_rows`."""
     plain_text: bool = False
     """Whether the output is a line of text for each row, and not CSV."""
 

@@ -5,11 +5,37 @@ from __future__ import annotations
 from pathlib import Path
 
 from refit_components.data.sources.files import DataFile
+from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import SplitRule, TableSpec
 from refit_models.config import Config
 
 STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
-"""TFX's names, which they keep in the registry and, for the champion, in the plan's artifact."""
+"""TFX's names, which they keep in the registry. The champion's statistics are in the plan's artifact too."""
+REFERENCE = "reference"
+"""The folder of what a version keeps for later gates: in its evaluation, and beside each copy of the champion."""
+
+
+class JobEdits(Config):
+    """How the job differs from the champion's. Only a change made on purpose excuses the champion from a test."""
+
+    keys: tuple[str, ...] = ()
+    """Dotted, as `--set` takes them."""
+    reshaped: bool = False
+    """Whether the rows, the columns or the split are to be read otherwise."""
+    retargeted: bool = False
+    """Whether the model is to answer another question, so that the champion's labels say nothing of tonight's."""
+    was_excluded: tuple[str, ...] = ()
+
+
+class SpanHistory(Config):
+    """What the log says of spans."""
+
+    known_files: tuple[str, ...] = ()
+    """The digests of the files that the champion was made from."""
+    doubted: dict[str, SpanVerdict] = {}  # noqa: RUF012
+    """By digest, the spans that a run found spoilt or repeated."""
+    accepted: tuple[str, ...] = ()
+    """The digests of those that a person accepted."""
 
 
 class RunPlan(Config):
@@ -33,6 +59,13 @@ class RunPlan(Config):
     """A folder in which ingested files outlast the run."""
     stale: str | None = None
     """Why the data seems to have stopped arriving."""
+    warnings: tuple[str, ...] = ()
+    """Those given while the files were listed."""
+    trial: bool = False
+    """Whether the run may add no version."""
+    edits: JobEdits = JobEdits()
+    history: SpanHistory = SpanHistory()
+    reference_rows: int = 0
 
     @staticmethod
     def read(uri: str) -> RunPlan:

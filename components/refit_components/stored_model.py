@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import pyarrow as pa
 from refit_components.kind import ModelConfig, model_config
 from refit_components.runtime.storage import local_copy
 from refit_components.slots.plan import SlotPlan, read_vocabularies
+from refit_models.errors import InputError
 
 ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
 
@@ -66,6 +69,26 @@ class StoredModel:
 
     def __reduce__(self) -> tuple[Any, tuple[str, str]]:
         return _on_a_worker, (self.location, self._token)
+
+
+@contextlib.contextmanager
+def failing_closed() -> Iterator[None]:
+    """Around a use of the champion. One that fails must not thereby spare a candidate the comparison."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        said = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+        if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+            raise InputError(
+                f"Scoring the champion ran out of memory ({said}), so nothing can be compared with it. "
+                "Give the run more memory, and run it again."
+            ) from error
+        raise InputError(
+            f"The champion cannot be loaded or scored ({said}), so nothing can be compared with it. "
+            "`refit verify` says whether its files are whole, and `refit rollback` returns to an earlier version."
+        ) from error
 
 
 @functools.lru_cache(maxsize=3)  # a candidate, the champion and the anchor

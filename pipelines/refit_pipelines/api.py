@@ -34,7 +34,7 @@ class Record(TypedDict, total=False):
 
     job: str
     version: int
-    status: Literal["promoted", "rejected", "unchanged"]
+    status: Literal["promoted", "rejected", "unchanged", "trial"]
     verdict: Literal["promoted", "rejected"]
     reasons: list[str]
     warnings: list[str]
@@ -58,15 +58,18 @@ def run(
     root: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     force: bool = False,
+    promote: bool = True,
 ) -> Record:
     """Runs a job file, as `refit run` does. `overrides` are by dotted key: `{"model.trees": 50}`.
+
+    With `promote=False`, as with `--no-promote`, the candidate is judged and no version is added.
 
     Raises:
         InputError: The data or the job is wrong. It is a ValueError.
     """
     settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides))
     with terminal():
-        return cast(Record, run_job(settings, folder, registry.root, force=force))
+        return cast(Record, run_job(settings, folder, registry.root, force=force, trial=not promote))
 
 
 class Model:

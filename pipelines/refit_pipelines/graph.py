@@ -11,6 +11,7 @@ from refit_components import stock
 from refit_components.checks.component import Checks
 from refit_components.evaluation.component import Evaluator
 from refit_components.example_gen import ExampleGen
+from refit_components.final_fit import FinalFit
 from refit_components.kind import column_section, kind_named, model_section
 from refit_components.runtime.launcher.launch import RUN_FN, Launcher
 from refit_components.slots.component import Slots
@@ -46,8 +47,9 @@ def components(
     custom_config = model_section(model) | {"checkpoint_dir": checkpoint_dir}
     if launcher:
         custom_config |= launcher.custom_config(run_fn)
+        run_fn = RUN_FN
     trainer = stock.Trainer(
-        run_fn=RUN_FN if launcher else run_fn,
+        run_fn=run_fn,
         examples=slots.outputs["transformed_examples"],
         transform_graph=slots.outputs["transform_graph"],
         base_model=plan.outputs["champion"],
@@ -62,21 +64,23 @@ def components(
         gate=job.gate,
         slices=job.slices,
     )
-    commit = Commit(
-        job.model_copy(update={"notify": job.notify.located(folder)}),
-        root,
-        started,
-        plan=plan.outputs["plan"],
-        examples=raw,
-        statistics=statistics.outputs["statistics"],
-        schema=schema.outputs["schema"],
-        anomalies=checks.outputs["anomalies"],
-        transform_graph=slots.outputs["transform_graph"],
-        model=trainer.outputs["model"],
-        model_run=trainer.outputs["model_run"],
-        evaluation=evaluator.outputs["evaluation"],
-    )
-    return [plan, examples, statistics, schema, checks, slots, trainer, evaluator, commit]
+    made = {
+        "plan": plan.outputs["plan"],
+        "examples": raw,
+        "statistics": statistics.outputs["statistics"],
+        "schema": schema.outputs["schema"],
+        "anomalies": checks.outputs["anomalies"],
+        "transform_graph": slots.outputs["transform_graph"],
+        "model": trainer.outputs["model"],
+        "model_run": trainer.outputs["model_run"],
+        "evaluation": evaluator.outputs["evaluation"],
+    }
+    steps: list[BaseComponent] = [plan, examples, statistics, schema, checks, slots, trainer, evaluator]
+    if job.has_final_fit:
+        inputs = made | {"champion": plan.outputs["champion"]}
+        steps.append(FinalFit(run_fn, custom_config, job.gate, job.data.half_life, inputs))
+        made["final_model"] = steps[-1].outputs["final_model"]
+    return [*steps, Commit(job.model_copy(update={"notify": job.notify.located(folder)}), root, started, **made)]
 
 
 def step_name(component: BaseComponent) -> str:

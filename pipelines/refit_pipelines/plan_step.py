@@ -11,11 +11,13 @@ from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import path_utils
 
-from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
+from refit_components.checks.config import CHECKS_FILE
+from refit_components.plan import REFERENCE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.executor import Artifacts, Step
+from refit_components.runtime.storage import Store
 from refit_pipelines.job.config import Job
 from refit_pipelines.planning import make_plan
-from refit_pipelines.registry.registry import MODEL, Registry
+from refit_pipelines.registry.registry import EVALUATION, Registry
 from refit_pipelines.registry.verify import ready_state
 
 
@@ -40,17 +42,23 @@ class Executor(Step):
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         job = Job.model_validate_json(settings["job"])
         registry = Registry(settings["root"], job.name)
-        state = ready_state(registry)
         prepared = settings.get("prepared")
+        state = registry.state() if prepared else ready_state(registry)
         plan = RunPlan.read(prepared) if prepared else make_plan(job, settings["folder"], registry, state)
         plan.write(outputs["plan"].uri)
+        if plan.unchanged:
+            return
         for role, number in (("champion", plan.champion), ("anchor", plan.anchor)):
-            if number and not plan.unchanged:
+            if number:
                 target = Path(path_utils.serving_model_dir(outputs[role].uri))
-                registry.store.download(f"{registry.folder(state, number)}/{MODEL}", target)
-        for name in (SCHEMA_FILE, STATISTICS_FILE) if plan.champion else ():
-            stored = registry.store.read(f"{registry.folder(state, plan.champion or 0)}/{name}")
-            Path(outputs["plan"].uri, name).write_bytes(stored)
+                registry.store.download(registry.judged_model(state, number), target)
+        if plan.champion:
+            stored, champion = registry.folder(state, plan.champion), outputs["champion"].uri
+            registry.store.download(f"{stored}/{EVALUATION}/{REFERENCE}", Path(champion, REFERENCE))
+            # The steps before training get the champion here, as compiled pipelines give them no other input.
+            Store(champion).download("", Path(outputs["plan"].uri))
+            for name in (STATISTICS_FILE, CHECKS_FILE):
+                Path(outputs["plan"].uri, name).write_bytes(registry.store.read(f"{stored}/{name}"))
 
 
 class Plan(base_beam_component.BaseBeamComponent):

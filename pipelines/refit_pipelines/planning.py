@@ -12,14 +12,16 @@ from typing import Any
 
 from refit_components.checks.freshness import staleness
 from refit_components.data.sources.files import digest_of, find_files
-from refit_components.kind import model_config
-from refit_components.plan import RunPlan
+from refit_components.kind import kind_named, model_config
+from refit_components.plan import JobEdits, RunPlan, SpanHistory
+from refit_components.runtime import progress
 from refit_components.slots.plan import PLAN_FILE, SlotPlan
 from refit_components.stored_model import ASSETS
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
+from refit_pipelines.job.edits import edits_since
 from refit_pipelines.registry.events import State
-from refit_pipelines.registry.registry import MODEL, Registry
+from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 
 _LIBRARIES = (
     "tfx-refit",
@@ -36,12 +38,22 @@ _LIBRARIES = (
 
 
 def make_plan(
-    job: Job, folder: str, registry: Registry, state: State, force: bool = False, as_of: str | None = None
+    job: Job,
+    folder: str,
+    registry: Registry,
+    state: State,
+    force: bool = False,
+    as_of: str | None = None,
+    trial: bool = False,
 ) -> RunPlan:
     """`folder` is what the job's paths start from."""
-    files = find_files(job.data, folder, as_of)
+    with progress.collected() as warnings:
+        files = find_files(job.data, folder, as_of)
     libraries = {name: metadata.version(name) for name in _LIBRARIES}
-    contents = [[(file.split, file.span, file.digest) for file in files], digest_of(job.model.located(folder).files())]
+    contents: list[Any] = [[(file.split, file.span, file.digest) for file in files]]
+    contents.append(digest_of(job.model.located(folder).files()))
+    if accepted := sorted({digest for event in state.events for digest in event.spans}):
+        contents.append(accepted)
     settings = job.resolved()
     fingerprint = _digest([contents, settings, libraries])
     newest = state.versions[state.newest] if state.newest else None
@@ -53,12 +65,19 @@ def make_plan(
     if stale and "stale" in job.checks.fail_on:
         raise InputError(stale)
 
-    pinned = None
+    pinned, edits, known_files = None, JobEdits(), []
     if state.champion:
-        stored = f"{registry.folder(state, state.champion)}/{MODEL}/{ASSETS}/{PLAN_FILE}"
-        champion = SlotPlan.parse(registry.store.read(stored), registry.store.location(stored))
+        stored = registry.folder(state, state.champion)
+        plan_file = f"{stored}/{MODEL}/{ASSETS}/{PLAN_FILE}"
+        champion = SlotPlan.parse(registry.store.read(plan_file), registry.store.location(plan_file))
         if model_config(champion.model).roles().features == job.model.roles().features:
             pinned = champion.table
+        made_from = json.loads(registry.store.read(f"{stored}/{JOB_FILE}"))
+        edits = edits_since(job, made_from["job"], champion)
+        known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
+    spans = (span for version in state.versions.values() for span in version.spans)
+    doubted = {span.digest: span for span in spans if span.verdict in ("spoilt", "repeat")}
+    reference_rows = job.checks.reference_rows
     return RunPlan(
         files=files,
         run=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}",
@@ -66,13 +85,18 @@ def make_plan(
         fingerprint=fingerprint,
         recipe=_digest([contents, settings["data"], settings["model"]]),
         libraries=libraries,
-        unchanged=state.repeats(fingerprint) and not force,
+        unchanged=state.repeats(fingerprint) and not (force or trial),
         forced=force,
         champion=state.champion,
         anchor=None if state.anchor == state.champion else state.anchor,
         pinned=pinned,
         last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
         stale=stale,
+        warnings=tuple(warnings),
+        trial=trial,
+        edits=edits,
+        history=SpanHistory(known_files=tuple(known_files), doubted=doubted, accepted=tuple(accepted)),
+        reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
     )
 
 
@@ -80,10 +104,11 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def outcome(registry: Registry, state: State, run: str) -> dict[str, Any]:
+def outcome(registry: Registry, state: State, plan: RunPlan) -> dict[str, Any]:
     """The record of a run's version, or else the newest one, marked `unchanged`."""
     for number, version in state.versions.items():
-        if version.run == run:
+        if version.run == plan.run:
             return registry.record(state, number)
     record = registry.record(state, max(state.versions))
-    return record | {"status": "unchanged", "verdict": record["status"]}
+    warnings = list(dict.fromkeys([*record["warnings"], *plan.warnings]))
+    return record | {"status": "unchanged", "verdict": record["status"], "warnings": warnings}

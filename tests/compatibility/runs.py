@@ -5,6 +5,9 @@ import json
 import logging
 from pathlib import Path
 
+import pandas as pd
+import yaml
+
 from tests.cli import refit
 
 KINDS = ("gbdt", "embedding", "wals", "transformer")
@@ -50,3 +53,10 @@ def result(record):
     notes = json.loads((Path(record["saved_model"]).parent / "training/training.json").read_bytes())
     (curve,) = [figure["columns"] for figure in notes["exhibits"] if figure["title"] == "Learning curve"]
     return {"status": record["status"], "metrics": record["metrics"], "curve": list(curve.values())}
+
+
+def released_key(job):
+    """The default `data.key` of a first run in format 1, which held the excluded columns too. None if it is today's."""
+    model = yaml.safe_load(job.read_bytes())["model"]
+    columns = pd.read_csv(job.with_name("day-1.csv"), nrows=0)
+    return [name for name in columns if name != model["label"]] if "exclude" in model else None

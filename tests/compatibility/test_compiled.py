@@ -26,6 +26,8 @@ def unpack(release, pipeline, kind, folder):
     shutil.unpack_archive(release / "interrupted" / f"{kind}.zip", folder)
     text = (release / "compiled" / f"{pipeline}.yaml").read_text()
     text = text.replace("/tmp/checkpoints", f"{runs.VOLUME}/pod-checkpoints")  # on Vertex AI, the pod's own disk
+    if key := runs.released_key(folder / "job.yaml"):
+        text = text.replace('{"train":', f'{{"key": {json.dumps(key)}, "train":')
     (package := folder / "pipeline.yaml").write_text(text.replace(runs.VOLUME, str(folder)))
     return package
 

@@ -41,6 +41,9 @@ def resumed(request, release, tmp_path_factory):
     shutil.unpack_archive(release / "interrupted" / f"{kind}.zip", folder)
     job, messages = folder / "job.yaml", []
     expected = json.loads((folder / "uninterrupted.json").read_bytes())
+    settings = yaml.safe_load(job.read_bytes())
+    settings["data"]["key"] = runs.released_key(job)
+    job.write_text(yaml.safe_dump(settings))
     if kind == "gbdt":
         _mark_first_loss(folder / "checkpoints/ensemble.npz")
         expected["curve"][1][0] = FIRST_LOSS

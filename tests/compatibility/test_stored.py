@@ -51,3 +51,13 @@ def test_the_report_and_the_serving_copy_can_be_made(folder):
     registry = Registry(str(folder / ".refit"), "job")
     publish(registry, registry.state())
     assert (folder / ".refit/job/serving/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_the_next_night_keeps_the_split_and_meets_the_stored_champion(folder, tmp_path):
+    job = shutil.copytree(folder, tmp_path / "copy") / "job.yaml"
+    (first,) = refit("history", job, "--json").json
+    record = refit("run", job, "--json", "--force").json
+    assert (record["version"], record["rows"], record["changed"]) == (2, first["rows"], [])
+    assert "against the champion's" in record["reasons"][0]
+    assert not any("refit promote" in reason for reason in record["reasons"])

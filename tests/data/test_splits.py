@@ -59,7 +59,7 @@ def membership(found):
 
 def test_format_order_and_labels_move_no_row(tmp_path, table, read):
     table.to_csv(tmp_path / "a.csv", index=False)
-    expected = membership(read("a.csv"))
+    expected = membership(first := read("a.csv"))
     assert [round(len(rows) / 3000, 1) for rows in expected.values()] == [0.8, 0.1, 0.1]
 
     table = table.sample(frac=1, random_state=0).assign(label=lambda rows: 1 - rows["label"])[table.columns[::-1]]
@@ -68,7 +68,8 @@ def test_format_order_and_labels_move_no_row(tmp_path, table, read):
     table.to_csv(tmp_path / "b.csv.gz", index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
     for name in ("a.parquet", "a.jsonl", "b.csv.gz"):
         assert membership(read(name)) == expected, name
-    assert membership(read("a.csv", types={"gappy": "category"}, model={"exclude": ["x", "day"]})) == expected
+    edited = read("a.csv", after=first, types={"gappy": "category"}, model={"exclude": ["x", "day"]})
+    assert membership(edited) == expected
 
 
 def test_a_key_keeps_its_rows_together(tmp_path, table, read):

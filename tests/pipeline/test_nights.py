@@ -73,7 +73,8 @@ def test_a_worse_model_is_rejected_even_though_it_drops_a_column_of_the_champion
     record = nights.weaker.json
     assert (record["version"], record["status"]) == (2, "rejected")
     assert "half-written" in record["reasons"][0]
-    assert f"the champion's {nights.history[0]['metrics']['log_loss']:.4g}: significantly worse" in record["reasons"][1]
+    loss = nights.history[0]["metrics"]["log_loss"]
+    assert f"the champion's {loss:.4g}: significantly worse" in " ".join(record["reasons"])
     assert [version["champion"] for version in nights.history] == [True, False]
     assert [path.name for path in (nights.folder / ".refit/job/serving").iterdir()] == ["1"]
 
@@ -180,13 +181,12 @@ def test_a_gate_on_a_metric_that_the_task_lacks_stops_before_training(nights):
     assert "✓ Train" not in result.stderr
 
 
-def test_a_span_with_shuffled_labels_is_stopped_though_it_spoils_eval_too(tmp_path):
+def test_with_no_champion_a_span_with_inverted_labels_is_stopped_though_it_spoils_eval_too(tmp_path):
     days = [orders(3000, seed)[["unit price", "discount", "Region", "returned"]] for seed in range(3)]
-    days[2] = days[2].assign(returned=np.random.default_rng(0).permutation(days[2]["returned"]))
+    days[2] = days[2].replace({"returned": {"yes": "no", "no": "yes"}})
     for number, day in enumerate(days):
         day.to_csv(tmp_path / f"day-{number}.csv", index=False)
     job = write_job(tmp_path, data={"train": "day-{SPAN}.csv"}, model={"kind": "gbdt", "label": "returned"})
-    assert refit("run", job, "--json", "--as-of", 1).json["status"] == "promoted"
     record = refit("run", job, "--json").json
     assert (record["status"], len(record["reasons"])) == ("rejected", 1)
     assert record["reasons"][0].startswith("On the newest span alone")

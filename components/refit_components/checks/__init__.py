@@ -1,1 +1,7 @@
-"""Holds today's data against the champion's, before training. It may import `data`, `plan` and `runtime`."""
+"""Holds the newest rows against the champion's training data, before training.
+
+- `columns` finds drift, new categories and gaps, `leaks` a feature that gives the label away, `row_counts` a jump in
+  size, and `freshness` data that has stopped arriving.
+
+It may import `screening`, `data`, `plan` and `runtime`.
+"""

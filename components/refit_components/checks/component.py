@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
-import tensorflow_data_validation as tfdv
+import pyarrow as pa
+from tensorflow_metadata.proto.v0 import anomalies_pb2, statistics_pb2
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from refit_components.checks.compare import compare_columns, compare_row_counts
-from refit_components.checks.config import Anomaly, CheckResults, ChecksConfig
+from refit_components.checks.columns import ColumnMeasure, class_shares, measure_classes, measure_columns
+from refit_components.checks.config import CHECKS_FILE, Anomaly, CheckResults, ChecksConfig
+from refit_components.checks.leaks import find_leaks, strengths
+from refit_components.checks.row_counts import compare_row_counts
 from refit_components.data.examples import ExampleSet
-from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
+from refit_components.data.spec import TableSpec
+from refit_components.plan import STATISTICS_FILE, RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
+from refit_components.screening.results import NEWEST_ROWS, SCREENING
+
+_PLACES = {"train": "", "eval": "In data.eval: "}
 
 
 class _Spec(types.ComponentSpec):
@@ -34,37 +42,88 @@ class Executor(Step):
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         config, plan = ChecksConfig.model_validate_json(settings["config"]), RunPlan.read(inputs["plan"].uri)
-        spec, folder = ExampleSet(inputs["examples"].uri).spec, Path(outputs["anomalies"].uri)
+        examples, stored = ExampleSet(inputs["examples"].uri), Path(inputs["plan"].uri)
+        spec, folder = examples.spec, Path(outputs["anomalies"].uri)
         assert spec
-        found = list(compare_row_counts(config, spec, plan.pinned))
-        drift: dict[str, float] = {}
-        if plan.stale:
-            found.append(("stale", plan.stale))
+        results = before = CheckResults(drift_limit=config.drift)
+        if (stored / CHECKS_FILE).exists() and not plan.edits.retargeted:
+            before = CheckResults.read(stored)
+        # With no champion, the newest rows are held to the training rows.
+        statistics = stored if plan.pinned else Path(inputs["statistics"].uri, "Split-train")
+        earlier = statistics_pb2.DatasetFeatureStatisticsList.FromString((statistics / STATISTICS_FILE).read_bytes())
+        source, names = "the champion" if plan.pinned else "the training rows", _comparable(spec, plan.pinned or spec)
+        samples = _newest_rows(examples, spec)
+        measures = {
+            split: list(measure_columns(config, rows.select(names), earlier, source)) for split, rows in samples.items()
+        }
+
+        found = [*compare_row_counts(config, spec, plan.pinned), *([("stale", plan.stale)] if plan.stale else [])]
+        anomalies = [Anomaly(check=check, message=text, fails=check in config.fail_on) for check, text in found]
+        if spec.label and "train" in samples:
+            results = _of_labels(results, spec, samples["train"], before)
+            if spec.task != "regression":
+                measures["train"] += measure_classes(spec.label, results, before)
+            if plan.pinned and not plan.edits.retargeted:
+                leaks = find_leaks(spec.label, results.strengths, before.strengths, plan.pinned.features)
+                anomalies += [Anomaly(check="leak", message=text, fails=True) for text in leaks]
+
+        excesses = {}
+        for split, measured in measures.items():
+            for one in filter(lambda one: one.message, measured):
+                excesses[key := f"{split} {one.check} {one.column}"] = one.value
+                fails = one.check in config.fail_on and plan.pinned is not None
+                if fails or one.value > 2 * before.excesses.get(key, 0):
+                    anomalies.append(Anomaly(check=one.check, message=f"{_PLACES[split]}{one.message}", fails=fails))
+        for anomaly in anomalies:
+            progress.warn(anomaly.message)
+
+        of_train = measures.get("train", []) if plan.pinned else []
+        drift = {one.column: one.value for one in of_train if one.check == "drift" and one.column in names}
+        results.model_copy(update={"anomalies": tuple(anomalies), "drift": drift, "excesses": excesses}).write(folder)
         if plan.pinned:
-            # Dates and sentences are new every night.
-            names = {
-                name
-                for name in filter(None, (*spec.features, spec.label))
-                if name in plan.pinned and plan.pinned[name].type == spec[name].type not in ("timestamp", "text")
-            }
-            today = tfdv.load_stats_binary(str(Path(inputs["statistics"].uri, "Split-train", STATISTICS_FILE)))
-            earlier = tfdv.load_stats_binary(str(Path(inputs["plan"].uri, STATISTICS_FILE)))
-            schema = tfdv.load_schema_text(str(Path(inputs["plan"].uri, SCHEMA_FILE)))
-            anomalies, drift, in_columns = compare_columns(config, today, earlier, schema, names)
-            found += in_columns
-            (folder / "Split-train").mkdir(exist_ok=True)
-            (folder / "Split-train" / "SchemaDiff.pb").write_bytes(anomalies.SerializeToString())
+            _write_for_tfdv(of_train, folder / "Split-train")
             outputs["anomalies"].split_names = '["train"]'
-        for _, message in found:
-            progress.warn(message)
-        results = tuple(
-            Anomaly(check=check, message=message, fails=check in config.fail_on) for check, message in found
-        )
-        CheckResults(anomalies=results, drift=drift, drift_limit=config.drift).write(folder)
+
+
+def _newest_rows(examples: ExampleSet, spec: TableSpec) -> dict[str, pa.Table]:
+    newest = ExampleSet(Path(examples.location, SCREENING, NEWEST_ROWS))
+    return {split: pa.concat_tables(newest.tables(split, spec.columns)) for split in _PLACES if newest.files(split)}
+
+
+def _comparable(spec: TableSpec, earlier: TableSpec) -> list[str]:
+    """Dates and sentences are new every night, and a weighted list's items are stored with their weights."""
+    return [
+        name
+        for name in filter(None, (*spec.features, spec.label))
+        if name in earlier and earlier[name].type == spec[name].type not in ("timestamp", "text", "weighted")
+    ]
+
+
+def _of_labels(results: CheckResults, spec: TableSpec, rows: pa.Table, before: CheckResults) -> CheckResults:
+    """A sample with too few of the rarer class leaves the features' strengths as they were."""
+    label = spec.label or ""
+    if spec[label].type not in ("number", "category"):  # Slots refuses it
+        return results
+    shares = class_shares(rows[label].combine_chunks())
+    is_quantity = spec[label].type == "number" and (spec.task == "regression" or not 0 < len(shares) <= 20)
+    found = before.strengths | strengths(rows, spec.features, label, is_quantity)
+    return results.model_copy(update={"class_shares": shares, "class_rows": len(rows), "strengths": found})
+
+
+def _write_for_tfdv(measures: Iterable[ColumnMeasure], folder: Path) -> None:
+    """So that the artifact opens in TFX's own viewers."""
+    anomalies = anomalies_pb2.Anomalies()
+    for one in filter(lambda one: one.message, measures):
+        info = anomalies.anomaly_info[one.column]
+        info.path.step[:] = [one.column]
+        info.severity, info.short_description, info.description = info.WARNING, one.check, one.message
+        info.reason.add(short_description=one.check, description=one.message)
+    folder.mkdir(exist_ok=True)
+    (folder / "SchemaDiff.pb").write_bytes(anomalies.SerializeToString())
 
 
 class Checks(base_beam_component.BaseBeamComponent):
-    """Compares the training data's statistics with the champion's statistics and schema, which the plan holds."""
+    """Compares the newest rows with the statistics of the champion's training data, which the plan holds."""
 
     SPEC_CLASS = _Spec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)

@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from refit_components.data.config import Duration, listed
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 
+CHECKS_FILE = "checks.json"
 Check = Literal["drift", "new_categories", "gaps", "row_count", "stale"]
 
 
@@ -24,12 +25,15 @@ class ChecksConfig(Config):
     """The largest share by which the newest span, or all the data, may shrink. It may grow by the same factor."""
     max_age: Duration | None = None
     """How old the newest data may be. Default, for spans: three times their usual distance, and at least 3 days."""
+    reference_rows: int | None = added_key(ge=0, le=10_000_000)
+    """How many rows a version keeps for later gates; 0 for data that may not be stored. Default: 10,000; 100,000
+    interactions for a recommender, and 400 sentences for a translator."""
     fail_on: Annotated[tuple[Check, ...], BeforeValidator(listed)] = ()
     """Checks that reject the version in place of a warning. `stale` stops the run, as there may be no new version."""
 
 
 class Anomaly(Config):
-    check: Check
+    check: Check | Literal["leak"]
     message: str
     fails: bool
 
@@ -39,10 +43,17 @@ class CheckResults(Config):
     drift: dict[str, float] = Field(default_factory=dict)
     """For each column that could be compared."""
     drift_limit: float
+    excesses: dict[str, float] = Field(default_factory=dict)
+    """The measures that were over their limit. What is so every night draws no further warning."""
+    class_shares: dict[str, float] = Field(default_factory=dict)
+    class_rows: int = 0
+    """How many rows `class_shares` are of."""
+    strengths: dict[str, float] = Field(default_factory=dict)
+    """For each feature, how well it alone predicts the label, up to 1."""
 
     @staticmethod
     def read(folder: Path) -> CheckResults:
-        return CheckResults.model_validate_json((folder / "checks.json").read_bytes())
+        return CheckResults.model_validate_json((folder / CHECKS_FILE).read_bytes())
 
     def write(self, folder: Path) -> None:
-        (folder / "checks.json").write_bytes(self.model_dump_json().encode())
+        (folder / CHECKS_FILE).write_bytes(self.model_dump_json().encode())

@@ -125,7 +125,7 @@ class DataConfig(FileFormat):
     window: int | None = Field(None, ge=1)
     """With {SPAN}, how many of the newest spans to train on; with dates, how many days. Default: all."""
     key: Names | None = Field(None, min_length=1)
-    """The columns that the hash split goes by. Default: the first version's columns less the label and weight."""
+    """The columns that the hash split goes by. Default: the first version's features."""
     time: str | None = None
     """The column that says when a row happened."""
     holdout: Duration | None = None

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable
 from typing import Literal
+
+from pydantic import Field
 
 from refit_models.config import Config
 
 
 class Agreement(Config):
-    """How well a model's answers go with the labels of some rows. `spans.agreement` has the definition."""
+    """How well a model's answers go with the labels of some rows. `screening.agreement` has the definition."""
 
     rows: int
     value: float | None
@@ -21,6 +21,8 @@ class Agreement(Config):
     miss: float | None = None
     """For a regressor, the mean absolute error."""
     miss_standard_error: float = 0
+    known: dict[str, float] = Field(default_factory=dict)
+    """For each column of ids, categories or words, the share of the rows' values that the model knows."""
 
 
 class SpanVerdict(Config):
@@ -29,14 +31,10 @@ class SpanVerdict(Config):
     name: str
     """The span's date or number; empty for data without spans."""
     digest: str
+    """Of its files and of how they are read. A verdict holds while this stays the same."""
     verdict: Literal["good", "spoilt", "empty", "repeat", "unreadable"]
     reason: str = ""
     used: bool = True
     """Whether it is among the examples. A spoilt one that is gets the candidate rejected, for a person to decide."""
     agreement: Agreement | None = None
-    """The champion's, where the span is later than all that the champion knew."""
-
-
-def span_digest(file_digests: Iterable[str]) -> str:
-    """A verdict holds for these contents, under any name."""
-    return hashlib.sha256("".join(sorted(file_digests)).encode()).hexdigest()[:32]
+    """The champion's, where it could score the span."""

@@ -79,6 +79,8 @@ class TableSpec(Config):
     columns: tuple[Column, ...]
     features: tuple[str, ...]
     """The columns that become slots."""
+    unused: tuple[str, ...] = ()
+    """Columns of the files that are not features, though the job does not exclude them."""
     label: str | None = None
     task: Task | None = None
     split: SplitRule = SplitRule(by="files")
@@ -86,6 +88,8 @@ class TableSpec(Config):
     """For each split."""
     span_rows: tuple[int, ...] = ()
     """For each span of `data.train`, oldest first."""
+    newest_time: float | None = None
+    """With `data.time`, the Unix time of the last row of `data.train`."""
 
     @property
     def feature_columns(self) -> list[Column]:
@@ -117,15 +121,19 @@ class Roles:
     is_id: Callable[[str], bool] | None = None
     """By its name, whether a column of whole numbers is a category."""
     features: tuple[str, ...] | None = None
-    """The columns that become slots. None: all that are neither carried nor excluded."""
+    """The columns that become slots, where the kind settles that. None: see `chosen`."""
+    chosen: tuple[str, ...] | Literal["all"] | None = None
+    """The job's `model.features`. None: the champion's, or else all that are neither carried nor excluded."""
     carried: tuple[str, ...] = ()
     """Columns that reach the Trainer as they are. With line-aligned files, the first two name the sides."""
     exclude: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     """A row without a finite value in each of these is left out, and counted in a warning."""
     key: tuple[str, ...] | None = None
-    """The default split key. None: all columns that are not carried."""
+    """The default split key. None: the features."""
     label: str | None = None
+    target: str | None = None
+    """The column that holds each row's right answer: the label, or a translation."""
     weight: str | None = None
     task: Task | None = None
     max_vocabulary: int = 1_000_000
@@ -134,6 +142,15 @@ class Roles:
     """Whether ids that only `eval` holds get a place too."""
     carries_time: bool = False
     """Whether the column of `data.time`, if there is one, reaches the Trainer too."""
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """The features that the job names one by one."""
+        return self.chosen if isinstance(self.chosen, tuple) else ()
+
+    def takes(self, name: str) -> bool:
+        """Whether the job lets a column be a feature."""
+        return name not in (*self.carried, *self.exclude) and (not self.listed or name in self.listed)
 
     def carried_in(self, spec: TableSpec) -> tuple[str, ...]:
         time = spec.split.time
@@ -161,6 +178,12 @@ class IngestRequest:
     pinned: TableSpec | None = None
     """The champion's columns."""
     last_split: SplitRule | None = None
+    was_excluded: tuple[str, ...] = ()
+    """The champion's `model.exclude`. To take a column out of that list is to ask for it."""
+    known_files: frozenset[str] = frozenset()
+    """The digests of the files that the champion was made from."""
+    held_out_only: bool = False
+    """Whether the files are only to be scored, by the model whose columns are `pinned`."""
 
     @property
     def named(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,12 +22,14 @@ from refit_components.data.splits.hashing import hash_keys, hash_text, mix
 from refit_components.data.values.cells import as_text, firsts
 from refit_components.evaluation.kind_evaluator import KindEvaluator, ScoreFn, Scores
 from refit_components.runtime.storage import Store
-from refit_components.stored_model import StoredModel
+from refit_components.stored_model import StoredModel, failing_closed
+from refit_models.errors import InputError
 from refit_models.metrics.resampling import GROUPS, group_sums
 
 UNITS = "units"
 MISSING_SLICE = "(missing)"
-_RIVALS = ("champion", "anchor")
+_EXCUSES: dict[str, type[Exception]] = {"champion": InputError, "anchor": Exception}
+"""What a stored version may raise and only be left out. The gate then decides whether the job excuses a champion."""
 _LOADING = threading.Lock()
 
 
@@ -105,12 +108,11 @@ class Scoring:
         table = pa.table(stored | {name: columns[name] for name in columns.column_names})
         accumulator, scores = Accumulator(), {"baseline": self._scorer("baseline")(table)}
         for role in self.models:
-            try:
-                scores[role] = self._scorer(role)(table)
-            except Exception as error:
-                if role not in _RIVALS:
-                    raise
-                accumulator.failures[role] = (str(error).strip() or repr(error)).splitlines()[0][:300]
+            with failing_closed() if role == "champion" else contextlib.nullcontext():
+                try:
+                    scores[role] = self._scorer(role)(table)
+                except _EXCUSES.get(role, ()) as error:
+                    accumulator.failures[role] = (str(error).strip() or repr(error)).splitlines()[0][:300]
 
         units, cells = self._cells(table, scores["candidate"])
         count = GROUPS * (1 + sum(len(values) for _, values in self.slices))

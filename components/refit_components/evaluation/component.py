@@ -17,8 +17,13 @@ from tfx.utils import path_utils
 from refit_components.data.examples import ExampleSet
 from refit_components.evaluation.evaluate import evaluate
 from refit_components.evaluation.gate import GateRule
+from refit_components.evaluation.objections import with_memory
+from refit_components.evaluation.scoring import evaluator_for
 from refit_components.kind import ModelConfig, model_config, model_json
+from refit_components.plan import REFERENCE
 from refit_components.runtime.executor import Artifacts, Step
+from refit_components.screening.reference import Reference
+from refit_components.screening.results import SCREENING, Screening
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
@@ -52,17 +57,31 @@ class Executor(Step):
             for key, role in _ROLES.items()
             if key in inputs
         }
-        models = {role: model for role, model in found.items() if model.exists or role == "candidate"}
-        if not settings.get("config") and not models["candidate"].is_ours:
+        candidate = found.pop("candidate")
+        if "champion" in found and found["champion"].is_ours and not found["champion"].exists:
+            raise InputError(f"The champion in {inputs['baseline_model'].uri} has no saved_model.pb; restore it.")
+        rivals = {role: model for role, model in found.items() if model.exists}
+        if not settings.get("config") and not candidate.is_ours:
             raise InputError("The Evaluator needs `config` for a model that Refit did not train.")
-        config = model_config(settings.get("config") or models["candidate"].settings)
+        config = model_config(settings.get("config") or candidate.settings)
         rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
         slices = dict.fromkeys(
             [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
         )
         folder = Path(outputs["evaluation"].uri)
         examples = ExampleSet(self.workers.sent(inputs["examples"].uri))
-        evaluation = evaluate(config, examples, models, rules, list(slices), folder, self.workers)
+        if not examples.files("eval"):
+            raise InputError("The Evaluator needs examples with a split named `eval`.")
+        evaluator, source = evaluator_for(config, examples, candidate), Path(inputs["examples"].uri)
+        screening = Screening.read(source / SCREENING)
+        # Where no champion has screened the spans, the candidate itself has to tell whether the newest is sound.
+        unscreened = not (screening and "champion" in rivals)
+        evaluation = evaluate(evaluator, rivals, rules, list(slices), folder, self.workers, newest_span=unscreened)
+        if screening:
+            Reference(folder / REFERENCE).write(source, screening, evaluator.unit)
+        if screening and "champion" in rivals:
+            reference = Reference(Path(inputs["baseline_model"].uri, REFERENCE))
+            evaluation = with_memory(evaluation, evaluator, rivals["champion"], reference, screening)
         evaluation.write(folder)
 
         blessing, passed = outputs["blessing"], evaluation.verdict.passed

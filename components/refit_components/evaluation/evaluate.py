@@ -3,47 +3,39 @@
 from __future__ import annotations
 
 import collections
-import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components.data.examples import ExampleSet, read_examples
-from refit_components.data.spec import NEWEST, Column, TableSpec
+from refit_components.data.examples import read_examples
+from refit_components.data.spec import NEWEST, Column
 from refit_components.evaluation import accumulator
 from refit_components.evaluation.gate import FEW_UNITS, GateRule, decide
 from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.measure import SliceSums, measure
 from refit_components.evaluation.results import Evaluation, Measurements
-from refit_components.kind import ModelConfig, kind_named
+from refit_components.evaluation.scoring import score_examples
 from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
 _MAX_SLICE_VALUES = 50
-_ROWS_IN_A_PARTITION = 250_000
 
 
 def evaluate(
-    config: ModelConfig,
-    examples: ExampleSet,
-    models: Mapping[str, StoredModel],
+    evaluator: KindEvaluator,
+    rivals: Mapping[str, StoredModel],
     rules: Mapping[str, GateRule],
     slices: Sequence[str],
     folder: Path,
     workers: Workers,
+    newest_span: bool = False,
 ) -> Evaluation:
-    """`models` has `candidate`, and may have `champion` and `anchor`."""
-    candidate, files = models["candidate"], examples.files("eval")
-    if not files:
-        raise InputError("The Evaluator needs examples with a split named `eval`.")
-    spec = examples.spec or (candidate.plan.table if candidate.is_ours else _spec_of_roles(config))
-    evaluator: KindEvaluator = pkgutil.resolve_name(kind_named(config.kind).evaluator)(
-        config, examples, spec, candidate
-    )
+    """`rivals` may have `champion` and `anchor`. `newest_span` also holds that span alone to the baseline."""
+    spec, files = evaluator.spec, evaluator.examples.files("eval")
     metrics = evaluator.metrics()
     if lacking := set(rules).difference(metric.name for metric in metrics):
         raise InputError(
@@ -53,22 +45,15 @@ def evaluate(
     # A model that may have learnt today's eval rows would win unfairly, night after night.
     unfair = {
         role: "the split has changed, so it may have trained on today's eval rows"
-        for role, model in models.items()
-        if role != "candidate" and model.is_ours and not spec.split.holds_out_from(model.plan.table.split)
+        for role, model in rivals.items()
+        if model.is_ours and not spec.split.holds_out_from(model.plan.table.split)
     }
     columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
     sliced = tuple((column, _frequent_values(files, column)) for column in columns)
-    if spec.marks_newest and not evaluator.unit:
+    if newest_span and spec.marks_newest and not evaluator.unit:
         sliced += ((Column(name=NEWEST, type="number"), ("1",)),)
-    fair = {role: model for role, model in models.items() if role not in unfair}
-    with workers.receiving(folder / "outputs") as kept:
-        scoring = accumulator.Scoring(
-            evaluator, fair, sliced, kept, 1 + spec.rows.get("eval", 0) // _ROWS_IN_A_PARTITION
-        )
-        if evaluator.unit:
-            total = workers.reduce(scoring.score_partition, accumulator.merge, files, regroup=scoring.partition)
-        else:
-            total = workers.reduce(scoring.score_file, accumulator.merge, files)
+    fair = {role: model for role, model in rivals.items() if role not in unfair}
+    total = score_examples(evaluator, {"candidate": evaluator.candidate, **fair}, sliced, folder / "outputs", workers)
 
     names = [(column.name, value) for column, values in sliced for value in values]
     measured = measure(total, metrics, evaluator.baseline_name, names)
@@ -84,13 +69,6 @@ def evaluate(
     return Evaluation(
         measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), figures=findings.figures
     )
-
-
-def _spec_of_roles(config: ModelConfig) -> TableSpec:
-    """For stock examples and a model that another tool exported."""
-    roles = config.roles()
-    columns = (Column(name=name, type=roles.types.get(name, "category")) for name in roles.named)
-    return TableSpec(columns=tuple(columns), features=roles.features or (), label=roles.label, task=roles.task)
 
 
 def _frequent_values(files: Sequence[str], column: Column) -> tuple[str, ...]:

@@ -58,6 +58,11 @@ def decide(measured: Measurements, rules: Mapping[str, GateRule]) -> Verdict:
             failures.append(f"{pair}: significantly worse.")
         else:
             passes.append(f"{pair}: {'significantly better' if gap.high < 0 else 'not significantly worse'}.")
+    if measured.groups < FEW_UNITS and ("champion" in values or "champion" in measured.absent):
+        failures.append(
+            f"eval is too small to compare with the champion: it has {measured.groups} distinct keys, and "
+            f"{FEW_UNITS} are the least. Give more data."
+        )
     baseline = values["baseline"]
     pair = f"{name} {shown(value, baseline)} against {shown(baseline, value)} for {measured.baseline}"
     # The margin keeps a constant model from passing by rounding.
@@ -90,9 +95,7 @@ def decide(measured: Measurements, rules: Mapping[str, GateRule]) -> Verdict:
 def _signs_of_bad_labels(measured: Measurements, values: Mapping[str, float | None], sign: int) -> Iterator[str]:
     """Wrong labels spoil `eval` too, where a model that has learnt them beats a champion that has not."""
     champion, baseline, gap = values.get("champion"), values["baseline"], measured.gaps.get("baseline")
-    if champion is None or baseline is None:
-        return
-    if sign * (champion - baseline) <= 0 and gap and gap.high >= 0:
+    if champion is not None and baseline is not None and sign * (champion - baseline) <= 0 and gap and gap.high >= 0:
         yield (
             f"The champion is now no better than {measured.baseline}, and the candidate is not significantly better "
             "either. Check the data's labels."

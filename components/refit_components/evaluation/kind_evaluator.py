@@ -13,6 +13,7 @@ from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, TableSpec
 from refit_components.figures import ReportFigure
 from refit_components.kind import ModelConfig
+from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
 from refit_models.metrics.resampling import Metric, Totals
 
@@ -44,6 +45,15 @@ class Findings:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class ContractChange:
+    """Something that a client of the champion would notice."""
+
+    message: str
+    asked: bool
+    """Whether the job file asked for it."""
+
+
 class KindEvaluator(Generic[Settings]):
     """It is built once and pickled to the workers, so anything large is loaded in `scorer` or `baseline`.
 
@@ -66,11 +76,21 @@ class KindEvaluator(Generic[Settings]):
         raise NotImplementedError
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        """Called once on each worker. If it or the scorer raises for the champion, the verdict gives the reason."""
+        """Called once on each worker. It or the scorer raises InputError for a model that these rows do not fit."""
         raise NotImplementedError
 
     def baseline(self) -> ScoreFn:
         raise NotImplementedError
+
+    def contract_changes(self, champion: StoredModel, edits: JobEdits) -> Iterator[ContractChange]:
+        """Ingestion holds the inputs to the champion's, so they change only when the job asks for that."""
+        if champion.config.kind != self.config.kind:
+            yield ContractChange(f"The kind of model changes from {champion.config.kind} to {self.config.kind}.", True)
+        before, now = (set(model.plan.table.features) for model in (champion, self.candidate))
+        if now - before:
+            yield ContractChange(f"Clients must now send {', '.join(map(repr, sorted(now - before)))} too.", True)
+        if before - now:
+            yield ContractChange(f"The model no longer takes {', '.join(map(repr, sorted(before - now)))}.", True)
 
     def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
         """`totals` has `candidate`, `baseline` and perhaps `champion`. Kept outputs are columns `MODEL.NAME`."""

@@ -63,6 +63,39 @@ class Verdict(Config):
     """Of a rejection, what failed."""
     anchors: bool
     """Whether the candidate, if promoted, becomes the anchor."""
+    needs_a_person: bool = False
+    """Whether it was rejected for a change that may be real, which only a person can accept."""
+    blames_data: bool = False
+    """Whether it was rejected for something that tonight's new rows must have caused."""
+
+    def overruled(self, *reasons: str, needs_a_person: bool = False, blames_data: bool = False) -> Verdict:
+        """Rejected for these reasons first, if there are any."""
+        if not reasons:
+            return self
+        return Verdict(
+            passed=False,
+            reasons=(*reasons, *(() if self.passed else self.reasons)),
+            anchors=self.anchors,
+            needs_a_person=self.needs_a_person or needs_a_person,
+            blames_data=self.blames_data or blames_data,
+        )
+
+    def noting(self, *notes: str) -> Verdict:
+        return self.model_copy(update={"reasons": (*self.reasons, *notes)})
+
+
+class ReferenceScores(Config):
+    """The primary metric on the rows that the champion was judged on."""
+
+    metric: str
+    units: int
+    candidate: float
+    champion: float
+    baseline: float
+    collapsed: bool
+    """Whether the candidate has lost most of the champion's lead over the baseline."""
+    worse: bool
+    """Whether it has lost a part of it that is significant, but could be drift."""
 
 
 class Evaluation(Config):
@@ -70,6 +103,9 @@ class Evaluation(Config):
 
     measurements: Measurements
     verdict: Verdict
+    reference: ReferenceScores | None = None
+    doubts: tuple[str, ...] = ()
+    """Signs of wrong data that are too weak to reject a model by themselves."""
     facts: dict[str, str | int | float] = Field(default_factory=dict)
     figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")] = ()
 

@@ -50,6 +50,20 @@ def collected() -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """No warning is given meanwhile."""
+
+    def is_no_warning(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    LOGGER.addFilter(is_no_warning)
+    try:
+        yield
+    finally:
+        LOGGER.removeFilter(is_no_warning)
+
+
+@contextlib.contextmanager
 def step(name: str) -> Iterator[StepLog]:
     """Announces a step, times it and collects its warnings."""
     start = time.perf_counter()

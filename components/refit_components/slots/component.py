@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx import types as tfx_types
@@ -17,15 +15,10 @@ from tfx.utils import io_utils
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
-from refit_components.data.values.id_spellings import doubled_whole_number
 from refit_components.kind import ModelConfig, model_config, model_json
-from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
-from refit_components.slots import vocabulary_counts
-from refit_components.slots.labels import settle_task
-from refit_components.slots.plan import SlotPlan, lay_out
+from refit_components.slots.building import build_slots
 from refit_components.slots.schema import longest_lists, spec_from_schema
-from refit_components.slots.transform import FileTransformer, write_transform_graph
 from refit_models.errors import InputError
 
 
@@ -49,46 +42,13 @@ class Executor(Step):
     name = "slots"
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
-        config, examples = model_config(settings["model"]), ExampleSet(inputs["examples"].uri)
-        roles = config.roles()
+        roles, examples = model_config(settings["model"]).roles(), ExampleSet(inputs["examples"].uri)
         splits = artifact_utils.decode_split_names(inputs["examples"].split_names)
         files = [(split, self.workers.sent(path)) for split in splits for path in examples.files(split)]
         spec = self._spec(examples, [path for _, path in files], inputs, roles, settings)
 
-        found = vocabulary_counts.VocabularyCounts()
-        if spec.features:
-            count = functools.partial(vocabulary_counts.count_file, spec, roles.vocabulary_from_eval)
-            found = self.workers.reduce(count, vocabulary_counts.merge, files)
-        classes: tuple[str, ...] = ()
-        if spec.label:
-            trained, held_out = (found.labels.get(side, set()) for side in (False, True))
-            task, classes = settle_task(spec[spec.label], spec.task, trained, held_out, found.rows)
-            spec = spec.model_copy(update={"task": task})
-        if lacking := set(json.loads(settings["gated"])).difference(metrics := config.metrics(spec.task)):
-            raise InputError(
-                f"gate.{min(lacking)}: a {spec.task} model has no such metric; it has {', '.join(metrics)}."
-            )
-        vocabularies = {
-            name: found.vocabulary(name, roles.max_vocabulary)
-            for name in spec.features
-            if spec[name].type in ("category", "list", "weighted")
-        }
-        for name, vocabulary in vocabularies.items():
-            if doubled := doubled_whole_number(vocabulary):
-                progress.warn(f"{name!r} holds both {doubled!r} and {doubled[:-2]!r}, which count as different ids.")
-        layout = lay_out(spec, found.gaps, vocabularies)
-        plan = SlotPlan(model=settings["model"], table=spec, layout=layout, classes=classes)
-        progress.advance(1, 3, f"{len(layout.names)} slots")
-
-        graph_folder = outputs["transform_graph"].uri
-        plan.write(Path(graph_folder, "refit"), vocabularies)
-        if spec.features:
-            write_transform_graph(plan, vocabularies, graph_folder)
-        progress.advance(2, 3, f"{len(layout.names)} slots")
-        with self.workers.receiving(outputs["transformed_examples"].uri) as folder:
-            carried = roles.carried_in(spec)
-            transformer = FileTransformer(plan, carried, self.workers.sent(graph_folder), ExampleSet(folder))
-            self.workers.map(transformer, files)
+        folders = outputs["transform_graph"].uri, outputs["transformed_examples"].uri
+        build_slots(settings["model"], spec, files, *folders, self.workers, json.loads(settings["gated"]))
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(
@@ -103,8 +63,7 @@ class Executor(Step):
                     raise InputError(
                         f"{name!r} holds ids but was read as numbers; check data.types and ExampleGen's `model`."
                     )
-            others = [name for name in spec.features if name not in (*roles.carried, *roles.exclude)]
-            features = tuple(others) if roles.features is None else roles.features
+            features = tuple(filter(roles.takes, spec.features)) if roles.features is None else roles.features
             return spec.model_copy(update={"features": features, "label": roles.label, "task": roles.task or spec.task})
         if "schema" not in inputs:
             raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")

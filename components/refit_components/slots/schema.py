@@ -35,6 +35,7 @@ def spec_from_schema(
         **roles.named,
         **dict.fromkeys(types, "types"),
         **dict.fromkeys(roles.exclude, "exclude"),
+        **dict.fromkeys(roles.listed, "features"),
     }.items():
         if name not in features:
             raise InputError(f"The schema has no feature {name!r} ({key}). {nearest(name, features)}")
@@ -43,10 +44,7 @@ def spec_from_schema(
         for name, feature in features.items()
         if feature.type in _FEATURE_DTYPES
     ]
-    unused = {*roles.carried, *roles.exclude}
-    names = (
-        [column.name for column in columns if column.name not in unused] if roles.features is None else roles.features
-    )
+    names = filter(roles.takes, (column.name for column in columns)) if roles.features is None else roles.features
     return TableSpec(columns=tuple(columns), features=tuple(sorted(names)), label=roles.label, task=roles.task)
 
 

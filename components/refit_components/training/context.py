@@ -115,6 +115,11 @@ class TrainingContext(Generic[Settings]):
         ids = pc.index_in(self.parent.vocabularies[slot], value_set=today).fill_null(-1).to_numpy()
         return np.append(ids, len(today)).astype(np.int32)
 
+    @property
+    def learnt_splits(self) -> tuple[str, ...]:
+        """For a learner that keeps `validation` out of training: a final fit learns that too."""
+        return ("train", "validation") if self.recipe else ("train",)
+
     def _tables(self, split: str) -> Iterator[pa.Table]:
         counts = [pq.read_metadata(path).num_rows for path in self._files[split]]
         shard = self.group.shard(sum(counts))

@@ -22,6 +22,9 @@ def run(
     as_json: AsJson = False,
     force: Annotated[bool, typer.Option("--force", help="Train even if nothing has changed.")] = False,
     fail_on_reject: Annotated[bool, typer.Option("--fail-on-reject", help="Exit 3 if the model is rejected.")] = False,
+    no_promote: Annotated[
+        bool, typer.Option("--no-promote", help="Train and judge, but add no version and change nothing in service.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Ingest, train, evaluate, and promote or reject."""
@@ -33,13 +36,44 @@ def run(
     if runner not in RUNNERS:
         raise InputError(f"--runner {runner}: choose one of {', '.join(RUNNERS)}.")
     with terminal(verbose) as screen:
-        record = run_job(job, folder, registry.root, runner, workers, force, as_of)
+        record = run_job(job, folder, registry.root, runner, workers, force, as_of, trial=no_promote)
         if as_json:
             print(json.dumps(record), file=screen.stdout)
         else:
             show_run(screen.results, registry, record)
     if fail_on_reject and record.get("verdict", record["status"]) == "rejected":
         raise typer.Exit(3)
+
+
+def evaluate(
+    job_file: JobPath,
+    input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="Labelled rows in the job's data format.")],
+    versions: Annotated[
+        list[int] | None, typer.Option("--version", metavar="N", help="May be repeated. Default: the champion.")
+    ] = None,
+    references: Annotated[
+        list[str] | None, typer.Option("--reference", metavar="FILE", help="For plain text: its translation.")
+    ] = None,
+    root: Root = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
+) -> None:
+    """Score stored versions side by side on a labelled file."""
+    job, folder, registry = open_job(job_file, root, overrides)
+    from refit_pipelines.predict.labelled_file import score_versions
+    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.terminal.summaries import show_scores
+
+    numbers = list(dict.fromkeys(versions or [registry.champion(registry.state())]))
+    with terminal(verbose) as screen:
+        scores = score_versions(job, folder, registry, numbers, input_path, references or ())
+        if as_json:
+            metrics = ({name: estimate.value for name, estimate in found.items()} for found in scores.values())
+            listed = [{"version": number, "metrics": own} for number, own in zip(scores, metrics, strict=True)]
+            print(json.dumps(listed), file=screen.stdout)
+        else:
+            show_scores(screen.results, scores)
 
 
 def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> None:

@@ -12,7 +12,7 @@ from refit_components.data.config import DataConfig, Names
 from refit_components.data.names import nearest
 from refit_components.evaluation.gate import GateRule
 from refit_components.kind import ModelConfig, model_config
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig
 from refit_pipelines.job.notify import NotifyConfig
@@ -34,6 +34,8 @@ class Job(Config):
     slices: Names = ()
     """Columns for whose values the metrics are given too."""
     checks: ChecksConfig = ChecksConfig()
+    final_fit: bool | None = added_key()
+    """Whether the served model also learns `eval`. Default: true with `data.holdout`, otherwise false."""
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
     notify: NotifyConfig = NotifyConfig()
@@ -58,6 +60,10 @@ class Job(Config):
     @property
     def sliced(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.slices, *(name for rule in self.gate.values() for name in rule.slices)]))
+
+    @property
+    def has_final_fit(self) -> bool:
+        return bool(self.data.holdout and not self.data.eval) if self.final_fit is None else self.final_fit
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that can change a version, defaults included."""

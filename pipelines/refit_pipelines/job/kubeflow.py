@@ -12,6 +12,7 @@ from refit_components.data.config import listed, refuse_credentials
 from refit_models.config import Config
 
 StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
+TRAINING_STEPS = ("train", "final-fit")
 _NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _SECRET_VARIABLE = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|KEY|WEBHOOK)(_URL)?$", re.IGNORECASE)
 
@@ -119,6 +120,8 @@ class KubeflowConfig(StepConfig):
     """For each step, keys that override those above. Mappings are merged."""
 
     def step(self, name: str) -> StepConfig:
+        """The final fit trains as `train` does."""
+        name = "train" if name in TRAINING_STEPS else name
         settings = self.model_dump(include=set(StepConfig.model_fields))
         own = next((step.model_dump(exclude_unset=True) for key, step in self.steps.items() if key == name), {})
         if own.get("gpus") or own.get("tpus"):

@@ -16,6 +16,9 @@ from refit_models.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
 
 MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"
+JOB_FILE, EVALUATION = "job.json", "evaluation"
+TRIAL = "trial"
+"""The folder of the last run with `--no-promote`, of which the log says nothing."""
 GRAPH_FILE = "saved_model.pb"
 NUMBER, NOTIFIED = "number", "notified"
 AFTER_THE_EVENT = (NUMBER, REPORT, NOTIFIED)
@@ -76,6 +79,10 @@ class Registry:
         if number in state.cleared:
             raise InputError(f"The files of version {number} were cleared, by `keep` or `--discard`; choose another.")
         return f"versions/{state.versions[number].run}"
+
+    def judged_model(self, state: State, number: int) -> str:
+        """The folder of the model that stands for a version in comparisons, as it has not learnt `eval`."""
+        return f"{self.folder(state, number)}/{JUDGED_MODEL if state.versions[number].final_fit else MODEL}"
 
     def champion(self, state: State) -> int:
         if state.champion is None:

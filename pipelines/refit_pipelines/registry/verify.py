@@ -39,6 +39,18 @@ def ready_state(registry: Registry) -> State:
     state = publish(registry, state)
     for repair in state.repairs_after(logged):
         progress.warn(repair)
+    return _without_a_damaged_anchor(registry, state)
+
+
+def trial_state(registry: Registry) -> State:
+    """As `ready_state`, for a run that may write neither to the log nor to `serving`."""
+    state = registry.state()
+    if state.champion:
+        integrity.require_whole(registry, state, state.champion)
+    return _without_a_damaged_anchor(registry, state)
+
+
+def _without_a_damaged_anchor(registry: Registry, state: State) -> State:
     if state.anchor and state.anchor != state.champion and (found := integrity.damage(registry, state, state.anchor)):
         fault = integrity.described(registry, state, state.anchor, found)
         progress.warn(f"{fault} Until then, candidates are compared with the champion alone.")

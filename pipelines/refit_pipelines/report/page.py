@@ -22,8 +22,9 @@ from refit_pipelines.report import charts
 _VERSIONS_SHOWN = 60
 
 
-def render(registry: Registry, state: State, number: int) -> str:
-    folder = registry.folder(state, number)
+def render(registry: Registry, state: State, number: int, trial: str | None = None) -> str:
+    """`trial` is the folder of a run that added no version."""
+    folder = trial or registry.folder(state, number)
     then = _state_after(state, number)
 
     def read(name: str) -> bytes:
@@ -35,6 +36,8 @@ def render(registry: Registry, state: State, number: int) -> str:
     return _template().render(
         job=registry.job,
         number=number,
+        trial=bool(trial),
+        reference=evaluation.reference,
         version=then.versions[number],
         created=then.created[number],
         champion=then.champion,

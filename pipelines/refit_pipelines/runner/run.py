@@ -7,15 +7,17 @@ from typing import Any
 
 from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
+from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
 from refit_pipelines.planning import make_plan, outcome
 from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.registry.verify import ready_state
+from refit_pipelines.registry.verify import ready_state, trial_state
 from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.arguments import RunArguments
 from refit_pipelines.runner.importing import resolve_heavy
 from refit_pipelines.runner.workspace import Workspace
+from refit_pipelines.trial import trial_record
 
 RUNNERS = {
     "local": "refit_pipelines.runner.tfx_runners:run_local",
@@ -32,22 +34,23 @@ def run_job(
     workers: int = 1,
     force: bool = False,
     as_of: str | None = None,
+    trial: bool = False,
 ) -> dict[str, Any]:
-    """The record that `refit run --json` prints."""
+    """The record that `refit run --json` prints. A `trial` adds no version and tells nobody."""
     started, registry = time.time(), Registry(root, job.name)
-    workspace, notify = Workspace(registry), job.notify.located(folder)
+    workspace, notify = Workspace(registry), NotifyConfig() if trial else job.notify.located(folder)
     with notifying_failure(notify, registry), workspace.exclusive():
-        state = ready_state(registry)
-        plan = make_plan(job, folder, registry, state, force, as_of)
+        state = trial_state(registry) if trial else ready_state(registry)
+        plan = make_plan(job, folder, registry, state, force, as_of, trial)
         if plan.unchanged:
             if plan.stale:
                 progress.warn(plan.stale)
             complete_reports(registry, state)
-            notify_verdict(notify, registry, record := outcome(registry, state, plan.run))
+            notify_verdict(notify, registry, record := outcome(registry, state, plan))
             return record
         SERVING_CHECK.start()
         with workspace.claim(plan, state) as (work, plan):
             with progress.step("start"):
                 run = resolve_heavy(RUNNERS[runner])
             run(RunArguments(job, root, folder, work, workers, started))
-        return outcome(registry, registry.state(), plan.run)
+        return trial_record(registry) if trial else outcome(registry, registry.state(), plan)

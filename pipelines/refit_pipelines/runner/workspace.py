@@ -59,8 +59,11 @@ class Workspace:
             [file.path for file in plan.files],
             str(self.folder),
         ]
-        work = self.folder / f"run-{len(state.events) + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
-        for other in set(self.folder.glob("run-*")) - {work}:
+        prefix = "trial" if plan.trial else "run"  # so that a trial leaves an interrupted run's checkpoints alone
+        work = (
+            self.folder / f"{prefix}-{len(state.events) + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+        )
+        for other in set(self.folder.glob(f"{prefix}-*")) - {work}:
             shutil.rmtree(other, ignore_errors=True)
         if resumed := _interrupted(work, plan, state):
             plan = resumed
@@ -75,7 +78,10 @@ class Workspace:
             if resumed and not isinstance(error, InputError):
                 (work / "plan.json").unlink(missing_ok=True)
             raise
-        self._tidy(work)
+        if plan.trial:
+            shutil.rmtree(work)
+        else:
+            self._tidy(work)
 
     def _tidy(self, work: Path) -> None:
         """After a finished run: drops its checkpoints, and the ingested files that it had no use for."""

@@ -28,6 +28,7 @@ _TITLES = {
     "slots": "Slots",
     "train": "Train",
     "evaluate": "Evaluate",
+    "final-fit": "Final fit",
     "commit": "Commit",
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -11,11 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from refit_components.evaluation.gate import shown
-from refit_components.evaluation.results import Evaluation, Measurements
-from refit_pipelines.registry.registry import Registry
+from refit_components.evaluation.results import Estimate, Evaluation, Measurements
+from refit_pipelines.registry.registry import TRIAL, Registry
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}
-_SLICES_SHOWN = 20
+_SLICES_SHOWN, _CHANGES_SHOWN = 20, 3
 
 
 def _table(first: str, *others: str) -> Table:
@@ -33,14 +33,17 @@ def show_run(console: Console, registry: Registry, record: dict[str, Any], paths
         )
         console.print(Text.assemble((status, f"bold {_COLOURS[status]}"), headline, " --force trains anyway."))
         return
-    stored = registry.store.read(f"{registry.folder(state, number)}/evaluation/evaluation.json")
+    stored = registry.store.read(f"{registry.folder(state, number) if number else TRIAL}/evaluation/evaluation.json")
     _show_metrics(console, Evaluation.model_validate_json(stored).measurements)
     for name, value in record["facts"].items():
         console.print(f"{name.replace('_', ' ')}: {value}", style="dim")
     staying = f"; version {state.champion} stays in service" if state.champion not in (None, number) else ""
-    console.print(Text.assemble(f"{record['job']} version {number} ", (status, f"bold {_COLOURS[status]}"), staying))
+    verdict, subject = record.get("verdict", status), f"version {number}" if number else "trial: it would have been"
+    console.print(Text.assemble(f"{record['job']} {subject} ", (verdict, f"bold {_COLOURS[verdict]}"), staying))
     for reason in record["reasons"]:
         console.print(f"  {reason}")
+    if record["final_fit"]:
+        console.print("  The served model was then fitted on all the rows. The metrics are the judged model's.")
     if paths:
         console.print(f"Model:  {record['saved_model']}\nReport: {record['report']}", style="dim")
 
@@ -49,9 +52,8 @@ def _show_metrics(console: Console, measured: Measurements) -> None:
     rivals = [model for model in ("champion", "anchor", "baseline") if model in measured.estimates]
     table = _table("metric", "candidate", "95% interval", *rivals)
     for name, own in measured.estimates["candidate"].items():
-        interval = f"{shown(own.low)} to {shown(own.high)}" if own.low is not None else ""
         others = (shown(measured.estimates[model][name].value) for model in rivals)
-        table.add_row(name, Text(shown(own.value), "bold"), Text(interval, "dim"), *others)
+        table.add_row(name, *_with_interval(own), *others)
     console.print(table)
     if measured.slices:
         table = _table("slice", "size", *measured.higher_is_better)
@@ -63,22 +65,44 @@ def _show_metrics(console: Console, measured: Measurements) -> None:
         console.print(table)
 
 
+def show_scores(console: Console, scores: Mapping[int, Mapping[str, Estimate]]) -> None:
+    """A column for each version, with 95% intervals."""
+    table = _table("metric", *(title for number in scores for title in (f"version {number}", "")))
+    for name in dict.fromkeys(name for metrics in scores.values() for name in metrics):
+        found = (metrics.get(name) for metrics in scores.values())
+        table.add_row(name, *(cell for own in found for cell in (_with_interval(own) if own else ("", ""))))
+    console.print(table)
+
+
+def _with_interval(estimate: Estimate) -> tuple[Text, Text]:
+    interval = f"{shown(estimate.low)} to {shown(estimate.high)}" if estimate.low is not None else ""
+    return Text(shown(estimate.value), "bold"), Text(interval, "dim")
+
+
 def show_history(console: Console, records: Sequence[dict[str, Any]]) -> None:
-    names = list(records[-1]["metrics"])[:3]
-    table = _table("version", "created (UTC)", "status", *names)
+    """The metrics are those that the gate held. A version in format 1 does not say, and its first was the primary."""
+    names = list(
+        dict.fromkeys(name for record in records[::-1] for name in record["gated"] or [*record["metrics"]][:1])
+    )
+    table = _table("version", "created (UTC)", "kind", "newest data", "status", *names)
     table.add_column("")
+    table.add_column("changed")
     for record in records:
         marks = [
             label
             for key, label in (("champion", "champion"), ("anchor", "anchor"), ("rolled_back", "rolled back"))
             if record[key]
         ]
+        changed = record["changed"]
         table.add_row(
             str(record["version"]),
             record["created"][:16].replace("T", " "),
+            record["kind"],
+            record["newest_data"] or "",
             Text(record["status"], _COLOURS[record["status"]]),
             *(shown(record["metrics"][name]) if name in record["metrics"] else "" for name in names),
             ", ".join(marks),
+            Text(", ".join(changed[:_CHANGES_SHOWN]) + (", ..." if changed[_CHANGES_SHOWN:] else "")),
             style="bold" if record["champion"] else None,
         )
     console.print(table)

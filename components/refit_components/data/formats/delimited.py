@@ -19,7 +19,7 @@ from refit_components.data.formats.header import find_header
 from refit_components.data.formats.read_ahead import csv_batches
 from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, FileRange, open_bytes, open_lines
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes, open_lines
 from refit_components.data.values.cells import matches, shown
 from refit_models.errors import InputError
 
@@ -51,7 +51,7 @@ class DelimitedFile:
                 last = self._named(*((table, rows) if filled.all() else (table.filter(filled), rows[filled])))
         if not last:
             line = self._header.lines_above + 1
-            raise InputError(f"{self._file.path}, line {line}: there is a header but no rows.")
+            raise EmptyFileError(f"{self._file.path}, line {line}: there is a header but no rows.")
         if not self._range or self._range.last:
             self._refuse_totals(*last)
         yield last

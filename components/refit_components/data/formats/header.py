@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from refit_components.data.names import folded
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, open_lines
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, open_lines
 from refit_components.data.values.cells import numeric_markers
 from refit_models.errors import InputError
 
@@ -58,7 +58,7 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
         readings = {separator: _records(lines, separator, 0) for separator in separators}
         candidates = [(separator, record) for separator, records in readings.items() for record in records]
     if not candidates:
-        raise InputError(f"{file.path}, line {skip + 1}: the file is empty.")
+        raise EmptyFileError(f"{file.path}, line {skip + 1}: the file is empty.")
 
     # The first cell does not count as filled: an index column has no name, and a title has nothing else.
     separator, top = max(candidates, key=lambda pair: (hits(pair[1]), sum(map(bool, pair[1].cells[1:]))))

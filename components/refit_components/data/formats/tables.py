@@ -16,7 +16,14 @@ import pyarrow.parquet as pq
 from refit_components.data.formats.delimited import DelimitedFile
 from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, FileRange, open_bytes, open_lines, read_lines
+from refit_components.data.sources.streams import (
+    MAX_LINE,
+    EmptyFileError,
+    FileRange,
+    open_bytes,
+    open_lines,
+    read_lines,
+)
 from refit_components.data.values.cells import firsts, is_list, lengths, plain
 from refit_components.runtime.storage import on_disk
 from refit_models.errors import InputError
@@ -99,7 +106,7 @@ class _RecordFile:
             yield pa.table(columns, names), np.arange(self.numbered, self.numbered + len(table))
             self.numbered += len(table)
         if not self.numbered:
-            raise InputError(f"{self._file.path}, {self.unit} 1: the file is empty.")
+            raise EmptyFileError(f"{self._file.path}, {self.unit} 1: the file is empty.")
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row + 1}"

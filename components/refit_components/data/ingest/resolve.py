@@ -25,13 +25,16 @@ class Resolver:
         self._request, self._reading = request, reading
         self._data, self._roles, self._pinned = request.data, request.roles, request.pinned
         self._all = profiled
+        self._newest = max((file.span or 0 for file, _ in profiled if file.split == "train"), default=0)
         self.profiled = self._whole_files(profiled)
         self._train = [profile for file, profile in self.profiled if file.split == "train"]
 
     def spec(self) -> TableSpec:
         roles = self._roles
+        if self._request.held_out_only:
+            return self._held_out_spec()
         self._check_names()
-        candidates = self._feature_names() if roles.features is None else roles.features
+        candidates, unused = self._feature_names() if roles.features is None else (roles.features, ())
         names = dict.fromkeys([*roles.carried, *self._request.named, *candidates, *self._request.slices])
         columns = {name: column for name in names if (column := self._column(name, name in candidates))}
         features = tuple(name for name in candidates if name in columns)
@@ -51,19 +54,31 @@ class Resolver:
         return TableSpec(
             columns=tuple(columns[name] for name in sorted(columns)),
             features=features,
+            unused=unused,
             label=roles.label,
             task=roles.task or (self._pinned.task if self._pinned and same_label else None),
-            split=self._split_rule(),
+            split=self._split_rule(features),
         )
+
+    def _held_out_spec(self) -> TableSpec:
+        assert self._pinned
+        names = dict.fromkeys([*self._roles.named, *self._pinned.features])
+        columns = self._references() | {
+            name: self._pinned[name].model_copy(
+                update={"missing": self._data.missing, "replace": self._data.replace.get(name, {})}
+            )
+            for name in names
+        }
+        split = SplitRule(by="files", key=tuple(sorted(self._roles.key or self._pinned.features)))
+        return self._pinned.model_copy(update={"columns": tuple(columns.values()), "split": split})
 
     def _pinned_features(self) -> list[str]:
         if not self._pinned or self._roles.features is not None:
             return []
-        return [name for name in self._pinned.features if name not in self._roles.exclude]
+        return [name for name in self._pinned.features if self._roles.takes(name)]
 
     def _whole_files(self, profiled: Sequence[tuple[DataFile, FileProfile]]) -> list[tuple[DataFile, FileProfile]]:
         """A past span that lacks a column is left out, or it would stop every run until it left the window."""
-        newest = max((file.span or 0 for file, _ in profiled if file.split == "train"), default=0)
         whole = []
         for file, profile in profiled:
             lacking = [
@@ -71,18 +86,25 @@ class Resolver:
             ]
             if not lacking:
                 whole.append((file, profile))
-            elif file.split == "train" and file.span is not None and file.span < newest:
+            elif self._is_past(file):
                 progress.warn(f"{file.path} lacks the column {lacking[0]!r} and is left out.")
             else:
-                Reader(file, self._reading).require(self._request.named, profile.names)
+                wanted = dict.fromkeys(lacking, "the model needs it") if self._request.held_out_only else {}
+                Reader(file, self._reading).require(wanted | self._request.named, profile.names)
                 raise InputError(
                     f"{file.path} lacks the column {lacking[0]!r}, which the champion was trained with. "
                     "Restore it, or accept the change by adding it to model.exclude."
                 )
         return whole
 
+    def _is_past(self, file: DataFile) -> bool:
+        return file.in_a_span and (file.span or 0) < self._newest
+
     def _check_names(self) -> None:
         data, present = self._data, {name: None for _, profile in self.profiled for name in profile.names}
+        for name in self._roles.listed:
+            if name not in present:
+                raise InputError(f"model.features: the data has no column {name!r}. {nearest(name, present)}")
         optional = {"model.exclude": self._roles.exclude, "data.types": data.types, "data.replace": data.replace}
         for key, names in optional.items():
             for name in names:
@@ -98,24 +120,34 @@ class Resolver:
             if not set(wanted) <= set(profile.names):
                 Reader(file, self._reading).require(wanted, profile.names)
 
-    def _feature_names(self) -> list[str]:
-        names = {name for profile in self._train for name in profile.names}.union(self._pinned_features())
-        features = []
-        for name in sorted(names.difference(self._roles.carried, self._roles.exclude)):
+    def _feature_names(self) -> tuple[list[str], tuple[str, ...]]:
+        """The features, and the new columns that wait for the job to name them."""
+        roles, pinned = self._roles, self._pinned_features()
+        names = {name for profile in self._train for name in profile.names}.union(pinned, roles.listed)
+        features, unused = [], []
+        for name in sorted(filter(roles.takes, names)):
             lacking = [file.path for file, profile in self.profiled if self._lacks(file, profile, name)]
-            if not lacking:
+            if self._pinned and not roles.chosen and name not in (*pinned, *self._request.was_excluded):
+                unused.append(name)
+            elif not lacking:
                 features.append(name)
-            elif name in self._train[0].names and not self._pinned:
-                raise InputError(f"{lacking[0]} lacks the column {name!r}. Restore it, or add it to model.exclude.")
+            elif roles.listed or (name in self._train[0].names and not self._pinned):
+                remedy = "take it out of model.features" if roles.listed else "add it to model.exclude"
+                raise InputError(f"{lacking[0]} lacks the column {name!r}. Restore it, or {remedy}.")
             else:
                 progress.warn(f"The new column {name!r} is not used until every file has it; {lacking[0]} does not.")
-        return features
+        unused = [name for name in unused if self._statistics(name).counts]
+        for name in sorted(set(unused).difference(self._pinned.unused if self._pinned else ())):
+            progress.warn(
+                f"The new column {name!r} is left out, so that the model's inputs stay as they are. "
+                "To use it, name it in model.features."
+            )
+        return features, tuple(unused)
 
-    def _split_rule(self) -> SplitRule:
+    def _split_rule(self, features: Sequence[str]) -> SplitRule:
         data, last = self._data, self._request.last_split
         kept = [name for name in (last.key if last else ()) if any(name in profile.names for profile in self._train)]
-        default = self._roles.key or [name for name in self._train[0].names if name not in self._roles.carried]
-        key = tuple(sorted(data.key or kept or default))
+        key = tuple(sorted(data.key or kept or self._roles.key or features))
         cleaning = last if last and last.key == key else data
         return SplitRule(
             by="files" if data.eval else "time" if data.holdout else "hash",
@@ -127,8 +159,16 @@ class Resolver:
 
     def _lacks(self, file: DataFile, profile: FileProfile, name: str) -> bool:
         """In JSON Lines and tf.Examples, a field that few rows have may be in no row of a file."""
-        if name in profile.names or name in self._request.named or format_of(file) not in ("jsonl", "tfrecord"):
+        if name in profile.names or name in self._request.named:
             return name not in profile.names
+        # A feature that the job added is a gap in the spans from before it.
+        if name in self._pinned_features():
+            if file.digest in self._request.known_files:
+                return False
+        elif name in self._roles.listed and self._is_past(file):
+            return False
+        if format_of(file) not in ("jsonl", "tfrecord"):
+            return True
         return not (self._pinned[name].rare if self._pinned and name in self._pinned else self._is_rare(name))
 
     def _is_rare(self, name: str) -> bool:

@@ -16,10 +16,20 @@ from refit_components.data.sources.streams import FileRange
 from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
 from refit_components.data.splits.assignment import FEW_KEYS, CachedShard
 from refit_components.data.splits.hashing import hash_keys
-from refit_components.data.values.cells import clean, has_value, naming, refuse
+from refit_components.data.splits.newest import day_counts, merged
+from refit_components.data.values.cells import blanked, clean, has_value, matches, naming, refuse
 from refit_components.data.values.convert import convert
 from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime.storage import Store
+
+IDENTITY, ANSWER = "refit_identity", "refit_answer"
+"""Columns of a shard: the hashes of a row's inputs and of its target. IDENTITY is null in a row that is not usable."""
+
+
+def identity_columns(spec: TableSpec, roles: Roles) -> tuple[str, ...]:
+    """What tells that two rows are the same one. Timestamps do not count, as a repeated export may bring new ones."""
+    inputs = sorted(roles.key or spec.features)
+    return tuple([name for name in inputs if spec[name].type != "timestamp"] or inputs)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class ConversionTask:
     split: SplitRule
     weight: str | None
     required: tuple[str, ...]
+    identity: tuple[str, ...]
+    target: str | None
 
     @staticmethod
     def of(
@@ -47,7 +59,8 @@ class ConversionTask:
         key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
         with Reader(file, reading).locating():
             rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
-        return [ConversionTask(file, file_range, reading, *rest) for file_range in profile.ranges]
+        hashed = identity_columns(spec, roles), roles.target
+        return [ConversionTask(file, file_range, reading, *rest, *hashed) for file_range in profile.ranges]
 
     def table(self, batch: CellBatch) -> pa.Table:
         columns = {column.name: convert(cells_of(batch.cells, column.name), column) for column in self.columns}
@@ -55,7 +68,17 @@ class ConversionTask:
             with naming(self.weight):
                 weights = columns[self.weight]
                 refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
-        return pa.table({**columns, KEY: self._keys(batch)})
+        for name in (column.name for column in self.columns if (column.name, column.type) == (self.target, "category")):
+            columns[name] = blanked(columns[name], matches(columns[name], "nan|<na>|#n/a"))
+        keys = self._keys(batch)
+        identities = keys if self.identity == self.split.key else self._hashes(batch, self.identity)
+        # The newest rows may be waiting for their labels.
+        usable = np.logical_and.reduce([np.ones(len(keys), bool), *(has_value(columns[n]) for n in self.required)])
+        hashes = {KEY: keys, IDENTITY: pa.array(identities, mask=~usable), ANSWER: self._hashes(batch, [self.target])}
+        return pa.table(columns | hashes)
+
+    def _hashes(self, batch: CellBatch, names: Sequence[str | None]) -> np.ndarray:
+        return hash_keys(batch.cells, [column for column in self.columns if column.name in names]).view(np.int64)
 
     def _keys(self, batch: CellBatch) -> np.ndarray:
         rule, cells = self.split, batch.cells
@@ -81,9 +104,6 @@ def write_shard(folder: str, named: tuple[ConversionTask, str]) -> CachedShard:
             if len(shard.keys) < FEW_KEYS:
                 shard.keys = np.union1d(np.array(shard.keys, np.int64), table[KEY].to_numpy())[:FEW_KEYS].tolist()
             if time := task.split.time:
-                # The newest rows may be waiting for their labels.
-                usable = np.logical_and.reduce([has_value(cells_of(table, name)) for name in (time, *task.required)])
-                if usable.any():
-                    newest = float(unix_seconds(cells_of(table, time))[usable].max())
-                    shard.latest = max(newest, shard.latest or -np.inf)
+                times = unix_seconds(cells_of(table, time))[table[IDENTITY].is_valid().to_numpy()]
+                shard.days = merged([shard.days, day_counts(times[np.isfinite(times)])])
     return shard

@@ -22,7 +22,7 @@ from refit_components.data.formats.tables import format_of
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, FileRange, open_bytes
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes
 from refit_components.runtime.workers import Workers
 from refit_models.errors import InputError
 
@@ -58,10 +58,12 @@ def _profile(
     file, file_range = task
     try:
         return Reader(file, reading, optional, file_range).profile()
-    except InputError:
-        if file_range is None:
-            raise
-        return None
+    except InputError as error:
+        if file_range is not None:
+            return None
+        if isinstance(error, EmptyFileError) and file.in_a_span:
+            return FileProfile([], {}, ranges=[])
+        raise
 
 
 def _joined(profiles: Sequence[Any]) -> FileProfile:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import datetime
 import glob
 import hashlib
+import itertools
 import os
 import re
+import statistics
 from collections.abc import Iterable
 from typing import Literal
 
@@ -14,6 +16,7 @@ import fsspec
 
 from refit_components.data.config import DataConfig, FileFormat, Source
 from refit_components.data.sources.streams import open_bytes
+from refit_components.runtime import progress
 from refit_models.config import Config
 from refit_models.errors import InputError
 
@@ -38,6 +41,18 @@ class DataFile(Config):
     """SHA-256 of the contents."""
     modified: float = 0
 
+    @property
+    def in_a_span(self) -> bool:
+        """Whether it is part of one delivery of training data among several."""
+        return self.split == "train" and self.span is not None
+
+    @property
+    def span_name(self) -> str:
+        """As `--as-of` takes it."""
+        if self.span is None:
+            return ""
+        return datetime.date.fromordinal(self.span).isoformat() if self.dated else str(self.span)
+
 
 def locate(path: str, folder: str) -> str:
     """The path as seen from the job's folder, which may be a URL."""
@@ -57,7 +72,7 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None) -> tuple
         known = [file for file in found if file.span is None or as_of is None or file.span <= _span_of(as_of, file)]
         if found and not known:
             raise InputError(f"No file of data.{split} is as old as {as_of}; give a later --as-of.")
-        files += sorted(_window(known, data.window, split), key=lambda file: file.span or 0)
+        files += sorted(_window(_without_future(known), data.window, split), key=lambda file: file.span or 0)
     if as_of is not None and all(file.span is None for file in files):
         raise InputError("--as-of needs {SPAN} or {YYYY}-{MM}-{DD} in data.train.")
     held_out = {file.path: file.split for file in files if file.split != "train"}
@@ -67,6 +82,21 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None) -> tuple
                 f"{file.path} is in both data.{file.split} and data.{held_out[file.path]}; keep it in one."
             )
     return tuple(map(_with_digest, files))
+
+
+def _without_future(files: list[DataFile]) -> list[DataFile]:
+    """A mistyped year would become the newest span for decades. Files that run on steadily past today are kept."""
+    days = sorted({file.span or 0 for file in files if file.dated})
+    steps = list(itertools.pairwise(days))
+    tomorrow = datetime.date.today().toordinal() + 1
+    for index, (before, day) in enumerate(steps):
+        usual = statistics.median([later - earlier for earlier, later in steps[:index]] or [31])
+        if day > tomorrow and day - before > 3 * usual:
+            future = [file for file in files if file.dated and (file.span or 0) >= day]
+            for file in future:
+                progress.warn(f"{file.path} is dated in the future and is set aside. Rename it, or remove it.")
+            return [file for file in files if file not in future]
+    return files
 
 
 def _window(files: list[DataFile], window: int | None, split: str) -> list[DataFile]:

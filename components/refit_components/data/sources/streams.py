@@ -15,6 +15,10 @@ from refit_models.errors import InputError
 MAX_LINE = 8 << 20  # characters
 
 
+class EmptyFileError(InputError):
+    """A file has no rows."""
+
+
 @dataclass(frozen=True)
 class FileRange:
     """A range of a file: of its bytes, from one line's start to another's, or of Parquet's row groups."""

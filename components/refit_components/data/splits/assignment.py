@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import datetime
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +17,8 @@ from refit_components.data.examples import ExampleSet
 from refit_components.data.sources.files import SPLITS, DataFile, SplitName
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
 from refit_components.data.splits.hashing import buckets, mix
-from refit_components.data.values.cells import blanked, has_value, map_items, matches
+from refit_components.data.splits.newest import merged, newest_time
+from refit_components.data.values.cells import has_value, map_items
 from refit_components.data.values.convert import respelt
 from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime import progress
@@ -25,6 +28,16 @@ from refit_models.errors import InputError
 FEW_KEYS = 100
 
 
+def part_name(number: int) -> str:
+    """What the names of a shard's files of examples start with."""
+    return f"part-{number:05d}"
+
+
+def recency(ages: np.ndarray, half_life: str) -> pa.Array:
+    """The weights of rows that are so many seconds old."""
+    return pa.array(np.exp2(-np.clip(ages / seconds(half_life), 0, 30)), pa.float32())
+
+
 @dataclass
 class CachedShard:
     """The typed rows of a file, or of a range of one, in the cache."""
@@ -32,7 +45,7 @@ class CachedShard:
     name: str
     rows: int = 0
     keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
-    latest: float | None = None  # Unix time
+    days: dict[int, tuple[int, float]] = field(default_factory=dict)  # `DayCounts` of the usable rows
 
 
 @dataclass(frozen=True)
@@ -69,20 +82,21 @@ class SplitAssigner:
                 "Few rows differ from one another, so the split also goes by a row's place in its file. "
                 "If the order of rows may change, set data.key to an id column."
             )
-        latest = max((shard.latest for shard in train if shard.latest is not None), default=0.0)
-        cutoff = latest - seconds(data.holdout) if data.holdout and spec.split.by == "time" else None
+        holdout = seconds(data.holdout) if data.holdout else 0
+        latest = newest_time(merged(shard.days for shard in train), holdout, time.time())
+        cutoff = latest - holdout if spec.split.by == "time" else None
         split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
         required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
         span_rows = tuple(
             sum(shard.rows for shard, file in sources if (file.split, file.span) == ("train", span))
             for span in sorted(set(spans))
         )
-        spec = spec.model_copy(update={"split": split, "span_rows": span_rows})
+        spec = spec.model_copy(update={"split": split, "span_rows": span_rows, "newest_time": latest or None})
         return SplitAssigner(data, spec, required, latest, max(spans, default=None))
 
     def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[str]:
         """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
-        position, prefix = task.position, f"part-{task.number:05d}"
+        position, prefix = task.position, part_name(task.number)
         counts: collections.Counter[str] = collections.Counter()
         with contextlib.ExitStack() as stack:
             writers = {split: stack.enter_context(output.writer(split, prefix, tf_examples)) for split in SPLITS}
@@ -101,10 +115,12 @@ class SplitAssigner:
                     counts[f"no {name}"] += int((usable & ~present).sum())
                     usable &= present
                 ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
+                if task.split == "train":
+                    counts["stray"] += int((stray := usable & (ages < 0)).sum())
+                    usable &= ~stray
                 if self.data.half_life:
                     newest = self.latest - (self.spec.split.cutoff or self.latest)
-                    halvings = np.clip((ages - newest) / seconds(self.data.half_life), 0, 30)
-                    columns[RECENCY] = pa.array(np.exp2(-halvings), pa.float32())
+                    columns[RECENCY] = recency(ages - newest, self.data.half_life)
                 if self.spec.marks_newest:
                     columns[NEWEST] = pa.array(np.full(len(batch), task.span == self.newest_span, np.int64))
                 table = pa.table({**columns, KEY: keys.view(np.int64)})
@@ -115,8 +131,6 @@ class SplitAssigner:
         return counts
 
     def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
-        if column.name == self.spec.label and column.type == "category":
-            cells = blanked(cells, matches(cells, "nan|<na>|#n/a"))
         if not (tf_examples and column.feature_dtype == "int64"):
             return respelt(cells, column)
         # The serving signature expects these features as the source had them.
@@ -136,13 +150,19 @@ class SplitAssigner:
             [held_out & (not data.eval), validation & (not data.validation)], ["eval", "validation"], "train"
         )
 
-    def review(self, counts: collections.Counter[str]) -> None:
-        """Warns of the rows left out, and refuses splits that cannot be used."""
+    def review(self, counts: collections.Counter[str], needed: Sequence[str]) -> None:
+        """Warns of the rows left out, and refuses a needed split that is empty."""
         for name in self.required:
             if count := counts[f"no {name}"]:
                 progress.warn(f"{count:,} {'row has' if count == 1 else 'rows have'} no {name!r}: left out.")
+        if count := counts["stray"]:
+            last = datetime.date(1970, 1, 1) + datetime.timedelta(seconds=self.latest)
+            progress.warn(
+                f"{count:,} {'row is' if count == 1 else 'rows are'} dated long after all the others, which end on "
+                f"{last}: set aside. Check {self.data.time!r}."
+            )
         total = sum(counts[split] for split in SPLITS)
-        for split in ("train", "eval"):
+        for split in needed:
             if counts[split]:
                 continue
             if not total or (self.data.eval and split == "eval"):

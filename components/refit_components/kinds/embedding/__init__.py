@@ -11,4 +11,5 @@ KIND = Kind(
     run_fn="refit_components.trainers.embedding.run_fn",
     evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
     predict="refit_components.kinds.tabular.predict:predict_tables",
+    matching="refit_components.kinds.tabular.matching:matching",
 )

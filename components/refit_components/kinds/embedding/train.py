@@ -1,5 +1,6 @@
 """Trains a wide-and-deep network."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from refit_models.embedding.training.checkpoints import CheckpointSettings
 from refit_models.embedding.training.loop import Epoch
 from refit_models.embedding.training.train import EmbeddingResult, train
 from refit_models.errors import InputError
+from refit_models.slots import LabelledRows
 
 _FOLDER = "embedding"
 _IMPORTANCE_CELLS = 100_000  # rows × slots: each slot costs a pass over the rows
@@ -26,7 +28,10 @@ _IMPORTANCE_CELLS = 100_000  # rows × slots: each slot costs a pass over the ro
 def run_fn(fn_args: Any) -> None:
     training = TrainingContext(fn_args, EmbeddingKindConfig)
     config, plan = training.config, training.plan
-    validation = LabelledSplit(training, "validation")
+    validation: Iterable[LabelledRows] = LabelledSplit(training, "validation")
+    if recipe := training.recipe:
+        settled = {"epochs": max(1, recipe.chosen["best_epoch"]), "batch_size": recipe.chosen["batch_size"]}
+        config, validation = config.model_copy(update=settled | {"early_stopping": False}), []
     metric = "log_loss" if plan.classes else "rmse"
 
     def on_epoch(epoch: Epoch) -> None:
@@ -36,7 +41,7 @@ def run_fn(fn_args: Any) -> None:
     result = train(
         config,
         plan.layout,
-        LabelledSplit(training, "train"),
+        LabelledSplit(training, *training.learnt_splits),
         validation,
         classes=len(plan.classes),
         vocabularies={name: values.to_numpy(False) for name, values in training.vocabularies.items()},
@@ -84,7 +89,7 @@ def _curve(result: EmbeddingResult, metric: str) -> ReportFigure:
     )
 
 
-def _importances(model: EmbeddingModel, validation: LabelledSplit, metric: str) -> list[ReportFigure]:
+def _importances(model: EmbeddingModel, validation: Iterable[LabelledRows], metric: str) -> list[ReportFigure]:
     if (rows := next(iter(validation), None)) is None:
         return []
     count = max(200, _IMPORTANCE_CELLS // len(model.architecture.layout.names))

@@ -11,4 +11,5 @@ KIND = Kind(
     run_fn="refit_components.trainers.gbdt.run_fn",
     evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
     predict="refit_components.kinds.gbdt.predict:predict_tables",
+    matching="refit_components.kinds.tabular.matching:matching",
 )

@@ -18,15 +18,17 @@ _SHARED_WITH_A_PARENT = ("label", "multiclass", "loss", "loss_derivatives")
 
 def run_fn(fn_args: Any) -> None:
     training = TrainingContext(fn_args, GbdtConfig)
-    config, classes = training.config, len(training.plan.classes)
+    parent, classes = _parent(training), len(training.plan.classes)
+    config = _settings(training, warm=parent is not None)
     curve: list[tuple[int, float, float | None]] = []
 
     def on_round(number: int, loss: float, validation_loss: float | None) -> None:
         curve.append((number, loss, validation_loss))
         progress.advance(number, None if config.early_stopping else config.trees, f"round {number}")
 
-    train, validation = LabelledSplit(training, "train"), LabelledSplit(training, "validation")
-    options: dict[str, Any] = {"parent": _parent(training), "checkpoints": training.checkpoint_dir}
+    train = LabelledSplit(training, *training.learnt_splits)
+    validation = None if training.recipe else LabelledSplit(training, "validation")
+    options: dict[str, Any] = {"parent": parent, "checkpoints": training.checkpoint_dir}
     ensemble = fit(config, train, validation, classes=classes, on_round=on_round, group=training.group, **options)
     if not training.group.is_chief:
         return
@@ -50,6 +52,22 @@ def run_fn(fn_args: Any) -> None:
         chosen=counts | {name: value for name, value in ensemble.settings.items() if getattr(config, name) is None},
         figures=(figures.learning_curve(curve, loss), *importances),
     )
+
+
+def _settings(training: TrainingContext[GbdtConfig], warm: bool) -> GbdtConfig:
+    """A final fit takes the rounds that early stopping found, and more as it has more rows.
+
+    A warm one stops early again: how many rounds to add depends on how new the rows are, and it has the newest.
+    """
+    config, recipe = training.config, training.recipe
+    if not recipe:
+        return config
+    settled = {name: value for name, value in recipe.chosen.items() if name in GbdtConfig.model_fields}
+    config = config.model_copy(update=settled)
+    if warm or not config.early_stopping:
+        return config
+    rounds = round(recipe.chosen["rounds"] * recipe.growth)
+    return config.model_copy(update={"early_stopping": False, "trees": max(1, min(rounds, config.trees or rounds))})
 
 
 def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from refit_components.data.config import Names
+from refit_components.data.config import Names, listed
 from refit_components.data.spec import Roles, Task
 from refit_components.kind import ModelConfig
+from refit_models.config import added_key
 
 _METRICS = {
     "binary": ("log_loss", "accuracy", "auc", "pr_auc", "precision", "recall"),
@@ -17,8 +18,16 @@ _METRICS = {
 }
 
 
+def _all_or_names(value: Any) -> Any:
+    if value is None or (isinstance(value, str) and value.strip().lower() == "all"):
+        return value and "all"
+    if not value:
+        raise ValueError("name at least one column, or write `all`")
+    return listed(value)
+
+
 class TabularConfig(ModelConfig):
-    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude")
+    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude", "features")
 
     label: str
     """The column to predict."""
@@ -28,6 +37,8 @@ class TabularConfig(ModelConfig):
     """A column of row weights, for training and for the metrics."""
     exclude: Names = ()
     """Columns that are not features, such as ids."""
+    features: Annotated[Literal["all"] | tuple[str, ...] | None, BeforeValidator(_all_or_names)] = added_key()
+    """The feature columns, or `all`. Default: the champion's; with no champion, all."""
     positive: str | None = None
     """Of two classes, the one that `pr_auc`, `precision`, `recall` and `threshold` speak of. Default: the later."""
     threshold: float = Field(0.5, gt=0, lt=1)
@@ -37,6 +48,10 @@ class TabularConfig(ModelConfig):
     def _distinct_columns(self) -> TabularConfig:
         if self.weight == self.label:
             raise ValueError("`weight` and `label` must be different columns")
+        roles = self.roles()
+        for name in roles.listed:
+            if not roles.takes(name):
+                raise ValueError(f"`features` names {name!r}, which is the label, the weight or under `exclude`")
         return self
 
     def roles(self) -> Roles:
@@ -46,8 +61,10 @@ class TabularConfig(ModelConfig):
             types={self.weight: "number"} if self.weight else {},
             carried=tuple(named),
             exclude=self.exclude,
+            chosen=self.features,
             required=tuple(named),
             label=self.label,
+            target=self.label,
             weight=self.weight,
             task=self.task,
         )

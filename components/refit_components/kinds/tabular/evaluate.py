@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.data.examples import typed
-from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
+from refit_components.evaluation.kind_evaluator import ContractChange, Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.kinds.tabular.predict import predict
+from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.metrics import supervised
@@ -48,7 +49,8 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
     def baseline(self) -> ScoreFn:
         classes = self.candidate.plan.classes
         sums, total = np.zeros(len(classes) or 1), 0.0
-        for split in ("train", "validation"):
+        # Reference rows, and a file that `refit evaluate` scores, come without training rows.
+        for split in ("train", "validation") if self.examples.files("train") else ("eval",):
             for table in self.examples.tables(split, self.columns()):
                 labels, weights = table[self.config.label].combine_chunks(), row_weights(table, self.config)
                 if classes:
@@ -86,6 +88,23 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         positive, scores = class_indices(cells, [name]) == 0, probabilities[:, column]
         sums |= supervised.binary_sums(positive, scores, chosen == column, weights)
         return Scores(sums | supervised.calibration_sums(scores, positive, weights))
+
+    def contract_changes(self, champion: StoredModel, edits: JobEdits) -> Iterator[ContractChange]:
+        yield from super().contract_changes(champion, edits)
+        before, now = champion.plan.classes, self.candidate.plan.classes
+        if (label := champion.plan.table.label) != self.config.label:
+            yield ContractChange(f"The output changes meaning: it is {self.config.label!r}, and was {label!r}.", True)
+        elif set(before) != set(now):
+            changes = [f"loses {name!r}" for name in before if name not in now]
+            changes += [f"gains {name!r}" for name in now if name not in before]
+            listed = ", ".join(changes[:6]) + (", ..." if len(changes) > 6 else "")
+            asked = edits.retargeted or "data.where" in edits.keys
+            yield ContractChange(f"The classes change, and the outputs with them: the model {listed}.", asked)
+        elif len(now) == 2 and isinstance(champion.config, TabularConfig):
+            was, positive = before[positive_index(champion.config, before)], now[positive_index(self.config, now)]
+            if was != positive:
+                meaning = f"`logistic` is now the probability of {positive!r}, and was that of {was!r}"
+                yield ContractChange(f"The output changes meaning: {meaning}.", True)
 
     def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
         classes = self.candidate.plan.classes

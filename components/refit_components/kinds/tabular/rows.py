@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,14 +17,14 @@ from refit_models.slots import LabelledRows
 class LabelledSplit:
     """Chunks of up to 65,536 rows in file order, read from disk each time it is iterated."""
 
-    def __init__(self, training: TrainingContext[Any], split: str) -> None:
+    def __init__(self, training: TrainingContext[Any], *splits: str) -> None:
         positive_index(training.config, training.plan.classes)  # a wrong one is refused before training
-        self._training, self._split = training, split
+        self._training, self._splits = training, splits
 
     def __iter__(self) -> Iterator[LabelledRows]:
         config, classes = self._training.config, self._training.plan.classes
         empty = True
-        for batch in self._training.batches(self._split):
+        for batch in itertools.chain.from_iterable(map(self._training.batches, self._splits)):
             cells = batch.carried[config.label].combine_chunks()
             labels = class_indices(cells, classes).astype(np.int32) if classes else cells.to_numpy(False).copy()
             weights = row_weights(batch.carried, config) * (1 if batch.recency is None else batch.recency)
@@ -32,5 +33,5 @@ class LabelledSplit:
             if (usable := weights > 0).any():
                 empty = False
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))
-        if empty and self._split == "train" and self._training.group.size == 1:  # a shard may be empty
+        if empty and "train" in self._splits and self._training.group.size == 1:  # a shard may be empty
             raise InputError("No training row has a label and a weight above zero; check model.weight.")

@@ -11,5 +11,7 @@ KIND = Kind(
     run_fn="refit_components.trainers.transformer.run_fn",
     evaluator="refit_components.kinds.transformer.evaluate:TranslationEvaluator",
     predict="refit_components.kinds.transformer.predict:predict_tables",
+    matching="refit_components.kinds.transformer.matching:matching",
+    reference_rows=400,
     plain_text=True,
 )

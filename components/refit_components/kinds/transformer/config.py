@@ -34,6 +34,7 @@ class TranslationConfig(TransformerConfig, ModelConfig):
             features=(),
             carried=(self.source, self.target),
             key=(self.source,),
+            target=self.target,
         )
 
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:

@@ -19,19 +19,20 @@ from refit_models.transformer.training.train import train
 @dataclass(frozen=True)
 class _Pairs:
     training: TrainingContext[TranslationConfig]
-    split: str
+    splits: tuple[str, ...]
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.training.batches(self.split):
-            yield from batch.carried.to_batches()
+        for split in self.splits:
+            for batch in self.training.batches(split):
+                yield from batch.carried.to_batches()
 
 
 def run_fn(fn_args: Any) -> None:
     training = TrainingContext(fn_args, TranslationConfig)
     result = train(
-        training.config,
-        _Pairs(training, "train"),
-        _Pairs(training, "validation"),
+        _settings(training),
+        _Pairs(training, training.learnt_splits),
+        _Pairs(training, ("validation",)),
         parent=_parent(training),
         checkpoints=training.checkpoint_dir,
         tensorboard=training.log_dir,
@@ -63,6 +64,16 @@ def run_fn(fn_args: Any) -> None:
     )
     translator.save_assets(training.output.path)
     training.finish(translator.module, translator.module.signatures_by_name(), chosen, (curve,))
+
+
+def _settings(training: TrainingContext[TranslationConfig]) -> TranslationConfig:
+    """A final fit has no unseen rows to stop by, so it takes the judged model's steps, and more for its more rows."""
+    config, recipe = training.config, training.recipe
+    if not recipe:
+        return config
+    steps = round(recipe.chosen["steps"] * recipe.growth)
+    limits = {"steps": min(steps, config.steps or steps), "epochs": None, "max_minutes": None, "bleu_threshold": None}
+    return config.model_copy(update=limits)
 
 
 def _parent(training: TrainingContext[TranslationConfig]) -> Translator | None:

@@ -11,4 +11,6 @@ KIND = Kind(
     run_fn="refit_components.trainers.wals.run_fn",
     evaluator="refit_components.kinds.wals.evaluate:evaluator_for",
     predict="refit_components.kinds.wals.predict:predict_tables",
+    matching="refit_components.kinds.wals.matching:matching",
+    reference_rows=100_000,
 )

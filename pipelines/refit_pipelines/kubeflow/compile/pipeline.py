@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from refit_pipelines import graph
-from refit_pipelines.job.kubeflow import StepConfig
+from refit_pipelines.job.kubeflow import TRAINING_STEPS, StepConfig
 from refit_pipelines.kubeflow import pods
 from refit_pipelines.kubeflow.compile.placement import Placement
 from refit_pipelines.kubeflow.step import LAST, WORKERS_VARIABLE, inert
@@ -52,7 +52,7 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
             for side in (step.inputs, step.outputs)
         )
         outputs |= _SHOWN if name == LAST else {}
-        pod = _launcher_pod(placement, image) if name == "train" and placement.staging else config.step(name)
+        pod = _launcher_pod(placement, image) if name in TRAINING_STEPS and placement.staging else config.step(name)
         tasks[name] = _task(name, step, names) | pods.retry_policy(pod)
         components[f"comp-{name}"] = {
             "executorLabel": f"exec-{name}",

@@ -1,0 +1,183 @@
+"""The FinalFit component: once a candidate has passed, the same recipe is fitted on all the rows."""
+
+from __future__ import annotations
+
+import json
+import pkgutil
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx import types
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.utils import path_utils
+
+from refit_components.checks.config import CheckResults
+from refit_components.data.examples import ExampleSet, read_examples, typed
+from refit_components.data.spec import RECENCY, TableSpec
+from refit_components.data.splits.assignment import recency
+from refit_components.data.values.dates import unix_seconds
+from refit_components.evaluation.evaluate import evaluate
+from refit_components.evaluation.gate import GateRule
+from refit_components.evaluation.objections import with_checks, with_memory
+from refit_components.evaluation.results import Evaluation
+from refit_components.evaluation.scoring import evaluator_for
+from refit_components.plan import REFERENCE, RunPlan
+from refit_components.runtime import progress
+from refit_components.runtime.executor import Artifacts, Step
+from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.screening.reference import Reference
+from refit_components.screening.results import SCREENING, Screening
+from refit_components.slots.building import build_slots
+from refit_components.stored_model import StoredModel
+from refit_components.training.context import Recipe
+from refit_components.training.notes import TrainingNotes
+from refit_models.errors import InputError
+
+_INPUTS = {
+    "plan": standard_artifacts.ExternalArtifact,
+    "examples": standard_artifacts.Examples,
+    "champion": standard_artifacts.Model,
+    "anomalies": standard_artifacts.ExampleAnomalies,
+    "model": standard_artifacts.Model,
+    "model_run": standard_artifacts.ModelRun,
+    "evaluation": standard_artifacts.ModelEvaluation,
+}
+_BECOMES = {"train": "train", "validation": "train", "eval": "validation"}
+
+
+class _Spec(types.ComponentSpec):
+    PARAMETERS: ClassVar = {
+        "run_fn": ExecutionParameter(type=str),
+        "custom_config": ExecutionParameter(type=str),
+        "gate": ExecutionParameter(type=str),
+        "half_life": ExecutionParameter(type=str, optional=True),
+    }
+    INPUTS: ClassVar = {key: ChannelParameter(type=kind) for key, kind in _INPUTS.items()}
+    OUTPUTS: ClassVar = {"final_model": ChannelParameter(type=standard_artifacts.Model)}
+
+
+class Executor(Step):
+    """Its output is empty unless the twin is to be served."""
+
+    name = "final-fit"
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        uris = {key: Path(artifact.uri) for key, artifact in inputs.items()}
+        judged, checks = Evaluation.read(uris["evaluation"]), CheckResults.read(uris["anomalies"])
+        if RunPlan.read(str(uris["plan"])).trial or not with_checks(judged, checks).passed:
+            progress.advance(1, 1, "not needed")
+            return
+        twin = _model_in(Path(outputs["final_model"].uri))
+        with tempfile.TemporaryDirectory(prefix="refit-final-fit-") as scratch:
+            try:
+                # Whatever these steps have to say, they said when the candidate was made.
+                with progress.muted():
+                    self._fit(uris, settings, twin, Path(scratch))
+                    failure = self._failed_floor(uris, settings, twin, judged, checks, Path(scratch))
+            except InputError as error:
+                failure = str(error)
+        if failure:
+            shutil.rmtree(twin.path, ignore_errors=True)
+            progress.warn(f"The final fit is not served, so the served model has not learnt eval. {failure}")
+
+    def _fit(self, uris: Mapping[str, Path], settings: dict[str, Any], twin: StoredModel, scratch: Path) -> None:
+        plan, graph, slots = _model_in(uris["model"]).plan, str(scratch / "graph"), scratch / "slots"
+        spec, examples = plan.table, _all_rows(uris["examples"], plan.table, settings.get("half_life"), scratch / "raw")
+        files = [
+            (split, self.workers.sent(path)) for split in ("train", "validation") for path in examples.files(split)
+        ]
+        build_slots(plan.model, spec, files, graph, str(slots), self.workers)
+
+        growth = sum(spec.rows.values()) / (spec.rows["train"] + spec.rows["validation"])
+        recipe = Recipe(chosen=TrainingNotes.read(uris["model_run"]).chosen, growth=growth)
+        custom_config = json.loads(settings["custom_config"]) | {"recipe": recipe.model_dump()}
+        if custom_config["checkpoint_dir"]:
+            custom_config["checkpoint_dir"] += f"/{self.name}"
+        arguments = WorkerArguments(
+            run_fn=settings["run_fn"],
+            train_files=[f"{slots}/Split-train/*"],
+            eval_files=[f"{slots}/Split-validation/*"],
+            transform_graph_path=graph,
+            base_model=_model_in(uris["champion"]).location,
+            serving_model_dir=twin.location,
+            model_run_dir=str(scratch / "run"),
+            custom_config=custom_config,
+        )
+        pkgutil.resolve_name(arguments.run_fn)(arguments)
+
+    def _failed_floor(
+        self,
+        uris: Mapping[str, Path],
+        settings: dict[str, Any],
+        twin: StoredModel,
+        judged: Evaluation,
+        checks: CheckResults,
+        scratch: Path,
+    ) -> str | None:
+        """The twin has learnt `eval`, so it meets no rival there: only the baseline, the limits and the reference."""
+        if twin.plan.classes != _model_in(uris["model"]).plan.classes:
+            return "It would have a class that only eval holds."
+        rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
+        slices = list(dict.fromkeys(name for rule in rules.values() for name in rule.slices))
+        examples = ExampleSet(self.workers.sent(uris["examples"]))
+        evaluator = evaluator_for(twin.config, examples, StoredModel(self.workers.sent(twin.location)))
+        evaluation = evaluate(evaluator, {}, rules, slices, scratch, self.workers)
+        champion, screening = _model_in(uris["champion"]), Screening.read(uris["examples"] / SCREENING)
+        if champion.exists and screening:
+            evaluation = with_memory(
+                evaluation, evaluator, champion, Reference(uris["champion"] / REFERENCE), screening
+            )
+        verdict = with_checks(evaluation.model_copy(update={"doubts": judged.doubts}), checks)
+        return None if verdict.passed else verdict.reasons[0]
+
+
+def _model_in(artifact: Path) -> StoredModel:
+    return StoredModel(path_utils.serving_model_dir(str(artifact)))
+
+
+def _all_rows(source: Path, spec: TableSpec, half_life: str | None, target: Path) -> ExampleSet:
+    """The same rows without an `eval`. Under a half-life, their ages now count from the newest row."""
+    examples = ExampleSet(target)
+    for split, becomes in _BECOMES.items():
+        for path in map(Path, ExampleSet(source).files(split)):
+            if half_life and spec.split.time and spec.split.by == "time":
+                with examples.writer(becomes, f"{split}-{path.stem}") as write:
+                    for table in read_examples(str(path)):
+                        times = unix_seconds(typed(table, [spec[spec.split.time]]).column(0).combine_chunks())
+                        weights = recency((spec.newest_time or 0) - times, half_life)
+                        write(table.drop([RECENCY]).append_column(RECENCY, weights))
+            else:
+                link = target / f"Split-{becomes}" / f"{split}-{path.name}"
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+    return examples
+
+
+class FinalFit(base_beam_component.BaseBeamComponent):
+    """`run_fn` and `custom_config` are the Trainer's. The inputs are named as Commit's."""
+
+    SPEC_CLASS = _Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+    def __init__(
+        self,
+        run_fn: str,
+        custom_config: Mapping[str, Any],
+        gate: Mapping[str, GateRule],
+        half_life: str | None,
+        inputs: Mapping[str, types.BaseChannel],
+    ) -> None:
+        spec = _Spec(
+            run_fn=run_fn,
+            custom_config=json.dumps(custom_config),
+            gate=json.dumps({name: rule.model_dump() for name, rule in gate.items()}),
+            half_life=half_life,
+            final_model=types.Channel(type=standard_artifacts.Model),
+            **{key: inputs[key] for key in _INPUTS},
+        )
+        super().__init__(spec=spec)

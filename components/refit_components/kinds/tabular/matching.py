@@ -1,0 +1,38 @@
+"""How well labels suit the predictions of a classifier or a regressor."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.examples import typed
+from refit_components.data.values.cells import as_text
+from refit_components.kinds.tabular.labels import class_indices
+from refit_components.kinds.tabular.predict import predict
+from refit_components.screening.agreement import Matching
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+
+def matching(model: StoredModel, rows: pa.Table) -> Matching:
+    """The score is the log of the label's probability, or minus the squared error."""
+    plan, label = model.plan, model.plan.table.label or ""
+    if lacking := {*plan.table.features, label}.difference(rows.column_names):
+        raise InputError(f"it needs the column {min(lacking)!r}")
+    outputs = predict(model.module.signatures["from_columns"], plan.features, typed(rows, plan.features))
+    cells = rows[label].combine_chunks()
+    if not plan.classes:
+        values, predictions = cells.to_numpy(False).astype(np.float64), outputs["prediction"][:, 0]
+        scale = values.std() or 1
+        return Matching(
+            values, lambda others: -(((predictions - values[others]) / scale) ** 2), np.abs(predictions - values)
+        )
+
+    classes = class_indices(cells, plan.classes)
+    logs = np.log(np.maximum(outputs["probabilities"].astype(np.float64), 1e-30))
+    logs = np.pad(logs, ((0, 0), (0, 1)), constant_values=np.nan)  # index -1: a class that the model does not know
+    fault = None
+    if (unknown := classes < 0).any():
+        example = as_text(cells)[int(unknown.argmax())].as_py()
+        fault = f"{label!r} holds {example!r}, which is none of the champion's classes"
+    return Matching(classes, lambda others: logs[np.arange(len(rows)), classes[others]], fault=fault)

@@ -1,0 +1,81 @@
+"""How well a model's answers go with the labels of some rows, in one measure for every kind of model.
+
+Take two rows with different labels, and let them trade labels. The agreement is the share of such pairs in which the
+model prefers the labels as they are, less the share in which it prefers them traded (Somers, 1962). For two classes it
+is 2·AUC − 1. It is 0 for shuffled labels and negative for inverted ones, and a shift in the classes' shares or in the
+items' popularity leaves it alone.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.spans import Agreement
+from refit_components.kind import kind_named
+from refit_components.stored_model import StoredModel
+
+_PARTNERS = 8  # for each row
+_MOST_ROWS = 3000
+
+
+@dataclass(frozen=True)
+class Matching:
+    """What a kind says of some rows. Each array is `[rows]`."""
+
+    labels: np.ndarray
+    """Equal for rows with the same label."""
+    scores: Callable[[np.ndarray], np.ndarray]
+    """Given `others`: how well the label of row `others[i]` suits the inputs of row i. NaN where it cannot say."""
+    misses: np.ndarray | None = None
+    """A regressor's absolute errors."""
+    known: Mapping[str, float] = field(default_factory=dict)
+    """For a column without which the model is lost, the share of the values that it knows."""
+    fault: str | None = None
+    """What is plainly wrong with the rows."""
+
+
+def match(model: StoredModel, rows: pa.Table) -> Matching:
+    """`rows` are in a random order. Raises InputError if they lack something that the model needs."""
+    kind = kind_named(model.config.kind)
+    found: Matching = pkgutil.resolve_name(kind.matching)(
+        model, rows.slice(0, min(_MOST_ROWS, kind.reference_rows // 2))
+    )
+    return found
+
+
+def known_share(values: pa.ChunkedArray, vocabulary: pa.Array) -> float:
+    values = values.drop_null()
+    return pc.is_in(values, value_set=vocabulary).to_numpy().mean().item() if len(values) else 1.0
+
+
+def agreement(matching: Matching) -> Agreement:
+    """The standard error is that of a ratio of U-statistics, from each row's part in the pairs."""
+    count = len(matching.labels)
+    own, rows = matching.scores(np.arange(count)), np.arange(count)
+    signs, pairs, varied = np.zeros(count), np.zeros(count), []
+    for shift in range(1, min(_PARTNERS, count - 1) + 1):
+        later, earlier = np.roll(rows, -shift), np.roll(rows, shift)
+        preference = own + own[later] - matching.scores(later) - matching.scores(earlier)[later]
+        differ = matching.labels != matching.labels[later]
+        counted = differ & np.isfinite(preference)
+        sign = np.where(counted, np.sign(np.round(preference, 9)), 0)
+        signs += sign + sign[earlier]
+        pairs += counted.astype(float) + counted[earlier]
+        varied.append(differ.mean())
+    value = signs.sum() / pairs.sum() if pairs.any() else None
+    misses = matching.misses
+    return Agreement(
+        rows=count,
+        value=value,
+        standard_error=0 if value is None else 2 * np.linalg.norm(signs - value * pairs) / pairs.sum(),
+        varied=np.mean(varied or [0]),
+        miss=None if misses is None else misses.mean(),
+        miss_standard_error=0 if misses is None else misses.std() / np.sqrt(count),
+        known=dict(matching.known),
+    )

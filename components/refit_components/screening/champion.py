@@ -1,0 +1,62 @@
+"""The champion as a judge of tonight's rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from refit_components.data.spans import Agreement
+from refit_components.data.splits.sampling import sample_rows
+from refit_components.screening.agreement import agreement, known_share, match
+from refit_components.screening.reference import Reference
+from refit_components.screening.standard import Standard
+from refit_components.stored_model import StoredModel, failing_closed
+from refit_models.errors import InputError
+
+FEWEST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Opinion:
+    agreement: Agreement | None = None
+    fault: str | None = None
+    doubt: str | None = None
+
+
+class Champion:
+    def __init__(self, model: StoredModel, reference: Reference) -> None:
+        self._model, self._reference = model, reference
+
+    def opinion(self, rows: pa.Table | None) -> Opinion:
+        """It has none of rows that it cannot score. The gate decides later whether the job excuses that."""
+        if rows is None or len(rows) < FEWEST_ROWS:
+            return Opinion()
+        with failing_closed():
+            try:
+                found, fault, needed = self._measure(rows)
+            except InputError:
+                return Opinion()
+            return Opinion(found, fault or self._standard.fault(found, needed), self._standard.doubt(found))
+
+    def _measure(self, rows: pa.Table) -> tuple[Agreement, str | None, list[str]]:
+        matching, spec = match(self._model, rows), self._model.plan.table
+        known = {
+            column.name: known_share(rows[column.name], self._model.vocabularies[column.name])
+            for column in spec.feature_columns
+            if column.type == "category" and pa.types.is_string(rows[column.name].type)
+        }
+        found = agreement(dataclasses.replace(matching, known=known | dict(matching.known)))
+        return found, matching.fault, list(matching.known)
+
+    @functools.cached_property
+    def _standard(self) -> Standard:
+        screening, examples = self._reference.screening, self._reference.examples
+        if screening and screening.standards:
+            return Standard(screening.standards, from_spans=True)
+        if examples is None or examples.spec is None:
+            return Standard((), from_spans=False)
+        rows = sample_rows(examples.tables("eval", examples.spec.columns), examples.spec.rows["eval"])
+        return Standard([self._measure(rows)[0]], from_spans=False)

@@ -1,0 +1,53 @@
+"""What the screening found, as it is stored with the examples and with each version's reference rows."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from refit_components.data.spans import Agreement, SpanVerdict
+from refit_components.plan import JobEdits
+from refit_models.config import Config
+
+SCREENING = "screening"
+"""The folder in an `Examples` artifact of Refit's own pipeline."""
+NEWEST_ROWS = "newest"
+"""In it, a sample of the newest rows as the split `train`, and of any new files of `data.eval` as the split `eval`."""
+_FILE = "screening.json"
+
+
+class Screening(Config):
+    spans: tuple[SpanVerdict, ...] = ()
+    """Those that are new to the champion."""
+    objections: tuple[str, ...] = ()
+    """Why no model of this data may be promoted until a person accepts it."""
+    doubts: tuple[str, ...] = ()
+    """Signs that are too weak to reject a model by themselves."""
+    used_files: tuple[str, ...] = ()
+    """Their paths."""
+    newest_data: str | None = None
+
+    identity: tuple[str, ...] = ()
+    """The columns that the digest's keys are hashes of."""
+    relabelled: float = 0
+    """The share of the champion's rows that have another label tonight."""
+    eval_overlap: float = 0
+    """The share of the rows in the files of `data.eval` that the training files hold too."""
+    standards: tuple[Agreement, ...] = ()
+    """On the last few spans, the agreement of whichever model was in service when they came."""
+    changed_since: int | None = None
+    """The first span after the last abrupt change. Older rows no longer say what a right answer is."""
+    first_current_part: str = ""
+    """The files of examples from this name on hold the rows since then."""
+
+    edits: JobEdits = JobEdits()
+    reference_rows: int = 0
+
+    @staticmethod
+    def read(folder: Path) -> Screening | None:
+        """None for the examples of another pipeline, and for a version in format 1."""
+        path = folder / _FILE
+        return Screening.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _FILE).write_bytes(self.model_dump_json().encode())

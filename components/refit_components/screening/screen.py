@@ -1,0 +1,244 @@
+"""Gives each span a verdict, and writes the examples of those that are kept."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from refit_components.data.config import seconds
+from refit_components.data.examples import ExampleSet
+from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
+from refit_components.data.ingest.stages import TypedFiles, type_files, write_splits
+from refit_components.data.reading.reader import cells_of
+from refit_components.data.sources.files import DataFile
+from refit_components.data.spans import Agreement, SpanVerdict
+from refit_components.data.spec import IngestRequest, TableSpec
+from refit_components.data.splits.assignment import part_name
+from refit_components.data.values.dates import unix_seconds
+from refit_components.plan import RunPlan
+from refit_components.runtime import progress
+from refit_components.runtime.workers import Workers
+from refit_components.screening import standard
+from refit_components.screening.champion import FEWEST_ROWS, Champion
+from refit_components.screening.deliveries import Delivery, RowFilter
+from refit_components.screening.digest import EVERY_KEY, Digest
+from refit_components.screening.reference import Reference
+from refit_components.screening.repeats import Repeats
+from refit_components.screening.results import NEWEST_ROWS, SCREENING, Screening
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+_HASHED_ROWS = 500_000
+
+
+def ingest_screened(
+    request: IngestRequest,
+    plan: RunPlan,
+    champion: StoredModel,
+    reference: Reference,
+    output: Path,
+    cache: Path,
+    workers: Workers,
+) -> None:
+    """Writes an `Examples` artifact, with the folder SCREENING in it. `champion` may not exist."""
+    typed, unreadable = _type_readable(request, plan, cache, workers)
+    judge = Champion(champion, reference) if champion.exists and not plan.edits.retargeted else None
+    screen = _Screen(request, plan, typed, judge, reference)
+    screen.judge_deliveries(unreadable)
+    used = {file.path for delivery in screen.kept for file in delivery.files}
+    shards = [(shard, file) for shard, file in typed.shards if file.path in used]
+    spec = write_splits(request, dataclasses.replace(typed, shards=shards), output, workers)
+    screen.write(output / SCREENING, spec, [file for _, file in shards])
+
+
+def _type_readable(
+    request: IngestRequest, plan: RunPlan, cache: Path, workers: Workers
+) -> tuple[TypedFiles, dict[int | None, str]]:
+    """A broken span stops its own night. After that it is left out, or it would stop every night in its window."""
+    unreadable: dict[int | None, str] = {}
+    newest = max((file.span or 0 for file in plan.files if file.in_a_span), default=0)
+    while True:
+        files = [file for file in plan.files if not (file.in_a_span and file.span in unreadable)]
+        try:
+            return type_files(request, files, cache, workers), unreadable
+        except InputError as error:
+            past = (file for file in files if file.in_a_span and file.span != newest)
+            blamed = [file for file in past if file.digest not in request.known_files and _names(str(error), file)]
+            if not blamed or not plan.champion or plan.edits.reshaped:
+                raise
+            unreadable[blamed[0].span] = str(error).rstrip(".")
+
+
+def _names(message: str, file: DataFile) -> bool:
+    return any(f"{path}{end}" in message for path in (file.path, *file.targets) for end in ", ")
+
+
+class _Screen:
+    def __init__(
+        self, request: IngestRequest, plan: RunPlan, typed: TypedFiles, judge: Champion | None, reference: Reference
+    ) -> None:
+        self._request, self._plan, self._judge = request, plan, judge
+        self._identity = identity_columns(typed.spec, request.roles)
+        self._before = (judge and reference.screening) or Screening()
+        self._known = reference.digest(self._identity) if judge else None
+        self._deliveries = Delivery.all_of(plan.files, typed)
+        self._with_rows = {file.path for shard, file in typed.shards if shard.rows}
+        self._empty = {file.path for file in typed.empty}
+        self._limit = min(EVERY_KEY, EVERY_KEY * _HASHED_ROWS // max(sum(shard.rows for shard, _ in typed.shards), 1))
+        self._digests = [Digest.of(one.tables([IDENTITY, ANSWER]), self._limit) for one in self._deliveries]
+        self._verdicts: dict[int, SpanVerdict] = {}  # by the delivery's place
+        self._doubts: list[str] = []
+
+    @property
+    def kept(self) -> list[Delivery]:
+        return [self._deliveries[place] for place in self._kept_places]
+
+    @property
+    def _kept_places(self) -> list[int]:
+        return [p for p in range(len(self._deliveries)) if p not in self._verdicts or self._verdicts[p].used]
+
+    def _is_new(self, delivery: Delivery) -> bool:
+        files = (file for file in delivery.files if file.path not in self._empty)
+        return any(file.digest not in self._request.known_files for file in files)
+
+    def _new_rows(self, delivery: Delivery) -> list[RowFilter]:
+        """A file that is delivered whole every night has to be told from the champion's by its rows."""
+        return [self._known.is_new] if self._known and delivery.span is None else []
+
+    def judge_deliveries(self, unreadable: dict[int | None, str]) -> None:
+        repeats = Repeats()
+        for place, delivery in enumerate(self._deliveries):
+            if delivery.split != "train":
+                continue
+            good = SpanVerdict(name=delivery.name, digest=delivery.digest(self._request), verdict="good")
+            if delivery.span in unreadable:
+                self._verdicts[place] = _changed(good, "unreadable", unreadable[delivery.span])
+            elif all(file.path in self._empty for file in delivery.files):
+                self._verdicts[place] = _changed(good, "empty", "it has no rows")
+            elif self._is_new(delivery) and any(file.path in self._with_rows for file in delivery.files):
+                self._verdicts[place] = self._verdict(good, delivery, repeats.original(self._digests[place]))
+            if delivery.span is not None:
+                repeats.add(delivery.name, self._digests[place])
+        self._keep_trailing()
+        for verdict in self._verdicts.values():
+            if not verdict.used and verdict.verdict != "empty":
+                accept = f" `refit accept JOB --span {verdict.name} --reason TEXT` brings it back."
+                hint = "" if verdict.verdict == "unreadable" else accept
+                progress.warn(f"The span {verdict.name} is left out: {verdict.reason}.{hint}")
+        if not any(delivery.split == "train" for delivery in self.kept):
+            raise InputError("Every span of data.train is left out. Deliver a new one, or widen data.window.")
+
+    def _verdict(self, good: SpanVerdict, delivery: Delivery, original: str | None) -> SpanVerdict:
+        history = self._plan.history
+        if good.digest in history.accepted:
+            return good.model_copy(update={"reason": "a person accepted it"})
+        if delivery.span is not None and (earlier := history.doubted.get(good.digest)):
+            return earlier.model_copy(update={"used": False})
+        if original:
+            return _changed(good, "repeat", f"it repeats the rows of the span {original}")
+        if not self._judge:
+            return good
+        opinion = self._judge.opinion(delivery.sample(*self._new_rows(delivery)))
+        verdict = good.model_copy(update={"agreement": opinion.agreement})
+        if opinion.fault:
+            return _changed(verdict, "spoilt", opinion.fault)
+        if opinion.doubt:
+            self._doubts.append(f"{delivery.subject}, {opinion.doubt}.")
+        return verdict
+
+    def _keep_trailing(self) -> None:
+        """Until a good span follows, a spoilt one may be a real change. It is trained on, for a person to decide."""
+        sound_span_follows = False
+        for place, delivery in reversed(list(enumerate(self._deliveries))):
+            verdict = self._verdicts.get(place)
+            if verdict and verdict.verdict == "spoilt" and (delivery.span is None or not sound_span_follows):
+                self._verdicts[place] = verdict.model_copy(update={"used": True})
+            elif delivery.span is not None and (not verdict or verdict.used):
+                sound_span_follows = True
+
+    def write(self, folder: Path, spec: TableSpec, parts: Sequence[DataFile]) -> None:
+        """`parts` has the file of each shard that went into the examples."""
+        spoilt = {p: verdict for p, verdict in self._verdicts.items() if verdict.used and verdict.verdict == "spoilt"}
+        since = min(filter(None, (self._deliveries[p].span for p in spoilt)), default=self._before.changed_since)
+        older = [file for file in parts if since and file.split == "train" and (file.span or 0) < since]
+        digest = self._joined("train", "validation", "eval")
+        objections = []
+        relabelling = digest.relabelling(self._known) if self._known else None
+        if relabelling and relabelling.is_suspect(self._before.relabelled):
+            objections.append(
+                f"Known rows changed their label: {relabelling.share:.0%} of the {relabelling.known:,} that were "
+                "checked had another one in the champion's data."
+            )
+        objections += [f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in list(spoilt.items())[-3:]]
+        held_out = self._joined("eval").keys
+        overlap = np.isin(held_out, self._joined("train", "validation").keys).mean() if len(held_out) else 0
+        if self._known and overlap > 0.3 > 2 * self._before.eval_overlap:
+            objections.append(f"{overlap:.0%} of the rows of data.eval are in the training files too.")
+        Screening(
+            spans=tuple(self._verdicts.values()),
+            objections=tuple(objections),
+            doubts=tuple(self._doubts),
+            used_files=tuple(dict.fromkeys(file.path for file in parts)),
+            newest_data=self._newest_data(spec),
+            identity=self._identity,
+            relabelled=relabelling.share if relabelling else 0,
+            eval_overlap=overlap,
+            standards=self._standards(list(spoilt.values())),
+            changed_since=since,
+            first_current_part=part_name(len(older)),
+            edits=self._plan.edits,
+            reference_rows=self._plan.reference_rows,
+        ).write(folder)
+        digest.write(folder)
+        self._write_newest_rows(ExampleSet(folder / NEWEST_ROWS), spec)
+
+    def _joined(self, *splits: str) -> Digest:
+        places = (place for place in self._kept_places if self._deliveries[place].split in splits)
+        return Digest.joined((self._digests[place] for place in places), self._limit)
+
+    def _standards(self, spoilt: Sequence[SpanVerdict]) -> tuple[Agreement, ...]:
+        """Should a person accept a spoilt span, it alone is the standard. Rows that the champion learnt set none."""
+        if spoilt:
+            return tuple(verdict.agreement for verdict in spoilt if verdict.agreement)[-standard.KEPT :]
+        found = list(self._before.standards)
+        for place, delivery in enumerate(self._deliveries):
+            verdict = self._verdicts.get(place)
+            if verdict and verdict.used and verdict.agreement and self._is_unseen(place, delivery):
+                found.append(verdict.agreement)
+        return tuple(found[-standard.KEPT :])
+
+    def _is_unseen(self, place: int, delivery: Delivery) -> bool:
+        if delivery.span is None:
+            return self._known is not None
+        return all(self._is_new(later) for later in self._deliveries[place:] if later.span is not None)
+
+    def _newest_data(self, spec: TableSpec) -> str | None:
+        if self._request.data.time and spec.newest_time is not None:
+            return (datetime.date(1970, 1, 1) + datetime.timedelta(seconds=spec.newest_time)).isoformat()
+        train = [delivery for delivery in self.kept if delivery.split == "train"]
+        modified = max(file.modified for delivery in train for file in delivery.files)
+        return train[-1].name or datetime.datetime.fromtimestamp(modified, datetime.timezone.utc).date().isoformat()
+
+    def _write_newest_rows(self, target: ExampleSet, spec: TableSpec) -> None:
+        """Of the last new span, or else the new rows; in a time split, those among them that lie in `eval`."""
+        data, recent = self._request.data, []
+        if data.time and data.holdout and spec.newest_time is not None:
+            time, newest, holdout = data.time, spec.newest_time, seconds(data.holdout)
+            recent.append(lambda table: (newest - unix_seconds(cells_of(table, time))) // holdout == 0)
+        for split in ("train", "eval"):
+            having = [one for one in self.kept if one.split == split and one.files[-1].path in self._with_rows]
+            for delivery in ([one for one in having if self._is_new(one)] or having * (split == "train"))[-1:]:
+                new = self._new_rows(delivery) if split == "train" else []
+                choices = [[*new, *recent], new, recent, []] if split == "train" else [[]]
+                samples = (delivery.sample(*filters) for filters in choices)
+                if rows := next((rows for rows in samples if rows is not None and len(rows) >= FEWEST_ROWS), None):
+                    with target.writer(split, "part") as write:
+                        write(rows)
+
+
+def _changed(verdict: SpanVerdict, to: str, reason: str) -> SpanVerdict:
+    return verdict.model_copy(update={"verdict": to, "reason": reason, "used": False})

@@ -1,0 +1,78 @@
+"""Says whether the champion agrees with a span much less than it should.
+
+What it should is the least that the models in service reached on the last few spans, so gradual drift lowers the bar
+along with it. Before there are any, it is the champion's agreement on its own reference rows, with more allowance.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from refit_components.data.spans import Agreement
+
+KEPT = 3
+"""How many spans make the standard."""
+_FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02
+_CHANCE = 0.1  # an agreement below this is no better than guessing
+
+
+@dataclass(frozen=True)
+class Standard:
+    usual: Sequence[Agreement]
+    """Empty for a champion that has neither earlier spans nor reference rows."""
+    from_spans: bool
+
+    def fault(self, found: Agreement, needed: Sequence[str]) -> str | None:
+        """Why the rows are spoilt, if they are. The model is lost without the ids of the `needed` columns."""
+        if fault := self._unknown_ids(found, needed) or self._one_label(found) or self._missed(found, 2, errors=3):
+            return fault
+        if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:
+            return f"the champion's answers have nothing to do with the labels (agreement {found.value:.2f})"
+        if not self.from_spans:
+            return self._disagrees(found, 0.4, errors=3)
+        settled = len(self.usual) >= KEPT
+        return self._disagrees(found, 0.5, errors=3) or (self._disagrees(found, 0.75, errors=4) if settled else None)
+
+    def doubt(self, found: Agreement) -> str | None:
+        """A fall that is significant, but small enough to be drift."""
+        return self._disagrees(found, 0.93, errors=2.5) or self._missed(found, 1.15, errors=2.5)
+
+    def _disagrees(self, found: Agreement, share: float, errors: float) -> str | None:
+        least = min((one for one in self.usual if one.value is not None), key=lambda one: one.value or 0, default=None)
+        if least is None or least.value is None or least.value < _CHANCE or found.value is None:
+            return None
+        noise = math.hypot(found.standard_error, least.standard_error)
+        if found.value < share * least.value and least.value - found.value > errors * noise:
+            return (
+                f"the champion's answers {'go against' if found.value < -_CHANCE else 'agree less with'} the labels "
+                f"(agreement {found.value:.2f}, where {least.value:.2f} is usual)"
+            )
+        return None
+
+    def _missed(self, found: Agreement, factor: float, errors: float) -> str | None:
+        most = max(self.usual, key=lambda one: one.miss or 0, default=None)
+        if most is None or most.miss is None or found.miss is None:
+            return None
+        noise = math.hypot(found.miss_standard_error, most.miss_standard_error)
+        if found.miss > factor * most.miss and found.miss - most.miss > errors * noise:
+            return f"the champion misses the labels by {found.miss:.4g} on average, where {most.miss:.4g} is usual"
+        return None
+
+    def _one_label(self, found: Agreement) -> str | None:
+        usual = min((one.varied for one in self.usual), default=0)
+        if usual * found.rows >= 30 and found.varied < usual / 5:
+            return "nearly all the rows have the same label"
+        return None
+
+    def _unknown_ids(self, found: Agreement, needed: Sequence[str]) -> str | None:
+        """Only earlier spans tell whether another column, such as a session's id, is new every day."""
+        for name, share in found.known.items():
+            usual = [one.known[name] for one in self.usual if name in one.known]
+            if usual and (self.from_spans or name in needed):
+                if share < _FEW_KNOWN and min(usual) >= _MANY_KNOWN:
+                    return f"the champion knows {share:.0%} of the values of {name!r}, where {min(usual):.0%} is usual"
+            elif name in needed and share < _NONE_KNOWN:
+                return f"the champion knows {share:.0%} of the values of {name!r}"
+        return None

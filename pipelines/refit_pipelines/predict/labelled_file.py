@@ -1,0 +1,71 @@
+"""Scores stored versions, as they are served, on a file that holds the right answers."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from refit_components.data.conditions import condition_columns, parse_condition
+from refit_components.data.config import DataConfig
+from refit_components.data.examples import ExampleSet
+from refit_components.data.formats.tables import open_table
+from refit_components.data.ingest.stages import ingest
+from refit_components.data.sources.files import DataFile, digest_of, locate
+from refit_components.data.spec import IngestRequest
+from refit_components.evaluation.measure import measure
+from refit_components.evaluation.results import Estimate, Measurements
+from refit_components.evaluation.scoring import evaluator_for, score_examples
+from refit_components.runtime.workers import Workers
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.predict.stored_version import input_file, stored_model
+from refit_pipelines.registry.registry import Registry
+
+
+def score_versions(
+    job: Job, folder: str, registry: Registry, numbers: Sequence[int], path: str, references: Sequence[str]
+) -> dict[int, dict[str, Estimate]]:
+    """Each version reads the file with its own columns, so they may differ in features and in kind."""
+    for number in numbers:
+        registry.folder(registry.state(), number)
+    file = input_file(job, folder, path)
+    file = file.model_copy(update={"targets": tuple(locate(reference, os.getcwd()) for reference in references)})
+    scores = {}
+    for number in numbers:
+        with stored_model(registry, number) as model:
+            scores[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
+    return scores
+
+
+def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile) -> Measurements:
+    """The file is read as `candidate` needs it. `models` may have a `champion` to compare it with."""
+    model = models["candidate"]
+    file = file.model_copy(update={"split": "eval", "digest": digest_of([file.path, *file.targets])})
+    roles = model.config.roles()
+    request = IngestRequest(_reading(job, model, file), roles, pinned=model.plan.table, held_out_only=True)
+    with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
+        examples, cache, outputs = (Path(scratch, name) for name in ("examples", "cache", "outputs"))
+        if not ingest(request, [file], examples, cache, Workers()).rows["eval"]:
+            raise InputError(f"No row of {file.path} has a value in {', '.join(roles.required)} and meets data.where.")
+        evaluator = evaluator_for(model.config, ExampleSet(examples), model)
+        total = score_examples(evaluator, models, (), outputs, Workers())
+    return measure(total, evaluator.metrics(), evaluator.baseline_name)
+
+
+def _reading(job: Job, model: StoredModel, file: DataFile) -> DataConfig:
+    """The version's markers and replacements, with the job's on top, and those conditions that the file can meet."""
+    data, columns = job.data, model.plan.table.columns
+    conditions = {text: condition_columns(parse_condition(text)) for text in data.where}
+    known = [*model.config.roles().carried, *(name for names in conditions.values() for name in names)]
+    present = next(open_table(file, [*known, *(column.name for column in columns)]).batches())[0].column_names
+    replace = {column.name: column.replace | data.replace.get(column.name, {}) for column in columns}
+    return DataConfig(
+        train=data.train,
+        eval=data.train,
+        missing=tuple(dict.fromkeys([*columns[0].missing, *data.missing])),
+        replace={name: pairs for name, pairs in (data.replace | replace).items() if pairs},
+        where=tuple(text for text, names in conditions.items() if set(names) <= set(present)),
+    )
