@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from refit_models.recommender.lines import Lines
 from refit_models.wals.interactions import InteractionLog, Interactions
 
 GROUPS = 4
@@ -25,3 +26,24 @@ def taste_log(users=200, items=80, seed=0):
         for mask in (buckets > 1, buckets == 1, buckets == 0)
     ]
     return InteractionLog([f"u{user}" for user in range(users)], [f"i{item}" for item in range(items)], *parts)
+
+
+def weekly_lines(users=150, items=200, weeks=16, seed=0):
+    """A grocer's log. Each user has twelve staples of one taste and takes each in about a third of the weeks, and
+    also takes the item that is on offer that month with chance one half."""
+    random = np.random.default_rng(seed)
+    staples = taste_lines(users, items - weeks, seed=seed)[1].reshape(users, -1)
+    rows, week, place = np.nonzero(random.random((users, weeks, 12)) < np.linspace(0.05, 0.7, 12))
+    offer_rows, offer_week = np.nonzero(random.random((users, weeks)) < 0.5)
+    columns = np.append(staples[rows, place], items - 1 - (offer_week + 2) // 4)
+    rows, days = np.append(rows, offer_rows), 19_000.0 + 7 * np.append(week, offer_week)
+    return Lines((users, items), rows.astype(np.int32), columns.astype(np.int32), days=days)
+
+
+def split_by_time(lines, days=14):
+    """A log whose validation is the last stretch of these lines. Ids are `u0`… and `i0`…."""
+    is_late = lines.days > lines.day_range()[1] - days
+    parts = (lines.take(mask).pairs(dated=True) for mask in (~is_late, is_late))
+    return InteractionLog(
+        [f"u{user}" for user in range(lines.shape[0])], [f"i{item}" for item in range(lines.shape[1])], *parts
+    )

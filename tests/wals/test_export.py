@@ -13,6 +13,7 @@ from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import save_factors
 from refit_models.wals.training import train_recommender
 from tests.wals.logs import taste_log
+from tests.wals.signatures import saved_signatures
 
 ODD_IDS = ["007", "7", "9007199254740993", "17850.0", "é\nx"]
 CONFIG = RecommenderConfig(row="Customer ID", column="item", never_recommend=("i9",), frequency_exponent=1)
@@ -26,29 +27,12 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def directory(model, tmp_path_factory):
-    path = tmp_path_factory.mktemp("saved_model")
+def call(model, tmp_path_factory):
     user, item = (
         Column(name="Customer ID", type="category", replace={"Bond": "007"}),
         Column(name="item", type="category"),
     )
-    module, signatures = serving_module(model, user, item)
-    save_factors(path, model.rows, model.columns, shards=2)
-    tf.saved_model.save(module, str(path), signatures)
-    return path
-
-
-@pytest.fixture(scope="module")
-def call(directory):
-    loaded = tf.saved_model.load(str(directory))
-
-    def call(name, **inputs):
-        signature = loaded.signatures[name]
-        specs = signature.structured_input_signature[1]
-        outputs = signature(**{key: tf.constant(value, specs[key].dtype) for key, value in inputs.items()})
-        return {key: value.numpy() for key, value in outputs.items()}
-
-    return call
+    return saved_signatures(*serving_module(model, user, item), tmp_path_factory.mktemp("saved_model"))
 
 
 def assert_lists(answer, scores, left_out, top):
@@ -116,7 +100,8 @@ def test_a_log_replaces_what_is_seen_and_projects_only_strangers(model, call):
     assert_lists(answer, scores, [np.isin(range(80), [5, 10]), np.isin(range(80), [6, 7, 8, 10])], 80)
 
 
-def test_factors_load_with_their_ids(model, directory, tmp_path):
+def test_factors_load_with_their_ids(model, tmp_path):
+    save_factors(directory := tmp_path / "model", model.rows, model.columns, shards=2)
     rows, columns = load_factors(directory)
     assert (rows.name, rows.ids, columns.name, columns.ids) == ("Customer ID", LOG.row_ids, "item", LOG.column_ids)
     assert_array_equal(columns.lookup(["7", "new"]), [model.columns.vectors[1], np.zeros(16)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _TIE_BREAKER = 0.001  # no weight is zero, so that the others order what one retriever cannot
@@ -23,11 +23,11 @@ class Blend(NamedTuple):
         return Blend(*(1.0 if field == name else _TIE_BREAKER for field in Blend._fields))
 
 
-def search_blend(quality: Callable[[Blend], float]) -> Blend:
-    """A coordinate search from the best single retriever, whose weight stays 1."""
-    tried = {Blend.only(name): quality(Blend.only(name)) for name in Blend._fields}
+def search_blend(quality: Callable[[Blend], float], retrievers: Sequence[str]) -> Blend:
+    """A coordinate search from the best one of these retrievers, whose weight stays 1."""
+    tried = {Blend.only(name): quality(Blend.only(name)) for name in retrievers}
     start = max(tried, key=tried.__getitem__)
-    for name in [name for name, weight in start._asdict().items() if weight != 1] * _ROUNDS:
+    for name in [name for name in retrievers if getattr(start, name) != 1] * _ROUNDS:
         best = max(tried, key=tried.__getitem__)
         for weight in _GRID:
             if (blend := best._replace(**{name: weight})) not in tried:

@@ -171,8 +171,11 @@ def _choose(
     def ndcg_of(pool: Candidates, blend: Blend) -> np.ndarray:
         return pool.ndcg(pool.features @ np.array(blend, np.float32))
 
-    blend = search_blend(lambda blend: float(ndcg_of(taught, blend).mean()))
-    choices = {name: RankerChoice("blend", Blend.only(name)) for name in Blend._fields}
+    # Where a user's own items are left out, the history retrieves nothing.
+    scored = dict(zip(Blend._fields, taught.features[taught.filled].any(axis=0), strict=True))
+    retrievers = [name for name in Blend._fields if scored[name] or name == "wals"]
+    blend = search_blend(lambda blend: float(ndcg_of(taught, blend).mean()), retrievers)
+    choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
     choices["blend"] = RankerChoice("blend", blend)
     ndcg = {name: ndcg_of(judged, choice.blend) for name, choice in choices.items()}
     if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config, horizon_days):
