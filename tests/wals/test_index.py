@@ -52,7 +52,7 @@ def test_the_index_serves_the_recall_that_it_states_and_is_exact_for_a_short_all
     items = (tastes[np.arange(ITEMS) % 20] + 0.3 * random.normal(size=(ITEMS, 16))) * random.uniform(0.5, 1, (ITEMS, 1))
     model = with_items(tastes[np.arange(200) % 20] + 0.3 * random.normal(size=(200, 16)), items)
     index = build_index(model)
-    assert len(index.probed(model.rows.vectors[0])) < ITEMS / 15
+    assert len(index.probed(model.rows.vectors[0])) < ITEMS / 10
 
     exact, indexed = (RecommenderModule(model, ({}, {}), each) for each in (None, index))
     users, top = tf.constant(model.rows.ids), tf.constant(10)

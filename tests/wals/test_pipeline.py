@@ -156,7 +156,8 @@ def test_a_time_split_hides_eval_pairs_without_learning_them_and_goes_by_recent_
     lines["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(lines.day, "D")
     lines.to_csv(tmp_path / "train.csv", index=False)
     model = {key: MODEL[key] for key in ("kind", "row", "column")}
-    job = write_job(tmp_path, data={"train": "train.csv", "time": "day", "holdout": "10d"}, model=model)
+    data = {"train": "train.csv", "time": "day", "holdout": "10d"}
+    job = write_job(tmp_path, data=data, model=model, final_fit=False)
     record = refit("run", job, "--json").json
 
     measured = evaluation(record).measurements

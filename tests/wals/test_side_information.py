@@ -129,7 +129,7 @@ def test_ratings_are_predicted_nearly_to_their_noise():
     module, (rows, columns) = RatingsModule(model, ({}, {}), model.biases), (buckets > 9).nonzero()
     scores = module.score(tf.gather(users, rows), tf.gather(items, columns))["score"].numpy()
     assert np.sqrt(np.mean((scores - noisy[rows, columns]) ** 2)) < 0.42
-    assert module.score(tf.constant(["new"]), tf.constant(["new"]))["score"] == pytest.approx([model.biases.mean])
+    assert_allclose(module.score(tf.constant(["new"]), tf.constant(["new"]))["score"], [model.biases.mean], rtol=1e-6)
 
     own, top = np.flatnonzero(buckets[0] <= 9), tf.constant(5)
     log = tf.constant([0, len(own)], tf.int64), tf.gather(items, own), noisy[0, own], np.ones(len(own), np.float32)

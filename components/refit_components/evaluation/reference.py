@@ -25,9 +25,8 @@ _ERRORS = 2.5
 def score_reference(tonight: KindEvaluator, champion: StoredModel, examples: ExampleSet) -> ReferenceScores:
     """Raises InputError, with the end of a sentence, if the rows cannot tell the two models apart."""
     assert examples.spec
-    if lacking := set(tonight.candidate.plan.table.features).difference(
-        column.name for column in examples.spec.columns
-    ):
+    needed = {*tonight.candidate.plan.table.features, *tonight.config.roles().named}
+    if lacking := needed.difference(column.name for column in examples.spec.columns):
         raise InputError(f"they lack the column {min(lacking)!r}")
     evaluator = type(tonight)(tonight.config, examples, examples.spec, tonight.candidate)
     with tempfile.TemporaryDirectory(prefix="refit-") as outputs:

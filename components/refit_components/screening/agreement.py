@@ -39,6 +39,15 @@ class Matching:
     fault: str | None = None
     """What is plainly wrong with the rows."""
 
+    @staticmethod
+    def of_quantities(values: np.ndarray, predictions: np.ndarray) -> Matching:
+        """The score is minus the squared error."""
+        values = values.astype(np.float64)
+        scale = values.std() or 1
+        return Matching(
+            values, lambda others: -(((predictions - values[others]) / scale) ** 2), np.abs(predictions - values)
+        )
+
 
 def match(model: StoredModel, rows: pa.Table) -> Matching:
     """`rows` are in a random order. Raises InputError if they lack something that the model needs."""

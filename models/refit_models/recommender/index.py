@@ -16,8 +16,7 @@ from refit_models.wals.recommender import Recommender
 
 FEWEST_ITEMS = 200_000
 _HEAD_SHARE, _BLOCK = 0.01, 128
-_PROBED_SHARES = (0.01, 0.02, 0.04)
-_WANTED_RECALL, _LEAST_RECALL = 0.99, 0.9
+_ENOUGH_RECALL = {0.01: 0.99, 0.02: 0.99, 0.04: 0.95, 0.08: 0.9}  # by the share of the blocks that is probed
 _TEST_USERS, _TOP = 200, 10
 _ITEMS_PER_CLUSTER, _SAMPLE_PER_CLUSTER, _ROUNDS = 1000, 50, 6
 _ITEMS_AT_ONCE = 8192
@@ -50,13 +49,13 @@ def build_index(recommender: Recommender) -> BlockIndex | None:
     sample = random.permutation(np.flatnonzero(users.any(axis=1)))[:_TEST_USERS]
     vectors, banned = users[sample], banned_mask(recommender.columns.ids, recommender.config)
     exact = top_columns(lambda part: vectors[part] @ items.T, seen[sample], banned, _TOP)
-    for share in _PROBED_SHARES:
+    for share, enough in _ENOUGH_RECALL.items():
         index = replace(index, probes=int(np.ceil(share * len(index.blocks))))
         found = np.array([np.isin(best, index.probed(vector)) for best, vector in zip(exact, vectors, strict=True)])
         index = replace(index, recall=float(found[exact != NO_ITEM].mean()))
-        if index.recall >= _WANTED_RECALL:
-            break
-    return index if index.recall >= _LEAST_RECALL else None
+        if index.recall >= enough:
+            return index
+    return None
 
 
 def _blocks(items: np.ndarray, random: np.random.Generator) -> BlockIndex:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -23,6 +23,13 @@ class TunedSettings(NamedTuple):
     value_exponent: float
     frequency_exponent: float
     half_life_days: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @staticmethod
+    def from_json(chosen: dict[str, Any]) -> TunedSettings:
+        return TunedSettings(**{name: chosen[name] for name in TunedSettings._fields if name in chosen})
 
     def start_solver(
         self, config: RecommenderConfig, pairs: Interactions, side: SideInformation, sweeps: int, factors: Arrays

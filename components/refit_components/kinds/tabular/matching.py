@@ -22,11 +22,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
     outputs = predict(model.module.signatures["from_columns"], plan.features, typed(rows, plan.features))
     cells = rows[label].combine_chunks()
     if not plan.classes:
-        values, predictions = cells.to_numpy(False).astype(np.float64), outputs["prediction"][:, 0]
-        scale = values.std() or 1
-        return Matching(
-            values, lambda others: -(((predictions - values[others]) / scale) ** 2), np.abs(predictions - values)
-        )
+        return Matching.of_quantities(cells.to_numpy(False), outputs["prediction"][:, 0])
 
     classes = class_indices(cells, plan.classes)
     logs = np.log(np.maximum(outputs["probabilities"].astype(np.float64), 1e-30))

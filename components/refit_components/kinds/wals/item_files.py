@@ -16,7 +16,7 @@ from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
 from refit_components.data.schema import inference
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import read_lines
+from refit_components.data.sources.streams import EmptyFileError, read_lines
 from refit_components.data.spec import Column
 from refit_components.data.values.convert import convert
 from refit_components.data.values.id_spellings import known_spellings
@@ -91,7 +91,10 @@ def _read_ids(listed: ItemFile, column: str) -> list[str]:
             return []
         file = _with_a_name(file, key)
     reader = Reader(file, ReadOptions(known=(key,), only=(key,)))
-    reader.require({key: "the items' ids; `key` names another column"}, reader.profile().names)
+    try:
+        reader.require({key: "the items' ids; `key` names another column"}, reader.profile().names)
+    except EmptyFileError:
+        return []
     return list(_typed_rows(reader, [Column(name=key, type="category")])[key].drop_null().to_pylist())
 
 

@@ -1,26 +1,47 @@
-"""How well the items of some interactions suit their users, in a recommender's eyes."""
+"""How well the items of some interactions suit their users, or their ratings the pairs, in a recommender's eyes."""
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
-from refit_components.kinds.wals.export import id_inputs
+from refit_components.data.examples import typed
+from refit_components.kinds.wals.config import WalsConfig
+from refit_components.kinds.wals.lists import pair_scores
 from refit_components.screening.agreement import Matching, known_share
 from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+from refit_models.wals.factors import load_factors
 
 
 def matching(model: StoredModel, rows: pa.Table) -> Matching:
-    """The item stands for the label. Pairs with a user or an item that the model does not know have no score."""
-    columns = [model.plan.table[name] for name in model.config.roles().features or ()]
-    users, items = (rows[column.name].fill_null("").to_numpy() for column in columns)
-    user_input, item_input = id_inputs(*columns)
+    """The label is the rating of a model that predicts those, and otherwise the item."""
+    config = model.config
+    assert isinstance(config, WalsConfig)
+    names = config.line_columns if config.explicit else [config.row, config.column]
+    if lacking := set(names).difference(rows.column_names):
+        raise InputError(f"it needs the column {min(lacking)!r}")
+    lines = typed(rows, [model.plan.table[name] for name in names]).drop_null()
+    if not len(lines):
+        raise InputError(f"no row has {' and '.join(map(repr, names))}")
+    users, items, *ratings = (cells.combine_chunks() for cells in lines.columns)
+    if ratings:
+        found = Matching.of_quantities(ratings[0].to_numpy(), pair_scores(model, users, items)[0])
+    else:
+        found = _of_items(model, users, items)
+    known = {name: known_share(lines[name], model.vocabularies[name]) for name in names[:2]}
+    return dataclasses.replace(found, known=known)
 
-    def scores(others: np.ndarray) -> np.ndarray:
-        inputs = {user_input: tf.constant(users), item_input: tf.constant(items[others])}
-        outputs = model.module.signatures["score"](**inputs)
-        return np.where(outputs["known"], outputs["score"].numpy().astype(np.float64), np.nan)
 
-    known = {column.name: known_share(rows[column.name], model.vocabularies[column.name]) for column in columns}
-    return Matching(items, scores, known=known)
+def _of_items(model: StoredModel, users: pa.Array, items: pa.Array) -> Matching:
+    """By WALS alone. A pair with a user or an item that it does not know has no score.
+
+    A second stage has learnt nothing of pairs that it would not retrieve, as most traded ones are. It may also come and
+    go from night to night, which would move the usual agreement.
+    """
+    sides = zip(load_factors(model.path), (users, items), strict=True)
+    vectors = (factors.lookup(ids.to_pylist()).astype(np.float64) for factors, ids in sides)
+    user_vectors, item_vectors = (np.where(side.any(axis=1, keepdims=True), side, np.nan) for side in vectors)
+    return Matching(items.to_numpy(False), lambda others: np.einsum("ij,ij->i", user_vectors, item_vectors[others]))

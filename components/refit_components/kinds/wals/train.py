@@ -34,7 +34,6 @@ def run_fn(fn_args: Any) -> None:
     log, recipe = read_log(training), training.recipe
     for key in ("never_recommend", "only_recommend"):
         warn_of_unknown_items(key, getattr(config, key) or (), pa.array(log.pairs.column_ids, pa.string()))
-    settings = TunedSettings(*map(recipe.chosen.get, TunedSettings._fields)) if recipe else None  # type: ignore[arg-type]
 
     def on_sweep(result: SweepResult) -> None:
         progress.advance(result.completed_sweeps, None, f"sweep {result.completed_sweeps}, loss {result.loss:.5g}")
@@ -43,7 +42,7 @@ def run_fn(fn_args: Any) -> None:
         config,
         log.pairs,
         parent=_parent(training, log.pairs),
-        settings=settings,
+        settings=TunedSettings.from_json(recipe.chosen) if recipe else None,
         checkpoints=training.checkpoint_dir,
         on_trial=lambda number: progress.advance(0, None, f"trying settings, trial {number}"),
         on_sweep=on_sweep,
@@ -67,7 +66,7 @@ def run_fn(fn_args: Any) -> None:
             for name, value in result._asdict().items():
                 tf.summary.scalar(name, value, step=result.completed_sweeps)
     save_factors(training.output.path, recommender.rows, recommender.columns, config.shards)
-    chosen = _stated(recommender.settings) | {"completed_sweeps": len(recommender.history)} | second.choice.to_json()
+    chosen = recommender.settings.to_json() | {"completed_sweeps": len(recommender.history)} | second.choice.to_json()
     if index := build_index(recommender):
         chosen["index_recall"] = round(index.recall, 3)
     module, signatures = serving_module(recommender, table[config.row], table[config.column], second.reranker, index)
@@ -91,7 +90,7 @@ def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigur
         caption="Of the final fit, on train plus validation.",
     )
     best_first = sorted(trials, key=trials.__getitem__, reverse=True)
-    names = [name for name in _stated(recommender.settings) if name != "rank"]
+    names = [name for name in recommender.settings.to_json() if name != "rank"]
     search = ReportFigure(
         title="Settings tried",
         form="table",
@@ -106,7 +105,3 @@ def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigur
         caption=f"Each retriever alone, and what combines them, on the newest folds. Chosen: {second.choice.ranker}.",
     )
     return tuple(figure for figure, points in ((curve, history), (search, trials), (rankers, second.ndcg)) if points)
-
-
-def _stated(settings: TunedSettings) -> dict[str, Any]:
-    return {name: value for name, value in settings._asdict().items() if value is not None}
