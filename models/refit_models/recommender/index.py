@@ -25,7 +25,7 @@ _ITEMS_AT_ONCE = 8192
 @dataclass(frozen=True)
 class BlockIndex:
     head: np.ndarray  # int32 [items that are always scored]
-    blocks: np.ndarray  # int32 [blocks, _BLOCK]: the other items
+    blocks: np.ndarray  # int32 [blocks, _BLOCK]: the other items, padded with the unknown one
     means: np.ndarray  # float32 [blocks, rank]
     probes: int = 0
     recall: float = 0.0
@@ -61,12 +61,15 @@ def build_index(recommender: Recommender) -> BlockIndex | None:
 def _blocks(items: np.ndarray, random: np.random.Generator) -> BlockIndex:
     norms = np.sqrt(np.einsum("ij,ij->i", items, items))
     longest_first = np.argsort(-norms, kind="stable").astype(np.int32)
-    head, rest = np.split(longest_first, [len(items) - int((1 - _HEAD_SHARE) * len(items)) // _BLOCK * _BLOCK])
+    head, rest = np.split(longest_first, [int(_HEAD_SHARE * len(items))])
     centres = _spherical_centres(items, rest[norms[rest] > 0], random)
     parts = np.array_split(rest, len(rest) // _ITEMS_AT_ONCE + 1)
     clusters = np.concatenate([np.argmax(items[part] @ centres.T, axis=1) for part in parts])
-    blocks = rest[np.argsort(clusters, kind="stable")].reshape(-1, _BLOCK)
-    return BlockIndex(head, blocks, np.array([items[block].mean(axis=0) for block in blocks]))
+    # No block spans two clusters: its mean would hide the second one's longest vectors.
+    members = np.split(rest[np.argsort(clusters, kind="stable")], np.bincount(clusters).cumsum())
+    blocks = [cluster[start : start + _BLOCK] for cluster in members for start in range(0, len(cluster), _BLOCK)]
+    padded = [np.pad(block, (0, _BLOCK - len(block)), constant_values=len(items)) for block in blocks]
+    return BlockIndex(head, np.array(padded), np.array([items[block].mean(axis=0) for block in blocks]))
 
 
 def _spherical_centres(items: np.ndarray, among: np.ndarray, random: np.random.Generator) -> np.ndarray:
