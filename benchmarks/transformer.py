@@ -14,7 +14,6 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
-from typing import Any
 
 import ctranslate2
 import numpy as np
@@ -25,9 +24,8 @@ import tensorflow as tf
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus
-from refit_models.transformer.data.vocabulary import END, START
+from refit_models.transformer.inference.ctranslate2_model import save_ctranslate2
 from refit_models.transformer.inference.translator import translate_with
-from refit_models.transformer.network.layers import NORM_EPSILON, Attention, FeedForward
 from refit_models.transformer.network.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
 
@@ -66,49 +64,10 @@ def compare_training(translator: Translator, pairs: pa.RecordBatch, steps: int, 
         print(f"  {precision:9} Refit {ours:7,.0f}   PyTorch {theirs:7,.0f}   {ours / theirs:.2f}×")
 
 
-def to_ctranslate2(translator: Translator, folder: Path) -> None:
-    model, config, specs = translator.model, translator.model.config, ctranslate2.specs
-    encoder = specs.TransformerEncoderSpec(config.encoder_layers, config.heads, rms_norm=True)
-    decoder = specs.TransformerDecoderSpec(config.decoder_layers, config.heads, rms_norm=True)
-    no_gain = np.ones(config.width, np.float32)
-
-    def copy(spec: Any, layer: Attention | FeedForward) -> None:
-        spec.layer_norm.gamma = no_gain
-        if isinstance(layer, FeedForward):
-            spec.linear_0.bias = layer.expand_bias.numpy()
-            linears, kernels = [spec.linear_0, spec.linear_1], [[layer.expand], [layer.contract]]
-        elif len(spec.linear) == 2:
-            linears, kernels = spec.linear, [[layer.query, layer.key, layer.value], [layer.merge]]
-        else:
-            linears, kernels = spec.linear, [[layer.query], [layer.key, layer.value], [layer.merge]]
-        for linear, fused in zip(linears, kernels, strict=True):
-            linear.weight = np.hstack([kernel.numpy() for kernel in fused]).T.copy()
-
-    for theirs, ours in zip([*encoder.layer, *decoder.layer], [*model.encoder, *model.decoder], strict=True):
-        parts = [getattr(theirs, name) for name in ("self_attention", "attention", "ffn") if hasattr(theirs, name)]
-        for part, layer in zip(parts, ours, strict=True):
-            copy(part, layer)
-    encoder.embeddings[0].weight = decoder.embeddings.weight = model.table.numpy()
-    encoder.position_encodings.encodings = decoder.position_encodings.encodings = model.positions
-    encoder.layer_norm.gamma, decoder.layer_norm.gamma = no_gain, model.output_gain.numpy()
-    decoder.projection.weight = model.softmax_table.numpy()
-
-    spec, pieces = specs.TransformerSpec(encoder, decoder), translator.vocabulary.processor
-    spec.register_source_vocabulary(pieces.id_to_piece(list(range(model.subwords))))
-    spec.register_target_vocabulary(pieces.id_to_piece(list(range(model.subwords))))
-    spec.config.bos_token = spec.config.decoder_start_token = pieces.id_to_piece(START)
-    spec.config.eos_token, spec.config.add_source_eos = pieces.id_to_piece(END), True
-    spec.config.layer_norm_epsilon = NORM_EPSILON
-    spec.validate()
-    spec.optimize()
-    folder.mkdir()
-    spec.save(str(folder))
-
-
 def compare_decoding(translator: Translator, sentences: list[str], scratch: Path) -> None:
     translator.save(scratch / "saved_model")
     served = tf.saved_model.load(scratch / "saved_model")
-    to_ctranslate2(translator, scratch / "peer")
+    save_ctranslate2(translator, scratch / "peer")
     pieces, cores, found = translator.vocabulary.processor, os.cpu_count() or 1, {}
 
     def with_refit() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from refit_components.data.names import nearest
@@ -74,6 +74,9 @@ class Kind:
     """The default of `checks.reference_rows`."""
     plain_text: bool = False
     """Whether the output is a line of text for each row, and not CSV."""
+    exports: Mapping[str, str] = field(default_factory=dict)
+    """For each format of its own in `refit export`, a function of a `StoredModel` and a path. It writes the path,
+    and returns a sentence on how it checked the result."""
 
 
 def kind_named(name: str) -> Kind:

@@ -33,6 +33,7 @@ app.command()(training.report)
 
 app.command()(serving.predict)
 app.command()(serving.serve)
+app.command()(serving.export)
 
 app.command()(registry.rollback)
 app.command()(registry.promote)

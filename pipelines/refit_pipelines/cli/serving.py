@@ -1,5 +1,6 @@
 """The commands that put a stored version to use."""
 
+import enum
 import json
 import os
 import signal
@@ -12,6 +13,14 @@ import typer
 from refit_models.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
 from refit_pipelines.extras import require_extra
+
+
+class ExportFormat(str, enum.Enum):
+    """Each is also the name of an extra."""
+
+    onnx = "onnx"
+    ctranslate2 = "ctranslate2"
+    mlflow = "mlflow"
 
 
 def predict(
@@ -91,3 +100,23 @@ def serve(
             screen.messages.print(f"Serving {job.name} at {url}")
             while not stop.wait(0.2):  # a signal that reaches another thread does not end a wait
                 pass
+
+
+def export(
+    job_file: JobPath,
+    format_: Annotated[ExportFormat, typer.Option("--format", help="For trees, for translators, or for any kind.")],
+    output: Annotated[Path, typer.Option(metavar="PATH", help="A file for ONNX, and otherwise a new folder.")],
+    root: Root = None,
+    version: VersionOption = None,
+    verbose: Verbose = False,
+) -> None:
+    """Write the champion, or any stored version, in another runtime's format."""
+    job, _, registry = open_job(job_file, root)
+    require_extra(format_.value)
+    from refit_pipelines.export.writing import write_export
+    from refit_pipelines.predict.stored_version import stored_model
+    from refit_pipelines.terminal.display import terminal
+
+    with terminal(verbose) as screen, stored_model(registry, version) as model:
+        checked = write_export(job, model, format_.value, output)
+        screen.messages.print(f"Wrote {output}. {checked}")

@@ -9,7 +9,7 @@ from refit_models.errors import InputError
 from refit_pipelines.demo.story import Story
 from refit_pipelines.terminal.display import Terminal
 
-STORIES = ("trees", "recommender", "transformer")
+STORIES = ("trees", "recommender", "transformer", "serving")
 
 
 def tell(screen: Terminal, folder: Path | None) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import json
 import shlex
-from collections.abc import Sequence
+import urllib.request
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from typing import Any
 from rich.padding import Padding
 from rich.text import Text
 
+from refit_models.errors import InputError
+from refit_pipelines.extras import require_extra
 from refit_pipelines.job.file import load_job
 from refit_pipelines.predict import stored_version
 from refit_pipelines.predict.output import write_answers
@@ -62,6 +66,23 @@ class Story:
             write_answers(tables, None, output := io.BytesIO(), kind.plain_text)
         self.screen.results.print(output.getvalue().decode().rstrip())
 
+    def request(self, name: str, row: Mapping[str, Any]) -> None:
+        """Serves the job on loopback for as long as one request takes."""
+        try:
+            require_extra("serve")
+        except InputError as error:
+            self.screen.results.print(str(error))
+            return
+        from refit_pipelines.serve.server import serving
+
+        with serving(load_job(self.folder / name), self._registry(name)) as url:
+            body = json.dumps({"rows": [row]}, ensure_ascii=False)
+            self._prompt("serve", name, "--port", url.rpartition(":")[2], after=" &")
+            self.screen.results.print(f"$ curl {url}/predict --data {shlex.quote(body)}", style="cyan")
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(f"{url}/predict", body.encode()) as response:
+                self.screen.results.print(json.dumps(json.load(response), ensure_ascii=False))
+
     def history(self, name: str) -> None:
         self._prompt("history", name)
         show_history(self.screen.results, self._registry(name).records())
@@ -69,5 +90,5 @@ class Story:
     def _registry(self, name: str) -> Registry:
         return Registry(str(self.folder / ".refit"), load_job(self.folder / name).name)
 
-    def _prompt(self, *words: str) -> None:
-        self.screen.results.print(f"\n$ refit {shlex.join(words)}", style="cyan")
+    def _prompt(self, *words: str, after: str = "") -> None:
+        self.screen.results.print(f"\n$ refit {shlex.join(words)}{after}", style="cyan")

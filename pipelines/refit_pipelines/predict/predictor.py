@@ -15,6 +15,7 @@ import pyarrow as pa
 from refit_components.compat.tensorflow import runtime_has_started
 from refit_components.data.config import DataConfig, FileFormat
 from refit_components.data.sources.files import DataFile
+from refit_components.data.spec import Column
 from refit_components.kind import kind_named
 from refit_components.predict.in_memory import InMemoryRequest, RowReader
 from refit_components.predict.request import InputRows
@@ -75,6 +76,16 @@ class Predictor:
         self._reader = RowReader(InMemoryRequest(*self._about))
         self.columns = list(self._reader.columns.values())
         _ = model.module, model.vocabularies  # read now, so that no answer waits for a file
+
+    def trial_rows(self, count: int) -> list[dict[str, object]]:
+        """Rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
+
+        def cell(column: Column, row: int) -> object:
+            if column.type == "category" and len(known := self.model.vocabularies[column.name]):
+                return known[row % len(known)].as_py()
+            return {"number": row + 1, "text": "a"}.get(column.type)
+
+        return [{column.name: cell(column, row) for column in self.columns} for row in range(count)]
 
     def answer(self, rows: Rows, top: int = 10, explain: bool = False) -> Answers:
         refuse_after_fork()

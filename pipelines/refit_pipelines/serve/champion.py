@@ -32,8 +32,7 @@ class ServedVersion:
         self.signatures = Signatures(model)
         # TensorFlow optimizes each signature on its first call.
         self.signatures.warm_up()
-        ids = {name: values[0].as_py() for name, values in model.vocabularies.items() if len(values)}
-        self.predictor.answer([{c.name: ids.get(c.name) for c in self.predictor.columns if c.type == "category"}])
+        self.predictor.answer(self.predictor.trial_rows(1))
 
 
 class Champion:

@@ -12,4 +12,5 @@ KIND = Kind(
     evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
     predict="refit_components.kinds.gbdt.predict:predict_tables",
     matching="refit_components.kinds.tabular.matching:matching",
+    exports={"onnx": "refit_components.kinds.gbdt.onnx.export:export"},
 )

@@ -1,0 +1,128 @@
+import runpy
+import shutil
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import tensorflow as tf
+import yaml
+
+import refit_pipelines
+from refit_components.kind import KINDS
+from refit_components.kinds.gbdt.onnx import export as onnx_export
+from refit_pipelines import extras
+from tests.cli import refit, write_job
+from tests.serving.clients import rows_of
+
+pytestmark = pytest.mark.pipeline
+EXAMPLES = Path(__file__).parents[2] / "pipelines/examples"
+
+
+def export(job, format_, output, code=0):
+    return refit("export", job, "--format", format_, "--output", output, code=code).stderr
+
+
+def assert_onnx_matches(job, rows, folder):
+    """With a tenth of the cells missing, and a tenth of the categories unseen."""
+    export(job, "onnx", folder / "model.onnx")
+    onnxruntime.disable_telemetry_events()
+    session, random, inputs = onnxruntime.InferenceSession(str(folder / "model.onnx")), np.random.default_rng(0), {}
+    for one in session.get_inputs():
+        cells, luck = rows[one.name], random.random(len(rows))
+        if one.type == "tensor(string)":
+            inputs[one.name] = cells.mask(luck < 0.1, "").mask(luck > 0.9, "unseen").to_numpy(object)
+        else:
+            inputs[one.name] = np.array(cells.tolist(), np.float32)
+            inputs[one.name][luck < 0.1] = np.nan
+    module = tf.saved_model.load(refit("history", job, "--json").json[-1]["saved_model"])
+    expected = module.signatures["from_columns"](**{name: tf.constant(cells) for name, cells in inputs.items()})
+    assert {one.name for one in session.get_outputs()} == set(expected)
+    for one, found in zip(session.get_outputs(), session.run(None, inputs), strict=True):
+        if found.dtype == object:
+            assert found.tolist() == np.char.decode(expected[one.name].numpy().astype(bytes)).tolist()
+        else:
+            print(job.stem, one.name, "differs by at most", np.abs(found - expected[one.name]).max())
+            np.testing.assert_allclose(found, expected[one.name], rtol=0, atol=1e-5)
+
+
+def table():
+    random = np.random.default_rng(0)
+    shop, level = random.integers(400, size=4000), random.normal(size=4000).round(2)
+    colour = random.choice(["red", " Red", "grün", "N.Y.", "NA", "na", "a|b*"], 4000)
+    vector = random.normal(size=(4000, 2)).round(2)
+    score = (shop % 3 == 0) * 2 + level + (colour == "na") * 3 + (colour == "N.Y.") * 2 + vector[:, 1]
+    rows = {"shop": [f"s{number}" for number in shop], "level": np.where(level > 1.5, -999, level), "colour": colour}
+    return pd.DataFrame(rows | {"vector": vector.tolist(), "y": np.digitize(score, [0, 2]).astype(str)})
+
+
+@pytest.fixture(scope="module")
+def trees(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trees")
+    table().to_parquet(folder / "rows.parquet")
+    data = {"train": "rows.parquet", "missing": ["NA", "-999"], "replace": {"colour": {"N.Y.": "NY"}}}
+    model = {"kind": "gbdt", "label": "y", "trees": 30, "learning_rate": 0.3, "multiclass": "diagonal_hessian"}
+    refit("run", job := write_job(folder, data=data, model=model))
+    return job
+
+
+def test_onnx_reads_raw_columns_as_the_saved_model_does(trees, tmp_path):
+    assert_onnx_matches(trees, table(), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("adult", "adult/adult.data.gz"),
+        ("housing", "california-housing/housing.csv.gz"),
+        ("letter", "letter/letter-recognition.data"),
+    ],
+)
+def test_onnx_on_real_tables(name, file, shared_data, tmp_path):
+    (tmp_path / "data").symlink_to(shared_data)
+    job = Path(shutil.copy(EXAMPLES / f"{name}.yaml", tmp_path))
+    refit("run", job, "--set", "model.trees=100", "--set", "gate=null")
+    names = yaml.safe_load(job.read_text())["data"].get("columns")
+    assert_onnx_matches(job, pd.read_csv(shared_data / file, names=names), tmp_path)
+
+
+def test_an_export_that_differs_is_refused_and_leaves_the_old_file(trees, tmp_path, monkeypatch):
+    (tmp_path / "model.onnx").write_text("old")
+    monkeypatch.setattr(onnx_export, "cleaned_numbers", lambda graph, raw, column: raw)
+    assert "'probabilities' is off by" in export(trees, "onnx", tmp_path / "model.onnx", code=2)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.onnx", "old")]
+
+
+def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypatch):
+    message = export(released("gbdt"), "onnx", tmp_path / "a", code=2)
+    assert "'placed' (timestamp)" in message
+    assert "'topics' (weighted)" in message
+    assert "kind wals; use mlflow" in export(released("wals"), "onnx", tmp_path / "a", code=2)
+    assert "kind gbdt; use onnx or mlflow" in export(released("gbdt"), "ctranslate2", tmp_path / "a", code=2)
+    assert "Cannot write" in export(released("gbdt"), "mlflow", tmp_path / "a/b", code=2)
+    assert "name a new one" in export(released("gbdt"), "mlflow", released("gbdt").parent, code=2)
+    monkeypatch.setitem(extras._MODULES, "onnx", ("a_module_that_is_absent",))
+    assert "the extra `onnx`" in export(released("gbdt"), "onnx", tmp_path / "a", code=2)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mlflow_loads_each_kind_wherever_it_is_moved(released, kind, tmp_path):
+    export(released(kind), "mlflow", tmp_path / "model")
+    loaded = mlflow.pyfunc.load_model(str((tmp_path / "model").rename(tmp_path / "moved")))
+    answers = loaded.predict(pd.read_csv(released(kind).with_name("rows.csv"))[:5]).reset_index(drop=True)
+    expected = pd.read_json(released(kind).with_name("answers.jsonl"), lines=True, dtype=False)
+    pd.testing.assert_frame_equal(answers, expected, atol=1e-5, check_dtype=False)
+    assert not list(tmp_path.rglob("*.pkl"))
+
+
+def test_ctranslate2_gives_our_translations(released, tmp_path):
+    job = released("transformer")
+    print(export(job, "ctranslate2", tmp_path / "model"))
+    rows = [*rows_of(job, 100), {"source": ""}]
+    translator = runpy.run_path(str(tmp_path / "model/translate.py"))["Translator"]()
+    expected = [answer["translation"] for answer in refit_pipelines.load(job).predict(rows)]
+    assert translator.translate([row["source"] for row in rows]) == expected
