@@ -97,9 +97,11 @@ class Model:
         """
         return self._answer(rows, keep, top, overrides, explain=False)
 
-    def explain(self, rows: Any, *, keep: Sequence[str] = ()) -> Any:
+    def explain(
+        self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
+    ) -> Any:
         """As `predict`, with the columns of `refit predict --explain`."""
-        return self._answer(rows, keep, 1, None, explain=True)
+        return self._answer(rows, keep, top, overrides, explain=True)
 
     def _answer(
         self, rows: Any, keep: Sequence[str], top: int, overrides: Mapping[str, Any] | None, explain: bool

@@ -43,8 +43,8 @@ class NewVersion:
             if key in artifacts
         ]
         self._judged, self.served = models[0], models[-1] if models[-1].exists else models[0]
-        if self.verdict.passed:
-            self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location))
+        # A rejected version too, as a person may yet promote it.
+        self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location))
 
     def store(self, store: Store, folder: str) -> None:
         artifacts, screening = self._artifacts, self._screening

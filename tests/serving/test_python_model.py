@@ -94,7 +94,7 @@ def test_explain_gives_the_columns_of_the_command(model, frame, released, tmp_pa
     refit("predict", job, "--input", job.with_name("input"), "--explain", "--output", tmp_path / "out.parquet")
     pd.testing.assert_frame_equal(model.explain(frame[:5]), pd.read_parquet(tmp_path / "out.parquet"))
     with pytest.raises(InputError, match="cannot explain"):
-        refit_pipelines.load(released("wals")).explain({"user": 1})
+        refit_pipelines.load(released("embedding")).explain({})
 
 
 def test_threads_get_right_answers_and_nothing_else_changes(own_job, model, frame):

@@ -39,3 +39,5 @@ def test_a_model_that_works_only_in_the_process_that_made_it_is_rejected(tmp_pat
     record = refit("run", job, "--json").json
     assert record["status"] == "rejected"
     assert record["reasons"][0].startswith("TensorFlow Serving could not serve it: calling `extra` failed")
+    refusal = refit("promote", job, "--version", 1, "--reason", "by hand", code=2).stderr
+    assert "cannot be promoted. TensorFlow Serving could not" in refusal

@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 from refit_components.predict import session_check
+from refit_pipelines.registry.actions import UNSERVABLE
 
 
 class ServingCheck:
@@ -51,7 +52,7 @@ class ServingCheck:
                 # No verdict on the model: the kernel may have ended it for want of memory.
                 raise RuntimeError(f"The process that tries {saved_model} ended with the status {process.wait()}.")
         problem = json.loads(line)
-        return [f"TensorFlow Serving could not serve it: {problem}."] if problem else []
+        return [f"{UNSERVABLE}: {problem}."] if problem else []
 
     def _stop(self) -> None:
         if self._process and self._owner == os.getpid():

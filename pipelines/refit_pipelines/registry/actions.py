@@ -15,6 +15,8 @@ from refit_pipelines.registry.registry import NUMBER, Registry
 
 OWN_NUMBER = "{version}"
 """In a reason, the number that the version is about to get."""
+UNSERVABLE = "TensorFlow Serving could not serve it"
+"""Begins the one reason that a person cannot overrule."""
 _ABANDONED = 24 * 3600  # seconds after which drafts are those of a killed run
 
 
@@ -94,6 +96,8 @@ def promote(registry: Registry, number: int, reason: str) -> State:
             raise InputError("--reason: say why this version should serve despite its verdict.")
         if number in state.published:
             raise InputError(f"Version {number} has been in service; `refit rollback --to {number}` returns to it.")
+        if failed := [text for text in state.versions[number].reasons if text.startswith(UNSERVABLE)]:
+            raise InputError(f"Version {number} cannot be promoted. {failed[0]} Mend the job, and run it again.")
         integrity.require_whole(registry, state, number)
         return Event(type="promote", versions=(number,), reason=reason)
 
