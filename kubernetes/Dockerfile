@@ -19,7 +19,7 @@ ARG ALSO=
 RUN python3 -m venv /opt/refit \
     && pip install --no-cache-dir uv \
     && uv pip install --no-cache --compile-bytecode --python /opt/refit/bin/python --constraint tfx-1.21.txt \
-        --requirements pyproject.toml --extra s3 --extra gcs $ALSO
+        --requirements pyproject.toml --extra s3 --extra gcs --extra serve $ALSO
 COPY LICENSE README.md ./
 COPY models models
 COPY components components

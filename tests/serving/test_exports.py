@@ -4,10 +4,8 @@ from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
-import tensorflow as tf
 import yaml
 
 import refit_pipelines
@@ -16,6 +14,7 @@ from refit_components.kinds.gbdt.onnx import export as onnx_export
 from refit_pipelines import extras
 from tests.cli import refit, write_job
 from tests.serving.clients import rows_of
+from tests.serving.onnx_runtime import assert_onnx_matches
 
 pytestmark = pytest.mark.pipeline
 EXAMPLES = Path(__file__).parents[2] / "pipelines/examples"
@@ -23,29 +22,6 @@ EXAMPLES = Path(__file__).parents[2] / "pipelines/examples"
 
 def export(job, format_, output, code=0):
     return refit("export", job, "--format", format_, "--output", output, code=code).stderr
-
-
-def assert_onnx_matches(job, rows, folder):
-    """With a tenth of the cells missing, and a tenth of the categories unseen."""
-    export(job, "onnx", folder / "model.onnx")
-    onnxruntime.disable_telemetry_events()
-    session, random, inputs = onnxruntime.InferenceSession(str(folder / "model.onnx")), np.random.default_rng(0), {}
-    for one in session.get_inputs():
-        cells, luck = rows[one.name], random.random(len(rows))
-        if one.type == "tensor(string)":
-            inputs[one.name] = cells.mask(luck < 0.1, "").mask(luck > 0.9, "unseen").to_numpy(object)
-        else:
-            inputs[one.name] = np.array(cells.tolist(), np.float32)
-            inputs[one.name][luck < 0.1] = np.nan
-    module = tf.saved_model.load(refit("history", job, "--json").json[-1]["saved_model"])
-    expected = module.signatures["from_columns"](**{name: tf.constant(cells) for name, cells in inputs.items()})
-    assert {one.name for one in session.get_outputs()} == set(expected)
-    for one, found in zip(session.get_outputs(), session.run(None, inputs), strict=True):
-        if found.dtype == object:
-            assert found.tolist() == np.char.decode(expected[one.name].numpy().astype(bytes)).tolist()
-        else:
-            print(job.stem, one.name, "differs by at most", np.abs(found - expected[one.name]).max())
-            np.testing.assert_allclose(found, expected[one.name], rtol=0, atol=1e-5)
 
 
 def table():

@@ -29,7 +29,7 @@ spec:
             - --port=8500
             - --rest_api_port=8501
             - --file_system_poll_wait_seconds=30
-            # A new folder shows before its last file does, so keep trying it for ten minutes.
+            # Under a gs:// path a new folder shows before its last file does, so keep trying it for ten minutes.
             - --max_num_load_retries=60
             - --load_retry_interval_micros=10000000
           ports:

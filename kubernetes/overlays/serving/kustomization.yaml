@@ -1,4 +1,4 @@
-# TensorFlow Serving on a job's serving/ folder. Set JOB in deployment.yaml.
+# TensorFlow Serving on a job's serving/ folder. Set JOB in deployment.yaml. For S3, see ../serving-bucket.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -49,6 +49,8 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     if not len(ensemble.forest):
         raise InputError("ONNX cannot express a model without trees.")
     graph, plan, config = GraphBuilder(), model.plan, model.config
+    if model.settings.get("leaf_indices"):
+        raise InputError("ONNX cannot express the output 'leaves'. Train without model.leaf_indices.")
     if clash := set(input_names(plan.features).values()).intersection(_OUTPUTS):
         raise InputError(f"ONNX cannot express the column {min(clash)!r}, which has the name of an output.")
     matrix, columns = _slot_matrix(graph, model, ensemble)

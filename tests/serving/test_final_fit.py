@@ -1,0 +1,65 @@
+"""After a final fit a version holds two models. Every door must lead to the twin."""
+
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from refit_components.stored_model import StoredModel
+from refit_pipelines.predict.serving_check import SERVING_CHECK
+from tests.cli import refit
+from tests.nights.story import TREES, Story, dated
+from tests.serving.clients import ask, metric, served
+from tests.serving.onnx_runtime import assert_onnx_matches
+
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
+
+
+def recent(seed, first_day, rows):
+    """With a colour that only the rows of eval have."""
+    return dated(seed, first_day, 4, rows).replace({"red": "crimson"})
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory):
+    """Its `tried` holds the vocabulary of each model that the serving check was given."""
+    tried = []
+
+    def objections(location, check=SERVING_CHECK.objections):
+        tried.append(StoredModel(location).vocabularies["colour"].to_pylist())
+        return check(location)
+
+    folder, data = tmp_path_factory.mktemp("twin"), {"train": "rows-*.parquet", "time": "at", "holdout": "5d"}
+    pd.concat([dated(0, 0, 55), recent(1, 56, 600)]).to_parquet(folder / "rows-1.parquet", index=False)
+    with mock.patch.object(SERVING_CHECK, "objections", objections):
+        story = Story.begin(folder, {}, data, TREES | {"exclude": ["at"]})
+    assert story.first["final_fit"]
+    story.tried = tried
+    return story
+
+
+def test_the_twin_is_tried_before_its_promotion(story):
+    judged = StoredModel(Path(story.first["saved_model"]).with_name("judged_model"))
+    assert "crimson" not in judged.vocabularies["colour"].to_pylist()
+    assert ["crimson" in colours for colours in story.tried] == [True]
+
+
+def test_the_twin_is_exported(story, tmp_path):
+    assert_onnx_matches(story.job, recent(2, 60, 500), tmp_path)
+
+
+def test_the_twin_is_served_and_its_request_log_is_evaluated_and_trained_on(story, tmp_path):
+    story, rows = story.copy(tmp_path), recent(2, 60, 800)
+    with served(story.job, request_log=str(tmp_path / "log")) as client:
+        answers = pd.DataFrame(ask(client, rows.astype({"at": str}).to_dict("records"))["answers"])
+        assert metric(client, "refit_serve_unseen_total") == 0
+    (log,) = (tmp_path / "log").iterdir()
+    (scores,) = refit("evaluate", story.job, "--input", log, "--json").json
+    assert scores["metrics"]["accuracy"] == pytest.approx(np.mean(answers["prediction"] == rows["y"]))
+
+    record = story.night({}, f"data.train=[rows-1.parquet, {log}]")
+    assert sum(record["rows"].values()) == sum(story.first["rows"].values()) + len(rows)
+    assert record["status"] == "promoted", record["reasons"]
+    assert [column.name for column in StoredModel(record["saved_model"]).plan.features] == list(rows)[:4]
