@@ -7,6 +7,7 @@ import collections
 import contextlib
 import itertools
 import json
+import os
 import re
 import selectors
 import shutil
@@ -30,6 +31,7 @@ PARTS = ("python", "peer", "memory")
 
 def python_model(job: Path, saved_model: str, frame: pd.DataFrame, rounds: int = 2000) -> None:
     """The three calls take turns, on a new row each round."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
 
     import refit_pipelines
@@ -88,7 +90,8 @@ def load(port: int, bodies: Sequence[bytes], requests: int, clients: int) -> tup
             send(connection)
         while len(latencies) < requests:
             for connection in (key.fileobj for key, _ in selector.select()):
-                assert (more := connection.recv(1 << 16)), "The server closed a connection."
+                more = connection.recv(1 << 16)
+                assert more, "The server closed a connection."
                 received[connection] += more
                 headers, blank, body = received[connection].partition(b"\r\n\r\n")
                 if blank and len(body) == int(re.search(rb"content-length: (\d+)", headers)[1]):

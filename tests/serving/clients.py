@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
+from refit_pipelines.registry.registry import NUMBER
 from refit_pipelines.serve.server import serving
 
 
@@ -51,6 +52,7 @@ def promote_copy(registry, change=lambda folder: None):
     state, run = registry.state(), uuid.uuid4().hex
     with tempfile.TemporaryDirectory() as scratch:
         registry.store.download(registry.folder(state, 1), folder := Path(scratch, "copy"))
+        (folder / NUMBER).unlink(missing_ok=True)
         change(folder / "saved_model")
         registry.store.upload(folder, f"versions/{run}")
     fields = {"run": run, "fingerprint": run, "recipe": run, "beat": state.champion}

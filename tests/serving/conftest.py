@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from refit_pipelines.serve import champion, server
+
 RELEASE = Path(__file__).parents[1] / "compatibility/format-1"
 
 
@@ -24,3 +26,9 @@ def own_job(tmp_path):
     """As `released("gbdt")`, for a test that changes the registry."""
     shutil.unpack_archive(RELEASE / "gbdt.zip", tmp_path / "job")
     return tmp_path / "job/job.yaml"
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(server, "_PERIOD", 0.05)
+    monkeypatch.setattr(champion, "_RETRY_SECONDS", 0.2)

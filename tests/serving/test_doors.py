@@ -191,7 +191,7 @@ def test_every_door_gives_one_answer(trained, tmp_path):
         assert found == dict.fromkeys(found, found["command"])
         return found["command"]
 
-    @quickly(5)
+    @quickly(3)
     @given(st.lists(row, min_size=40, max_size=40))
     def check(rows):
         by_every_door(rows)

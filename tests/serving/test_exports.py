@@ -44,6 +44,7 @@ def trees(tmp_path_factory):
     return job
 
 
+@pytest.mark.slow
 def test_onnx_reads_raw_columns_as_the_saved_model_does(trees, tmp_path):
     assert_onnx_matches(trees, table(), tmp_path)
 
@@ -65,6 +66,7 @@ def test_onnx_on_real_tables(name, file, shared_data, tmp_path):
     assert_onnx_matches(job, pd.read_csv(shared_data / file, names=names), tmp_path)
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_is_refused_and_leaves_the_old_file(trees, tmp_path, monkeypatch):
     (tmp_path / "model.onnx").write_text("old")
     monkeypatch.setattr(onnx_export, "cleaned_numbers", lambda graph, raw, column: raw)
@@ -85,7 +87,7 @@ def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypa
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "gbdt")) for kind in KINDS])
 def test_mlflow_loads_each_kind_wherever_it_is_moved(released, kind, tmp_path):
     export(released(kind), "mlflow", tmp_path / "model")
     loaded = mlflow.pyfunc.load_model(str((tmp_path / "model").rename(tmp_path / "moved")))

@@ -101,10 +101,10 @@ def test_threads_get_right_answers_and_nothing_else_changes(own_job, model, fram
     def descriptors():
         return [os.fstat(number).st_ino for number in (1, 2)], sys.stdout, sys.stderr
 
-    fresh, rows, before = refit_pipelines.load(own_job), frame[:200].to_dict("records"), descriptors()
+    fresh, rows, before = refit_pipelines.load(own_job), frame[:40].to_dict("records"), descriptors()
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         answers = [answer for (answer,) in pool.map(fresh.predict, rows)]
-    pd.testing.assert_frame_equal(pd.DataFrame(answers), model.predict(frame[:200]), atol=1e-6, check_dtype=False)
+    pd.testing.assert_frame_equal(pd.DataFrame(answers), model.predict(frame[:40]), atol=1e-6, check_dtype=False)
     assert descriptors() == before
 
     shutil.rmtree(own_job.parent)

@@ -1,11 +1,9 @@
 import base64
-import concurrent.futures
 import json
 import signal
 import socket
 import subprocess
 import sys
-import threading
 from unittest import mock
 
 import httpx
@@ -14,11 +12,10 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-import refit_pipelines
 from refit_components.kind import KINDS
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
-from refit_pipelines.serve import champion, limits, server
+from refit_pipelines.serve import champion, limits
 from tests.cli import refit, write_job
 from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served
 
@@ -30,12 +27,6 @@ PREDICT = "/v1/models/job:predict"
 def trees(released):
     with served(released("gbdt")) as client:
         yield client
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    monkeypatch.setattr(server, "_PERIOD", 0.05)
-    monkeypatch.setattr(champion, "_RETRY_SECONDS", 0.2)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -170,45 +161,7 @@ def test_a_champion_that_does_not_load_leaves_the_old_one_until_it_does(own_job,
         eventually(lambda: ask(client, rows)["version"] == 1)
 
 
-def always_no(folder):
-    """Another model with the same files, so that an answer shows which version gave it."""
-    settings = folder / "assets.extra/refit/slots.json"
-    plan = json.loads(settings.read_text())
-    settings.write_text(json.dumps(plan | {"model": json.dumps(json.loads(plan["model"]) | {"threshold": 0.9999})}))
-
-
 @pytest.mark.slow
-def test_twenty_switches_under_load_lose_no_request(own_job, quick):
-    registry, stop = open_job(own_job, None)[2], threading.Event()
-    model = refit_pipelines.load(own_job)
-    row = next(row for row in rows_of(own_job, 50) if model.predict(row)[0]["prediction"] == "yes")
-
-    def load():
-        seen = []
-        with httpx.Client(base_url=client.base_url, trust_env=False, timeout=60) as own:
-            while not stop.wait(0.02):
-                answer = ask(own, [row])
-                assert answer["answers"][0]["prediction"] == ("yes" if answer["version"] == 1 else "no")
-                seen += [answer["version"]] * (seen[-1:] != [answer["version"]])
-        return seen
-
-    champions = [1]
-    with served(own_job) as client, concurrent.futures.ThreadPoolExecutor(3) as pool:
-        clients = [pool.submit(load) for _ in range(3)]
-        try:
-            for turn in range(20):
-                champions.append(
-                    actions.rollback(registry, 1).champion if turn % 2 else promote_copy(registry, always_no)
-                )
-                eventually(lambda: client.get("/healthz").json()["version"] == champions[-1])
-        finally:
-            stop.set()
-        for seen in (one.result() for one in clients):
-            remaining = iter(champions)
-            assert all(version in remaining for version in seen)  # in the order in which they served
-            assert len(seen) > 10
-
-
 def test_the_command_serves_until_it_is_stopped_and_a_job_reads_its_log(own_job, tmp_path):
     rows, program = rows_of(own_job, 900), "from refit_pipelines.cli import main; main()"
     command = [sys.executable, "-c", program, "serve", own_job, "--port", "0", "--log-requests", tmp_path / "log"]

@@ -10,12 +10,14 @@ from tests.pipeline.shop import orders
 pytestmark = pytest.mark.pipeline
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_passes(released, kind):
     (model,) = released(kind).parent.glob(".refit/job/versions/*/saved_model")
     assert SERVING_CHECK.objections(model) == []
 
 
+@pytest.mark.slow
 def test_a_check_whose_process_has_ended_starts_another(own_job):
     (model,) = own_job.parent.glob(".refit/job/versions/*/saved_model")
     (model / "saved_model.pb").write_bytes(b"cut off")
