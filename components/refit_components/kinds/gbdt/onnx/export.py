@@ -74,7 +74,8 @@ def _slot_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) ->
             f"ONNX cannot express these columns: {', '.join(beyond)}. "
             "Train without them, through model.exclude, or use --format mlflow."
         )
-    values, columns = [], {}
+    values: list[str] = []
+    columns = {}
     for column in wanted:
         for part, name in enumerate(slot_names(column)):
             if name not in used:

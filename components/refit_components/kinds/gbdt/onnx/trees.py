@@ -18,7 +18,7 @@ _PRESENT = 1  # the code of a row that holds the feature's id
 class SlotColumn(NamedTuple):
     """Where a slot is in the matrix that the trees read."""
 
-    index: int
+    position: int
     ids: np.ndarray | None
     """For a category, the id that each value 0, 1, … of the column stands for; negative for a gap."""
 
@@ -72,7 +72,7 @@ def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> di
                 targets += [(tree, number, output, value) for output, value in outputs]
                 continue
             conditions, true_is_right, gap_is_true = tests(node)
-            column = columns[features.slots[forest.features[node]]].index
+            column = columns[features.slots[forest.features[node]]].position
             pending.append((forest.children[node] + true_is_right, range(len(nodes), len(nodes) + len(conditions))))
             pending.append((forest.children[node] + (not true_is_right), range(0)))  # it comes next
             for at, (mode, value) in enumerate(conditions, number):
