@@ -1,7 +1,7 @@
 """Real data as nightly deliveries for each kind of model, and the ways in which a delivery goes wrong."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +18,8 @@ class Story:
     """Oldest first. The last is never delivered: it is the clean data after the last night."""
     first_night: int
     """How many spans the first run has."""
-    incident_night: int
-    incidents: dict[str, Incident]
+    incident_night: int | None = None
+    incidents: dict[str, Incident] = field(default_factory=dict)
     full_export: bool = False
     """Whether one file holds all the rows so far, in place of a file for each span."""
 

@@ -20,6 +20,8 @@ import real_data
 from incident_stories import STORIES, Incident, Story
 
 from refit_components.data.sources.files import DataFile
+from refit_components.evaluation.results import Measurements
+from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.predict.labelled_file import measure_on_file
@@ -34,6 +36,7 @@ Say = Callable[[str], None]
 class Replay:
     def __init__(self, story: Story, folder: Path) -> None:
         self.story, self.folder = story, folder
+        folder.mkdir(parents=True, exist_ok=True)
         self.job = Job.model_validate({"name": "job", **story.job})
         self.registry = Registry(str(folder / "registry"), "job")
 
@@ -47,11 +50,18 @@ class Replay:
         except InputError as error:
             return {"status": "stopped", "reasons": [str(error)], "warnings": []}
 
+    def write_later(self, night: int) -> Path:
+        """The clean span that follows that night."""
+        _write(self.story.spans[night], path := self.folder / "later.txt")
+        return path
+
+    def measure_later(self, models: dict[str, StoredModel], night: int) -> Measurements:
+        return measure_on_file(self.job, models, DataFile(path=str(self.write_later(night))))
+
     def served_against(self, before: int, night: int) -> tuple[str, bool]:
         """On the span after that night: the primary metric of both, and whether the served one is truly worse."""
-        _write(self.story.spans[night], path := self.folder / "later.txt")
         with stored_model(self.registry, None) as served, stored_model(self.registry, before) as old:
-            measured = measure_on_file(self.job, {"candidate": served, "champion": old}, DataFile(path=str(path)))
+            measured = self.measure_later({"candidate": served, "champion": old}, night)
         now, then = (measured.estimates[model][measured.primary].value for model in ("candidate", "champion"))
         worse = measured.gaps["champion"].low > 0
         return f"{now:.4g} ({then:.4g}){' WORSE' * worse}", worse
@@ -81,7 +91,6 @@ def try_incident(good: Replay, name: str, folder: Path, say: Say, verbose: bool)
 
 def replay_story(story: Story, folder: Path, say: Say, only: str, verbose: bool) -> tuple[list[dict], list[bool]]:
     """The records of the good nights after the first, and whether each incident was withstood."""
-    (folder / "good").mkdir(parents=True)
     good, records, held = Replay(story, folder / "good"), [], []
     say("| Incident | Its night | Served (before) | The next night | Served (before) |\n" + "| --- " * 5 + "|")
     for night in range(1, len(story.spans)):
