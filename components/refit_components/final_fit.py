@@ -91,7 +91,7 @@ class Executor(Step):
         files = [
             (split, self.workers.sent(path)) for split in ("train", "validation") for path in examples.files(split)
         ]
-        build_slots(plan.model, spec, files, graph, str(slots), self.workers)
+        build_slots(plan.model, spec, files, graph, str(slots), self.workers, learns_eval=True)
 
         growth = sum(spec.rows.values()) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(uris["model_run"]).chosen, growth=growth)

@@ -29,7 +29,9 @@ def test_the_twin_is_another_model_that_translates_too(first_night):
     assert first_night.first["final_fit"]
     served = Path(first_night.first["saved_model"])
     twin, judged = (StoredModel(folder).path / "variables" for folder in (served, served.with_name("judged_model")))
-    assert [path.read_bytes() for path in twin.glob("*.data*")] != [path.read_bytes() for path in judged.glob("*.data*")]
+    assert [path.read_bytes() for path in twin.glob("*.data*")] != [
+        path.read_bytes() for path in judged.glob("*.data*")
+    ]
     sources, targets = toy.sentences(100, seed=5)
     assert first_night.served(pd.DataFrame({"source": sources, "target": targets}), "bleu") > 50
 

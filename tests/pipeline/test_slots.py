@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from refit_components.data.spec import Column, TableSpec
+from refit_components.data.spec import Column, SplitRule, TableSpec
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import input_specs
-from refit_components.slots.plan import SlotPlan, lay_out
+from refit_components.slots.plan import SlotPlan, last_day_of, lay_out
 
 pytestmark = pytest.mark.pipeline
 
@@ -39,6 +39,19 @@ def test_slots_are_ordered_by_kind_then_by_name():
     vocabularies = {name: pa.array(["x"]) for name in "atc"}
     layout = lay_out(TableSpec(columns=columns, features=tuple(kinds)), ["gappy"], vocabularies)
     assert layout.names == ("b", *(f"v_{index}" for index in range(11)), "v_a", "a", "gappy", "c", "t")
+
+
+@pytest.mark.parametrize(("learns_eval", "last"), [(False, 80), (True, 90)])
+def test_in_a_time_split_the_last_stretch_that_is_learnt_and_all_after_it_are_one_day(learns_eval, last):
+    split = SplitRule(by="time", time="t", cutoff=90 * 86400)
+    columns = tuple(Column(name=name, type="timestamp") for name in ("t", "due"))
+    table = TableSpec(columns=columns, features=("t", "due"), split=split, newest_time=100 * 86400)
+    plan = SlotPlan(model="{}", table=table, layout=lay_out(table, [], {}), last_day=last_day_of(table, learns_eval))
+    dates = tf.constant(["1970-01-11", "1970-04-11", "1971-01-01", ""])
+    dense = SlotGraph(plan, {})({"t": dates, "due": dates}, 4).dense
+    np.testing.assert_array_equal(dense["t_days"], [10, last, last, np.nan])
+    np.testing.assert_array_equal(dense["due_days"], [10, 100, 365, np.nan])
+    np.testing.assert_array_equal(dense["t_month"], [1, 4, 1, np.nan])
 
 
 def test_timestamps_become_calendar_features():

@@ -14,7 +14,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.slots import vocabulary_counts
 from refit_components.slots.labels import settle_task
-from refit_components.slots.plan import SlotPlan, lay_out
+from refit_components.slots.plan import SlotPlan, last_day_of, lay_out
 from refit_components.slots.transform import FileTransformer, write_transform_graph
 from refit_models.errors import InputError
 
@@ -27,6 +27,7 @@ def build_slots(
     examples_folder: str,
     workers: Workers,
     gated: Sequence[str] = (),
+    learns_eval: bool = False,
 ) -> None:
     """`model` is a `model` section as JSON, and `files` are splits with paths that the workers can read."""
     config = model_config(model)
@@ -51,7 +52,7 @@ def build_slots(
         if doubled := doubled_whole_number(vocabulary):
             progress.warn(f"{name!r} holds both {doubled!r} and {doubled[:-2]!r}, which count as different ids.")
     layout = lay_out(spec, found.gaps, vocabularies)
-    plan = SlotPlan(model=model, table=spec, layout=layout, classes=classes)
+    plan = SlotPlan(model=model, table=spec, layout=layout, classes=classes, last_day=last_day_of(spec, learns_eval))
     progress.advance(1, 3, f"{len(layout.names)} slots")
 
     plan.write(Path(graph_folder, "refit"), vocabularies)

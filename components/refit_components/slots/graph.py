@@ -12,7 +12,7 @@ from refit_components.data.spec import Column
 from refit_components.data.values.convert import WEIGHT_SUFFIX
 from refit_components.slots.cleaning import MISSING, IdEntries, number_replacements, text_replacements
 from refit_components.slots.parsing import substituted, time_parts, trimmed
-from refit_components.slots.plan import SlotPlan, Vocabularies, slot_names
+from refit_components.slots.plan import TIME_PARTS, SlotPlan, Vocabularies, slot_names
 from refit_models.slots import SlotTensors
 
 _ABSENT = -2
@@ -25,6 +25,7 @@ class SlotGraph(tf.Module):
         super().__init__()
         wanted = frozenset(plan.layout.names if slots is None else slots)
         self._wanted, self._dense = wanted, frozenset(plan.layout.dense)
+        self._time, self._last_day = plan.table.split.time, plan.last_day
         self.columns = tuple(column for column in plan.features if wanted.intersection(slot_names(column)))
         """The raw columns that it needs."""
         self._tables = [
@@ -54,11 +55,18 @@ class SlotGraph(tf.Module):
             elif column.type == "number":
                 slots.dense[name] = _numbers(raw, column)
             else:
-                parts = time_parts(raw, column) if column.type == "timestamp" else _numbers(raw, column)
+                parts = self._time_parts(raw, column) if column.type == "timestamp" else _numbers(raw, column)
                 for index, slot in enumerate(slot_names(column)):
                     if slot in self._wanted:
                         slots.dense[slot] = parts[:, index]
         return slots
+
+    def _time_parts(self, raw: tf.Tensor, column: Column) -> tf.Tensor:
+        parts = time_parts(raw, column)
+        if column.name != self._time or self._last_day is None:
+            return parts
+        limits = np.array([self._last_day if part == "days" else np.inf for part in TIME_PARTS], np.float32)
+        return tf.where(parts > limits, limits, parts)
 
 
 class _IdTable(tf.Module):

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from refit_components.data.spec import Column
+from refit_components.data.splits.newest import DAY
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE, numeric_markers
 from refit_components.data.values.numbers import NO_NUMBER, ornaments
@@ -18,7 +19,6 @@ from refit_components.slots.cleaning import text_replacements
 _LOOSE_ISO = (
     r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)(?:[T ](?P<hour>\d\d):(?P<minute>\d\d)(?::(?P<second>\d\d))?.*)?"
 )
-_DAY = 86_400  # seconds
 _MARCH_OF_YEAR_0 = -719_468  # days since 1970. In a year that starts in March, the leap day comes last.
 
 
@@ -69,7 +69,7 @@ def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
     unix = tf.floor(tf.where(count > dates.MOST_UNIX_SECONDS, count / 1000, count))
     seconds = tf.where(is_written, written, unix)
 
-    days, clock = seconds // _DAY, seconds % _DAY
+    days, clock = seconds // DAY, seconds % DAY
     # Hinnant's `civil_from_days`: the calendar repeats every 146,097 days, and month lengths every five months.
     of_era = (days - _MARCH_OF_YEAR_0) % 146_097
     years = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
@@ -101,4 +101,4 @@ def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tenso
     years, months = year - tf.cast(month <= 2, tf.float64), (month + 9) % 12
     days = 365 * years + years // 4 - years // 100 + years // 400 + (153 * months + 2) // 5 + day - 1 + _MARCH_OF_YEAR_0
     real = matched & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    return days * _DAY + hour * 3600 + minute * 60 + second, real
+    return days * DAY + hour * 3600 + minute * 60 + second, real

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
+from refit_components.data.splits.newest import DAY
 from refit_models.config import Config
 from refit_models.errors import InputError
 from refit_models.slots import SlotLayout, SparseSlot
@@ -33,6 +34,8 @@ class SlotPlan(Config):
     layout: SlotLayout
     classes: tuple[str, ...] = ()
     """Of the label, in the order of the model's outputs."""
+    last_day: float | None = None
+    """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
 
     @property
     def features(self) -> list[Column]:
@@ -80,6 +83,18 @@ def slot_names(column: Column) -> list[str]:
     if column.type == "vector" and (column.width or 0) > 1:
         return [f"{column.name}_{index}" for index in range(column.width or 0)]
     return [column.name]
+
+
+def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
+    """The start of the last holdout's length of time that a model learns, in days since 1970.
+
+    Every row that it will answer is later than all that it learnt. If it could tell its very last rows from the others
+    by their time, it would take their noise for the rule from then on.
+    """
+    if table.split.cutoff is None or table.newest_time is None:
+        return None
+    holdout = table.newest_time - table.split.cutoff
+    return (table.split.cutoff - (0 if learns_eval else holdout)) / DAY
 
 
 def lay_out(table: TableSpec, gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
