@@ -91,9 +91,7 @@ def main() -> None:
             story = STORIES[name](arguments.data)
             table = replay_story(story, Path(scratch, name), arguments.nights)
             table.loc["mean"] = means = table.mean()
-            sign = (
-                -1 if story.job["model"]["kind"] == "wals" else 1
-            )  # NDCG is better when higher, and a loss when lower
+            sign = -1 if story.job["model"]["kind"] == "wals" else 1  # a higher NDCG is better
             shortfalls.append(sign * (means["Served"] / means["By hand"] - 1))
             summary = f"The served model is {shortfalls[-1]:+.2%} worse than the one trained by hand."
             print(f"\n{name}\n{table.round(4)}\n{summary}", file=screen.stdout, flush=True)

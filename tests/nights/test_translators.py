@@ -5,7 +5,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from refit_components.stored_model import StoredModel
 from tests.nights.story import Story, rejected
 from tests.transformer import toy
 
@@ -28,10 +27,8 @@ def first_night(tmp_path_factory):
 def test_the_twin_is_another_model_that_translates_too(first_night):
     assert first_night.first["final_fit"]
     served = Path(first_night.first["saved_model"])
-    twin, judged = (StoredModel(folder).path / "variables" for folder in (served, served.with_name("judged_model")))
-    assert [path.read_bytes() for path in twin.glob("*.data*")] != [
-        path.read_bytes() for path in judged.glob("*.data*")
-    ]
+    twin, judged = (next(folder.glob("variables/*.data*")) for folder in (served, served.with_name("judged_model")))
+    assert twin.read_bytes() != judged.read_bytes()
     sources, targets = toy.sentences(100, seed=5)
     assert first_night.served(pd.DataFrame({"source": sources, "target": targets}), "bleu") > 50
 
