@@ -1,6 +1,7 @@
 # From the repository's root: docker build --file kubernetes/Dockerfile --tag REGISTRY/refit:TAG .
 
-FROM debian:13-slim AS runtime
+ARG BASE=debian:13-slim
+FROM $BASE AS runtime
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libgomp1 passwd python3 tzdata \
     && rm -rf /var/lib/apt/lists/* \
@@ -14,7 +15,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ python3-
 USER 10001:10001
 WORKDIR /home/refit
 COPY pyproject.toml constraints/tfx-1.21.txt ./
-# For a GPU: --build-arg ALSO='tensorflow[and-cuda]'
+# For a GPU: --build-arg ALSO='--extra gpu'
 ARG ALSO=
 RUN python3 -m venv /opt/refit \
     && pip install --no-cache-dir uv \
@@ -29,6 +30,8 @@ RUN uv pip install --no-cache --no-deps --compile-bytecode --python /opt/refit/b
 RUN NO_GCE_CHECK=true refit demo && chmod -R a+rwX "$NUMBA_CACHE_DIR"
 
 FROM runtime
+# TensorFlow's own search path lacks cuSOLVER, and GKE mounts the driver under /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/opt/refit/lib/python3.13/site-packages/nvidia/cusolver/lib:/usr/local/nvidia/lib64
 COPY --from=build /opt/refit /opt/refit
 USER 10001:10001
 WORKDIR /home/refit

@@ -64,10 +64,11 @@ def test_beam_s_default_runner_can_be_replaced_and_comes_back():
 def test_kfp_s_client_keeps_its_last_reply():
     import kfp
 
-    from refit_components.compat.kfp import last_content_type
+    from refit_components.compat.kfp import last_content_type, server_tag
     from tests.kubeflow.server import TOKEN, serving
 
     with serving() as server:
         client = kfp.Client(host=server.url, existing_token=TOKEN)
         client.list_experiments(page_size=1)
+        assert server_tag(client) == server.version, "kfp.Client._healthz_api has changed"
     assert last_content_type(client) == "application/json", "kfp.Client._experiment_api has changed"

@@ -29,6 +29,7 @@ class Kubeflow:
     def __init__(self):
         self.tables = {table: [] for table in _IDS}
         self.writes, self.url = [], None
+        self.version = "2.16.0"
         self.refuses_schedules = self.shows_login_page = False
 
     def add(self, table, name, **fields):
@@ -53,7 +54,7 @@ class Kubeflow:
         namespace = query.get("namespace")
         match [method, *re.split("[/:]", path.removeprefix("/apis/v2beta1/"))]:
             case ["GET", "healthz"]:
-                return {"multi_user": False}
+                return {"multi_user": False, "tag_name": self.version}
             case ["GET", "experiments" | "pipelines" as table]:
                 return self.page(table, query, namespace=namespace)
             case ["GET", "pipelines", pipeline, "versions"]:

@@ -7,6 +7,7 @@ from google.protobuf import json_format
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec import pipeline_spec_pb2
 
+from refit_components.runtime.devices import REQUIRED_DEVICE
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import load_job
 from refit_pipelines.job.kubeflow import StepName
@@ -14,6 +15,7 @@ from tests.cli import refit
 from tests.conftest import REPOSITORY
 from tests.kubeflow.backend import tasks_in_order
 from tests.kubeflow.jobs import ON_S3, shop_job
+from tests.scale.jobs import small_job
 
 pytestmark = pytest.mark.pipeline
 
@@ -64,6 +66,7 @@ def test_settings_reach_their_steps_and_secrets_only_by_name(tmp_path, monkeypat
     assert (resources.accelerator.type, resources.accelerator.count) == ("nvidia.com/gpu", 2)
     assert not executors["exec-plan"].container.resources.HasField("accelerator")
     assert [(entry.name, entry.value) for entry in executors["exec-plan"].container.env] == [("A", "1")]
+    assert {entry.name: entry.value for entry in executors["exec-train"].container.env}[REQUIRED_DEVICE] == "GPU"
 
     json_format.ParseDict(platform, pipeline_spec_pb2.PlatformSpec())
     pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
@@ -103,6 +106,30 @@ def test_vertex_gets_tfxs_pipeline_with_the_jobs_resources(tmp_path):
     assert parsed.sdk_version.startswith("tfx-") and len(executors) == len(typing.get_args(StepName))
     assert parsed.root.input_definitions.parameters["root"].default_value.string_value == "gs://b/refit"
     assert executors["Trainer_executor"].container.resources.accelerator.type == "NVIDIA_L4"
+
+
+@pytest.mark.parametrize(
+    ("target", "sections", "message"),
+    [
+        ("kubeflow", {"kubeflow": {"artifacts": "/mnt/artifacts"}}, "only a bucket"),
+        ("kubeflow", {"kubeflow": {"volumes": {"/mnt": "team.disk"}}}, "no dots"),
+        ("kubeflow", {"kubeflow": {"secret_files": {"/keys": "k" * 64}}}, "at most 63"),
+        ("kubeflow", {"kubeflow": {"volumes": {"/a": "disk"}, "secret_files": {"/b": "disk"}}}, "'disk' twice"),
+        ("kubeflow", {"kubeflow": ON_S3 | {"root": "abfs://models"}}, "cannot read abfs://models"),
+        ("kubeflow", {"kubeflow": ON_S3 | {"data": "hdfs://lake"}}, "cannot read hdfs://lake"),
+        ("vertex", {"kubeflow": {"artifacts": "s3://artifacts"}}, "only gs://"),
+        ("vertex", {"notify": {"webhook_env": "CHAT"}}, "cannot give a step a secret"),
+    ],
+)
+def test_what_no_pod_could_run_is_refused(tmp_path, target, sections, message):
+    options = ("--image", "refit:1", "--output", tmp_path / "out.yaml", "--target", target)
+    assert message in " ".join(refit("compile", shop_job(tmp_path, **sections), *options, code=2).stderr.split())
+    assert not (tmp_path / "out.yaml").exists()
+
+
+def test_training_stops_without_the_device_that_its_pod_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv(REQUIRED_DEVICE, "TPU")
+    assert "asked for a TPU" in refit("run", small_job(tmp_path, "gbdt"), code=2).stderr
 
 
 def test_the_job_file_is_never_overwritten(tmp_path):

@@ -122,3 +122,17 @@ def test_storage_that_ends_with_the_pod_is_refused(kubeflow, deploy):
     assert "every night would be version 1" in deploy("--set", "kubeflow.root=", code=2).stderr
     assert "Set kubeflow.data" in deploy("--set", "kubeflow.data=", code=2).stderr
     assert kubeflow.writes == []
+
+
+def test_a_back_end_that_runs_steps_only_as_root_is_refused(kubeflow, deploy):
+    kubeflow.version = "2.2.0"
+    assert "needs 2.3 or later" in deploy(code=2).stderr
+    assert not kubeflow.writes
+
+
+@pytest.mark.parametrize(
+    ("version", "warning"), [("2.5.0", "a pod that is deleted"), ("2.17.0", "a step that crashes"), ("unknown", "2.3")]
+)
+def test_what_retries_do_not_cover_is_said(kubeflow, deploy, version, warning):
+    kubeflow.version = version
+    assert warning in " ".join(deploy("--set", "kubeflow.retries=2").stderr.split())

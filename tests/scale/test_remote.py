@@ -6,6 +6,8 @@ import pickle
 import fsspec
 import pandas as pd
 import pytest
+from apache_beam.options.pipeline_options import PortableOptions
+from apache_beam.transforms.environments import DockerEnvironment
 
 from refit_components.data.reading import ranges
 from refit_components.runtime.workers import BeamWorkers
@@ -88,3 +90,9 @@ def test_options_that_cannot_work_are_refused(beam, message, tmp_path):
     stderr = refit("run", small_job(tmp_path, "wals", beam=beam), code=2).stderr
     assert message in stderr
     assert "hush" not in stderr
+
+
+@pytest.mark.parametrize("runner", ["FlinkRunner", "SparkRunner"])
+def test_a_portable_runner_gets_the_workers_image(runner):
+    arguments = beam_arguments({"runner": runner, "sdk_container_image": "refit:1"})
+    assert DockerEnvironment.from_options(PortableOptions(arguments)).container_image == "refit:1"

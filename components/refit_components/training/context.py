@@ -22,6 +22,7 @@ from refit_components.data.values.cells import firsts
 from refit_components.figures import ReportFigure
 from refit_components.kind import ModelConfig, model_section
 from refit_components.runtime import progress
+from refit_components.runtime.devices import require_device
 from refit_components.slots.plan import SlotPlan, read_vocabularies
 from refit_components.slots.stored import slot_rows
 from refit_components.slots.vocabulary_counts import HELD_OUT
@@ -62,6 +63,7 @@ class TrainingContext(Generic[Settings]):
     def __init__(self, fn_args: Any, settings: type[Settings]) -> None:
         if not fn_args.transform_graph_path:
             raise InputError("Refit's run_fn needs the Trainer's `transform_graph` and `examples` from Slots.")
+        require_device()
         self.group = this_group()
         """Only its chief writes to `log_dir`, `checkpoint_dir` and `output`, and calls `finish`."""
         graph = Path(fn_args.transform_graph_path, "refit")

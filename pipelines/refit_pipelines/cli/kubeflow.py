@@ -35,6 +35,7 @@ def _place(path: Path, root: str | None, overrides: list[str] | None) -> "Placem
 def _compiled(placement: "Placement", image: str, target: str = "kubeflow") -> str:
     if image.split() != [image]:
         raise InputError(f"--image {image!r}: name an image, such as registry.example.com/refit:1.")
+    placement.require_readable()
     return str(pkgutil.resolve_name(_TARGETS[target])(placement, image))
 
 
@@ -57,9 +58,9 @@ def compile_job(
     if os.path.realpath(output) == os.path.realpath(job_file):
         raise InputError("--output names the job file, which would be lost; give another name.")
     with terminal(verbose):
+        text = _compiled(placement, image, target)
         for problem in placement.problems():
             progress.warn(problem)
-        text = _compiled(placement, image, target)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(text, encoding="utf-8")
@@ -98,6 +99,7 @@ def deploy(
     from refit_pipelines.terminal.display import terminal
 
     with terminal(verbose) as screen:
+        from refit_pipelines.kubeflow.deploy.back_end import check_back_end
         from refit_pipelines.kubeflow.deploy.client import connected
         from refit_pipelines.kubeflow.deploy.deployment import Deployment
 
@@ -108,6 +110,7 @@ def deploy(
             elif pause or resume:
                 deployment.switch(on=resume)
             else:
+                check_back_end(client, job.kubeflow)
                 start = deployment.upload(_compiled(placement, image or ""))
                 if job.schedule:
                     deployment.schedule(start, job.schedule)

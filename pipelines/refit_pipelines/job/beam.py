@@ -40,12 +40,21 @@ def _checked(options: dict[str, Value]) -> dict[str, Value]:
 BeamOptions = Annotated[dict[str, Value], AfterValidator(_checked)]
 
 
+def _with_workers_image(options: Mapping[str, Value]) -> Mapping[str, Value]:
+    """Only Dataflow reads `sdk_container_image`. Flink and Spark take a Docker image as `environment_config`."""
+    portable = re.search("flink|spark|portable", str(options.get("runner", "")), re.IGNORECASE)
+    in_docker = str(options.get("environment_type", "docker")).lower() == "docker"
+    if portable and in_docker and "sdk_container_image" in options and "environment_options" not in options:
+        return {"environment_config": options["sdk_container_image"], **options}
+    return options
+
+
 def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
     """Of two arguments with one name, Beam takes the later."""
     arguments = [*IN_PROCESS]
     if workers > 1 and "runner" not in options:
         arguments += ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}"]
-    for name, value in options.items():
+    for name, value in _with_workers_image(options).items():
         if str(value).lower() == "true":
             arguments.append(f"--{name}")
         else:

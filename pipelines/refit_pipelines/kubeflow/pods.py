@@ -8,7 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from refit_components.runtime.devices import REQUIRED_DEVICE
+from refit_models.errors import InputError
 from refit_pipelines.job.kubeflow import StepConfig
+
+_LONGEST_LABEL = 63
 
 
 def accelerator(step: StepConfig) -> dict[str, int]:
@@ -21,12 +25,18 @@ def tolerations(step: StepConfig) -> list[dict[str, str]]:
     return [{"key": key, "operator": "Exists"} for key in step.tolerations]
 
 
+def environment(step: StepConfig) -> list[dict[str, str]]:
+    """The variables that are no secrets."""
+    device = {REQUIRED_DEVICE: "GPU" if step.gpus else "TPU"} if step.gpus or step.tpus else {}
+    return [{"name": name, "value": value} for name, value in (device | step.env).items()]
+
+
 def container(step: StepConfig) -> dict[str, Any]:
     gigabytes = step.memory / 1e9
     resources: dict[str, Any] = {"cpuRequest": step.cpu, "memoryRequest": gigabytes, "memoryLimit": gigabytes}
     for resource, count in accelerator(step).items():
         resources["accelerator"] = {"type": resource, "count": str(count)}
-    return {"resources": resources, "env": [{"name": name, "value": value} for name, value in step.env.items()]}
+    return {"resources": resources, "env": environment(step)}
 
 
 def retry_policy(step: StepConfig) -> dict[str, Any]:
@@ -37,6 +47,7 @@ def retry_policy(step: StepConfig) -> dict[str, Any]:
 
 def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any]:
     """The step's `KubernetesExecutorConfig`."""
+    _require_volume_names([*step.secret_files.values(), *step.volumes.values()])
     secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
     fields: dict[str, Any] = {
         "secretAsEnv": [
@@ -50,3 +61,15 @@ def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any
         "imagePullSecret": image_pull_secret and [{"secretName": image_pull_secret}],
     }
     return {key: value for key, value in fields.items() if value}
+
+
+def _require_volume_names(names: list[str]) -> None:
+    """KFP names each of a pod's volumes after its claim or Secret, and a volume's name must be a unique DNS label."""
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"A step mounts {name!r} twice, under `volumes` or `secret_files`; Kubeflow allows once.")
+        if "." in name or len(name) > _LONGEST_LABEL:
+            raise InputError(
+                f"Kubeflow cannot mount {name!r}: under `volumes` and `secret_files`, a name has no dots and at most "
+                f"{_LONGEST_LABEL} characters."
+            )

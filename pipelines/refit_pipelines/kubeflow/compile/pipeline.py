@@ -7,11 +7,13 @@ job. So a pipeline that one TFX stack compiled runs in an image of the other.
 from __future__ import annotations
 
 import json
+import re
 from importlib import metadata
 from typing import Any
 
 import yaml
 
+from refit_models.errors import InputError
 from refit_pipelines import graph
 from refit_pipelines.job.kubeflow import TRAINING_STEPS, StepConfig
 from refit_pipelines.kubeflow import pods
@@ -43,6 +45,10 @@ def step(job: str, root: str, data: str, {signature}):
 def pipeline_yaml(placement: Placement, image: str) -> str:
     """The same text for the same job, image and Refit."""
     job, config = placement.job, placement.job.kubeflow
+    if config.artifacts and not re.match(r"(minio|s3|gs)://[^/]", config.artifacts):
+        raise InputError(
+            "kubeflow.artifacts: Kubeflow takes only a bucket, as minio://BUCKET, s3://BUCKET or gs://BUCKET."
+        )
     steps = {graph.step_name(step): step for step in graph.components(job, placement.root, placement.data)}
     names = {step.id: name for name, step in steps.items()}
     tasks, components, executors, platform = {}, {}, {}, {}

@@ -13,7 +13,9 @@ from refit_components.data.sources.files import SPLITS, locate
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
 
-_NOT_SHARED = {"file", "local", "memory"}
+_BUCKETS = ("s3", "s3a", "gs", "gcs")
+_WEB = ("http", "https")
+_NOT_SHARED = ("file", "local", "memory")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,20 @@ class Placement:
         return Placement(job, root, locate(job.kubeflow.data or ".", folder))
 
     @property
+    def data_paths(self) -> list[str]:
+        sources = [source for split in SPLITS for source in getattr(self.job.data, split)]
+        return [locate(path, self.data) for one in sources for path in (*one.path, one.source, *one.target) if path]
+
+    def require_readable(self) -> None:
+        """Refuses a URL for which the image has no library."""
+        for location in (self.root, *self.data_paths):
+            if fsspec.core.split_protocol(location)[0] not in (None, *_BUCKETS, *_WEB, *_NOT_SHARED):
+                raise InputError(
+                    f"The image cannot read {location}. Use s3:// (for MinIO too), gs://, "
+                    "or a path on one of kubeflow.volumes."
+                )
+
+    @property
     def staging(self) -> str | None:
         """The folder that `train` shares with its workers, if it has workers and a volume for them."""
         config = self.job.kubeflow
@@ -48,9 +64,7 @@ class Placement:
                 f"The root {self.root} is not on storage that outlasts a pod, so every night would be version 1. "
                 "Set kubeflow.root to a URL such as s3://BUCKET/refit, or to a path on one of kubeflow.volumes."
             )
-        sources = [source for split in SPLITS for source in getattr(self.job.data, split)]
-        paths = [locate(path, self.data) for one in sources for path in (*one.path, one.source, *one.target) if path]
-        if lost := [path for path in paths if not self._reaches(path, ("plan", "ingest"))]:
+        if lost := [path for path in self.data_paths if not self._reaches(path, ("plan", "ingest"))]:
             found.append(
                 f"The pods cannot read {lost[0]}. Set kubeflow.data, from which the job's paths start, "
                 "to a URL such as s3://BUCKET/data, or to a path on one of kubeflow.volumes."
@@ -67,6 +81,6 @@ class Placement:
     def _reaches(self, location: str, steps: tuple[str, ...]) -> bool:
         protocol, path = fsspec.core.split_protocol(location)
         if protocol and protocol != "file":
-            return protocol in set(fsspec.available_protocols()) - _NOT_SHARED
+            return protocol in (*_BUCKETS, *_WEB)
         place = PurePosixPath(os.path.normpath(path))
         return all(any(map(place.is_relative_to, self.job.kubeflow.step(step).volumes)) for step in steps)

@@ -22,6 +22,13 @@ _KUBERNETES_ONLY = ("secrets", "secret_files", "volumes", "node_selector", "tole
 
 def pipeline_yaml(placement: Placement, image: str) -> str:
     job, config = placement.job, placement.job.kubeflow
+    if config.artifacts and not config.artifacts.startswith("gs://"):
+        raise InputError("kubeflow.artifacts: Vertex AI takes only gs://BUCKET.")
+    if job.notify.webhook_env:
+        raise InputError(
+            "Vertex AI cannot give a step a secret, such as the webhook's URL. Leave notify.webhook_env out, "
+            "and use Vertex's own notifications."
+        )
     root = data_types.RuntimeParameter(name="root", ptype=str)
     embedded = job.model_validate_json(job.to_json(exclude={"kubeflow", "schedule"}))
     steps = graph.components(embedded, root, placement.data, checkpoint_dir="/tmp/checkpoints")

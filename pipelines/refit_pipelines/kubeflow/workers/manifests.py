@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from refit_pipelines.job.kubeflow import StepConfig
-from refit_pipelines.kubeflow.pods import accelerator, tolerations
+from refit_pipelines.kubeflow.pods import accelerator, environment, tolerations
 from refit_pipelines.kubeflow.workers.api import Manifest
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -95,7 +95,7 @@ def _tf_config(name: str, workers: int) -> list[Manifest]:
 def _environment(step: StepConfig) -> list[Manifest]:
     secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
     return [
-        *({"name": variable, "value": value} for variable, value in step.env.items()),
+        *environment(step),
         *(
             {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
             for variable, name, key in secrets
