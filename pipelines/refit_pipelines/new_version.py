@@ -24,6 +24,7 @@ from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry.actions import OWN_NUMBER
 from refit_pipelines.registry.events import Version
 from refit_pipelines.registry.registry import EVALUATION, JOB_FILE, JUDGED_MODEL, MODEL
+from refit_pipelines.report.stored import import_drawing
 
 _ACCEPT = f"If this change is real, `refit promote JOB --version {OWN_NUMBER} --reason TEXT` accepts it."
 _NO_STEP = "The pipeline has no step `final-fit`, so the served model has not learnt eval. Compile it again."
@@ -44,7 +45,7 @@ class NewVersion:
         ]
         self._judged, self.served = models[0], models[-1] if models[-1].exists else models[0]
         # A rejected version too, as a person may yet promote it.
-        self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location))
+        self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location, import_drawing))
 
     def store(self, store: Store, folder: str) -> None:
         artifacts, screening = self._artifacts, self._screening

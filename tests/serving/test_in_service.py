@@ -33,9 +33,9 @@ def story(tmp_path_factory):
     """Its `tried` holds the vocabulary of each model that the serving check was given."""
     tried = []
 
-    def objections(location, check=SERVING_CHECK.objections):
+    def objections(location, meanwhile, check=SERVING_CHECK.objections):
         tried.append(StoredModel(location).vocabularies["colour"].to_pylist())
-        return check(location)
+        return check(location, meanwhile)
 
     folder, data = tmp_path_factory.mktemp("twin"), {"train": "rows-*.parquet", "time": "at", "holdout": "5d"}
     pd.concat([dated(0, 0, 55), recent(1, 56, 600)]).to_parquet(folder / "rows-1.parquet", index=False)

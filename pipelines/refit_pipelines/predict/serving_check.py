@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from refit_components.predict import session_check
@@ -36,14 +37,15 @@ class ServingCheck:
             assert self._process
             return self._process
 
-    def objections(self, saved_model: str | Path) -> list[str]:
-        """A reason to reject the model, if there is one."""
+    def objections(self, saved_model: str | Path, meanwhile: Callable[[], None] = lambda: None) -> list[str]:
+        """A reason to reject the model, if there is one. `meanwhile` is work for this process while it waits."""
         with self._lock:
             process = self.start()
             assert process.stdin and process.stdout
             try:
                 with contextlib.suppress(BrokenPipeError):
                     print(json.dumps(os.path.abspath(saved_model)), file=process.stdin)
+                meanwhile()
                 line = process.stdout.readline()
             except BaseException:  # its late answer would be taken for the next model's
                 self._stop()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import tempfile
 import webbrowser
 from pathlib import Path
@@ -10,6 +12,12 @@ from refit_components.runtime import progress
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import REPORT, Registry
+
+
+def import_drawing() -> None:
+    """Ahead of need, for a run that has to wait anyway. A failure shows when a page is drawn."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("refit_pipelines.report.page")
 
 
 def stored_report(registry: Registry, state: State, number: int) -> str:
