@@ -115,8 +115,10 @@ class SettingsSearch:
     def _first_guess(self) -> TunedSettings:
         """The best λ is a share of the noise level, and the best half-life a share of the log's length."""
         train, explicit = self._train, self._config.explicit
-        power_of_two_within_a_quarter = 2 ** int(np.log2(min(self._whole.active_counts())) - 2)
-        max_rank = 64 if explicit else 256 if self._whole.count < 2_000_000 else 128
+        active = self._whole.active_counts()
+        power_of_two_within_a_quarter = 2 ** int(np.log2(min(active)) - 2)
+        is_small = self._whole.count < 2_000_000 and sum(active) < 30_000  # each user and item costs rank² in a sweep
+        max_rank = 64 if explicit else 256 if is_small else 128
         rank = int(np.clip(power_of_two_within_a_quarter, 16, max_rank))
 
         guess = TunedSettings(rank, 0.0, unobserved_weight=0.2, value_exponent=0.5, frequency_exponent=1.0)
