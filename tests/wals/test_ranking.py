@@ -24,6 +24,12 @@ def test_top_columns_match_a_full_sort(top, monkeypatch):
         assert listed.tolist() == (allowed + [NO_ITEM] * top)[:top]
 
 
+def test_a_long_row_is_narrowed_without_losing_its_best():
+    scores = np.random.default_rng(0).normal(size=(200, 1009))
+    listed = top_columns(scores.__getitem__, scipy.sparse.csr_matrix(scores.shape), np.zeros(1009, bool), 5)
+    assert listed.tolist() == np.argsort(-scores)[:, :5].tolist()
+
+
 def test_metrics_match_scikit_learn():
     hits = find_hits(best(25, SEEN & False, BANNED & False), scipy.sparse.csr_matrix(RELEVANT))
     at_10, whole = (user_metrics(hits[:, :k], RELEVANT.sum(axis=1)) for k in (10, 25))

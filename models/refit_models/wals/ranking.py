@@ -9,6 +9,7 @@ import scipy.sparse
 from refit_models.wals.config import RecommenderConfig
 
 _MAX_SCORES_AT_ONCE = 1 << 22
+_SMALLEST_GROUP = 8
 NO_ITEM = -1  # fills a list when too few items are left
 
 
@@ -34,12 +35,30 @@ def top_columns(
         costs[left_out[batch].nonzero()] = np.inf
         costs[:, banned] = np.inf
         # [batch, length], first in the order of the items, so that the stable sort breaks ties by that.
-        best = np.sort(np.argpartition(costs, length - 1, axis=1)[:, :length])
+        best = np.sort(_lowest(costs, length))
         order = np.argsort(np.take_along_axis(costs, best, axis=1), kind="stable")
         best = np.take_along_axis(best, order, axis=1)
         allowed = np.take_along_axis(costs, best, axis=1) < np.inf
         result[batch, :length] = np.where(allowed, best, NO_ITEM)
     return result
+
+
+def _lowest(costs: np.ndarray, count: int) -> np.ndarray:
+    """[users, count]: the places of each row's lowest costs, in any order.
+
+    Partitioning is slow and a minimum is fast, so long rows are first narrowed to the groups with the lowest minima.
+    """
+    users, items = costs.shape
+    size = int((items / count) ** 0.5)
+    if size < _SMALLEST_GROUP:
+        return np.argpartition(costs, count - 1, axis=1)[:, :count]
+    groups = items // size  # group g holds every item i < groups · size with i % groups = g
+    minima = costs[:, : groups * size].reshape(users, size, groups).min(axis=1)
+    best_groups = np.argpartition(minima, count - 1, axis=1)[:, :count, None]
+    members = (best_groups + groups * np.arange(size)).reshape(users, -1)
+    places = np.concatenate([members, np.tile(np.arange(groups * size, items), (users, 1))], axis=1)
+    best = np.argpartition(np.take_along_axis(costs, places, axis=1), count - 1, axis=1)[:, :count]
+    return np.take_along_axis(places, best, axis=1)
 
 
 def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int) -> np.ndarray:
