@@ -10,12 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.distributed.group import SINGLE_WORKER
 from refit_models.errors import InputError
+from refit_models.recommender.reranker import RankerChoice
+from refit_models.recommender.training import train_second_stage
 from refit_models.wals import WALS, training
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import Interactions
 from refit_models.wals.solver import entries
 from tests.scale.threads import in_group
-from tests.wals.logs import taste_log
+from tests.wals.logs import split_by_time, taste_log, weekly_lines
 
 MATRIX = scipy.sparse.random(90, 41, density=0.2, format="csr", dtype=np.float32, random_state=0)
 LOG = taste_log()
@@ -91,6 +93,22 @@ def test_workers_search_and_fit_as_one_does():
         assert_same(found, alone)
     held = in_group(2, lambda group: len(sharded_log(group).train))
     assert held == pytest.approx([len(LOG.train) / 2] * 2, rel=0.05)
+
+
+def test_workers_give_the_chief_the_second_stage_of_one():
+    lines, config = weekly_lines(users=40, weeks=6), RecommenderConfig(row="user", column="item", exclude_seen=False)
+    log = split_by_time(lines)
+    model = training.train_recommender(config, log)
+
+    def reranker(group):
+        own = lines.take(np.arange(group.rank, len(lines), group.size)).sharded(group)
+        return train_second_stage(model, log, own, 14, RankerChoice("blend")).reranker
+
+    alone, (chief, *others) = reranker(SINGLE_WORKER), in_group(3, reranker)
+    assert others == [None, None]
+    for name in ("pairs", "users", "items"):
+        assert_allclose(getattr(chief.profiles, name), getattr(alone.profiles, name), rtol=1e-6)
+    assert_allclose(chief.neighbours.toarray(), alone.neighbours.toarray(), rtol=1e-6)
 
 
 def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch):

@@ -121,8 +121,27 @@ def test_exclusions_can_change_when_predicting(shop):
     assert sorted(lists.column) == sorted(set(ITEMS) - {"i9", "i10"})
 
 
+def test_one_request_allows_and_bans_from_files_and_is_explained(shop, tmp_path):
+    own = shop.train[shop.train["customer id"] == user(3)]
+    allowed = sorted(set(ITEMS[3::GROUPS]) - set(own.item))[:3]
+    (tmp_path / "stock.txt").write_text("\n".join([*allowed, "i9"]))
+    (tmp_path / "recalled.csv").write_text(f"item,why\n{allowed[0]},sharp\ni8O,typo\n")
+    options = "--allow", tmp_path / "stock.txt", "--ban", tmp_path / "recalled.csv", "--explain"
+    lists, warning = ask(shop.job, pd.DataFrame({"customer id": [user(3)]}), *options)
+    assert sorted(lists.column) == allowed[1:]
+    assert set(lists.because) <= set(own.item[own.quantity > 0])
+    assert "match no item, such as 'i8O'" in warning
+
+
+def test_a_new_item_finds_the_users_who_are_like_its_first_buyers(shop):
+    first = pd.DataFrame([(user(number), "new", 1) for number in range(1, 40, GROUPS)], columns=NAMES)
+    lists, _ = ask(shop.job, first, "--query", "audience", "--top", 5)
+    assert [(int(name) - int(user(0))) % GROUPS for name in lists.row] == [1] * 5
+    assert not set(lists.row) & set(first["customer id"])
+
+
 def test_similar_items_share_a_taste(shop):
-    options = "--set", "model.query=similar", "--set", "model.never_recommend=i5"
+    options = "--query", "similar", "--set", "model.never_recommend=i5"
     lists, _ = ask(shop.job, pd.DataFrame({"item": ["007", "7"]}), "--top", 6, *options)
     assert (lists.row.tolist(), lists["rank"].tolist()) == (["007"] * 6 + ["7"] * 6, list("123456") * 2)
     assert [ITEMS.index(item) % GROUPS for item in lists.column] == [0] * 6 + [1] * 6
@@ -169,6 +188,27 @@ def test_a_time_split_hides_eval_pairs_without_learning_them_and_goes_by_recent_
     lists, _ = ask(job, pd.DataFrame({"customer id": [user(1), "newcomer"]}), "--top", 500, "--version", 1)
     assert lists.column[lists.row == "newcomer"].iloc[0] == "fad"
     assert not len(lists.merge(lines, left_on=["row", "column"], right_on=NAMES[:2]))
+
+
+@pytest.mark.slow
+def test_a_job_takes_events_weights_a_catalogue_and_a_list(tmp_path):
+    lines = orders(200).assign(event="purchase", trust=2.0).query("item != 'i4'")
+    # Everybody looks at "i5", which counts for nothing.
+    views = lines.drop_duplicates("customer id").assign(item="i5", event="view")
+    pd.concat([lines.query("item != 'i5'"), views]).to_csv(tmp_path / "train.csv", index=False)
+    pd.DataFrame({"sku": ITEMS, "aisle": list("abcd") * 20}).to_csv(tmp_path / "items.csv", index=False)
+    (tmp_path / "ban.txt").write_text("i6\ngone\n")
+    model = MODEL | {"event": "event", "event_weights": {"purchase": 5}, "row_weights": "trust", "rerank": False}
+    model |= {"items": {"path": "items.csv", "key": "sku"}, "never_recommend_file": "ban.txt"}
+    job = write_job(tmp_path, data={"train": "train.csv"}, model=model)
+    record = refit("run", job, "--json").json
+    assert (record["status"], record["chosen"]["ranker"]) == ("promoted", "wals")
+    assert all(part in " ".join(record["warnings"]) for part in ("such as 'gone'", "such as 'view'"))
+
+    (tmp_path / "ban.txt").unlink()
+    lists, _ = ask(job, pd.DataFrame({"item": ["i4", "i5"]}), "--query", "similar", "--top", 100)
+    assert [ITEMS.index(item) % GROUPS for item in lists.column[lists["rank"].astype(int) <= 5]] == [0] * 5 + [1] * 5
+    assert not {"i6", "i9"} & set(lists.column)
 
 
 def test_the_columns_must_differ(tmp_path):

@@ -84,7 +84,7 @@ def test_the_neighbours_are_those_of_a_dense_product():
     products = (baskets.T @ baskets).toarray()
     cosines = products / (np.sqrt(np.outer(products.diagonal(), products.diagonal())) + 1) * (1 - np.eye(25))
     expected = np.where(cosines >= np.sort(cosines)[:, -8:-7], cosines, 0)
-    assert_allclose(top_cosines(baskets, 8).toarray(), expected, rtol=1e-5)
+    assert_allclose(top_cosines(baskets, 8, 2).toarray(), expected, rtol=1e-5)
 
 
 def test_folds_in_time_never_look_ahead():

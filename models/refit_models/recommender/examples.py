@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse
@@ -55,6 +55,7 @@ class Snapshot:
     left_out: scipy.sparse.csr_matrix  # bool [users, items]
     relevant: scipy.sparse.csr_matrix  # bool [users, items]
     banned: np.ndarray  # bool [items]
+    _candidates: dict[Blend, Candidates] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.user_factors)
@@ -66,7 +67,10 @@ class Snapshot:
 
     def candidates(self, blend: Blend) -> Candidates:
         """The blend's best items, with all their features."""
-        return Candidates.concatenate(list(self._batches(blend, [(blend, CANDIDATES)], slice(None))))
+        if blend not in self._candidates:
+            batches = self._batches(blend, [(blend, CANDIDATES)], slice(None))
+            self._candidates[blend] = Candidates.concatenate(list(batches))
+        return self._candidates[blend]
 
     def pool(self) -> Candidates:
         """The items that any blend is likely to put first, with the retrievers' scores as their features."""
@@ -81,7 +85,7 @@ class Snapshot:
         mask = frozen(np.where(self.banned, -np.inf, 0).astype(np.float32), width, -np.inf)
 
         def best(found: Retrieval, left_out: np.ndarray, source: Blend, count: int) -> np.ndarray:
-            scores, columns = top_items(mask_out(signals.blended(found, source) + mask, left_out), min(count, width))
+            scores, columns = top_items(mask_out(signals.blended(found, source, mask), left_out), min(count, width))
             return np.where(scores > -np.inf, columns, NO_ITEM)
 
         for start in range(0, len(self), lists_at_once(width)):

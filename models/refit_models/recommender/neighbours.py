@@ -6,13 +6,15 @@ import scipy.sparse
 
 from refit_models.recommender.lines import Lines
 from refit_models.recommender.profiles import Purchases
+from refit_models.wals.solver.sweep import map_on_threads
 
 NEIGHBOURS = 50
 _SHRINKAGE = 1.0  # added to the product of the norms, so that two rare items are not alike by one coincidence
 _LARGEST_BASKET = 3000  # a basket costs the square of its size, and a huge one says little
+_TASKS = 64
 
 
-def item_neighbours(lines: Lines, period_days: float) -> scipy.sparse.csr_matrix:
+def item_neighbours(lines: Lines, period_days: float, threads: int | None) -> scipy.sparse.csr_matrix:
     """float32 [items, items], with up to `NEIGHBOURS` cosines in each row.
 
     A basket is a visit, or all of a user's items. An item weighs less in an old basket and in a large one.
@@ -26,22 +28,24 @@ def item_neighbours(lines: Lines, period_days: float) -> scipy.sparse.csr_matrix
     shape = baskets.max(initial=0) + 1, lines.shape[1]
     matrix = scipy.sparse.csr_matrix((weights, (baskets, columns)), shape, np.float32)
     matrix.eliminate_zeros()
-    return top_cosines(matrix, NEIGHBOURS)
+    return top_cosines(matrix, NEIGHBOURS, threads)
 
 
-def top_cosines(baskets: scipy.sparse.csr_matrix, count: int) -> scipy.sparse.csr_matrix:
+def top_cosines(baskets: scipy.sparse.csr_matrix, count: int, threads: int | None) -> scipy.sparse.csr_matrix:
     """For each column of `baskets`, [baskets, items], the `count` others with the largest xᵢ·xⱼ / (‖xᵢ‖‖xⱼ‖ + s)."""
     by_item, items = baskets.T.tocsr(), baskets.shape[1]
     norms = np.sqrt(np.bincount(baskets.indices, baskets.data**2, items))
     best, cosines = np.zeros((items, count), np.int32), np.zeros((items, count), np.float32)
     sides = [(side.indptr.astype(np.int64), side.indices.astype(np.int32), side.data) for side in (by_item, baskets)]
-    _top_cosines(*sides[0], *sides[1], norms, best, cosines)
+    tasks = np.array_split(np.arange(items), _TASKS)
+    map_on_threads(lambda some: _top_cosines(some, *sides[0], *sides[1], norms, best, cosines), tasks, threads)
     found = cosines > 0
     return scipy.sparse.csr_matrix((cosines[found], best[found], np.append(0, found.sum(1).cumsum())), (items, items))
 
 
 @numba.njit(cache=True, nogil=True)
 def _top_cosines(
+    items: np.ndarray,  # int64 [batch]
     item_offsets: np.ndarray,  # with the next two, the matrix of [items, baskets]
     item_baskets: np.ndarray,
     item_weights: np.ndarray,
@@ -53,7 +57,7 @@ def _top_cosines(
     cosines: np.ndarray,  # float32 [items, count]: zeros, written from the largest down
 ) -> None:
     products, touched = np.zeros(len(norms)), np.zeros(len(norms), np.int32)
-    for item in range(len(norms)):
+    for item in items:
         count = 0
         for entry in range(item_offsets[item], item_offsets[item + 1]):
             basket, weight = item_baskets[entry], np.float64(item_weights[entry])

@@ -30,8 +30,8 @@ from refit_models.wals.recommender import Recommender
 from refit_models.wals.search import MIN_VALIDATION_USERS
 
 MAX_LINES = 3_000_000  # of a longer log, the folds and the neighbours hold a sample of the users
-_MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 8_000_000
-_MAX_USERS, _MAX_SCORES = 12_000, 1_000_000_000  # in all folds; the scores are users times items
+_MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
+_MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
 _JUDGING_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
 _FEWEST_HITS_FOR_TREES = 2000
 _STANDARD_ERRORS = 1.0  # by which a second stage must beat WALS alone
@@ -100,7 +100,7 @@ def train_second_stage(
 
     rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
     columns = pd.Index(log.column_ids, dtype=object).get_indexer(recommender.columns.ids)
-    neighbours = item_neighbours(sample, period_days)[columns][:, columns]
+    neighbours = item_neighbours(sample, period_days, config.threads)[columns][:, columns]
     return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, choice.blend, trees), ndcg)
 
 
@@ -150,7 +150,7 @@ def _snapshots(
         for _ in solver.sweeps():
             pass
         factors = solver.row_factors_, solver.column_factors_or_priors()
-        retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days), *factors
+        retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days, config.threads), *factors
         yield Snapshot(*retrievers, left_out, relevant, banned).take(judged)
 
 

@@ -155,7 +155,7 @@ class RecommenderModule(tf.Module):
         strangers = tf.where(~known)
         popular = tf.broadcast_to(self.popularity, [tf.shape(strangers)[0], self._width])
         scores = tf.tensor_scatter_nd_update(self._products(vectors, request), strangers, popular)
-        return *self._best(scores, request, request.top), known
+        return *self._best(scores + request.mask, request, request.top), known
 
     def _pair_scores(self, rows: tf.Tensor, columns: tf.Tensor, products: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         """Each argument is [pairs]. `known` is about the user."""
@@ -194,7 +194,8 @@ class RecommenderModule(tf.Module):
         return tf.cond((request.top <= _LONGEST_INDEXED_LIST) & (allowed_share > _LEAST_INDEXED_SHARE), indexed, exact)
 
     def _best(self, scores: tf.Tensor, request: Request, top: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return top_items(mask_out(scores + request.mask, request.left_out), top)
+        """The request's `mask` has been added to `scores`."""
+        return top_items(mask_out(scores, request.left_out), top)
 
     def _recommend(self, row: tf.Tensor, mask: tf.Tensor, top: tf.Tensor) -> Lists:
         rows = self.row_table.lookup(row)

@@ -28,7 +28,7 @@ class RatingsModule(RecommenderModule):
         is_learned = is_nonzero(tf.gather(self.row_factors, rows))
         biases = tf.where(is_learned, tf.gather(self.row_biases, rows), sums / (weights + BIAS_DAMPING))
         vectors = self._projected(rows, log, True, residuals - tf.gather(biases, log.lists))
-        scores = self._products(vectors, request) + self.item_means + biases[:, None]
+        scores = self._products(vectors, request) + (self.item_means + request.mask) + biases[:, None]
         return *self._best(scores, request, request.top), is_nonzero(vectors)
 
     def _pair_scores(self, rows: tf.Tensor, columns: tf.Tensor, products: tf.Tensor, known: tf.Tensor) -> tf.Tensor:

@@ -30,7 +30,7 @@ class RerankingModule(RecommenderModule):
     def _ranked(self, request: Request) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         found = self._retrieve(request)
         known = is_nonzero(found.vectors) | found.has_entries
-        blended = self.signals.blended(found, self._reranker.blend)
+        blended = self.signals.blended(found, self._reranker.blend, request.mask)
         if not self._chances:
             return *self._best(blended, request, request.top), known
         retrieved, columns = self._best(blended, request, self._clipped(tf.maximum(request.top, CANDIDATES)))

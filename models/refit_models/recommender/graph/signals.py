@@ -44,9 +44,7 @@ class Signals(tf.Module):
         self.users, self.items = frozen(profiles.users, users + 1), frozen(profiles.items, width)
         trending = profiles.items[:, TRENDING]
         self.trending = frozen(trending / (trending.max() or np.float32(1)), width)
-        self.neighbour_offsets = frozen_offsets(neighbours.indptr, width)
-        self.neighbour_columns = frozen(neighbours.indices.astype(np.int32))
-        self.cosines = frozen(neighbours.data)
+        self.neighbours, self.cosines = (frozen(table, width) for table in _padded_rows(neighbours))
 
     def retrieve(self, rows: tf.Tensor, log: Log, vectors: tf.Tensor, products: tf.Tensor) -> Retrieval:
         """A user with no stored history has the likings of the log, as if from one visit just now."""
@@ -65,18 +63,18 @@ class Signals(tf.Module):
         sums = tf.math.unsorted_segment_sum(tf.stack([tf.ones_like(weights), weights], axis=1), lists, count)
         profiles = tf.where(is_stranger[:, None], np.array(UserProfile(), np.float32), tf.gather(self.users, rows))
 
-        entries, links = entries_of(self.neighbour_offsets, columns)
-        cells = tf.gather(lists * self._width, entries) + tf.cast(tf.gather(self.neighbour_columns, links), tf.int64)
-        votes = tf.gather(weights, entries) * tf.gather(self.cosines, links)
+        cells = (lists * self._width)[:, None] + tf.cast(tf.gather(self.neighbours, columns), tf.int64)
+        votes = weights[:, None] * tf.gather(self.cosines, columns)
         neighbours = tf.reshape(tf.math.unsorted_segment_sum(votes, cells, count * self._width), [-1, self._width])
         maxima = tf.stack([tf.reduce_max(products, axis=1), tf.reduce_max(neighbours, axis=1)], axis=1)
         users, coordinates = tf.concat([profiles, sums], axis=1), tf.stack([lists, columns], axis=1)
         return Retrieval(vectors, users, coordinates, pairs, products, neighbours, tf.maximum(maxima, 1e-20))
 
-    def blended(self, found: Retrieval, blend: Blend) -> tf.Tensor:
-        """[lists, width]: the sum of `parts`, weighted by the blend, for every item."""
+    def blended(self, found: Retrieval, blend: Blend, mask: tf.Tensor) -> tf.Tensor:
+        """[lists, width]: the retrievers' scores of every item, weighted by the blend, plus `mask`, [width]."""
         scales = np.array([blend.wals, blend.neighbours], np.float32) / found.maxima
-        scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:] + blend.trending * self.trending
+        common = blend.trending * self.trending + mask
+        scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:] + common
         users = tf.gather(found.users, found.coordinates[:, 0])
         return tf.tensor_scatter_nd_add(scores, found.coordinates, blend.history * _share_of_visits(found.pairs, users))
 
@@ -125,6 +123,15 @@ def list_coordinates(columns: tf.Tensor) -> tf.Tensor:
     """[lists · length, 2], from items of [lists, length]."""
     lists = tf.broadcast_to(tf.range(tf.shape(columns, tf.int64)[0])[:, None], tf.shape(columns))
     return tf.reshape(tf.stack([lists, columns], axis=2), [-1, 2])
+
+
+def _padded_rows(matrix: scipy.sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's columns and values, [rows, longest row], padded with zeros. TensorFlow gathers whole rows quickly."""
+    counts = np.diff(matrix.indptr)
+    filled = np.arange(counts.max(initial=1)) < counts[:, None]
+    columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)
+    columns[filled], values[filled] = matrix.indices, matrix.data
+    return columns, values
 
 
 def _share_of_visits(pairs: tf.Tensor, users: tf.Tensor) -> tf.Tensor:
