@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from refit_components.evaluation.results import Evaluation
 from refit_models.wals import load_factors
 from tests.nights.story import Story, rejected, shuffled, verdicts
+from tests.wals.jobs import ask, evaluation
 from tests.wals.logs import weekly_lines
-from tests.wals.test_pipeline import ask
 
 pytestmark = [pytest.mark.slow, pytest.mark.pipeline]
 SPANS = "{YYYY}-{MM}-{DD}.csv"
@@ -22,10 +21,6 @@ def weeks():
     lines = weekly_lines(weeks=15)
     table = pd.DataFrame({"user": lines.rows, "item": lines.columns, "day": pd.to_datetime(lines.days, unit="D")})
     return [(f"{day:%Y-%m-%d}.csv", rows) for day, rows in table.groupby("day")]
-
-
-def evaluation(record):
-    return Evaluation.read(Path(record["saved_model"]).with_name("evaluation"))
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from refit_components.evaluation.results import Evaluation
 from refit_models.wals import load_factors
 from tests.cli import refit, write_job
+from tests.wals.jobs import ask, evaluation
 from tests.wals.logs import GROUPS, taste_lines
 
 pytestmark = pytest.mark.pipeline
@@ -25,12 +25,6 @@ def orders(users):
     rows, columns = taste_lines(users)
     quantities = np.random.default_rng(0).choice([-1, 1, 2, 3, 12], len(rows), p=[0.04, 0.4, 0.3, 0.16, 0.1])
     return pd.DataFrame(zip(map(user, rows), np.array(ITEMS)[columns], quantities, strict=True), columns=NAMES)
-
-
-def ask(job, table, *options):
-    table.to_csv(path := job.with_name("input.csv"), index=False)
-    result = refit("predict", job, "--input", path, *options)
-    return pd.DataFrame(result.rows), " ".join(result.stderr.split())
 
 
 def metrics_of(lists, liked, catalogue):
@@ -63,10 +57,6 @@ def shop(tmp_path_factory):
     liked = held[(held.quantity > 0) & (held.item != "i9")].merge(train[NAMES[:2]], how="left", indicator=True)
     liked = liked[liked._merge == "left_only"]
     return SimpleNamespace(job=job, train=train, liked=liked, runs=runs, record=runs[1].json)
-
-
-def evaluation(record):
-    return Evaluation.read(Path(record["saved_model"]).with_name("evaluation"))
 
 
 def test_the_reported_metrics_follow_from_the_predictions(shop):
