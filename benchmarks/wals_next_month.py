@@ -33,10 +33,13 @@ def retail(data: Path) -> pd.DataFrame:
 
 
 def simple_lists(train: pd.DataFrame, users: pd.Series, own_first: bool, exclude_seen: bool) -> pd.DataFrame:
-    """Best sellers under a half-life of 7 days, perhaps after the user's most bought items."""
+    """Best sellers under a half-life of 7 days, perhaps after the user's most bought items, whose ties they break."""
     recency = 0.5 ** ((train.time.max() - train.time) / pd.Timedelta(days=7))
     best_sellers = recency.groupby(train.item).sum().sort_values(ascending=False).index
-    owned = {user: items.value_counts().index for user, items in train.groupby("user").item}
+    counts = train.groupby(["user", "item"]).size().rename("lines").reset_index()
+    counts = counts.assign(place=best_sellers.get_indexer(counts.item))
+    counts = counts.sort_values(["lines", "place"], ascending=[False, True])
+    owned = {user: pd.Index(items) for user, items in counts.groupby("user").item}
     lines = []
     for user in users:
         own = owned.get(user, best_sellers[:0])
