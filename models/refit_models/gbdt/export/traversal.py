@@ -1,9 +1,10 @@
-"""Two ways to find each row's leaves in TensorFlow ops.
+"""Three ways to find each row's leaves in TensorFlow ops.
 
-Both map codes [rows, columns] to places [trees, rows] in their array `nodes`. TensorFlow gathers single numbers slowly
+All map codes [rows, columns] to places [trees, rows] in their array `nodes`. TensorFlow gathers single numbers slowly
 and whole rows of a matrix quickly, so bitmasks are the faster, where their tables stay small.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest
 
-_BITS_IN_A_WORD = 64
+_BITS_IN_A_WORD, _BITS_IN_A_BYTE = 64, 8
 _MOST_BITMASK_FEATURES = 64
 _MOST_BITMASK_BYTES = 2**25
 
@@ -74,8 +75,59 @@ class BitmaskTraversal:
         return tf.cast(tf.transpose(leaf_numbers), tf.int32) + self._first_leaves[:, None]
 
 
-def choose_traversal(ensemble: Ensemble, column_of_feature: np.ndarray) -> LevelTraversal | BitmaskTraversal:
+class ObliviousTraversal:
+    """Where each level of a tree asks one question, a byte holds the answers, and so names the leaf."""
+
+    def __init__(self, forest: Forest, sizes: np.ndarray, column_of_feature: np.ndarray) -> None:
+        *levels, leaves = _paths(forest)
+        self.nodes, self._first_leaves = leaves.ravel(), np.arange(0, leaves.size, leaves.shape[1], dtype=np.int32)
+        tables = np.zeros((len(sizes), CODES, len(forest)), np.uint8)
+        for bit, level in enumerate(reversed(levels)):
+            asking = _a_split_of(level, forest)
+            goes_right = np.unpackbits(forest.goes_right[asking], axis=1, bitorder="little")  # [trees, codes]
+            tables[forest.features[asking], :, np.arange(len(forest))] |= goes_right << bit
+        self._tables = {
+            column: tf.constant(table[: size + 1])
+            for column, table, size in zip(column_of_feature.tolist(), tables, sizes.tolist(), strict=True)
+        }
+
+    @staticmethod
+    def suits(forest: Forest) -> bool:
+        def asks_one_question(level: np.ndarray) -> bool:
+            asking = _a_split_of(level, forest)[:, None]
+            same_mask = np.all(forest.goes_right[level] == forest.goes_right[asking], axis=2)
+            is_same = same_mask & (forest.features[level] == forest.features[asking])
+            return bool(np.all(is_same | ~forest.is_split[level]))
+
+        return 0 < forest.depths.max() <= _BITS_IN_A_BYTE and all(map(asks_one_question, _paths(forest)[:-1]))
+
+    def __call__(self, codes: Any) -> Any:
+        columns = tf.unstack(codes, len(self._tables), axis=1)
+        parts = (tf.gather(table, columns[column]) for column, table in self._tables.items())  # [rows, trees]
+        answers = functools.reduce(tf.bitwise.bitwise_or, parts)
+        return tf.cast(tf.transpose(answers), tf.int32) + self._first_leaves[:, None]
+
+
+def _paths(forest: Forest) -> list[np.ndarray]:
+    """For each depth d from 0, [trees, 2ᵈ]: the node that each series of answers leads to."""
+    levels = [forest.roots[:, None]]
+    for _ in range(forest.depths.max()):
+        left = forest.children[levels[-1]]
+        levels.append(np.stack([left, left + forest.is_split[levels[-1]]], axis=2).reshape(len(forest), -1))
+    return levels
+
+
+def _a_split_of(level: np.ndarray, forest: Forest) -> np.ndarray:
+    """[trees]; a leaf for a tree that has no split among these nodes."""
+    return level[np.arange(len(forest)), forest.is_split[level].argmax(axis=1)]
+
+
+def choose_traversal(
+    ensemble: Ensemble, column_of_feature: np.ndarray
+) -> LevelTraversal | BitmaskTraversal | ObliviousTraversal:
     forest, sizes = ensemble.forest, ensemble.features.sizes
+    if len(sizes) <= _MOST_BITMASK_FEATURES and ObliviousTraversal.suits(forest):
+        return ObliviousTraversal(forest, sizes, column_of_feature)
     most_leaves = np.bincount(forest.tree_of_node[~forest.is_split]).max()
     table_bytes = 8 * (sizes + 1).sum() * len(forest)
     if most_leaves <= _BITS_IN_A_WORD and len(sizes) <= _MOST_BITMASK_FEATURES and table_bytes <= _MOST_BITMASK_BYTES:
