@@ -98,8 +98,9 @@ def test_folds_in_time_never_look_ahead():
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_random_folds_hold_repeats_only_if_those_are_wanted(repeats):
-    past, future = next(folds(PAST, None, repeats, seed=0))
+    (past, future), older, *_ = folds(PAST, None, repeats, seed=0)
     assert len(past) + len(future) == len(PAST)
+    assert sum(map(len, older)) == len(past)
     assert np.isin(future.pair_keys(), past.pair_keys()).any() == repeats
 
 

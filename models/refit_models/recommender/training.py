@@ -34,7 +34,7 @@ _MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
 _MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
 _JUDGING_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
 _FEWEST_HITS_FOR_TREES = 2000
-_STANDARD_ERRORS = 1.0  # by which a second stage must beat WALS alone
+_STANDARD_ERRORS = 2.0  # by which a second stage, which is the best of several, must beat WALS alone
 _FOLD_SWEEPS = 10
 _FOLD_DECAY = 0.85  # the weight of a fold against the next newer one
 _PERIODS_IN_A_LOG = 12
@@ -89,13 +89,13 @@ def train_second_stage(
             on_step(f"retrieving for fold {len(snapshots)}")
     if not choice:
         on_step("comparing rankers")
-        choice, ndcg = _choose(snapshots, config, horizon_days)
+        choice, ndcg = _choose(snapshots, config)
     if choice.ranker == "wals":
         return SecondStage(ndcg=ndcg)
     trees = None
     if choice.ranker == "trees":
         on_step("training the ranker")
-        trees = _fit_trees([snapshot.candidates(choice.blend) for snapshot in snapshots], config, horizon_days)
+        trees = _fit_trees([snapshot.candidates(choice.blend) for snapshot in snapshots], config)
         choice = choice if trees else choice._replace(ranker="blend")
 
     rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
@@ -154,9 +154,7 @@ def _snapshots(
         yield Snapshot(*retrievers, left_out, relevant, banned).take(judged)
 
 
-def _choose(
-    snapshots: list[Snapshot], config: RecommenderConfig, horizon_days: float | None
-) -> tuple[RankerChoice, dict[str, float]]:
+def _choose(snapshots: list[Snapshot], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
     """The best of the retrievers, their blend and the trees; but WALS alone if chance could explain the gain."""
     if not snapshots:
         return RankerChoice(), {}
@@ -178,7 +176,7 @@ def _choose(
     choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
     choices["blend"] = RankerChoice("blend", blend)
     ndcg = {name: ndcg_of(judged, choice.blend) for name, choice in choices.items()}
-    if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config, horizon_days):
+    if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config):
         candidates = Candidates.concatenate([snapshot.candidates(blend) for snapshot in judging])
         rows = SlotRows(trees.ensemble.layout, candidates.features.reshape(candidates.hits.size, -1))
         ndcg["trees"] = candidates.ndcg(trees.ensemble.predict_raw(rows, config.threads).reshape(candidates.hits.shape))
@@ -191,19 +189,15 @@ def _choose(
     return choices[best] if is_real else RankerChoice(), means
 
 
-def _fit_trees(
-    parts: Sequence[Candidates], config: RecommenderConfig, horizon_days: float | None
-) -> RankingTrees | None:
+def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> RankingTrees | None:
     """From each fold's candidates, newest first. None if they hold too few hits."""
     if sum(part.hits.sum() for part in parts) < _FEWEST_HITS_FOR_TREES:
         return None
     features = np.concatenate([part.features[part.filled] for part in parts])
     labels = np.concatenate([part.hits[part.filled] for part in parts]).astype(np.int32)
     # NDCG counts every user once, so one with many relevant items should not weigh as much as all of them.
-    decay = _FOLD_DECAY if horizon_days else 1
-    weights = np.concatenate(
-        [np.repeat(decay**age * part.relevant_counts**-0.25, part.filled.sum(axis=1)) for age, part in enumerate(parts)]
-    )
+    by_user = np.concatenate([_FOLD_DECAY**age * part.relevant_counts**-0.25 for age, part in enumerate(parts)])
+    weights = np.repeat(by_user, np.concatenate([part.filled.sum(axis=1) for part in parts]))
     layout = SlotLayout(dense=tuple(f"feature {number:02d}" for number in range(features.shape[1])))
     rows = LabelledRows(SlotRows(layout, features), labels, (weights / weights.mean()).astype(np.float32))
     settings = _TREES.model_copy(update={"seed": config.seed % 2**32, "threads": config.threads})
