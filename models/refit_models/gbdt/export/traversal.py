@@ -85,7 +85,7 @@ class ObliviousTraversal:
         for bit, level in enumerate(reversed(levels)):
             asking = _a_split_of(level, forest)
             goes_right = np.unpackbits(forest.goes_right[asking], axis=1, bitorder="little")  # [trees, codes]
-            tables[forest.features[asking], :, np.arange(len(forest))] |= goes_right << bit
+            tables[forest.features[asking], :, np.arange(len(forest))] |= goes_right << np.uint8(bit)
         self._tables = {
             column: tf.constant(table[: size + 1])
             for column, table, size in zip(column_of_feature.tolist(), tables, sizes.tolist(), strict=True)
