@@ -28,6 +28,7 @@ from refit_models.wals.ranking import NO_ITEM, banned_mask, find_hits, relevant_
 
 MAX_USERS = 20_000
 """Of more users in `eval`, about this many are judged, by a hash of their ids."""
+_MAX_SCORES, _FEWEST_USERS = 2_000_000_000, 2000  # a list costs as many scores as there are items
 _SAMPLE_USERS, _SAMPLE_ITEMS = 8, 5
 _RECENCY = Column(name=RECENCY, type="number")
 
@@ -142,7 +143,8 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
     def _share_to_judge(self) -> float:
         tables = self.examples.tables("eval", [self.spec[self.config.row]])
         users = pa.chunked_array([table.column(0).unique() for table in tables], pa.string())
-        return MAX_USERS / max(len(users.unique()), 1)
+        most = min(max(_MAX_SCORES // max(len(self._history.items), 1), _FEWEST_USERS), MAX_USERS)
+        return most / max(len(users.unique()), 1)
 
     def _banned(self, items: pa.Array) -> np.ndarray:
         return banned_mask(items.to_numpy(False), self.config)
