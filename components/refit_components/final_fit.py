@@ -6,10 +6,11 @@ import json
 import pkgutil
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
@@ -22,7 +23,7 @@ from refit_components.data.spec import RECENCY, TableSpec
 from refit_components.data.splits.assignment import recency
 from refit_components.data.values.dates import unix_seconds
 from refit_components.evaluation.evaluate import evaluate
-from refit_components.evaluation.gate import GateRule
+from refit_components.evaluation.gate import FEW_UNITS, GateRule
 from refit_components.evaluation.objections import with_checks, with_memory
 from refit_components.evaluation.results import Evaluation
 from refit_components.evaluation.scoring import evaluator_for
@@ -31,7 +32,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.screening.reference import Reference
-from refit_components.screening.results import SCREENING, Screening
+from refit_components.screening.results import SCREENING, Screening, Stretch
 from refit_components.slots.building import build_slots
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import Recipe
@@ -72,12 +73,17 @@ class Executor(Step):
         if RunPlan.read(str(uris["plan"])).trial or not with_checks(judged, checks).passed:
             progress.advance(1, 1, "not needed")
             return
+        screening = Screening.read(uris["examples"] / SCREENING) or Screening()
+        for span in (one.span for one in screening.unproven if one.span in screening.spans):
+            subject = f"the span {span.name}" if span.name else "the new rows"
+            progress.warn(f"The served model does not learn {subject} until a judged one has: {span.reason}.")
         twin = _model_in(Path(outputs["final_model"].uri))
         with tempfile.TemporaryDirectory(prefix="refit-final-fit-") as scratch:
             try:
                 # Whatever these steps have to say, they said when the candidate was made.
                 with progress.muted():
-                    self._fit(uris, settings, twin, Path(scratch))
+                    if not self._fit(uris, settings, screening, twin, Path(scratch)):
+                        return
                     failure = self._failed_floor(uris, settings, twin, judged, checks, Path(scratch))
             except InputError as error:
                 failure = str(error)
@@ -85,15 +91,21 @@ class Executor(Step):
             shutil.rmtree(twin.path, ignore_errors=True)
             progress.warn(f"The final fit is not served, so the served model has not learnt eval. {failure}")
 
-    def _fit(self, uris: Mapping[str, Path], settings: dict[str, Any], twin: StoredModel, scratch: Path) -> None:
+    def _fit(
+        self, uris: Mapping[str, Path], settings: dict[str, Any], screening: Screening, twin: StoredModel, scratch: Path
+    ) -> bool:
+        """False if `eval` has nothing to teach."""
         plan, graph, slots = _model_in(uris["model"]).plan, str(scratch / "graph"), scratch / "slots"
-        spec, examples = plan.table, _all_rows(uris["examples"], plan.table, settings.get("half_life"), scratch / "raw")
+        spec, examples = plan.table, ExampleSet(scratch / "raw")
+        withheld = _gather(uris["examples"], spec, settings.get("half_life"), screening.unproven, scratch / "raw")
+        if withheld and spec.rows["eval"] - withheld < FEW_UNITS:
+            return False
         files = [
             (split, self.workers.sent(path)) for split in ("train", "validation") for path in examples.files(split)
         ]
         build_slots(plan.model, spec, files, graph, str(slots), self.workers, learns_eval=True)
 
-        growth = sum(spec.rows.values()) / (spec.rows["train"] + spec.rows["validation"])
+        growth = (sum(spec.rows.values()) - withheld) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(uris["model_run"]).chosen, growth=growth)
         custom_config = json.loads(settings["custom_config"]) | {"recipe": recipe.model_dump()}
         if custom_config["checkpoint_dir"]:
@@ -109,6 +121,7 @@ class Executor(Step):
             custom_config=custom_config,
         )
         pkgutil.resolve_name(arguments.run_fn)(arguments)
+        return True
 
     def _failed_floor(
         self,
@@ -140,22 +153,33 @@ def _model_in(artifact: Path) -> StoredModel:
     return StoredModel(path_utils.serving_model_dir(str(artifact)))
 
 
-def _all_rows(source: Path, spec: TableSpec, half_life: str | None, target: Path) -> ExampleSet:
-    """The same rows without an `eval`. Under a half-life, their ages now count from the newest row."""
-    examples = ExampleSet(target)
+def _gather(source: Path, spec: TableSpec, half_life: str | None, unproven: Sequence[Stretch], target: Path) -> int:
+    """Writes the same rows without an `eval`, and counts the unproven ones that it withholds.
+
+    Under a half-life, the rows' ages now count from the newest row.
+    """
+    withheld, time = 0, spec.split.time if spec.split.by == "time" else None
     for split, becomes in _BECOMES.items():
+        stretches = unproven if split == "eval" else ()
         for path in map(Path, ExampleSet(source).files(split)):
-            if half_life and spec.split.time and spec.split.by == "time":
-                with examples.writer(becomes, f"{split}-{path.stem}") as write:
-                    for table in read_examples(str(path)):
-                        times = unix_seconds(typed(table, [spec[spec.split.time]]).column(0).combine_chunks())
-                        weights = recency((spec.newest_time or 0) - times, half_life)
-                        write(table.drop([RECENCY]).append_column(RECENCY, weights))
-            else:
+            if not (time and (half_life or stretches)):
                 link = target / f"Split-{becomes}" / f"{split}-{path.name}"
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
-    return examples
+                continue
+            with ExampleSet(target).writer(becomes, f"{split}-{path.stem}") as write:
+                for table in read_examples(str(path)):
+                    times = unix_seconds(typed(table, [spec[time]]).column(0).combine_chunks())
+                    kept = np.ones(len(table), bool)
+                    for stretch in stretches:
+                        kept &= (times < stretch.start) | (times > stretch.end)
+                    withheld += int((~kept).sum())
+                    ages = (spec.newest_time or 0) - times
+                    weighed = (
+                        table.drop([RECENCY]).append_column(RECENCY, recency(ages, half_life)) if half_life else table
+                    )
+                    write(weighed.filter(kept))
+    return withheld
 
 
 class FinalFit(base_beam_component.BaseBeamComponent):

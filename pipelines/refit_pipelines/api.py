@@ -107,6 +107,7 @@ class Model:
         self, rows: Any, keep: Sequence[str], top: int, overrides: Mapping[str, Any] | None, explain: bool
     ) -> Any:
         rows = [rows] if isinstance(rows, Mapping) else rows
+        keep = [keep] if isinstance(keep, str) else keep
         if not isinstance(rows, pd.DataFrame | list | tuple):
             raise InputError(f"Give a DataFrame, a dict or a list of dicts, not a {type(rows).__name__}.")
         refuse_after_fork()  # before the lock, which the parent may have held

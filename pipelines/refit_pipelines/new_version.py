@@ -46,6 +46,17 @@ class NewVersion:
         self._judged, self.served = models[0], models[-1] if models[-1].exists else models[0]
         # A rejected version too, as a person may yet promote it.
         self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location, import_drawing))
+        self._spans = _with_blame(self._screening.spans, self.verdict, plan) if self._screening else ()
+        self._blame_notes: list[str] = []
+        if self._screening and not self.verdict.passed and not plan.edits.keys and _lost(self._evaluation):
+            for span in self._screening.suspects:
+                self._blame(span)
+
+    def _blame(self, span: SpanVerdict) -> None:
+        reason = f"the first model that learnt it was significantly worse, and in it {span.reason}"
+        spoilt = span.model_copy(update={"verdict": "spoilt", "reason": reason})
+        self._spans = (spoilt, *(other for other in self._spans if other.digest != span.digest))
+        self._blame_notes.append(f"The span {span.name} is the likely cause, and the next run leaves it out.")
 
     def store(self, store: Store, folder: str) -> None:
         artifacts, screening = self._artifacts, self._screening
@@ -80,7 +91,11 @@ class NewVersion:
             run=plan.run,
             kind=job.model.kind,
             status="promoted" if verdict.passed else "rejected",
-            reasons=(*verdict.reasons, *([_ACCEPT] if verdict.needs_a_person and not plan.trial else [])),
+            reasons=(
+                *verdict.reasons,
+                *self._blame_notes,
+                *([_ACCEPT] if verdict.needs_a_person and not plan.trial else []),
+            ),
             beat=plan.champion,
             anchors=verdict.anchors,
             parent=plan.champion if notes.warm else None,
@@ -94,7 +109,7 @@ class NewVersion:
             fingerprint=plan.fingerprint,
             recipe=plan.recipe,
             libraries=plan.libraries,
-            spans=_with_blame(self._screening.spans, verdict, plan) if self._screening else (),
+            spans=self._spans,
             newest_data=self._screening and self._screening.newest_data,
             changed=plan.edits.keys,
             gated=tuple(dict.fromkeys([measured.primary, *job.gate])),
@@ -102,12 +117,23 @@ class NewVersion:
         )
 
 
+def _lost(evaluation: Evaluation) -> bool:
+    """Whether the candidate is significantly worse than the champion on tonight's rows."""
+    gap = evaluation.measurements.gaps.get("champion")
+    return gap is not None and gap.low > 0
+
+
 def _with_blame(spans: Sequence[SpanVerdict], verdict: Verdict, plan: RunPlan) -> tuple[SpanVerdict, ...]:
     """If one span is all that is new, it caused the rejection. Marked as spoilt, it cannot block later nights."""
     new = [span for span in spans if span.used]
-    if not (verdict.blames_data and not plan.edits.keys and len(new) == 1 and new[0].name and not new[0].reason):
+    if not (verdict.blames_data and not plan.edits.keys and len(new) == 1 and new[0].name and _is_open(new[0])):
         return tuple(spans)
     reason = f"a model was rejected for it ({verdict.reasons[0].rstrip('.')})"
     return tuple(
         span.model_copy(update={"verdict": "spoilt", "reason": reason}) if span.used else span for span in spans
     )
+
+
+def _is_open(span: SpanVerdict) -> bool:
+    """Neither condemned nor accepted yet."""
+    return span.verdict == "unusual" or not span.reason

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from refit_components.checks.columns import is_calendar
 from refit_components.checks.leaks import strengths
+from refit_components.data.spans import Agreement
 from refit_components.data.splits.hashing import mix
 from refit_components.data.splits.newest import DAY, day_counts, newest_time
 from refit_components.data.splits.sampling import sample_rows
@@ -39,6 +40,34 @@ def test_its_standard_error_is_the_spread_between_samples():
 def test_good_spans_pass_and_spans_with_noisy_labels_do_not(change, spoilt):
     standard = Standard([scored(seed)[2] for seed in range(3)], from_spans=True)
     assert sum(bool(standard.fault(scored(seed, **change)[2], ())) for seed in range(10, 60)) == spoilt
+
+
+@pytest.mark.parametrize(("labels", "spoilt", "unusual"), [("right", 0, 0), ("capped", 20, 20), ("wild", 0, 20)])
+def test_a_regressor_s_rmse_shows_what_its_mean_miss_hides(labels, spoilt, unusual):
+    def found(seed, labels="right"):
+        random = np.random.default_rng(seed)
+        predictions = random.lognormal(0, 0.5, 3000)
+        values = predictions + random.normal(0, 0.05, 3000)
+        wild = np.where(np.arange(3000) < 2, 50, values)
+        return agreement(
+            Matching.of_quantities({"right": values, "capped": values.clip(0, 1.8), "wild": wild}[labels], predictions)
+        )
+
+    standard, spans = (
+        Standard([found(seed) for seed in range(3)], True),
+        [found(seed, labels) for seed in range(10, 30)],
+    )
+    assert sum(bool(standard.fault(span, ())) for span in spans) == spoilt
+    assert sum(bool(standard.doubt(span)) for span in spans) == unusual
+
+
+def test_a_class_whose_share_halves_is_unusual():
+    def span(share):
+        return Agreement(rows=1200, value=0.8, shares={"no": 1 - share, "yes": share})
+
+    standard = Standard([span(0.2), span(0.25)], from_spans=True)
+    assert standard.doubt(span(0.1)) == "10.0% of the labels are 'yes', where 20.0% is usual"
+    assert standard.doubt(span(0.16)) is standard.doubt(span(0.3)) is None
 
 
 def digest(keys, labels):

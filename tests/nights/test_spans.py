@@ -27,9 +27,16 @@ def story(first_night, tmp_path):
 
 def test_repeats_of_a_day_are_left_out(story):
     fifth = table(5, 1000)
-    record = promoted(story.night(day(6, fifth) | day(7, fifth[::-1])), "06 is left out: it repeats", "07 is left out")
+    record = rejected(story.night(day(6, fifth) | day(7, fifth[::-1])), "has only lost rows to the window")
+    assert verdicts(record) == {"2024-01-06": ("repeat", False), "2024-01-07": ("repeat", False)}
+    assert "06 is left out: it repeats" in record["warnings"][0]
     assert sum(record["rows"].values()) == 2000
     assert record["newest_data"] == "2024-01-05"
+
+
+def test_a_copy_of_a_file_is_a_repeat_too(story):
+    copy = {"2024-01-06.csv": (story.folder / "2024-01-05.csv").read_text()}
+    assert sum(promoted(story.night(copy), "06 is left out: it repeats")["rows"].values()) == 3000
 
 
 def test_a_shuffled_span_stays_out_until_it_is_accepted_or_mended(story):

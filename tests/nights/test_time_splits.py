@@ -8,7 +8,7 @@ import pytest
 
 from refit_components.stored_model import StoredModel
 from tests.cli import refit
-from tests.nights.story import TREES, Story, dated, promoted, table
+from tests.nights.story import TREES, Story, dated, promoted, rejected, table, verdicts
 
 pytestmark = pytest.mark.slow
 OLD = dated(0, 0, 60, 6000)
@@ -33,6 +33,28 @@ def test_a_row_dated_2062_is_set_aside(story):
     weak = story.night({"all.csv": pd.concat([rows, dated(2, 61, 1, 100)])}, "model.trees=2")
     assert weak["status"] == "rejected"
     assert "significantly worse" in " ".join(weak["reasons"])
+
+
+def test_an_eval_that_has_shrunk_to_a_few_rows_promotes_nothing(story):
+    rejected(story.night({"all.csv": pd.concat([OLD, dated(1, 65, 5, 40)])}), "too small to compare")
+
+
+def test_a_few_wild_labels_never_reach_the_served_model(tmp_path):
+    def day(number, wild=0):
+        rows = dated(number, number - 1, 1, 1500, classes=0)
+        return {f"2024-01-{number:02d}.csv": rows.assign(y=rows["y"].mask(rows.index < wild, 999))}
+
+    data = {"train": "{YYYY}-{MM}-{DD}.csv", "time": "at", "holdout": "1d"}
+    story = Story.begin(tmp_path, day(1) | day(2) | day(3), data, TREES | {"exclude": ["at"], "early_stopping": False})
+    clean = table(9, classes=0)
+    before = story.served(clean, "rmse")
+    record = story.night(day(4, wild=7))
+    assert (verdicts(record), record["final_fit"]) == ({"2024-01-04": ("unusual", True)}, False)
+    assert "does not learn the span 2024-01-04" in " ".join(record["warnings"])
+    assert story.served(clean, "rmse") < 1.02 * before
+    rejected(story.night(day(5)), "The span 2024-01-04 is the likely cause")
+    assert promoted(story.night(day(6)), "2024-01-04 is left out")["final_fit"]
+    assert story.served(clean, "rmse") < 1.02 * before
 
 
 def test_the_checks_see_the_rows_of_eval(story):

@@ -37,7 +37,7 @@ def test_a_damaged_champion_stops_the_run_and_is_restored_from_its_serving_copy(
     for command in (["run"], ["run", "--force"], ["verify"], ["report"]):
         said = refit(command[0], job, *command[1:], code=2).stderr
         assert f"Version 1, the champion, is damaged: {GRAPH}" in said
-        assert "`refit verify --repair` restores it" in said
+        assert "`refit verify JOB --repair` restores it" in said
     refit("verify", job, "--repair")
     assert {name: content for name, content in contents(registry).items() if "work/" not in name} == before
 
@@ -46,7 +46,7 @@ def test_the_only_version_can_be_given_up_when_nothing_restores_it(registry, job
     fingerprint = commit(registry).versions[1].fingerprint
     assert "is whole" in refit("verify", job, "--discard", 1, code=2).stderr
     HARMS["changed"](path_of(registry, 1, "job.json"))
-    assert "refit verify --discard 1" in refit("run", job, code=2).stderr
+    assert "refit verify JOB --discard 1" in refit("run", job, code=2).stderr
     assert "job.json has changed" in refit("verify", job, "--repair", code=2).stderr
     refit("verify", job, "--discard", 1)
     assert (ready_state(registry).champion, served(registry)) == (None, 1)
@@ -59,8 +59,8 @@ def test_a_damaged_champion_is_rolled_back_to_a_whole_version_rather_than_given_
         commit(registry)
     for number in (2, 3):
         shutil.rmtree(path_of(registry, number))
-    assert "refit rollback --to 1" in refit("run", job, code=2).stderr
-    assert "refit rollback --to 1" in refit("verify", job, "--discard", 3, code=2).stderr
+    assert "refit rollback JOB --to 1" in refit("run", job, code=2).stderr
+    assert "refit rollback JOB --to 1" in refit("verify", job, "--discard", 3, code=2).stderr
     refit("rollback", job, "--to", 1)
     refit("verify", job, "--discard", 2, "--discard", 3)
     assert served(registry) == 1

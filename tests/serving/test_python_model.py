@@ -53,6 +53,14 @@ def test_an_absent_field_is_a_gap_but_an_absent_column_is_refused(model, frame):
         model.predict(frame.drop(columns="discount"))
 
 
+def test_a_dict_s_answer_does_not_depend_on_the_others(model, frame):
+    row = frame.dropna().iloc[0].to_dict()
+    rows = [row, {name.upper(): value for name, value in row.items()}]
+    rows += [row | {"discount": text} for text in ("0.125", "1.125", "0,5", "", "2")]
+    assert model.predict(rows) == [model.predict(one)[0] for one in rows]
+    assert model.predict(row, keep="Order")[0]["Order"] == row["Order"]
+
+
 def test_kept_columns_come_first_and_as_given(model, frame):
     rows = frame[:3].assign(flag=[True, False, True])
     answers = model.predict(rows, keep=["Order", "flag"])

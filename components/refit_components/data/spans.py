@@ -21,6 +21,11 @@ class Agreement(Config):
     miss: float | None = None
     """For a regressor, the mean absolute error."""
     miss_standard_error: float = 0
+    squared_miss: float | None = None
+    """And the mean squared error, which shows a few wild labels."""
+    squared_miss_standard_error: float = 0
+    shares: dict[str, float] = Field(default_factory=dict)
+    """For a classifier, each class's share of the labels."""
     known: dict[str, float] = Field(default_factory=dict)
     """For each column of ids, categories or words, the share of the rows' values that the model knows."""
 
@@ -32,7 +37,7 @@ class SpanVerdict(Config):
     """The span's date or number; empty for data without spans."""
     digest: str
     """Of its files and of how they are read. A verdict holds while this stays the same."""
-    verdict: Literal["good", "spoilt", "empty", "repeat", "unreadable"]
+    verdict: Literal["good", "unusual", "spoilt", "empty", "repeat", "unreadable"]
     reason: str = ""
     used: bool = True
     """Whether it is among the examples. A spoilt one that is gets the candidate rejected, for a person to decide."""

@@ -11,6 +11,7 @@ from refit_components.screening.results import Screening
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
+_FEW_ROWS = 200
 _SIGNS_OF_A_FAULT = ("drift", "gaps", "new_categories")
 
 
@@ -25,6 +26,13 @@ def with_memory(
         else:
             unasked = f"The champion could not be compared, and the job did not ask for that: {absent}."
             verdict = verdict.overruled(unasked, needs_a_person=True)
+
+    if screening.idle:
+        verdict = verdict.overruled("All that is new was left out, so the candidate has only lost rows to the window.")
+    tonight, before = evaluator.spec.rows["eval"], champion.plan.table.rows.get("eval", 0)
+    if tonight < min(before / 10, _FEW_ROWS) and not edits.reshaped:
+        shrunk = f"eval is too small to compare with the champion: it has {tonight:,} rows, where that had {before:,}."
+        verdict = verdict.overruled(shrunk, needs_a_person=True)
 
     scores, notes = None, []
     changes = list(evaluator.contract_changes(champion, edits))

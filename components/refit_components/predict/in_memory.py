@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from refit_components.data.names import nearest, respell
 from refit_components.data.schema import inference
-from refit_components.data.schema.profile import profile_column
+from refit_components.data.schema.profile import profile_column, sort_cells
 from refit_components.data.spec import Column
 from refit_components.data.values import cells as c
 from refit_components.data.values.dates import parse_iso
@@ -64,11 +64,11 @@ class RowReader:
                 raise InputError(f"Row {number} is of the type {type(row).__name__}; give each as names with values.")
         wanted = self.columns.keys()
         if not all(row.keys() >= wanted for row in rows):
-            names = list(dict.fromkeys(name for row in rows for name in row))
-            spelt = dict(zip(names, respell(list(map(str, names)), wanted, "The input"), strict=True))
-            if names and wanted and wanted.isdisjoint(spelt.values()):
+            # Rows may come from several clients, so each is spelt by itself.
+            spelt = {names: respell(list(map(str, names)), wanted, "The input") for names in set(map(tuple, rows))}
+            if any(spelt) and wanted and all(map(wanted.isdisjoint, spelt.values())):
                 raise InputError(f"The input has no field that the model reads: {c.shown(list(self.columns))}.")
-            rows = [{spelt[name]: value for name, value in row.items()} for row in rows]
+            rows = [dict(zip(spelt[tuple(row)], row.values(), strict=True)) for row in rows]
         return {name: [row.get(name) for row in rows] for name in wanted}
 
     def cells_of_frame(self, frame: pd.DataFrame) -> dict[str, Cells]:
@@ -83,7 +83,8 @@ class RowReader:
             cells[name] = _cells_of_series(frame.iloc[:, place]) if widened else columns[place]
         return cells
 
-    def read(self, cells: Mapping[str, Cells], count: int) -> pa.Table:
+    def read(self, cells: Mapping[str, Cells], count: int, *, one_table: bool) -> pa.Table:
+        """`one_table`: as in a file, a cell may settle the decimal mark or the date order for the others."""
         typed, parts = {}, {}
         try:
             for name, column in self.columns.items():
@@ -91,8 +92,12 @@ class RowReader:
                     parts[name] = [(rows, self._cleaned(part, name)) for rows, part in _by_type(cells[name], name)]
                 else:
                     typed[name] = values
-            for column in self._as_written(parts):
-                typed[column.name] = self._merged(parts[column.name], column)
+            if one_table:
+                for column in self._as_written(parts):
+                    typed[column.name] = self._merged([(*part, column) for part in parts[column.name]])
+            else:
+                for name, pieces in parts.items():
+                    typed[name] = self._merged([alike for piece in pieces for alike in self._by_sort(*piece, name)])
         except c.CellError as error:
             raise InputError(f"Row {error.row + 1}: {error}.") from None
         return pa.Table.from_arrays([typed[name] for name in self.columns], list(self.columns))
@@ -135,16 +140,28 @@ class RowReader:
         statistics = {name: profile_column(cells, rows) for name, (rows, cells) in texts.items()}
         return inference.as_written(columns, statistics, self._request.file.format)
 
-    def _merged(self, parts: list[tuple[np.ndarray, pa.Array]], column: Column) -> pa.Array:
+    def _by_sort(self, rows: np.ndarray, cells: pa.Array, name: str) -> Iterator[tuple[np.ndarray, pa.Array, Column]]:
+        """Cells of one sort tell each other nothing, so each is read as it would be alone."""
+        column = self.columns[name]
+        if not (pa.types.is_string(cells.type) and _is_in_doubt(cells, column)):
+            yield rows, cells, column
+            return
+        for which in sort_cells(cells.fill_null("")).values():
+            if which.any():
+                alike = rows[which], cells.filter(pa.array(which))
+                (as_written,) = self._as_written({name: [alike]})
+                yield *alike, as_written
+
+    def _merged(self, parts: list[tuple[np.ndarray, pa.Array, Column]]) -> pa.Array:
         typed = []
-        for rows, cells in parts:
+        for rows, cells, column in parts:
             try:
                 typed.append(self._request.typed(cells, column))
             except c.CellError as error:
                 raise c.CellError(error.problem, int(rows[error.row]), column.name) from None
         if len(typed) == 1:
             return typed[0]
-        return pa.concat_arrays(typed).take(np.argsort(np.concatenate([rows for rows, _ in parts])))
+        return pa.concat_arrays(typed).take(np.argsort(np.concatenate([rows for rows, *_ in parts])))
 
 
 def _is_in_doubt(texts: pa.Array, column: Column) -> bool:

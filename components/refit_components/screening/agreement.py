@@ -34,6 +34,8 @@ class Matching:
     """Given `others`: how well the label of row `others[i]` suits the inputs of row i. NaN where it cannot say."""
     misses: np.ndarray | None = None
     """A regressor's absolute errors."""
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """Of a classifier's classes, among the labels."""
     known: Mapping[str, float] = field(default_factory=dict)
     """For a column without which the model is lost, the share of the values that it knows."""
     fault: str | None = None
@@ -86,5 +88,8 @@ def agreement(matching: Matching) -> Agreement:
         varied=np.mean(varied or [0]),
         miss=None if misses is None else misses.mean(),
         miss_standard_error=0 if misses is None else misses.std() / np.sqrt(count),
+        squared_miss=None if misses is None else (misses**2).mean(),
+        squared_miss_standard_error=0 if misses is None else (misses**2).std() / np.sqrt(count),
+        shares=dict(matching.shares),
         known=dict(matching.known),
     )

@@ -30,6 +30,10 @@ class Champion:
     def __init__(self, model: StoredModel, reference: Reference) -> None:
         self._model, self._reference = model, reference
 
+    @property
+    def has_classes(self) -> bool:
+        return bool(self._model.plan.classes)
+
     def opinion(self, rows: pa.Table | None) -> Opinion:
         """It has none of rows that it cannot score. The gate decides later whether the job excuses that."""
         if rows is None or len(rows) < FEWEST_ROWS:

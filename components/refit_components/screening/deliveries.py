@@ -66,13 +66,14 @@ class Delivery:
                         table = table.select(names) if names else table
                         yield table.filter(table[IDENTITY].is_valid()) if table[IDENTITY].null_count else table
 
+    def passing(self, *filters: RowFilter) -> Iterator[pa.Table]:
+        """Its usable rows that pass every filter."""
+        for table in self.tables():
+            yield table.filter(np.logical_and.reduce([passes(table) for passes in filters])) if filters else table
+
     def sample(self, *filters: RowFilter) -> pa.Table | None:
-        """Some of the usable rows that pass every filter, in a random order and as the examples would have them."""
-
-        def passing(table: pa.Table) -> pa.Table:
-            return table.filter(np.logical_and.reduce([passes(table) for passes in filters])) if filters else table
-
-        if (rows := sample_rows(map(passing, self.tables()), _SAMPLE_ROWS)) is None:
+        """Some of those, in a random order and as the examples would have them."""
+        if (rows := sample_rows(self.passing(*filters), _SAMPLE_ROWS)) is None:
             return None
         columns = self.typed.spec.columns
         return pa.table({column.name: respelt(rows[column.name].combine_chunks(), column) for column in columns})

@@ -14,6 +14,7 @@ from refit_components.data.splits.hashing import mix
 
 EVERY_KEY = 2**64 - 1
 _STORED_ROWS = 65_536
+_MANY = 0.1
 _FILE = "digest.npz"
 
 
@@ -26,14 +27,19 @@ class Relabelling:
     by_chance: float
     """How many would, as different rows may have equal inputs."""
     worst_class: float
-    """The largest share of one label's keys that changed."""
+    """The largest share of one class's keys that changed."""
 
     @property
     def share(self) -> float:
         return self.changed / max(self.known, 1)
 
+    @property
+    def described(self) -> str:
+        share = f"{self.share:.0%} of the {self.known:,} that were checked had another one in the champion's data"
+        return share if self.share > _MANY else f"{share}, among them {self.worst_class:.0%} of one class"
+
     def is_suspect(self, usual_share: float) -> bool:
-        many = self.share > 0.1 or self.worst_class > 0.5
+        many = self.share > _MANY or self.worst_class > 0.5
         return many and self.changed >= 20 + 2 * self.by_chance and self.share > 2 * usual_share
 
 
@@ -70,7 +76,7 @@ class Digest:
         keys = _hashes(table, IDENTITY)
         return (keys <= np.uint64(self.limit)) & ~np.isin(keys, self.keys)
 
-    def relabelling(self, earlier: Digest) -> Relabelling:
+    def relabelling(self, earlier: Digest, by_class: bool = True) -> Relabelling:
         now, then = self.upto(earlier.limit), earlier.upto(self.limit)
         keys, first, counts = np.unique(then.keys, return_index=True, return_counts=True)
         known = np.isin(keys, now.keys)
@@ -83,7 +89,7 @@ class Digest:
             known=int(known.sum()),
             changed=int(changed.sum()),
             by_chance=2 * conflicts * len(now.keys) / max(counts.sum(), 1),
-            worst_class=float((changed_in_class / sizes)[sizes >= 20].max(initial=0)),
+            worst_class=float((changed_in_class / sizes)[sizes >= 20].max(initial=0)) if by_class else 0,
         )
 
     @staticmethod

@@ -15,6 +15,14 @@ NEWEST_ROWS = "newest"
 _FILE = "screening.json"
 
 
+class Stretch(Config):
+    """In a time split, the rows of an unusual span: from and to these Unix times."""
+
+    span: SpanVerdict
+    start: float
+    end: float
+
+
 class Screening(Config):
     spans: tuple[SpanVerdict, ...] = ()
     """Those that are new to the champion."""
@@ -22,6 +30,12 @@ class Screening(Config):
     """Why no model of this data may be promoted until a person accepts it."""
     doubts: tuple[str, ...] = ()
     """Signs that are too weak to reject a model by themselves."""
+    idle: bool = False
+    """Whether all that is new was left out while the window moved on, so that the candidate has only lost rows."""
+    unproven: tuple[Stretch, ...] = ()
+    """Unusual rows in `eval`. No judged model has learnt them, so the final fit does not either."""
+    suspects: tuple[SpanVerdict, ...] = ()
+    """Unusual spans that this candidate is the first to learn, and after which the data is as usual again."""
     used_files: tuple[str, ...] = ()
     """Their paths."""
     newest_data: str | None = None

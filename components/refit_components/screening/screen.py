@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from refit_components.data.examples import ExampleSet
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
 from refit_components.data.ingest.stages import TypedFiles, type_files, write_splits
 from refit_components.data.reading.reader import cells_of
-from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.files import SPLITS, DataFile
 from refit_components.data.spans import Agreement, SpanVerdict
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits.assignment import part_name
@@ -22,13 +22,13 @@ from refit_components.data.values.dates import unix_seconds
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
-from refit_components.screening import standard
+from refit_components.screening import standard, stretches
 from refit_components.screening.champion import FEWEST_ROWS, Champion
 from refit_components.screening.deliveries import Delivery, RowFilter
 from refit_components.screening.digest import EVERY_KEY, Digest
 from refit_components.screening.reference import Reference
 from refit_components.screening.repeats import Repeats
-from refit_components.screening.results import NEWEST_ROWS, SCREENING, Screening
+from refit_components.screening.results import NEWEST_ROWS, SCREENING, Screening, Stretch
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
@@ -91,7 +91,6 @@ class _Screen:
         self._limit = min(EVERY_KEY, EVERY_KEY * _HASHED_ROWS // max(sum(shard.rows for shard, _ in typed.shards), 1))
         self._digests = [Digest.of(one.tables([IDENTITY, ANSWER]), self._limit) for one in self._deliveries]
         self._verdicts: dict[int, SpanVerdict] = {}  # by the delivery's place
-        self._doubts: list[str] = []
 
     @property
     def kept(self) -> list[Delivery]:
@@ -119,8 +118,10 @@ class _Screen:
                 self._verdicts[place] = _changed(good, "unreadable", unreadable[delivery.span])
             elif all(file.path in self._empty for file in delivery.files):
                 self._verdicts[place] = _changed(good, "empty", "it has no rows")
-            elif self._is_new(delivery) and any(file.path in self._with_rows for file in delivery.files):
-                self._verdicts[place] = self._verdict(good, delivery, repeats.original(self._digests[place]))
+            elif any(file.path in self._with_rows for file in delivery.files):
+                verdict = self._verdict(good, delivery, repeats.original(self._digests[place]))
+                if self._is_new(delivery) or not verdict.used:  # a byte-for-byte repeat is known by its contents
+                    self._verdicts[place] = verdict
             if delivery.span is not None:
                 repeats.add(delivery.name, self._digests[place])
         self._keep_trailing()
@@ -140,15 +141,13 @@ class _Screen:
             return earlier.model_copy(update={"used": False})
         if original:
             return _changed(good, "repeat", f"it repeats the rows of the span {original}")
-        if not self._judge:
+        if not self._judge or not self._is_new(delivery):
             return good
         opinion = self._judge.opinion(delivery.sample(*self._new_rows(delivery)))
         verdict = good.model_copy(update={"agreement": opinion.agreement})
         if opinion.fault:
             return _changed(verdict, "spoilt", opinion.fault)
-        if opinion.doubt:
-            self._doubts.append(f"{delivery.subject}, {opinion.doubt}.")
-        return verdict
+        return verdict.model_copy(update={"verdict": "unusual", "reason": opinion.doubt}) if opinion.doubt else verdict
 
     def _keep_trailing(self) -> None:
         """Until a good span follows, a spoilt one may be a real change. It is trained on, for a person to decide."""
@@ -165,23 +164,27 @@ class _Screen:
         spoilt = {p: verdict for p, verdict in self._verdicts.items() if verdict.used and verdict.verdict == "spoilt"}
         since = min(filter(None, (self._deliveries[p].span for p in spoilt)), default=self._before.changed_since)
         older = [file for file in parts if since and file.split == "train" and (file.span or 0) < since]
-        digest = self._joined("train", "validation", "eval")
+        digest = self._joined(*SPLITS)
         objections = []
-        relabelling = digest.relabelling(self._known) if self._known else None
+        by_class = bool(self._judge and self._judge.has_classes)
+        relabelling = digest.relabelling(self._known, by_class) if self._known else None
         if relabelling and relabelling.is_suspect(self._before.relabelled):
-            objections.append(
-                f"Known rows changed their label: {relabelling.share:.0%} of the {relabelling.known:,} that were "
-                "checked had another one in the champion's data."
-            )
+            objections.append(f"Known rows changed their label: {relabelling.described}.")
         objections += [f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in list(spoilt.items())[-3:]]
         held_out = self._joined("eval").keys
         overlap = np.isin(held_out, self._joined("train", "validation").keys).mean() if len(held_out) else 0
         if self._known and overlap > 0.3 > 2 * self._before.eval_overlap:
             objections.append(f"{overlap:.0%} of the rows of data.eval are in the training files too.")
+        unusual = {p: verdict for p, verdict in self._verdicts.items() if verdict.verdict == "unusual"}
+        followed = self._stretches(unusual, spec)
+        ends_as_usual = list(self._verdicts.values())[-1].verdict == "good" if self._verdicts else False
         Screening(
             spans=tuple(self._verdicts.values()),
             objections=tuple(objections),
-            doubts=tuple(self._doubts),
+            doubts=tuple(f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in unusual.items()),
+            idle=self._is_idle(),
+            unproven=stretches.unproven(followed, spec.split),
+            suspects=stretches.suspects(followed, spec.split) if ends_as_usual else (),
             used_files=tuple(dict.fromkeys(file.path for file in parts)),
             newest_data=self._newest_data(spec),
             identity=self._identity,
@@ -193,11 +196,29 @@ class _Screen:
             edits=self._plan.edits,
             reference_rows=self._plan.reference_rows,
         ).write(folder)
-        digest.write(folder)
+        # So that mending an unusual span is no change of known labels.
+        self._joined(*SPLITS, without=[one.span.digest for one in followed if one.span.name]).write(folder)
         self._write_newest_rows(ExampleSet(folder / NEWEST_ROWS), spec)
 
-    def _joined(self, *splits: str) -> Digest:
-        places = (place for place in self._kept_places if self._deliveries[place].split in splits)
+    def _stretches(self, unusual: Mapping[int, SpanVerdict], spec: TableSpec) -> list[Stretch]:
+        if spec.split.by != "time" or not spec.split.time:
+            return []
+        found = stretches.still_delivered(self._before.unproven, [one.digest(self._request) for one in self.kept])
+        for place, verdict in unusual.items():
+            delivery = self._deliveries[place]
+            found.append(stretches.stretch_of(verdict, delivery, self._new_rows(delivery), spec.split.time))
+        return found
+
+    def _is_idle(self) -> bool:
+        kept = {file.digest for delivery in self.kept for file in delivery.files}
+        left_out = any(not verdict.used for verdict in self._verdicts.values())
+        asked = bool(self._plan.edits.keys) or self._plan.forced
+        return left_out and not asked and kept < set(self._request.known_files)
+
+    def _joined(self, *splits: str, without: Collection[str] = ()) -> Digest:
+        """`without` are digests of deliveries."""
+        kept = ((place, self._deliveries[place]) for place in self._kept_places)
+        places = (place for place, one in kept if one.split in splits and one.digest(self._request) not in without)
         return Digest.joined((self._digests[place] for place in places), self._limit)
 
     def _standards(self, spoilt: Sequence[SpanVerdict]) -> tuple[Agreement, ...]:

@@ -15,6 +15,7 @@ from refit_components.data.spans import Agreement
 KEPT = 3
 """How many spans make the standard."""
 _FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02
+_SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
 
 
@@ -26,7 +27,9 @@ class Standard:
 
     def fault(self, found: Agreement, needed: Sequence[str]) -> str | None:
         """Why the rows are spoilt, if they are. The model is lost without the ids of the `needed` columns."""
-        if fault := self._unknown_ids(found, needed) or self._one_label(found) or self._missed(found, 2, errors=3):
+        if fault := self._unknown_ids(found, needed) or self._one_label(found):
+            return fault
+        if fault := self._missed(found, 2, errors=3) or self._missed_wildly(found, 2, errors=4):
             return fault
         if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:
             return f"the champion's answers have nothing to do with the labels (agreement {found.value:.2f})"
@@ -36,8 +39,14 @@ class Standard:
         return self._disagrees(found, 0.5, errors=3) or (self._disagrees(found, 0.75, errors=4) if settled else None)
 
     def doubt(self, found: Agreement) -> str | None:
-        """A fall that is significant, but small enough to be drift."""
-        return self._disagrees(found, 0.93, errors=2.5) or self._missed(found, 1.15, errors=2.5)
+        """Why the rows are unusual, if they are: a change that could be a fault, and could as well be drift."""
+        return (
+            self._disagrees(found, 0.93, errors=2.5)
+            or self._missed(found, 1.15, errors=2.5)
+            or self._missed_wildly(found, 1.3, errors=3)
+            or self._missed_wildly(found, 3, errors=0)  # one wild label is never significant
+            or self._shifted(found)
+        )
 
     def _disagrees(self, found: Agreement, share: float, errors: float) -> str | None:
         least = min((one for one in self.usual if one.value is not None), key=lambda one: one.value or 0, default=None)
@@ -58,6 +67,29 @@ class Standard:
         noise = math.hypot(found.miss_standard_error, most.miss_standard_error)
         if found.miss > factor * most.miss and found.miss - most.miss > errors * noise:
             return f"the champion misses the labels by {found.miss:.4g} on average, where {most.miss:.4g} is usual"
+        return None
+
+    def _missed_wildly(self, found: Agreement, factor: float, errors: float) -> str | None:
+        most = max(self.usual, key=lambda one: one.squared_miss or 0, default=None)
+        if most is None or most.squared_miss is None or found.squared_miss is None:
+            return None
+        noise = math.hypot(found.squared_miss_standard_error, most.squared_miss_standard_error)
+        rmse, usual = math.sqrt(found.squared_miss), math.sqrt(most.squared_miss)
+        if rmse > factor * usual and found.squared_miss - most.squared_miss > errors * noise:
+            return f"the champion's RMSE is {rmse:.4g}, where {usual:.4g} is usual"
+        return None
+
+    def _shifted(self, found: Agreement) -> str | None:
+        for name, share in found.shares.items():
+            earlier = [one for one in self.usual if name in one.shares]
+            if not earlier:
+                continue
+            usual = [one.shares[name] for one in earlier]
+            nearest = min(max(share, min(usual)), max(usual))
+            low, high = sorted((share, nearest))
+            noise = math.sqrt(high * (1 - high) * (1 / found.rows + 1 / earlier[-1].rows))
+            if low < _SHIFT * high and high - low > 4 * noise:
+                return f"{share:.1%} of the labels are {name!r}, where {nearest:.1%} is usual"
         return None
 
     def _one_label(self, found: Agreement) -> str | None:

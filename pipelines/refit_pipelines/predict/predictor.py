@@ -93,9 +93,9 @@ class Predictor:
             raise InputError("The input has no rows.")
         if top < 1:
             raise InputError(f"`top` must be at least 1, but is {top}.")
-        reader = self._reader
-        cells = reader.cells_of_frame(rows) if isinstance(rows, pd.DataFrame) else reader.cells_of_dicts(rows)
-        inputs = reader.read(cells, len(rows))
+        reader, is_frame = self._reader, isinstance(rows, pd.DataFrame)
+        cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows)
+        inputs = reader.read(cells, len(rows), one_table=is_frame)
         given = InputRows(inputs, pa.Table.from_arrays([pa.array(np.arange(len(rows)))], [_POSITION]))
         request = InMemoryRequest(*self._about, keep=(_POSITION,), top=top, explain=explain, given=given)
         tables = list(self._answer(request))

@@ -83,7 +83,7 @@ def rollback(registry: Registry, to: int | None) -> State:
 
     # The person means the version before the one that they see serving, and the log may never have heard of that one.
     if to is None and (lost := find_lost_events(registry, registry.state())):
-        raise InputError(f"{lost} Run `refit verify --repair` first, or name a version with --to.")
+        raise InputError(f"{lost} Run `refit verify JOB --repair` first, or name a version with --to.")
     return _change_champion(registry, decide)
 
 
@@ -95,7 +95,7 @@ def promote(registry: Registry, number: int, reason: str) -> State:
         if not reason.strip():
             raise InputError("--reason: say why this version should serve despite its verdict.")
         if number in state.published:
-            raise InputError(f"Version {number} has been in service; `refit rollback --to {number}` returns to it.")
+            raise InputError(f"Version {number} has been in service; `refit rollback JOB --to {number}` returns to it.")
         if failed := [text for text in state.versions[number].reasons if text.startswith(UNSERVABLE)]:
             raise InputError(f"Version {number} cannot be promoted. {failed[0]} Mend the job, and run it again.")
         integrity.require_whole(registry, state, number)
@@ -152,7 +152,7 @@ def discard(registry: Registry, numbers: Sequence[int]) -> State:
             if not integrity.damage(registry, state, number):
                 raise InputError(f"--discard {number}: that version is whole, and only a damaged one can be given up.")
             if number == state.champion and (earlier := integrity.whole_predecessor(registry, state)):
-                raise InputError(f"--discard {number}: it is the champion; first `refit rollback --to {earlier}`.")
+                raise InputError(f"--discard {number}: it is the champion; first `refit rollback JOB --to {earlier}`.")
         return Event(type="clear", versions=remaining, reason="damaged") if remaining else None
 
     return registry.append(decide)

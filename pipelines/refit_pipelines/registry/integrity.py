@@ -80,14 +80,14 @@ def whole_predecessor(registry: Registry, state: State) -> int | None:
 def described(registry: Registry, state: State, number: int, found: Damage) -> str:
     """The damage and its remedy."""
     role = {state.anchor: ", the anchor,", state.champion: ", the champion,"}.get(number, "")
-    folder, discard = registry.folder(state, number), f"give it up with `refit verify --discard {number}`"
+    folder, discard = registry.folder(state, number), f"give it up with `refit verify JOB --discard {number}`"
     what = listed(found) if registry.store.files(folder) else "its folder is gone"
     if spares(registry, state, number, found).keys() == found.keys():
-        remedy = "`refit verify --repair` restores it from its serving copy"
+        remedy = "`refit verify JOB --repair` restores it from its serving copy"
     elif number != state.champion:
         remedy = f"Restore it from a backup, or {discard}"
     elif earlier := whole_predecessor(registry, state):
-        remedy = f"Restore it from a backup, or return to version {earlier} with `refit rollback --to {earlier}`"
+        remedy = f"Restore it from a backup, or return to version {earlier} with `refit rollback JOB --to {earlier}`"
     else:
         remedy = f"Restore it from a backup, or {discard}; the next candidate then has only the baseline to beat"
     return f"Version {number}{role} is damaged: {what} ({registry.store.location(folder)}). {remedy}."

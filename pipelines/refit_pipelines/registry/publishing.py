@@ -57,7 +57,7 @@ def publish(registry: Registry, state: State) -> State:
             raise InputError(f"{behind}. {error}") from None
         cause = "the disk is full" if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) else repr(error)
         raise PublishError(
-            f"{behind}: {cause}. Once that is put right, repeat this command or run `refit verify --repair`."
+            f"{behind}: {cause}. Once that is put right, repeat this command or run `refit verify JOB --repair`."
         ) from error
     return state
 

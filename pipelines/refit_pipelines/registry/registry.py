@@ -50,7 +50,7 @@ class Registry:
             except (FileNotFoundError, IsADirectoryError, KeyError, TypeError, ValueError):
                 raise InputError(
                     f"The log event {self.store.location(name)} is missing or damaged; restore it from a backup. "
-                    "Without one, move it and every later event out of the folder, and run `refit verify --repair`."
+                    "Without one, move it and every later event out of the folder, and run `refit verify JOB --repair`."
                 ) from None
         return state
 

@@ -31,7 +31,7 @@ def ready_state(registry: Registry) -> State:
     if state.champion is None and (lost := find_lost_events(registry, state)).serving and _is_current(registry, state):
         raise InputError(
             f"{lost} It names no champion, so a candidate would replace the model in service unjudged. Restore "
-            f"{registry.store.location('log')} from a backup, or start afresh with `refit verify --repair`."
+            f"{registry.store.location('log')} from a backup, or start afresh with `refit verify JOB --repair`."
         )
     logged, state = len(state.events), account_for_lost_events(registry)
     if state.champion:
@@ -85,7 +85,7 @@ def _findings(registry: Registry, state: State) -> Findings:
     findings = Findings()
     if lost := find_lost_events(registry, state):
         findings.faults.append(
-            f"{lost} Restore the log from a backup, or accept the loss with `refit verify --repair`."
+            f"{lost} Restore the log from a backup, or accept the loss with `refit verify JOB --repair`."
         )
     for number in _stored(state):
         if found := integrity.damage(registry, state, number):
@@ -95,7 +95,7 @@ def _findings(registry: Registry, state: State) -> Findings:
     else:
         stale = serving_fault(registry, state) or ""
     if stale:
-        findings.faults.append(f"{stale} `refit verify --repair` publishes a whole champion again.")
+        findings.faults.append(f"{stale} `refit verify JOB --repair` publishes a whole champion again.")
 
     if older := [str(number) for number in _stored(state) if not state.versions[number].digests]:
         findings.notes.append(

@@ -104,14 +104,15 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     statistics.values = (
         dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None
     )
-    for sort, which in _sort(distinct).items():
+    for sort, which in sort_cells(distinct).items():
         note(sort, which[indices])
         if sort == "text":
             statistics.words = pc.filter(distinct, which)[:3].to_pylist()
     return statistics
 
 
-def _sort(values: pa.Array) -> dict[str, np.ndarray]:
+def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
+    """For each sort, which of the values are of it. None is null."""
     if is_numeric(values):
         numbers = values.to_numpy()
         code = (np.abs(numbers) >= EXACT_INTEGERS) & pa.types.is_integer(values.type)

@@ -31,4 +31,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
     if (unknown := classes < 0).any():
         example = as_text(cells)[int(unknown.argmax())].as_py()
         fault = f"{label!r} holds {example!r}, which is none of the champion's classes"
-    return Matching(classes, lambda others: logs[np.arange(len(rows)), classes[others]], fault=fault)
+    shares = dict(
+        zip(plan.classes, np.bincount(classes[~unknown], minlength=len(plan.classes)) / len(rows), strict=True)
+    )
+    return Matching(classes, lambda others: logs[np.arange(len(rows)), classes[others]], shares=shares, fault=fault)
