@@ -6,6 +6,7 @@ import json
 import pkgutil
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -95,17 +96,20 @@ class Executor(Step):
         self, uris: Mapping[str, Path], settings: dict[str, Any], screening: Screening, twin: StoredModel, scratch: Path
     ) -> bool:
         """False if `eval` has nothing to teach."""
-        plan, graph, slots = _model_in(uris["model"]).plan, str(scratch / "graph"), scratch / "slots"
+        judged = _model_in(uris["model"])
+        plan, graph, slots = judged.plan, str(scratch / "graph"), scratch / "slots"
         spec, examples = plan.table, ExampleSet(scratch / "raw")
-        withheld = _gather(uris["examples"], spec, settings.get("half_life"), screening.unproven, scratch / "raw")
-        if withheld and spec.rows["eval"] - withheld < FEW_UNITS:
+        unlearnt = ("eval",) if judged.config.learns_validation else ("validation", "eval")
+        unproven = dict.fromkeys(unlearnt, screening.unproven)
+        withheld = _gather(uris["examples"], spec, settings.get("half_life"), unproven, scratch / "raw")
+        if withheld["eval"] and spec.rows["eval"] - withheld["eval"] < FEW_UNITS:
             return False
         files = [
             (split, self.workers.sent(path)) for split in ("train", "validation") for path in examples.files(split)
         ]
         build_slots(plan.model, spec, files, graph, str(slots), self.workers, learns_eval=True)
 
-        growth = (sum(spec.rows.values()) - withheld) / (spec.rows["train"] + spec.rows["validation"])
+        growth = (sum(spec.rows.values()) - withheld.total()) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(uris["model_run"]).chosen, growth=growth)
         custom_config = json.loads(settings["custom_config"]) | {"recipe": recipe.model_dump()}
         if custom_config["checkpoint_dir"]:
@@ -153,14 +157,17 @@ def _model_in(artifact: Path) -> StoredModel:
     return StoredModel(path_utils.serving_model_dir(str(artifact)))
 
 
-def _gather(source: Path, spec: TableSpec, half_life: str | None, unproven: Sequence[Stretch], target: Path) -> int:
-    """Writes the same rows without an `eval`, and counts the unproven ones that it withholds.
+def _gather(
+    source: Path, spec: TableSpec, half_life: str | None, unproven: Mapping[str, Sequence[Stretch]], target: Path
+) -> Counter[str]:
+    """Writes the same rows without an `eval`, and counts the unproven ones that it withholds from each split.
 
     Under a half-life, the rows' ages now count from the newest row.
     """
-    withheld, time = 0, spec.split.time if spec.split.by == "time" else None
+    withheld: Counter[str] = Counter()
+    time = spec.split.time if spec.split.by == "time" else None
     for split, becomes in _BECOMES.items():
-        stretches = unproven if split == "eval" else ()
+        stretches = unproven.get(split, ())
         for path in map(Path, ExampleSet(source).files(split)):
             if not (time and (half_life or stretches)):
                 link = target / f"Split-{becomes}" / f"{split}-{path.name}"
@@ -173,7 +180,7 @@ def _gather(source: Path, spec: TableSpec, half_life: str | None, unproven: Sequ
                     kept = np.ones(len(table), bool)
                     for stretch in stretches:
                         kept &= (times < stretch.start) | (times > stretch.end)
-                    withheld += int((~kept).sum())
+                    withheld[split] += int((~kept).sum())
                     ages = (spec.newest_time or 0) - times
                     weighed = (
                         table.drop([RECENCY]).append_column(RECENCY, recency(ages, half_life)) if half_life else table

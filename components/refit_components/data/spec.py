@@ -92,6 +92,11 @@ class TableSpec(Config):
     """With `data.time`, the Unix time of the last row of `data.train`."""
 
     @property
+    def holdout(self) -> float:
+        """In a time split, how many seconds `eval` lasts, and `validation` before it. Otherwise 0."""
+        return 0 if self.split.cutoff is None or self.newest_time is None else self.newest_time - self.split.cutoff
+
+    @property
     def feature_columns(self) -> list[Column]:
         by_name = {column.name: column for column in self.columns}
         return [by_name[name] for name in self.features]

@@ -33,9 +33,9 @@ class Screening(Config):
     idle: bool = False
     """Whether all that is new was left out while the window moved on, so that the candidate has only lost rows."""
     unproven: tuple[Stretch, ...] = ()
-    """Unusual rows in `eval`. No judged model has learnt them, so the final fit does not either."""
+    """Unusual rows in `eval` or `validation`. The final fit learns them only if the judged model has."""
     suspects: tuple[SpanVerdict, ...] = ()
-    """Unusual spans that this candidate is the first to learn, and after which the data is as usual again."""
+    """Unusual spans that this candidate may be the first to learn, and after which the data is as usual again."""
     used_files: tuple[str, ...] = ()
     """Their paths."""
     newest_data: str | None = None

@@ -183,7 +183,7 @@ class _Screen:
             objections=tuple(objections),
             doubts=tuple(f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in unusual.items()),
             idle=self._is_idle(),
-            unproven=stretches.unproven(followed, spec.split),
+            unproven=stretches.unproven(followed, spec),
             suspects=stretches.suspects(followed, spec.split) if ends_as_usual else (),
             used_files=tuple(dict.fromkeys(file.path for file in parts)),
             newest_data=self._newest_data(spec),

@@ -12,7 +12,7 @@ import numpy as np
 
 from refit_components.data.reading.reader import cells_of
 from refit_components.data.spans import SpanVerdict
-from refit_components.data.spec import SplitRule
+from refit_components.data.spec import SplitRule, TableSpec
 from refit_components.data.values.dates import unix_seconds
 from refit_components.screening.deliveries import Delivery, RowFilter
 from refit_components.screening.results import Stretch
@@ -28,8 +28,9 @@ def still_delivered(stretches: Sequence[Stretch], digests: Collection[str]) -> l
     return [one for one in stretches if not one.span.name or one.span.digest in digests]
 
 
-def unproven(stretches: Sequence[Stretch], split: SplitRule) -> tuple[Stretch, ...]:
-    return tuple(one for one in stretches if one.end > (split.cutoff or 0))
+def unproven(stretches: Sequence[Stretch], spec: TableSpec) -> tuple[Stretch, ...]:
+    """Those that are not yet wholly in `train`."""
+    return tuple(one for one in stretches if one.end > (spec.split.cutoff or 0) - spec.holdout)
 
 
 def suspects(stretches: Sequence[Stretch], split: SplitRule) -> tuple[SpanVerdict, ...]:

@@ -91,10 +91,9 @@ def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
     Every row that it will answer is later than all that it learnt. If it could tell its very last rows from the others
     by their time, it would take their noise for the rule from then on.
     """
-    if table.split.cutoff is None or table.newest_time is None:
+    if table.split.cutoff is None:
         return None
-    holdout = table.newest_time - table.split.cutoff
-    return (table.split.cutoff - (0 if learns_eval else holdout)) / DAY
+    return (table.split.cutoff - (0 if learns_eval else table.holdout)) / DAY
 
 
 def lay_out(table: TableSpec, gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:

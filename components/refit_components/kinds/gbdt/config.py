@@ -16,6 +16,10 @@ class GbdtConfig(TreeConfig, TabularConfig):
     leaf_indices: bool = False
     """Give the SavedModel a further output, `leaves`: the node of each tree at which a row ends."""
 
+    @property
+    def learns_validation(self) -> bool:
+        return self.early_stopping and self.train_on_validation
+
     def files(self) -> tuple[str, ...]:
         """The modules of the user's functions, so that editing a custom loss makes a new version."""
         found = []
