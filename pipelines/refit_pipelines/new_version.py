@@ -11,8 +11,9 @@ from tfx.utils import path_utils
 
 from refit_components.checks.config import CHECKS_FILE, CheckResults
 from refit_components.data.spans import SpanVerdict
+from refit_components.evaluation.blame import with_blame
 from refit_components.evaluation.objections import with_checks
-from refit_components.evaluation.results import Evaluation, Verdict
+from refit_components.evaluation.results import Evaluation
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.progress import StepLog
 from refit_components.runtime.storage import Store
@@ -46,17 +47,9 @@ class NewVersion:
         self._judged, self.served = models[0], models[-1] if models[-1].exists else models[0]
         # A rejected version too, as a person may yet promote it.
         self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location, import_drawing))
-        self._spans = _with_blame(self._screening.spans, self.verdict, plan) if self._screening else ()
-        self._blame_notes: list[str] = []
-        if self._screening and not self.verdict.passed and not plan.edits.keys and _lost(self._evaluation):
-            for span in self._screening.suspects:
-                self._blame(span)
-
-    def _blame(self, span: SpanVerdict) -> None:
-        reason = f"the first model that learnt it was significantly worse, and in it {span.reason}"
-        spoilt = span.model_copy(update={"verdict": "spoilt", "reason": reason})
-        self._spans = (spoilt, *(other for other in self._spans if other.digest != span.digest))
-        self._blame_notes.append(f"The span {span.name} is the likely cause, and the next run leaves it out.")
+        self._spans: tuple[SpanVerdict, ...] = ()
+        if self._screening:
+            self._spans, self.verdict = with_blame(self._screening, self.verdict, self._evaluation.measurements)
 
     def store(self, store: Store, folder: str) -> None:
         artifacts, screening = self._artifacts, self._screening
@@ -91,11 +84,7 @@ class NewVersion:
             run=plan.run,
             kind=job.model.kind,
             status="promoted" if verdict.passed else "rejected",
-            reasons=(
-                *verdict.reasons,
-                *self._blame_notes,
-                *([_ACCEPT] if verdict.needs_a_person and not plan.trial else []),
-            ),
+            reasons=(*verdict.reasons, *([_ACCEPT] if verdict.needs_a_person and not plan.trial else [])),
             beat=plan.champion,
             anchors=verdict.anchors,
             parent=plan.champion if notes.warm else None,
@@ -115,25 +104,3 @@ class NewVersion:
             gated=tuple(dict.fromkeys([measured.primary, *job.gate])),
             final_fit=self.served is not self._judged,
         )
-
-
-def _lost(evaluation: Evaluation) -> bool:
-    """Whether the candidate is significantly worse than the champion on tonight's rows."""
-    gap = evaluation.measurements.gaps.get("champion")
-    return gap is not None and gap.low > 0
-
-
-def _with_blame(spans: Sequence[SpanVerdict], verdict: Verdict, plan: RunPlan) -> tuple[SpanVerdict, ...]:
-    """If one span is all that is new, it caused the rejection. Marked as spoilt, it cannot block later nights."""
-    new = [span for span in spans if span.used]
-    if not (verdict.blames_data and not plan.edits.keys and len(new) == 1 and new[0].name and _is_open(new[0])):
-        return tuple(spans)
-    reason = f"a model was rejected for it ({verdict.reasons[0].rstrip('.')})"
-    return tuple(
-        span.model_copy(update={"verdict": "spoilt", "reason": reason}) if span.used else span for span in spans
-    )
-
-
-def _is_open(span: SpanVerdict) -> bool:
-    """Neither condemned nor accepted yet."""
-    return span.verdict == "unusual" or not span.reason
