@@ -18,9 +18,7 @@ def with_blame(
     if screening.suspects and (verdict.blames_data or (gap and gap.low > 0)):
         reason = "the first model that learnt it was worse, and in it {}"
         blamed = {span.digest: _spoilt(span, reason.format(span.reason)) for span in screening.suspects}
-        notes = (
-            f"The span {span.name} is the likely cause, and the next run leaves it out." for span in blamed.values()
-        )
+        notes = (f"The span {span.name} is the likely cause; the next run leaves it out." for span in blamed.values())
         return (*blamed.values(), *(span for span in spans if span.digest not in blamed)), verdict.noting(*notes)
     new = [span for span in spans if span.used]
     if verdict.blames_data and len(new) == 1 and new[0].name and _is_open(new[0]):

@@ -1,9 +1,9 @@
 """An untuned job on a large generated log: its steps, one query, and lists in bulk beside implicit's.
 
-    python benchmarks/wals_scale.py                                    # 100,000 users, 20,000 items, 5M lines
-    python benchmarks/wals_scale.py --users 1000000 --items 50000 --lines 10000000
-    python benchmarks/wals_scale.py --users 200000 --items 1000000 --lines 6000000
-    python benchmarks/wals_scale.py --set model.rerank=false
+    python -m benchmarks.wals.scale                                    # 100,000 users, 20,000 items, 5M lines
+    python -m benchmarks.wals.scale --users 1000000 --items 50000 --lines 10000000
+    python -m benchmarks.wals.scale --users 200000 --items 1000000 --lines 6000000
+    python -m benchmarks.wals.scale --set model.rerank=false
 
 implicit is given Refit's factors, so both score the same products. Processor time is that of all threads.
 """
@@ -20,8 +20,8 @@ import pandas as pd
 import pyarrow as pa
 import tensorflow as tf
 from implicit.cpu.als import AlternatingLeastSquares
-from wals_quality import refit
 
+from benchmarks.wals.quality import refit
 from refit_components.kinds.wals.history import History
 from refit_components.kinds.wals.lists import recommendations
 from refit_components.stored_model import StoredModel

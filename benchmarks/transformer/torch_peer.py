@@ -1,4 +1,4 @@
-"""The training peer of transformer.py, which runs this under an interpreter that has PyTorch.
+"""The training peer of speed.py, which runs this under an interpreter that has PyTorch.
 
 Reads settings and token ids as JSON on stdin. Prints target tokens a second for each precision.
 """

@@ -1,4 +1,4 @@
-"""The peer of serving.py: LightGBM with its defaults, a DataFrame and FastAPI. Usage: serving_fastapi.py CSV PORT"""
+"""The peer of speed.py: LightGBM with its defaults, a DataFrame and FastAPI. Usage: fastapi_peer.py CSV PORT"""
 
 import sys
 from typing import Any

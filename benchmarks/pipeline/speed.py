@@ -1,6 +1,6 @@
 """Times whole runs, each in a new process and so with its imports, and measures each step's peak memory.
 
-    python benchmarks/pipeline_speed.py [CASE...]
+    python -m benchmarks.pipeline.speed [CASE...]
 
 stock   1M rows, beside the stock TFX pipeline and a pandas and LightGBM script
 rows    1M and 10M rows
@@ -19,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import pipeline_data
+from benchmarks.pipeline import data as pipeline_data
 
 HERE = Path(__file__).parent
 
@@ -67,7 +67,7 @@ def refit(title: str, folder: Path, write, size: int) -> dict:
     folder = Path(tempfile.mkdtemp(dir=folder))
     model = write(csv := folder / "data/rows.csv", size)
     (job := folder / "job.yaml").write_text(json.dumps({"name": "job", "data": {"train": str(csv)}, "model": model}))
-    record = timed(f"Refit, {title} ({csv.stat().st_size / 1e6:,.0f} MB)", __file__, "--job", job)
+    record = timed(f"Refit, {title} ({csv.stat().st_size / 1e6:,.0f} MB)", "-m", __spec__.name, "--job", job)
     print(f"  peak GB  {listed(json.loads((folder / 'peaks.json').read_text()))}")
     print(f"  {record['status']}: {listed(record['metrics'])}", flush=True)
     return record | {"csv": csv}
@@ -75,8 +75,8 @@ def refit(title: str, folder: Path, write, size: int) -> dict:
 
 def stock(folder: Path) -> None:
     ours = refit("1M rows", folder, pipeline_data.table, 1_000_000)
-    timed("pandas and LightGBM", HERE / "pipeline_stock.py", "pandas", ours["csv"], folder)
-    theirs = timed("Stock TFX", HERE / "pipeline_stock.py", "tfx", ours["csv"], folder)
+    timed("pandas and LightGBM", HERE / "stock.py", "pandas", ours["csv"], folder)
+    theirs = timed("Stock TFX", HERE / "stock.py", "tfx", ours["csv"], folder)
     print(f"Less training, Refit is {theirs['rest'] / ours['rest']:.1f}x as fast as stock TFX.")
 
 

@@ -1,6 +1,6 @@
 """The time of a whole training step with a table of 100,000 rows and with one of 10 million.
 
-    python benchmarks/embedding_step.py [--table-optimizer adam]
+    python -m benchmarks.embedding.step [--table-optimizer adam]
 
 Ids are uniform, the worst case for the processor's caches. The two models take turns, so that both see the same
 machine.

@@ -1,6 +1,6 @@
 """Two things that MovieLens can show: films that nobody has rated yet, and predicted ratings.
 
-    python benchmarks/wals_movielens.py
+    python -m benchmarks.wals.movielens
 
 A random tenth of the films is hidden from training, and known by title and genres alone. Each user's list is limited
 to those films. For ratings, every fifth line is held out.
@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import real_data
-from wals_quality import ndcg, refit
+
+from benchmarks import real_data
+from benchmarks.wals.quality import ndcg, refit
 
 COLD_JOB = """\
 name: cold

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import real_data
 import scipy.sparse
+
+from benchmarks import real_data
 
 LIBRARIES = ["refit", "lightgbm", "xgboost", "catboost"]
 
@@ -141,7 +142,8 @@ def main() -> None:
                 f"--threads={arguments.threads}",
             ]
             print(f"{library:9}", end=" ", flush=True)
-            subprocess.run([sys.executable, __file__, arguments.set, *options, "--libraries", library], check=True)
+            again = (sys.executable, "-m", __spec__.name)
+            subprocess.run([*again, arguments.set, *options, "--libraries", library], check=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The `embedding` kind with its defaults on real tables, through `refit run`.
 
-python benchmarks/embedding_quality.py [adult] [movielens] [housing]
+python -m benchmarks.embedding.quality [adult] [movielens] [housing]
 """
 
 import argparse
@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import real_data
 import yaml
 
-EXAMPLES = Path(__file__).parents[1] / "pipelines" / "examples"
+from benchmarks import real_data
+
+EXAMPLES = Path(__file__).parents[2] / "pipelines" / "examples"
 
 
 def refit(*arguments: str | Path) -> str:

@@ -1,7 +1,7 @@
 """Times Refit's WALS beside implicit's ALS, on the same loss, until it is as low as implicit's.
 
-    python benchmarks/wals_speed.py            # 5M entries; ranks 64 and 128; both solvers
-    python benchmarks/wals_speed.py --scaling  # time and memory at 5M and at 50M entries
+    python -m benchmarks.wals.speed            # 5M entries; ranks 64 and 128; both solvers
+    python -m benchmarks.wals.speed --scaling  # time and memory at 5M and at 50M entries
 
 Both times are those of a whole `fit`, from a CSR matrix, with compiling done beforehand.
 """

@@ -1,7 +1,7 @@
 """NDCG@10 of an untuned job on what Online Retail's customers buy in the next 28 days.
 
-    python benchmarks/wals_next_month.py             # the last 28 days
-    python benchmarks/wals_next_month.py --back 1 2  # earlier cut-offs, which are the ones to choose a design on
+    python -m benchmarks.wals.next_month             # the last 28 days
+    python -m benchmarks.wals.next_month --back 1 2  # earlier cut-offs, which are the ones to choose a design on
 
 The job gets every line before those days, and `refit predict` is asked about all of their customers, new ones too.
 """
@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 
 import pandas as pd
-import real_data
-from wals_quality import ndcg, refit
+
+from benchmarks import real_data
+from benchmarks.wals.quality import ndcg, refit
 
 MONTH = pd.Timedelta(days=28)
 NOT_GOODS = ["POST", "DOT", "C2", "M", "BANK CHARGES"]

@@ -1,6 +1,6 @@
 """Training speed beside PyTorch's nn.Transformer, and beam search beside CTranslate2 with the same weights.
 
-python benchmarks/transformer.py --torch-python PYTHON [--model SAVED_MODEL]
+python -m benchmarks.transformer.speed --torch-python PYTHON [--model SAVED_MODEL]
 """
 
 import argparse
@@ -18,9 +18,9 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 import pyarrow as pa
-import real_data
 import tensorflow as tf
 
+from benchmarks import real_data
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus
@@ -46,7 +46,7 @@ def compare_training(translator: Translator, pairs: pa.RecordBatch, steps: int, 
         "steps": steps,
         "precisions": PRECISIONS,
     }
-    script = Path(__file__).with_name("transformer_torch.py")
+    script = Path(__file__).with_name("torch_peer.py")
     peer = json.loads(subprocess.check_output([python, "-W", "ignore", script], input=json.dumps(job), text=True))
     corpus = Corpus([pairs], vocabulary, config.max_length, scratch / "corpus")
     batches = list(itertools.islice(batching.epoch(corpus, config.batch_tokens, seed=0), steps))

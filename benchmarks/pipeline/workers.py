@@ -1,6 +1,6 @@
 """Trains each kind in one process and in two, and compares results, memory and traffic with docs/scaling.md.
 
-    unshare --net sh -c 'ip link set lo up && python benchmarks/workers.py [KIND...]'
+    unshare --net sh -c 'ip link set lo up && python -m benchmarks.pipeline.workers [KIND...]'
 
 Traffic is what loopback carries, so the network should be the benchmark's own. Each worker makes only its own rows.
 """
@@ -109,7 +109,7 @@ def main(kinds: list[str]) -> None:
         for size in (1, 2):
             cluster = {"worker": free_addresses(size)}
             tasks = (json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(size))
-            command = [sys.executable, __file__, folder, *kinds]
+            command = [sys.executable, "-m", __spec__.name, folder, *kinds]
             workers = [subprocess.Popen(command, env=os.environ | {"TF_CONFIG": task}) for task in tasks]
             if any([worker.wait() for worker in workers]):  # noqa: C419
                 sys.exit("A worker failed.")

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import real_data
 from sklearn import datasets
 from sklearn.metrics import log_loss
-from trees_speed import LIBRARIES, dense_set
+
+from benchmarks import real_data
+from benchmarks.trees.speed import LIBRARIES, dense_set
 
 SETS = ["adult", "letter", "housing", "adult-500", "housing-500", "wine", "friedman-500", "dense-500000"]
 

@@ -1,6 +1,6 @@
 """NDCG@10 of an untuned job on MovieLens and Online Retail, beside popularity and implicit's defaults.
 
-    python benchmarks/wals_quality.py
+    python -m benchmarks.wals.quality
 
 Of the distinct (user, item) pairs in file order, every fifth is held out, less those whose user or item is not in
 training. Refit's figure is computed twice: by `refit run`, and here from the output of `refit predict`.
@@ -16,10 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import real_data
 import scipy.sparse
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
+
+from benchmarks import real_data
 
 JOB = "name: quality\ndata: {train: train.csv, eval: eval.csv}\nmodel: {kind: wals, row: user, column: item}\n"
 

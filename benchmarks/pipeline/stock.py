@@ -1,6 +1,6 @@
-"""The peers of `pipeline_speed.py`. Each prints the seconds of its steps as JSON.
+"""The peers of `speed.py`. Each prints the seconds of its steps as JSON.
 
-python benchmarks/pipeline_stock.py tfx|pandas CSV FOLDER
+python -m benchmarks.pipeline.stock tfx|pandas CSV FOLDER
 """
 
 import json

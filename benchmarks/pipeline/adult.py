@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import real_data
+from benchmarks import real_data
 
 
 def timed(*command: str | Path) -> tuple[float, str]:
@@ -27,7 +27,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").symlink_to(arguments.data.absolute())
-        job = shutil.copy(Path(__file__).parents[1] / "pipelines/examples/adult.yaml", folder)
+        job = shutil.copy(Path(__file__).parents[2] / "pipelines/examples/adult.yaml", folder)
         run = (Path(sys.executable).with_name("refit"), "run", job, "--json", "--root")
         imports, runs = [], []
         for repeat in range(arguments.repeats):

@@ -22,8 +22,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
-import real_data
 import yaml
+
+from benchmarks import real_data
 
 REFIT = Path(sys.executable).with_name("refit")
 PARTS = ("python", "peer", "memory")
@@ -102,7 +103,7 @@ def load(port: int, bodies: Sequence[bytes], requests: int, clients: int) -> tup
 
 
 def beside_the_peer(job: Path, table: Path, bodies: Sequence[bytes], requests: int, turns: int = 3) -> None:
-    peer = (sys.executable, Path(__file__).with_name("serving_fastapi.py"), table)
+    peer = (sys.executable, Path(__file__).with_name("fastapi_peer.py"), table)
     with started(REFIT, "serve", job, "--port") as (ours, _), started(*peer) as (theirs, _):
         ports = {"refit serve": ours, "FastAPI and LightGBM": theirs}
         for port in ports.values():
@@ -134,7 +135,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="keeps the trained model for the next time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, example = arguments.folder or Path(scratch), Path(__file__).parents[1] / "pipelines/examples/adult.yaml"
+        folder, example = arguments.folder or Path(scratch), Path(__file__).parents[2] / "pipelines/examples/adult.yaml"
         if not (job := folder / example.name).exists():
             folder.mkdir(exist_ok=True)
             (folder / "data").symlink_to(arguments.data.absolute())
