@@ -127,7 +127,7 @@ def _prepare(
     job: Job, model: StoredModel, statistics: bytes, overrides: Sequence[str]
 ) -> tuple[Predictor, InputMonitor]:
     predictor = Predictor(model, job.data, overrides)
-    return predictor, stored_version.input_monitor(job, predictor.columns, statistics)
+    return predictor, stored_version.input_monitor(job, predictor.input_spec, statistics)
 
 
 def _as_frame(rows: pd.DataFrame, answers: Answers, keep: Sequence[str]) -> pd.DataFrame:

@@ -73,6 +73,12 @@ def test_an_empty_list_bans_nothing_and_cannot_be_all_that_is_allowed(content, t
         WalsConfig(row="user", column="sku", only_recommend_file=str(path)).inlined()
 
 
+def test_several_ids_on_one_line_are_refused(tmp_path):
+    (path := tmp_path / "ban.txt").write_text("LAX,ATL,ORD\n")
+    with pytest.raises(InputError, match="an id on each line"):
+        banned(path)
+
+
 def test_an_id_that_matches_nothing_is_named_with_its_other_spelling():
     with progress.collected() as warnings:
         warn_of_unknown_items("never_recommend", ["a"], pa.array(["a"]))

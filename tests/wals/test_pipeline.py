@@ -200,6 +200,12 @@ def test_a_job_takes_events_weights_a_catalogue_and_a_list(tmp_path):
     assert [ITEMS.index(item) % GROUPS for item in lists.column[lists["rank"].astype(int) <= 5]] == [0] * 5 + [1] * 5
     assert not {"i6", "i9"} & set(lists.column)
 
+    visit = pd.DataFrame({"customer id": "guest", "item": ["i0", "i8"], MODEL["value"]: 1, "event": "purchase"})
+    lists, warnings = ask(job, visit, "--query", "history", "--top", 3)
+    assert ([ITEMS.index(item) % GROUPS for item in lists.column], warnings) == ([0] * 3, "")
+    twice = refit("predict", job, "--input", tmp_path / "train.csv", "--ban", "a", "--ban", "b", code=2)
+    assert "--ban takes one file" in twice.stderr
+
 
 def test_the_columns_must_differ(tmp_path):
     job = write_job(tmp_path, data={"train": "train.csv"}, model=MODEL | {"value": "item"})

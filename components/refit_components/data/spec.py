@@ -171,6 +171,8 @@ class InputSpec:
     """Whether the file may be plain text instead, with a line for each row."""
     together: bool = False
     """Whether a row's answer depends on other rows, so that the file cannot be answered in shards."""
+    like_training: bool = True
+    """Whether the rows should resemble the training data, so that unseen values and drift deserve a warning."""
 
 
 @dataclass(frozen=True)

@@ -165,9 +165,8 @@ class PredictRequest:
 
     def typed(self, cells: pa.Array, column: Column) -> pa.Array:
         values = convert(cells, column)
-        if column.type != "category" or not (
-            spellings := known_spellings(values, self.model.vocabularies[column.name])
-        ):
+        vocabulary = self.model.vocabularies.get(column.name) if column.type == "category" else None
+        if vocabulary is None or not (spellings := known_spellings(values, vocabulary)):
             return values
         if is_numeric(cells):  # a stored number has no spelling of its own
             return substitute(values, values, list(spellings), list(spellings.values()))

@@ -39,8 +39,8 @@ def predict(
         str | None,
         typer.Option(metavar="NAME", help="Ask a recommender: recommend, similar, score, history or audience."),
     ] = None,
-    allow: Annotated[str | None, typer.Option(metavar="FILE", help="Recommend only the items that it lists.")] = None,
-    ban: Annotated[str | None, typer.Option(metavar="FILE", help="Recommend none of the items that it lists.")] = None,
+    allow: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Recommend only what it lists.")] = None,
+    ban: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Recommend nothing that it lists.")] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each feature's contribution, or the item behind a recommendation.")
     ] = False,
@@ -56,7 +56,11 @@ def predict(
     from refit_pipelines.predict.stored_version import answers, input_file, stored_model, training_statistics
     from refit_pipelines.terminal.display import terminal
 
-    flags = {"query": query, "only_recommend_file": allow, "never_recommend_file": ban}
+    flags = {
+        "query": query,
+        "only_recommend_file": _once("--allow", allow),
+        "never_recommend_file": _once("--ban", ban),
+    }
     stated = {key: value for key, value in flags.items() if value is not None}
     overrides = [
         *(overrides or ()),
@@ -120,3 +124,10 @@ def export(
     with terminal(verbose) as screen, stored_model(registry, version) as model:
         checked = write_export(job, model, format_.value, output)
         screen.messages.print(f"Wrote {output}. {checked}")
+
+
+def _once(flag: str, files: list[str] | None) -> str | None:
+    """As with other options, the last would win, and the others' items would be served."""
+    if files and len(files) > 1:
+        raise InputError(f"{flag} takes one file; join the {len(files)} lists.")
+    return files[0] if files else None

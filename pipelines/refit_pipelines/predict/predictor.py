@@ -73,7 +73,8 @@ class Predictor:
         file = DataFile(path="the input", format=FileFormat(decimal=data.decimal, day_first=data.day_first))
         self.model, self._about = model, (model, config, file, data)
         self._answer = pkgutil.resolve_name(kind_named(config.kind).predict)
-        self._reader = RowReader(InMemoryRequest(*self._about))
+        request = InMemoryRequest(*self._about)
+        self.input_spec, self._reader = request.input_spec, RowReader(request)
         self.columns = list(self._reader.columns.values())
         _ = model.module, model.vocabularies  # read now, so that no answer waits for a file
 

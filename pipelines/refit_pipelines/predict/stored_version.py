@@ -16,7 +16,7 @@ import pydantic
 
 from refit_components.data.config import FileFormat
 from refit_components.data.sources.files import DataFile, locate
-from refit_components.data.spec import Column
+from refit_components.data.spec import InputSpec
 from refit_components.kind import Kind, ModelConfig, kind_named, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk
@@ -58,7 +58,8 @@ def training_statistics(registry: Registry, version: int) -> bytes:
         return b""
 
 
-def input_monitor(job: Job, columns: Sequence[Column], statistics: bytes) -> InputMonitor:
+def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> InputMonitor:
+    columns = inputs.columns if inputs.like_training else ()
     return InputMonitor(columns, baselines(statistics, columns), job.checks)
 
 
@@ -83,7 +84,7 @@ def answers(
     kind = kind_named(config.kind)
     answer = pkgutil.resolve_name(kind.predict)
     request = PredictRequest(model, config, file, job.data, tuple(keep), top, explained)
-    monitor = input_monitor(job, request.input_spec.columns, statistics)
+    monitor = input_monitor(job, request.input_spec, statistics)
     request = dataclasses.replace(request, monitor=monitor)
 
     def tables() -> Iterator[pa.Table]:

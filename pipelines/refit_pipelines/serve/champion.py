@@ -28,7 +28,7 @@ class ServedVersion:
         model = files.enter_context(stored_version.stored_model(registry, number))
         self.number, self.predictor = number, Predictor(model, job.data, overrides)
         statistics = stored_version.training_statistics(registry, number)
-        self.monitor = stored_version.input_monitor(job, self.predictor.columns, statistics)
+        self.monitor = stored_version.input_monitor(job, self.predictor.input_spec, statistics)
         self.signatures = Signatures(model)
         # TensorFlow optimizes each signature on its first call.
         self.signatures.warm_up()

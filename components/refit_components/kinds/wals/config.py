@@ -111,7 +111,8 @@ class WalsConfig(RecommenderConfig, ModelConfig):
         assert isinstance(trained, WalsConfig)
         user, item, *rest = (table[name] for name in trained.line_columns)
         single = {"recommend": [user], "similar": [item], "score": [user, item]}
-        return InputSpec(single.get(self.query, [user, item, *rest]), together=self.query not in single)
+        columns = single.get(self.query, [user, item, *rest])
+        return InputSpec(columns, together=self.query not in single, like_training=self.query in ("recommend", "score"))
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         if self.explicit:

@@ -92,9 +92,14 @@ def _read_ids(listed: ItemFile, column: str) -> list[str]:
         file = _with_a_name(file, key)
     reader = Reader(file, ReadOptions(known=(key,), only=(key,)))
     try:
-        reader.require({key: "the items' ids; `key` names another column"}, reader.profile().names)
+        names = reader.profile().names
     except EmptyFileError:
-        return []
+        # A lone line of several ids has been taken for a header.
+        if format_of(file) not in ("csv", "tsv") or folded(key) in map(folded, find_header(file, [key]).names):
+            return []
+        names = []
+    if key not in names:
+        raise InputError(f"{file.path} has no column {key!r}. Give an id on each line, or a table with that column.")
     return list(_typed_rows(reader, [Column(name=key, type="category")])[key].drop_null().to_pylist())
 
 
