@@ -11,6 +11,7 @@ from refit_models.embedding.training.accelerator import find_accelerator
 from refit_models.errors import InputError
 
 
+@pytest.mark.slow
 def test_two_replicas_behind_a_stand_in_learn_what_the_cpu_learns(tmp_path):
     command = [sys.executable, "-m", "tests.embedding.stand_in", tmp_path]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -315,6 +315,7 @@ def test_wrong_settings_are_refused(settings):
         EmbeddingConfig(**settings)
 
 
+@pytest.mark.slow
 def test_movielens_ratings_from_ids_alone(shared_data):
     ratings = pd.read_csv(shared_data / "movielens-small/ratings.csv.gz", dtype={"userId": str, "movieId": str})
     ratings = ratings.drop(columns="timestamp").rename(columns={"rating": "score"})

@@ -1,22 +1,18 @@
 """Default settings on real data, with the splits of the quality benchmark."""
 
-import importlib
-from pathlib import Path
-
 import numpy as np
 import pytest
 from lightgbm import LGBMRegressor
 from sklearn.metrics import log_loss
 
+from benchmarks.trees import quality
 from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor
 
 
 @pytest.fixture
-def load(shared_data, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-
+def load(shared_data):
     def load(name):
-        x, y, rows, cut = importlib.import_module("trees_quality").load(name, shared_data)
+        x, y, rows, cut = quality.load(name, shared_data)
         return (x.iloc[:rows], y[:rows]), x.iloc[cut:], y[cut:]
 
     return load

@@ -9,7 +9,7 @@ from sklearn import metrics
 from tests.cli import refit
 from tests.nights.story import Story, promoted, table
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pytest
 from tests.cli import write_job
 from tests.pipeline.shop import orders
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -82,6 +82,7 @@ def test_two_workers_train_the_single_workers_translator(translators):
     assert not (folder / "1").exists()
 
 
+@pytest.mark.slow
 def test_workers_resume_a_translator_and_go_by_the_chiefs_clock(translators, monkeypatch):
     (unbroken, _), folder = translators
     worker = threading.local()
@@ -116,6 +117,7 @@ def test_workers_store_their_own_text_and_get_the_single_workers_sample_and_batc
         np.testing.assert_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_a_sparse_table_a_sampler_and_a_worker_without_a_row(tmp_path, monkeypatch):
     changes = {"tied_softmax": False, "table_optimizer": "adagrad", "optimizer": "sgld", "precision": "auto"}
     config = transformer.TransformerConfig(**TRANSLATION | changes)
@@ -183,6 +185,7 @@ def test_two_workers_train_and_sample_the_single_workers_network(networks):
     assert not (folder / "1").exists()
 
 
+@pytest.mark.slow
 def test_another_number_of_workers_resumes_a_network_though_the_chief_has_no_rows(networks):
     (unbroken, _), folder = networks
     checkpoints, epochs = CheckpointSettings(folder / "killed"), []

@@ -36,6 +36,7 @@ def remote(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["gbdt", "wals"])
+@pytest.mark.slow
 def test_a_run_and_its_answers(kind, remote, tmp_path, monkeypatch):
     beam, sent = remote
     job = small_job(tmp_path, kind)
