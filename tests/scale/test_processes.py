@@ -47,7 +47,7 @@ def workers_in_training(parent):
             command = Path(f"/proc/{child}/cmdline").read_text().split("\0")
         except OSError:
             continue
-        if WORKER_MODULE in command and Path(command[3], "reports-0.jsonl").exists():
+        if WORKER_MODULE in command and Path(command[3], "worker-0.jsonl").exists():
             found.append(int(child))
     return found
 
