@@ -77,6 +77,10 @@ def make_plan(
         known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
     spans = (span for version in state.versions.values() for span in version.spans)
     doubted = {span.digest: span for span in spans if span.verdict in ("spoilt", "repeat")}
+    for number in state.published:  # promoting a version by hand accepts the spans that it learnt
+        for span in state.versions[number].spans:
+            if span.used and span.verdict == "spoilt":
+                doubted.pop(span.digest, None)
     reference_rows = job.checks.reference_rows
     return RunPlan(
         files=files,

@@ -7,6 +7,7 @@ import functools
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refit_components.data.spans import Agreement
 from refit_components.data.splits.sampling import sample_rows
@@ -43,15 +44,29 @@ class Champion:
                 found, fault, needed = self._measure(rows)
             except InputError:
                 return Opinion()
-            return Opinion(found, fault or self._standard.fault(found, needed), self._standard.doubt(found))
+            doubt = self._standard.doubt(found)
+            # New categories explain a fall, and they are what tonight's model is meant to learn.
+            if doubt and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
+                doubt = self._standard.doubt(self._measure(familiar)[0]) and doubt
+            return Opinion(found, fault or self._standard.fault(found, needed), doubt)
 
-    def _measure(self, rows: pa.Table) -> tuple[Agreement, str | None, list[str]]:
-        matching, spec = match(self._model, rows), self._model.plan.table
-        known = {
-            column.name: known_share(rows[column.name], self._model.vocabularies[column.name])
-            for column in spec.feature_columns
+    def _categories(self, rows: pa.Table) -> dict[str, pa.Array]:
+        """The vocabularies of the categories that the rows hold as text."""
+        return {
+            column.name: self._model.vocabularies[column.name]
+            for column in self._model.plan.table.feature_columns
             if column.type == "category" and pa.types.is_string(rows[column.name].type)
         }
+
+    def _familiar(self, rows: pa.Table) -> pa.Table:
+        """Those without a category that is new to the champion."""
+        for name, vocabulary in self._categories(rows).items():
+            rows = rows.filter(pc.or_(rows[name].is_null(), pc.is_in(rows[name], value_set=vocabulary)))
+        return rows
+
+    def _measure(self, rows: pa.Table) -> tuple[Agreement, str | None, list[str]]:
+        matching = match(self._model, rows)
+        known = {name: known_share(rows[name], vocabulary) for name, vocabulary in self._categories(rows).items()}
         found = agreement(dataclasses.replace(matching, known=known | dict(matching.known)))
         return found, matching.fault, list(matching.known)
 

@@ -40,8 +40,10 @@ def run_job(
     started, registry = time.time(), Registry(root, job.name)
     workspace, notify = Workspace(registry), NotifyConfig() if trial else job.notify.located(folder)
     with notifying_failure(notify, registry), workspace.exclusive():
-        state = trial_state(registry) if trial else ready_state(registry)
+        with progress.collected() as about_the_registry:
+            state = trial_state(registry) if trial else ready_state(registry)
         plan = make_plan(job, folder, registry, state, force, as_of, trial)
+        plan = plan.model_copy(update={"warnings": (*about_the_registry, *plan.warnings)})
         if plan.unchanged:
             if plan.stale:
                 progress.warn(plan.stale)
