@@ -2,7 +2,7 @@ import pytest
 
 from tests.cli import refit
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 def test_the_demo_promotes_rejects_and_answers(tmp_path):

@@ -13,7 +13,7 @@ from refit_models.wals.factors import Factors, save_factors
 from tests.cli import refit, write_job
 from tests.embedding.shop import shop
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 def write_day(path, rows, seed):

@@ -16,7 +16,7 @@ from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from tests.cli import refit, write_job
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 def write_day(path, rows, seed, cities):

@@ -13,7 +13,7 @@ from refit_models.gbdt.model.ensemble import Ensemble
 from refit_pipelines.job.file import load_job
 from tests.cli import refit
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,6 @@ def test_beam_gives_the_same_metrics(job, record):
     )
 
 
-@pytest.mark.slow
 def test_the_saved_model_the_command_and_the_learner_agree_on_every_test_row(job, record, serve):
     test_file = job.parent / "data/adult/adult.test.gz"
     predicted = pd.DataFrame(refit("predict", job, "--input", test_file).rows)["p_>50K"].astype(float)

@@ -15,7 +15,7 @@ from refit_pipelines.job.beam import IN_PROCESS
 from tests.cli import refit, write_job
 from tests.transformer import toy
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 MODEL = {"kind": "transformer", **toy.SMALL, "steps": 300}
 
