@@ -7,7 +7,7 @@ along with it. Before there are any, it is the champion's agreement on its own r
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from refit_components.data.spans import Agreement
@@ -17,6 +17,7 @@ KEPT = 3
 _FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02
 _SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
+_Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its standard error
 
 
 @dataclass(frozen=True)
@@ -61,23 +62,22 @@ class Standard:
         return None
 
     def _missed(self, found: Agreement, factor: float, errors: float) -> str | None:
-        most = max(self.usual, key=lambda one: one.miss or 0, default=None)
-        if most is None or most.miss is None or found.miss is None:
-            return None
-        noise = math.hypot(found.miss_standard_error, most.miss_standard_error)
-        if found.miss > factor * most.miss and found.miss - most.miss > errors * noise:
-            return f"the champion misses the labels by {found.miss:.4g} on average, where {most.miss:.4g} is usual"
+        if risen := self._risen(found, lambda one: (one.miss, one.miss_standard_error), factor, errors):
+            return "the champion misses the labels by {:.4g} on average, where {:.4g} is usual".format(*risen)
         return None
 
     def _missed_wildly(self, found: Agreement, factor: float, errors: float) -> str | None:
-        most = max(self.usual, key=lambda one: one.squared_miss or 0, default=None)
-        if most is None or most.squared_miss is None or found.squared_miss is None:
+        risen = self._risen(found, lambda one: (one.squared_miss, one.squared_miss_standard_error), factor**2, errors)
+        return "the champion's RMSE is {:.4g}, where {:.4g} is usual".format(*map(math.sqrt, risen)) if risen else None
+
+    def _risen(self, found: Agreement, measure: _Measure, factor: float, errors: float) -> tuple[float, float] | None:
+        """The value and the greatest usual one, if it is significantly over `factor` times that."""
+        value, error = measure(found)
+        most, usual_error = max(map(measure, self.usual), key=lambda pair: pair[0] or 0, default=(None, 0))
+        if value is None or most is None:
             return None
-        noise = math.hypot(found.squared_miss_standard_error, most.squared_miss_standard_error)
-        rmse, usual = math.sqrt(found.squared_miss), math.sqrt(most.squared_miss)
-        if rmse > factor * usual and found.squared_miss - most.squared_miss > errors * noise:
-            return f"the champion's RMSE is {rmse:.4g}, where {usual:.4g} is usual"
-        return None
+        significant = value - most > errors * math.hypot(error, usual_error)
+        return (value, most) if significant and value > factor * most else None
 
     def _shifted(self, found: Agreement) -> str | None:
         for name, share in found.shares.items():

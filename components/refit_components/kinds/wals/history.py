@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.spec import RECENCY
+from refit_components.data.splits.newest import DAY
 from refit_components.data.values.dates import unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
 from refit_models.recommender.lines import Lines
 from refit_models.wals.factors import load_factors
 from refit_models.wals.interactions import Interactions
-
-_SECONDS_IN_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def line_values(table: pa.Table, config: WalsConfig) -> np.ndarray | None:
 
 
 def line_days(table: pa.Table, time: str | None) -> np.ndarray | None:
-    return unix_seconds(table[time].combine_chunks()) / _SECONDS_IN_A_DAY if time in table.column_names else None
+    return unix_seconds(table[time].combine_chunks()) / DAY if time in table.column_names else None
 
 
 def places(ids: pa.Array, among: pa.Array) -> np.ndarray:
