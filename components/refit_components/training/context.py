@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from posixpath import basename, dirname
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -23,10 +23,12 @@ from refit_components.figures import ReportFigure
 from refit_components.kind import ModelConfig, model_section
 from refit_components.runtime import progress
 from refit_components.runtime.devices import require_device
+from refit_components.runtime.storage import Store, local_copy
 from refit_components.slots.plan import SlotPlan, read_vocabularies
 from refit_components.slots.stored import slot_rows
 from refit_components.slots.vocabulary_counts import HELD_OUT
 from refit_components.stored_model import SETTINGS_FILE, StoredModel
+from refit_components.training.buckets import CheckpointFolder, OutputFolder
 from refit_components.training.notes import TrainingNotes
 from refit_models.config import Config
 from refit_models.distributed.mirrored import this_group
@@ -57,7 +59,7 @@ class Recipe(Config):
 class TrainingContext(Generic[Settings]):
     """The Trainer's `custom_config` holds the hyperparameters, and may have a `checkpoint_dir` and a `recipe`.
 
-    Its keys go on top of the `model` that Slots was given.
+    Its keys go on top of the `model` that Slots was given. Any of the Trainer's paths may be a bucket's URL.
     """
 
     def __init__(self, fn_args: Any, settings: type[Settings]) -> None:
@@ -66,11 +68,15 @@ class TrainingContext(Generic[Settings]):
         require_device()
         self.group = this_group()
         """Only its chief writes to `log_dir`, `checkpoint_dir` and `output`, and calls `finish`."""
-        graph = Path(fn_args.transform_graph_path, "refit")
+        graph = local_copy(f"{fn_args.transform_graph_path}/refit")
         overrides = dict(fn_args.custom_config or {})
-        self.log_dir = Path(fn_args.model_run_dir)
+        self._logs, self._model = OutputFolder(fn_args.model_run_dir), OutputFolder(fn_args.serving_model_dir)
+        self._checkpoints = CheckpointFolder(
+            overrides.pop("checkpoint_dir", None) or f"{fn_args.model_run_dir}/checkpoints"
+        )
+        self.log_dir = self._logs.path
         """For TensorBoard."""
-        self.checkpoint_dir = Path(overrides.pop("checkpoint_dir", None) or self.log_dir / "checkpoints")
+        self.checkpoint_dir = self._checkpoints.path
         """A run that was killed finds here what it wrote for the same data and settings. It may not exist yet."""
         recipe = overrides.pop("recipe", None)
         self.recipe = Recipe.model_validate(recipe) if recipe else None
@@ -83,7 +89,7 @@ class TrainingContext(Generic[Settings]):
         if self.config is not given:
             section = model_section(self.config)
         self.vocabularies = read_vocabularies(graph)
-        self.output = StoredModel(fn_args.serving_model_dir)
+        self.output = StoredModel(self._model.path)
         """Where the model goes. A kind keeps its own files in `output.assets`."""
         if self.group.is_chief:
             self.plan.write(self.output.assets, self.vocabularies)
@@ -123,7 +129,7 @@ class TrainingContext(Generic[Settings]):
         return ("train", "validation") if self.recipe else ("train",)
 
     def _tables(self, split: str) -> Iterator[pa.Table]:
-        counts = [pq.read_metadata(path).num_rows for path in self._files[split]]
+        counts = [_count_rows(path) for path in self._files[split]]
         shard = self.group.shard(sum(counts))
         for path, first in zip(self._files[split], itertools.accumulate(counts, initial=0), strict=False):
             for table in read_examples(path, None, range(shard.start - first, shard.stop - first)):
@@ -155,17 +161,25 @@ class TrainingContext(Generic[Settings]):
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(self.output.path), signatures=dict(signatures), options=options)
         TrainingNotes(warm=self._warm, chosen=dict(chosen or {}), figures=figures).write(self.log_dir)
+        self._checkpoints.close()
+        self._logs.upload()
+        self._model.upload()
+
+
+def _count_rows(path: str) -> int:
+    with Store(path).open() as stream:
+        return int(pq.read_metadata(stream).num_rows)
 
 
 def _split_files(fn_args: Any) -> tuple[dict[str, list[str]], bool]:
     """The files of each split, and whether validation must be carved out of train."""
 
-    def files(folders: list[Path]) -> list[str]:
-        return [str(path) for folder in folders for path in sorted(folder.glob("*.parquet"))]
+    def files(folders: list[str]) -> list[str]:
+        return [f"{folder}/{name}" for folder in folders for name in Store(folder).files() if name.endswith(".parquet")]
 
-    train, handed = ([Path(pattern).parent for pattern in side] for side in (fn_args.train_files, fn_args.eval_files))
-    examples = ExampleSet(train[0].parent)
-    steering = [folder for folder in handed if folder.name.removeprefix("Split-") not in HELD_OUT]
+    train, handed = ([dirname(pattern) for pattern in side] for side in (fn_args.train_files, fn_args.eval_files))
+    examples = ExampleSet(dirname(train[0]))
+    steering = [folder for folder in handed if basename(folder).removeprefix("Split-") not in HELD_OUT]
     found = {"train": files(train), "validation": files(steering) or examples.files("validation")}
     carve = not steering and not found["validation"]
     return found | {"eval": examples.files("eval")} | ({"validation": found["train"]} if carve else {}), carve

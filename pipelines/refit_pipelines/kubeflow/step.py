@@ -9,7 +9,6 @@ import html
 import json
 import math
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -91,15 +90,25 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
     from google.protobuf import json_format
 
     graph = resolve_heavy("refit_pipelines.graph:")
+    from refit_components.runtime.storage import Store
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.job.config import Job
+    from refit_pipelines.job.kubeflow import TRAINING_STEPS
+    from refit_pipelines.kubeflow.leftovers import kept_until_success
 
     job = Job.model_validate_json(job_json)
-    with tempfile.TemporaryDirectory() as scratch:
-        # A retry has the same inputs, so on a volume it finds the checkpoints of the attempt before it.
-        attempt = hashlib.sha256(repr(sorted(artifact.uri for artifact in inputs.values())).encode()).hexdigest()[:12]
-        checkpoints = Path(scratch if "://" in root else Path(root, job.name, "work"), f"checkpoints-{attempt}")
-        options = {"checkpoint_dir": str(checkpoints)} | json.loads(os.environ.get(LOCAL_RUN, "{}"))
+    # A retry has the same inputs, so it finds the checkpoints of the attempt before it.
+    attempt = hashlib.sha256(repr(sorted(artifact.uri for artifact in inputs.values())).encode()).hexdigest()[:12]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as kept:
+        checkpoints = f"{scratch}/checkpoints"
+        if name in TRAINING_STEPS:
+            try:
+                checkpoints = kept.enter_context(
+                    kept_until_success(Store(f"{root}/{job.name}/work"), "checkpoints-", attempt)
+                )
+            except InputError as error:  # only `plan` and `commit` must have the root's keys
+                LOGGER.warning(f"If this step is retried, it will train from the start. {error}")
+        options = {"checkpoint_dir": checkpoints} | json.loads(os.environ.get(LOCAL_RUN, "{}"))
         options["launcher"] = _launcher(options.pop("workers", None), attempt)
         step = next(step for step in graph.components(job, root, data, **options) if graph.step_name(step) == name)
 
@@ -109,7 +118,6 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         context = executor.Context(beam_pipeline_args=beam_arguments(job.beam), tmp_dir=scratch, unique_id=name)
         settings = {key: value for key, value in step.exec_properties.items() if value is not None}
         executor(context).Do(taken, made, settings)
-        shutil.rmtree(checkpoints, ignore_errors=True)
     for key, (artifact,) in made.items():
         outputs[key].metadata[_PROPERTIES] = inert(json_format.MessageToJson(artifact.mlmd_artifact, indent=None))
 

@@ -1,0 +1,28 @@
+"""Checkpoints whose location is a URL."""
+
+import numpy as np
+
+from refit_components.runtime.storage import Store
+from refit_components.training import buckets
+from refit_models.training.checkpoints import Checkpointer
+from tests.serving.clients import eventually
+
+
+def test_another_machine_resumes_from_the_newest_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(buckets, "_LOOK_SECONDS", 0.01)
+    url = f"memory:/{tmp_path}"
+
+    def resumed_step():
+        other = buckets.CheckpointFolder(url)
+        other.close()
+        found = Checkpointer(other.path / "fit/checkpoint.npz", "run").load()
+        return found and found.metadata["step"]
+
+    folder = buckets.CheckpointFolder(url)
+    for step in (1, 2):
+        Checkpointer(folder.path / "fit/checkpoint.npz", "run").save({"step": step}, {"weights": np.zeros(3)})
+        eventually(lambda step=step: resumed_step() == step)
+    assert Store(url).files() == ["fit/checkpoint.npz"]
+    path = folder.path
+    del folder
+    assert not path.exists()
