@@ -1,18 +1,17 @@
-"""The step `train` with `kubeflow.workers`, against a stand-in for Kubernetes. `real_server.py` has the real one."""
+"""The step `train` with `kubeflow.workers`, against a stand-in for Kubernetes. `tests/cluster` has the real one."""
 
 import json
-from pathlib import Path
+import logging
 
 import pytest
 import yaml
 
-from refit_components.runtime import progress
+from refit_components.runtime import log_relay, progress
 from refit_components.runtime.launcher.arguments import WorkerArguments
-from refit_components.runtime.launcher.launch import train
-from refit_components.runtime.launcher.worker_logs import WorkerLog
+from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
 from refit_pipelines.kubeflow.step import WORKERS_VARIABLE
-from refit_pipelines.kubeflow.workers import launcher
+from refit_pipelines.kubeflow.workers import launcher, watching
 from refit_pipelines.kubeflow.workers.manifests import INDEX
 from tests.cli import refit
 from tests.kubeflow.jobs import shop_job
@@ -22,40 +21,50 @@ EVICTED = {"phase": "Failed", "reason": "Evicted", "message": "low on memory"}
 PENDING = {"phase": "Pending", "conditions": [{"status": "False", "reason": "Unschedulable", "message": "no GPU"}]}
 
 
+def exited(code):
+    return {"phase": "Failed", "containerStatuses": [{"name": "worker", "state": {"terminated": {"exitCode": code}}}]}
+
+
+def line(message, level):
+    return log_relay.as_line(logging.makeLogRecord({"msg": message, "levelno": level}))
+
+
 class Cluster:
-    """Each Job's second pod gets the next of `fates`. If that is RUNNING, the chief finishes."""
+    """The second worker's pod has this `status`. At the third look the Job has this `ending`, if any."""
 
     namespace = "team"
 
-    def __init__(self, *fates):
-        self.fates, self.jobs, self.services, self.live, self.checkpoints = list(fates), [], [], [], []
+    def __init__(self, status, ending=None, reason=None):
+        self._status, self._ending, self._looks = status, {"type": ending, "status": "True", "reason": reason}, 0
+        self.created = self.service = None
 
     def own_pod(self):
         return {"metadata": {"name": "step", "uid": "1"}, "spec": {"serviceAccountName": "refit"}}
 
     def create_job(self, job):
-        assert not self.live
-        self.jobs.append(job)
-        folder, fate = Path(job["spec"]["template"]["spec"]["containers"][0]["command"][3]), self.fates.pop(0)
-        self.live = [{"metadata": {"annotations": {INDEX: str(i)}}, "status": s} for i, s in enumerate([RUNNING, fate])]
-        arguments = WorkerArguments.read(folder)
-        self.checkpoints.append(arguments.custom_config["checkpoint_dir"])
-        if fate is RUNNING:
-            Path(arguments.serving_model_dir).mkdir()
-            Path(arguments.serving_model_dir, "model").write_text(
-                Path(arguments.train_files[0]).with_name("a").read_text()
-            )
-            WorkerLog(folder, 0).end("finished")
-        return job | {"metadata": job["metadata"] | {"uid": "2"}}
+        arguments = WorkerArguments.read(job["spec"]["template"]["spec"]["containers"][0]["command"][3])
+        Store(arguments.serving_model_dir).create("model", Store(arguments.train_files[0].rstrip("/*")).read("a"))
+        Store(arguments.custom_config["checkpoint_dir"]).create("checkpoint.npz", b"")
+        self.created = job | {"metadata": job["metadata"] | {"uid": "2"}}
+        return self.created
 
     def create_service(self, service):
-        self.services.append(service)
+        self.service = service
+
+    def job(self, name):
+        self._looks += 1
+        return self.created | {"status": {"failed": 1, "conditions": [self._ending] * (self._looks > 2)}}
 
     def pods(self, selector):
-        return self.live
+        statuses = enumerate([RUNNING, self._status] if self.created else [])
+        return [{"metadata": {"name": f"w{i}", "annotations": {INDEX: str(i)}}, "status": s} for i, s in statuses]
+
+    def log(self, pod, **limits):
+        said = line("The chief warns.", logging.WARNING) if pod == "w0" else line("No such column.", logging.ERROR)
+        return [("1", "TensorFlow's own line"), ("2", said)]
 
     def delete_jobs(self, selector):
-        self.live = []
+        self.created = None
 
 
 def compiled(folder, **settings):
@@ -71,29 +80,29 @@ def compiled(folder, **settings):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run_on(cluster, **settings):
-        (variable,) = [each for each in compiled(tmp_path, **settings)[0]["env"] if each["name"] == WORKERS_VARIABLE]
+        (variable,) = [each for each in compiled(tmp_path)[0]["env"] if each["name"] == WORKERS_VARIABLE]
         monkeypatch.setattr(launcher, "Api", lambda: cluster)
-        (tmp_path / "examples/Split-train").mkdir(parents=True)
-        (tmp_path / "examples/Split-train/a").write_text("rows")
+        monkeypatch.setattr(watching, "POLL_SECONDS", 0)
+        Store(tmp_path / "examples").create("Split-train/a", b"rows")
         folders = {key: str(tmp_path / key) for key in ("transform_graph_path", "serving_model_dir", "model_run_dir")}
         files = {"train_files": [f"{tmp_path}/examples/Split-train/*"], "eval_files": []}
         arguments = WorkerArguments(run_fn="a.b", base_model=None, custom_config={}, **files, **folders)
-        train(launcher.KubernetesLauncher(**json.loads(variable["value"]), training="t"), arguments)
+        launcher.KubernetesLauncher(**json.loads(variable["value"]) | settings, training="t").train(arguments)
 
     return run_on
 
 
-def test_after_an_eviction_a_new_job_finishes_and_nothing_is_left(run, tmp_path):
+@pytest.mark.parametrize("staging", ["volume", "bucket"])
+def test_the_step_gets_the_model_and_tells_of_an_eviction(run, tmp_path, staging):
+    location = f"memory:/{tmp_path}" if staging == "bucket" else str(tmp_path / "volume")
     with progress.collected() as warnings:
-        run(cluster := Cluster(EVICTED, RUNNING))
-    assert "worker 1 (Evicted: low on memory)" in warnings[-1]
+        run(cluster := Cluster(EVICTED, "Complete"), staging=location)
+    assert warnings[-2] == "The chief warns."
+    assert "(worker 1: Evicted: low on memory)" in warnings[-1]
     assert (tmp_path / "serving_model_dir/model").read_text() == "rows"
-    assert len({job["metadata"]["name"] for job in cluster.jobs}) == 2
-    assert len(set(cluster.checkpoints)) == 1
-    assert not cluster.live
-    assert not list(tmp_path.glob("volume/shop/work/staging/*"))
+    assert not Store(location).files("shop/work")
 
-    pod, name = cluster.jobs[1]["spec"]["template"]["spec"], cluster.services[1]["metadata"]["name"]
+    pod, name = cluster.created["spec"]["template"]["spec"], cluster.service["metadata"]["name"]
     (worker,) = pod["containers"]
     assert worker["resources"]["limits"]["nvidia.com/gpu"] == "1"
     config = json.loads(worker["env"][-1]["value"].replace("$(JOB_COMPLETION_INDEX)", "1"))
@@ -101,17 +110,29 @@ def test_after_an_eviction_a_new_job_finishes_and_nothing_is_left(run, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("fates", "error", "message"),
-    [([PENDING], InputError, r"worker 1 is pending \(Unschedulable: no GPU"), ([EVICTED] * 3, RuntimeError, "3 times")],
+    ("status", "reason", "error", "message"),
+    [
+        (exited(2), "PodFailurePolicy", InputError, "^No such column.$"),
+        (exited(3), "PodFailurePolicy", RuntimeError, "A worker failed:\nNo such column."),
+        (EVICTED, "MaxFailedIndexesExceeded", RuntimeError, r"too often \(worker 1: Evicted"),
+        (RUNNING, "DeadlineExceeded", InputError, "within 168 hours"),
+    ],
 )
-def test_workers_that_never_start_or_always_die_end_the_step(run, fates, error, message):
+def test_a_failed_job_is_explained_and_leaves_only_its_checkpoints(run, tmp_path, status, reason, error, message):
     with pytest.raises(error, match=message):
-        run(cluster := Cluster(*fates), start_minutes=1e-9)
-    assert not cluster.live
+        run(Cluster(status, "Failed", reason))
+    assert Store(tmp_path / "volume/shop/work/staging").files() == ["t/checkpoints/checkpoint.npz"]
+
+
+def test_workers_that_never_start_are_deleted(run):
+    with pytest.raises(InputError, match=r"worker 1 is pending \(Unschedulable: no GPU"):
+        run(cluster := Cluster(PENDING), start_minutes=1e-9)
+    assert not cluster.created
 
 
 def test_the_step_keeps_the_accelerator_only_if_it_trains_alone(tmp_path):
     assert "accelerator" not in compiled(tmp_path)[0]["resources"]
-    container, said = compiled(tmp_path, root="s3://models/refit")
+    assert "accelerator" not in compiled(tmp_path, root="s3://models/refit")[0]["resources"]
+    container, said = compiled(tmp_path, staging="/on/no/volume")
     assert container["resources"]["accelerator"]["count"] == "1"
     assert "Set kubeflow.staging" in said

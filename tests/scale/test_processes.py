@@ -1,5 +1,6 @@
 """`--workers 2`, with real processes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -39,17 +40,19 @@ def isolated():
     return ISOLATED
 
 
-def workers_in_training(parent):
-    """The workers among the process's children, once their chief has reported a round."""
+def workers_of(parent):
     found = []
     for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
-        try:
-            command = Path(f"/proc/{child}/cmdline").read_text().split("\0")
-        except OSError:
-            continue
-        if WORKER_MODULE in command and Path(command[3], "worker-0.jsonl").exists():
-            found.append(int(child))
+        with contextlib.suppress(OSError):
+            if WORKER_MODULE in Path(f"/proc/{child}/cmdline").read_text():
+                found.append(int(child))
     return found
+
+
+def have_met(folder):
+    """The chief starts on the model's folder once the workers have found each other."""
+    with contextlib.suppress(FileNotFoundError):  # the run is deleting something
+        return any(folder.glob(".refit/**/Format-Serving/assets.extra"))
 
 
 def test_a_run_that_loses_a_worker_ends_with_the_single_workers_trees(isolated, tmp_path):
@@ -58,9 +61,9 @@ def test_a_run_that_loses_a_worker_ends_with_the_single_workers_trees(isolated, 
     with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
         try:
             expected = refit("run", job, "--root", tmp_path / "alone", "--json").json
-            while not (workers := workers_in_training(run.pid)):
+            while not (have_met(tmp_path) and (workers := workers_of(run.pid))):
                 assert run.poll() is None
-                time.sleep(0.01)
+                time.sleep(0.05)
             os.kill(workers[-1], signal.SIGKILL)
             found = json.loads(run.communicate(timeout=400)[0])
         finally:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from refit_components.runtime.progress import LOGGER
 
 _PREFIX = "refit: "
-_FIELDS = ("levelno", "started", "finished", "seconds", "done", "total", "outcome")
+_FIELDS = ("levelno", "started", "finished", "seconds", "done", "total")
 _POD_PROGRESS_SECONDS = 5
 
 
@@ -63,6 +63,6 @@ def relayed(write: Callable[[str], None], progress_seconds: float = 0) -> Iterat
         LOGGER.propagate = propagate
 
 
-def printed() -> contextlib.AbstractContextManager[None]:
-    """Into a pod's log, from which a local run draws its usual display."""
-    return relayed(lambda line: print(line, flush=True), _POD_PROGRESS_SECONDS)
+def printed(all_progress: bool = False) -> contextlib.AbstractContextManager[None]:
+    """To standard output, which may be a pod's log. Whoever started the process draws its usual display from it."""
+    return relayed(lambda line: print(line, flush=True), 0 if all_progress else _POD_PROGRESS_SECONDS)

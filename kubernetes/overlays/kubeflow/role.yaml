@@ -20,7 +20,7 @@ rules:
   # The rest is for kubeflow.workers; delete it if no job has any. A Job may mount any Secret of the namespace.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, deletecollection]
+    verbs: [create, get, deletecollection]
   # The workers' host names. The Job owns the Service, so deleting the one deletes the other.
   - apiGroups: [""]
     resources: [services]
@@ -29,6 +29,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
+  # It shows the chief's progress, and any worker's error.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -13,6 +13,7 @@ from refit_models.config import Config
 
 StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
 TRAINING_STEPS = ("train", "final-fit")
+DEADLINE_HOURS = 168
 _NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _SECRET_VARIABLE = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|KEY|WEBHOOK)(_URL)?$", re.IGNORECASE)
 
@@ -113,9 +114,11 @@ class KubeflowConfig(StepConfig):
     workers: int = Field(1, ge=1, le=1024)
     """Pods that share the training. Each gets the settings of the step `train`."""
     staging: Location | None = None
-    """Where `workers` get their inputs and keep checkpoints: a path on a ReadWriteMany volume. Default: the root."""
+    """Where `workers` get their inputs and keep checkpoints: a URL, or a ReadWriteMany volume. Default: the root."""
     start_minutes: float = Field(15, gt=0)
     """How long `train` waits for all its `workers` to start."""
+    deadline_hours: float = Field(DEADLINE_HOURS, gt=0, le=24 * 365)
+    """How long the `workers` may take, restarts included, before Kubernetes stops them."""
     steps: dict[StepName, StepConfig] = Field(default_factory=dict)
     """For each step, keys that override those above. Mappings are merged."""
 

@@ -1,11 +1,14 @@
-"""What the Trainer step hands its workers, in a folder that they all see."""
+"""What the Trainer step hands its workers, in a folder or a bucket that they all see."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
+from refit_components.runtime.storage import Store
 from refit_models.config import Config
+
+_FILE = "arguments.json"
 
 
 class WorkerArguments(Config):
@@ -21,8 +24,9 @@ class WorkerArguments(Config):
     custom_config: dict[str, Any]
 
     @staticmethod
-    def read(folder: Path) -> WorkerArguments:
-        return WorkerArguments.model_validate_json((folder / "arguments.json").read_bytes())
+    def read(folder: str) -> WorkerArguments:
+        return WorkerArguments.model_validate_json(Store(folder).read(_FILE))
 
-    def write(self, folder: Path) -> None:
-        (folder / "arguments.json").write_bytes(self.model_dump_json().encode())
+    def write(self, folder: str) -> None:
+        with Store(folder).replacing(_FILE) as path:
+            Path(path).write_bytes(self.model_dump_json().encode())

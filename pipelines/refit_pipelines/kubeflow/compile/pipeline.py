@@ -101,6 +101,7 @@ def _launcher_pod(placement: Placement, image: str) -> StepConfig:
         "pod": train.model_dump(mode="json"),
         "staging": placement.staging,
         "start_minutes": config.start_minutes,
+        "deadline_hours": config.deadline_hours,
     }
     small = {"cpu": min(train.cpu, usual.cpu), "memory": min(train.memory, usual.memory), "gpus": 0, "tpus": 0}
     return train.model_copy(update=small | {"env": train.env | {WORKERS_VARIABLE: inert(json.dumps(launcher))}})

@@ -51,15 +51,15 @@ class Placement:
 
     @property
     def staging(self) -> str | None:
-        """The folder that `train` shares with its workers, if it has workers and a volume for them."""
+        """The folder that `train` shares with its workers, if it has workers and a bucket or a volume for them."""
         config = self.job.kubeflow
         folder = (config.staging or self.root).removeprefix("file://")
-        return folder if config.workers > 1 and "://" not in folder and self._reaches(folder, ("train",)) else None
+        return folder if config.workers > 1 and self._keeps(folder, ("train",)) else None
 
     def problems(self) -> list[str]:
         """Each with its remedy."""
         found = []
-        if not self._reaches(self.root, ("plan", "commit")) or self.root.startswith(("http://", "https://")):
+        if not self._keeps(self.root, ("plan", "commit")):
             found.append(
                 f"The root {self.root} is not on storage that outlasts a pod, so every night would be version 1. "
                 "Set kubeflow.root to a URL such as s3://BUCKET/refit, or to a path on one of kubeflow.volumes."
@@ -71,12 +71,16 @@ class Placement:
             )
         if self.job.kubeflow.workers > 1 and not self.staging:
             found.append(
-                "The workers share no volume, so one pod would train alone. "
-                "Set kubeflow.staging to a path on one of kubeflow.volumes, whose claim is ReadWriteMany."
+                "The workers share no storage, so one pod would train alone. Set kubeflow.staging to a URL such as "
+                "s3://BUCKET/refit, or to a path on one of kubeflow.volumes, whose claim is ReadWriteMany."
             )
         if (variable := self.job.notify.webhook_env) and variable not in self.job.kubeflow.step("commit").secrets:
             found.append(f"The pods lack the webhook's URL. Add {variable}: SECRET/KEY to kubeflow.secrets.")
         return found
+
+    def _keeps(self, location: str, steps: tuple[str, ...]) -> bool:
+        """Whether the steps can write there, for longer than their pods last."""
+        return self._reaches(location, steps) and fsspec.core.split_protocol(location)[0] not in _WEB
 
     def _reaches(self, location: str, steps: tuple[str, ...]) -> bool:
         protocol, path = fsspec.core.split_protocol(location)

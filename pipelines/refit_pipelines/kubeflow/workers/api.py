@@ -42,6 +42,20 @@ class Api:
     def pods(self, selector: str) -> list[Manifest]:
         return list(self._call(self._core.list_namespaced_pod, label_selector=selector)["items"])
 
+    def log(self, pod: str, **limits: int) -> list[tuple[str, str]]:
+        """Each line's time, in a form that sorts, and its text. A pod that is gone, or on a lost node, has none."""
+        try:
+            text = self._request(self._core.read_namespaced_pod_log, name=pod, timestamps=True, **limits)
+        except ApiException as error:
+            if error.status == 403:
+                raise _explained(error) from None
+            return []
+        *whole_lines, _ = text.decode(errors="replace").split("\n")
+        return [line.partition(" ")[::2] for line in whole_lines]
+
+    def job(self, name: str) -> Manifest:
+        return self._call(self._batch.read_namespaced_job, name=name)
+
     def create_job(self, job: Manifest) -> Manifest:
         return self._call(self._batch.create_namespaced_job, body=job, field_validation="Strict")
 
@@ -55,17 +69,21 @@ class Api:
 
     def _call(self, method: Callable[..., Any], **arguments: Any) -> Manifest:
         try:
+            return dict(json.loads(self._request(method, **arguments)))
+        except ApiException as error:
+            raise _explained(error) from None
+
+    def _request(self, method: Callable[..., Any], **arguments: Any) -> bytes:
+        try:
             reply = method(
                 namespace=self.namespace, _preload_content=False, _request_timeout=_REQUEST_SECONDS, **arguments
             )
-            body = reply.data
+            body = bytes(reply.data)
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(f"Kubernetes does not answer: {error}") from None
-        except ApiException as error:
-            raise _explained(error) from None
         if warning := reply.headers.get("Warning"):
             progress.warn(f"Kubernetes warns of the workers: {warning}")
-        return dict(json.loads(body))
+        return body
 
 
 def _explained(error: ApiException) -> Exception:
@@ -75,6 +93,8 @@ def _explained(error: ApiException) -> Exception:
         message = error.reason
     if error.status == 429 or not 400 <= error.status < 500:
         return Unavailable(f"Kubernetes does not answer: {message}")
+    if error.status == 404:
+        return RuntimeError(f"Somebody has deleted what the workers need: {message}.")
     if error.status == 403 and " cannot " in message:
         remedy = "Apply kubernetes/overlays/kubeflow, and set kubeflow.service_account to refit."
     else:

@@ -3,34 +3,62 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from typing import Any
 
+from refit_components.runtime.launcher.output import FAILED, REFUSED
 from refit_pipelines.job.kubeflow import StepConfig
 from refit_pipelines.kubeflow.pods import accelerator, environment, tolerations
 from refit_pipelines.kubeflow.workers.api import Manifest
 
 INDEX = "batch.kubernetes.io/job-completion-index"
+WORKER = "worker"
 _PORT = 2222
+_RESTARTS = 6  # of each worker; one that comes back before the others have ended needs two for one loss
 _KEPT_SECONDS = 600
 
 
 def job(
+    name: str, labels: dict[str, str], workers: int, deadline_hours: float, template: Manifest, own: Manifest
+) -> Manifest:
+    """`own` is the step's pod. A worker that loses another ends too, so after a loss the Job replaces them all."""
+    final = {"containerName": WORKER, "operator": "In", "values": [REFUSED, FAILED]}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("v1", "Pod", own)]},
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": workers,
+            "parallelism": workers,
+            "successPolicy": {"rules": [{"succeededIndexes": "0"}]},  # the chief writes the model
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": final}]},
+            "podReplacementPolicy": "Failed",  # never two pods for one worker
+            "backoffLimitPerIndex": _RESTARTS,
+            "maxFailedIndexes": 0,
+            "activeDeadlineSeconds": math.ceil(deadline_hours * 3600),
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": template,
+        },
+    }
+
+
+def pod(
     name: str, labels: dict[str, str], workers: int, container: Manifest, step: StepConfig, own: Manifest
 ) -> Manifest:
     """`container` has the image and the command. `own` is the step's pod, whose identity the workers get."""
     volumes, mounts = _volumes(step)
     container = container | {
-        "name": "worker",
+        "name": WORKER,
         "env": _environment(step) + _tf_config(name, workers),
         "resources": _resources(step),
         "volumeMounts": mounts,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     # They write in the step's folders, and the step deletes what they wrote.
     user = {"runAsUser": os.getuid(), "runAsGroup": os.getgid(), "runAsNonRoot": os.getuid() != 0}
-    pod = {
+    spec = {
         "containers": [container],
         "volumes": volumes,
         "subdomain": name,
@@ -46,20 +74,7 @@ def job(
         "tolerations": tolerations(step),
     }
     # Kubeflow's namespaces inject Istio's sidecar, which would keep a pod running after its worker has ended.
-    template = {"metadata": {"labels": labels | {"sidecar.istio.io/inject": "false"}}, "spec": pod}
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("v1", "Pod", own)]},
-        "spec": {
-            "completionMode": "Indexed",
-            "completions": workers,
-            "parallelism": workers,
-            "backoffLimit": 0,  # a new pod could not join the others; the step starts them all again
-            "ttlSecondsAfterFinished": _KEPT_SECONDS,
-            "template": template,
-        },
-    }
+    return {"metadata": {"labels": labels | {"sidecar.istio.io/inject": "false"}}, "spec": spec}
 
 
 def service(created_job: Manifest) -> Manifest:
