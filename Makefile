@@ -1,9 +1,9 @@
 VENV ?= .venv
-MARKERS ?= not kubeflow and not workers and not slow
+MARKERS ?= not cluster and not kubeflow and not workers and not slow
 # Two test processes share the cores, so idle threads must sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 
-.PHONY: setup demo test test-slow test-workers test-kubeflow test-kubernetes lint
+.PHONY: setup demo test test-slow test-workers test-kubeflow test-cluster lint
 
 setup: $(VENV)/installed
 
@@ -26,8 +26,9 @@ test-workers: setup
 test-kubeflow: setup
 	$(PYTEST) -m kubeflow $(ARGS)
 
-test-kubernetes: setup
-	@scripts/check-kubernetes $(VENV)/bin/python
+test-cluster: setup
+	scripts/build-test-images
+	$(VENV)/bin/pytest -m cluster tests/cluster $(ARGS)
 
 lint: setup
 	$(VENV)/bin/ruff check .

@@ -30,7 +30,9 @@ spec:
           containers:
             - name: refit
               image: refit
-              command: [refit, run, /etc/refit/job.yaml, --root, /mnt/refit/models]
+              command: [refit, run, /etc/refit/job.yaml]
+              env:
+                - {name: REFIT_ROOT, value: /mnt/refit/models}
               resources:
                 requests: {cpu: "2", memory: 4Gi}
                 limits: {memory: 4Gi}
