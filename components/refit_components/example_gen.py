@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx import types
@@ -14,15 +13,18 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import path_utils
 
 from refit_components.data.config import DataConfig
+from refit_components.data.ingest.cache import check_usable
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.sources.files import SPLITS, find_files
 from refit_components.data.spec import IngestRequest, Roles
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import REFERENCE, RunPlan
+from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
 from refit_components.screening.reference import Reference
 from refit_components.screening.screen import ingest_screened
 from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
 
 
 class _Spec(types.ComponentSpec):
@@ -38,7 +40,7 @@ class _Spec(types.ComponentSpec):
 
 
 class Executor(Step):
-    name = "ingest"
+    name, in_place = "ingest", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         data = DataConfig.model_validate_json(settings["data"])
@@ -57,15 +59,24 @@ class Executor(Step):
             plan.edits.was_excluded,
             frozenset(plan.history.known_files),
         )
-        cache = Path(plan.cache or Path(self._get_tmp_dir(), "cache"))
-        examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
+        workers, examples, tf_examples = self.workers, outputs["examples"], bool(settings["tf_examples"])
+        cache = self._cache(plan)
         if "plan" in inputs and not tf_examples:
-            champion = StoredModel(path_utils.serving_model_dir(inputs["plan"].uri))
-            reference = Reference(Path(inputs["plan"].uri, REFERENCE))
-            ingest_screened(request, plan, champion, reference, Path(examples.uri), cache, self.workers)
+            stored = workers.sent(inputs["plan"].uri)
+            champion, reference = StoredModel(path_utils.serving_model_dir(stored)), Reference(f"{stored}/{REFERENCE}")
+            ingest_screened(request, plan, champion, reference, examples.uri, cache, workers)
         else:
-            ingest(request, plan.files, Path(examples.uri), cache, self.workers, tf_examples)
+            ingest(request, plan.files, examples.uri, cache, workers, tf_examples)
         describe_examples(examples, SPLITS, tf_examples)
+
+    def _cache(self, plan: RunPlan) -> str:
+        if plan.cache and self.workers.reaches(plan.cache):
+            try:
+                check_usable(plan.cache)
+                return plan.cache
+            except InputError as error:  # on a cluster, only the first and the last step must have the root's keys
+                progress.warn(f"Every run parses all the files again. {error}")
+        return self.workers.new_folder()
 
 
 class ExampleGen(base_beam_component.BaseBeamComponent):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import pkgutil
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -32,6 +33,7 @@ from refit_components.plan import REFERENCE, RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime.storage import Store, is_url
 from refit_components.screening.reference import Reference
 from refit_components.screening.results import SCREENING, Screening, Stretch
 from refit_components.slots.building import build_slots
@@ -64,53 +66,63 @@ class _Spec(types.ComponentSpec):
 
 
 class Executor(Step):
-    """Its output is empty unless the twin is to be served."""
+    """Its output is empty unless the twin is to be served.
+
+    It starts no pipeline on a remote runner: it reads every row here anyway, to train.
+    """
 
     name = "final-fit"
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
-        uris = {key: Path(artifact.uri) for key, artifact in inputs.items()}
-        judged, checks = Evaluation.read(uris["evaluation"]), CheckResults.read(uris["anomalies"])
-        if RunPlan.read(str(uris["plan"])).trial or not with_checks(judged, checks).passed:
+        uris = {key: artifact.uri for key, artifact in inputs.items()}
+        judged, checks = Evaluation.read(Path(uris["evaluation"])), CheckResults.read(Path(uris["anomalies"]))
+        if RunPlan.read(uris["plan"]).trial or not with_checks(judged, checks).passed:
             progress.advance(1, 1, "not needed")
             return
-        screening = Screening.read(uris["examples"] / SCREENING) or Screening()
+        screening = Screening.read(f"{uris['examples']}/{SCREENING}") or Screening()
         for span in (one.span for one in screening.unproven if one.span in screening.spans):
             subject = f"the span {span.name}" if span.name else "the new rows"
             progress.warn(f"The served model does not learn {subject} until a judged one has: {span.reason}.")
-        twin = _model_in(Path(outputs["final_model"].uri))
-        with tempfile.TemporaryDirectory(prefix="refit-final-fit-") as scratch:
+        twin = _model_in(outputs["final_model"].uri)
+        with self._scratch(uris["examples"]) as scratch:
             try:
                 # Whatever these steps have to say, they said when the candidate was made.
                 with progress.muted():
-                    if not self._fit(uris, settings, screening, twin, Path(scratch)):
+                    if not self._fit(uris, settings, screening, twin, scratch):
                         return
-                    failure = self._failed_floor(uris, settings, twin, judged, checks, Path(scratch))
+                    failure = self._failed_floor(uris, settings, twin, judged, checks, scratch)
             except InputError as error:
                 failure = str(error)
         if failure:
             shutil.rmtree(twin.path, ignore_errors=True)
             progress.warn(f"The final fit is not served, so the served model has not learnt eval. {failure}")
 
+    @contextlib.contextmanager
+    def _scratch(self, examples: str) -> Iterator[str]:
+        """In the bucket, if the examples are."""
+        in_bucket = is_url(examples)
+        folder = self.workers.new_folder() if in_bucket else tempfile.mkdtemp(prefix="refit-final-fit-")
+        try:
+            yield folder
+        finally:
+            Store(folder).remove()
+
     def _fit(
-        self, uris: Mapping[str, Path], settings: dict[str, Any], screening: Screening, twin: StoredModel, scratch: Path
+        self, uris: Mapping[str, str], settings: dict[str, Any], screening: Screening, twin: StoredModel, scratch: str
     ) -> bool:
         """False if `eval` has nothing to teach."""
         judged = _model_in(uris["model"])
-        plan, graph, slots = judged.plan, str(scratch / "graph"), scratch / "slots"
-        spec, examples = plan.table, ExampleSet(scratch / "raw")
+        plan, graph, slots = judged.plan, f"{scratch}/graph", f"{scratch}/slots"
+        spec = plan.table
         unlearnt = ("eval",) if judged.config.learns_validation else ("validation", "eval")
         unproven = dict.fromkeys(unlearnt, screening.unproven)
-        withheld = _gather(uris["examples"], spec, settings.get("half_life"), unproven, scratch / "raw")
+        files, withheld = _gather(uris["examples"], spec, settings.get("half_life"), unproven, f"{scratch}/raw")
         if withheld["eval"] and spec.rows["eval"] - withheld["eval"] < FEW_UNITS:
             return False
-        files = [
-            (split, self.workers.sent(path)) for split in ("train", "validation") for path in examples.files(split)
-        ]
-        build_slots(plan.model, spec, files, graph, str(slots), self.workers, learns_eval=True)
+        build_slots(plan.model, spec, files, graph, slots, self.workers.on_this_machine(), learns_eval=True)
 
         growth = (sum(spec.rows.values()) - withheld.total()) / (spec.rows["train"] + spec.rows["validation"])
-        recipe = Recipe(chosen=TrainingNotes.read(uris["model_run"]).chosen, growth=growth)
+        recipe = Recipe(chosen=TrainingNotes.read(Path(uris["model_run"])).chosen, growth=growth)
         custom_config = json.loads(settings["custom_config"]) | {"recipe": recipe.model_dump()}
         if custom_config["checkpoint_dir"]:
             custom_config["checkpoint_dir"] += f"/{self.name}"
@@ -121,7 +133,7 @@ class Executor(Step):
             transform_graph_path=graph,
             base_model=_model_in(uris["champion"]).location,
             serving_model_dir=twin.location,
-            model_run_dir=str(scratch / "run"),
+            model_run_dir=f"{scratch}/run",
             custom_config=custom_config,
         )
         pkgutil.resolve_name(arguments.run_fn)(arguments)
@@ -129,53 +141,51 @@ class Executor(Step):
 
     def _failed_floor(
         self,
-        uris: Mapping[str, Path],
+        uris: Mapping[str, str],
         settings: dict[str, Any],
         twin: StoredModel,
         judged: Evaluation,
         checks: CheckResults,
-        scratch: Path,
+        scratch: str,
     ) -> str | None:
         """The twin has learnt `eval`, so it meets no rival there: only the baseline, the limits and the reference."""
         if twin.plan.classes != _model_in(uris["model"]).plan.classes:
             return "It would have a class that only eval holds."
         rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
         slices = list(dict.fromkeys(name for rule in rules.values() for name in rule.slices))
-        examples = ExampleSet(self.workers.sent(uris["examples"]))
-        evaluator = evaluator_for(twin.config, examples, StoredModel(self.workers.sent(twin.location)))
-        evaluation = evaluate(evaluator, {}, rules, slices, scratch, self.workers)
-        champion, screening = _model_in(uris["champion"]), Screening.read(uris["examples"] / SCREENING)
+        evaluator = evaluator_for(twin.config, ExampleSet(uris["examples"]), StoredModel(twin.location))
+        evaluation = evaluate(evaluator, {}, rules, slices, scratch, self.workers.on_this_machine())
+        champion, screening = _model_in(uris["champion"]), Screening.read(f"{uris['examples']}/{SCREENING}")
         if champion.exists and screening:
             evaluation = with_memory(
-                evaluation, evaluator, champion, Reference(uris["champion"] / REFERENCE), screening
+                evaluation, evaluator, champion, Reference(f"{uris['champion']}/{REFERENCE}"), screening
             )
         verdict = with_checks(evaluation.model_copy(update={"doubts": judged.doubts}), checks)
         return None if verdict.passed else verdict.reasons[0]
 
 
-def _model_in(artifact: Path) -> StoredModel:
-    return StoredModel(path_utils.serving_model_dir(str(artifact)))
+def _model_in(artifact: str) -> StoredModel:
+    return StoredModel(path_utils.serving_model_dir(artifact))
 
 
 def _gather(
-    source: Path, spec: TableSpec, half_life: str | None, unproven: Mapping[str, Sequence[Stretch]], target: Path
-) -> Counter[str]:
-    """Writes the same rows without an `eval`, and counts the unproven ones that it withholds from each split.
+    source: str, spec: TableSpec, half_life: str | None, unproven: Mapping[str, Sequence[Stretch]], target: str
+) -> tuple[list[tuple[str, str]], Counter[str]]:
+    """The files of the same rows without an `eval`, and a count of the unproven ones that it withholds from each split.
 
-    Under a half-life, the rows' ages now count from the newest row.
+    Under a half-life, the rows' ages now count from the newest row. Files that change are written to `target`.
     """
+    files: list[tuple[str, str]] = []
     withheld: Counter[str] = Counter()
     time = spec.split.time if spec.split.by == "time" else None
     for split, becomes in _BECOMES.items():
         stretches = unproven.get(split, ())
-        for path in map(Path, ExampleSet(source).files(split)):
-            if not (time and (half_life or stretches)):
-                link = target / f"Split-{becomes}" / f"{split}-{path.name}"
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(path)
-                continue
-            with ExampleSet(target).writer(becomes, f"{split}-{path.stem}") as write:
-                for table in read_examples(str(path)):
+        if not (time and (half_life or stretches)):
+            files += [(becomes, path) for path in ExampleSet(source).files(split)]
+            continue
+        for path in ExampleSet(source).files(split):
+            with ExampleSet(target).writer(split, Path(path).stem) as write:
+                for table in read_examples(path):
                     times = unix_seconds(typed(table, [spec[time]]).column(0).combine_chunks())
                     kept = np.ones(len(table), bool)
                     for stretch in stretches:
@@ -186,7 +196,8 @@ def _gather(
                         table.drop([RECENCY]).append_column(RECENCY, recency(ages, half_life)) if half_life else table
                     )
                     write(weighed.filter(kept))
-    return withheld
+        files += [(becomes, path) for path in ExampleSet(target).files(split)]
+    return files, withheld
 
 
 class FinalFit(base_beam_component.BaseBeamComponent):

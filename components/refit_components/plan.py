@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import SplitRule, TableSpec
+from refit_components.runtime.storage import Store
 from refit_models.config import Config
 
 STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
@@ -56,7 +55,7 @@ class RunPlan(Config):
     pinned: TableSpec | None = None
     last_split: SplitRule | None = None
     cache: str | None = None
-    """A folder in which ingested files outlast the run."""
+    """A folder, on a disk or in a bucket, in which ingested files outlast the run."""
     stale: str | None = None
     """Why the data seems to have stopped arriving."""
     warnings: tuple[str, ...] = ()
@@ -69,7 +68,7 @@ class RunPlan(Config):
 
     @staticmethod
     def read(uri: str) -> RunPlan:
-        return RunPlan.model_validate_json(Path(uri, "plan.json").read_bytes())
+        return RunPlan.model_validate_json(Store(uri).read("plan.json"))
 
     def write(self, uri: str) -> None:
-        Path(uri, "plan.json").write_bytes(self.model_dump_json().encode())
+        Store(uri).write("plan.json", self.model_dump_json().encode())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from tfx import components
@@ -14,19 +14,20 @@ from refit_components.compat.tfdv import generators, statistics_of
 from refit_components.data.examples import ExampleSet, row_groups
 from refit_components.plan import STATISTICS_FILE
 from refit_components.runtime.executor import Artifacts, Step
+from refit_components.runtime.stages import Each, Tasks
+from refit_components.runtime.storage import Store
 
 
 class Executor(Step):
     """The stock executor gives the same, but on one core, and it hands its workers the artifacts' own paths."""
 
-    name = "statistics"
+    name, in_place = "statistics", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         files = list(map(self.workers.sent, ExampleSet(inputs["examples"].uri).files("train")))
-        sums = self.workers.reduce(_of_file, _merge, files)
-        target = Path(outputs["statistics"].uri, "Split-train", STATISTICS_FILE)
-        target.parent.mkdir(exist_ok=True)
-        target.write_bytes(statistics_of(sums).SerializeToString())
+        with self.workers.receiving(outputs["statistics"].uri) as folder:
+            stage = Each("ComputeStatistics", _Statistics.tasks, _Statistics.write, _merge)
+            self.workers.run(_Statistics(files, folder), [stage])
         outputs["statistics"].split_names = artifact_utils.encode_split_names(["train"])
 
 
@@ -34,6 +35,18 @@ class StatisticsGen(components.StatisticsGen):
     """Of the split `train` alone."""
 
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+
+@dataclass(frozen=True)
+class _Statistics:
+    files: list[str]
+    folder: str
+
+    def tasks(self) -> Tasks:
+        return Tasks(_of_file, self.files)
+
+    def write(self, sums: list[Any]) -> None:
+        Store(self.folder).write(f"Split-train/{STATISTICS_FILE}", statistics_of(sums).SerializeToString())
 
 
 def _of_file(path: str) -> list[Any]:

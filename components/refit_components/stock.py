@@ -13,7 +13,7 @@ class SchemaExecutor(StockStep):
 
 
 class TrainerExecutor(StockStep):
-    name, stock = "train", trainer.GenericExecutor
+    name, stock, in_place = "train", trainer.GenericExecutor, True
 
 
 class SchemaGen(components.SchemaGen):

@@ -24,9 +24,9 @@ class StoredModel:
     def __init__(self, location: str | Path) -> None:
         self.location, self._token = str(location), uuid.uuid4().hex
 
-    @property
+    @functools.cached_property
     def path(self) -> Path:
-        return local_copy(self.location)
+        return local_copy(self.location, self)
 
     @property
     def assets(self) -> Path:

@@ -57,7 +57,7 @@ class Executor(Step):
         job, plan = Job.model_validate_json(settings["job"]), RunPlan.read(inputs["plan"].uri)
         registry = Registry(settings["root"], job.name)
         if not plan.unchanged:
-            new = NewVersion(job, plan, {key: Path(artifact.uri) for key, artifact in inputs.items()})
+            new = NewVersion(job, plan, {key: artifact.uri for key, artifact in inputs.items()})
             logs = step_logs(inputs[key] for key in (*_INPUTS, "final_model") if key in inputs)
             started = settings.get("started") or plan.started
             if plan.trial:

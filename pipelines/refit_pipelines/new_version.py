@@ -32,13 +32,14 @@ _NO_STEP = "The pipeline has no step `final-fit`, so the served model has not le
 
 
 class NewVersion:
-    def __init__(self, job: Job, plan: RunPlan, artifacts: Mapping[str, Path]) -> None:
-        """`artifacts` are the folders of Commit's inputs."""
+    def __init__(self, job: Job, plan: RunPlan, uris: Mapping[str, str]) -> None:
+        """`uris` are those of Commit's inputs. All but the examples are local."""
+        artifacts = {key: Path(uri) for key, uri in uris.items() if key != "examples"}
         self._job, self._plan, self._artifacts = job, plan, artifacts
         self._evaluation = Evaluation.read(artifacts["evaluation"])
         self.verdict = with_checks(self._evaluation, CheckResults.read(artifacts["anomalies"]))
         # A run that an older Refit began has no screening.
-        self._screening = Screening.read(artifacts["examples"] / SCREENING)
+        self._screening = Screening.read(f"{uris['examples']}/{SCREENING}")
         models = [
             StoredModel(path_utils.serving_model_dir(str(artifacts[key])))
             for key in ("model", "final_model")

@@ -16,7 +16,7 @@ from refit_components.plan import REFERENCE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
 from refit_pipelines.job.config import Job
-from refit_pipelines.planning import make_plan
+from refit_pipelines.planning import CACHE, make_plan, remote_folder
 from refit_pipelines.registry.registry import EVALUATION, Registry
 from refit_pipelines.registry.verify import ready_state
 
@@ -44,7 +44,11 @@ class Executor(Step):
         registry = Registry(settings["root"], job.name)
         prepared = settings.get("prepared")
         state = registry.state() if prepared else ready_state(registry)
-        plan = RunPlan.read(prepared) if prepared else make_plan(job, settings["folder"], registry, state)
+        plan = (
+            RunPlan.read(prepared)
+            if prepared
+            else _with_cache(make_plan(job, settings["folder"], registry, state), job, registry)
+        )
         plan.write(outputs["plan"].uri)
         if plan.unchanged:
             return
@@ -59,6 +63,12 @@ class Executor(Step):
             Store(champion).download("", Path(outputs["plan"].uri))
             for name in (STATISTICS_FILE, CHECKS_FILE):
                 Path(outputs["plan"].uri, name).write_bytes(registry.store.read(f"{stored}/{name}"))
+
+
+def _with_cache(plan: RunPlan, job: Job, registry: Registry) -> RunPlan:
+    """A pod's disk does not last until the next run. Data that may not be stored gets no cache."""
+    work = remote_folder(job, registry) or registry.store.location("work")
+    return plan if job.checks.reference_rows == 0 else plan.model_copy(update={"cache": f"{work}/{CACHE}"})
 
 
 class Plan(base_beam_component.BaseBeamComponent):

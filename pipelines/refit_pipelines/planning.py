@@ -23,6 +23,8 @@ from refit_pipelines.job.edits import edits_since
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 
+CACHE = "ingested"
+"""In a work folder, the folder of the files that earlier runs parsed."""
 _LIBRARIES = (
     "tfx-refit",
     "tfx",
@@ -102,6 +104,13 @@ def make_plan(
         history=SpanHistory(known_files=tuple(known_files), doubted=doubted, accepted=tuple(accepted)),
         reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
     )
+
+
+def remote_folder(job: Job, registry: Registry) -> str | None:
+    """With `beam.temp_location`, the job's own folder there: for what Beam's workers read and write."""
+    if not (shared := job.beam.get("temp_location")):
+        return None
+    return f"{str(shared).rstrip('/')}/refit-{job.name}-{_digest(registry.store.location())[:12]}"
 
 
 def _digest(value: Any) -> str:

@@ -3,6 +3,7 @@ from unittest import mock
 import pytest
 
 from refit_components.data.ingest import stages
+from refit_components.data.reading import ranges
 from refit_models.errors import InputError
 
 
@@ -31,11 +32,11 @@ def test_a_deleted_empty_or_cut_off_file_is_made_again(write, read, tmp_path, pa
     assert read("rows.csv").everything() == first
 
 
-@pytest.mark.parametrize("stage", ["profile_files", "write_shard"])
+@pytest.mark.parametrize("stage", [(ranges, "_profile"), (stages, "write_shard")], ids=["profile", "type"])
 @pytest.mark.parametrize("whole_again", [False, True])
 @pytest.mark.parametrize("half", [table(400), table(400) + '"4'], ids=["lines", "mid-cell"])
 def test_a_file_that_is_rewritten_during_a_run_is_noticed_and_not_cached(write, read, stage, whole_again, half):
-    real = getattr(stages, stage)
+    real = getattr(*stage)
 
     def meanwhile(*arguments):
         write("rows.csv", half)
@@ -45,6 +46,6 @@ def test_a_file_that_is_rewritten_during_a_run_is_noticed_and_not_cached(write, 
             if whole_again:
                 write("rows.csv", table(450))
 
-    with mock.patch.object(stages, stage, meanwhile), pytest.raises(InputError, match=r"rows\.csv changed during"):
+    with mock.patch.object(*stage, meanwhile), pytest.raises(InputError, match=r"rows\.csv changed during"):
         read(write("rows.csv", table(450)))
     assert row_count(read(write("rows.csv", table(450)))) == 450

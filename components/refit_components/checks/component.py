@@ -86,7 +86,7 @@ class Executor(Step):
 
 
 def _newest_rows(examples: ExampleSet, spec: TableSpec) -> dict[str, pa.Table]:
-    newest = ExampleSet(Path(examples.location, SCREENING, NEWEST_ROWS))
+    newest = ExampleSet(f"{examples.location}/{SCREENING}/{NEWEST_ROWS}")
     return {split: pa.concat_tables(newest.tables(split, spec.columns)) for split in _PLACES if newest.files(split)}
 
 

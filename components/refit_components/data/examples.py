@@ -36,8 +36,7 @@ class ExampleSet:
         return None
 
     def write_spec(self, spec: TableSpec) -> None:
-        with Store(self.location).replacing(_SPEC) as path:
-            Path(path).write_bytes(spec.model_dump_json().encode())
+        Store(self.location).write(_SPEC, spec.model_dump_json().encode())
 
     def files(self, split: str) -> list[str]:
         folder = f"{self.location}/Split-{split}"

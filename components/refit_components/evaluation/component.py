@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx import types
@@ -22,6 +21,7 @@ from refit_components.evaluation.scoring import evaluator_for
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import REFERENCE
 from refit_components.runtime.executor import Artifacts, Step
+from refit_components.runtime.storage import Store, local_output
 from refit_components.screening.reference import Reference
 from refit_components.screening.results import SCREENING, Screening
 from refit_components.stored_model import StoredModel
@@ -49,7 +49,7 @@ class _Spec(types.ComponentSpec):
 
 
 class Executor(Step):
-    name = "evaluate"
+    name, in_place = "evaluate", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         found = {
@@ -68,24 +68,25 @@ class Executor(Step):
         slices = dict.fromkeys(
             [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
         )
-        folder = Path(outputs["evaluation"].uri)
+        folder = outputs["evaluation"].uri
         examples = ExampleSet(self.workers.sent(inputs["examples"].uri))
         if not examples.files("eval"):
             raise InputError("The Evaluator needs examples with a split named `eval`.")
-        evaluator, source = evaluator_for(config, examples, candidate), Path(inputs["examples"].uri)
-        screening = Screening.read(source / SCREENING)
+        evaluator, source = evaluator_for(config, examples, candidate), inputs["examples"].uri
+        screening = Screening.read(f"{source}/{SCREENING}")
         # Where no champion has screened the spans, the candidate itself has to tell whether the newest is sound.
         unscreened = not (screening and "champion" in rivals)
         evaluation = evaluate(evaluator, rivals, rules, list(slices), folder, self.workers, newest_span=unscreened)
         if screening:
-            Reference(folder / REFERENCE).write(source, screening, evaluator.unit)
+            Reference(f"{folder}/{REFERENCE}").write(source, screening, evaluator.unit)
         if screening and "champion" in rivals:
-            reference = Reference(Path(inputs["baseline_model"].uri, REFERENCE))
+            reference = Reference(f"{inputs['baseline_model'].uri}/{REFERENCE}")
             evaluation = with_memory(evaluation, evaluator, rivals["champion"], reference, screening)
-        evaluation.write(folder)
+        with local_output(folder) as local:
+            evaluation.write(local)
 
         blessing, passed = outputs["blessing"], evaluation.verdict.passed
-        Path(blessing.uri, constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME).touch()
+        Store(blessing.uri).write(constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME, b"")
         blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(passed))
         blessing.set_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri)
         blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, inputs["model"].id)

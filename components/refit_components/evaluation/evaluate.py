@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components.data.examples import read_examples
 from refit_components.data.spec import NEWEST, Column
-from refit_components.evaluation import accumulator
 from refit_components.evaluation.gate import FEW_UNITS, GateRule, decide
 from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.measure import SliceSums, measure
 from refit_components.evaluation.results import Evaluation, Measurements
 from refit_components.evaluation.scoring import score_examples
 from refit_components.runtime import progress
+from refit_components.runtime.storage import Store
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
-
-_MAX_SLICE_VALUES = 50
 
 
 def evaluate(
@@ -30,13 +25,12 @@ def evaluate(
     rivals: Mapping[str, StoredModel],
     rules: Mapping[str, GateRule],
     slices: Sequence[str],
-    folder: Path,
+    folder: str,
     workers: Workers,
     newest_span: bool = False,
 ) -> Evaluation:
     """`rivals` may have `champion` and `anchor`. `newest_span` also holds that span alone to the baseline."""
-    spec, files = evaluator.spec, evaluator.examples.files("eval")
-    metrics = evaluator.metrics()
+    spec, metrics = evaluator.spec, evaluator.metrics()
     if lacking := set(rules).difference(metric.name for metric in metrics):
         raise InputError(
             f"gate.{min(lacking)}: there is no such metric; there are {', '.join(m.name for m in metrics)}."
@@ -49,18 +43,18 @@ def evaluate(
         if model.is_ours and not spec.split.holds_out_from(model.plan.table.split)
     }
     columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
-    sliced = tuple((column, _frequent_values(files, column)) for column in columns)
-    if newest_span and spec.marks_newest and not evaluator.unit:
-        sliced += ((Column(name=NEWEST, type="number"), ("1",)),)
-    fair = {role: model for role, model in rivals.items() if role not in unfair}
-    total = score_examples(evaluator, {"candidate": evaluator.candidate, **fair}, sliced, folder / "outputs", workers)
+    by_span = newest_span and spec.marks_newest and not evaluator.unit
+    newest = ((Column(name=NEWEST, type="number"), ("1",)),) if by_span else ()
+    models = {"candidate": evaluator.candidate} | {role: model for role, model in rivals.items() if role not in unfair}
+    scored = score_examples(evaluator, models, f"{folder}/outputs", workers, columns, newest)
 
-    names = [(column.name, value) for column, values in sliced for value in values]
+    total, names = scored.total, [(column.name, value) for column, values in scored.slices for value in values]
     measured = measure(total, metrics, evaluator.baseline_name, names)
     measured = measured.model_copy(update={"absent": measured.absent | unfair})
 
     def outputs() -> Iterator[pa.Table]:
-        return (pq.ParquetFile(path).read() for path in sorted(folder.glob("outputs/*.parquet")))
+        store = Store(f"{folder}/outputs")
+        return (pq.ParquetFile(pa.BufferReader(store.read(name))).read() for name in store.files())
 
     findings = evaluator.findings(SliceSums(total).totals(), outputs)
     for warning in (*findings.warnings, *_too_small(measured)):
@@ -69,21 +63,6 @@ def evaluate(
     return Evaluation(
         measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), figures=findings.figures
     )
-
-
-def _frequent_values(files: Sequence[str], column: Column) -> tuple[str, ...]:
-    counts: collections.Counter[str] = collections.Counter()
-    for path in files:
-        for table in read_examples(path, [column.name]):
-            found = accumulator.slice_values(table, column).value_counts()
-            counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
-    if len(counts) > _MAX_SLICE_VALUES:
-        progress.warn(
-            f"{column.name!r} has {len(counts):,} values; only the {_MAX_SLICE_VALUES} most frequent are slices."
-        )
-    values = [value for value, _ in counts.most_common(_MAX_SLICE_VALUES)]
-    numeric = column.type == "number" and accumulator.MISSING_SLICE not in values
-    return tuple(sorted(values, key=float if numeric else str))
 
 
 def _too_small(measured: Measurements) -> Iterator[str]:

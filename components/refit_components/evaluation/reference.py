@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def score_reference(tonight: KindEvaluator, champion: StoredModel, examples: Exa
     evaluator = type(tonight)(tonight.config, examples, examples.spec, tonight.candidate)
     with tempfile.TemporaryDirectory(prefix="refit-") as outputs:
         models = {"candidate": tonight.candidate, "champion": champion}
-        total = score_examples(evaluator, models, (), Path(outputs), Workers())
+        total = score_examples(evaluator, models, outputs, Workers()).total
     if total.failures:
         raise InputError(f"the champion cannot score them ({total.failures['champion']})")
     sums, metric = SliceSums(total), evaluator.metrics()[0]

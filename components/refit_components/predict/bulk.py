@@ -28,9 +28,10 @@ def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers
         sent = {"model": StoredModel(workers.sent(request.model.path)), "file": sent_file(request.file, workers)}
         with workers.receiving(local) as folder:
             work = functools.partial(_predict_shard, answer, dataclasses.replace(request, **sent), folder)  # type: ignore[arg-type]
-            results = workers.map(work, shards)
-        for warning in (warning for some, _ in results for warning in some if warning not in warned):
-            progress.warn(workers.with_own_paths(warning))
+            results = workers.map("Predict", work, shards)
+        for warning in (workers.with_own_paths(warning) for some, _ in results for warning in some):
+            if warning not in warned:
+                progress.warn(warning)
         for _, monitor in results:
             if request.monitor and monitor:
                 request.monitor.merge(monitor.counts)
@@ -42,9 +43,9 @@ def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers
 def _predict_shard(
     answer: PredictFn, request: PredictRequest, folder: str, shard: InputShard
 ) -> tuple[list[str], InputMonitor | None]:
-    """Returns the warnings, which a worker in another process cannot show, and the shard's own counts."""
+    """Returns the warnings, so that each is given once, and the shard's own counts."""
     monitor = request.monitor and request.monitor.emptied()
-    with progress.collected() as warnings:
+    with progress.withheld() as warnings:
         # A file for each table, since the kept columns of JSON Lines may change their type along the way.
         for number, table in enumerate(answer(dataclasses.replace(request, shard=shard, monitor=monitor))):
             name = f"{shard.first_row:015d}-{number:09d}.arrow"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from refit_components.data.config import DataConfig
 from refit_components.data.formats.tables import BATCH_ROWS
-from refit_components.data.reading.ranges import profile_files
+from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.schema import inference
 from refit_components.data.sources.files import DataFile
@@ -96,7 +96,8 @@ class PredictRequest:
             count = sum(1 for _ in read_lines(self.file.path, self.file.format.encoding))
             step = max(_FEWEST_LINES, math.ceil(count / _MOST_SHARDS_OF_LINES))
             return [InputShard(first, first + step) for first in range(0, count, step)]
-        (profile,) = profile_files([self.file], self.reading, workers, self._optional)
+        profiling = Profiling([sent_file(self.file, workers)], self.reading, self._optional)
+        (profile,) = workers.run(profiling, PROFILING).profiles()
         self._check(profile)
         ranges = [None] if self.input_spec.together else profile.ranges
         return [

@@ -5,26 +5,33 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx.components.util import examples_utils
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 from tfx.proto import example_gen_pb2
-from tfx.types import Artifact, artifact_utils
+from tfx.types import Artifact, artifact_utils, standard_artifacts
 
 from refit_components.compat.tfx import without_program_arguments
-from refit_components.runtime import progress
+from refit_components.runtime import progress, tfx_files
+from refit_components.runtime.storage import Store, is_url, local_output
 from refit_components.runtime.workers import BeamWorkers, parsed_options
 
 _LOG = "refit_step"
+_EXAMPLES = standard_artifacts.Examples.TYPE_NAME
 Artifacts = dict[str, Artifact]
+tfx_files.register("s3")
 
 
 class Step(BaseBeamExecutor):
     """An executor. Its time and warnings travel on its output artifacts, so they reach Commit on any runner."""
 
     name: ClassVar[str]
+    in_place: ClassVar[bool] = False
+    """Whether it takes every artifact's URL. If not, it takes those of examples, and gets local copies of the rest."""
 
     def __init__(self, context: Any = None) -> None:
         parsed_options(getattr(context, "beam_pipeline_args", None) or ())
@@ -44,10 +51,22 @@ class Step(BaseBeamExecutor):
             {key: found[0] for key, found in side.items() if found} for side in (input_dict, output_dict)
         )
         self.workers = BeamWorkers(self._beam_pipeline_args, self._get_tmp_dir())
-        with progress.step(self.name) as log, contextlib.closing(self.workers):
+        with progress.step(self.name) as log, contextlib.closing(self.workers), contextlib.ExitStack() as copies:
+            for side, copied in ((inputs, _downloaded), (outputs, local_output)):
+                for artifact in side.values():
+                    if is_url(artifact.uri) and not (self.in_place or artifact.type_name == _EXAMPLES):
+                        copies.callback(setattr, artifact, "uri", artifact.uri)
+                        artifact.uri = str(copies.enter_context(copied(artifact.uri)))
             self.run(inputs, outputs, exec_properties)
         for artifact in outputs.values():
             artifact.set_string_custom_property(_LOG, json.dumps(dataclasses.asdict(log)))
+
+
+@contextlib.contextmanager
+def _downloaded(folder: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="refit-") as local:
+        Store(folder).download("", Path(local))
+        yield Path(local)
 
 
 class StockStep(Step):

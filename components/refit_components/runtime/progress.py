@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 LOGGER = logging.getLogger("refit")
+_WITHHELD: contextvars.ContextVar[list[str]] = contextvars.ContextVar("withheld")
 
 
 def warn(message: str) -> None:
     """Shows a warning, and keeps it in the version's record."""
-    LOGGER.warning(message)
+    if (withheld := _WITHHELD.get(None)) is None:
+        LOGGER.warning(message)
+    else:
+        withheld.append(message)
 
 
 def advance(done: float, total: float | None, detail: str = "") -> None:
@@ -47,6 +52,17 @@ def collected() -> Iterator[list[str]]:
         yield messages
     finally:
         LOGGER.removeHandler(collector)
+
+
+@contextlib.contextmanager
+def withheld() -> Iterator[list[str]]:
+    """This thread's warnings, which are not given: a worker hands them to its step."""
+    messages: list[str] = []
+    token = _WITHHELD.set(messages)
+    try:
+        yield messages
+    finally:
+        _WITHHELD.reset(token)
 
 
 @contextlib.contextmanager

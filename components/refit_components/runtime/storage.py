@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import errno
-import functools
 import hashlib
 import io
 import os
@@ -14,6 +12,7 @@ import sys
 import tempfile
 import time
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -97,11 +96,16 @@ class Store:
         """Every file below the folder, relative to it and sorted. A missing folder is empty."""
         prefix = self._path(folder) + "/"
         paths = (path for path in self._system.find(prefix) if path.startswith(prefix))  # S3 may list an empty folder
-        return sorted(path.removeprefix(prefix) for path in paths if not path.endswith(_DRAFT))
+        # TensorFlow marks a folder in a bucket with an object whose name ends in a slash.
+        return sorted(path.removeprefix(prefix) for path in paths if not path.endswith((_DRAFT, "/")))
+
+    def modified(self, name: str) -> float:
+        """In Unix time."""
+        return float(self._system.modified(self._path(name)).timestamp())
 
     def age(self, folder: str) -> float:
         """Seconds since a file below the folder last appeared."""
-        changes = (self._system.modified(f"{self._base}/{folder}/{name}").timestamp() for name in self.files(folder))
+        changes = (self.modified(f"{folder}/{name}") for name in self.files(folder))
         try:
             return time.time() - max(changes, default=0)
         except FileNotFoundError:  # somebody is at work there
@@ -221,13 +225,19 @@ class Store:
         finally:
             draft.unlink(missing_ok=True)
 
+    def write(self, name: str, content: bytes) -> None:
+        """In the place of any file of that name."""
+        with self._allowed("write to", name), self.replacing(name) as path:
+            Path(path).write_bytes(content)
+
     def replace(self, source: str, name: str) -> None:
         """Puts a copy of one file in the place of another."""
         with self._allowed("write to", name), self.replacing(name) as path:
             self._system.get_file(self._path(source), path)
 
     def _put(self, source: Path, name: str) -> None:
-        self._system.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
+        if self.is_local:
+            self._system.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
         self._system.put_file(str(source), self._path(name))
 
     def upload(self, source: Path, name: str) -> None:
@@ -303,12 +313,22 @@ def on_disk(file: str) -> Iterator[str]:
         yield fsspec.open_local(f"simplecache::{file}", simplecache={"cache_storage": folder}) if is_url(file) else file
 
 
-@functools.cache
-def local_copy(folder: str) -> Path:
-    """For libraries that read only local folders. A process downloads a folder once."""
+def local_copy(folder: str, owner: object = sys) -> Path:
+    """For libraries that read only local folders. The copy lasts as long as its owner, or the process."""
     if not is_url(folder):
         return Path(folder)
     copy = Path(tempfile.mkdtemp(prefix="refit-"))
-    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    weakref.finalize(owner, shutil.rmtree, copy, ignore_errors=True)
     Store(folder).download("", copy)
     return copy
+
+
+@contextlib.contextmanager
+def local_output(folder: str) -> Iterator[Path]:
+    """For libraries that write only local folders. Afterwards the files are in `folder`."""
+    if not is_url(folder):
+        yield Path(folder)
+        return
+    with tempfile.TemporaryDirectory(prefix="refit-") as local:
+        yield Path(local)
+        Store(folder).overwrite(Path(local), "")

@@ -1,4 +1,4 @@
-"""Runs a function over items with Beam, and brings the small results back to the step."""
+"""Who runs a component's stages: this thread, several, or the workers of a Beam runner."""
 
 from __future__ import annotations
 
@@ -6,33 +6,38 @@ import contextlib
 import functools
 import io
 import itertools
+import operator
 import os
-import pickle
 import uuid
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from refit_components.runtime import progress
+from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Once, Stage, Tasks
 from refit_components.runtime.storage import Store, is_url
 from refit_models.errors import InputError
 
+State = TypeVar("State")
 Result = TypeVar("Result")
 _MOST_THREADS = 6  # each holds about 300 MB, and a pod has 4 GiB by default
-_MERGED_AT_ONCE = 16
 _OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
 
 class Workers:
-    """This base is the calling thread. What Beam's are given must pickle, and must be safe to run twice.
+    """This base is this process. The results do not depend on the runner, or on the number of workers."""
 
-    Results are merged in the order of the items, so they do not depend on the runner or the number of workers.
-    """
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+
+    def reaches(self, location: str | Path) -> bool:
+        """Whether the workers can read and write there."""
+        return True
 
     def sent(self, path: str | Path) -> str:
-        """Where the workers can read a file or folder."""
+        """Where the workers can read a file or folder: where it lies, or else in a copy."""
         return str(path)
 
     def with_own_paths(self, message: str) -> str:
@@ -41,62 +46,81 @@ class Workers:
 
     @contextlib.contextmanager
     def receiving(self, folder: str | Path) -> Iterator[str]:
-        """Where the workers can write files, which afterwards are in the local folder."""
+        """Where the workers can write files, which afterwards are in the folder."""
         yield str(folder)
 
-    def each(
-        self,
-        work: Callable[[Any], Result],
-        items: Sequence[Any],
-        regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
-    ) -> Iterator[Result]:
-        """`regroup` cuts each item into numbered pieces; `work` then gets all the pieces that have one number."""
-        if regroup is None:
-            return map(work, items)
-        pieces = sorted(itertools.chain.from_iterable(map(regroup, items)), key=_number)
-        return (work([piece for _, piece in group]) for _, group in itertools.groupby(pieces, _number))
+    def run(self, state: State, stages: Sequence[Stage]) -> State:
+        """The state after the last stage, which may be a copy."""
+        for stage in stages:
+            if isinstance(stage, Once):
+                stage.do(state)
+                continue
+            with self._results(stage.tasks(state)) as results:
+                joined = stage.joined(map(stage.merge, _runs(results)) if stage.merge else (one for _, one in results))
+            if stage.keep:
+                stage.keep(state, joined)
+        return state
 
-    def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        return list(self.each(work, items))
+    def map(self, name: str, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        """A chain of one stage."""
+        stage = Each(name, operator.attrgetter("tasks"), _keep_results)
+        return list(self.run(SimpleNamespace(tasks=Tasks(work, items)), [stage]).results)
 
-    def reduce(
-        self,
-        work: Callable[[Any], Result],
-        merge: Callable[[Iterable[Result]], Result],
-        items: Sequence[Any],
-        regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
-    ) -> Result:
-        """`merge` takes any number of results, none included."""
-        results, total = self.each(work, items, regroup), merge([])
-        while some := list(itertools.islice(results, _MERGED_AT_ONCE)):
-            total = merge([total, *some])
-        return total
+    @contextlib.contextmanager
+    def _results(self, tasks: Tasks) -> Iterator[Iterator[tuple[int, Any]]]:
+        """With their numbers, in order."""
+        if tasks.cut:
+            number = operator.itemgetter(0)
+            groups = itertools.groupby(sorted(itertools.chain(*map(tasks.cut, tasks.items)), key=number), number)
+            yield ((key, tasks.work([piece for _, piece in group])) for key, group in groups)
+        elif self._threads == 1 or len(tasks.items) < 2:
+            yield enumerate(map(tasks.work, tasks.items))
+        else:
+            pool = ThreadPoolExecutor(self._threads)
+            try:
+                yield enumerate(pool.map(tasks.work, tasks.items))
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
 class BeamWorkers(Workers):
-    """With Beam's `temp_location`, all files travel through it, so the workers need no disk in common with the step."""
+    """Each `run` is one pipeline, unless Beam would run it in this process, where threads are faster.
+
+    With Beam's `temp_location`, the workers need no disk in common with the step. They use what has a URL or lies
+    under that location in place, and anything else through a copy there.
+    """
 
     def __init__(self, arguments: Sequence[str], scratch: str) -> None:
-        """`scratch` is a local folder, for when there is no `temp_location`."""
+        """`scratch` is a folder for when there is no `temp_location`."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
+        super().__init__(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
         self._options, given = functools.partial(PipelineOptions, list(arguments)), parsed_options(arguments)
-        self._remote = bool(given["temp_location"])
-        self._scratch = f"{(given['temp_location'] or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
+        self._shared = given["temp_location"]
+        self._scratch = f"{(self._shared or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
         self._store = Store(self._scratch, "beam.temp_location")
         self._sent: dict[Path, str] = {}
-        self._own = (given["runner"] or "DirectRunner").endswith(_OWN_RUNNERS) and not self._remote
-        in_process = self._own and given["direct_running_mode"] in ("in_memory", "default")
-        self._threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS) if in_process else 1
+        own = (given["runner"] or "DirectRunner").endswith(_OWN_RUNNERS) and not self._shared
+        self._in_process = own and given["direct_running_mode"] in ("in_memory", "default")
 
     def close(self) -> None:
         self._store.remove()
 
+    def on_this_machine(self) -> Workers:
+        return Workers(self._threads) if self._shared else self
+
+    def new_folder(self) -> str:
+        """One that the workers reach, until `close`."""
+        return f"{self._scratch}/{uuid.uuid4().hex}"
+
+    def reaches(self, location: str | Path) -> bool:
+        return not self._shared or is_url(str(location)) or Path(location).is_relative_to(self._shared)
+
     def sent(self, path: str | Path) -> str:
-        if not self._remote or is_url(str(path)):
+        if self.reaches(path):
             return str(path)
         if (local := Path(path)) not in self._sent:
-            self._sent[local] = f"{self._folder()}/{local.name}"
+            self._sent[local] = f"{self.new_folder()}/{local.name}"
             Store(self._sent[local]).overwrite(local, "")
         return self._sent[local]
 
@@ -107,42 +131,22 @@ class BeamWorkers(Workers):
 
     @contextlib.contextmanager
     def receiving(self, folder: str | Path) -> Iterator[str]:
-        yield (location := self._folder() if self._remote else str(folder))
-        if self._remote:
+        yield (location := str(folder) if self.reaches(folder) else self.new_folder())
+        if not self.reaches(folder):
             Store(location).download("", Path(folder))
 
-    def each(
-        self,
-        work: Callable[[Any], Result],
-        items: Sequence[Any],
-        regroup: Callable[[Any], Iterable[tuple[int, Any]]] | None = None,
-    ) -> Iterator[Result]:
-        import apache_beam as beam
+    def run(self, state: State, stages: Sequence[Stage]) -> State:
+        if self._in_process:
+            return super().run(state, stages)
+        from refit_components.runtime.transforms import run_pipeline
 
-        if not items or (self._own and len(items) == 1):  # nothing to share, and a pipeline costs up to seconds
-            yield from super().each(work, items, regroup)
-            return
-        task = _Task(work, self._folder())
-        packed = [(number, _pack(item)) for number, item in enumerate(items)]
-        with beam.Pipeline(options=self._options()) as pipeline:
-            if regroup:
-                _ = pipeline | beam.Create(items) | beam.FlatMap(_Cut(regroup)) | beam.GroupByKey() | beam.Map(task)
-            elif self._threads > 1:  # in one process Beam takes an element at a time, and Arrow could use more cores
-                _ = pipeline | beam.Create([packed]) | beam.Map(_in_threads, task, self._threads)
-            else:
-                _ = pipeline | beam.Create(packed) | beam.Map(_unpacked) | beam.Map(task)
-        names = Store(task.folder).files()
-        if not names or (regroup is None and len(names) != len(items)):
-            raise RuntimeError(f"Beam's workers left {len(names)} of {len(items)} results in {task.folder}.")
-        for name in names:
-            with Store(task.folder).open(name) as stream:
-                result = pickle.load(stream)
-            if isinstance(result, InputError):
-                raise InputError(self.with_own_paths(str(result)))
-            yield result
-
-    def _folder(self) -> str:
-        return f"{self._scratch}/{uuid.uuid4().hex}"
+        outcome = run_pipeline(self._options(), state, stages, self.new_folder())
+        for warning in outcome.warnings:
+            progress.warn(self.with_own_paths(warning))
+        if outcome.error is not None:
+            raise InputError(self.with_own_paths(outcome.error))
+        last: State = outcome.value
+        return last
 
 
 def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
@@ -156,45 +160,10 @@ def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"beam: {said.getvalue().rpartition('error: ')[2].strip()}.") from None
 
 
-@dataclass(frozen=True)
-class _Task:
-    """Bad input is a result too: no retry would mend it, and the first item's message is the one to show."""
-
-    work: Callable[[Any], Any]
-    folder: str
-
-    def __call__(self, numbered: tuple[int, Any]) -> None:
-        try:
-            result = self.work(numbered[1])
-        except InputError as error:
-            result = InputError(str(error))
-        with Store(self.folder).replacing(f"{numbered[0]:09d}") as path, open(path, "wb") as stream:
-            pickle.dump(result, stream)
+def _runs(results: Iterator[tuple[int, Any]]) -> Iterator[list[Any]]:
+    for _, run in itertools.groupby(results, lambda numbered: numbered[0] // MERGED_AT_ONCE):
+        yield [result for _, result in run]
 
 
-@dataclass(frozen=True)
-class _Cut:
-    """Beam cannot read the type hints of our functions, and tries to unless they are wrapped."""
-
-    regroup: Callable[[Any], Iterable[tuple[int, Any]]]
-
-    def __call__(self, item: Any) -> Any:
-        return self.regroup(item)
-
-
-def _pack(item: Any) -> bytes:
-    """Beam would pickle and bzip an item several times over, which takes seconds for a wide table's columns."""
-    return zlib.compress(pickle.dumps(item), 1)
-
-
-def _unpacked(packed: Any) -> Any:
-    return packed[0], pickle.loads(zlib.decompress(packed[1]))
-
-
-def _in_threads(items: Any, task: Any, threads: Any) -> None:
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda item: task(_unpacked(item)), items))
-
-
-def _number(pair: tuple[int, Any]) -> int:
-    return pair[0]
+def _keep_results(state: Any, results: list[Any]) -> None:
+    state.tasks, state.results = None, results

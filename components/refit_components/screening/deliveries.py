@@ -16,9 +16,18 @@ from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import IngestRequest
 from refit_components.data.splits.sampling import sample_rows
 from refit_components.data.values.convert import respelt
+from refit_components.runtime.storage import Store
 
 _SAMPLE_ROWS = 5000
 RowFilter = Callable[[pa.Table], np.ndarray]
+
+
+def usable_rows(shard: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    with Store(shard).open() as stream, pa.ipc.open_stream(stream) as batches:
+        for batch in batches:
+            table = pa.Table.from_batches([batch])
+            table = table.select(names) if names else table
+            yield table.filter(table[IDENTITY].is_valid()) if table[IDENTITY].null_count else table
 
 
 @dataclass(frozen=True)
@@ -55,16 +64,16 @@ class Delivery:
         reading = data.missing, sorted(data.replace.items()), data.where, request.roles.target, self.typed.spec.features
         return hashlib.sha256(repr((self.name, contents, reading)).encode()).hexdigest()[:32]
 
+    @property
+    def shards(self) -> list[str]:
+        """Their locations."""
+        paths = {file.path for file in self.files}
+        return [f"{self.typed.cache}/{shard.name}" for shard, file in self.typed.shards if file.path in paths]
+
     def tables(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Its usable rows."""
-        paths = {file.path for file in self.files}
-        for shard, file in self.typed.shards:
-            if file.path in paths:
-                with pa.ipc.open_stream(str(self.typed.cache / shard.name)) as batches:
-                    for batch in batches:
-                        table = pa.Table.from_batches([batch])
-                        table = table.select(names) if names else table
-                        yield table.filter(table[IDENTITY].is_valid()) if table[IDENTITY].null_count else table
+        for shard in self.shards:
+            yield from usable_rows(shard, names)
 
     def passing(self, *filters: RowFilter) -> Iterator[pa.Table]:
         """Its usable rows that pass every filter."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from refit_components.data.ingest.shards import ANSWER, IDENTITY
 from refit_components.data.splits.hashing import mix
+from refit_components.runtime.storage import Store
 
 EVERY_KEY = 2**64 - 1
 _STORED_ROWS = 65_536
@@ -93,14 +95,15 @@ class Digest:
         )
 
     @staticmethod
-    def read(folder: Path) -> Digest:
-        with np.load(folder / _FILE) as arrays:
+    def read(folder: str | Path) -> Digest:
+        with np.load(io.BytesIO(Store(folder).read(_FILE))) as arrays:
             return Digest(arrays["keys"], arrays["labels"], int(arrays["limit"]))
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: str | Path) -> None:
         many = len(self.keys) > _STORED_ROWS
         kept = self.upto(max(int(np.partition(self.keys, _STORED_ROWS)[_STORED_ROWS]) - 1, 0)) if many else self
-        np.savez(folder / _FILE, keys=kept.keys, labels=kept.labels, limit=np.uint64(kept.limit))
+        np.savez(content := io.BytesIO(), keys=kept.keys, labels=kept.labels, limit=np.uint64(kept.limit))
+        Store(folder).write(_FILE, content.getvalue())
 
 
 def _hashes(table: pa.Table, name: str) -> np.ndarray:

@@ -24,7 +24,7 @@ _SPLIT = "refit_split"
 class Reference:
     """Any part may be absent: a version in format 1 has none, and `checks.reference_rows: 0` stores no rows."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: str | Path) -> None:
         self._folder = folder
 
     @functools.cached_property
@@ -40,10 +40,10 @@ class Reference:
         """If its keys are hashes of these columns."""
         return Digest.read(self._folder) if self.screening and self.screening.identity == identity else None
 
-    def write(self, source: Path, screening: Screening, unit: str | None) -> None:
+    def write(self, source: str, screening: Screening, unit: str | None) -> None:
         """From an `Examples` artifact. Where a `unit` is judged as a whole, its training rows are kept too."""
         screening.write(self._folder)
-        Digest.read(source / SCREENING).write(self._folder)
+        Digest.read(f"{source}/{SCREENING}").write(self._folder)
         examples, target = ExampleSet(source), ExampleSet(self._folder)
 
         def tables() -> Iterator[pa.Table]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from refit_components.data.spans import Agreement, SpanVerdict
 from refit_components.plan import JobEdits
+from refit_components.runtime.storage import Store
 from refit_models.config import Config
 
 SCREENING = "screening"
@@ -57,11 +58,10 @@ class Screening(Config):
     reference_rows: int = 0
 
     @staticmethod
-    def read(folder: Path) -> Screening | None:
+    def read(folder: str | Path) -> Screening | None:
         """None for the examples of another pipeline, and for a version in format 1."""
-        path = folder / _FILE
-        return Screening.model_validate_json(path.read_bytes()) if path.exists() else None
+        store = Store(folder)
+        return Screening.model_validate_json(store.read(_FILE)) if store.exists(_FILE) else None
 
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _FILE).write_bytes(self.model_dump_json().encode())
+    def write(self, folder: str | Path) -> None:
+        Store(folder).write(_FILE, self.model_dump_json().encode())

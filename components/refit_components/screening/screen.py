@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from refit_components.data.config import seconds
 from refit_components.data.examples import ExampleSet
+from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
-from refit_components.data.ingest.stages import TypedFiles, type_files, write_splits
+from refit_components.data.ingest.stages import SPLITTING, TYPING, Ingestion, TypedFiles
+from refit_components.data.reading.ranges import sent_file
 from refit_components.data.reading.reader import cells_of
 from refit_components.data.sources.files import SPLITS, DataFile
 from refit_components.data.spans import Agreement, SpanVerdict
@@ -21,10 +24,11 @@ from refit_components.data.splits.assignment import part_name
 from refit_components.data.values.dates import unix_seconds
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
+from refit_components.runtime.stages import Each, Once, Stage, Tasks
 from refit_components.runtime.workers import Workers
 from refit_components.screening import standard, stretches
 from refit_components.screening.champion import FEWEST_ROWS, Champion
-from refit_components.screening.deliveries import Delivery, RowFilter
+from refit_components.screening.deliveries import Delivery, RowFilter, usable_rows
 from refit_components.screening.digest import EVERY_KEY, Digest
 from refit_components.screening.reference import Reference
 from refit_components.screening.repeats import Repeats
@@ -40,37 +44,78 @@ def ingest_screened(
     plan: RunPlan,
     champion: StoredModel,
     reference: Reference,
-    output: Path,
-    cache: Path,
+    output: str,
+    cache: str,
     workers: Workers,
 ) -> None:
-    """Writes an `Examples` artifact, with the folder SCREENING in it. `champion` may not exist."""
-    typed, unreadable = _type_readable(request, plan, cache, workers)
-    judge = Champion(champion, reference) if champion.exists and not plan.edits.retargeted else None
-    screen = _Screen(request, plan, typed, judge, reference)
-    screen.judge_deliveries(unreadable)
-    used = {file.path for delivery in screen.kept for file in delivery.files}
-    shards = [(shard, file) for shard, file in typed.shards if file.path in used]
-    spec = write_splits(request, dataclasses.replace(typed, shards=shards), output, workers)
-    screen.write(output / SCREENING, spec, [file for _, file in shards])
+    """Writes an `Examples` artifact, with the folder SCREENING in it. `champion` may not exist.
 
-
-def _type_readable(
-    request: IngestRequest, plan: RunPlan, cache: Path, workers: Workers
-) -> tuple[TypedFiles, dict[int | None, str]]:
-    """A broken span stops its own night. After that it is left out, or it would stop every night in its window."""
+    The workers must reach the champion, the reference and the cache.
+    """
+    # A broken span stops its own night. After that it is left out, or it would stop every night in its window.
     unreadable: dict[int | None, str] = {}
     newest = max((file.span or 0 for file in plan.files if file.in_a_span), default=0)
+    sent = plan.model_copy(update={"files": tuple(sent_file(file, workers) for file in plan.files)})
     while True:
         files = [file for file in plan.files if not (file.in_a_span and file.span in unreadable)]
         try:
-            return type_files(request, files, cache, workers), unreadable
+            with workers.receiving(output) as folder:
+                ingestion = Ingestion(request, files, folder, cache, workers)
+                with ingestion.watching(workers):
+                    done = workers.run(_ScreenedIngestion(ingestion, sent, champion, reference, unreadable), _STAGES)
+            break
         except InputError as error:
             past = (file for file in files if file.in_a_span and file.span != newest)
             blamed = [file for file in past if file.digest not in request.known_files and _names(str(error), file)]
             if not blamed or not plan.champion or plan.edits.reshaped:
                 raise
             unreadable[blamed[0].span] = str(error).rstrip(".")
+    own = {copy.path: file.path for copy, file in zip(sent.files, plan.files, strict=True)}
+    used_files = tuple(own[path] for path in done.screening.used_files)
+    done.screening.model_copy(update={"used_files": used_files}).write(f"{output}/{SCREENING}")
+    if not plan.trial:
+        drop_unused(cache, set(done.ingestion.entries), plan.started)
+
+
+@dataclasses.dataclass
+class _ScreenedIngestion:
+    """The state of the stages."""
+
+    ingestion: Ingestion
+    plan: RunPlan
+    champion: StoredModel
+    reference: Reference
+    unreadable: dict[int | None, str]
+    screening: Screening = dataclasses.field(init=False)
+
+    def digests(self) -> Tasks:
+        has_judge = self.champion.exists and not self.plan.edits.retargeted
+        judge = Champion(self.champion, self.reference) if has_judge else None
+        self._screen = _Screen(self.ingestion.request, self.plan, self.ingestion.typed, judge, self.reference)
+        return self._screen.digests()
+
+    def judge(self, digests: Sequence[Digest]) -> None:
+        self._screen.judge_deliveries(digests, self.unreadable)
+        typed, used = self.ingestion.typed, {file.path for delivery in self._screen.kept for file in delivery.files}
+        self.ingestion.typed = dataclasses.replace(typed, shards=[one for one in typed.shards if one[1].path in used])
+
+    def conclude(self) -> None:
+        ingestion = self.ingestion
+        parts = [file for _, file in ingestion.typed.shards]
+        self.screening = self._screen.conclude(f"{ingestion.output}/{SCREENING}", ingestion.spec, parts)
+        del self._screen
+
+
+_STAGES: tuple[Stage, ...] = (
+    *(stage.within("ingestion") for stage in TYPING),
+    Each("ScreenSpans", _ScreenedIngestion.digests, _ScreenedIngestion.judge),
+    SPLITTING.within("ingestion"),
+    Once("SampleNewestRows", _ScreenedIngestion.conclude),
+)
+
+
+def _digest_of(limit: int, shard: str) -> Digest:
+    return Digest.of(usable_rows(shard, [IDENTITY, ANSWER]), limit)
 
 
 def _names(message: str, file: DataFile) -> bool:
@@ -89,8 +134,11 @@ class _Screen:
         self._with_rows = {file.path for shard, file in typed.shards if shard.rows}
         self._empty = {file.path for file in typed.empty}
         self._limit = min(EVERY_KEY, EVERY_KEY * _HASHED_ROWS // max(sum(shard.rows for shard, _ in typed.shards), 1))
-        self._digests = [Digest.of(one.tables([IDENTITY, ANSWER]), self._limit) for one in self._deliveries]
         self._verdicts: dict[int, SpanVerdict] = {}  # by the delivery's place
+
+    def digests(self) -> Tasks:
+        shards = [shard for delivery in self._deliveries for shard in delivery.shards]
+        return Tasks(functools.partial(_digest_of, self._limit), shards)
 
     @property
     def kept(self) -> list[Delivery]:
@@ -108,7 +156,12 @@ class _Screen:
         """A file that is delivered whole every night has to be told from the champion's by its rows."""
         return [self._known.is_new] if self._known and delivery.span is None else []
 
-    def judge_deliveries(self, unreadable: dict[int | None, str]) -> None:
+    def judge_deliveries(self, digests: Sequence[Digest], unreadable: dict[int | None, str]) -> None:
+        """`digests` are the results of the tasks of that name."""
+        rest = iter(digests)
+        self._digests = [
+            Digest.joined(itertools.islice(rest, len(one.shards)), self._limit) for one in self._deliveries
+        ]
         repeats = Repeats()
         for place, delivery in enumerate(self._deliveries):
             if delivery.split != "train":
@@ -159,8 +212,8 @@ class _Screen:
             elif delivery.span is not None and (not verdict or verdict.used):
                 sound_span_follows = True
 
-    def write(self, folder: Path, spec: TableSpec, parts: Sequence[DataFile]) -> None:
-        """`parts` has the file of each shard that went into the examples."""
+    def conclude(self, folder: str, spec: TableSpec, parts: Sequence[DataFile]) -> Screening:
+        """Writes the digest and the newest rows. `parts` has the file of each shard that went into the examples."""
         spoilt = {p: verdict for p, verdict in self._verdicts.items() if verdict.used and verdict.verdict == "spoilt"}
         since = min(filter(None, (self._deliveries[p].span for p in spoilt)), default=self._before.changed_since)
         older = [file for file in parts if since and file.split == "train" and (file.span or 0) < since]
@@ -178,7 +231,7 @@ class _Screen:
         unusual = {p: verdict for p, verdict in self._verdicts.items() if verdict.verdict == "unusual"}
         followed = self._stretches(unusual, spec)
         ends_as_usual = list(self._verdicts.values())[-1].verdict == "good" if self._verdicts else False
-        Screening(
+        screening = Screening(
             spans=tuple(self._verdicts.values()),
             objections=tuple(objections),
             doubts=tuple(f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in unusual.items()),
@@ -195,10 +248,11 @@ class _Screen:
             first_current_part=part_name(len(older)),
             edits=self._plan.edits,
             reference_rows=self._plan.reference_rows,
-        ).write(folder)
+        )
         # So that mending an unusual span is no change of known labels.
         self._joined(*SPLITS, without=[one.span.digest for one in followed if one.span.name]).write(folder)
-        self._write_newest_rows(ExampleSet(folder / NEWEST_ROWS), spec)
+        self._write_newest_rows(ExampleSet(f"{folder}/{NEWEST_ROWS}"), spec)
+        return screening
 
     def _stretches(self, unusual: Mapping[int, SpanVerdict], spec: TableSpec) -> list[Stretch]:
         if spec.split.by != "time" or not spec.split.time:

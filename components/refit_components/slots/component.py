@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -17,8 +18,9 @@ from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
-from refit_components.slots.building import build_slots
-from refit_components.slots.schema import longest_lists, spec_from_schema
+from refit_components.runtime.storage import local_copy
+from refit_components.slots.building import SpecFromLengths, build_slots
+from refit_components.slots.schema import spec_from_schema
 from refit_models.errors import InputError
 
 
@@ -39,21 +41,21 @@ class _Spec(tfx_types.ComponentSpec):
 
 
 class Executor(Step):
-    name = "slots"
+    name, in_place = "slots", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         roles, examples = model_config(settings["model"]).roles(), ExampleSet(inputs["examples"].uri)
         splits = artifact_utils.decode_split_names(inputs["examples"].split_names)
         files = [(split, self.workers.sent(path)) for split in splits for path in examples.files(split)]
-        spec = self._spec(examples, [path for _, path in files], inputs, roles, settings)
+        spec = self._spec(examples, inputs, roles, settings)
 
         folders = outputs["transform_graph"].uri, outputs["transformed_examples"].uri
         build_slots(settings["model"], spec, files, *folders, self.workers, json.loads(settings["gated"]))
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(
-        self, examples: ExampleSet, paths: list[str], inputs: Artifacts, roles: Roles, settings: dict[str, Any]
-    ) -> TableSpec:
+        self, examples: ExampleSet, inputs: Artifacts, roles: Roles, settings: dict[str, Any]
+    ) -> TableSpec | SpecFromLengths:
         if spec := examples.spec:
             # An ExampleGen that was not told of the model calls every column a feature.
             if lacking := [name for name in roles.named if name not in spec]:
@@ -67,9 +69,9 @@ class Executor(Step):
             return spec.model_copy(update={"features": features, "label": roles.label, "task": roles.task or spec.task})
         if "schema" not in inputs:
             raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")
-        schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(inputs["schema"].uri))
+        schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(str(local_copy(inputs["schema"].uri, self))))
         declared = {name: DeclaredType.model_validate(kind) for name, kind in json.loads(settings["types"]).items()}
-        return spec_from_schema(schema, self.workers.map(longest_lists, paths), roles, declared)
+        return functools.partial(spec_from_schema, schema, roles=roles, types=declared)
 
 
 class Slots(base_beam_component.BaseBeamComponent):

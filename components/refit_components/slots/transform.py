@@ -63,7 +63,8 @@ class FileTransformer:
         columns = list(
             {column.name: column for column in [*features, *map(self.plan.table.__getitem__, self.carried)]}.values()
         )
-        with self.output.writer(split, Path(path).name.partition(".")[0]) as write:
+        name, origin = Path(path).name.partition(".")[0], Path(path).parent.name.removeprefix("Split-")
+        with self.output.writer(split, name if origin == split else f"{origin}-{name}") as write:
             for stored in read_examples(path, [*(column.name for column in columns), KEY, RECENCY]):
                 table = typed(stored, columns)
                 result = {name: table[name] for name in self.carried}
@@ -72,19 +73,23 @@ class FileTransformer:
                     result[KEY] = hash_keys(table, features or columns[:1]).view(np.int64)
                 if features:
                     with _LOADING:
-                        graph = _loaded(self.graph_folder, self._token)
+                        graph = _loaded(self.graph_folder, self._token).module
                     outputs = graph.transform_fn(from_arrow(table, features))
                     result |= {name: _as_arrow(outputs[name], len(table)) for name in sorted(outputs)}
                 write(pa.table(result))
 
 
-@functools.lru_cache(maxsize=1)
-def _loaded(folder: str, _token: str) -> Any:
-    """Once for each worker process. The token tells apart two graphs that had one path.
+class _Graph:
+    """tf.Transform's own layer would spend time by the square of the columns on every batch, to see which are given."""
 
-    tf.Transform's own layer would spend time by the square of the columns on every batch, to see which are given.
-    """
-    return tf.saved_model.load(tft.TFTransformOutput(str(local_copy(folder))).transform_savedmodel_dir)
+    def __init__(self, folder: str) -> None:
+        self.module = tf.saved_model.load(tft.TFTransformOutput(str(local_copy(folder, self))).transform_savedmodel_dir)
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(folder: str, _token: str) -> _Graph:
+    """Once for each worker process. The token tells apart two graphs that had one path."""
+    return _Graph(folder)
 
 
 def _as_arrow(tensor: Any, rows: int) -> pa.Array:

@@ -51,7 +51,7 @@ def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile)
         if not ingest(request, [file], examples, cache, Workers()).rows["eval"]:
             raise InputError(f"No row of {file.path} has a value in {', '.join(roles.required)} and meets data.where.")
         evaluator = evaluator_for(model.config, ExampleSet(examples), model)
-        total = score_examples(evaluator, models, (), outputs, Workers())
+        total = score_examples(evaluator, models, outputs, Workers()).total
     return measure(total, evaluator.metrics(), evaluator.baseline_name)
 
 

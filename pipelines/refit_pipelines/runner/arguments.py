@@ -14,5 +14,7 @@ class RunArguments:
     """What the job's paths start from."""
     work: Path
     """The run's own folder, which holds its plan."""
+    artifacts: str
+    """TFX's pipeline root."""
     workers: int
     started: float

@@ -9,7 +9,7 @@ from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
-from refit_pipelines.planning import make_plan, outcome
+from refit_pipelines.planning import make_plan, outcome, remote_folder
 from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state, trial_state
@@ -38,7 +38,8 @@ def run_job(
 ) -> dict[str, Any]:
     """The record that `refit run --json` prints. A `trial` adds no version and tells nobody."""
     started, registry = time.time(), Registry(root, job.name)
-    workspace, notify = Workspace(registry), NotifyConfig() if trial else job.notify.located(folder)
+    workspace = Workspace(registry, remote_folder(job, registry))
+    notify = NotifyConfig() if trial else job.notify.located(folder)
     with notifying_failure(notify, registry), workspace.exclusive():
         with progress.collected() as about_the_registry:
             state = trial_state(registry) if trial else ready_state(registry)
@@ -54,5 +55,5 @@ def run_job(
         with workspace.claim(plan, state) as (work, plan):
             with progress.step("start"):
                 run = resolve_heavy(RUNNERS[runner])
-            run(RunArguments(job, root, folder, work, workers, started))
+            run(RunArguments(job, root, folder, work, workspace.artifacts(work, plan), workers, started))
         return trial_record(registry) if trial else outcome(registry, registry.state(), plan)

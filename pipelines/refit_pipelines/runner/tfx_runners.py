@@ -10,7 +10,9 @@ from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 
 from refit_components.compat.tfx import dag_runner_on
+from refit_components.runtime import tfx_files
 from refit_components.runtime.launcher.local import LocalLauncher
+from refit_components.runtime.storage import is_url
 from refit_models.errors import InputError
 from refit_pipelines import graph
 from refit_pipelines.job.beam import RUNNER, beam_arguments
@@ -28,6 +30,8 @@ def run_beam(run: RunArguments) -> None:
 
 def _run(runner: Any, run: RunArguments) -> None:
     work = run.work
+    if is_url(run.artifacts):
+        tfx_files.register(run.artifacts.partition("://")[0])
     steps = graph.components(
         run.job,
         run.root,
@@ -41,7 +45,7 @@ def _run(runner: Any, run: RunArguments) -> None:
         runner.run(
             pipeline.Pipeline(
                 pipeline_name=run.job.name,
-                pipeline_root=str(work / "artifacts"),
+                pipeline_root=run.artifacts,
                 components=steps,
                 metadata_connection_config=metadata.sqlite_metadata_connection_config(str(work / "metadata.sqlite")),
                 # The folder belongs to one plan, so all that the cache can return is an interrupted run's own steps.

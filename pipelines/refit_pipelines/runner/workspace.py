@@ -1,4 +1,7 @@
-"""The local folder in which a job's runs keep TFX's artifacts, ML Metadata, checkpoints and ingested files."""
+"""The local folder in which a job's runs keep TFX's artifacts, ML Metadata, checkpoints and ingested files.
+
+With a remote Beam runner, the artifacts and the ingested files lie where its workers reach them.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +16,31 @@ from pathlib import Path
 
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
+from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
+from refit_pipelines.planning import CACHE
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
 
-_CHECKPOINTS = "checkpoints"
+_CHECKPOINTS, _ARTIFACTS = "checkpoints", "artifacts"
+_ABANDONED_SECONDS = 7 * 86400
 
 
 class Workspace:
     """All of it may be deleted between runs."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, remote: str | None = None) -> None:
         if registry.store.is_local:
             self.folder = Path(registry.store.location("work"))
         else:
             caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             self.folder = caches / "refit" / hashlib.sha256(registry.store.location().encode()).hexdigest()[:16]
-        self._cache = self.folder / "ingested"
+        self._remote = Store(remote, "beam.temp_location") if remote else None
+        self._cache = self._remote.location(CACHE) if self._remote else str(self.folder / CACHE)
+
+    def artifacts(self, work: Path, plan: RunPlan) -> str:
+        """The pipeline root of the run that has claimed `work`."""
+        return self._remote.location(f"{_ARTIFACTS}/{plan.run}") if self._remote else str(work / _ARTIFACTS)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -69,7 +80,7 @@ class Workspace:
             plan = resumed
         else:
             _start_afresh(work)
-            plan = plan.model_copy(update={"cache": str(self._cache)})
+            plan = plan.model_copy(update={"cache": self._cache})
             plan.write(str(work))
         try:
             yield work, plan
@@ -78,19 +89,16 @@ class Workspace:
             if resumed and not isinstance(error, InputError):
                 (work / "plan.json").unlink(missing_ok=True)
             raise
-        if plan.trial:
-            shutil.rmtree(work)
-        else:
-            self._tidy(work)
+        shutil.rmtree(work if plan.trial else work / _CHECKPOINTS, ignore_errors=True)
+        if self._remote:
+            _drop_artifacts(self._remote, plan)
 
-    def _tidy(self, work: Path) -> None:
-        """After a finished run: drops its checkpoints, and the ingested files that it had no use for."""
-        shutil.rmtree(work / _CHECKPOINTS, ignore_errors=True)
-        since = (work / "plan.json").stat().st_mtime
-        used = {entry.stem for entry in self._cache.glob("*.json") if entry.stat().st_mtime >= since}
-        for path in self._cache.glob("*"):
-            if path.stem not in used:
-                path.unlink()
+
+def _drop_artifacts(remote: Store, plan: RunPlan) -> None:
+    """This run's, and those of runs that failed long ago. A newer one may be under way on another machine."""
+    for run in remote.names(_ARTIFACTS):
+        if run == plan.run or remote.age(f"{_ARTIFACTS}/{run}") > _ABANDONED_SECONDS:
+            remote.remove(f"{_ARTIFACTS}/{run}")
 
 
 def _interrupted(work: Path, plan: RunPlan, state: State) -> RunPlan | None:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import fsspec
 import pydantic
 
-from refit_components.data.sources.files import DataFile, digest_of
+from refit_components.data.sources.files import DataFile
 from refit_components.runtime.storage import Store
 from refit_models.config import Config
 from refit_models.errors import InputError
 
 Result = TypeVar("Result")
+_adapter: Any = functools.cache(pydantic.TypeAdapter)
+_version = functools.cache(version)
 
 
 class _Entry(Config):
@@ -26,83 +29,55 @@ class _Entry(Config):
     """Of the other files of its stem, by name."""
 
 
+@dataclass(frozen=True)
 class Cache(Generic[Result]):
-    """An entry is `NAME.json`, with any other files of that stem. Its age is the time since its last use.
+    """An entry is `NAME.json`, with any other files of that stem, in a folder on a disk or in a bucket.
 
     Nothing here is synced, and anybody may delete it. So an entry that is not whole is made again.
     """
 
-    def __init__(self, folder: Path, kind: type[Result]) -> None:
-        self._folder, self._adapter, self._prefix = folder, pydantic.TypeAdapter(kind), (version("tfx-refit"), kind)
-        self._store = Store(folder)
+    folder: str
+    kind: type[Result]
 
-    def results(
-        self, lookups: Sequence[tuple[DataFile, Any]], compute: Callable[[dict[int, str]], Sequence[Result]]
-    ) -> list[Result]:
-        """A lookup is a file and what else the result depends on. `compute` gets the new ones' places and names."""
-        names = [self._name(*lookup) for lookup in lookups]
-        found = {name: entry for name in names if (entry := self._read(name))}
-        new = {index: name for index, name in enumerate(names) if name not in found}
-        with _unchanged(lookups[index][0] for index in new):
-            results = compute(new)
-        files: dict[str, list[str]] = {name: [] for name in new.values()}
-        for file in self._folder.glob("*"):
-            if file.stem in files and file.suffix != ".json":
-                files[file.stem].append(file.name)
-        for name, result in zip(new.values(), results, strict=True):
-            digests = {file: self._store.digest(file) for file in files[name]}
-            found[name] = _Entry(result=self._adapter.dump_json(result).decode(), digests=digests)
-            with self._store.replacing(f"{name}.json") as path:
-                Path(path).write_bytes(found[name].model_dump_json().encode())
-        return [self._adapter.validate_json(found[name].result) for name in names]
-
-    def _read(self, name: str) -> _Entry | None:
-        path = self._folder / f"{name}.json"
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            entry = _Entry.model_validate_json(path.read_bytes())
-            if all(self._store.digest(file) == digest for file, digest in entry.digests.items()):
-                path.touch()
-                return entry
-        return None
-
-    def _name(self, file: DataFile, inputs: Any) -> str:
-        identity = (self._prefix, file.digest, file.format, Path(file.path).suffixes[-2:], inputs)
+    def name(self, file: DataFile, inputs: Any) -> str:
+        """`inputs` is what else the result depends on."""
+        identity = ((_version("tfx-refit"), self.kind), file.digest, file.format, Path(file.path).suffixes[-2:], inputs)
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
+    def read(self, name: str) -> Result | None:
+        store = Store(self.folder)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            entry = _Entry.model_validate_json(store.read(f"{name}.json"))
+            if all(_digest(store, file) == digest for file, digest in entry.digests.items()):
+                found: Result = _adapter(self.kind).validate_json(entry.result)
+                return found
+        return None
 
-@contextlib.contextmanager
-def _unchanged(files: Iterable[DataFile]) -> Iterator[None]:
-    """Raises unless what was read meanwhile is what the files' digests describe.
-
-    The digest alone would pass a file that was half written when it was read, and is whole again by now.
-    """
-    digests = {(file.path, *file.targets): file.digest for file in files}
-    before = {paths: _stamps(paths) for paths in digests}
-
-    def check() -> None:
-        for paths, digest in digests.items():
-            if _stamps(paths) != before[paths] or digest_of(paths) != digest:
-                raise InputError(
-                    f"{' or '.join(paths)} changed during the run. Run again once it is written; to be safe, write "
-                    "it under another name and then rename it."
-                ) from None
-
-    try:
-        yield
-    except Exception:
-        check()  # a half-written file is no fault of its lines
-        raise
-    check()
+    def write(self, name: str, result: Result, files: Sequence[str] = ()) -> Result:
+        """`files` are in the folder already. Returns the result as a later night will read it."""
+        store, text = Store(self.folder), _adapter(self.kind).dump_json(result).decode()
+        entry = _Entry(result=text, digests={file: _digest(store, file) for file in files})
+        store.write(f"{name}.json", entry.model_dump_json().encode())
+        stored: Result = _adapter(self.kind).validate_json(text)
+        return stored
 
 
-def _stamps(paths: Iterable[str]) -> list[str | None]:
-    """Each changes whenever its file is written. None for a file that is gone."""
-    stamps: list[str | None] = []
-    for path in paths:
-        system, name = fsspec.core.url_to_fs(path)
-        system.invalidate_cache(name)
-        try:
-            stamps.append(system.ukey(name))
-        except FileNotFoundError:
-            stamps.append(None)
-    return stamps
+def check_usable(folder: str) -> None:
+    """Raises InputError for a folder that this process may not use."""
+    if not (store := Store(folder, "the cache")).names(""):
+        store.write("probe", b"")
+
+
+def drop_unused(folder: str, used: Collection[str], started: float) -> None:
+    """Deletes the other entries, but for those that another run has written since this one `started`."""
+    store = Store(folder)
+    for file in store.names(""):
+        # A job needs no right to delete.
+        with contextlib.suppress(FileNotFoundError, InputError):
+            if Path(file).stem not in used and store.modified(file) < started:
+                store.remove(file)
+
+
+def _digest(store: Store, file: str) -> str:
+    """An object in a bucket is never half written, and to hash it would be to download it."""
+    return store.digest(file) if store.is_local else f"{store.size(file)} bytes"

@@ -9,7 +9,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,13 +19,15 @@ from refit_components.data.formats.tables import open_table
 from refit_components.data.ingest.cache import Cache
 from refit_components.data.ingest.resolve import Resolver
 from refit_components.data.ingest.shards import ConversionTask, write_shard
-from refit_components.data.reading.ranges import profile_files, sent_file
+from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
 from refit_components.data.reading.reader import FileProfile, ReadOptions
+from refit_components.data.sources.changes import ChangeWatch
 from refit_components.data.sources.files import SPLITS, DataFile
 from refit_components.data.sources.streams import EmptyFileError
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits.assignment import CachedShard, ShardTask, SplitAssigner
 from refit_components.runtime import progress
+from refit_components.runtime.stages import Each, Once, Stage, Tasks, add_counts
 from refit_components.runtime.workers import Workers
 from refit_models.errors import InputError
 
@@ -36,8 +38,8 @@ class TypedFiles:
 
     spec: TableSpec
     shards: Sequence[tuple[CachedShard, DataFile]]
-    cache: Path
-    """The local folder of the shards."""
+    cache: str
+    """The folder of the shards."""
     empty: Sequence[DataFile]
     """Files of spans that have no rows, and so no shard."""
 
@@ -45,64 +47,126 @@ class TypedFiles:
 def ingest(
     request: IngestRequest,
     files: Sequence[DataFile],
-    output: Path,
-    cache: Path,
+    output: str | Path,
+    cache: str | Path,
     workers: Workers,
     tf_examples: bool = False,
 ) -> TableSpec:
-    """Writes an `Examples` artifact to `output`."""
-    return write_splits(request, type_files(request, files, cache, workers), output, workers, tf_examples)
-
-
-def type_files(request: IngestRequest, files: Sequence[DataFile], cache: Path, workers: Workers) -> TypedFiles:
-    reading = _reading(request, files)
-    profiles = Cache(cache, FileProfile).results(
-        [(file, reading) for file in files], lambda new: profile_files([files[i] for i in new], reading, workers)
-    )
-    profiled = [(file, profile) for file, profile in zip(files, profiles, strict=True) if profile.names]
-    empty = [file for file, profile in zip(files, profiles, strict=True) if not profile.names]
-    if empty and not any(file.split == "train" for file, _ in profiled):
-        raise InputError(f"{empty[-1].path} has no rows, and no other file of data.train has any.")
-    resolver = Resolver(request, reading, profiled)
-    spec = resolver.spec()
-    progress.advance(1, 3, f"{len(spec.columns)} columns")
-
-    tasks = [
-        task
-        for file, profile in resolver.profiled
-        for task in ConversionTask.of(file, profile, spec, reading, request.roles)
-    ]
-
-    def typed(new: dict[int, str]) -> list[CachedShard]:
-        named = [(dataclasses.replace(tasks[i], file=sent_file(tasks[i].file, workers)), new[i]) for i in new]
-        with workers.receiving(cache) as folder:
-            return workers.map(functools.partial(write_shard, folder), named)
-
-    identities = [(task.file, dataclasses.replace(task, file=DataFile(path=""))) for task in tasks]
-    shards = Cache(cache, CachedShard).results(identities, typed)
-    progress.advance(2, 3, f"{sum(shard.rows for shard in shards):,} rows")
-    return TypedFiles(spec, [(shard, task.file) for shard, task in zip(shards, tasks, strict=True)], cache, empty)
-
-
-def write_splits(
-    request: IngestRequest, typed: TypedFiles, output: Path, workers: Workers, tf_examples: bool = False
-) -> TableSpec:
-    for file in typed.empty:
-        progress.warn(f"{file.path} has no rows and is left out.")
-    assigner = SplitAssigner.of(request, typed.spec, typed.shards)
-    assignments: list[ShardTask] = []
-    passed: collections.Counter[str] = collections.Counter()
-    for number, (shard, file) in enumerate(typed.shards):
-        location = workers.sent(typed.cache / shard.name)
-        assignments.append(ShardTask(number, location, file.split, file.span, passed[file.path]))
-        passed[file.path] += shard.rows
+    """Writes an `Examples` artifact to `output`. The workers must reach `cache`."""
     with workers.receiving(output) as folder:
-        assign = functools.partial(assigner.assign, ExampleSet(folder), tf_examples)
-        counts: collections.Counter[str] = sum(workers.each(assign, assignments), collections.Counter())
-    assigner.review(counts, needed=() if request.held_out_only else ("train", "eval"))
-    spec = assigner.spec.model_copy(update={"rows": {split: counts[split] for split in SPLITS}})
-    ExampleSet(output).write_spec(spec)
-    return spec
+        ingestion = Ingestion(request, files, folder, str(cache), workers, tf_examples)
+        with ingestion.watching(workers):
+            return workers.run(ingestion, [*TYPING, SPLITTING]).spec
+
+
+class Ingestion:
+    """The state of the stages TYPING and SPLITTING."""
+
+    typed: TypedFiles
+    """After TYPING."""
+    spec: TableSpec
+    """After SPLITTING, with the splits' sizes."""
+
+    def __init__(
+        self,
+        request: IngestRequest,
+        files: Sequence[DataFile],
+        output: str,
+        cache: str,
+        workers: Workers,
+        tf_examples: bool = False,
+    ) -> None:
+        self.request, self.output, self._cache, self._tf_examples = request, output, cache, tf_examples
+        self._reading = _reading(request, files)
+        self._files = [sent_file(file, workers) for file in files]
+        self._watch = ChangeWatch(self._files)
+        profiles = Cache(cache, FileProfile)
+        self.entries = [profiles.name(file, self._reading) for file in files]
+        """The names of the cache's entries that it uses: first those of the files' profiles."""
+        self._profiles = {name: profile for name in self.entries if (profile := profiles.read(name))}
+        new = [file for file, name in zip(self._files, self.entries, strict=True) if name not in self._profiles]
+        self.profiling = Profiling(new, self._reading)
+
+    @contextlib.contextmanager
+    def watching(self, workers: Workers) -> Iterator[None]:
+        """Around its stages: a half-written file is no fault of its lines."""
+        try:
+            yield
+        except Exception:
+            try:
+                self._watch.check(self._files)
+            except InputError as change:
+                raise InputError(workers.with_own_paths(str(change))) from None
+            raise
+
+    def resolve(self) -> None:
+        self._watch.check(self.profiling.files)
+        cache = Cache(self._cache, FileProfile)
+        for file, profile in zip(self.profiling.files, self.profiling.profiles(), strict=True):
+            name = cache.name(file, self._reading)
+            self._profiles[name] = cache.write(name, profile)
+        found = [(file, self._profiles[name]) for file, name in zip(self._files, self.entries, strict=True)]
+        del self.profiling, self._profiles  # they are large, and the state travels
+        profiled = [(file, profile) for file, profile in found if profile.names]
+        self._empty = [file for file, profile in found if not profile.names]
+        if self._empty and not any(file.split == "train" for file, _ in profiled):
+            raise InputError(f"{self._empty[-1].path} has no rows, and no other file of data.train has any.")
+        resolver = Resolver(self.request, self._reading, profiled)
+        self.spec = resolver.spec()
+        progress.advance(1, 3, f"{len(self.spec.columns)} columns")
+        self._conversions = [
+            task
+            for file, profile in resolver.profiled
+            for task in ConversionTask.of(file, profile, self.spec, self._reading, self.request.roles)
+        ]
+
+    def conversions(self) -> Tasks:
+        """Each task looks into the cache itself, so a stage that runs twice has the same tasks."""
+        cache, tasks = Cache(self._cache, CachedShard), self._conversions
+        names = [cache.name(task.file, dataclasses.replace(task, file=DataFile(path=""))) for task in tasks]
+        self.entries += names
+        self._shards = [(name, task.file) for name, task in zip(names, tasks, strict=True)]
+        del self._conversions
+        return Tasks(functools.partial(_cached_or_written, cache), list(zip(tasks, names, strict=True)))
+
+    def keep_shards(self, results: Sequence[tuple[CachedShard, bool]]) -> None:
+        cache, found = Cache(self._cache, CachedShard), list(zip(self._shards, results, strict=True))
+        self._watch.check(file for (_, file), (_, new) in found if new)
+        shards = [
+            (cache.write(name, shard, [shard.name]) if new else shard, file) for (name, file), (shard, new) in found
+        ]
+        progress.advance(2, 3, f"{sum(shard.rows for shard, _ in shards):,} rows")
+        self.typed = TypedFiles(self.spec, shards, self._cache, self._empty)
+
+    def assignments(self) -> Tasks:
+        typed = self.typed
+        for file in typed.empty:
+            progress.warn(f"{file.path} has no rows and is left out.")
+        self._assigner = SplitAssigner.of(self.request, typed.spec, typed.shards)
+        tasks: list[ShardTask] = []
+        passed: collections.Counter[str] = collections.Counter()
+        for number, (shard, file) in enumerate(typed.shards):
+            tasks.append(ShardTask(number, f"{typed.cache}/{shard.name}", file.split, file.span, passed[file.path]))
+            passed[file.path] += shard.rows
+        return Tasks(functools.partial(self._assigner.assign, ExampleSet(self.output), self._tf_examples), tasks)
+
+    def write_spec(self, counts: collections.Counter[str]) -> None:
+        self._assigner.review(counts, needed=() if self.request.held_out_only else ("train", "eval"))
+        self.spec = self._assigner.spec.model_copy(update={"rows": {split: counts[split] for split in SPLITS}})
+        ExampleSet(self.output).write_spec(self.spec)
+
+
+def _cached_or_written(cache: Cache[CachedShard], named: tuple[ConversionTask, str]) -> tuple[CachedShard, bool]:
+    """With whether it is new."""
+    return (found, False) if (found := cache.read(named[1])) else (write_shard(cache.folder, named), True)
+
+
+TYPING: tuple[Stage, ...] = (
+    *(stage.within("profiling") for stage in PROFILING),
+    Once("ResolveColumns", Ingestion.resolve),
+    Each("TypeCells", Ingestion.conversions, Ingestion.keep_shards),
+)
+SPLITTING = Each("AssignSplits", Ingestion.assignments, Ingestion.write_spec, add_counts)
 
 
 def _reading(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptions:

@@ -6,7 +6,6 @@ which either works or finds the line to blame. Ranges depend on the file alone, 
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import itertools
@@ -23,6 +22,7 @@ from refit_components.data.reading.reader import FileProfile, Reader, ReadOption
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes
+from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.workers import Workers
 from refit_models.errors import InputError
 
@@ -30,22 +30,40 @@ RANGE_BYTES = 16 << 20
 _SAMPLE_BYTES, _WIDE_LINE = 1 << 20, 900
 
 
-def profile_files(
-    files: Sequence[DataFile], reading: ReadOptions, workers: Workers, optional: Collection[str] = ()
-) -> list[FileProfile]:
-    """Each profile names the ranges in which its file can be read."""
-    profile = functools.partial(_profile, reading, optional)
-    tasks = [(index, file_range) for index, file in enumerate(files) for file_range in _cut(file)]
-    files = [sent_file(file, workers) for file in files]
-    found = collections.defaultdict(list)
-    for (index, _), result in zip(
-        tasks, workers.each(profile, [(files[i], file_range) for i, file_range in tasks]), strict=True
-    ):
-        found[index].append(result)
-    whole = [index for index, results in found.items() if None in results]
-    for index, result in zip(whole, workers.each(profile, [(files[i], None) for i in whole]), strict=True):
-        found[index] = [result]
-    return [_joined(results) for results in found.values()]
+class Profiling:
+    """The state of the stages PROFILING."""
+
+    def __init__(self, files: Sequence[DataFile], reading: ReadOptions, optional: Collection[str] = ()) -> None:
+        self.files, self._profile = files, functools.partial(_profile, reading, optional)
+        self._found: list[list[FileProfile | None]] = [[] for _ in files]
+        self._asked: list[int] = []  # for each task, its file
+
+    def profiles(self) -> list[FileProfile]:
+        """Each names the ranges in which its file can be read."""
+        return [_joined(results) for results in self._found]
+
+    def ranges(self) -> Tasks:
+        return self._tasks([(index, one) for index, file in enumerate(self.files) for one in _cut(file)])
+
+    def whole_files(self) -> Tasks:
+        doubtful = [index for index, results in enumerate(self._found) if None in results]
+        for index in doubtful:
+            self._found[index] = []
+        return self._tasks([(index, None) for index in doubtful])
+
+    def _tasks(self, ranges: Sequence[tuple[int, FileRange | None]]) -> Tasks:
+        self._asked = [index for index, _ in ranges]
+        return Tasks(self._profile, [(self.files[index], file_range) for index, file_range in ranges])
+
+    def keep(self, results: Sequence[FileProfile | None]) -> None:
+        for index, result in zip(self._asked, results, strict=True):
+            self._found[index].append(result)
+
+
+PROFILING = (
+    Each("ProfileRanges", Profiling.ranges, Profiling.keep),
+    Each("ProfileUncutFiles", Profiling.whole_files, Profiling.keep),
+)
 
 
 def sent_file(file: DataFile, workers: Workers) -> DataFile:

@@ -1,0 +1,200 @@
+"""Stages as Beam transforms.
+
+The pipeline is one chain, and the state travels in it as an element. It needs no side input, which Dask's runner
+would compute again for every bundle. Elements are pickled here, because Beam's coders take seconds for a wide table.
+"""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+
+from refit_components.runtime import progress
+from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Merge, Once, Stage
+from refit_components.runtime.storage import Store
+from refit_models.errors import InputError
+
+_STATE = -1
+"""The key of the state among a stage's tasks, which count from 0. What went wrong in cutting item n has -2 - n."""
+_SEEDS = 1024  # Dask keeps the partitions that a pipeline starts with: by default one for 128 elements
+Keyed = tuple[int, bytes]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Bad input is an outcome too: no retry would mend it, and the first item's message is the one to show."""
+
+    value: Any = None
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+    @staticmethod
+    def of(function: Callable[[], Any], after: Sequence[Outcome] = ()) -> Outcome:
+        """Calls the function, unless one of the earlier outcomes is an error."""
+        value, error = None, next((earlier.error for earlier in after if earlier.error is not None), None)
+        with progress.withheld() as given:
+            try:
+                value = function() if error is None else None
+            except InputError as refusal:
+                error = str(refusal)
+        warnings = [*(warning for earlier in after for warning in earlier.warnings), *given]
+        return Outcome(value, tuple(dict.fromkeys(warnings)), error)
+
+
+def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str) -> Outcome:
+    """The last state comes back through a file in `folder`, as a pipeline returns nothing."""
+    with beam.Pipeline(options=options) as pipeline:
+        states = pipeline | "Seed" >> beam.Create(range(_SEEDS)) | "Start" >> _apply(_start, _pack(Outcome(state)))
+        for stage in stages:
+            states |= stage.name >> (_apply(_once, stage) if isinstance(stage, Once) else _RunEach(stage))
+        _ = states | "Report" >> _apply(_report, folder)
+    outcome: Outcome = _unpack(Store(folder).read("outcome"))
+    return outcome
+
+
+class _RunEach(beam.PTransform):
+    def __init__(self, stage: Each) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def expand(self, states: Any) -> Any:
+        stage = self._stage
+        # A shuffle, or a runner would fuse the tasks onto the worker that listed them.
+        tasks = states | "ListTasks" >> _apply(_list_tasks, stage) | "Spread" >> beam.GroupByKey()
+        if stage.regroups:
+            tasks = tasks | "Cut" >> _apply(_cut) | "Regroup" >> beam.GroupByKey()
+        results = tasks | "Work" >> _apply(_work, stage.regroups)
+        if stage.merge:
+            in_order = _InOrder(functools.partial(_merge_run, stage.merge))
+            results = results | "KeyByRun" >> _apply(_key_by_run) | "MergeRuns" >> beam.CombinePerKey(in_order)
+        return results | "Combine" >> beam.CombineGlobally(_InOrder(functools.partial(_keep, stage))).without_defaults()
+
+
+class _InOrder(beam.CombineFn):
+    """Collects numbered results, so that the order in which they arrive cannot change a sum."""
+
+    def __init__(self, conclude: Callable[[Mapping[int, bytes]], bytes]) -> None:
+        super().__init__()
+        self._conclude = conclude
+
+    def create_accumulator(self) -> Any:
+        return {}
+
+    def add_input(self, accumulator: Any, element: Any) -> Any:
+        accumulator[element[0]] = element[1]
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Any) -> Any:
+        return {number: result for some in accumulators for number, result in some.items()}
+
+    def extract_output(self, accumulator: Any) -> Any:
+        return self._conclude(accumulator)
+
+
+class _Call(beam.DoFn):
+    """Beam cannot read the type hints of our functions, and tries to unless they are wrapped."""
+
+    def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        super().__init__()
+        self._function = function
+
+    def process(self, element: Any) -> Any:
+        yield from self._function(element)
+
+
+def _apply(function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
+    return beam.ParDo(_Call(functools.partial(function, *arguments)))
+
+
+def _start(state: bytes, seed: int) -> list[bytes]:
+    return [] if seed else [state]
+
+
+def _once(stage: Once, state: bytes) -> Iterator[bytes]:
+    before = _unpack(state)
+    yield _pack(_with_state(before, Outcome.of(lambda: stage.do(before.value), [before])))
+
+
+def _list_tasks(stage: Each, state: bytes) -> Iterator[Keyed]:
+    before = _unpack(state)
+    listed = Outcome.of(lambda: stage.tasks(before.value), [before])
+    yield _STATE, _pack(_with_state(before, listed))
+    if tasks := listed.value:
+        functions = _pack((tasks.work, tasks.cut))
+        for number, item in enumerate(tasks.items):
+            yield number, _pack((functions, (number, 0), item))
+
+
+def _cut(group: tuple[int, Iterable[bytes]]) -> Iterator[Keyed]:
+    number, (task, *_) = group
+    if number < 0:
+        yield number, task
+        return
+    functions, _, item = _unpack(task)
+    cut = Outcome.of(lambda: list(_functions(functions)[1](item)))
+    if cut.warnings or cut.error is not None:
+        yield -2 - number, _pack(Outcome(None, cut.warnings, cut.error))
+    for index, (key, piece) in enumerate(cut.value or ()):
+        yield key, _pack((functions, (number, index), piece))
+
+
+def _work(regroups: bool, group: tuple[int, Iterable[bytes]]) -> Iterator[Keyed]:
+    number, packed = group[0], list(group[1])
+    if number < 0:
+        yield number, packed[0]
+        return
+    tasks = list(map(_unpack, packed))
+    work, by_place = _functions(tasks[0][0])[0], {place: item for _, place, item in tasks}
+    items = [by_place[place] for place in sorted(by_place)]
+    yield number, _pack(Outcome.of(lambda: work(items if regroups else items[0])))
+
+
+def _key_by_run(result: Keyed) -> Iterator[tuple[int, Keyed]]:
+    yield result[0] if result[0] < 0 else result[0] // MERGED_AT_ONCE, result
+
+
+def _merge_run(merge: Merge, results: Mapping[int, bytes]) -> bytes:
+    if (first := min(results)) < 0:
+        return results[first]
+    parts = [_unpack(results[number]) for number in sorted(results)]
+    return _pack(Outcome.of(lambda: merge([part.value for part in parts]), parts))
+
+
+def _keep(stage: Each, results: Mapping[int, bytes]) -> bytes:
+    before, *cuts = (_unpack(results[number]) for number in sorted(results, reverse=True) if number < 0)
+    parts = [_unpack(results[number]) for number in sorted(results) if number >= 0]
+
+    def keep() -> None:
+        if stage.keep:
+            stage.keep(before.value, stage.joined(part.value for part in parts))
+
+    return _pack(_with_state(before, Outcome.of(keep, [before, *cuts, *parts])))
+
+
+def _report(folder: str, state: bytes) -> list[bytes]:
+    Store(folder).write("outcome", state)
+    return []
+
+
+def _with_state(before: Outcome, now: Outcome) -> Outcome:
+    return Outcome(before.value if now.error is None else None, now.warnings, now.error)
+
+
+@functools.lru_cache(maxsize=1)
+def _functions(packed: bytes) -> Any:
+    """Once for each process, so that what they load serves all of its tasks."""
+    return _unpack(packed)
+
+
+def _pack(value: Any) -> bytes:
+    return zlib.compress(pickle.dumps(value), 1)
+
+
+def _unpack(packed: bytes) -> Any:
+    return pickle.loads(zlib.decompress(packed))
