@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"  # or Google's libraries ask a cloud metadata address for credentials
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # or gcsfs asks for a bucket's layout by gRPC
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

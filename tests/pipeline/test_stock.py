@@ -12,7 +12,7 @@ from sklearn import metrics
 pytestmark = pytest.mark.pipeline
 
 
-def run(folder, components):
+def run(folder, components, root=None):
     from tfx import v1 as tfx
 
     from refit_pipelines.job.beam import IN_PROCESS
@@ -20,7 +20,7 @@ def run(folder, components):
     tfx.orchestration.LocalDagRunner().run(
         tfx.dsl.Pipeline(
             pipeline_name="stock",
-            pipeline_root=str(folder / "root"),
+            pipeline_root=root or str(folder / "root"),
             components=components,
             metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(str(folder / "db")),
             beam_pipeline_args=list(IN_PROCESS),

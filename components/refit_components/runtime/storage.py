@@ -84,13 +84,22 @@ class Store:
                 paths = self._system.ls(self._path(folder), detail=False)
             return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
         except Exception as error:
-            if _code(error) == "NoSuchBucket":
+            if self._lacks_bucket(error):
                 raise InputError(f"The bucket of {self.location()} does not exist; create it first.") from None
             if "Credential" in type(error).__name__:
                 raise InputError(f"Cannot read {self.location()} ({error}); check the credentials.") from None
             if isinstance(error, FileNotFoundError):
                 return []
             raise
+
+    def _lacks_bucket(self, error: Exception) -> bool:
+        """gcsfs answers alike for a missing folder and a missing bucket."""
+        if isinstance(error, FileNotFoundError) and "gs" in self._system.protocol:
+            try:
+                self._system.call("GET", "b/{}/o", self._base.partition("/")[0], maxResults=1)
+            except FileNotFoundError:
+                return True
+        return _code(error) == "NoSuchBucket"
 
     def files(self, folder: str = "") -> list[str]:
         """Every file below the folder, relative to it and sorted. A missing folder is empty."""
@@ -158,13 +167,12 @@ class Store:
         """What the store refuses is for the user to put right."""
         try:
             yield
-        except OSError as error:
-            if not isinstance(error, PermissionError | NotADirectoryError) and error.errno != errno.EROFS:
+        except Exception as error:
+            if not _is_refusal(error):
                 raise
+            said = getattr(error, "strerror", None) or str(error).partition("\n")[0]
             remedy = "its folders, their permissions and how they are mounted" if self.is_local else "the credentials"
-            raise InputError(
-                f"Cannot {action} {self.location(name)} ({error.strerror or error}); check {remedy}."
-            ) from None
+            raise InputError(f"Cannot {action} {self.location(name)} ({said}); check {remedy}.") from None
 
     def _unconditional(self) -> InputError:
         needed = (
@@ -288,6 +296,14 @@ def _rename_if_absent(folder: Path, target: Path) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
+
+
+def _is_refusal(error: Exception) -> bool:
+    """gcsfs tells of the status 403 only in its text, and of 401 as a `code`."""
+    if isinstance(error, OSError):
+        denied = isinstance(error, PermissionError | NotADirectoryError) or error.errno == errno.EROFS
+        return denied or str(error).startswith("Forbidden")
+    return getattr(error, "code", None) == 401
 
 
 def _code(error: Exception) -> str | None:
