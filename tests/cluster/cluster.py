@@ -12,10 +12,16 @@ RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefau
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _PAUSE_IMAGE = "localhost/pause:test"
 _MANIFESTS = Path(__file__).parents[2] / "kubernetes"
-# Overlay file systems do not nest, so containerd's and the kubelet's folders are volumes.
-_NODE_OPTIONS = ["--privileged", "--cgroupns=private", "--init", "--tmpfs=/run"] + [
-    f"--volume={folder}"
-    for folder in ("/var/lib/containerd", "/var/lib/kubelet", "/var/lib/cluster", "/var/log", "/volumes")
+_NODE_OPTIONS = [
+    # Less than --privileged, which Docker refuses on a machine that withholds any capability.
+    *(f"--cap-add={name}" for name in ("DAC_READ_SEARCH", "NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE")),
+    *(f"--security-opt={name}=unconfined" for name in ("apparmor", "seccomp", "systempaths")),
+    "--cgroupns=private",
+    "--init",
+    "--tmpfs=/run",
+    # Overlay file systems do not nest.
+    *(f"--volume={folder}" for folder in ("/var/lib/containerd", "/var/lib/kubelet", "/var/lib/cluster", "/var/log")),
+    "--volume=/volumes",
 ]
 
 

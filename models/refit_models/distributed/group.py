@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_PIECE_BYTES = 1 << 21
+
 
 class Group:
     """The workers of one training run, as one of them sees it.
@@ -61,9 +63,15 @@ class Group:
         return incoming
 
     def all_gather_in_place(self, array: np.ndarray) -> None:
-        """Overwrites each other worker's `shard` of the first axis with that worker's values."""
-        if self.size > 1:
-            np.concatenate(self.all_gather(array[self.shard(len(array))]), out=array)
+        """Overwrites each other worker's `shard` of the first axis with that worker's values, a piece at a time."""
+        if self.size == 1:
+            return
+        shards = np.split(array, self.shard_bounds(len(array))[1:-1])
+        rows = max(_PIECE_BYTES // max(array[:1].nbytes, 1), 1)
+        for start in range(0, max(map(len, shards)), rows):
+            pieces = [shard[start : start + rows] for shard in shards]
+            for piece, received in zip(pieces, self.all_gather(pieces[self.rank]), strict=True):
+                piece[:] = received
 
 
 SINGLE_WORKER = Group()

@@ -12,7 +12,7 @@ import tensorflow as tf
 from refit_models.distributed.group import SINGLE_WORKER, Group
 
 _MIN_MESSAGE_LENGTH = 256  # elements
-_MAX_MESSAGE_LENGTH = 1 << 22
+_MAX_MESSAGE_LENGTH = 1 << 19  # TensorFlow and gRPC hold several copies of a message
 _WORD_BYTES = 8
 
 _Collective = Literal["all_reduce", "all_gather"]

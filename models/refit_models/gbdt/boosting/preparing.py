@@ -98,8 +98,11 @@ class BlockMaker:
         entries = sum(len(slot.ids) + len(slots) for slot in slots.sparse_floats + slots.sparse_ints)
         row_bytes = 8 * (slots.dense.size + entries) / max(len(slots), 1) + 16 * self._channels
         layer_rows = min(examples_at_depth(config, depth) for depth in range(config.max_depth))
-        most_rows = min(_MOST_BLOCK_ROWS, half_memory / row_bytes, layer_rows / setup.group.size)
-        fewest_rows = rows / setup.group.size / _MOST_BLOCKS
+        own_rows = rows / setup.group.size
+        # Raw rows take several times the memory of their codes, so a shard that is cut at all is cut finer.
+        block_rows = _MOST_BLOCK_ROWS if own_rows <= _MOST_BLOCK_ROWS else max(own_rows / 16, _MOST_BLOCK_ROWS / 4)
+        most_rows = min(block_rows, _MOST_BLOCK_ROWS, half_memory / row_bytes, layer_rows / setup.group.size)
+        fewest_rows = own_rows / _MOST_BLOCKS
         self._rows = int(max(most_rows, fewest_rows, 1))
 
     def __call__(self, table: PositionedBatches) -> BlockTable:

@@ -15,7 +15,7 @@ from refit_models.errors import InputError
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _MAX_VALUE = 1e12  # the kernels square values in float32
-_MESSAGE_ENTRIES = 1 << 19  # a message is copied several times on its way
+_MESSAGE_ENTRIES = 1 << 17  # a message is copied several times on its way
 
 
 class PackedRows(NamedTuple):
