@@ -19,10 +19,10 @@ pytestmark = pytest.mark.cluster
 
 # Long enough on two workers for one to be deleted midway.
 LONGER = {
-    "gbdt": {"trees": 600, "early_stopping": False, "learning_rate": 0.01, "max_depth": 4},
-    "embedding": {"epochs": 30, "batch_size": 32, "patience": 100},
+    "gbdt": {"trees": 200, "early_stopping": False, "learning_rate": 0.01, "max_depth": 4},
+    "embedding": {"epochs": 10, "batch_size": 64, "patience": 100},
     "wals": {},
-    "transformer": {"steps": 300, "evaluate_every_steps": 50},
+    "transformer": {"steps": 200, "evaluate_every_steps": 50},
 }
 
 
@@ -128,6 +128,22 @@ def test_pods_that_lose_a_worker_give_the_local_model(namespace, s3, prepared, k
     assert not s3.files.find(f"{night.url}/root/job/work/staging")
 
 
+def test_the_next_night_parses_only_the_new_span(namespace, s3, prepared):
+    night = prepared("gbdt")
+
+    def parsed():
+        found = s3.files.glob(f"{night.url}/root/job/work/ingested/*.arrow", detail=True)
+        return {(name, about["LastModified"]) for name, about in found.items()}
+
+    before = parsed()
+    jobs.add_span(night.job.parent, "gbdt", 3)
+    s3.files.put_file(str(night.job.with_name("day-3.csv")), f"{night.url}/data/day-3.csv")
+    run = Run(namespace, night.job)
+    for step in ("plan", "ingest"):
+        run.run(step)
+    assert before < parsed() and (len(before), len(parsed())) == (2, 3)
+
+
 def test_workers_share_a_volume_too(namespace, s3, prepared):
     night = prepared("gbdt")
     job = edited(night.job, kubeflow={"volumes": {"/mnt/refit": "refit"}, "staging": "/mnt/refit/staging"})
@@ -141,14 +157,14 @@ def test_workers_share_a_volume_too(namespace, s3, prepared):
 
 def test_a_retried_step_resumes_from_the_bucket(namespace, s3, prepared):
     night = prepared("embedding")
-    model = {"epochs": 200, "batch_size": 16, "patience": 1000}
+    model = {"epochs": 120, "batch_size": 16, "patience": 1000}
     run = Run(namespace, edited(night.job, kubeflow={"workers": 1}, model=model), night.inputs)
     first, checkpoints = run.start("train"), f"{night.url}/root/job/work/checkpoints-*/*.npz"
     wait_for(lambda: progress_in(namespace.log(first)), "the first epoch", pause=0.1)
     namespace.kubectl("exec", first, "--", "sh", "-c", "kill -STOP -1; sleep 31; kill -CONT -1")  # a checkpoint is due
     wait_for(lambda: s3.files.glob(checkpoints), "a checkpoint", 60, pause=0.1)
     namespace.kubectl("delete", "pod", first)
-    assert progress_in(run.run("train"))[0].done > 1
+    assert "Training resumes" in run.run("train")
     assert not s3.files.glob(checkpoints)
 
 

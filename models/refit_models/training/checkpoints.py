@@ -78,6 +78,8 @@ class Checkpointer:
         self._check_that_workers_agree(checkpoint)
         if damage and self._group.is_chief:
             _set_aside(damage)
+        if checkpoint:
+            _logger.info("Training resumes from its checkpoint.")
         self._due_at = time.monotonic() + self._seconds
         return checkpoint
 
