@@ -41,6 +41,23 @@ def test_no_header_and_a_test_file_that_spells_the_label_otherwise(init, tmp_pat
     assert (job.data.eval[0].path, job.data.replace) == (("a.test",), {"column_3": {"no.": "no", "yes.": "yes"}})
 
 
+def test_text_is_told_from_ids_names_and_categories_and_the_rare_class_is_the_positive_one(init):
+    random = np.random.default_rng(0)
+    words = ["late", "parcel", "never", "came", "great", "value,", "thanks", "broken", "again"]
+    columns = {
+        "review": [" ".join(random.choice(words, 7)) for _ in range(400)],
+        "chinese": ["".join(random.choice(list("包裹很好没有到谢"), 9)) for _ in range(400)],
+        "ticket": [f"T {random.integers(1e9):x} {i}" for i in range(400)],
+        "person": ["".join(random.choice(list("abcdefgh"), 8)) + " van Dijk"[: 4 * (i % 2)] for i in range(400)],
+        "status": random.choice(["on its way to you", "at the local depot"], 400),
+        "label": random.choice(["fraud", "legit"], 400, p=[0.1, 0.9]),
+    }
+    pd.DataFrame(columns).to_csv("t.csv", index=False)
+    job, _ = init("t.csv")
+    assert {name: kind.type for name, kind in job.data.types.items()} == {"review": "text", "chinese": "text"}
+    assert (job.model.exclude, job.model.positive) == (("ticket", "person"), "fraud")
+
+
 def test_a_log(init):
     pd.DataFrame({"Customer ID": [1, 2], "SKU": ["a", "b"], "Qty": [3, -1]}).to_parquet("log.parquet")
     job, _ = init("log.parquet")

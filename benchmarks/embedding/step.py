@@ -21,6 +21,7 @@ from refit_models.embedding.training.initialization import initial_model
 from refit_models.embedding.training.loop import STEPS_IN_A_BLOCK
 from refit_models.embedding.training.statistics import compute_statistics
 from refit_models.embedding.training.steps import EmbeddingSteps
+from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows, SparseSlot
 
 BATCH_SIZE = 1024
@@ -41,7 +42,7 @@ def step_timer(table_rows: int, config: EmbeddingConfig) -> Callable[[], float]:
         return LabelledRows(SlotRows(layout, dense, (), ids), random.integers(2, size=ROWS, dtype=np.int32))
 
     every_id = {slot.name: np.full(slot.size, config.min_count) for slot in slots}
-    counted = dataclasses.replace(compute_statistics([block()], layout, 2), id_counts=every_id)
+    counted = dataclasses.replace(compute_statistics([block()], layout, 2, Objective()), id_counts=every_id)
     model = initial_model(config, layout, 2, counted, {}, {})
     assert model.tables["tbl_user"].shape[0] == table_rows
     steps = EmbeddingSteps(model, config, BATCH_SIZE, find_accelerator("cpu"))

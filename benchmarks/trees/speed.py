@@ -1,7 +1,8 @@
 """Fit time, prediction time, log loss and peak memory of Refit's trees beside LightGBM, XGBoost and CatBoost.
 
-Every library grows 100 rounds of depth 6 with 255 bins, a learning rate of 0.1 and l2 = 1, with no sampling. Each runs
-in a process of its own, after a small fit that loads its code. Binning is part of the fit.
+Every library grows 100 rounds of depth 6 with 255 bins, a learning rate of 0.1 and l2 = 1, with no sampling. With
+`--defaults`, only the rounds and the depth are set, and each library also runs with its other way of sampling rows.
+Each runs in a process of its own, after a small fit that loads its code. Binning is part of the fit.
 """
 
 import argparse
@@ -20,6 +21,12 @@ import scipy.sparse
 from benchmarks import real_data
 
 LIBRARIES = ["refit", "lightgbm", "xgboost", "catboost"]
+OTHER_SAMPLING = {
+    "refit-exact": {"gradient_sampling": 1},
+    "lightgbm-goss": {"data_sample_strategy": "goss"},
+    "xgboost-subsample": {"subsample": 0.2},
+    "catboost-exact": {"bootstrap_type": "No"},
+}
 
 
 def dense_set(rows: int) -> tuple:
@@ -48,27 +55,29 @@ def letter_set(data: Path) -> tuple:
     return table[:, 1:].astype(np.float32), np.unique(table[:, 0], return_inverse=True)[1].astype(np.int32), 16_000
 
 
-def make_model(library: str, rounds: int, threads: int) -> object:
+def make_model(name: str, rounds: int, threads: int, defaults: bool) -> object:
+    library = name.partition("-")[0]
     if library == "refit":
         from refit_models.gbdt import BoostedTreesClassifier
 
-        return BoostedTreesClassifier(
-            trees=rounds, max_depth=6, learning_rate=0.1, bins=255, early_stopping=False, threads=threads
-        )
-    if library == "lightgbm":
+        model = BoostedTreesClassifier(trees=rounds, max_depth=6, threads=threads)
+        alike = {"learning_rate": 0.1, "early_stopping": False, "gradient_sampling": 1}
+    elif library == "lightgbm":
         from lightgbm import LGBMClassifier
 
-        return LGBMClassifier(n_estimators=rounds, max_depth=6, num_leaves=64, reg_lambda=1, n_jobs=threads, verbose=-1)
-    if library == "xgboost":
+        model = LGBMClassifier(n_estimators=rounds, max_depth=6, n_jobs=threads, verbose=-1)
+        alike = {"num_leaves": 64, "reg_lambda": 1}
+    elif library == "xgboost":
         from xgboost import XGBClassifier
 
-        return XGBClassifier(n_estimators=rounds, max_depth=6, learning_rate=0.1, max_bin=255, n_jobs=threads)
-    from catboost import CatBoostClassifier
+        model = XGBClassifier(n_estimators=rounds, max_depth=6, n_jobs=threads)
+        alike = {"learning_rate": 0.1, "max_bin": 255}
+    else:
+        from catboost import CatBoostClassifier
 
-    return CatBoostClassifier(
-        rounds, 0.1, 6, 1, border_count=254, bootstrap_type="No", thread_count=threads, verbose=0,
-        allow_writing_files=False,
-    )  # fmt: skip
+        model = CatBoostClassifier(rounds, depth=6, thread_count=threads, verbose=0, allow_writing_files=False)
+        alike = {"learning_rate": 0.1, "l2_leaf_reg": 1, "border_count": 254, "bootstrap_type": "No"}
+    return model.set_params(**OTHER_SAMPLING.get(name, {}) if defaults else alike)
 
 
 class PeakMemory(threading.Thread):
@@ -89,16 +98,22 @@ class PeakMemory(threading.Thread):
         return {"fit adds, MB": (self.peak - self.first) >> 20, "process, MB": self.peak >> 20}
 
 
-def measure(library: str, folder: Path, rows: int, rounds: int, threads: int) -> dict:
+def measure(library: str, folder: Path, rows: int, rounds: int, threads: int, defaults: bool) -> dict:
     from sklearn.metrics import log_loss
 
     sparse, y = (folder / "x.npz").exists(), np.load(folder / "y.npy")
     x = scipy.sparse.load_npz(folder / "x.npz") if sparse else np.load(folder / "x.npy")
     train, test = x[:rows], x[rows:]
     del x
-    make_model(library, 2, threads).fit(train[:2000], y[:2000]).predict_proba(test[:10])
+    warm_up = make_model(library, 2, threads, defaults)
+    if library == "refit" and defaults:  # the kernels that only a large table uses
+        warm_up.set_params(gradient_sampling=0.5, pruning="post")
+    elif library.startswith("refit"):
+        warm_up.set_params(pruning="post")
+    for model in (warm_up, make_model(library, 2, threads, defaults)):
+        model.fit(train[:2000], y[:2000]).predict_proba(test[:10])
     memory, start = PeakMemory(), time.perf_counter()
-    model = make_model(library, rounds, threads).fit(train, y[:rows])
+    model = make_model(library, rounds, threads, defaults).fit(train, y[:rows])
     fitted, peaks = time.perf_counter(), memory.stop()
     model.predict_proba(train)
     seconds = {"fit, s": round(fitted - start, 2), "predict, s": round(time.perf_counter() - fitted, 3)}
@@ -113,11 +128,12 @@ def main() -> None:
     parser.add_argument("--ids", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--libraries", nargs="+", choices=[*LIBRARIES, *OTHER_SAMPLING])
+    parser.add_argument("--defaults", action="store_true")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
-        sizes = arguments.rows, arguments.rounds, arguments.threads
+        sizes = arguments.rows, arguments.rounds, arguments.threads, arguments.defaults
         print(json.dumps(measure(arguments.libraries[0], arguments.measure, *sizes)))
         return
     if arguments.set == "letter" and not arguments.data:
@@ -133,15 +149,16 @@ def main() -> None:
             scipy.sparse.save_npz(f"{folder}/x.npz", x, compressed=False)
         else:
             np.save(f"{folder}/x.npy", x)
-        for library in arguments.libraries:
+        for library in arguments.libraries or [*LIBRARIES, *(OTHER_SAMPLING if arguments.defaults else ())]:
             options = [
                 "--measure",
                 folder,
                 f"--rows={rows}",
                 f"--rounds={arguments.rounds}",
                 f"--threads={arguments.threads}",
+                *(["--defaults"] if arguments.defaults else []),
             ]
-            print(f"{library:9}", end=" ", flush=True)
+            print(f"{library:17}", end=" ", flush=True)
             again = (sys.executable, "-m", __spec__.name)
             subprocess.run([*again, arguments.set, *options, "--libraries", library], check=True)
 

@@ -100,23 +100,25 @@ class LabelledRows:
     slots: SlotRows
     labels: np.ndarray  # int32 class indices, or float32 targets; [rows], or [rows, outputs] for several targets
     weights: np.ndarray | None = None  # float32, [rows], finite and not negative
+    keys: np.ndarray | None = None  # int64, [rows]; rows that share one are never parted by cross-validation
 
     def __len__(self) -> int:
         return len(self.slots)
 
     def take(self, rows: np.ndarray) -> LabelledRows:
         """The rows at these indices."""
-        return LabelledRows(
-            self.slots.take(rows), self.labels[rows], None if self.weights is None else self.weights[rows]
-        )
+        weights, keys = (None if array is None else array[rows] for array in (self.weights, self.keys))
+        return LabelledRows(self.slots.take(rows), self.labels[rows], weights, keys)
 
     @staticmethod
     def concatenate(parts: Sequence[LabelledRows]) -> LabelledRows:
         weights = [part.weights for part in parts if part.weights is not None]
+        keys = [part.keys for part in parts if part.keys is not None]
         return LabelledRows(
             SlotRows.concatenate([part.slots for part in parts]),
             np.concatenate([part.labels for part in parts]),
             np.concatenate(weights) if weights else None,
+            np.concatenate(keys) if len(keys) == len(parts) else None,
         )
 
 

@@ -18,6 +18,7 @@ from refit_models.embedding.training.initialization import initial_model
 from refit_models.embedding.training.statistics import compute_statistics
 from refit_models.embedding.training.warm_start import cold_reason, inherit
 from refit_models.errors import InputError
+from refit_models.objectives import Objective
 from refit_models.wals.factors import Factors, save_factors
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
@@ -48,7 +49,7 @@ def rmse(model, frame):
 
 def untrained(frame, settings, parent=None, pretrained=None):
     slotter = Slotter(frame, "score")
-    found = compute_statistics([slotter(frame)], slotter.layout, 0)
+    found = compute_statistics([slotter(frame)], slotter.layout, 0, Objective())
     return initial_model(
         EmbeddingConfig(**settings), slotter.layout, 0, found, slotter.vocabularies, pretrained or {}, parent
     )

@@ -10,6 +10,11 @@ LAYOUT = SlotLayout(
     sparse_floats=(SparseSlot(name="gaps"), SparseSlot(name="weighted", size=40, multivalued=True)),
     sparse_ints=(SparseSlot(name="colour", size=9), SparseSlot(name="tags", size=30, multivalued=True)),
 )
+LOSSES = {name: {"loss": name} for name in ("absolute", "poisson", "gamma")} | {
+    "huber": {"loss": "huber", "huber_delta": 2},
+    "tweedie": {"loss": "tweedie", "tweedie_power": 1.3},
+    "quantile": {"loss": "quantile", "quantile": 0.9},
+}
 
 
 def sparse(rows, values=None):

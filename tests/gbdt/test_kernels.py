@@ -104,11 +104,11 @@ def test_codes(seed, rows, bins):
 @given(seeds, st.integers(1, 3000), st.integers(-20, 20))
 def test_pairs_round_to_a_neighbour_without_bias_or_overflow(seed, rows, exponent):
     g, h = (np.random.default_rng(seed).normal(1, 1, (2, 3, rows)) * 10.0**exponent).astype(np.float32)
-    target, magnitudes = np.empty((3, rows), np.int64), np.empty((3, 2))
+    target, magnitudes = np.empty((3, rows), np.int64), np.empty((3, 3))
     gradient_pairs.stage(g, h, target.view(np.float32), 0, magnitudes)
     exact = np.stack([g, h], -1).astype(np.float64)
-    assert magnitudes == pytest.approx(np.abs(exact).sum(1))
-    units = gradient_pairs.choose_units(magnitudes, rows)
+    assert magnitudes == pytest.approx(np.c_[np.abs(exact).sum(1), np.square(exact[..., 0]).sum(1)])
+    units = gradient_pairs.choose_units(magnitudes[:, :2], rows)
     gradient_pairs.pack(target, 0, rows, units, seed)
     assert (np.abs(gradient_pairs.unpack(target) - exact / units[:, None]) < 1).all()
     assert (np.abs(gradient_pairs.unpack(target.sum(1)) - exact.sum(1) / units) <= 2 * np.sqrt(rows)).all()
@@ -117,7 +117,7 @@ def test_pairs_round_to_a_neighbour_without_bias_or_overflow(seed, rows, exponen
 @quick
 @given(seeds, st.integers(1, 400), st.sampled_from([4, 255]), threads)
 def test_partition_histograms_and_subtraction(monkeypatch, seed, rows, bins, threads):
-    monkeypatch.setattr(partitioning, "_CHUNK_ROWS", 64)
+    monkeypatch.setattr(partitioning, "CHUNK_ROWS", 64)
     random, thread_pool = np.random.default_rng(seed), ThreadPool(threads)
     table, codes = binned(seed, rows, bins, thread_pool)
     all_pairs = packed(*random.integers(-1000, 1000, (2, 2, rows)))
@@ -155,7 +155,11 @@ def test_the_best_split_is_that_of_trying_all(seed, channels, l1, l2, least, thr
     g, h = random.integers(-9, 10, (channels, 80)), random.integers(1, 5, (channels, 80))
     histograms, histogram_ids = histograms_of(table, packed(g, h), thread_pool)
     finder = SplitFinder(
-        table.layout, DiagonalNewton(channels, l1, l2, 2), plain(min_child_weight=least, pruning="post"), thread_pool
+        table.layout,
+        DiagonalNewton(channels, l1, l2, 2),
+        plain(min_child_weight=least, pruning="post"),
+        thread_pool,
+        np.zeros(0, np.int8),
     )
 
     def gain(right):
@@ -178,7 +182,9 @@ def test_the_best_split_is_that_of_trying_all(seed, channels, l1, l2, least, thr
             gain(np.where(column == 0, side, column > cut)) for cut in np.unique(column) for side in (False, True)
         )
         found = finder.find(
-            LevelHistograms(histograms.pool, histogram_ids, np.ones((1, channels, 2))), np.array([feature]), 1
+            LevelHistograms(histograms.pool, histogram_ids, np.ones((1, channels, 2)), np.ones(1)),
+            np.array([feature]),
+            1,
         )
         assert found.gains.tolist() == ([pytest.approx(best)] if best > -np.inf else [])
         for sides in found.goes_right:

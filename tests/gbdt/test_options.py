@@ -8,8 +8,10 @@ from scipy.special import expit, softmax
 
 from refit_models.errors import InputError
 from refit_models.gbdt import TreeConfig, contributions, fit
+from refit_models.gbdt.tree.builder import TreeBuilder
+from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot
-from tests.gbdt.tables import dense, mixed, plain, same_model, scores, sparse
+from tests.gbdt.tables import LAYOUT, dense, mixed, plain, same_model, scores, sparse
 
 TWO_GROUPS = dense([0, 0, 0, 1, 1], [1.0, 2, 3, -4, -6])  # G = −6 and 10, H = 3 and 2
 SQUARE = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -253,6 +255,35 @@ def test_the_model_depends_on_the_seed_and_not_on_the_threads(eager_threads, set
     assert same_model(one, two)
     assert same_model(one, three)
     assert not same_model(one, other)
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings"),
+    [
+        (0, {"oblivious": True, "random_thresholds": 3, "category_penalty": 0.5, "l1": 0.3, "tree_complexity": 0.2}),
+        (2, {"max_depth": 8, "feature_fraction": 0.8, "feature_fraction_per_level": 0.5, "gradient_sampling": 0.5}),
+        (3, {"row_fraction": 0.6, "min_node_weight": 2, "tree_complexity": 9, "dropout": 0.3, "bins": 255}),
+    ],
+)
+def test_one_kernel_grows_the_trees_that_the_steps_in_python_grow(eager_threads, monkeypatch, classes, settings):
+    rows = mixed(400, classes)
+    layout = rows.slots.layout.model_copy(
+        update={"sparse_floats": LAYOUT.sparse_floats[:1], "sparse_ints": LAYOUT.sparse_ints[:1]}
+    )
+    wide = np.tile(rows.slots.dense, 3) + np.random.default_rng(0).normal(size=(400, 9)).astype("f4")
+    slots = SlotRows(
+        layout.model_copy(update={"dense": tuple("ABCDEFGHI")}),
+        wide,
+        rows.slots.sparse_floats[:1],
+        rows.slots.sparse_ints[:1],
+    )
+    rows, config = LabelledRows(slots, rows.labels), TreeConfig(trees=4, threads=2, **settings)
+    with monkeypatch.context() as patch:
+        patch.delattr(TreeBuilder, "forest")
+        whole = fit(config, rows, classes=classes)
+    monkeypatch.setattr(SmallTreeGrower, "suits", lambda *arguments: False)
+    assert whole.finalized_trees
+    assert same_model(whole, fit(config, rows, classes=classes))
 
 
 def test_contributions_credit_each_split_with_the_change_in_the_mean():

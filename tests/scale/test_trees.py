@@ -67,6 +67,7 @@ def test_early_stopping_folds_and_the_final_fit(size, classes, held):
     [
         (0, {"row_fraction": 0.5, "dropout": 0.5, "average_last": 2, "reduction": "mean"}),
         (0, {"loss_derivatives": pseudo_huber, "pruning": "post", "tree_complexity": 1}),
+        (0, {"loss": "quantile", "quantile": 0.7, "gradient_sampling": 0.5, "monotone": {"a": "increasing"}}),
         (2, {"growing": "layer_by_layer", "row_fraction": 0.7, "hessian_quantiles": 8}),
         (3, {"multiclass": "diagonal_hessian", "oblivious": True, "max_columns": 3}),
         (3, {"multiclass": "full_hessian", "category_splits": "single", "bins": 8}),
@@ -99,7 +100,7 @@ def test_the_workers_find_a_layers_examples_between_them():
 
 def test_a_worker_bins_only_its_shard(monkeypatch):
     sizes, restart = [], RowBlock.restart
-    monkeypatch.setattr(RowBlock, "restart", lambda block, bias: sizes.append(len(block)) or restart(block, bias))
+    monkeypatch.setattr(RowBlock, "restart", lambda block, *a: sizes.append(len(block)) or restart(block, *a))
     train(3, plain(), mixed(900))
     assert sizes == [300] * 3
 
@@ -116,7 +117,7 @@ def test_a_round_sends_the_root_and_one_child_of_each_split():
         return in_group(2, work)[0]
 
     bins = 1 + binning.choose_features(rows.slots, plain(), ThreadPool(1))[0].sizes.sum()
-    assert sent(2) - sent(1) == 8 * (4 * bins + 4)
+    assert sent(2) - sent(1) == 8 * (4 * bins + 6)
 
 
 @pytest.mark.parametrize("saves", [2, 6], ids=["in the search", "in the final fit"])

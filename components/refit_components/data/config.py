@@ -98,7 +98,7 @@ ColumnType = Literal["number", "category", "list", "weighted", "vector", "timest
 
 
 class DeclaredType(Config):
-    """An entry of `types`, written `number`, `category`, `vector`, `timestamp`, `{list: "|"}` or `{weighted: "|"}`."""
+    """An entry of `types`: `number`, `category`, `text`, `vector`, `timestamp`, `{list: "|"}` or `{weighted: "|"}`."""
 
     type: ColumnType
     separator: str | None = Field(None, min_length=1)

@@ -115,7 +115,7 @@ class InputMonitor:
     def _count(self, cells: pa.Array, column: Column, vocabulary: pa.Array | None) -> ColumnCounts:
         values = cells.flatten() if is_list(cells) else cells.drop_null()
         counts = ColumnCounts(len(cells), cells.null_count, len(values))
-        if vocabulary is not None and len(values):
+        if vocabulary is not None and len(values) and column.type != "text":  # whose vocabulary is of terms
             ids = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "") if column.type == "weighted" else values
             # Arrow hashes the set for each call, so the set is the smaller side.
             known = pc.filter(vocabulary, pc.is_in(vocabulary, ids)) if len(vocabulary) > len(ids) else vocabulary

@@ -101,9 +101,9 @@ def _plan_of(
     if lacking := set(gated).difference(metrics := config.metrics(spec.task)):
         raise InputError(f"gate.{min(lacking)}: a {spec.task} model has no such metric; it has {', '.join(metrics)}.")
     vocabularies = {
-        name: found.vocabulary(name, roles.max_vocabulary)
+        name: found.vocabulary(spec[name], roles.max_vocabulary)
         for name in spec.features
-        if spec[name].type in ("category", "list", "weighted")
+        if spec[name].type in ("category", "list", "weighted", "text")
     }
     for name, vocabulary in vocabularies.items():
         if doubled := doubled_whole_number(vocabulary):

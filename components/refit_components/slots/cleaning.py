@@ -41,6 +41,8 @@ class IdEntries:
     @staticmethod
     def of(column: Column, vocabulary: list[str]) -> IdEntries:
         """Missing markers and replacements are entries too, so that a raw value gets the id of its cleaned form."""
+        if column.type == "text":  # the whole cell is cleaned, and an unknown term says nothing
+            return IdEntries({"": MISSING} | {term: index for index, term in enumerate(vocabulary)}, {}, MISSING)
 
         def key(value: str) -> str:
             return value.encode().lower().decode() if column.spellings else value

@@ -13,6 +13,7 @@ from refit_components.data.values.convert import WEIGHT_SUFFIX
 from refit_components.slots.cleaning import MISSING, IdEntries, number_replacements, text_replacements
 from refit_components.slots.parsing import substituted, time_parts, trimmed
 from refit_components.slots.plan import TIME_PARTS, SlotPlan, Vocabularies, slot_names
+from refit_components.slots.text import terms
 from refit_models.slots import SlotTensors
 
 _ABSENT = -2
@@ -106,6 +107,11 @@ def _ids(raw: tf.Tensor, column: Column, table: _IdTable) -> tuple[tf.SparseTens
         ids = table.lookup(trimmed(raw))[:, None]
         where = tf.where(ids != MISSING)
         return tf.SparseTensor(where, tf.gather_nd(ids, where), tf.shape(ids, tf.int64)), None
+
+    if column.type == "text":
+        found = terms(raw, column)
+        ids = found.with_values(table.lookup(found.values))
+        return tf.ragged.boolean_mask(ids, ids != MISSING).to_sparse(), None
 
     if separator := column.separator:  # the reader cleans a whole cell before it cuts it up
         cleaning = text_replacements(column)

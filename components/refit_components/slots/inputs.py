@@ -1,6 +1,6 @@
 """A model's raw inputs as tensors: from Arrow, from tf.Examples, and as a signature.
 
-A number is float32 `[rows]`, with NaN for missing. A category or a timestamp is a string `[rows]`, with "" for
+A number is float32 `[rows]`, with NaN for missing. A category, text or timestamp is a string `[rows]`, with "" for
 missing, and so is a list that has a separator. Other lists and vectors are `[rows, items]`, padded as if missing.
 """
 

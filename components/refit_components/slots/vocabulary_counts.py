@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from refit_components.data.examples import read_examples, typed
-from refit_components.data.spec import TableSpec
+from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import as_text, is_list
 from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.slots import text
+from refit_components.slots.inputs import string_tensor
 from refit_components.slots.labels import MAX_CLASSES
 
 HELD_OUT = ("eval", "test")
@@ -27,11 +30,13 @@ class VocabularyCounts:
     """Distinct labels by whether they are held out, up to one more than MAX_CLASSES."""
     rows: int = 0
 
-    def vocabulary(self, name: str, limit: int) -> pa.Array:
+    def vocabulary(self, column: Column, limit: int) -> pa.Array:
         """The most frequent values first, and ties by value, so that ids are repeatable."""
-        if name not in self.counts:
+        if column.name not in self.counts:
             return pa.array([], pa.string())
-        ordered = self.counts[name].sort_by([("counts", "descending"), ("values", "ascending")])
+        ordered = self.counts[column.name].sort_by([("counts", "descending"), ("values", "ascending")])
+        if column.type == "text":
+            limit = min(limit, text.MOST_TERMS, int((ordered["counts"].to_numpy() >= text.LEAST_COUNT).sum()))
         return ordered["values"][:limit].combine_chunks()
 
 
@@ -68,6 +73,11 @@ def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, s
                     values = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "")
                 counts = values.value_counts()
                 found.counts[column.name] = pa.table({"values": counts.field(0), "counts": counts.field(1)})
+            elif column.type == "text":
+                terms, _, repeats = tf.unique_with_counts(text.terms(string_tensor(cells), column).values, tf.int64)
+                found.counts[column.name] = pa.table(
+                    {"values": pa.array(terms.numpy(), pa.string()), "counts": repeats.numpy()}
+                )
             elif cells.null_count:
                 found.gaps.add(column.name)
         return found

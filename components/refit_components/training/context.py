@@ -45,6 +45,8 @@ class TrainingBatch:
     """The columns of `Roles.carried`, typed."""
     recency: np.ndarray | None
     """Each row's weight under `data.half_life`."""
+    keys: np.ndarray
+    """The int64 hash of each row's split key."""
 
 
 class Recipe(Config):
@@ -148,7 +150,8 @@ class TrainingContext(Generic[Settings]):
         for table in self._tables(split):
             columns = {name: firsts(table[name].combine_chunks()) for name in carried}
             recency = firsts(table[RECENCY].combine_chunks()).to_numpy() if RECENCY in table.column_names else None
-            yield TrainingBatch(slot_rows(table, self.plan.layout), pa.table(columns), recency)
+            keys = firsts(table[KEY].combine_chunks()).to_numpy()
+            yield TrainingBatch(slot_rows(table, self.plan.layout), pa.table(columns), recency, keys)
 
     def finish(
         self,

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 from refit_models.embedding.tables.spec import Combiner, TableOptimizer
+from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
@@ -44,9 +45,11 @@ class Sampling(Config):
     """The prior's deviation around Adam's result: for a bias this, for a weight this over √(its layer's inputs)."""
 
 
-class EmbeddingConfig(Config):
+class EmbeddingConfig(ObjectiveConfig):
     """A wide-and-deep network over embedding tables."""
 
+    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = added_key()
+    """A regression's loss. Default: `squared`."""
     tables: dict[str, TableSettings] = Field(default_factory=dict)
     """Settings for tables, by name. A list of column names gives each the defaults."""
     crosses: tuple[Annotated[tuple[str, ...], Field(min_length=2, max_length=4)], ...] = ()

@@ -10,11 +10,12 @@ import tensorflow as tf
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
 from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.metrics.objectives import row_losses
 from refit_models.slots import LabelledRows, SlotRows
 
 
 def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
-    """By slot, largest first: the growth of log loss or RMSE on `rows`, which the model should not have trained on."""
+    """By slot, largest first: the growth of the loss's metric on `rows`, which the model should not have trained on."""
     layout = model.architecture.layout
     module = EmbeddingModule(dataclasses.replace(model, samples={}))
 
@@ -27,7 +28,9 @@ def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
         if model.architecture.classes:
             likelihoods = np.maximum(predictions[np.arange(len(rows)), rows.labels], 1e-15)
             return float(np.average(-np.log(likelihoods), weights=rows.weights))
-        return float(np.sqrt(np.average((predictions[:, 0] - rows.labels) ** 2, weights=rows.weights)))
+        objective = model.architecture.objective
+        mean = np.average(row_losses(objective, rows.labels, predictions[:, 0]), weights=rows.weights)
+        return float(np.sqrt(mean) if objective.name == "squared" else mean)
 
     intact = loss(rows.slots)
     growth = {name: loss(slots) - intact for name, slots in zip(layout.names, _each_shuffled(rows.slots), strict=True)}

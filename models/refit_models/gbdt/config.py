@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from refit_models.config import Config
+from refit_models.config import added_key
+from refit_models.objectives import Link, LossName, ObjectiveConfig, spelt_loss
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any]
 
 
-class TreeConfig(Config):
+class TreeConfig(ObjectiveConfig):
     """How to boost. A round adds one tree, or one for each class."""
 
     trees: int | None = Field(None, ge=1, le=100_000)
@@ -20,12 +21,16 @@ class TreeConfig(Config):
     """The most splits between a root and a leaf. Default: 5 or 6."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """The factor on each Newton step. Default: 0.03 to 0.2, rising with the rows."""
+    learning_rate_growth: float | None = added_key(ge=0, le=1)
+    """Each round adds this share of `learning_rate` to it, up to 0.5. A table with little noise then ends sooner."""
     early_stopping: bool = True
     """Keep the number of rounds with the least validation loss."""
     patience: int = Field(40, ge=1)
     """Rounds without a better validation loss before stopping."""
     train_on_validation: bool = True
     """After early stopping, train that many rounds afresh on the training and validation rows together."""
+    tune_minutes: float | None = added_key(gt=0, le=10_080)
+    """Spend about this long on a search among the settings that are left unset, by the validation loss."""
 
     l1: float = Field(0.0, ge=0)
     """Shrinks a node's gradient sum towards zero. Vector leaves ignore it."""
@@ -42,10 +47,14 @@ class TreeConfig(Config):
     """The most bins that a number is cut into."""
     hessian_quantiles: int | None = Field(None, ge=2, le=255)
     """Let each round split only at this many quantiles, weighted by its hessians, chosen among the bin edges."""
+    random_thresholds: int | None = added_key(ge=1, le=255)
+    """Let each level try only about this many of a number's thresholds, drawn at random. 255 tries all."""
     category_splits: Literal["sets", "single"] = "sets"
     """Whether a single-valued categorical is split by a set of ids or by one id."""
     category_smoothing: float = Field(50.0, gt=0)
     """Ids are ordered by G / (H + this) when looking for a set."""
+    category_penalty: float | None = added_key(ge=0)
+    """Taken off a set's gain for each id in the node, in units of what a split gains on noise. Default: 0 to 1."""
     min_id_rows: int = Field(5, ge=1)
     """An id in fewer rows gets no split of its own."""
 
@@ -57,11 +66,16 @@ class TreeConfig(Config):
     """Refuse splits that gain nothing, or grow fully and collapse them from the leaves up."""
     multiclass: Literal["tree_per_class", "diagonal_hessian", "full_hessian"] = "tree_per_class"
     """With several outputs: a tree for each, or one tree with vector leaves."""
+    monotone: dict[str, Literal["increasing", "decreasing"]] | None = added_key()
+    """Numbers with which the prediction, or the positive class's probability, may only rise or only fall."""
     center_bias: bool = True
     """Start from the constant with the least loss, not from zero."""
 
     row_fraction: Fraction = 1.0
     """The share of rows that each round sees."""
+    gradient_sampling: Fraction | None = added_key()
+    """The share of rows that each round sums, drawn by the size of their gradients. 1, the default for under 200,000
+    rows, is the exact fit."""
     feature_fraction: Fraction | None = None
     """The share of features that each tree may use. Default: 0.6 or 1, by task and rows."""
     feature_fraction_per_level: Fraction | None = None
@@ -73,10 +87,13 @@ class TreeConfig(Config):
     average_last: Annotated[int, Field(ge=1, strict=True)] | Fraction | None = None
     """Predict with the mean of the last ensembles: a count such as 20, or a share of the rounds such as 0.1."""
 
-    loss: Function | None = None
-    """`module:function` from (labels, raw scores) to each row's loss, in TensorFlow ops, which differentiates it."""
+    loss: Annotated[LossName | Function | None, BeforeValidator(spelt_loss)] = None
+    """A regression's loss by name, or `module:function` from (labels, raw scores) to each row's loss in TensorFlow
+    ops. Default: `squared`, or log loss for classes."""
     loss_derivatives: Function | None = None
     """`module:function` from (labels, raw scores) to (gradients, hessians), in NumPy."""
+    link: Link | None = added_key()
+    """For a regression with a custom loss: the raw score is this function of the prediction. Default: `identity`."""
     reduction: Literal["sum", "mean"] = "sum"
     """Whether the loss is summed over rows or averaged, which sets the unit of `l1`, `l2` and the other limits."""
 
@@ -91,8 +108,22 @@ class TreeConfig(Config):
     threads: int | None = Field(None, ge=1, le=1024)
     """By default, every core that the process may use."""
 
+    @property
+    def has_custom_loss(self) -> bool:
+        return bool(self.loss_derivatives or (self.loss and not self.loss_name))
+
+    @property
+    def regression_link(self) -> Link:
+        return self.link or self.objective.link
+
     @model_validator(mode="after")
-    def _one_custom_loss(self) -> "TreeConfig":
+    def _no_contradiction(self) -> "TreeConfig":
         if self.loss and self.loss_derivatives:
             raise ValueError("set either loss or loss_derivatives, not both")
+        if self.link and not self.has_custom_loss:
+            raise ValueError("`link` is for a custom loss; a named one has its own")
+        if self.tune_minutes and not self.early_stopping:
+            raise ValueError("`tune_minutes` needs early stopping")
+        if self.row_fraction < 1 and (self.gradient_sampling or 1) < 1:
+            raise ValueError("set either row_fraction or gradient_sampling, not both")
         return self

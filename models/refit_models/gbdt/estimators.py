@@ -1,5 +1,6 @@
 """scikit-learn estimators."""
 
+import dataclasses
 import inspect
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +14,13 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from refit_models.errors import InputError
 from refit_models.gbdt.boosting.fitting import fit
+from refit_models.gbdt.boosting.warm_start import renumber
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.frames import InputColumns, find_categories
+from refit_models.gbdt.frames import InputColumns, find_categories, numbers_of, slot_name
 from refit_models.gbdt.losses.standard import sigmoid, softmax
 from refit_models.gbdt.model.ensemble import Ensemble
-from refit_models.gbdt.model.explaining import grouped_contributions
+from refit_models.gbdt.model.explaining import Method, grouped_contributions
+from refit_models.metrics.objectives import from_raw
 from refit_models.slots import LabelledRows, SlotRows
 
 Self = TypeVar("Self", bound="_BoostedTrees")
@@ -54,8 +57,12 @@ class _BoostedTrees(BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        groups: Any = None,
     ) -> Self:
-        """Trains on an array, a frame or a sparse matrix. `X_val` and `y_val` steer early stopping if given."""
+        """Trains on an array, a frame or a sparse matrix. `X_val` and `y_val` steer early stopping if given.
+
+        Otherwise it holds out rows in turn, and keeps those together that have the same value in `groups`.
+        """
         settings = {
             name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
         }
@@ -65,12 +72,22 @@ class _BoostedTrees(BaseEstimator):
         if (X_val is None) != (y_val is None):
             raise InputError("Give both X_val and y_val, or neither.")
         parent = getattr(self, "ensemble_", None) if self.warm_start else None
+        if parent is not None:  # the old trees stay usable with the new columns, should this fit fail
+            self.columns_, new_ids = self.columns_.extended(X)
+            parent = self.ensemble_ = renumber(parent, self.columns_.layout, new_ids)
         train = self._labelled(X, y, sample_weight, reset=parent is None)
+        if config.monotone:
+            config = config.model_copy(update={"monotone": {self._slot_of(k): v for k, v in config.monotone.items()}})
         held = None
         if X_val is not None:
             held = self._labelled(X_val, y_val, sample_weight_val, reset=False)
             if (train.weights is None) != (held.weights is None):
                 train, held = (LabelledRows(r.slots, r.labels, _weights(r.weights, len(r))) for r in (train, held))
+        if groups is not None:
+            validation.check_consistent_length(train.labels, groups)
+            keys = pd.factorize(np.asarray(groups).ravel())[0].astype(np.int64)
+            train = dataclasses.replace(train, keys=keys)
+            held = held and dataclasses.replace(held, keys=len(keys) + np.arange(len(held)))
         classes = max(2, len(self.classes_)) if isinstance(self, ClassifierMixin) else 0
         self.ensemble_ = fit(config, train, held, classes=classes, parent=parent)
         return self
@@ -80,10 +97,15 @@ class _BoostedTrees(BaseEstimator):
         rows = self._slots(X)
         return self.ensemble_.leaf_indices(rows, self.threads)
 
-    def contributions(self, X: Any) -> np.ndarray:
-        """[rows, outputs, columns + 1], which sum to the raw scores. The last is the baseline."""
+    def contributions(self, X: Any, *, method: Method = "saabas") -> np.ndarray:
+        """[rows, outputs, columns + 1], which sum to the raw scores. The last is the baseline.
+
+        `method="shap"` gives exact Shapley values.
+        """
         rows = self._slots(X)
-        return grouped_contributions(self.ensemble_, rows, self._feature_columns(), self.n_features_in_, self.threads)
+        return grouped_contributions(
+            self.ensemble_, rows, self._feature_columns(), self.n_features_in_, self.threads, method
+        )
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -118,6 +140,14 @@ class _BoostedTrees(BaseEstimator):
             setattr(model, name, np.array(*notes[name]))
         return model
 
+    def _slot_of(self, column: str) -> str:
+        """For a key of `monotone`: a frame's column by its name, or any by its place."""
+        names = list(getattr(self, "feature_names_in_", ()))
+        place = names.index(column) if column in names else int(column) if column.isdecimal() else -1
+        if place not in self.columns_.numbers:
+            raise InputError(f"monotone names {column!r}, which is not a column of numbers in a frame or dense array.")
+        return slot_name(place)
+
     def _feature_columns(self) -> np.ndarray:
         features = self.ensemble_.features
         return features.ids if self.columns_.sparse else np.array(self.ensemble_.layout.names, int)[features.slots]
@@ -140,8 +170,12 @@ class _BoostedTrees(BaseEstimator):
             if not isinstance(x, pd.DataFrame):
                 raise InputError("The model has categorical columns, so it needs a pandas frame like the one in fit.")
             check(self, x, reset=reset, **({"skip_check_array": True} if _NEW_SKLEARN else {"cast_to_ndarray": False}))
-            matrix = x.iloc[:, [i for i in range(x.shape[1]) if i not in categories]].astype("float32").to_numpy()
+            matrix = numbers_of(x.iloc[:, [i for i in range(x.shape[1]) if i not in categories]])
         else:
+            if isinstance(x, pd.DataFrame) and any(dtype.kind == "O" for dtype in x.dtypes):
+                x = pd.DataFrame(numbers_of(x), columns=x.columns)
+            elif isinstance(x, np.ndarray) and x.dtype == object:
+                x = np.where(pd.isna(x), np.nan, x)
             matrix = check(self, x, reset=reset, accept_sparse="csr", dtype=np.float32, **_ALLOW_GAPS)
         if reset:
             self.columns_ = InputColumns(
@@ -201,7 +235,8 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
     """Boosted trees for one target or several. It takes the settings of `TreeConfig`, and `warm_start`."""
 
     def predict(self, X: Any) -> np.ndarray:
-        scores = self._raw(X)
+        raw = self._raw(X)
+        scores = from_raw(self.ensemble_.link, raw)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:

@@ -26,12 +26,22 @@ class InputColumns(Config):
 
     @property
     def layout(self) -> SlotLayout:
-        """A slot is named for its column's place, padded so that names sort as places do."""
         return SlotLayout(
-            dense=tuple(f"{i:09}" for i in self.numbers),
+            dense=tuple(map(slot_name, self.numbers)),
             sparse_floats=(SparseSlot(name="x", size=self.count, multivalued=True),) if self.sparse else (),
-            sparse_ints=tuple(SparseSlot(name=f"{i:09}", size=len(seen) + 1) for i, seen in self.categories.items()),
+            sparse_ints=tuple(SparseSlot(name=slot_name(i), size=len(seen) + 1) for i, seen in self.categories.items()),
         )
+
+    def extended(self, frame: Any) -> tuple["InputColumns", dict[str, np.ndarray]]:
+        """With the frame's new categories after the known ones, and for `renumber` the new id of each old one."""
+        if not isinstance(frame, pd.DataFrame) or frame.shape[1] != self.count:
+            return self, {}
+        categories, new_ids = {}, {}
+        for i, seen in self.categories.items():
+            known = set(seen)
+            categories[i] = (*seen, *(value for value in _values(frame.iloc[:, i]) if value not in known))
+            new_ids[slot_name(i)] = np.append(np.arange(len(seen)), len(categories[i]))
+        return self.model_copy(update={"categories": categories}), new_ids
 
     def slots(self, matrix: Any, frame: Any) -> SlotRows:
         """`matrix` is the checked numbers; `frame` is the whole input, for its categorical columns."""
@@ -52,19 +62,45 @@ class InputColumns(Config):
         return SlotRows(self.layout, matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, (), ints)
 
 
+def slot_name(place: int) -> str:
+    """Padded, so that names sort as the columns' places do."""
+    return f"{place:09}"
+
+
+def _values(column: pd.Series) -> tuple[Any, ...]:
+    values = {_plain(value) for value in column.dropna().unique().tolist()}
+    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+
+
 def find_categories(x: Any) -> dict[int, tuple[Any, ...]]:
     """The values of each column of a frame whose type is categorical or text."""
     if not isinstance(x, pd.DataFrame):
         return {}
     found = {}
     for i, (name, column) in enumerate(x.items()):
-        is_text = pd.api.types.infer_dtype(column, skipna=True) in ("string", "mixed", "mixed-integer")
+        is_text = pd.api.types.infer_dtype(column.dropna() if column.dtype == object else column) in (
+            "string",
+            "mixed",
+            "mixed-integer",
+        )
         if is_text or isinstance(column.dtype, pd.CategoricalDtype):
-            values = {_plain(value) for value in column.dropna().unique().tolist()}
-            found[i] = tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+            found[i] = _values(column)
         elif column.dtype.kind in "mM":
             raise InputError(f"Column {name!r} holds times. Turn it into numbers, such as seconds or the weekday.")
     return found
+
+
+def numbers_of(frame: pd.DataFrame) -> np.ndarray:
+    """Float32, with NaN for each of pandas' gaps."""
+    columns = [
+        column.to_numpy(np.float32, na_value=np.nan) if column.dtype != object else _from_objects(column)
+        for _, column in frame.items()
+    ]
+    return np.array(columns, np.float32).reshape(-1, len(frame)).T
+
+
+def _from_objects(column: pd.Series) -> np.ndarray:
+    return np.where(column.isna(), np.nan, column.to_numpy()).astype(np.float32)
 
 
 def _plain(value: Any) -> Any:

@@ -29,6 +29,10 @@ class Totals:
         """`[samples, width]`, for a narrow statistic."""
         return self._draws @ self._sums[name].toarray()
 
+    def histogram(self, name: str) -> np.ndarray:
+        """`[width]`: a wide, sparse statistic of the first sample."""
+        return np.asarray(self._draws[:1] @ self._sums[name])[0]
+
     def bins(self, *names: str) -> list[np.ndarray]:
         """Wide, sparse histograms as `[samples, bins]`, without the bins that are empty in all of them.
 

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from refit_models.metrics.decisions import DecisionCurve
 from refit_models.metrics.resampling import Metric, Totals, ratio
 
 _MIN_PROBABILITY = 1e-15  # keeps the loss finite for a class that training never saw
 _LOGIT_RANGE, _SCORE_BINS = 20.0, 2**18  # scores within 1.5e-4 in logit tie
 _CALIBRATION_BINS = 10
+_OWN_LOSSES = ("huber_loss", "quantile_loss", "poisson_deviance", "tweedie_deviance", "gamma_deviance", "custom_loss")
+"""A job has at most one of these, as the statistic `own_loss`."""
 
 
 def regression_sums(labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
@@ -54,6 +57,12 @@ def _histogram(bins: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_m
     return sparse.csr_matrix((values, bins, np.arange(len(bins) + 1)), (len(bins), width))
 
 
+def decision_curve(totals: Totals) -> DecisionCurve:
+    """From `binary_sums`. A score stands for its bin, by the middle."""
+    logits = ((np.arange(_SCORE_BINS) + 0.5) / (_SCORE_BINS - 1) * 2 - 1) * _LOGIT_RANGE
+    return DecisionCurve.of(special.expit(logits), *map(totals.histogram, ("positive_scores", "negative_scores")))
+
+
 def _rmse(totals: Totals) -> np.ndarray:
     return np.sqrt(ratio("squared_error", "weight", totals))
 
@@ -85,5 +94,6 @@ METRICS = {
         Metric("recall", True, partial(ratio, "found", "positives")),
         Metric("rmse", False, _rmse),
         Metric("mae", False, partial(ratio, "absolute_error", "weight")),
+        *(Metric(name, False, partial(ratio, "own_loss", "weight")) for name in _OWN_LOSSES),
     )
 }

@@ -46,6 +46,7 @@ _TREES = TreeConfig(
     learning_rate=0.1,
     l2=30,
     bins=64,
+    gradient_sampling=1,
     feature_fraction_per_level=0.4,
     early_stopping=False,
 )

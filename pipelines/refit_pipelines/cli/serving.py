@@ -44,6 +44,8 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each feature's contribution, or the item behind a recommendation.")
     ] = False,
+    shap: Annotated[bool, typer.Option("--shap", help="For trees: --explain, with exact Shapley values.")] = False,
+    leaves: Annotated[bool, typer.Option("--leaves", help="For trees: add the leaf of each tree.")] = False,
     beam: Annotated[bool, typer.Option("--beam", help="Answer on Beam, with the job's `beam` options.")] = False,
     workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Answer on Beam, in N processes.")] = 1,
     overrides: Overrides = None,
@@ -60,6 +62,8 @@ def predict(
         "query": query,
         "only_recommend_file": _once("--allow", allow),
         "never_recommend_file": _once("--ban", ban),
+        "explanation": "shap" if shap else None,
+        "leaf_indices": leaves or None,
     }
     stated = {key: value for key, value in flags.items() if value is not None}
     overrides = [
@@ -73,7 +77,9 @@ def predict(
     with terminal(verbose) as screen, stored_model(registry, version) as model:
         statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
-        kind, tables = answers(job, model, file, overrides or (), keep or (), top, explain, arguments, statistics)
+        kind, tables = answers(
+            job, model, file, overrides or (), keep or (), top, explain or shap, arguments, statistics
+        )
         write_answers(tables, output, screen.stdout.buffer, kind.plain_text)  # type: ignore[attr-defined]
 
 

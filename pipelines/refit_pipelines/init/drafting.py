@@ -171,6 +171,8 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
             exclude.append(name)
         elif guesses.is_unix_time(sample, name):
             types[name] = "timestamp"
+        elif guesses.is_free_text(sample, name):
+            types[name] = "text"
         elif guesses.identifies_rows(sample, name):
             exclude.append(name)
             draft.warnings.append(f"{name!r} looks like an id, as nearly every row has its own, so it is excluded.")
@@ -192,6 +194,7 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
         "" if hints.kind else "boosted trees; `embedding` suits columns with many ids",
     )
     draft.set("model.label", label, "the column to predict")
+    draft.set("model.positive", guesses.rare_class(sample, label), "the rarer class; precision and recall speak of it")
     draft.set("model.exclude", exclude, "not features")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.schema.profile import NUMBERS
+from refit_components.data.schema.profile import FEW_VALUES, NUMBERS
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.data.values.numbers import parse_numbers
@@ -20,6 +20,7 @@ USERS = "(user|customer|client|visitor|member|account|reader|listener|shopper|se
 ITEMS = "(item|movie|film|product|article|song|track|book|video|game|stock)(id|no|number|code|key)?|sku|asin|isbn"
 VALUES = "rating|quantity|qty|count|plays|playcount|views|clicks"
 _LEAK = 0.98
+_UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 
 
 def named(pattern: str, names: Iterable[str]) -> str | None:
@@ -80,6 +81,27 @@ def list_type(sample: Sample, name: str) -> tuple[str, str] | None:
 def is_running_text(sample: Sample, name: str) -> bool:
     cells = sample.cells[name].drop_null()
     return pa.types.is_string(cells.type) and len(cells) > 0 and matches(cells, r"(?s:.*\pL.* .*\pL.*)").mean() > 0.5
+
+
+def is_free_text(sample: Sample, name: str) -> bool:
+    """Many different cells of several words each, and most words recur. Those of ids and of people's names do not."""
+    cells = sample.cells[name].drop_null()
+    if not pa.types.is_string(cells.type) or 2 * sample.statistics[name].count("text") <= len(cells):
+        return False
+    distinct = cells.unique()
+    if len(distinct) < max(20, min(len(cells) / 5, FEW_VALUES)):
+        return False
+    spaced = pc.replace_substring_regex(pc.utf8_lower(distinct), _UNSPACED, r" \1 ")
+    words = pc.utf8_split_whitespace(spaced).flatten()
+    words = pc.filter(words, matches(words, r"\PL*\pL[\pL\pM'’-]*[^\pL\pN]*"))
+    repeats = words.value_counts().field(1).to_numpy()
+    return bool(len(words) >= 2.5 * len(distinct) and repeats[repeats > 1].sum() > 0.4 * len(words))
+
+
+def rare_class(sample: Sample, label: str) -> str | None:
+    """Of a label with two values."""
+    counts = sample.statistics[label].values or {}
+    return min(sorted(counts, reverse=True), key=counts.__getitem__) if len(counts) == 2 else None
 
 
 def leaks(sample: Sample, name: str, label: str) -> bool:

@@ -195,8 +195,6 @@ class Resolver:
         kind = stated or (was.type if was else self._inferred(name, statistics))
         if not kind and feature:
             return None
-        if kind == "text" and feature:
-            raise InputError(f'data.types.{name}: a feature cannot be `text`; use `category` or {{list: " "}}.')
         was = was if was and was.type == kind else None
         foldable = kind == "category" and not stated and (not was or bool(was.spellings))
         column = Column(

@@ -10,6 +10,7 @@ from refit_components.figures import ReportFigure
 from refit_components.kinds.embedding.config import EmbeddingKindConfig
 from refit_components.kinds.tabular.export import serving_module
 from refit_components.kinds.tabular.rows import LabelledSplit
+from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.embedding.export import EmbeddingModule
@@ -32,7 +33,7 @@ def run_fn(fn_args: Any) -> None:
     if recipe := training.recipe:
         settled = {"epochs": max(1, recipe.chosen["best_epoch"]), "batch_size": recipe.chosen["batch_size"]}
         config, validation = config.model_copy(update=settled | {"early_stopping": False}), []
-    metric = "log_loss" if plan.classes else "rmse"
+    metric = "log_loss" if plan.classes else config.objective.metric
 
     def on_epoch(epoch: Epoch) -> None:
         loss = epoch.train if epoch.validation is None else epoch.validation
@@ -50,6 +51,7 @@ def run_fn(fn_args: Any) -> None:
         on_epoch=on_epoch,
         group=training.group,
     )
+    met = _meet_goal(training, result.model, validation) if needs_held_out_rows(training) else {}
     if not training.group.is_chief:
         return
     if result.cold_reason:
@@ -63,7 +65,18 @@ def run_fn(fn_args: Any) -> None:
     figures = (_curve(result, metric), *_importances(result.model, validation, metric), *_tables(result.model))
     module = EmbeddingModule(result.model)
     chosen = {"epochs": len(result.curve), "best_epoch": result.best_epoch, "batch_size": result.batch_size}
-    training.finish(*serving_module(training, module, module), chosen, figures)
+    training.finish(*serving_module(training, module, module, met), chosen | met, figures)
+
+
+def _meet_goal(
+    training: TrainingContext[EmbeddingKindConfig], model: EmbeddingModel, validation: Iterable[LabelledRows]
+) -> dict[str, float]:
+    module, parts = EmbeddingModule(model), [np.zeros((0, 4))]
+    for rows in validation:
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        parts.append(np.column_stack([rows.labels, weights, module.predict(rows.slots)["probabilities"]]))
+    table = np.concatenate(parts)
+    return meet_goal(training, table[:, 0], table[:, 2:], table[:, 1])
 
 
 def _parent(training: TrainingContext[EmbeddingKindConfig]) -> EmbeddingModel | None:

@@ -9,7 +9,7 @@ from refit_components.kinds.gbdt.config import GbdtConfig
 KIND = Kind(
     config=GbdtConfig,
     run_fn="refit_components.trainers.gbdt.run_fn",
-    evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
+    evaluator="refit_components.kinds.gbdt.evaluate:GbdtEvaluator",
     predict="refit_components.kinds.gbdt.predict:predict_tables",
     matching="refit_components.kinds.tabular.matching:matching",
     exports={"onnx": "refit_components.kinds.gbdt.onnx.export:export"},

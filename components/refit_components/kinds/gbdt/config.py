@@ -4,7 +4,8 @@ import contextlib
 import importlib.util
 from typing import Literal
 
-from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
+from refit_models.config import added_key
 from refit_models.gbdt.config import TreeConfig
 
 ENSEMBLE_FOLDER = "trees"
@@ -12,9 +13,25 @@ ENSEMBLE_FOLDER = "trees"
 
 
 class GbdtConfig(TreeConfig, TabularConfig):
+    column_keys = (*TabularConfig.column_keys, "loss_derivatives", "link")
+
     kind: Literal["gbdt"] = "gbdt"
     leaf_indices: bool = False
-    """Give the SavedModel a further output, `leaves`: the node of each tree at which a row ends."""
+    """Add the node of each tree at which a row ends: to the SavedModel as `leaves`, and to `refit predict`."""
+    explanation: Literal["saabas", "shap"] | None = added_key()
+    """How `--explain` divides a score: along each row's path, or by exact Shapley values. Default: `saabas`."""
+
+    @property
+    def _needs_a_quantity(self) -> bool:
+        return bool(self.loss_name or self.link)
+
+    @property
+    def _own_metric(self) -> str | None:
+        return CUSTOM_LOSS if self.has_custom_loss else super()._own_metric
+
+    @property
+    def estimate(self) -> str:
+        return f"the optimum of {self.loss or self.loss_derivatives}" if self.has_custom_loss else super().estimate
 
     @property
     def learns_validation(self) -> bool:
@@ -24,7 +41,7 @@ class GbdtConfig(TreeConfig, TabularConfig):
         """The modules of the user's functions, so that editing a custom loss makes a new version."""
         found = []
         for function in (self.loss, self.loss_derivatives, self.examples_per_layer):
-            if isinstance(function, str):
+            if isinstance(function, str) and ":" in function:
                 with contextlib.suppress(ImportError, ValueError):  # training reports it
                     spec = importlib.util.find_spec(function.partition(":")[0])
                     found += [spec.origin] if spec and spec.origin and spec.has_location else []

@@ -1,13 +1,13 @@
-"""`refit predict` for trees, which can add each slot's contribution to a row's raw score."""
+"""`refit predict` for trees, which can add each slot's contribution to a row's raw score, and its leaves."""
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
+from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular import predict as tabular
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.predict.request import PredictRequest
@@ -19,28 +19,32 @@ from refit_models.slots import SlotRows, SparseRows
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
-    return _explained(request) if request.explain else tabular.predict_tables(request)
-
-
-def _explained(request: PredictRequest) -> Iterator[pa.Table]:
-    """Explains a regressor's value, the log-odds of the positive class, or the likeliest class's logit."""
-    from refit_models.gbdt import contributions  # plain predictions do without Numba
-
-    model, plan = request.model, request.model.plan
-    ensemble, graph = _trees(model)
-    config: Any = model.config
-    flipped = len(plan.classes) == 2 and positive_index(config, plan.classes) == 0
+    config = cast(GbdtConfig, request.config)
+    if not (request.explain or config.leaf_indices):
+        yield from tabular.predict_tables(request)
+        return
+    ensemble, graph = _trees(request.model)
     for rows in request.rows():
-        by_output = contributions(ensemble, raw_to_slots(rows.values, plan, graph))  # [rows, outputs, slots + 1]
-        likeliest = by_output.sum(2).argmax(1)
-        parts = by_output[np.arange(len(by_output)), likeliest]  # [rows, slots + 1], the bias last
-        if flipped:
-            parts = 0 - parts  # unlike -parts, it gives no negative zero
-        by_slot = dict(zip(ensemble.used_slots, parts.T, strict=False))
-        columns = {"raw_score": parts.sum(1), "baseline": parts[:, -1]}
-        columns |= {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
+        slots = raw_to_slots(rows.values, request.model.plan, graph)
+        columns = _explanation(ensemble, slots, request.model.plan, config) if request.explain else {}
+        if config.leaf_indices:
+            columns |= {f"leaf_{tree}": nodes for tree, nodes in enumerate(ensemble.leaf_indices(slots).T)}
         table = tabular.prediction_table(request, rows.values)
         yield rows.answered(pa.table([*table.columns, *columns.values()], [*table.column_names, *columns]))
+
+
+def _explanation(ensemble: Any, slots: SlotRows, plan: SlotPlan, config: GbdtConfig) -> dict[str, np.ndarray]:
+    """Explains a regressor's raw score, the log-odds of the positive class, or the likeliest class's logit."""
+    from refit_models.gbdt import contributions  # plain predictions do without Numba
+
+    by_output = contributions(ensemble, slots, method=config.explanation or "saabas")  # [rows, outputs, slots + 1]
+    likeliest = by_output.sum(2).argmax(1)
+    parts = by_output[np.arange(len(by_output)), likeliest]  # [rows, slots + 1], the bias last
+    if len(plan.classes) == 2 and positive_index(config, plan.classes) == 0:
+        parts = 0 - parts  # unlike -parts, it gives no negative zero
+    by_slot = dict(zip(ensemble.used_slots, parts.T, strict=False))
+    columns = {"raw_score": parts.sum(1), "baseline": parts[:, -1]}
+    return columns | {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
 
 
 @functools.lru_cache(maxsize=2)  # a service explains many rows, one at a time

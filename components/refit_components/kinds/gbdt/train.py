@@ -1,25 +1,34 @@
 """Trains boosted trees."""
 
-from typing import Any
+import functools
+from typing import Any, cast
+
+import numpy as np
+import tensorflow as tf
 
 from refit_components.kinds.gbdt import figures
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular.export import from_raw_scores, serving_module
+from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.rows import LabelledSplit
+from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.errors import InputError
-from refit_models.gbdt import Ensemble, fit, renumber
+from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
 from refit_models.gbdt.export.module import EnsembleModule
+from refit_models.gbdt.losses.standard import sigmoid
+from refit_models.gbdt.tree.row_blocks import HeldOut
 from refit_models.slots import SlotTensors
 
-_SHARED_WITH_A_PARENT = ("label", "multiclass", "loss", "loss_derivatives")
+_SHARED_WITH_A_PARENT = ("label", "multiclass", "loss_derivatives", "link", "quantile", "huber_delta", "tweedie_power")
+_OPPOSITE = {"increasing": "decreasing", "decreasing": "increasing"}
 
 
 def run_fn(fn_args: Any) -> None:
     training = TrainingContext(fn_args, GbdtConfig)
     parent, classes = _parent(training), len(training.plan.classes)
-    config = _settings(training, warm=parent is not None)
+    config, blend = _settings(training, warm=parent is not None)
     curve: list[tuple[int, float, float | None]] = []
 
     def on_round(number: int, loss: float, validation_loss: float | None) -> None:
@@ -28,7 +37,13 @@ def run_fn(fn_args: Any) -> None:
 
     train = LabelledSplit(training, *training.learnt_splits)
     validation = None if training.recipe else LabelledSplit(training, "validation")
-    options: dict[str, Any] = {"parent": parent, "checkpoints": training.checkpoint_dir}
+    options: dict[str, Any] = {
+        "parent": parent,
+        "blend": blend,
+        "checkpoints": training.checkpoint_dir,
+        "in_order": training.plan.table.split.by == "time",
+        "assess": functools.partial(_meet_goal, training) if needs_held_out_rows(training) else None,
+    }
     ensemble = fit(config, train, validation, classes=classes, on_round=on_round, group=training.group, **options)
     if not training.group.is_chief:
         return
@@ -42,32 +57,68 @@ def run_fn(fn_args: Any) -> None:
 
     def head(slots: SlotTensors) -> dict[str, Any]:
         leaves = {"leaves": trees.leaf_indices(slots)} if config.leaf_indices else {}
-        return from_raw_scores(trees(slots), classes) | leaves
+        return from_raw_scores(trees(slots), classes, ensemble.link) | leaves
 
-    loss = "custom loss" if config.loss else "log loss" if classes else "squared error, halved,"
+    loss = _loss_name(config, classes)
+    _write_summaries(training, curve)
     importances = [figures.importances(ensemble.gains())] if ensemble.used_slots else []
     counts = {name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
     training.finish(
-        *serving_module(training, trees, head, ensemble.used_slots),
-        chosen=counts | {name: value for name, value in ensemble.settings.items() if getattr(config, name) is None},
-        figures=(figures.learning_curve(curve, loss), *importances),
+        *serving_module(training, trees, head, ensemble.settings, ensemble.used_slots),
+        chosen=counts | {name: value for name, value in ensemble.settings.items() if _is_chosen(config, name)},
+        figures=(*([figures.learning_curve(curve, loss)] if curve else []), *importances),
     )
 
 
-def _settings(training: TrainingContext[GbdtConfig], warm: bool) -> GbdtConfig:
-    """A final fit takes the rounds that early stopping found, and more as it has more rows.
+def _is_chosen(config: GbdtConfig, name: str) -> bool:
+    return name == "threshold" or getattr(config, name, None) is None
 
-    A warm one stops early again: how many rounds to add depends on how new the rows are, and it has the newest.
+
+def _loss_name(config: GbdtConfig, classes: int) -> str:
+    if config.has_custom_loss or classes:
+        return "custom loss" if config.has_custom_loss else "log loss"
+    return "squared error, halved," if config.objective.name == "squared" else config.objective.metric
+
+
+def _write_summaries(training: TrainingContext[GbdtConfig], curve: list[tuple[int, float, float | None]]) -> None:
+    with tf.summary.create_file_writer(str(training.log_dir)).as_default():
+        for number, loss, validation_loss in curve:
+            tf.summary.scalar("train/loss", loss, step=number)
+            if validation_loss is not None:
+                tf.summary.scalar("validation/loss", validation_loss, step=number)
+
+
+def _meet_goal(training: TrainingContext[GbdtConfig], held: HeldOut) -> dict[str, float]:
+    probabilities = sigmoid(np.concatenate([-held.scores, held.scores])).T
+    weights = np.ones(len(probabilities)) if held.weights is None else held.weights
+    return meet_goal(training, held.labels[0], probabilities, weights)
+
+
+def _settings(training: TrainingContext[GbdtConfig], warm: bool) -> tuple[GbdtConfig, list[dict[str, Any]]]:
+    """The learner's settings, and any blend that a final fit repeats.
+
+    A final fit takes the rounds that early stopping found, and more as it has more rows. A warm one stops early again:
+    how many rounds to add depends on how new the rows are, and it has the newest.
     """
     config, recipe = training.config, training.recipe
+    config = config.model_copy(update={"monotone": _constraints(config, training.plan.classes)})
     if not recipe:
-        return config
-    settled = {name: value for name, value in recipe.chosen.items() if name in GbdtConfig.model_fields}
-    config = config.model_copy(update=settled)
+        return config, []
+    settled = {name: value for name, value in recipe.chosen.items() if name in TreeConfig.model_fields}
+    config = config.model_copy(update=settled | {"tune_minutes": None})
     if warm or not config.early_stopping:
-        return config
+        return config, []
+    if blend := recipe.chosen.get("blend"):
+        return config, [member | {"rounds": round(member["rounds"] * recipe.growth)} for member in blend]
     rounds = round(recipe.chosen["rounds"] * recipe.growth)
-    return config.model_copy(update={"early_stopping": False, "trees": max(1, min(rounds, config.trees or rounds))})
+    return config.model_copy(update={"early_stopping": False, "trees": max(1, min(rounds, config.trees or rounds))}), []
+
+
+def _constraints(config: GbdtConfig, classes: tuple[str, ...]) -> dict[str, str] | None:
+    """The job's speak of the positive class, and the trees' of the later one."""
+    if config.monotone and len(classes) == 2 and positive_index(config, classes) == 0:
+        return {name: _OPPOSITE[direction] for name, direction in config.monotone.items()}
+    return dict(config.monotone) if config.monotone else None
 
 
 def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:
@@ -75,8 +126,12 @@ def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:
     parent = training.parent
     if parent is None:
         return None
-    before = parent.config
+    before = cast(GbdtConfig, parent.config)
     changed = [f"model.{key}" for key in _SHARED_WITH_A_PARENT if getattr(before, key) != getattr(training.config, key)]
+    if (before.loss or "squared") != (training.config.loss or "squared"):
+        changed.insert(0, "model.loss")
+    if _constraints(before, parent.plan.classes) != _constraints(training.config, training.plan.classes):
+        changed.append("model.monotone")
     if changed or parent.plan.classes != training.plan.classes:
         training.start_cold(f"{changed[0] if changed else 'the list of classes'} has changed")
         return None

@@ -1,4 +1,4 @@
-"""What the kinds that predict a label from a table share: settings, rows, signatures, metrics and output.
+"""What the kinds that predict a label from a table share: settings, rows, signatures, thresholds, metrics and output.
 
 It imports no kind.
 """

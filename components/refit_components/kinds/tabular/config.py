@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from refit_components.data.config import Names, listed
+from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
 from refit_components.kind import ModelConfig
-from refit_models.config import added_key
+from refit_models.config import Config, added_key
+from refit_models.errors import InputError
+from refit_models.objectives import ObjectiveConfig
 
+CUSTOM_LOSS = "custom_loss"
 _METRICS = {
     "binary": ("log_loss", "accuracy", "auc", "pr_auc", "precision", "recall"),
     "multiclass": ("log_loss", "accuracy"),
@@ -26,8 +31,30 @@ def _all_or_names(value: Any) -> Any:
     return listed(value)
 
 
-class TabularConfig(ModelConfig):
-    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude", "features")
+class ThresholdGoal(Config):
+    """What the threshold must give on the validation rows."""
+
+    precision: float | None = added_key(gt=0, le=1)
+    """The least precision. The threshold then finds as many positives as it can."""
+    recall: float | None = added_key(gt=0, le=1)
+    """The least recall. The threshold is then as precise as it can be."""
+
+
+def _number_or_goal(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    with contextlib.suppress(ValidationError):
+        if len(ThresholdGoal.model_validate(value).model_dump()) == 1:
+            return value
+    raise ValueError("give a probability, or one goal between 0 and 1: {precision: 0.9} or {recall: 0.8}")
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class TabularConfig(ObjectiveConfig, ModelConfig):
+    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude", "features", "loss", "quantile")
 
     label: str
     """The column to predict."""
@@ -41,8 +68,29 @@ class TabularConfig(ModelConfig):
     """The feature columns, or `all`. Default: the champion's; with no champion, all."""
     positive: str | None = None
     """Of two classes, the one that `pr_auc`, `precision`, `recall` and `threshold` speak of. Default: the later."""
-    threshold: float = Field(0.5, gt=0, lt=1)
-    """The probability above which a binary model predicts the positive class."""
+    threshold: Annotated[Annotated[float, Field(gt=0, lt=1)] | ThresholdGoal, BeforeValidator(_number_or_goal)] = 0.5
+    """The probability above which a binary model predicts the positive class, or a goal that sets it."""
+    metric: Annotated[str | None, BeforeValidator(_lower_case)] = added_key()
+    """The primary metric, by which the gate compares models. Default: the loss's own."""
+
+    @model_validator(mode="after")
+    def _loss_and_metric_suit_the_task(self) -> TabularConfig:
+        if self.task not in (None, "regression") and self._needs_a_quantity:
+            raise ValueError(f"this loss is for a regression, and `task` is {self.task}")
+        try:
+            self.metrics()
+        except InputError as error:
+            raise ValueError(str(error).removeprefix("model.")) from None
+        return self
+
+    @property
+    def _needs_a_quantity(self) -> bool:
+        return bool(self.loss_name)
+
+    @property
+    def estimate(self) -> str:
+        """What a regression's prediction is, of the label."""
+        return self.objective.estimate
 
     @model_validator(mode="after")
     def _distinct_columns(self) -> TabularConfig:
@@ -66,9 +114,22 @@ class TabularConfig(ModelConfig):
             label=self.label,
             target=self.label,
             weight=self.weight,
-            task=self.task,
+            task="regression" if self._needs_a_quantity else self.task,
         )
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
-        task = task or self.task
-        return _METRICS[task] if task else _METRICS["binary"] + _METRICS["regression"]
+        task = task or self.roles().task
+        usual = _METRICS[task] if task else _METRICS["binary"] + _METRICS["regression"]
+        names = tuple(dict.fromkeys([*filter(None, [self._own_metric]), *usual]))
+        if self.metric and self.metric not in names:
+            model = f"a {task} model with this loss" if task else "a model with this loss"
+            raise InputError(f"model.metric: {model} has no {self.metric!r}. {nearest(self.metric, names)}")
+        return tuple(dict.fromkeys([self.metric or names[0], *names]))
+
+    def primary_metric(self, task: Task | None) -> str:
+        return self.metrics(task)[0]
+
+    @property
+    def _own_metric(self) -> str | None:
+        """That of a loss which the job chose."""
+        return self.objective.metric if self.loss_name else None

@@ -9,21 +9,46 @@ import pyarrow as pa
 
 from refit_components.data.examples import typed
 from refit_components.evaluation.kind_evaluator import ContractChange, Findings, KindEvaluator, ScoreFn, Scores
-from refit_components.figures import ReportFigure
-from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular import figures
+from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.kinds.tabular.predict import predict
+from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
-from refit_models.metrics import supervised
+from refit_models.metrics import objectives, supervised
 from refit_models.metrics.resampling import Metric, Totals
+from refit_models.objectives import Objective
+
+_ROWS_FOR_THE_CONSTANT = 500_000
 
 
 class TabularEvaluator(KindEvaluator[TabularConfig]):
     @property
     def baseline_name(self) -> str:  # type: ignore[override]
-        return "the class priors" if self.candidate.plan.classes else "the mean"
+        if self.candidate.plan.classes:
+            return "the class priors"
+        return "the best constant" if self.config.primary_metric("regression") == CUSTOM_LOSS else self._aim.estimate
+
+    @property
+    def _aim(self) -> Objective:
+        """The objective whose metric is a regression's primary one."""
+        usual = {"rmse": Objective(), "mae": Objective("absolute")}
+        return usual.get(self.config.primary_metric("regression"), self.config.objective)
+
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray) -> float:
+        """A regression's baseline, from training rows."""
+        return objectives.best_constant(self._aim, labels, weights)
+
+    def own_losses(self, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Each row's loss in a regression, by the job's own."""
+        objectives.check_labels(self.config.objective, labels)
+        return objectives.row_losses(self.config.objective, labels, predictions)
+
+    def own_class_losses(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray | None:
+        """The same for the candidate's classes, if the job has a loss besides log loss."""
+        return None
 
     def metrics(self) -> list[Metric]:
         return [supervised.METRICS[name] for name in self.config.metrics(self.candidate.plan.table.task)]
@@ -48,29 +73,46 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
 
     def baseline(self) -> ScoreFn:
         classes = self.candidate.plan.classes
-        sums, total = np.zeros(len(classes) or 1), 0.0
-        # Reference rows, and a file that `refit evaluate` scores, come without training rows.
-        for split in ("train", "validation") if self.examples.files("train") else ("eval",):
-            for table in self.examples.tables(split, self.columns()):
-                labels, weights = table[self.config.label].combine_chunks(), row_weights(table, self.config)
-                if classes:
-                    sums += np.bincount(class_indices(labels, classes) + 1, weights, len(classes) + 1)[1:]
-                else:
-                    sums += weights @ np.where(weights > 0, labels.to_numpy(False), 0)
-                total += weights.sum()
+        if not classes:
+            constant = self._regression_baseline()
+            return lambda table: self._regression(table, np.full(len(table), constant))
+        sums = sum(
+            np.bincount(class_indices(labels, classes) + 1, weights, len(classes) + 1)
+            for labels, weights in self._training_labels()
+        )
+        priors = np.asarray(sums)[1:] / np.sum(sums)
 
         def score(table: pa.Table) -> Scores:
-            constant = np.tile(sums / total, (len(table), 1))
-            if not classes:
-                return self._regression(table, constant[:, 0])
-            return self._classification(table, classes, constant, constant.argmax(1))
+            return self._classification(
+                table, classes, np.tile(priors, (len(table), 1)), np.full(len(table), priors.argmax())
+            )
 
         return score
 
+    def _training_labels(self) -> Iterator[tuple[pa.Array, np.ndarray]]:
+        """With their weights. Reference rows, and a file that `refit evaluate` scores, come without training rows."""
+        for split in ("train", "validation") if self.examples.files("train") else ("eval",):
+            for table in self.examples.tables(split, self.columns()):
+                yield table[self.config.label].combine_chunks(), row_weights(table, self.config)
+
+    def _regression_baseline(self) -> float:
+        """The mean is that of all the rows, and any other constant that of an even sample."""
+        step, is_mean = self.spec.rows.get("train", 0) // _ROWS_FOR_THE_CONSTANT + 1, self.baseline_name == "the mean"
+        parts: list[np.typing.ArrayLike] = []
+        for cells, weights in self._training_labels():
+            labels, weights = cells.to_numpy(False)[weights > 0], weights[weights > 0]
+            if is_mean and len(labels):
+                parts.append([[np.average(labels, weights=weights)], [weights.sum()]])
+            else:
+                parts.append([labels[::step], weights[::step]])
+        labels, weights = np.hstack(parts)
+        return self.best_constant(labels, weights) if len(labels) else np.nan
+
     def _regression(self, table: pa.Table, predictions: np.ndarray) -> Scores:
         weights = row_weights(table, self.config)
-        labels = np.where(weights > 0, table[self.config.label].to_numpy(), 0)
-        return Scores(supervised.regression_sums(labels, predictions, weights))
+        labels = np.where(weights > 0, table[self.config.label].to_numpy(), 1)  # a label that every loss takes
+        sums = supervised.regression_sums(labels, predictions, weights)
+        return Scores(sums | {"own_loss": weights * self.own_losses(labels, predictions)})
 
     def _classification(
         self, table: pa.Table, classes: Sequence[str], probabilities: np.ndarray, chosen: np.ndarray
@@ -81,6 +123,9 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         probabilities = np.pad(probabilities, ((0, 0), (0, 1)))  # index -1: a class that the model does not know
         sums = supervised.class_sums(probabilities[np.arange(len(table)), labels], chosen == labels, weights)
         today = self.candidate.plan.classes
+        known, columns = class_indices(cells, today), class_indices(pa.array(today), classes)
+        if (own := self.own_class_losses(np.maximum(known, 0), probabilities[:, columns])) is not None:
+            sums["own_loss"] = weights * (known >= 0) * own
         if len(today) != 2:
             return Scores(sums | supervised.calibration_sums(probabilities.max(1), chosen == labels, weights))
         name = today[positive_index(self.config, today)]
@@ -100,6 +145,9 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
             listed = ", ".join(changes[:6]) + (", ..." if len(changes) > 6 else "")
             asked = edits.retargeted or "data.where" in edits.keys
             yield ContractChange(f"The classes change, and the outputs with them: the model {listed}.", asked)
+        elif not now and isinstance(champion.config, TabularConfig):
+            if (was := champion.config.estimate) != self.config.estimate:
+                yield ContractChange(f"The output changes meaning: it is {self.config.estimate}, and was {was}.", True)
         elif len(now) == 2 and isinstance(champion.config, TabularConfig):
             was, positive = before[positive_index(champion.config, before)], now[positive_index(self.config, now)]
             if was != positive:
@@ -110,18 +158,14 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         classes = self.candidate.plan.classes
         if not classes:
             return Findings()
-        weight, expected, observed = (
-            totals["candidate"][f"bin_{name}"][0] for name in ("weight", "expected", "observed")
-        )
-        used = weight > 0
-        subject = repr(classes[positive_index(self.config, classes)]) if len(classes) == 2 else "the predicted class"
-        calibration = ReportFigure(
-            title="Calibration",
-            form="calibration",
-            columns={
-                "predicted": (expected[used] / weight[used]).tolist(),
-                "observed": (observed[used] / weight[used]).tolist(),
-            },
-            caption=f"The probability given to {subject}, against how often it was right.",
-        )
-        return Findings(figures=(calibration,))
+        own = totals["candidate"]
+        if len(classes) > 2:
+            return Findings(figures=(figures.calibration(own, "the predicted class"),))
+        positive = classes[positive_index(self.config, classes)]
+        trained = self.candidate.config  # its threshold is the one in the graph
+        threshold = threshold_of(self.candidate, trained) if isinstance(trained, TabularConfig) else 0.5
+        shown = [figures.calibration(own, repr(positive))]
+        if own["positives"].sum():
+            curves = {m: supervised.decision_curve(totals[m]) for m in ("candidate", "champion") if m in totals}
+            shown += figures.precision_recall(curves, positive), figures.thresholds(own, positive, threshold)
+        return Findings({"positive_class": positive, "threshold": float(f"{threshold:.4g}")}, tuple(shown))

@@ -8,29 +8,38 @@ from typing import Any
 import tensorflow as tf
 
 from refit_components.kinds.tabular.labels import positive_index
+from refit_components.kinds.tabular.threshold import settled_threshold
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_examples, input_names, input_specs
 from refit_components.training.context import TrainingContext
+from refit_models.objectives import Link
 from refit_models.slots import SlotTensors
 
 Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]
 """Gives `probabilities` `[rows, classes]` or `prediction` `[rows, 1]`, and any further `[rows, k]` outputs."""
 
 
-def from_raw_scores(scores: tf.Tensor, classes: int) -> dict[str, tf.Tensor]:
-    """A head's outputs from a regressor's values, one logit for two classes, or a logit for each class."""
+def from_raw_scores(scores: tf.Tensor, classes: int, link: Link = "identity") -> dict[str, tf.Tensor]:
+    """A head's outputs from a regressor's raw scores, one logit for two classes, or a logit for each class."""
     if not classes:
-        return {"prediction": scores}
+        return {"prediction": {"identity": tf.identity, "log": tf.exp, "logit": tf.sigmoid}[link](scores)}
     if scores.shape[-1] == 1:
         return {"probabilities": tf.sigmoid(tf.concat([-scores, scores], axis=1))}
     return {"probabilities": tf.nn.softmax(scores)}
 
 
 def serving_module(
-    training: TrainingContext[Any], model: Any, head: Head, slots: Collection[str] | None = None
+    training: TrainingContext[Any],
+    model: Any,
+    head: Head,
+    chosen: Mapping[str, Any],
+    slots: Collection[str] | None = None,
 ) -> tuple[tf.Module, dict[str, Any]]:
-    """A module and its signatures. `model` is whatever holds the head's variables; `slots` are those that it uses."""
-    plan, config = training.plan, training.config
+    """A module and its signatures. `model` is whatever holds the head's variables; `slots` are those that it uses.
+
+    `chosen` has what `threshold.meet_goal` gave, if the job has a goal.
+    """
+    plan, config, threshold = training.plan, training.config, settled_threshold(training, chosen)
     module = tf.Module()
     module.model, module.transform = model, SlotGraph(plan, training.vocabularies, slots)
     names, used = input_names(plan.features), module.transform.columns
@@ -41,13 +50,13 @@ def serving_module(
         outputs = dict(head(module.transform({c.name: raw for c, raw in zip(used, inputs, strict=True)}, rows)))
         if not plan.classes:
             return outputs
-        chosen = tf.argmax(outputs["probabilities"], axis=1)[:, None]
+        best = tf.argmax(outputs["probabilities"], axis=1)[:, None]
         if len(plan.classes) == 2:
             positive = positive_index(config, plan.classes)
             # TFMA computes a wrong AUC from two columns, and looks for this name first.
             outputs["logistic"] = outputs["probabilities"][:, positive : positive + 1]
-            chosen = tf.where(outputs["logistic"] > config.threshold, positive, 1 - positive)
-        return outputs | {"prediction": tf.gather(list(plan.classes), chosen)}
+            best = tf.where(outputs["logistic"] > threshold, positive, 1 - positive)
+        return outputs | {"prediction": tf.gather(list(plan.classes), best)}
 
     @tf.function(autograph=False)
     def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:

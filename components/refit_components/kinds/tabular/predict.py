@@ -12,6 +12,7 @@ from refit_components.compat.tensorflow import call_flat
 from refit_components.data.spec import Column
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.labels import positive_index
+from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.predict.request import PredictRequest
 from refit_components.slots.inputs import from_arrow
 from refit_models.errors import InputError
@@ -35,7 +36,7 @@ def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
     assert isinstance(config, TabularConfig)
     positive = positive_index(config, plan.classes)
     if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds
-        flagged = outputs["probabilities"][:, positive, None] > np.float32(config.threshold)
+        flagged = outputs["probabilities"][:, positive, None] > np.float32(threshold_of(request.model, config))
         outputs["prediction"] = np.array(plan.classes, object)[np.where(flagged, positive, 1 - positive)]
     prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32())
     if plan.classes and plan.table[plan.table.label or ""].type == "number":

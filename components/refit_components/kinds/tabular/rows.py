@@ -19,6 +19,7 @@ class LabelledSplit:
 
     def __init__(self, training: TrainingContext[Any], *splits: str) -> None:
         positive_index(training.config, training.plan.classes)  # a wrong one is refused before training
+        training.config.metrics(training.plan.table.task)  # and so is a wrong metric
         self._training, self._splits = training, splits
 
     def __iter__(self) -> Iterator[LabelledRows]:
@@ -29,7 +30,7 @@ class LabelledSplit:
             labels = class_indices(cells, classes).astype(np.int32) if classes else cells.to_numpy(False).copy()
             weights = row_weights(batch.carried, config) * (1 if batch.recency is None else batch.recency)
             weighted = config.weight or batch.recency is not None
-            rows = LabelledRows(batch.slots, labels, weights.astype(np.float32) if weighted else None)
+            rows = LabelledRows(batch.slots, labels, weights.astype(np.float32) if weighted else None, batch.keys)
             if (usable := weights > 0).any():
                 empty = False
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))

@@ -2,6 +2,7 @@
 
 from refit_models.config import Config
 from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature
+from refit_models.objectives import Objective
 from refit_models.slots import SlotLayout, SparseSlot
 
 WIDE = "__wide__"
@@ -33,9 +34,10 @@ class Architecture(Config):
     """0 for regression."""
     target_mean: float
     target_scale: float
-    """A regression learns (label − mean)/scale."""
+    """A regression learns (label − mean)/scale, where `mean` is the objective's best constant. See `regression`."""
     weight_scales: dict[str, float]
     """What the weights of each weighted slot are divided by."""
+    objective: Objective = Objective()
 
     @property
     def outputs(self) -> int:

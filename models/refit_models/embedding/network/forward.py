@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture
 from refit_models.embedding.network.numeric import NumberEncoding
+from refit_models.embedding.network.regression import regression_losses, regression_predictions
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -86,13 +87,12 @@ def forward(
 
 
 def losses(architecture: Architecture, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Each row's log loss, or half its squared error on the scaled target. `labels` are floats."""
+    """Each row's log loss, or its scaled regression loss. `labels` are floats."""
     if architecture.classes > 2:
         return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), output)
     if architecture.classes:
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, output[:, 0])
-    scaled_labels = (labels - architecture.target_mean) / architecture.target_scale
-    return tf.square(output[:, 0] - scaled_labels) / 2
+    return regression_losses(architecture, output[:, 0], labels)
 
 
 def predictions(architecture: Architecture, output: tf.Tensor) -> tf.Tensor:
@@ -101,4 +101,4 @@ def predictions(architecture: Architecture, output: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(output)
     if architecture.classes:
         return tf.sigmoid(tf.concat([-output, output], -1))
-    return architecture.target_mean + architecture.target_scale * output
+    return regression_predictions(architecture, output)

@@ -117,6 +117,7 @@ def initial_model(
         target_mean=statistics.target_mean,
         target_scale=statistics.target_scale,
         weight_scales=statistics.weight_scales,
+        objective=config.objective,
     )
     random = np.random.default_rng(config.seed)
     numbers = fit_encoding(statistics.numbers)

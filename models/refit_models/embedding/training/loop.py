@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.network.regression import regression_metric
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import EmbeddingStatistics
 from refit_models.embedding.training.steps import EmbeddingSteps, read_variables, write_variables
@@ -28,7 +29,7 @@ _MIN_IMPROVEMENT = 1e-4  # relative; a smaller one is kept, but does not put off
 
 
 class Epoch(NamedTuple):
-    """Log loss, or root mean squared error. `train` is the mean over the epoch's steps, with dropout."""
+    """Log loss, or the metric of a regression's objective. `train` is the mean over the epoch's steps, with dropout."""
 
     number: int
     train: float
@@ -126,8 +127,7 @@ class EmbeddingTrainingLoop:
             self.best_weights = read_variables(self._steps.averages)
 
     def _metric(self, loss: float) -> float:
-        """Log loss as it is; half the squared error of the scaled target as the RMSE of the label."""
-        return loss if self._architecture.classes else self._architecture.target_scale * math.sqrt(2 * loss)
+        return loss if self._architecture.classes else regression_metric(self._architecture, loss)
 
     def _checkpoint_arrays(self) -> Arrays:
         arrays = {name: read_variables(variables) for name, variables in self._variables.items()}

@@ -9,6 +9,8 @@ import numpy as np
 from refit_models.embedding.network.architecture import categorical_slots, number_names
 from refit_models.embedding.training.shuffling import arrays_of
 from refit_models.errors import InputError
+from refit_models.metrics.objectives import best_constant, check_labels
+from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 
 
@@ -27,7 +29,9 @@ class EmbeddingStatistics:
     numbers: np.ndarray  # a sample, [rows, numeric columns]
 
 
-def compute_statistics(blocks: Iterable[LabelledRows], layout: SlotLayout, classes: int) -> EmbeddingStatistics:
+def compute_statistics(
+    blocks: Iterable[LabelledRows], layout: SlotLayout, classes: int, objective: Objective
+) -> EmbeddingStatistics:
     """`blocks` come shuffled, so that the first is a fair sample."""
     id_counts = {name: np.zeros(slot.size, np.int64) for name, slot in categorical_slots(layout).items()}
     weighted_slots = [slot.name for slot in layout.sparse_floats if slot.name in id_counts]
@@ -42,7 +46,8 @@ def compute_statistics(blocks: Iterable[LabelledRows], layout: SlotLayout, class
         for array in arrays_of(block):
             digest.update(array.ravel().data)
         if not rows:
-            numbers, first_label = _numbers(block.slots), float(block.labels[0])
+            numbers, first_label, sample = _numbers(block.slots), float(block.labels[0]), block
+        check_labels(objective, block.labels)
         rows += len(block)
         weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
         shifted_labels = block.labels.astype(np.float64) - first_label
@@ -64,13 +69,20 @@ def compute_statistics(blocks: Iterable[LabelledRows], layout: SlotLayout, class
         raise InputError("A training label is infinite or NaN. Correct it, or leave its row out.")
     shifted_mean, mean_square = moments[1:] / total_weight
     label_stddev = np.sqrt(max(mean_square - shifted_mean**2, 0))
+    centre = first_label + shifted_mean
+    if objective.power and centre <= 0:
+        raise InputError(f"`loss: {objective.name}` needs labels above 0, and all are 0. Check the label.")
+    if objective.quantile or objective.name == "huber":  # chosen for labels whose outliers would set mean and scale
+        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+        centre = best_constant(objective, sample.labels, weights)
+        label_stddev = float(np.average(np.abs(sample.labels - centre), weights=weights))
     row_norms = {name: np.sqrt(sum_squared_weights[name] / max(nonempty_rows[name], 1)) for name in weighted_slots}
     return EmbeddingStatistics(
         rows=rows,
         digest=digest.hexdigest(),
         mean_weight=total_weight / rows,
         class_shares=class_weights / total_weight,
-        target_mean=0.0 if classes else first_label + shifted_mean,
+        target_mean=0.0 if classes else centre,
         target_scale=1.0 if classes or not label_stddev else label_stddev,
         id_counts=id_counts,
         weight_scales={name: norm or 1.0 for name, norm in row_norms.items()},

@@ -77,12 +77,14 @@ def train(
         raise InputError("`validation` is read once an epoch. Pass a list or another iterable, not an iterator.")
     if config.accelerator == "tpu" and group.size > 1:
         raise InputError(f"A TPU trains with one worker, not {group.size}. Use one, or set `accelerator: cpu`.")
+    if classes and config.loss:
+        raise InputError(f"`loss: {config.loss}` is for a regression, and the label has classes. Leave it out.")
     table_columns(config, layout)  # refuses a wrong column before any data is read
     pretrained = pretrained_factors(config)
     accelerator = find_accelerator(config.accelerator)
     with tempfile.TemporaryDirectory(prefix="refit-shuffle-") as folder, tf.device(accelerator.device):
         shuffled = ShuffledRows(chunks, layout, Path(folder), config.seed, group)
-        statistics = compute_statistics(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes)
+        statistics = compute_statistics(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes, config.objective)
         model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained, parent)
         start = WarmStart.decide(parent, lambda parent: cold_reason(model.architecture, parent.architecture))
         if start.parent:
@@ -106,7 +108,7 @@ def train(
         if config.samples_posterior:
             steps.lookup.write(model.tables)
             write_variables(steps.weights, model.weights)
-            # A regression's loss is half its squared error, so twice the loss is the variance of the residuals.
+            # Twice the squared loss is the variance of the residuals, and twice another loss its dispersion.
             noise = 1.0 if classes else max(2 * (progress.best_loss or 0), 1e-3)
             samples = sample_posterior(steps, shuffled, config, statistics, batch_size, accelerator.strategy, noise)
             model = dataclasses.replace(model, samples=samples)

@@ -24,6 +24,7 @@ def _aspects(architecture: Architecture) -> dict[str, object]:
     cross_table = architecture.spec.tables.get(CROSSES)
     return {
         "classes": architecture.classes,
+        "loss": architecture.objective,
         "numeric columns": number_names(architecture.layout),
         "categorical columns": {feature.name: feature.name in architecture.weight_scales for feature in features},
         "tables": [(feature.table.name, feature.table.dimension, feature.table.combiner) for feature in features],

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class BoostingProgress:
     best_loss: float | None = None
     best_weights: list[float] = field(default_factory=list)
     searching: bool = True  # for the best number of rounds, or else training the final ensemble
+    members: list[dict[str, Any]] = field(default_factory=list)  # of a blend, once the search has chosen them
+    assessed: dict[str, Any] = field(default_factory=dict)  # what the caller made of the held-out rows
 
 
 class BoostingCheckpoints:
@@ -71,7 +74,12 @@ def _fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[
 
     Checkpoints store it, so a change to any part or to their order makes existing ones useless.
     """
-    settings = {key: getattr(value, "__qualname__", value) for key, value in setup.config if key != "threads"}
+    fields = type(setup.config).model_fields
+    settings = {
+        key: getattr(value, "__qualname__", value)
+        for key, value in setup.config
+        if key != "threads" and not (value is None and fields[key].exclude_if)  # see `added_key`
+    }
     checksum = zlib.crc32(repr((settings, setup.outputs, layout)).encode())
     parent_forest = Forest.concatenate(setup.parent_rounds)
     for array in [*vars(setup.features).values(), *vars(parent_forest).values(), *row_arrays]:

@@ -1,31 +1,33 @@
 """A whole fit: find the number of rounds on held-out rows, then train the ensemble."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from refit_models.distributed.group import SINGLE_WORKER, Group
 from refit_models.errors import InputError
+from refit_models.gbdt.boosting.blending import blended_rounds
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
+from refit_models.gbdt.boosting.holding_out import hold_out
 from refit_models.gbdt.boosting.preparing import BlockMaker, set_up
+from refit_models.gbdt.boosting.selecting import Member, select
+from refit_models.gbdt.boosting.stopping import OnRound, search_rounds
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.data.batches import CrossValidationFold, PositionedBatches, TableShard, TrainingRows
+from refit_models.gbdt.data.batches import TrainingRows
 from refit_models.gbdt.data.profiling import profile_tables
-from refit_models.gbdt.defaults import ResolvedTreeConfig, resolve_defaults
+from refit_models.gbdt.defaults import chosen_settings, default_candidates
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.tree.leaf_values import leaf_rule
-from refit_models.gbdt.tree.row_blocks import BlockTable
+from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable, HeldOut
 from refit_models.slots import SlotLayout
 
-OnRound = Callable[[int, float, float | None], None]
-
-_FEWEST_VALIDATION_ROWS = 500  # with fewer, the best round is mostly noise, so cross-validation finds it
-_HELD_OUT_ROWS = 2000  # cross-validation runs only as many folds as it takes to hold out this many rows
+_LIGHT_ROWS = 0.01  # a mean weight under which limits in units of weight were hardly meant
 
 
 def fit(
@@ -39,13 +41,17 @@ def fit(
     checkpoints: str | Path | None = None,
     checkpoint_seconds: float = 30,
     group: Group = SINGLE_WORKER,
+    in_order: bool = False,
+    assess: Callable[[HeldOut], Mapping[str, Any]] | None = None,
+    blend: Sequence[Member] = (),
 ) -> Ensemble:
     """Trains an ensemble.
 
     Args:
         config: The settings.
         train: The rows, or batches of them that can be iterated more than once.
-        validation: Rows for early stopping. If there are none or few, it holds out training rows in turn.
+        validation: Rows for early stopping. If there are none or few, it holds out training rows in turn,
+            and keeps those together that have the same key.
         classes: The number of classes, or 0 for regression.
         on_round: Gets each round's number from 1, and its mean training and validation losses. The final training
             after early stopping is not reported.
@@ -54,125 +60,114 @@ def fit(
         checkpoint_seconds: The time between checkpoints.
         group: Workers that each call `fit` alike, with their own shard of `train` and of `validation`. All get the
             ensemble of one worker with all the shards in order, unless `examples_per_layer` is set.
+        in_order: Whether `validation` is later than `train`. Early stopping then goes by it alone, however small.
+        assess: Gets the worker's held-out rows, scored by trees that did not learn them. What it returns, in JSON's
+            types, is added to the ensemble's `settings`.
+        blend: An ensemble's `settings["blend"]`, to train again on all the rows without a search.
     """
     if classes < 0 or classes == 1:
         raise InputError(f"A classifier needs at least two classes, and the labels have {classes}. Check the label.")
     tables = [train] if validation is None else [train, validation]
-    profile = profile_tables(tables, classes, config.seed, group)
-    counts, shards, layout = profile.counts, profile.shards, profile.sample.slots.layout
-    setup = set_up(resolve_defaults(config, sum(counts), classes, layout), profile, classes, parent, group)
-    make_blocks = BlockMaker(setup, profile.sample, sum(counts))
+    profile = profile_tables(tables, classes, config.seed, group, config.objective)
+    shards, layout, count = profile.shards, profile.sample.slots.layout, sum(profile.counts)
+    candidates = default_candidates(config, count, classes, layout, profile.mean_weight, may_blend=parent is None)
+    setup = set_up(candidates[0], profile, classes, parent, group)
+    make_blocks, is_light = BlockMaker(setup, profile.sample, count), profile.mean_weight < _LIGHT_ROWS
     del profile  # frees the sample
-    config = setup.config
+    learnt, held = make_blocks(shards[0]), make_blocks(shards[1]) if shards[1:] else NO_ROWS
+    everything = learnt + held
+    if blend:
+        return _train_members(setup, layout, everything, blend, BoostingProgress(), None)
 
-    folds = [(make_blocks(kept), make_blocks(held)) for kept, held in _folds(config, shards, counts)]
-    first_train, first_validation = folds[0]
-    everything = first_train + first_validation
     store = None
     if checkpoints is not None:
-        arrays = (array for block in everything.blocks for array in block.contents())
+        arrays = (array for block in everything.blocks for array in block.contents(setup.config.early_stopping))
         store = BoostingCheckpoints(Path(checkpoints), checkpoint_seconds, setup, layout, arrays)
     progress = store.load() if store else BoostingProgress()
     if on_round:
         for index, losses in enumerate(progress.curve):
             on_round(index + 1, *losses)
 
-    if not (config.early_stopping and config.train_on_validation):
-        booster = _search_rounds(setup, folds, progress, on_round, store)
-        return _ensemble(setup, layout, booster, progress.best_weights if config.early_stopping else booster.weights)
-    if progress.searching:
-        # A checkpoint holds one booster, so cross-validation goes without.
-        _search_rounds(setup, folds, progress, on_round, store if len(folds) == 1 else None)
+    rows, resolved, ensemble = hold_out(setup.config, learnt, held, in_order, group), setup.config, None
+    trains_again = resolved.early_stopping and resolved.train_on_validation
+    if progress.searching and resolved.early_stopping and (len(candidates) > 1 or config.tune_minutes):
+        progress.members, held_out = select(setup, rows, candidates, config, on_round, progress)
+        progress.assessed = dict(assess(held_out) if assess else {})
+        if not trains_again:  # the tuned settings, once more on the same rows
+            setup = _for_member(setup, progress.members[0])
+            progress, store, on_round = BoostingProgress(), None, None
+    if progress.searching and not progress.members:
+        booster = search_rounds(setup, rows, progress, on_round, store)
+        if not trains_again or (rows.is_nearly_everything and not held.rows):
+            rounds = _averaged(booster, progress.best_weights)
+            ensemble = _ensemble(setup, layout, rounds, [booster], chosen_settings(setup.config))
+        if assess:
+            booster.restore(booster.rounds[: len(progress.best_weights)], progress.best_weights)
+            progress.assessed = dict(assess(booster.held_out()))
+    if ensemble is None:
         progress.searching = False
-    rounds = round(progress.best_rounds * sum(counts) / first_train.rows)  # more rows bear more rounds
-    booster = Booster(setup, everything)
-    if store:
-        store.restore(booster)
-    while len(booster.rounds) < len(setup.parent_rounds) + min(rounds, config.trees):
-        booster.step()
-        if store:
-            store.save_if_due(progress, booster)
-    return _ensemble(setup, layout, booster, booster.weights)
-
-
-def _folds(
-    config: TreeConfig, tables: list[TableShard], counts: list[int]
-) -> list[tuple[PositionedBatches, PositionedBatches]]:
-    """The pairs of training and validation rows."""
-    rows, validation_rows = sum(counts), sum(counts[1:])
-    may_pool = config.train_on_validation and validation_rows < _FEWEST_VALIDATION_ROWS
-    if not config.early_stopping or (validation_rows and not may_pool):
-        return [(tables[0], tables[1] if validation_rows else [])]
-    parts = 5 if rows < 20_000 else 10
-    parts_to_hold_out = min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows)) if config.train_on_validation else 1
-    return [
-        (
-            CrossValidationFold(tables, rows, index, parts, config.seed, held_out=False),
-            CrossValidationFold(tables, rows, index, parts, config.seed, held_out=True),
+        members = progress.members or [{"share": 1, "rounds": progress.best_rounds}]
+        # More rows bear more rounds.
+        members = [member | {"rounds": round(member["rounds"] / rows.kept_share)} for member in members]
+        ensemble = _train_members(setup, layout, everything, members, progress, store)
+    if is_light and not ensemble.finalized_trees:
+        warnings.warn(
+            "No tree was grown, and the weights are tiny. l1, l2 and the other limits are in units of weight, so "
+            "scale the weights to average about 1.",
+            stacklevel=2,
         )
-        for index in range(parts_to_hold_out)
-    ]
+    return dataclasses.replace(ensemble, settings={**ensemble.settings, **progress.assessed})
 
 
-def _search_rounds(
+def _for_member(setup: BoostingSetup, member: Member) -> BoostingSetup:
+    settings = {name: value for name, value in member.items() if name in TreeConfig.model_fields and name != "trees"}
+    neutral = dict.fromkeys(chosen_settings(setup.config).keys() - {"trees"}) if settings else {}
+    return dataclasses.replace(setup, config=setup.config.model_copy(update=neutral | settings))
+
+
+def _train_members(
     setup: BoostingSetup,
-    folds: Sequence[tuple[BlockTable, BlockTable]],
+    layout: SlotLayout,
+    rows: BlockTable,
+    members: Sequence[Member],
     progress: BoostingProgress,
-    on_round: OnRound | None,
     store: BoostingCheckpoints | None,
-) -> Booster:
-    """Boosts all folds in step, and notes the round at which their validation loss is least. Returns the first run."""
-    boosters = [Booster(setup, *fold) for fold in folds]
-    config, first = setup.config, boosters[0]
-    validates = first.validation.rows and (config.early_stopping or on_round)
-
-    def mean_losses() -> tuple[float, float | None]:
-        """On the training rows, if anybody listens, and on the validation rows."""
-        totals = [
-            (booster.total_loss(booster.train) if on_round else 0, booster.total_loss(booster.validation))
-            for booster in boosters
-        ]
-        train, held = setup.group.all_reduce(np.sum(totals, 0, np.float64)).tolist()
-        train_weight = sum(booster.train.weight for booster in boosters)
-        held_weight = sum(booster.validation.weight for booster in boosters)
-        return train / train_weight, held / held_weight if validates else None
-
-    if store:
-        store.restore(first)
-    if config.early_stopping and progress.best_loss is None:
-        progress.best_loss, progress.best_weights = mean_losses()[1], list(first.weights)
-    for done in range(len(first.rounds) - len(setup.parent_rounds), config.trees):
-        if config.early_stopping and done - progress.best_rounds >= config.patience:
-            break
-        for booster in boosters:
+) -> Ensemble:
+    """A checkpoint holds one booster, so of a blend it keeps only the choice of members."""
+    boosters, trained = [], []
+    for member in members:
+        booster = Booster(_for_member(setup, member), rows)
+        if store and len(members) == 1:
+            store.restore(booster)
+        while len(booster.rounds) < len(setup.parent_rounds) + min(member["rounds"], setup.config.trees):
             booster.step()
-        loss, held = mean_losses() if validates or on_round else (0, None)
-        if held is not None and progress.best_loss is not None and held < progress.best_loss:
-            progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(first.weights)
-        if on_round:
-            progress.curve.append((loss, held))
-            on_round(done + 1, *progress.curve[-1])
-        if store:
-            store.save_if_due(progress, first)
-    return first
+            if store:
+                store.save_if_due(progress, booster)
+        boosters.append(booster)
+        trained.append(_averaged(booster, booster.weights))
+    settings = chosen_settings(boosters[0].setup.config)
+    if len(members) > 1:
+        listed = [{name: value for name, value in member.items() if name != "trees"} for member in members]
+        settings = {"trees": setup.config.trees, "blend": listed}
+    rounds = blended_rounds(trained, [member["share"] for member in members])
+    return _ensemble(setup, layout, rounds, boosters, settings)
 
 
-def _ensemble(setup: BoostingSetup, layout: SlotLayout, booster: Booster, weights: Sequence[float]) -> Ensemble:
-    """The booster's first rounds, as many as there are weights."""
-    config = setup.config
-    attempted = len(booster.rounds) * setup.outputs // leaf_rule(config, setup.outputs).outputs
-    rounds = _averaged(booster.rounds, weights, len(setup.parent_rounds), config.average_last)
-    ensemble = Ensemble.of(layout, setup.features, rounds, booster.bias, attempted)
-    return dataclasses.replace(
-        ensemble, settings={name: getattr(config, name) for name in ResolvedTreeConfig.__annotations__}
-    )
+def _ensemble(
+    setup: BoostingSetup, layout: SlotLayout, rounds: list[Forest], boosters: list[Booster], settings: dict[str, Any]
+) -> Ensemble:
+    config, trees_in_a_round = setup.config, setup.outputs // leaf_rule(setup.config, setup.outputs).outputs
+    attempted = trees_in_a_round * sum(len(booster.rounds) for booster in boosters)
+    ensemble = Ensemble.of(layout, setup.features, rounds, boosters[0].bias, attempted)
+    return dataclasses.replace(ensemble, settings=settings, link=config.regression_link, monotone=config.monotone or {})
 
 
-def _averaged(
-    rounds: Sequence[Forest], weights: Sequence[float], parent_rounds: int, last: float | None
-) -> list[Forest]:
-    """The mean of the last n ensembles: of T rounds, round i is scaled by min(1, (T − i) / n)."""
-    new_rounds = len(weights) - parent_rounds
+def _averaged(booster: Booster, weights: Sequence[float]) -> list[Forest]:
+    """The booster's first rounds, as many as there are weights.
+
+    For the mean of the last n ensembles, round i of T is scaled by min(1, (T − i) / n).
+    """
+    new_rounds, last = len(weights) - len(booster.setup.parent_rounds), booster.setup.config.average_last
     if last is None:
         count = 1
     elif isinstance(last, int):
@@ -182,4 +177,4 @@ def _averaged(
     count = max(1, min(new_rounds, count))
     ensembles_with_round = np.arange(len(weights), 0, -1)  # T − i
     factors = np.minimum(1, ensembles_with_round / count) * weights
-    return [trees.scaled(factor) for trees, factor in zip(rounds, factors, strict=False)]
+    return [trees.scaled(factor) for trees, factor in zip(booster.rounds, factors, strict=False)]

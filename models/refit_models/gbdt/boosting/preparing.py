@@ -1,5 +1,6 @@
 """From settings and rows to what boosting works on: a loss, features and blocks."""
 
+import difflib
 import math
 
 import numpy as np
@@ -15,14 +16,15 @@ from refit_models.gbdt.data.encoding import BinEncoder
 from refit_models.gbdt.data.profiling import TableProfile
 from refit_models.gbdt.data.spilling import SpillingAllocator
 from refit_models.gbdt.defaults import ResolvedTreeConfig
-from refit_models.gbdt.losses.custom import AutodiffLoss, GivenDerivativesLoss, import_function
+from refit_models.gbdt.losses.custom import custom_loss
+from refit_models.gbdt.losses.regression import DevianceLoss, ResidualLoss
 from refit_models.gbdt.losses.standard import BoostingLoss, LogisticLoss, SoftmaxLoss, SquaredLoss
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree.histogram_sources import examples_at_depth
 from refit_models.gbdt.tree.leaf_values import leaf_rule
 from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
-from refit_models.slots import LabelledRows
+from refit_models.slots import LabelledRows, SlotLayout
 
 _MOST_BLOCK_ROWS = 2**20
 _MOST_BLOCKS = 4096
@@ -38,24 +40,26 @@ def set_up(
         outputs = 1
     else:
         outputs = classes
+    signs = _monotone_signs(config, sample.slots.layout, classes, outputs)
     thread_pool = ThreadPool(config.threads)
     features, present = choose_features(sample.slots, config, thread_pool, group, profile.places)
     parent_rounds, bias = [], None
     if parent is not None:
-        _check_parent(parent, sample, outputs, leaf_rule(config, outputs).outputs)
+        _check_parent(parent, config, sample, outputs)
         cap = config.max_total_trees
         kept = parent.split_rounds()[: max(cap - config.trees, cap // 2)]  # any first rounds are a model too
         parent = Ensemble.of(parent.layout, parent.features, kept, parent.bias, 0)
         features, present, parent = merge_features(parent, features, present)
         parent_rounds, bias = parent.split_rounds(), parent.bias
         config = config.model_copy(update={"trees": min(config.trees, cap - len(kept))})
-    layout = BinLayout(features, present)
+    layout = BinLayout(features, present, sum(profile.counts))
     return BoostingSetup(
         config,
-        _loss(config, classes),
+        _loss(config, classes, sample, group),
         outputs,
         label_columns,
         features,
+        signs[features.slots],
         layout,
         thread_pool,
         group,
@@ -64,26 +68,49 @@ def set_up(
     )
 
 
-def _check_parent(parent: Ensemble, sample: LabelledRows, outputs: int, leaf_width: int) -> None:
+def _check_parent(parent: Ensemble, config: ResolvedTreeConfig, sample: LabelledRows, outputs: int) -> None:
+    leaf_width = leaf_rule(config, outputs).outputs
     if parent.layout.names != sample.slots.layout.names:
         raise InputError("The earlier trees have other slots than these rows. Pass them through `renumber` first.")
     if len(parent.bias) != outputs or (len(parent.forest) and parent.forest.values.shape[1] != leaf_width):
         raise InputError("The earlier trees have other outputs, or another `multiclass` strategy. Train afresh.")
+    if parent.link != config.regression_link:
+        raise InputError("The earlier trees have a loss with another link. Train afresh.")
+    if not (config.monotone or {}).items() <= parent.monotone.items():
+        raise InputError("The earlier trees were grown without these monotone constraints. Train afresh.")
 
 
-def _loss(config: ResolvedTreeConfig, classes: int) -> BoostingLoss:
-    standard: BoostingLoss
-    if classes == 0:
-        standard = SquaredLoss()
-    elif classes == 2:
-        standard = LogisticLoss()
-    else:
-        standard = SoftmaxLoss()
-    if config.loss:
-        return AutodiffLoss(import_function(config.loss, "loss"))
-    if config.loss_derivatives:
-        return GivenDerivativesLoss(import_function(config.loss_derivatives, "loss_derivatives"), standard)
-    return standard
+def _monotone_signs(config: ResolvedTreeConfig, layout: SlotLayout, classes: int, outputs: int) -> np.ndarray:
+    """Int8, for each slot."""
+    signs = np.zeros(len(layout.names), np.int8)
+    numbers = [*layout.dense, *(slot.name for slot in layout.sparse_floats if not slot.multivalued and slot.size == 1)]
+    for name, direction in (config.monotone or {}).items():
+        if classes > 2:
+            raise InputError(f"monotone needs a regression or two classes, and the label has {classes}.")
+        if leaf_rule(config, outputs).outputs > 1:
+            raise InputError("monotone needs a tree for each output. Set multiclass: tree_per_class.")
+        if name not in numbers:
+            nearest = [] if name in layout.names else difflib.get_close_matches(name, numbers, 1)
+            remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Those are {numbers[:20]}."
+            raise InputError(f"monotone names {name!r}, which is not a feature that holds a number. {remedy}")
+        signs[layout.names.index(name)] = 1 if direction == "increasing" else -1
+    return signs
+
+
+def _loss(config: ResolvedTreeConfig, classes: int, sample: LabelledRows, group: Group) -> BoostingLoss:
+    if classes and (config.loss_name or config.link):
+        setting = f"loss: {config.loss_name}" if config.loss_name else "link"
+        raise InputError(f"`{setting}` is for a regression, and the label has classes. Leave it out.")
+    if config.has_custom_loss:
+        return custom_loss(config, classes)
+    if classes:
+        return LogisticLoss() if classes == 2 else SoftmaxLoss()
+    if config.objective.name == "squared":
+        return SquaredLoss()
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    table = np.concatenate(group.all_gather(np.column_stack([sample.labels, weights]).astype(np.float32))).T
+    table = table[:, np.lexsort(table)]  # so that no sum depends on which worker holds a row
+    return (DevianceLoss if config.objective.power else ResidualLoss)(config.objective, table[:-1], table[-1])
 
 
 class BlockMaker:
@@ -115,4 +142,5 @@ class BlockMaker:
         binned = bin_rows(rows.slots, self._encoder, setup.layout, setup.thread_pool, zeros)
         labels = allocate_copy(rows.labels.reshape(len(rows), -1).T, np.float32, zeros)  # [columns, rows]
         weights = None if rows.weights is None else allocate_copy(rows.weights, np.float32, zeros)
-        return RowBlock(first, binned, labels, weights, setup.outputs, self._channels, setup.thread_pool, zeros)
+        keys = None if rows.keys is None else allocate_copy(rows.keys, np.uint64, zeros)
+        return RowBlock(first, binned, labels, weights, keys, setup.outputs, self._channels, setup.thread_pool, zeros)

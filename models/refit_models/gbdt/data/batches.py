@@ -42,39 +42,6 @@ class TableShard:
                 position += len(batch)
 
 
-@dataclass(frozen=True)
-class CrossValidationFold:
-    """One of `folds` random and equal parts of some tables, or all the other parts.
-
-    Each run of `folds` positions gives one row to each part. The rows get new positions without gaps, the held-out
-    ones from `rows` on.
-    """
-
-    shards: Sequence[TableShard]
-    rows: int  # of all workers
-    index: int
-    folds: int
-    seed: int
-    held_out: bool
-
-    def __iter__(self) -> Iterator[tuple[int, LabelledRows]]:
-        for shard in self.shards:
-            for first, batch in rebatch(shard, 65_536):
-                runs, places = np.divmod(first + np.arange(len(batch)), self.folds)  # both [rows]
-                first_run, run_count = int(runs[0]), runs[-1] - runs[0] + 1
-                # Each run hands out its rows to the parts in turn, from a random place on.
-                uniforms = uniform_by_position([self.seed, 1], first_run, run_count)[runs - first_run]
-                held_places = (self.index + (uniforms * self.folds).astype(np.int64)) % self.folds
-                if self.held_out:
-                    taken = np.flatnonzero(places == held_places)
-                    positions = self.rows + runs
-                else:
-                    taken = np.flatnonzero(places != held_places)
-                    positions = runs * (self.folds - 1) + np.where(places > held_places, places - 1, places)
-                if len(taken):
-                    yield int(positions[taken[0]]), batch.take(taken)
-
-
 def rebatch(table: PositionedBatches, rows: int) -> Iterator[tuple[int, LabelledRows]]:
     """The same rows, `rows` at a time, or fewer before a gap in their positions."""
     waiting: list[LabelledRows] = []
@@ -123,5 +90,5 @@ def _slice(rows: LabelledRows, span: slice) -> LabelledRows:
     slots = rows.slots
     floats = tuple(slice_entries(entries, span) for entries in slots.sparse_floats)
     ints = tuple(slice_entries(entries, span) for entries in slots.sparse_ints)
-    weights = None if rows.weights is None else rows.weights[span]
-    return LabelledRows(SlotRows(slots.layout, slots.dense[span], floats, ints), rows.labels[span], weights)
+    weights, keys = (None if array is None else array[span] for array in (rows.weights, rows.keys))
+    return LabelledRows(SlotRows(slots.layout, slots.dense[span], floats, ints), rows.labels[span], weights, keys)

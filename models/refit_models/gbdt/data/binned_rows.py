@@ -21,10 +21,13 @@ TOTAL = 0
 FIRST_BIN = 8
 NARROW_STRIDE = 32
 """The bins that each common feature takes if all fit in so few; otherwise each takes a bin for every code."""
+PACKED = 0
+"""In place of a stride: each common feature takes just the bins that it has."""
 Allocator = Callable[[tuple[int, ...], type], np.ndarray]
 """Gives zeros of a shape and type, in memory or on disk."""
 
 _SPAN = 8192
+_MOST_ROWS_TO_PACK = 50_000  # with fewer, clearing and subtracting bins costs more than looking up where they lie
 
 
 class BinLayout:
@@ -34,7 +37,7 @@ class BinLayout:
     the total less the rest.
     """
 
-    def __init__(self, features: TreeFeatures, present: np.ndarray) -> None:
+    def __init__(self, features: TreeFeatures, present: np.ndarray, rows: float = math.inf) -> None:
         """`present` is the fraction of rows that hold each feature."""
         self.sizes = features.sizes
         self.is_category = features.ids == CATEGORY
@@ -43,16 +46,27 @@ class BinLayout:
         self.columns = np.where(common, np.cumsum(common) - 1, -1).astype(np.int32)  # -1 for a rare feature
         self.words_per_row = math.ceil(self.column_count / 4)
         self.stride = NARROW_STRIDE if self.sizes[common].max(initial=0) < NARROW_STRIDE else CODES
-        rare_sizes = np.where(common, 0, self.sizes)
-        rare_start = FIRST_BIN + 4 * self.words_per_row * self.stride
-        rare_starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes  # less 1, as their first code is 1
-        self.starts = np.where(common, FIRST_BIN + self.columns * self.stride, rare_starts)
+        widths = np.full(4 * self.words_per_row, self.stride)
+        own_widths = np.append(self.sizes[common] + 1, np.ones(len(widths) - self.column_count, np.int64))
+        if rows <= _MOST_ROWS_TO_PACK and 2 * own_widths.sum() < widths.sum():
+            self.stride, widths = PACKED, own_widths
+        self.column_starts = (FIRST_BIN + np.cumsum(widths) - widths).astype(np.uint32)
+        rare_sizes, rare_start = np.where(common, 0, self.sizes), FIRST_BIN + widths.sum()
+        self.starts = rare_start - 1 + np.cumsum(rare_sizes) - rare_sizes  # less 1, as their first code is 1
+        self.starts[common] = self.column_starts[: self.column_count]
         self.bins = int(rare_start + rare_sizes.sum())
 
     @functools.cached_property
     def read_bins(self) -> np.ndarray:
         """The bins that the search for splits reads: all but the padding and those of missing values."""
         return np.r_[TOTAL, concatenate_ranges(self.starts + 1, self.sizes)]
+
+    @functools.cached_property
+    def threshold_shares(self) -> np.ndarray:
+        """Float32 [bins]: for a bin that ends at a threshold, 1 over its feature's number of them. Otherwise 1."""
+        shares, counts = np.ones(self.bins, np.float32), np.where(self.is_category, 0, self.sizes - 1)
+        shares[concatenate_ranges(self.starts + 1, counts)] = 1 / np.repeat(counts, counts)
+        return shares
 
 
 @dataclass(frozen=True)

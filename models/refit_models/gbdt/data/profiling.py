@@ -19,9 +19,12 @@ from refit_models.gbdt.data.batches import (
     unlabelled,
     usable_rows,
 )
+from refit_models.metrics.objectives import check_labels
+from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
 
 _MOST_SAMPLE_ROWS = 400_000
+_SQUARED = Objective()
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,18 @@ class TableProfile:
     shards: list[TableShard]  # this worker's rows of each table
     sample: LabelledRows  # this worker's rows of the sample; there may be none
     places: np.ndarray  # of those rows in the whole sample
+    mean_weight: float  # of all workers' rows
 
 
-def profile_tables(tables: list[TrainingRows], classes: int, seed: int, group: Group = SINGLE_WORKER) -> TableProfile:
+def profile_tables(
+    tables: list[TrainingRows], classes: int, seed: int, group: Group = SINGLE_WORKER, objective: Objective = _SQUARED
+) -> TableProfile:
     """The sample is the rows whose random key is below a limit, which is halved until they are few enough."""
     if any(isinstance(table, Iterator) for table in tables):
         raise InputError("Training reads the batches twice. Give a list, or an object whose __iter__ starts over.")
     rows_before = _other_workers_rows_before(tables, group)
     counts: list[int] = []
-    sample, shards, skipped = _RowSample(seed), [], 0
+    sample, shards, skipped, weight = _RowSample(seed), [], 0, 0.0
     for number, table in enumerate(tables):
         shards.append(TableShard(table, sum(counts) + int(rows_before[number])))
         counts.append(0)
@@ -46,14 +52,17 @@ def profile_tables(tables: list[TrainingRows], classes: int, seed: int, group: G
             skipped += int(unlabelled(batch).sum())
             batch = usable_rows(batch)
             _check(batch, classes)
+            check_labels(objective, batch.labels)
             sample.add(batch, shards[-1].first + counts[-1])
             counts[-1] += len(batch)
+            weight += len(batch) if batch.weights is None else batch.weights.sum(dtype=np.float64)
     skipped, *counts = group.all_reduce(np.array([skipped, *counts], np.int64)).tolist()
     if skipped:
         warnings.warn(f"{skipped} rows have no label and are left out.", stacklevel=3)
     if not counts[0]:
         raise InputError("No training row has both a label and a weight above zero. Check the labels and weights.")
-    return TableProfile(counts, shards, *sample.finish(group))
+    mean_weight = float(group.all_reduce(np.array([weight], np.float64))[0]) / sum(counts)
+    return TableProfile(counts, shards, *sample.finish(group), mean_weight)
 
 
 def _other_workers_rows_before(tables: list[TrainingRows], group: Group) -> np.ndarray:

@@ -1,4 +1,6 @@
-"""Losses with their first and second derivatives: the `standard` one of each task, and a user's `custom` ones.
+"""Losses with their first and second derivatives.
 
-It imports nothing else of `gbdt`.
+`standard` has the default one of each task, `regression` the others that have a name, and `custom` a user's.
+
+Within `gbdt`, it may import `config`.
 """

@@ -8,9 +8,13 @@ import numpy as np
 
 from refit_models.distributed.group import Group
 from refit_models.errors import InputError
-from refit_models.gbdt.losses.standard import BoostingLoss, row_mean
+from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.losses.standard import row_mean
+from refit_models.metrics.objectives import to_raw
+from refit_models.objectives import Link
 
 _MOST_BIAS_STEPS = 100
+_QUADRATURE = np.polynomial.legendre.leggauss(12)
 
 
 def import_function(function: str | Callable[..., Any], key: str) -> Callable[..., Any]:
@@ -29,11 +33,30 @@ def import_function(function: str | Callable[..., Any], key: str) -> Callable[..
 class GivenDerivativesLoss:
     """Gradients [rows, outputs] and hessians, of the same shape or [rows, outputs, outputs], from a NumPy function.
 
-    The loss itself is unknown, so `standard` is what gets reported and steers early stopping.
+    The loss itself is the integral of the gradients, along a line from a point that depends on the label alone.
     """
 
-    def __init__(self, function: Callable[..., Any], standard: BoostingLoss) -> None:
-        self._function, self.values = function, standard.values
+    def __init__(self, function: Callable[..., Any], classes: int, link: Link) -> None:
+        self._function, self._classes, self._link = function, classes, link
+
+    def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Zero at a perfect prediction where that is known, and for classes log loss's value at scores of zero."""
+        origins = self._origins(labels, scores)
+        total, path = np.full(scores.shape[1], np.log(self._classes or 1)), scores - origins
+        for point, weight in zip(*_QUADRATURE, strict=True):
+            gradients, _ = self._call(labels, origins + np.float32((point + 1) / 2) * path)
+            total += weight / 2 * (gradients.T * path).sum(0, np.float64)
+        return total
+
+    def _origins(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The label's own score where the loss is least there, so that no kink lies on the line. Otherwise zero."""
+        if self._classes:
+            return np.zeros_like(scores)
+        own = to_raw(self._link, labels).astype(np.float32)
+        margin = np.float32(1e-3) * np.maximum(np.abs(own), 1)
+        with np.errstate(all="ignore"):
+            below, above = (self._call(labels, own + side * margin)[0].T for side in (-1, 1))
+        return np.where((below <= 0) & (above >= 0), own, np.float32(0))
 
     def _call(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradients, hessians = self._function(labels.T.copy(), scores.T.copy())
@@ -57,7 +80,7 @@ class GivenDerivativesLoss:
         return hessians[:, i, j].T.copy() if hessians.ndim == 3 else np.zeros_like(scores[i])
 
     def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
-        """Newton steps from zero, until their absolute sum is at most 0.01."""
+        """Newton steps from zero or the mean label, whichever is closer, until their absolute sum is at most 0.01."""
 
         def mean_derivatives(point: np.ndarray) -> np.ndarray:
             scores = point.astype(np.float32)[:, None].repeat(labels.shape[1], 1)
@@ -65,12 +88,17 @@ class GivenDerivativesLoss:
             return row_mean(np.vstack(derivatives), weights, group).reshape(2, -1)
 
         constant = np.zeros(outputs, np.float32)
+        if not self._classes:
+            mean = to_raw(self._link, row_mean(labels, weights, group)).astype(np.float32)
+            with np.errstate(all="ignore"):
+                from_mean, from_zero = (np.abs(mean_derivatives(point)[0]).sum() for point in (mean, constant))
+            constant = mean if from_mean < from_zero else constant
         for _ in range(_MOST_BIAS_STEPS):
             g, h = mean_derivatives(constant)
             if not (h > 0).any():
                 raise InputError(
                     "The custom loss has no positive second derivative at a constant, so Newton steps fail. Use a "
-                    "smooth, convex loss, or give loss_derivatives with a hessian of 1."
+                    "named loss such as `quantile`, a smooth and convex one, or loss_derivatives with a hessian of 1."
                 )
             step = np.divide(-g, h, out=np.zeros(outputs), where=h > 0)
             step = _damped(step, mean_derivatives, constant, np.abs(g).sum())
@@ -95,7 +123,7 @@ def _damped(
 class AutodiffLoss(GivenDerivativesLoss):
     """Each row's loss in TensorFlow ops, differentiated twice."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], classes: int, link: Link) -> None:
         import tensorflow as tf
 
         def row_losses(labels: np.ndarray, scores: Any) -> Any:
@@ -119,7 +147,15 @@ class AutodiffLoss(GivenDerivativesLoss):
             hessian_rows = [outer.gradient(column, point, unconnected_gradients="zero") for column in columns]
             return gradients, tf.stack(hessian_rows, 1)
 
-        def values(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-            return row_losses(labels.T, tf.constant(scores.T)).numpy()
+        super().__init__(derivatives, classes, link)
+        self._row_losses = lambda labels, scores: row_losses(labels, tf.constant(scores))
 
-        self._function, self.values = derivatives, values
+    def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self._row_losses(labels.T, scores.T).numpy()
+
+
+def custom_loss(config: TreeConfig, classes: int) -> GivenDerivativesLoss:
+    if config.loss_derivatives:
+        function = import_function(config.loss_derivatives, "loss_derivatives")
+        return GivenDerivativesLoss(function, classes, config.regression_link)
+    return AutodiffLoss(import_function(config.loss or "", "loss"), classes, config.regression_link)

@@ -17,6 +17,7 @@ from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.model.predicting import add_scores, find_leaves
 from refit_models.gbdt.parallel import ThreadPool, spans
+from refit_models.objectives import Link
 from refit_models.slots import SlotLayout, SlotRows
 from refit_models.training.arrays import UnreadableFileError, load_arrays, reading, save_arrays
 
@@ -39,6 +40,10 @@ class Ensemble:
     """Trees that were started, including those left without a split or cut by early stopping."""
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The values in the last fit of those settings whose defaults depend on the table."""
+    link: Link = "identity"
+    """A regression's raw score is this function of its prediction."""
+    monotone: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The slots with which every tree's value is `increasing` or `decreasing`."""
 
     @staticmethod
     def of(
@@ -74,7 +79,7 @@ class Ensemble:
         return dict(sorted(gains, key=lambda item: -item[1]))
 
     def predict_raw(self, rows: SlotRows, threads: int | None = None) -> np.ndarray:
-        """Float32 scores [rows, outputs], before any sigmoid or softmax."""
+        """Float32 scores [rows, outputs], before any sigmoid, softmax or inverse of `link`."""
         scores = np.repeat(self.bias[:, None], len(rows), 1)
 
         def add(span: slice, codes: np.ndarray) -> None:
@@ -116,6 +121,8 @@ class Ensemble:
             "layout": self.layout.model_dump(),
             "attempted": self.attempted_trees,
             "settings": dict(self.settings),
+            "link": self.link,
+            "monotone": dict(self.monotone),
             "notes": notes or {},
         }
         arrays = {"bias": self.bias, "round_sizes": self.round_sizes}
@@ -148,6 +155,9 @@ class Ensemble:
                 round_sizes=arrays["round_sizes"],
                 attempted_trees=metadata["attempted"],
                 settings=metadata["settings"],
+                # Released in format 1: no link and no constraints.
+                link=metadata.get("link", "identity"),
+                monotone=metadata.get("monotone", {}),
             )
             return ensemble, metadata["notes"]
 

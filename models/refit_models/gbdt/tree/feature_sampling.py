@@ -23,6 +23,14 @@ class FeatureSampler:
     def for_level(self, tree_features: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return _draw(self.still_allowed(tree_features), self._config.feature_fraction_per_level, random)
 
+    def for_all_levels(self, tree_features: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Bool [levels, features]: what `for_level` would draw, level after level, where there is no cap."""
+        count, drawn = len(tree_features), np.zeros((self._config.max_depth, len(self._slots)), np.bool_)
+        kept = math.ceil(self._config.feature_fraction_per_level * count)
+        keys = random.random((len(drawn), count)) if kept < count else np.zeros((len(drawn), count))
+        drawn[:, tree_features] = keys <= np.partition(keys, kept - 1)[:, kept - 1, None]
+        return drawn
+
     def still_allowed(self, features: np.ndarray) -> np.ndarray:
         return features if len(self._allowed) == len(self._slots) else np.intersect1d(features, self._allowed)
 

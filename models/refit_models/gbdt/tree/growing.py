@@ -11,6 +11,8 @@ from refit_models.gbdt.tree.builder import TreeBuilder, TreeLayer
 from refit_models.gbdt.tree.feature_sampling import FeatureSampler
 from refit_models.gbdt.tree.histogram_sources import HistogramSource
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
+from refit_models.gbdt.tree.monotone import MonotoneBounds
+from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.gbdt.tree.splitting import LevelHistograms, LevelSplits, SplitFinder
 
 
@@ -24,7 +26,9 @@ class TreeGrower:
         outputs: int,
         trees_at_once: int,
         config: ResolvedTreeConfig,
+        shortcut: SmallTreeGrower | None,
     ) -> None:
+        self._shortcut = shortcut
         self._source, self._finder, self._sampler, self._rule = source, finder, sampler, rule
         self._config, self._trees_at_once = config, trees_at_once
         self._outputs = np.arange(0, outputs, rule.outputs)
@@ -38,32 +42,49 @@ class TreeGrower:
     def _grow(self, outputs: np.ndarray, random: np.random.Generator) -> Forest:
         """A tree for each of `outputs`."""
         config = self._config
+        features, thresholds = self._sampler.for_tree(random), self._finder.draw_thresholds(random)
+        if self._shortcut:
+            return self._shortcut.grow(outputs, self._sampler.for_all_levels(features, random), thresholds)
         level = self._source.roots(outputs)
         if config.hessian_quantiles:
             self._finder.limit_thresholds(level, config.hessian_quantiles)
         root_values = np.zeros((len(outputs), self._rule.outputs))
         builder = TreeBuilder(TreeLayer(outputs, root_values, self._hessian_sums(level.sums())))
-        features = self._sampler.for_tree(random)
+        monotone = None
+        if config.monotone and isinstance(self._rule, DiagonalNewton):
+            monotone = MonotoneBounds(self._finder.directions, self._rule, config.learning_rate, len(outputs))
         for depth in range(config.max_depth):
             if depth:
                 level = self._source.children(builder)
             nodes_per_search = 2**depth if config.oblivious else 1
-            splits = self._split(level, features, nodes_per_search, random)
+            bases = builder.layers[-1].values  # what the children's steps add to
+            if config.growing == "whole_tree":
+                bases = np.zeros(bases.shape)
+            self._finder.allow(thresholds[depth])
+            bounds = monotone.of_steps(bases) if monotone else None
+            splits = self._split(level, features, nodes_per_search, bounds, random)
             if splits is None:
                 break
             values = config.learning_rate * self._rule.weights(splits.child_sums)
             if config.growing == "layer_by_layer":
-                values += builder.layers[-1].values[splits.nodes].repeat(2, 0)
+                values += bases[splits.nodes].repeat(2, 0)
+            if monotone:
+                values = monotone.descend(splits, bases, values)
             builder.extend(splits, values, self._hessian_sums(splits.child_sums))
         return builder.forest(prune=config.pruning == "post")
 
     def _split(
-        self, level: LevelHistograms, tree_features: np.ndarray, nodes_per_search: int, random: np.random.Generator
+        self,
+        level: LevelHistograms,
+        tree_features: np.ndarray,
+        nodes_per_search: int,
+        bounds: np.ndarray | None,
+        random: np.random.Generator,
     ) -> LevelSplits | None:
         """The level's splits, if any. It searches again whenever they would exceed `max_columns`."""
         features = self._sampler.for_level(tree_features, random)
         while len(features):
-            splits = self._finder.find(level, features, nodes_per_search)
+            splits = self._finder.find(level, features, nodes_per_search, bounds)
             if self._sampler.admits(splits):
                 return splits if len(splits.nodes) else None
             features = self._sampler.still_allowed(features)

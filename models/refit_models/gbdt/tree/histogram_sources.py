@@ -13,8 +13,9 @@ from refit_models.gbdt.losses.custom import import_function
 from refit_models.gbdt.losses.standard import BoostingLoss
 from refit_models.gbdt.model.forest import WeightedForest
 from refit_models.gbdt.tree.builder import TreeBuilder
-from refit_models.gbdt.tree.gradient_pairs import choose_units
+from refit_models.gbdt.tree.gradient_pairs import choose_units, rounded, sampling_rates
 from refit_models.gbdt.tree.histograms import HistogramPool
+from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
 from refit_models.gbdt.tree.partitioning import RowPartition, count_rows
 from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
 from refit_models.gbdt.tree.splitting import LevelHistograms
@@ -29,15 +30,15 @@ class HistogramSource:
         loss: BoostingLoss,
         updates: Sequence[WeightedForest],
         outputs: int,
-        channels: int,
+        rule: DiagonalNewton | FullNewton,
         histograms: HistogramPool,
         config: TreeConfig,
         group: Group,
     ) -> None:
-        """`updates` is the growing list of changes to the scores, and `channels` the number that a tree has."""
+        """`updates` is the growing list of changes to the scores, and `outputs` counts those of all folds."""
         self._blocks, self._loss, self._updates, self._config = table.blocks, loss, updates, config
-        self._channels, self._histograms, self._group = np.arange(channels), histograms, group
-        self._all_channels = max(outputs, channels)
+        self._channels, self._histograms, self._group = np.arange(rule.channels), histograms, group
+        self._tree_outputs, self._all_channels = rule.outputs, outputs // rule.outputs * rule.channels
         self._own_fraction = sum(map(len, table.blocks)) / max(table.rows, 1)
 
     def start_round(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> None:
@@ -54,20 +55,36 @@ class HistogramSource:
 
     def _differentiate(self, blocks: Sequence[RowBlock], extras: Sequence[WeightedForest]) -> None:
         """Gives the blocks new packed pairs, in units that all workers agree on, and samples their rows."""
-        # One exchange carries both: first (rows, weight), and then each channel's magnitudes (Σ|g|, Σ|h|).
-        sums = np.zeros((1 + self._all_channels, 2))
+        # One exchange carries both: first (rows, weight), and then each channel's (Σ|g|, Σ|h|, Σg²).
+        sums = np.zeros((1 + self._all_channels, 3))
         for block in blocks:
             block.apply_updates(self._updates)
-            sums[0] += len(block), block.weight
+            sums[0, :2] += len(block), block.weight
             sums[1:] += block.stage_derivatives(self._loss, extras)
         sums = self._group.all_reduce(sums)
-        (rows, weight), magnitudes = sums[0], sums[1:]
-        salt = int(self._random.integers(2**30))
+        (rows, weight, _), magnitudes, squares = sums[0], sums[1:, :2], sums[1:, 2]
+        salt, fraction = int(self._random.integers(2**30)), self._config.gradient_sampling or 1
         units = choose_units(magnitudes, int(rows))
-        for block in blocks:
-            block.pack_derivatives(units, salt)
-        self._units = units / weight if self._config.reduction == "mean" else units
-        self._samples = [block.sample(self._config.row_fraction, salt) for block in blocks]
+        if fraction < 1:
+            rates = sampling_rates(magnitudes, rows, fraction)
+            most_added = np.divide(rows, rates, out=np.zeros(rates.shape), where=rates > 0)  # were every row drawn
+            units = choose_units(magnitudes + most_added, int(rows))
+            self._samples: list[np.ndarray | None] = [block.pack_sample(units, salt, rates) for block in blocks]
+        else:
+            for block in blocks:
+                block.pack_derivatives(units, salt)
+            self._samples = [block.sample(self._config.row_fraction, salt) for block in blocks]
+        divisor = weight if self._config.reduction == "mean" else 1
+        self._units = units / divisor
+        self._noise = rounded(squares / np.maximum(magnitudes[:, 1], 1e-300)) / divisor
+
+    def gradients(self) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
+        """Of the pairs in the blocks: each channel's units and noise, and each block's sample of rows, if any."""
+        return self._units, self._noise, self._samples
+
+    def _channels_of(self, outputs: np.ndarray) -> np.ndarray:
+        """[nodes, channels of a tree], from the first output of each node's tree."""
+        return (outputs // self._tree_outputs * len(self._channels))[:, None] + self._channels
 
     def _root_partitions(self, blocks: Sequence[RowBlock], trees: int) -> list[RowPartition]:
         """Of the blocks that were last differentiated."""
@@ -88,7 +105,7 @@ class HistogramSource:
         partitions: Sequence[RowPartition],
     ) -> None:
         """Fills `histogram_ids[i]` from the rows of `nodes[i]`. `outputs` gives the tree of every node of the level."""
-        channels = outputs[nodes, None] + self._channels
+        channels = self._channels_of(outputs[nodes])
         if not blocks:
             self._histograms.pool[histogram_ids] = 0
         for i, (block, partition) in enumerate(zip(blocks, partitions, strict=True)):
@@ -98,9 +115,10 @@ class HistogramSource:
         self, histogram_ids: np.ndarray, outputs: np.ndarray, parents: np.ndarray | None = None
     ) -> LevelHistograms:
         """The histograms of all workers' rows. Given the last level's `parents`, only left children are sent."""
-        units = self._units[outputs[:, None] + self._channels]
+        channels = self._channels_of(outputs)
+        units, noise = self._units[channels], self._noise[channels[:, 0]]
         if self._group.size == 1:
-            return LevelHistograms(self._histograms.pool, histogram_ids, units)
+            return LevelHistograms(self._histograms.pool, histogram_ids, units, noise)
         if parents is None:
             sums = self._histograms.all_reduce(self._group, histogram_ids)
         else:
@@ -108,7 +126,7 @@ class HistogramSource:
             sums = np.stack([left_sums, self._group_sums[parents] - left_sums], 1)
         self._group_sums: np.ndarray = sums.reshape(*histogram_ids.shape, -1)  # [nodes, channels, bins]
         pool = sums.reshape(histogram_ids.size, -1)
-        return LevelHistograms(pool, np.arange(len(pool)).reshape(histogram_ids.shape), units)
+        return LevelHistograms(pool, np.arange(len(pool)).reshape(histogram_ids.shape), units, noise)
 
 
 class SameRowsSource(HistogramSource):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from refit_models.distributed.group import Group
-from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, TOTAL, BinLayout
+from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, PACKED, TOTAL, BinLayout
 from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.parallel import ThreadPool, equal_part, inlined, kernel, prefetch
 from refit_models.gbdt.tree.partitioning import RowPartition, count_rows
@@ -44,9 +44,10 @@ class HistogramPool:
 
         def run(part: int, parts: int) -> int:
             own = equal_part(additions + 1, part, parts)  # one more, so that an empty last node is in a part too
-            return _add(
+            return add_rows(
                 self.pool, self._spares[part], histogram_ids, channels, bounds, row_counts, partition.order, pairs,
-                rows.by_row, rows.layout.stride, rows.row_offsets, rows.row_bins, clear, own.start, own.stop,
+                rows.by_row, rows.layout.stride, rows.layout.column_starts, rows.row_offsets, rows.row_bins, clear,
+                own.start, own.stop,
             )  # fmt: skip
 
         row_nanoseconds = 2 + 1.5 * rows.layout.words_per_row + len(rows.row_bins) / len(rows)
@@ -66,13 +67,13 @@ class HistogramPool:
     def subtract(self, parent_ids: np.ndarray, child_ids: np.ndarray) -> None:
         """Turns parents into their larger children, by taking off the smaller ones."""
         self._thread_pool.run_parts(
-            lambda part, parts: _subtract(self.pool, parent_ids.ravel(), child_ids.ravel(), part, parts),
+            lambda part, parts: subtract_children(self.pool, parent_ids.ravel(), child_ids.ravel(), part, parts),
             nanoseconds=0.4 * parent_ids.size * self.pool.shape[1],
         )
 
 
 @kernel
-def _subtract(pool: np.ndarray, parent_ids: np.ndarray, child_ids: np.ndarray, part: int, parts: int) -> None:
+def subtract_children(pool: np.ndarray, parent_ids: np.ndarray, child_ids: np.ndarray, part: int, parts: int) -> None:
     for task in range(len(parent_ids) * part // parts, len(parent_ids) * (part + 1) // parts):
         parent, child = pool[parent_ids[task]], pool[child_ids[task]]
         for i in range(len(parent)):
@@ -80,7 +81,7 @@ def _subtract(pool: np.ndarray, parent_ids: np.ndarray, child_ids: np.ndarray, p
 
 
 @kernel
-def _add(
+def add_rows(
     pool: np.ndarray,  # int64 [histograms, bins]
     spare: np.ndarray,  # int64 [bins]
     histogram_ids: np.ndarray,  # [nodes, channels]
@@ -89,8 +90,9 @@ def _add(
     row_counts: np.ndarray,  # [nodes]
     order: np.ndarray,  # uint32: rows, node by node within each chunk
     pairs: np.ndarray,  # int64 [all channels, rows]
-    by_row: np.ndarray,  # this and the next three as in `BinnedRows`
+    by_row: np.ndarray,  # this and the next four as in `BinnedRows` and its layout
     stride: int,
+    column_starts: np.ndarray,
     row_offsets: np.ndarray,
     row_bins: np.ndarray,
     clear: bool,
@@ -124,7 +126,9 @@ def _add(
                 rows = order[bounds[node, chunk, 0] : bounds[node, chunk, 1]]
                 rows = rows[len(rows) * first // max(count, 1) : len(rows) * last // max(count, 1)]
                 channel_pairs = pairs[channels[node, channel]]
-                if stride == NARROW_STRIDE:  # two calls, so that each is compiled with a constant
+                if stride == PACKED:
+                    _add_packed(histogram, rows, channel_pairs, by_row, column_starts)
+                elif stride == NARROW_STRIDE:  # two calls, so that each is compiled with a constant
                     _add_common(histogram, rows, channel_pairs, by_row, NARROW_STRIDE)
                 else:
                     _add_common(histogram, rows, channel_pairs, by_row, CODES)
@@ -160,6 +164,24 @@ def _add_common(histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, by_r
                 bins[start + 2 * stride + ((word >> 16) & 255)] += pair
                 bins[start + 3 * stride + (word >> 24)] += pair
     histogram[TOTAL] += total
+
+
+@kernel
+def _add_packed(
+    histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, by_row: np.ndarray, starts: np.ndarray
+) -> None:
+    """The same for a small table, whose columns' bins begin at `starts`."""
+    for i in range(len(rows)):
+        pair, words = pairs[rows[i]], by_row[rows[i]]
+        if pair == 0:  # as for a row that its fold holds out
+            continue
+        histogram[TOTAL] += pair
+        for j in range(len(words)):
+            word, at = np.int64(words[j]), np.uint64(4 * j)
+            histogram[np.uint64(starts[at] + (word & 255))] += pair
+            histogram[np.uint64(starts[at + np.uint64(1)] + ((word >> 8) & 255))] += pair
+            histogram[np.uint64(starts[at + np.uint64(2)] + ((word >> 16) & 255))] += pair
+            histogram[np.uint64(starts[at + np.uint64(3)] + (word >> 24))] += pair
 
 
 @kernel

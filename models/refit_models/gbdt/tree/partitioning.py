@@ -5,7 +5,7 @@ import numpy as np
 from refit_models.gbdt.data.binned_rows import BinnedRows
 from refit_models.gbdt.parallel import ThreadPool, equal_part, kernel
 
-_CHUNK_ROWS = 65_536
+CHUNK_ROWS = 65_536
 
 
 class RowPartition:
@@ -18,7 +18,7 @@ class RowPartition:
         """Starts with a root for each tree. `order` is their rows, as uint32 [trees, rows]."""
         self.rows, self.order, self._thread_pool = rows, order.reshape(-1), thread_pool
         trees, count = order.shape
-        chunk_edges = np.minimum(np.arange(0, max(count, 1) + _CHUNK_ROWS, _CHUNK_ROWS), count)  # [chunks + 1]
+        chunk_edges = np.minimum(np.arange(0, max(count, 1) + CHUNK_ROWS, CHUNK_ROWS), count)  # [chunks + 1]
         edges = count * np.arange(trees)[:, None] + chunk_edges  # [trees, chunks + 1]
         self.bounds = np.stack([edges[:, :-1], edges[:, 1:]], -1)  # [nodes, chunks, 2]
 
@@ -31,8 +31,8 @@ class RowPartition:
 
         def run(part: int, parts: int) -> None:
             own = equal_part(count + 1, part, parts)  # one more, so that an empty last node is in a part too
-            right_rows = np.empty(_CHUNK_ROWS, np.uint32)
-            _split(self.order, parents, codes, columns, goes_right, children, own.start, own.stop, right_rows)
+            right_rows = np.empty(CHUNK_ROWS, np.uint32)
+            split_rows(self.order, parents, codes, columns, goes_right, children, own.start, own.stop, right_rows)
 
         self._thread_pool.run_parts(run, nanoseconds=0.7 * count)
         self.bounds = children
@@ -44,7 +44,7 @@ def count_rows(bounds: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _split(
+def split_rows(
     order: np.ndarray,  # uint32: rows, reordered in place
     parents: np.ndarray,  # [nodes, chunks, 2] into `order`
     codes: np.ndarray,  # uint8 [columns, rows]

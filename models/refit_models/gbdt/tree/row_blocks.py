@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from refit_models.distributed.group import Group
 from refit_models.gbdt.data.batches import uniform_by_position
 from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows
+from refit_models.gbdt.data.row_keys import content_keys
 from refit_models.gbdt.losses.standard import BoostingLoss
 from refit_models.gbdt.model.forest import Forest, WeightedForest
 from refit_models.gbdt.model.predicting import add_scores
@@ -20,8 +22,29 @@ from refit_models.gbdt.tree.partitioning import RowPartition
 _CELLS = 65_536  # scores in a span, so that NumPy's temporaries stay in the cache
 
 
+class HeldOut(NamedTuple):
+    """Rows with their raw scores, as a rule from trees that did not learn them."""
+
+    labels: np.ndarray  # [columns, rows]
+    scores: np.ndarray  # [outputs, rows]
+    weights: np.ndarray | None
+
+    def total_loss(self, loss: BoostingLoss) -> np.ndarray:
+        """The weighted sum of the losses, and that of the weights."""
+        if not self.scores.size:
+            return np.zeros(2)
+        values = loss.values(self.labels, self.scores)
+        if self.weights is None:
+            return np.array([values.sum(dtype=np.float64), len(values)])
+        return np.array([(values * self.weights).sum(dtype=np.float64), self.weights.sum(dtype=np.float64)])
+
+
 class RowBlock:
-    """Some rows of a table. All work on them goes span by span, and spans do not depend on the threads."""
+    """Some rows of a table. All work on them goes span by span, and spans do not depend on the threads.
+
+    For cross-validation it holds a *copy* of the scores and channels for each fold, one copy after another. In its
+    own fold's copy a row has no weight.
+    """
 
     def __init__(
         self,
@@ -29,6 +52,7 @@ class RowBlock:
         rows: BinnedRows,
         labels: np.ndarray,
         weights: np.ndarray | None,
+        keys: np.ndarray | None,
         outputs: int,
         channels: int,
         thread_pool: ThreadPool,
@@ -37,24 +61,40 @@ class RowBlock:
         """`first` is the position of the first row. `labels` is [columns, rows], and `weights` [rows]."""
         self._first, self.rows, self.labels, self.weights = first, rows, labels, weights
         self.weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
-        self.scores = allocate((outputs, len(rows)), np.float32)
-        self.pairs = allocate((channels, len(rows)), np.int64)
-        self._order = allocate((outputs * len(rows),), np.uint32)
-        self._spans = spans(len(rows), max(256, _CELLS // channels))
-        self._thread_pool = thread_pool
-        self._updates_applied = 0
+        self.keys = keys
+        self._outputs, self._channels, self._thread_pool, self._allocate = outputs, channels, thread_pool, allocate
+        self._copies = self._folds = self._updates_applied = 0
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def contents(self) -> list[np.ndarray]:
+    def contents(self, with_keys: bool) -> list[np.ndarray]:
         """The arrays that tell these rows from others."""
-        weights = [] if self.weights is None else [self.weights]
-        return [self.rows.by_column, self.rows.row_offsets, self.rows.row_bins, self.labels, *weights]
+        more = [array for array in (self.weights, self.keys if with_keys else None) if array is not None]
+        return [self.rows.by_column, self.rows.row_offsets, self.rows.row_bins, self.labels, *more]
 
-    def restart(self, bias: np.ndarray) -> None:
-        self.scores[:] = bias[:, None]
-        self._updates_applied = 0
+    def positions(self) -> np.ndarray:
+        return np.arange(self._first, self._first + len(self), dtype=np.uint64)
+
+    def content_keys(self) -> np.ndarray:
+        return content_keys(self.rows)
+
+    def assign_folds(self, fold_of_row: np.ndarray) -> None:
+        """A row whose number is that of no fold is never held out."""
+        self._fold_of_row = fold_of_row
+
+    def restart(self, bias: np.ndarray, folds: int) -> None:
+        """Starts a new ensemble, or one for each of `folds`."""
+        copies, rows = max(folds, 1), len(self)
+        if copies != self._copies:
+            self.scores = self._allocate((copies * self._outputs, rows), np.float32)
+            self.pairs = self._allocate((copies * self._channels, rows), np.int64)
+            self._order = self._allocate((copies * self._outputs * rows,), np.uint32)
+            self._spans = spans(rows, max(256, _CELLS // len(self.pairs)))
+        self._copies, self._folds, self._updates_applied = copies, folds, 0
+        self.scores[:] = np.tile(bias, copies)[:, None]
+        if folds:
+            self._held = np.flatnonzero(self._fold_of_row < folds)
 
     def apply_updates(self, updates: Sequence[WeightedForest]) -> None:
         """Adds the updates that came since the last call, so that no statistic stems from an older ensemble."""
@@ -71,31 +111,58 @@ class RowBlock:
 
         self._thread_pool.run_parts(run, 4 * len(self) * len(forest))
 
-    def total_loss(self, loss: BoostingLoss) -> float:
-        def run(span: slice) -> float:
-            values = loss.values(self.labels[:, span], self.scores[:, span])
-            return (values if self.weights is None else values * self.weights[span]).sum(dtype=np.float64)
+    def held_out(self) -> HeldOut:
+        """With folds, the rows in one, each as its own fold's ensemble scores it. Otherwise all the rows."""
+        if not self._folds:
+            return HeldOut(self.labels, self.scores, self.weights)
+        held, by_copy = self._held, self.scores.reshape(self._folds, self._outputs, -1)
+        scores = by_copy[self._fold_of_row[held], :, held].T
+        return HeldOut(self.labels[:, held], scores, None if self.weights is None else self.weights[held])
 
-        return float(sum(self._thread_pool.map(run, self._spans, 3 * self.scores.size)))
-
-    def stage_derivatives(self, loss: BoostingLoss, extras: Sequence[WeightedForest]) -> np.ndarray:
-        """Differentiates the loss at the scores plus `extras`, and returns the total magnitudes [channels, 2]."""
-        scores = self.scores.copy() if extras else self.scores
-        for forest, factor in extras:
-            self._add(forest, factor, scores)
+    def total_loss(self, loss: BoostingLoss) -> np.ndarray:
+        """The weighted sum of the losses, and that of the weights."""
 
         def run(span: slice) -> np.ndarray:
-            gradients, hessians = loss.derivatives(self.labels[:, span], scores[:, span])
-            if len(self.pairs) > len(scores):  # the further channels hold the hessian above its diagonal
-                cross = loss.cross_derivatives(self.labels[:, span], scores[:, span])
+            return HeldOut(*self._side_by_side(self.scores, span)).total_loss(loss)
+
+        return sum(self._thread_pool.map(run, self._spans, 3 * self.scores.size), np.zeros(2))
+
+    def _side_by_side(self, scores: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """A span's labels, scores and weights, with each copy's rows after the last one's."""
+        labels, scores = self.labels[:, span], scores[:, span]
+        weights = None if self.weights is None else self.weights[span]
+        if self._folds:
+            is_learnt = self._fold_of_row[span] != np.arange(self._folds, dtype=np.uint8)[:, None]
+            weights = (is_learnt if weights is None else is_learnt * weights).ravel()
+        if self._copies > 1:
+            labels = np.concatenate([labels] * self._copies, 1)
+            scores = _regrouped(scores.reshape(self._copies, self._outputs, -1)).reshape(self._outputs, -1)
+        return labels, scores, weights
+
+    def stage_derivatives(self, loss: BoostingLoss, extras: Sequence[WeightedForest]) -> np.ndarray:
+        """Differentiates the loss at the scores plus `extras`, and returns (Σ|g|, Σ|h|, Σg²) for each channel."""
+        all_scores = self.scores.copy() if extras else self.scores
+        for forest, factor in extras:
+            self._add(forest, factor, all_scores)
+
+        def run(span: slice) -> np.ndarray:
+            labels, scores, weights = self._side_by_side(all_scores, span)
+            gradients, hessians = loss.derivatives(labels, scores)
+            if self._channels > self._outputs:  # the further channels hold the hessian above its diagonal
+                cross = loss.cross_derivatives(labels, scores)
                 gradients, hessians = np.vstack([gradients, np.zeros_like(cross)]), np.vstack([hessians, cross])
-            if self.weights is not None:
-                gradients, hessians = gradients * self.weights[span], hessians * self.weights[span]
-            magnitudes = np.empty((len(self.pairs), 2))
+            if weights is not None:
+                gradients, hessians = gradients * weights, hessians * weights
+            if self._copies > 1:
+                gradients, hessians = (
+                    _regrouped(array.reshape(self._channels, self._copies, -1)).reshape(len(self.pairs), -1)
+                    for array in (gradients, hessians)
+                )
+            magnitudes = np.empty((len(self.pairs), 3))
             gradient_pairs.stage(gradients, hessians, self.pairs.view(np.float32), span.start, magnitudes)
             return magnitudes
 
-        return sum(self._thread_pool.map(run, self._spans, 3 * self.pairs.size), np.zeros(2))
+        return sum(self._thread_pool.map(run, self._spans, 3 * self.pairs.size), np.zeros(3))
 
     def pack_derivatives(self, units: np.ndarray, salt: int) -> None:
         salt += self._first
@@ -104,6 +171,16 @@ class RowBlock:
             self._spans,
             self.pairs.size,
         )
+
+    def pack_sample(self, units: np.ndarray, salt: int, rates: np.ndarray) -> np.ndarray:
+        """Draws rows by their gradients, packs theirs alone, and returns them."""
+
+        def run(span: slice) -> np.ndarray:
+            chances, sample = (np.empty(span.stop - span.start, dtype) for dtype in (np.float32, np.uint32))
+            arguments = span.start, span.stop, units, salt + self._first, rates
+            return sample[: gradient_pairs.pack_sample(self.pairs, *arguments, chances, sample)]
+
+        return np.concatenate(self._thread_pool.map(run, self._spans, self.pairs.size))
 
     def sample(self, fraction: float, seed: int) -> np.ndarray | None:
         """A random fraction of the rows, or None for all."""
@@ -115,6 +192,10 @@ class RowBlock:
         order = self._order[: trees * len(rows)].reshape(trees, len(rows))
         order[:] = rows
         return RowPartition(self.rows, order, self._thread_pool)
+
+
+def _regrouped(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array.swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
@@ -133,3 +214,6 @@ class BlockTable:
 
     def __add__(self, other: BlockTable) -> BlockTable:
         return BlockTable(self.blocks + other.blocks, self.rows + other.rows, self.weight + other.weight)
+
+
+NO_ROWS = BlockTable([], 0, 0.0)

@@ -17,8 +17,9 @@ from refit_models.gbdt.tree.splitting_kernels import (
     list_candidates,
 )
 
-_BATCH_BINS = 1024  # a batch's candidates fit the first-level cache
-_MOST_CANDIDATES = 2 * (_BATCH_BINS + CODES)
+BATCH_BINS = 1024  # a batch's candidates fit the first-level cache
+MOST_CANDIDATES = 2 * (BATCH_BINS + CODES)
+_NO_BOUNDS = np.zeros((0, 0, 2))
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class LevelHistograms:
     pool: np.ndarray  # int64 [histograms, bins]
     histogram_ids: np.ndarray  # [nodes, channels]
     units: np.ndarray  # [nodes, channels, 2]
+    noise: np.ndarray  # [nodes]: Σg² / Σh of each one's tree, which is what a split of pure noise gains on average
 
     def sums(self) -> np.ndarray:
         """The sums (G, H) of each node, as [nodes, channels, 2]."""
@@ -47,11 +49,21 @@ class SplitFinder:
     """Gain = left score + right score − parent score − `tree_complexity`."""
 
     def __init__(
-        self, layout: BinLayout, rule: DiagonalNewton | FullNewton, config: ResolvedTreeConfig, thread_pool: ThreadPool
+        self,
+        layout: BinLayout,
+        rule: DiagonalNewton | FullNewton,
+        config: ResolvedTreeConfig,
+        thread_pool: ThreadPool,
+        directions: np.ndarray,
     ) -> None:
+        """`directions` is int8: +1 or −1 for each feature with a monotone constraint, and otherwise 0."""
+        self.directions = directions
         self._layout, self._rule, self._config, self._thread_pool = layout, rule, config, thread_pool
-        self._allowed = np.ones(layout.bins, np.bool_)
+        self._allowed = self._quantile_edges = np.ones(layout.bins, np.bool_)
         self._min_child_weight = max(config.min_child_weight, 1e-300)  # an empty side is no split
+        self.penalties = (getattr(rule, "l1", 0.0), rule.l2, rule.min_node_weight, self._min_child_weight)
+        if count := config.random_thresholds:
+            self._highest_draws = np.minimum(256 * count * layout.threshold_shares - 1, 255).astype(np.uint8)
 
     def limit_thresholds(self, roots: LevelHistograms, quantiles: int) -> None:
         """Allows only the bin edges at which the roots' hessian mass passes another quantile."""
@@ -59,26 +71,48 @@ class SplitFinder:
         for root, channel in np.ndindex(len(roots.histogram_ids), self._rule.outputs):
             hessians = roots.pool[roots.histogram_ids[root, channel]].astype(np.int32)  # a pair's lower half
             mass += hessians * roots.units[root, channel, 1]
-        self._allowed[:] = True
+        self._quantile_edges[:] = True
         for feature in np.flatnonzero((self._layout.sizes > quantiles) & ~self._layout.is_category):
             first, size = self._layout.starts[feature] + 1, self._layout.sizes[feature]
             cumulative_mass = np.cumsum(mass[first : first + size])
             targets = cumulative_mass[-1] * np.arange(1, quantiles) / quantiles
-            self._allowed[first : first + size - 1] = False
-            self._allowed[first + np.searchsorted(cumulative_mass, targets)] = True
+            self._quantile_edges[first : first + size - 1] = False
+            self._quantile_edges[first + np.searchsorted(cumulative_mass, targets)] = True
 
-    def find(self, level: LevelHistograms, features: np.ndarray, nodes_per_search: int) -> LevelSplits:
-        """The splits on `features` that are worth making. Each run of `nodes_per_search` nodes shares one."""
+    def draw_thresholds(self, random: np.random.Generator) -> np.ndarray:
+        """Bool [levels, bins]: for each level, about `random_thresholds` of each number's thresholds, or all."""
+        shape, count = (self._config.max_depth, self._layout.bins), self._config.random_thresholds
+        if not count:
+            return np.ones(shape, np.bool_)
+        draws = random.bit_generator.random_raw(-(-shape[0] * shape[1] // 8)).view(np.uint8)  # a byte is fine enough
+        return draws[: shape[0] * shape[1]].reshape(shape) <= self._highest_draws
+
+    def allow(self, thresholds: np.ndarray) -> None:
+        """Until the next call."""
+        self._allowed = self._quantile_edges & thresholds
+
+    def find(
+        self, level: LevelHistograms, features: np.ndarray, nodes_per_search: int, bounds: np.ndarray | None = None
+    ) -> LevelSplits:
+        """The splits on `features` that are worth making. Each run of `nodes_per_search` nodes shares one.
+
+        Under monotone constraints, `bounds` [nodes, 2] hold the steps of each node's children.
+        """
         channels = level.histogram_ids.shape[1]
         members = nodes_per_search * channels
         histogram_ids = level.histogram_ids.reshape(-1, members)  # [searches, members]
         units = level.units.reshape(-1, members, 2)
 
         cumulative_bins = np.cumsum(self._layout.sizes[features])
-        batch_limits = np.arange(0, cumulative_bins[-1] + _BATCH_BINS, _BATCH_BINS)
+        batch_limits = np.arange(0, cumulative_bins[-1] + BATCH_BINS, BATCH_BINS)
         batch_offsets = np.searchsorted(cumulative_bins, batch_limits, "right")  # [batches + 1] into `features`
-        search = self._search_full_hessian if isinstance(self._rule, FullNewton) else self._search_diagonal_hessian
-        candidates, gains = search(level.pool, histogram_ids, units, features, batch_offsets)  # [searches, batches]
+        histograms = level.pool, histogram_ids, units, features, batch_offsets
+        if isinstance(self._rule, FullNewton):
+            candidates, gains = self._search_full_hessian(*histograms)  # both [searches, batches]
+        else:
+            id_costs = (self._config.category_penalty or 0.0) * level.noise[::nodes_per_search]
+            bounds = _NO_BOUNDS if bounds is None else bounds.reshape(-1, members, 2)
+            candidates, gains = self._search_diagonal_hessian(*histograms, id_costs, bounds)
         best = np.arange(len(gains)), gains.argmax(1)
         candidates = candidates[best]  # [searches]
         gains = gains[best] / nodes_per_search - self._config.tree_complexity
@@ -115,22 +149,22 @@ class SplitFinder:
         units: np.ndarray,
         features: np.ndarray,
         batch_offsets: np.ndarray,
+        id_costs: np.ndarray,
+        bounds: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best candidates and their gains, both [searches, batches]. The members' scores add up."""
-        rule = self._rule
-        assert isinstance(rule, DiagonalNewton)
         (searches, members), batches = histogram_ids.shape, len(batch_offsets) - 1
         best_candidates, best_gains = np.empty((searches, batches), np.int64), np.empty((searches, batches))
-        penalties = (rule.l1, rule.l2, rule.min_node_weight, self._min_child_weight)
 
         def run(part: int, parts: int) -> None:
             candidates, left_sums, order = _candidate_buffers(members)
             find_best_candidates(
-                pool, histogram_ids, units, features, batch_offsets, *self._bin_arguments(), penalties,
-                best_candidates, best_gains, part, parts, candidates, left_sums, order, np.empty((3, _MOST_CANDIDATES)),
+                pool, histogram_ids, units, features, batch_offsets, *self._bin_arguments(), self.penalties,
+                id_costs, self.directions, bounds, best_candidates, best_gains, part, parts, candidates, left_sums,
+                order, np.empty((3, MOST_CANDIDATES)),
             )  # fmt: skip
 
-        self._thread_pool.run_parts(run, nanoseconds=2 * searches * members * batches * _BATCH_BINS)
+        self._thread_pool.run_parts(run, nanoseconds=2 * searches * members * batches * BATCH_BINS)
         return best_candidates, best_gains
 
     def _search_full_hessian(
@@ -171,5 +205,5 @@ class SplitFinder:
 
 def _candidate_buffers(members: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One thread's `candidates`, `left_sums` and `order`."""
-    candidates, left_sums = np.empty(_MOST_CANDIDATES, np.int64), np.empty((members, _MOST_CANDIDATES), np.int64)
+    candidates, left_sums = np.empty(MOST_CANDIDATES, np.int64), np.empty((members, MOST_CANDIDATES), np.int64)
     return candidates, left_sums, np.empty(CODES, np.int64)

@@ -28,12 +28,12 @@ CANDIDATES_PER_FEATURE = 2 * CODES
 
 
 @kernel
-def _hessian(pair: int) -> np.float64:
+def hessian_of(pair: int) -> np.float64:
     return np.float64(np.int32(pair))
 
 
 @kernel
-def _gradient(pair: int) -> np.float64:
+def gradient_of(pair: int) -> np.float64:
     """Adding 2³¹ returns what a negative hessian borrowed from the upper half."""
     return np.float64(np.int32((pair + 2**31) >> 32))
 
@@ -43,6 +43,16 @@ def _score(sum_gradients: float, sum_hessians: float, l1: float, l2: float, min_
     """max(|G| − l1, 0)² / (H + l2)."""
     shrunk = max(abs(sum_gradients) - l1, 0.0)
     return shrunk * shrunk / (sum_hessians + l2) if sum_hessians > min_node_weight else 0.0
+
+
+@kernel
+def _bounded_step(
+    sum_gradients: float, sum_hessians: float, l1: float, l2: float, min_node_weight: float, low: float, high: float
+) -> tuple[float, float]:
+    """The best step w in [low, high], and its score −(2Gw + 2 · l1 · |w| + (H + l2)w²)."""
+    shrunk = sum_gradients - min(max(sum_gradients, -l1), l1)
+    step = min(max(-shrunk / (sum_hessians + l2) if sum_hessians > min_node_weight else 0.0, low), high)
+    return step, -(2 * sum_gradients * step + 2 * l1 * abs(step) + (sum_hessians + l2) * step * step)
 
 
 @kernel
@@ -67,7 +77,7 @@ def _order_categories(
             spread = 0.0
             for code in range(1, size + 1):
                 pair = pool[histogram_ids[member], start + code]
-                gradient, hessian = _gradient(pair) * units[member, 0], _hessian(pair) * units[member, 1]
+                gradient, hessian = gradient_of(pair) * units[member, 0], hessian_of(pair) * units[member, 1]
                 spread += _score(gradient, hessian, 0.0, smoothing, 0.0)
             if spread > widest_spread:
                 leader, widest_spread = member, spread
@@ -76,7 +86,7 @@ def _order_categories(
     for code in range(1, size + 1):  # an insertion sort
         pair = pool[histogram_ids[leader], start + code]
         if pair != 0 or several_members:
-            key = _gradient(pair) * units[leader, 0] / (_hessian(pair) * units[leader, 1] + smoothing)
+            key = gradient_of(pair) * units[leader, 0] / (hessian_of(pair) * units[leader, 1] + smoothing)
             place = count
             while place > 0 and keys[place - 1] > key:
                 keys[place], order[place] = keys[place - 1], order[place - 1]
@@ -117,7 +127,7 @@ def list_candidates(
             present_sum = 0
             for code in range(1, size + 1):
                 present_sum += pool[histogram_ids[0], np.uint64(start + code)]
-            if _hessian(present_sum) * units[0, 1] < min_child_weight:
+            if hessian_of(present_sum) * units[0, 1] < min_child_weight:
                 continue
         if is_category[feature]:
             size = _order_categories(pool, histogram_ids, units, start, size, smoothing, order, keys)
@@ -152,6 +162,21 @@ def list_candidates(
 
 
 @kernel
+def _charge_for_ids(candidates: np.ndarray, is_category: np.ndarray, cost: float, gains: np.ndarray) -> None:
+    """The best of the sets of k ids gains on noise alone, by about k. So it would beat a number that has a use."""
+    first = 0
+    while first < len(candidates):
+        feature, stop, ids = candidates[first] // CANDIDATES_PER_FEATURE, first, 0
+        while stop < len(candidates) and candidates[stop] < (feature + 1) * CANDIDATES_PER_FEATURE:
+            ids += 1 - (candidates[stop] & 1)  # each id has one candidate that sends missing values right
+            stop += 1
+        if is_category[feature] and ids > 2:
+            for i in range(first, stop):
+                gains[i] -= cost * (ids - 2)
+        first = stop
+
+
+@kernel
 def find_best_candidates(
     pool: np.ndarray,
     histogram_ids: np.ndarray,
@@ -164,6 +189,9 @@ def find_best_candidates(
     allowed: np.ndarray,
     smoothing: float,
     penalties: tuple[float, float, float, float],
+    id_costs: np.ndarray,  # [searches]: what a set's gain loses for each id beyond two
+    directions: np.ndarray,  # [features]: +1 or −1 under a monotone constraint
+    bounds: np.ndarray,  # [searches, members, 2] on a child's step; empty without constraints
     best_candidates: np.ndarray,
     best_gains: np.ndarray,
     part: int,
@@ -195,17 +223,37 @@ def find_best_candidates(
         for member in range(histogram_ids.shape[1]):
             total, member_sums = pool[histogram_ids[search, member], TOTAL], left_sums[member]
             gradient_unit, hessian_unit = units[search, member, 0], units[search, member, 1]
-            sum_gradients, sum_hessians = _gradient(total) * gradient_unit, _hessian(total) * hessian_unit
+            sum_gradients, sum_hessians = gradient_of(total) * gradient_unit, hessian_of(total) * hessian_unit
+            if len(bounds):
+                low, high = bounds[search, member, 0], bounds[search, member, 1]
+                _, parent_score = _bounded_step(sum_gradients, sum_hessians, l1, l2, min_node_weight, low, high)
+                for i in range(count):
+                    left_gradients = gradient_of(member_sums[i]) * gradient_unit
+                    left_hessians = hessian_of(member_sums[i]) * hessian_unit
+                    right_gradients, right_hessians = sum_gradients - left_gradients, sum_hessians - left_hessians
+                    left, left_score = _bounded_step(left_gradients, left_hessians, l1, l2, min_node_weight, low, high)
+                    right, right_score = _bounded_step(
+                        right_gradients, right_hessians, l1, l2, min_node_weight, low, high
+                    )
+                    # Sides in the wrong order, or at the same bound, get one value, which gains nothing.
+                    if left != right and directions[candidates[i] // CANDIDATES_PER_FEATURE] * (right - left) >= 0:
+                        gains[i] += left_score + right_score - parent_score
+                    left_weights[i] += left_hessians
+                    right_weights[i] += right_hessians
+                continue
             parent_score = _score(sum_gradients, sum_hessians, l1, l2, min_node_weight)
             for i in range(count):
-                left_gradients = _gradient(member_sums[i]) * gradient_unit
-                left_hessians = _hessian(member_sums[i]) * hessian_unit
+                left_gradients = gradient_of(member_sums[i]) * gradient_unit
+                left_hessians = hessian_of(member_sums[i]) * hessian_unit
                 right_gradients, right_hessians = sum_gradients - left_gradients, sum_hessians - left_hessians
                 left_score = _score(left_gradients, left_hessians, l1, l2, min_node_weight)
                 right_score = _score(right_gradients, right_hessians, l1, l2, min_node_weight)
                 gains[i] += left_score + right_score - parent_score
                 left_weights[i] += left_hessians
                 right_weights[i] += right_hessians
+
+        if id_costs[search]:
+            _charge_for_ids(candidates[:count], is_category, id_costs[search], gains)
 
         best_gain, best_candidate = -np.inf, 0
         for i in range(count):
@@ -262,7 +310,7 @@ def describe_splits(
                 left_sum += total - present_sum
             child_sums[search, member, 0], child_sums[search, member, 1] = left_sum, total - left_sum
             has_missing |= present_sum != total
-            right_excess += (_hessian(total) - 2 * _hessian(left_sum)) * units[search, member, 1]
+            right_excess += (hessian_of(total) - 2 * hessian_of(left_sum)) * units[search, member, 1]
 
         middle = size if first_filled_on_right == size else (place + first_filled_on_right) // 2
         if not is_category[feature] and allowed[start + middle]:

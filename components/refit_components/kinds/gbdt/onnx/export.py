@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -12,11 +12,12 @@ import onnxruntime
 import tensorflow as tf
 from onnx import TensorProto, helper
 
-from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
+from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.gbdt.onnx.columns import as_matrix, category_places, cleaned_numbers
 from refit_components.kinds.gbdt.onnx.graph import ML, GraphBuilder
 from refit_components.kinds.gbdt.onnx.trees import SlotColumn, tree_attributes
 from refit_components.kinds.tabular.labels import positive_index
+from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.slots.cleaning import number_replacements
 from refit_components.slots.inputs import input_names, input_specs
 from refit_components.slots.plan import slot_names
@@ -27,6 +28,7 @@ from refit_models.gbdt.data.features import CATEGORY
 
 _TRIAL_ROWS, _TOLERANCE = 2000, 1e-5
 _OUTPUTS = ("prediction", "probabilities", "logistic")
+_INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "logit": "Sigmoid"}
 
 
 def export(model: StoredModel, path: Path) -> str:
@@ -48,7 +50,7 @@ def export(model: StoredModel, path: Path) -> str:
 def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     if not len(ensemble.forest):
         raise InputError("ONNX cannot express a model without trees.")
-    graph, plan, config = GraphBuilder(), model.plan, model.config
+    graph, plan = GraphBuilder(), model.plan
     if model.settings.get("leaf_indices"):
         raise InputError("ONNX cannot express the output 'leaves'. Train without model.leaf_indices.")
     if clash := set(input_names(plan.features).values()).intersection(_OUTPUTS):
@@ -61,7 +63,7 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
         )
         for name, spec in input_specs(plan.features).items()
     ]
-    converted = graph.model(inputs, _outputs(graph, scores, len(ensemble.bias), plan.classes, config))
+    converted = graph.model(inputs, _outputs(graph, scores, ensemble, model))
     helper.set_model_props(converted, {"classes": json.dumps(plan.classes)})
     return converted
 
@@ -96,22 +98,22 @@ def _slot_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) ->
     return as_matrix(graph, values), columns
 
 
-def _outputs(
-    graph: GraphBuilder, scores: str, width: int, classes: tuple[str, ...], config: Any
-) -> list[onnx.ValueInfoProto]:
+def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: StoredModel) -> list[onnx.ValueInfoProto]:
+    classes, config = model.plan.classes, cast(GbdtConfig, model.config)
+
     def described(name: str, kind: int = TensorProto.FLOAT, size: int = 1) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, kind, ["rows", size])
 
     if not classes:
-        return [described(graph.op("Identity", scores, output="prediction"))]
-    if width == 1:
+        return [described(graph.op(_INVERSE_LINKS[ensemble.link], scores, output="prediction"))]
+    if len(ensemble.bias) == 1:
         scores = graph.op("Concat", graph.op("Sub", scores, scores), scores, axis=1)
     probabilities = graph.op("Softmax", scores, output="probabilities")
     outputs = [described(probabilities, size=len(classes))]
     if len(classes) == 2:
         positive = positive_index(config, classes)
         logistic = graph.op("Gather", probabilities, np.array([positive]), axis=1, output="logistic")
-        flagged = graph.op("Greater", logistic, np.float32(config.threshold))
+        flagged = graph.op("Greater", logistic, np.float32(threshold_of(model, config)))
         chosen = graph.op("Where", flagged, np.int64(positive), np.int64(1 - positive))
         outputs.append(described(logistic))
     else:

@@ -1,0 +1,72 @@
+"""Chooses the rows that early stopping goes by: the validation rows, or folds of all the rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from refit_models.distributed.group import Group
+from refit_models.gbdt.config import TreeConfig
+from refit_models.gbdt.data.row_keys import mixed
+from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable
+
+_FEWEST_VALIDATION_ROWS = 500  # with fewer, the best round is mostly noise, so cross-validation finds it
+_HELD_OUT_ROWS = 4000  # cross-validation runs only as many folds as it takes to hold out this many rows
+_MOST_HELD_OUT_ROWS = 25_000
+_PARTS_NOT_WORTH_A_FIT = 20  # to hold out one of this many costs less in loss than a second fit is worth
+_SKETCH = 20_000  # the smallest keys, from which their number is estimated
+_MOST_REPEATS = 10  # on average; beyond that, like rows are the nature of the table, and new rows will be like them too
+
+
+@dataclass(frozen=True)
+class SearchRows:
+    train: BlockTable
+    validation: BlockTable = NO_ROWS
+    folds: int = 0
+    """If any, so many ensembles grow side by side on `train`, each without the rows of its fold."""
+    kept_share: float = 1.0
+    """The share of all the rows that an ensemble learns."""
+
+    @property
+    def is_nearly_everything(self) -> bool:
+        return bool(self.folds) and self.kept_share >= 1 - 1 / _PARTS_NOT_WORTH_A_FIT
+
+
+def hold_out(config: TreeConfig, train: BlockTable, validation: BlockTable, in_order: bool, group: Group) -> SearchRows:
+    """`in_order` says that the validation rows are later than the others, so that the two must not be mixed."""
+    everything = train + validation
+    rows = everything.rows
+    may_pool = config.train_on_validation and validation.rows < _FEWEST_VALIDATION_ROWS and not in_order
+    if not config.early_stopping or (validation.rows and not may_pool):
+        return SearchRows(train, validation, kept_share=train.rows / rows)
+    parts = 5 if rows < 20_000 else max(10, rows // _MOST_HELD_OUT_ROWS)
+    folds = min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows)) if config.train_on_validation else 1
+    for block, part_of_row in zip(everything.blocks, _parts(everything, parts, config.seed, group), strict=True):
+        block.assign_folds(np.minimum(part_of_row, folds).astype(np.uint8))
+    return SearchRows(everything, folds=folds, kept_share=1 - 1 / parts)
+
+
+def _parts(table: BlockTable, parts: int, seed: int, group: Group) -> list[np.ndarray]:
+    """Each block's rows' parts. Rows stay together that share a key, or else that the trees cannot tell apart."""
+    salt = mixed(np.array([seed], np.uint64))
+    has_keys = group.all_reduce(np.array([sum(block.keys is None for block in table.blocks)], np.int64))[0] == 0
+    keys = [mixed((block.keys if has_keys else block.content_keys()) + salt) for block in table.blocks]
+    smallest = _smallest(keys, table.rows, group)
+    distinct = len(smallest) if len(smallest) < _SKETCH else _SKETCH * 2.0**64 / float(smallest[-1])
+    if distinct < (2 if has_keys else table.rows / _MOST_REPEATS):
+        keys = [mixed(block.positions() + salt) for block in table.blocks]
+        smallest = _smallest(keys, table.rows, group)
+    if len(smallest) < _SKETCH:  # few keys are dealt out in turn, which leaves no part empty by chance
+        return [np.searchsorted(smallest, own) % parts for own in keys]
+    return [own.astype(np.uint32) % np.uint32(parts) for own in keys]
+
+
+def _smallest(keys: list[np.ndarray], rows: int, group: Group) -> np.ndarray:
+    """Up to `_SKETCH` distinct keys of all workers, ascending. A low limit mostly spares sorting them all."""
+    for share in (2 * _SKETCH / rows, 1):
+        limit = np.uint64(min(int(share * 2**64), 2**64 - 1))
+        own = np.unique(np.concatenate([np.zeros(0, np.uint64), *(some[some <= limit] for some in keys)]))[:_SKETCH]
+        found = np.unique(np.concatenate(group.all_gather(own.view(np.int64))).view(np.uint64))[:_SKETCH]
+        if len(found) == _SKETCH or share >= 1:
+            break
+    return found

@@ -1,0 +1,78 @@
+"""The named regression losses besides the squared one.
+
+Their true hessians are zero or unbounded, so each uses one that makes a Newton step a good and bounded guess at the
+leaf's optimum. Gradients and hessians are scaled together, so that `l2` means the same in any unit of the label.
+"""
+
+import numpy as np
+
+from refit_models.distributed.group import Group
+from refit_models.errors import InputError
+from refit_models.metrics import objectives
+from refit_models.objectives import Objective
+
+_BANDWIDTH = 0.15  # of the labels' mean distance from the best constant
+
+
+class _ElementwiseLoss:
+    def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
+        """`labels` [columns, rows] and `weights` are a sample that all workers share."""
+        self._objective = objective
+        self._constant = np.array([[objectives.best_constant(objective, column, weights)] for column in labels])
+
+    def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        predictions = objectives.from_raw(self._objective.link, scores.astype(np.float64))
+        return objectives.row_losses(self._objective, labels, predictions).sum(0)
+
+    def cross_derivatives(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.zeros_like(scores[np.triu_indices(len(scores), 1)[0]])
+
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray | None, outputs: int, group: Group) -> np.ndarray:
+        return objectives.to_raw(self._objective.link, self._constant[:, 0])
+
+
+class DevianceLoss(_ElementwiseLoss):
+    """Poisson, Tweedie or gamma deviance of μ = eˢ. With a = μ²⁻ᵖ and b = yμ¹⁻ᵖ, g = a − b and h = (a + b) / 2.
+
+    A leaf's optimum is log(Σb / Σa). The step 2(Σb − Σa) / (Σb + Σa) equals it to third order, and lies within ±2.
+    """
+
+    def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(objective, labels, weights)
+        if not self._constant.all():
+            raise InputError(f"`loss: {objective.name}` needs labels above 0, and all are 0. Check the label.")
+        self._means = self._constant.astype(np.float32)
+        relative_variance = np.average((labels / self._constant - 1) ** 2, 1, weights)
+        self._scale = 1 / np.maximum(relative_variance, 1).astype(np.float32)[:, None]  # a noisy row says less
+
+    def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        power, logs = self._objective.power or 0, scores - np.log(self._means)
+        a = self._scale * np.exp((2 - power) * logs)
+        b = self._scale / self._means * labels * np.exp((1 - power) * logs)
+        return a - b, (a + b) / 2
+
+
+class ResidualLoss(_ElementwiseLoss):
+    """The absolute, quantile or Huber loss of r = s − y. Its gradient is exact, and h = slope / max(|r|, bandwidth).
+
+    That is the parabola of iteratively reweighted least squares (Hunter and Lange 2000), kept from growing too narrow.
+    """
+
+    def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(objective, labels, weights)
+        spread = np.average(np.abs(labels - self._constant), 1, weights)[:, None]
+        least = objective.parameter if objective.name == "huber" else 0
+        self._bandwidth = np.maximum(_BANDWIDTH * np.where(spread > 0, spread, 1), least).astype(np.float32)
+        self._scale = np.ones_like(self._bandwidth)
+        _, hessians = self.derivatives(labels, self._constant.astype(np.float32))
+        self._scale = (1 / np.average(hessians, 1, weights)).astype(np.float32)[:, None]
+
+    def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residuals = scores - labels
+        if quantile := self._objective.quantile:
+            slopes = self._scale * np.where(residuals > 0, np.float32(1 - quantile), np.float32(quantile))
+            gradients = slopes * np.sign(residuals)
+        else:
+            delta = self._objective.parameter
+            slopes, gradients = self._scale * np.float32(delta), self._scale * np.clip(residuals, -delta, delta)
+        return gradients, slopes / np.maximum(np.abs(residuals), self._bandwidth)
