@@ -42,7 +42,7 @@ def test_later_validation_rows_are_never_mixed_with_earlier_ones(monkeypatch):
     config = plain(trees=5, learning_rate=0.3, early_stopping=True)
     assert fit(config, rows, later, classes=0).rounds > 0
     monkeypatch.delattr(RowBlock, "assign_folds")
-    assert fit(config, rows, later, classes=0, in_order=True).rounds == 0
+    assert fit(config, rows, later, classes=0, validation_kind="later").rounds == 0
 
 
 def test_a_warm_start_learns_new_categories():

@@ -304,3 +304,33 @@ def test_contributions_sum_to_the_raw_scores(multiclass):
 def test_bad_settings(settings):
     with pytest.raises(pydantic.ValidationError):
         TreeConfig(**settings)
+
+
+def test_gradient_sampling_keeps_the_sums_and_the_rows_that_matter():
+    x = np.arange(20_000) % 4
+    y = np.where(np.arange(20_000) % 1000 == 3, 500.0, np.where(x == 0, 1.0, 2.0))  # 20 rows outweigh their group
+    model = fit(plain(max_depth=2, gradient_sampling=0.1), dense(x, y), classes=0)
+    assert model.forest.hessian_sums[0] == approx(20_000, rel=0.1)
+    assert model.forest.hessian_sums[0] != approx(20_000, rel=1e-4)
+    assert model.predict_raw(dense([0, 1, 3], [0, 0, 0]).slots)[:, 0] == approx([1, 2, y[x == 3].mean()], rel=0.1)
+
+
+def test_a_set_of_many_ids_pays_for_what_noise_would_gain():
+    random = np.random.default_rng(0)
+    x, ids = random.normal(size=600), random.integers(0, 100, 600)
+    rows = one_slot(0.25 * np.sign(x) + random.normal(size=600), ids[:, None])
+    slots = SlotRows(
+        rows.slots.layout.model_copy(update={"dense": ("x",)}), x[:, None].astype("f4"), (), rows.slots.sparse_ints
+    )
+    rows = LabelledRows(slots, rows.labels)
+    assert [fit(plain(category_penalty=cost), rows, classes=0).used_slots for cost in (0, 1)] == [("s",), ("x",)]
+
+
+def test_random_thresholds_and_a_growing_rate():
+    line = dense(np.arange(200), np.arange(200.0))
+    cuts = [np.diff(scores(plain(random_thresholds=8, seed=seed), line)).argmax() for seed in range(20)]
+    assert len(set(cuts)) > 8
+    assert np.mean(cuts) == approx(100, abs=15)
+    left = np.prod([1 - 0.1 * min(1 + step, 6) for step in range(8)])
+    found = scores(plain(trees=8, learning_rate=0.1, learning_rate_growth=1), TWO_GROUPS)
+    assert found == by_group(2 * (1 - left), -5 * (1 - left))

@@ -1,12 +1,15 @@
 """Default settings on real data, with the splits of the quality benchmark."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
 from sklearn.metrics import log_loss
 
 from benchmarks.trees import quality
-from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor
+from benchmarks.trees.objectives import LOSSES
+from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor, TreeConfig
+from refit_models.metrics.objectives import row_losses
 
 
 @pytest.fixture
@@ -36,3 +39,26 @@ def test_housing_against_lightgbm(load, name):
         for model in (BoostedTreesRegressor(), LGBMRegressor(n_jobs=1, verbose=-1))
     )
     assert ours < theirs
+
+
+@pytest.fixture(scope="module", params=["housing", "taxi"])
+def amounts(request, shared_data):
+    """Positive labels, in a unit that suits Huber's δ of 1."""
+    if request.param == "housing":
+        x, y, _, _ = quality.load("housing", shared_data)
+        return x[:6000], y[:6000] / 50_000
+    trips = pd.read_csv(shared_data / "chicago-taxi/data.csv.gz").query("0 < fare < 100")
+    trips = trips.select_dtypes("number").sample(6000, random_state=0)
+    return trips.drop(columns="fare"), trips.fare.to_numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ours", "theirs"), [pair[:2] for pair in LOSSES], ids=[pair[0]["loss"] for pair in LOSSES])
+def test_each_loss_against_lightgbm_with_the_same(amounts, ours, theirs):
+    x, y = amounts
+    models = BoostedTreesRegressor(**ours, threads=1), LGBMRegressor(**theirs, n_jobs=1, verbose=-1)
+    own, peer = (
+        row_losses(TreeConfig(**ours).objective, y[1000:], model.fit(x[:1000], y[:1000]).predict(x[1000:])).mean()
+        for model in models
+    )
+    assert own < 1.01 * peer

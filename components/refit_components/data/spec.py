@@ -90,6 +90,8 @@ class TableSpec(Config):
     """For each span of `data.train`, oldest first."""
     newest_time: float | None = None
     """With `data.time`, the Unix time of the last row of `data.train`."""
+    random_validation: bool = False
+    """Whether `validation` was drawn from `data.train` by the hash."""
 
     @property
     def holdout(self) -> float:

@@ -22,7 +22,7 @@ class TreeConfig(ObjectiveConfig):
     learning_rate: float | None = Field(None, gt=0, le=10)
     """The factor on each Newton step. Default: 0.03 to 0.2, rising with the rows."""
     learning_rate_growth: float | None = added_key(ge=0, le=1)
-    """Each round adds this share of `learning_rate` to it, up to 0.5. A table with little noise then ends sooner."""
+    """Each round adds this share of `learning_rate` to it, up to six times. A table with little noise ends sooner."""
     early_stopping: bool = True
     """Keep the number of rounds with the least validation loss."""
     patience: int = Field(40, ge=1)
@@ -41,7 +41,7 @@ class TreeConfig(ObjectiveConfig):
     min_node_weight: float = Field(0.0, ge=0)
     """A node whose hessian sum is no more than this has zero weight and score."""
     min_child_weight: float | None = Field(None, ge=0)
-    """No split leaves a side with a smaller hessian sum. Default: 0.01."""
+    """No split leaves a side with a smaller hessian sum. Default: 0.01, or up to 20 for `quantile` and `absolute`."""
 
     bins: int = Field(255, ge=2, le=255)
     """The most bins that a number is cut into."""

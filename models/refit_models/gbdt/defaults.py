@@ -10,22 +10,57 @@ _FEWEST_ROWS_TO_STOP_EARLY = 50
 _MANY_ROWS = 200_000  # from here on, noise matters less than the rounds that fighting it costs
 _MANY_IDS = 1000  # a rare id is worth a split in one node, never in a whole level; and a sample would miss it
 _USUAL_ROUNDS = 400
-
-_PLAIN = {"max_depth": 6, "l2": 1.0, "oblivious": False, "feature_fraction": 1.0, "feature_fraction_per_level": 1.0}
+_ROWS_FOR_A_QUANTILE = 20
+# A blend takes up to ten times as long as one ensemble, which larger tables would feel.
+_MOST_CELLS_TO_BLEND, _MOST_IDS_TO_BLEND, _MOST_CLASSES_TO_BLEND = 3_000_000, 5000, 6
+_SHAPING = (
+    *("trees", "max_depth", "learning_rate", "learning_rate_growth", "oblivious", "growing", "multiclass", "dropout"),
+    *("average_last", "max_columns", "examples_per_layer", "train_on_validation"),
+)
+"""Whoever sets one of these has a single ensemble in mind."""
 
 
 @dataclass(frozen=True)
-class _TaskDefaults:
-    """What a task changes in `_PLAIN`, when early stopping can pay for slower learning."""
+class TableFacts:
+    rows: int
+    classes: int
+    layout: SlotLayout
+    mean_weight: float
+    mean_hessian: float
+    """Of a row of weight 1, at the best constant."""
+
+    @property
+    def ids(self) -> int:
+        return sum(slot.size for slot in self.layout.sparse_floats + self.layout.sparse_ints)
+
+
+@dataclass(frozen=True)
+class _Style:
+    """What it changes in `_PLAIN`."""
 
     settings: dict[str, Any]
-    learning_rate_factor: int = 1
+    learning_rate_factor: float = 1
 
 
-_BINARY = _TaskDefaults({"max_depth": 5, "l2": 0.5, "feature_fraction": 0.6, "feature_fraction_per_level": 0.7})
-_MULTICLASS = _TaskDefaults({"l2": 0.1, "feature_fraction_per_level": 0.25}, learning_rate_factor=2)
-_REGRESSION = _TaskDefaults({"l2": 3.0, "feature_fraction_per_level": 0.6})
-_OBLIVIOUS_REGRESSION = _TaskDefaults(_REGRESSION.settings | {"oblivious": True}, learning_rate_factor=2)
+_PLAIN = {"max_depth": 6, "l2": 1.0, "oblivious": False, "feature_fraction": 1.0, "feature_fraction_per_level": 1.0}
+
+# Single ensembles, where early stopping can pay for slower learning.
+_BINARY = _Style({"max_depth": 5, "l2": 0.5, "feature_fraction": 0.6, "feature_fraction_per_level": 0.7})
+_MULTICLASS = _Style({"l2": 0.1, "feature_fraction_per_level": 0.25}, learning_rate_factor=2)
+_REGRESSION = _Style({"l2": 3.0, "feature_fraction_per_level": 0.6})
+_OBLIVIOUS_REGRESSION = _Style(_REGRESSION.settings | {"oblivious": True}, learning_rate_factor=2)
+
+# The members of a blend. `l2` is that of a regression.
+_MEMBER_KEYS = ("max_depth", "oblivious", "l2", "feature_fraction_per_level", "random_thresholds", "category_penalty")
+_MEMBERS = [
+    _Style(dict(zip(_MEMBER_KEYS, values, strict=True)) | {"learning_rate_growth": 0.02}, factor)
+    for *values, factor in [
+        (4, False, 1.0, 0.3, 48, 1.0, 1.5),
+        (6, True, 1.0, 0.5, 48, 0.3, 2),
+        (6, False, 5.0, 0.3, 4, 0.7, 1.3),
+        (2, False, 10.0, 0.5, 6, 0.7, 3),
+    ]
+]
 
 
 class ResolvedTreeConfig(TreeConfig):
@@ -43,59 +78,74 @@ class ResolvedTreeConfig(TreeConfig):
 
 def chosen_settings(config: ResolvedTreeConfig) -> dict[str, Any]:
     """The values of the settings whose defaults depend on the table."""
-    names = (*ResolvedTreeConfig.__annotations__, "gradient_sampling", "random_thresholds", "category_penalty")
+    optional = ("learning_rate_growth", "gradient_sampling", "random_thresholds", "category_penalty")
+    names = (*ResolvedTreeConfig.__annotations__, *optional)
     return {name: value for name in names if (value := getattr(config, name)) is not None}
 
 
-def default_candidates(
-    config: TreeConfig, rows: int, classes: int, layout: SlotLayout, mean_weight: float, may_blend: bool
-) -> list[ResolvedTreeConfig]:
-    """The settings to try."""
-    return [resolve_defaults(config, rows, classes, layout, mean_weight)]
+def default_candidates(config: TreeConfig, table: TableFacts, may_blend: bool) -> list[ResolvedTreeConfig]:
+    """The settings of one ensemble, or of several to blend."""
+    stops_early = config.early_stopping and table.rows >= _FEWEST_ROWS_TO_STOP_EARLY
+    config = config.model_copy(update={"early_stopping": stops_early} | ({} if stops_early else {"tune_minutes": None}))
+    rate = min(max(0.05 * (table.rows / 10_000) ** 0.25, 0.03), 0.2)
+    if not stops_early or table.rows >= _MANY_ROWS:
+        return [_resolved(config, table, _Style({}), rate)]
+    if may_blend and _is_worth_a_blend(config, table):
+        l2_factor = 1 if not table.classes else 0.2 if table.classes == 2 else 0.1
+        return [
+            _resolved(config, table, style, min(rate, 0.05), l2_factor)
+            for style in _MEMBERS
+            if table.ids <= _MANY_IDS or not style.settings["oblivious"]
+        ]
+    if table.classes:
+        return [_resolved(config, table, _BINARY if table.classes == 2 else _MULTICLASS, rate)]
+    is_oblivious = table.ids <= _MANY_IDS and config.oblivious is not False
+    return [_resolved(config, table, _OBLIVIOUS_REGRESSION if is_oblivious else _REGRESSION, rate)]
 
 
-def resolve_defaults(
-    config: TreeConfig, rows: int, classes: int, layout: SlotLayout, mean_weight: float = 1.0
+def _is_worth_a_blend(config: TreeConfig, table: TableFacts) -> bool:
+    cells = table.rows * len(table.layout.names) * max(table.classes - 1, 1)
+    is_small = cells <= _MOST_CELLS_TO_BLEND and table.ids <= _MOST_IDS_TO_BLEND
+    is_unshaped = all(getattr(config, name) == TreeConfig.model_fields[name].default for name in _SHAPING)
+    return is_small and table.classes <= _MOST_CLASSES_TO_BLEND and is_unshaped
+
+
+def _resolved(
+    config: TreeConfig, table: TableFacts, style: _Style, rate: float, l2_factor: float = 1
 ) -> ResolvedTreeConfig:
-    stops_early = config.early_stopping and rows >= _FEWEST_ROWS_TO_STOP_EARLY
-    task = _task_defaults(config, classes, layout) if stops_early and rows < _MANY_ROWS else _TaskDefaults({})
-    learning_rate = min(max(0.05 * (rows / 10_000) ** 0.25, 0.03), 0.2)
-    learning_rate *= task.learning_rate_factor
-    if config.trees and stops_early:  # few rounds must take long steps
-        learning_rate = max(learning_rate, min(learning_rate * (_USUAL_ROUNDS / config.trees) ** 0.5, 0.3))
+    defaults: dict[str, Any] = _PLAIN | ({"category_penalty": 0.5} if config.early_stopping else {}) | style.settings
+    rate *= style.learning_rate_factor
+    if config.trees and config.early_stopping:  # few rounds must take long steps
+        rate = max(rate, min(rate * (_USUAL_ROUNDS / config.trees) ** 0.5, 0.3))
+
+    l2, share = defaults["l2"] * l2_factor, config.gradient_sampling
+    if (
+        table.rows >= _MANY_ROWS
+        and table.ids <= _MANY_IDS
+        and config.row_fraction == 1
+        and not config.examples_per_layer
+    ):
+        # The sample grows by the root of the rows, and of the leaves that it must fill.
+        leaves = 2 ** (config.max_depth or defaults["max_depth"])
+        share = defaults["gradient_sampling"] = share or min(1.0, _short((750 * leaves / table.rows) ** 0.5))
+        if share < 1:  # a sampled row stands for many, so it takes more to hold back a leaf of a few
+            l2 = _short(l2 + 100 * table.mean_hessian * (1 / share - 1))
+
     # Weights that average about 1 may be counts of rows. Others are in some unit of their own.
-    weight_unit = 1 if 0.1 <= mean_weight <= 10 else float(f"{mean_weight:.3g}")
-    row_weight = 1 / rows if config.reduction == "mean" else weight_unit
-    defaults: dict[str, Any] = _PLAIN | task.settings
+    unit = 1 if 0.1 <= table.mean_weight <= 10 else float(f"{table.mean_weight:.3g}")
+    row_weight = 1 / table.rows if config.reduction == "mean" else unit
     defaults |= {
-        "trees": 2000 if stops_early else 300,
-        "learning_rate": round(learning_rate, 3),
-        "l2": defaults["l2"] * row_weight,
-        "min_child_weight": 0.01 * row_weight,
+        "trees": 2000 if config.early_stopping else 300,
+        "learning_rate": round(rate, 3),
+        "l2": l2 * row_weight,
+        "min_child_weight": (min(_ROWS_FOR_A_QUANTILE, table.rows / 40) if config.objective.quantile else 0.01)
+        * row_weight,
     }
-    if rows >= _MANY_ROWS and _has_few_ids(layout) and config.row_fraction == 1 and not config.examples_per_layer:
-        defaults["gradient_sampling"] = _sampled_share(rows, config.max_depth or defaults["max_depth"])
     given = {name: value for name in TreeConfig.model_fields if (value := getattr(config, name)) is not None}
-    fixed = {"early_stopping": stops_early, "tune_minutes": config.tune_minutes if stops_early else None}
     if config.reduction == "sum":
-        fixed["category_smoothing"] = config.category_smoothing * weight_unit
-    return ResolvedTreeConfig(**(defaults | given | fixed))
+        given["category_smoothing"] *= unit
+    return ResolvedTreeConfig(**(defaults | given))
 
 
-def _has_few_ids(layout: SlotLayout) -> bool:
-    return sum(slot.size for slot in layout.sparse_floats + layout.sparse_ints) <= _MANY_IDS
-
-
-def _sampled_share(rows: int, depth: int) -> float:
-    """The sample grows by the root of the rows, and of the leaves that it must fill."""
-    return min(1.0, float(f"{(15_000 / rows * 2.0 ** (depth - 6)) ** 0.5:.2g}"))
-
-
-def _task_defaults(config: TreeConfig, classes: int, layout: SlotLayout) -> _TaskDefaults:
-    if classes > 2:
-        return _MULTICLASS
-    if classes == 2:
-        return _BINARY
-    if _has_few_ids(layout) and config.oblivious is not False:
-        return _OBLIVIOUS_REGRESSION
-    return _REGRESSION
+def _short(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -107,6 +107,8 @@ def _cell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):  # a table of its own shows them
+        return f"of {len(value)}"
     return shown(value) if isinstance(value, float) else "–" if value is None else str(value)
 
 

@@ -58,6 +58,7 @@ class Resolver:
             label=roles.label,
             task=roles.task or (self._pinned.task if self._pinned and same_label else None),
             split=self._split_rule(features),
+            random_validation=not (self._data.validation or self._data.holdout),
         )
 
     def _held_out_spec(self) -> TableSpec:

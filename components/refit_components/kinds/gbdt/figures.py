@@ -1,6 +1,7 @@
 """What the report shows of a tree model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,17 @@ def learning_curve(curve: Sequence[tuple[int, float, float | None]], loss: str) 
     columns = {"round": rounds, "train": train} | ({} if None in validation else {"validation": validation})
     return ReportFigure(
         title="Learning curve", form="lines", columns=columns, caption=f"The mean {loss} after each round."
+    )
+
+
+def blend(members: Sequence[Mapping[str, Any]]) -> ReportFigure:
+    names = ("share", "max_depth", "oblivious", "l2", "random_thresholds", "category_penalty")
+    columns = {name: [member.get(name) for member in members] for name in names}
+    return ReportFigure(
+        title="Blend",
+        form="table",
+        columns=columns | {"oblivious": ["yes" if member["oblivious"] else "no" for member in members]},
+        caption="The model is the weighted mean of these ensembles. The learning curve is that of the first one tried.",
     )
 
 

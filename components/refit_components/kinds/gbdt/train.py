@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
+from refit_components.data.spec import TableSpec
 from refit_components.kinds.gbdt import figures
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular.export import from_raw_scores, serving_module
@@ -41,7 +42,7 @@ def run_fn(fn_args: Any) -> None:
         "parent": parent,
         "blend": blend,
         "checkpoints": training.checkpoint_dir,
-        "in_order": training.plan.table.split.by == "time",
+        "validation_kind": _validation_kind(training.plan.table),
         "assess": functools.partial(_meet_goal, training) if needs_held_out_rows(training) else None,
     }
     ensemble = fit(config, train, validation, classes=classes, on_round=on_round, group=training.group, **options)
@@ -59,15 +60,23 @@ def run_fn(fn_args: Any) -> None:
         leaves = {"leaves": trees.leaf_indices(slots)} if config.leaf_indices else {}
         return from_raw_scores(trees(slots), classes, ensemble.link) | leaves
 
-    loss = _loss_name(config, classes)
+    loss, blend = _loss_name(config, classes), ensemble.settings.get("blend")
     _write_summaries(training, curve)
     importances = [figures.importances(ensemble.gains())] if ensemble.used_slots else []
     counts = {name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
     training.finish(
         *serving_module(training, trees, head, ensemble.settings, ensemble.used_slots),
         chosen=counts | {name: value for name, value in ensemble.settings.items() if _is_chosen(config, name)},
-        figures=(*([figures.learning_curve(curve, loss)] if curve else []), *importances),
+        figures=(
+            *([figures.learning_curve(curve, loss)] if curve else []),
+            *importances,
+            *([figures.blend(blend)] if blend else []),
+        ),
     )
+
+
+def _validation_kind(table: TableSpec) -> str:
+    return "random" if table.random_validation else "later" if table.split.by == "time" else "chosen"
 
 
 def _is_chosen(config: GbdtConfig, name: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.network.architecture import WIDE
 from refit_models.embedding.network.forward import Tensors, forward, losses
 from refit_models.embedding.network.inputs import InputEncoder, slot_arrays, slot_signature, slot_tensors
 from refit_models.embedding.network.model import EmbeddingModel
@@ -51,6 +52,9 @@ class UpdateRule(NamedTuple):
 class EmbeddingSteps:
     """A model's variables on an accelerator, and its steps for training, posterior sampling and validation."""
 
+    trains_wide = True
+    """False where the wide table has been solved for, and steps would only overfit it."""
+
     def __init__(
         self, model: EmbeddingModel, config: EmbeddingConfig, batch_size: int, accelerator: Accelerator
     ) -> None:
@@ -92,6 +96,8 @@ class EmbeddingSteps:
             decay = batch.weights[:, None] * (config.regularization / batch_weight)  # [rows, 1]
             for feature in self._architecture.embedded:
                 to_vectors[feature.name] += decay * vectors[feature.name]
+            if not self.trains_wide:
+                to_vectors[WIDE] *= 0
             scaled = {name: table_scale * gradient for name, gradient in to_vectors.items()}
             return BatchGradients(loss, list(to_weights.values()), scaled)
 

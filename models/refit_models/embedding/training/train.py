@@ -18,6 +18,7 @@ from refit_models.embedding.training.accelerator import find_accelerator
 from refit_models.embedding.training.checkpoints import CheckpointSettings, open_checkpointer
 from refit_models.embedding.training.initialization import initial_model, pretrained_factors, table_columns
 from refit_models.embedding.training.loop import EmbeddingTrainingLoop, Epoch
+from refit_models.embedding.training.main_effects import can_solve, solve_main_effects
 from refit_models.embedding.training.parallel_steps import DataParallelEmbeddingSteps
 from refit_models.embedding.training.posterior import sample_posterior
 from refit_models.embedding.training.shuffling import ShuffledRows
@@ -61,7 +62,8 @@ def train(
 
     Args:
         chunks: The training rows, in any order. They are read once.
-        validation: Rows that steer early stopping, read after each epoch. It may be empty.
+        validation: Rows that steer early stopping, read after each epoch. It may be empty. Only a wide part that
+            is solved for learns them, at the end.
         classes: How many classes there are, or 0 for regression.
         vocabularies: By categorical slot, the raw value of each id but the last. Shared tables, factors and
             `parent` match rows by these.
@@ -93,17 +95,27 @@ def train(
             # Again, without the rows and dimensions that the parent brought in.
             model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained)
 
+        checkpointer = open_checkpointer(checkpoints, model, config, statistics, group) if checkpoints else None
+        if is_solved := not start.parent and can_solve(model, statistics.rows):
+            model.weights["bias"][:] = first_bias = solve_main_effects(
+                model, shuffled.blocks(0, _SAMPLE_ROWS), [], group
+            )
+
         batch_size = config.batch_size or _default_batch_size(statistics.rows)
         if group.size > 1:
             steps: EmbeddingSteps = DataParallelEmbeddingSteps(model, config, batch_size, accelerator, group)
         else:
             steps = EmbeddingSteps(model, config, batch_size, accelerator)
-        checkpointer = open_checkpointer(checkpoints, model, config, statistics, group) if checkpoints else None
+        steps.trains_wide = not is_solved
         loop = EmbeddingTrainingLoop(steps, model, config, statistics, batch_size, accelerator.strategy, checkpointer)
         model = dataclasses.replace(model, tables={})  # frees the first values once an epoch beats them
         loop.run(shuffled, validation, on_epoch)
         progress = loop.progress
         model = dataclasses.replace(model, tables=loop.best_tables, weights=loop.best_weights)
+        if is_solved:  # the validation rows have served their purpose, and a rare id needs every row
+            model.weights["bias"] += (
+                solve_main_effects(model, shuffled.blocks(0, _SAMPLE_ROWS), validation, group) - first_bias
+            )
 
         if config.samples_posterior:
             steps.lookup.write(model.tables)

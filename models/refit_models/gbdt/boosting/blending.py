@@ -1,5 +1,6 @@
 """A blend: the weighted mean of the raw scores of ensembles with different settings, which err in different ways."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
@@ -26,6 +27,11 @@ def choose_shares(candidates: Sequence[HeldOut], loss: BoostingLoss, group: Grou
         counts[best] += 1
         total += candidates[best].scores
     return counts / _PICKS
+
+
+def mean_of_folds(trees: Forest, outputs: int, folds: int) -> Forest:
+    """A round of trees that grew side by side, as a round of their mean."""
+    return dataclasses.replace(trees, outputs=trees.outputs % np.int32(outputs)).scaled(1 / folds)
 
 
 def blended_rounds(members: Sequence[Sequence[Forest]], shares: Sequence[float]) -> list[Forest]:

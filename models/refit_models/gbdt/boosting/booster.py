@@ -11,10 +11,12 @@ from refit_models.errors import InputError
 from refit_models.gbdt.data.binned_rows import BinLayout
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.defaults import ResolvedTreeConfig
+from refit_models.gbdt.losses.regression import ResidualLoss
 from refit_models.gbdt.losses.standard import BoostingLoss
 from refit_models.gbdt.model.forest import Forest, WeightedForest
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree.feature_sampling import FeatureSampler
+from refit_models.gbdt.tree.gradient_pairs import rounded
 from refit_models.gbdt.tree.growing import TreeGrower
 from refit_models.gbdt.tree.histogram_sources import FreshRowsSource, SameRowsSource
 from refit_models.gbdt.tree.histograms import HistogramPool
@@ -24,7 +26,7 @@ from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.gbdt.tree.splitting import SplitFinder
 
 _BYTES_AT_ONCE = 2**25  # the histograms of trees that grow together should stay in the last-level cache
-_HIGHEST_GROWN_RATE = 0.5
+_MOST_GROWTH = 6
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,16 @@ class Booster:
         """Adds a round. With k rounds dropped, it weighs their sum / (k + 1), and they shrink by k / (k + 1)."""
         config = self.setup.config
         random = np.random.default_rng([config.seed, len(self.rounds)])
+        if isinstance(self.setup.loss, ResidualLoss):
+            total, weight = self.setup.group.all_reduce(self.training_loss())
+            self.setup.loss.follow(float(rounded(total / weight)))
         dropped: list[int] = []
         if config.dropout:
             dropped = np.flatnonzero(random.random(len(self.rounds)) < config.dropout).tolist()
         forest = self._grower.grow([(self.rounds[i], -self.weights[i]) for i in dropped], random)
         if config.learning_rate_growth:
             grown = 1 + config.learning_rate_growth * (len(self.rounds) - len(self.setup.parent_rounds))
-            forest = forest.scaled(min(grown, max(_HIGHEST_GROWN_RATE / config.learning_rate, 1)))
+            forest = forest.scaled(min(grown, _MOST_GROWTH))
         k = len(dropped)
         weight = sum(self.weights[i] for i in dropped) / (k + 1) if k else 1.0
         for i in dropped:
@@ -149,7 +154,9 @@ class Booster:
         finder = SplitFinder(setup.layout, rule, config, setup.thread_pool, setup.directions)
         trees_at_once = max(1, _BYTES_AT_ONCE // tree_bytes)
         shortcut, pool = None, setup.thread_pool
-        is_plain = setup.group.size == rule.outputs == 1 and trees_at_once >= outputs
+        is_plain = setup.group.size == rule.outputs == 1 and trees_at_once >= setup.outputs
         if is_plain and SmallTreeGrower.suits(self._train, config, outputs, pool.size):
             shortcut = SmallTreeGrower(self._train, source, finder, config, pool)
-        return TreeGrower(source, finder, self._sampler, rule, outputs, trees_at_once, config, shortcut)
+        return TreeGrower(
+            source, finder, self._sampler, rule, setup.outputs, self.copies, trees_at_once, config, shortcut
+        )

@@ -13,7 +13,7 @@ from refit_models.errors import InputError
 from refit_models.gbdt.boosting.blending import blended_rounds
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
-from refit_models.gbdt.boosting.holding_out import hold_out
+from refit_models.gbdt.boosting.holding_out import ValidationKind, hold_out
 from refit_models.gbdt.boosting.preparing import BlockMaker, set_up
 from refit_models.gbdt.boosting.selecting import Member, select
 from refit_models.gbdt.boosting.stopping import OnRound, search_rounds
@@ -41,7 +41,7 @@ def fit(
     checkpoints: str | Path | None = None,
     checkpoint_seconds: float = 30,
     group: Group = SINGLE_WORKER,
-    in_order: bool = False,
+    validation_kind: ValidationKind = "chosen",
     assess: Callable[[HeldOut], Mapping[str, Any]] | None = None,
     blend: Sequence[Member] = (),
 ) -> Ensemble:
@@ -60,7 +60,8 @@ def fit(
         checkpoint_seconds: The time between checkpoints.
         group: Workers that each call `fit` alike, with their own shard of `train` and of `validation`. All get the
             ensemble of one worker with all the shards in order, unless `examples_per_layer` is set.
-        in_order: Whether `validation` is later than `train`. Early stopping then goes by it alone, however small.
+        validation_kind: `later` rows alone steer early stopping, however few they are. `random` ones, which were
+            drawn from the same rows as `train`, may join those for cross-validation.
         assess: Gets the worker's held-out rows, scored by trees that did not learn them. What it returns, in JSON's
             types, is added to the ensemble's `settings`.
         blend: An ensemble's `settings["blend"]`, to train again on all the rows without a search.
@@ -69,10 +70,10 @@ def fit(
         raise InputError(f"A classifier needs at least two classes, and the labels have {classes}. Check the label.")
     tables = [train] if validation is None else [train, validation]
     profile = profile_tables(tables, classes, config.seed, group, config.objective)
-    shards, layout, count = profile.shards, profile.sample.slots.layout, sum(profile.counts)
-    candidates = default_candidates(config, count, classes, layout, profile.mean_weight, may_blend=parent is None)
+    shards, table = profile.shards, profile.facts
+    layout, candidates = table.layout, default_candidates(config, table, may_blend=parent is None)
     setup = set_up(candidates[0], profile, classes, parent, group)
-    make_blocks, is_light = BlockMaker(setup, profile.sample, count), profile.mean_weight < _LIGHT_ROWS
+    make_blocks = BlockMaker(setup, profile.sample, table.rows)
     del profile  # frees the sample
     learnt, held = make_blocks(shards[0]), make_blocks(shards[1]) if shards[1:] else NO_ROWS
     everything = learnt + held
@@ -88,29 +89,31 @@ def fit(
         for index, losses in enumerate(progress.curve):
             on_round(index + 1, *losses)
 
-    rows, resolved, ensemble = hold_out(setup.config, learnt, held, in_order, group), setup.config, None
-    trains_again = resolved.early_stopping and resolved.train_on_validation
-    if progress.searching and resolved.early_stopping and (len(candidates) > 1 or config.tune_minutes):
-        progress.members, held_out = select(setup, rows, candidates, config, on_round, progress)
-        progress.assessed = dict(assess(held_out) if assess else {})
-        if not trains_again:  # the tuned settings, once more on the same rows
+    rows = hold_out(setup.config, learnt, held, validation_kind, len(candidates) > 1, group)
+    trains_again = setup.config.early_stopping and setup.config.train_on_validation
+    ensemble = None
+    if progress.searching and (len(candidates) > 1 or setup.config.tune_minutes):
+        selection = select(setup, rows, candidates, config, on_round, progress)
+        progress.members, progress.assessed = selection.members, dict(assess(selection.held_out) if assess else {})
+        if selection.bag is not None:
+            settings = {"trees": setup.config.trees, "blend": selection.members, "bagged_folds": rows.folds}
+            ensemble = _ensemble(setup, layout, selection.bag, selection.bias, selection.attempted_rounds, settings)
+        elif not trains_again:  # the tuned settings, once more on the same rows
             setup = _for_member(setup, progress.members[0])
             progress, store, on_round = BoostingProgress(), None, None
     if progress.searching and not progress.members:
         booster = search_rounds(setup, rows, progress, on_round, store)
         if not trains_again or (rows.is_nearly_everything and not held.rows):
-            rounds = _averaged(booster, progress.best_weights)
-            ensemble = _ensemble(setup, layout, rounds, [booster], chosen_settings(setup.config))
+            rounds, settings = _averaged(booster, progress.best_weights), chosen_settings(setup.config)
+            ensemble = _ensemble(setup, layout, rounds, booster.bias, len(booster.rounds), settings)
         if assess:
             booster.restore(booster.rounds[: len(progress.best_weights)], progress.best_weights)
             progress.assessed = dict(assess(booster.held_out()))
     if ensemble is None:
         progress.searching = False
-        members = progress.members or [{"share": 1, "rounds": progress.best_rounds}]
-        # More rows bear more rounds.
-        members = [member | {"rounds": round(member["rounds"] / rows.kept_share)} for member in members]
-        ensemble = _train_members(setup, layout, everything, members, progress, store)
-    if is_light and not ensemble.finalized_trees:
+        alone = {"share": 1, "rounds": round(progress.best_rounds / rows.kept_share)}  # more rows bear more rounds
+        ensemble = _train_members(setup, layout, everything, progress.members or [alone], progress, store)
+    if table.mean_weight < _LIGHT_ROWS and not ensemble.finalized_trees:
         warnings.warn(
             "No tree was grown, and the weights are tiny. l1, l2 and the other limits are in units of weight, so "
             "scale the weights to average about 1.",
@@ -120,7 +123,7 @@ def fit(
 
 
 def _for_member(setup: BoostingSetup, member: Member) -> BoostingSetup:
-    settings = {name: value for name, value in member.items() if name in TreeConfig.model_fields and name != "trees"}
+    settings = {name: value for name, value in member.items() if name in TreeConfig.model_fields}
     neutral = dict.fromkeys(chosen_settings(setup.config).keys() - {"trees"}) if settings else {}
     return dataclasses.replace(setup, config=setup.config.model_copy(update=neutral | settings))
 
@@ -134,7 +137,7 @@ def _train_members(
     store: BoostingCheckpoints | None,
 ) -> Ensemble:
     """A checkpoint holds one booster, so of a blend it keeps only the choice of members."""
-    boosters, trained = [], []
+    trained = []
     for member in members:
         booster = Booster(_for_member(setup, member), rows)
         if store and len(members) == 1:
@@ -143,22 +146,24 @@ def _train_members(
             booster.step()
             if store:
                 store.save_if_due(progress, booster)
-        boosters.append(booster)
         trained.append(_averaged(booster, booster.weights))
-    settings = chosen_settings(boosters[0].setup.config)
-    if len(members) > 1:
-        listed = [{name: value for name, value in member.items() if name != "trees"} for member in members]
-        settings = {"trees": setup.config.trees, "blend": listed}
+    settings = (
+        {"trees": setup.config.trees, "blend": list(members)} if members[1:] else chosen_settings(booster.setup.config)
+    )
     rounds = blended_rounds(trained, [member["share"] for member in members])
-    return _ensemble(setup, layout, rounds, boosters, settings)
+    return _ensemble(setup, layout, rounds, booster.bias, sum(map(len, trained)), settings)
 
 
 def _ensemble(
-    setup: BoostingSetup, layout: SlotLayout, rounds: list[Forest], boosters: list[Booster], settings: dict[str, Any]
+    setup: BoostingSetup,
+    layout: SlotLayout,
+    rounds: list[Forest],
+    bias: np.ndarray,
+    attempted_rounds: int,
+    settings: dict[str, Any],
 ) -> Ensemble:
     config, trees_in_a_round = setup.config, setup.outputs // leaf_rule(setup.config, setup.outputs).outputs
-    attempted = trees_in_a_round * sum(len(booster.rounds) for booster in boosters)
-    ensemble = Ensemble.of(layout, setup.features, rounds, boosters[0].bias, attempted)
+    ensemble = Ensemble.of(layout, setup.features, rounds, bias, attempted_rounds * trees_in_a_round)
     return dataclasses.replace(ensemble, settings=settings, link=config.regression_link, monotone=config.monotone or {})
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -10,8 +11,12 @@ from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.row_keys import mixed
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable
 
+ValidationKind = Literal["chosen", "later", "random"]
+"""How the validation rows differ from the others: as the user knows, by their time, or not at all."""
+
+_MOST_ROWS_FOR_ALL_FOLDS = 50_000
 _FEWEST_VALIDATION_ROWS = 500  # with fewer, the best round is mostly noise, so cross-validation finds it
-_HELD_OUT_ROWS = 4000  # cross-validation runs only as many folds as it takes to hold out this many rows
+_HELD_OUT_ROWS = 2000  # cross-validation runs only as many folds as it takes to hold out this many rows
 _MOST_HELD_OUT_ROWS = 25_000
 _PARTS_NOT_WORTH_A_FIT = 20  # to hold out one of this many costs less in loss than a second fit is worth
 _SKETCH = 20_000  # the smallest keys, from which their number is estimated
@@ -28,19 +33,27 @@ class SearchRows:
     """The share of all the rows that an ensemble learns."""
 
     @property
+    def holds_out_every_row(self) -> bool:
+        return self.folds * (1 - self.kept_share) > 0.999
+
+    @property
     def is_nearly_everything(self) -> bool:
         return bool(self.folds) and self.kept_share >= 1 - 1 / _PARTS_NOT_WORTH_A_FIT
 
 
-def hold_out(config: TreeConfig, train: BlockTable, validation: BlockTable, in_order: bool, group: Group) -> SearchRows:
-    """`in_order` says that the validation rows are later than the others, so that the two must not be mixed."""
+def hold_out(
+    config: TreeConfig, train: BlockTable, validation: BlockTable, kind: ValidationKind, blends: bool, group: Group
+) -> SearchRows:
+    """A small table's blend takes all five folds, as their ensembles may become the model."""
     everything = train + validation
     rows = everything.rows
-    may_pool = config.train_on_validation and validation.rows < _FEWEST_VALIDATION_ROWS and not in_order
-    if not config.early_stopping or (validation.rows and not may_pool):
+    all_folds = blends and rows < _MOST_ROWS_FOR_ALL_FOLDS
+    is_pooled = kind != "later" and (validation.rows < _FEWEST_VALIDATION_ROWS or (all_folds and kind == "random"))
+    if not config.early_stopping or (validation.rows and not (is_pooled and config.train_on_validation)):
         return SearchRows(train, validation, kept_share=train.rows / rows)
-    parts = 5 if rows < 20_000 else max(10, rows // _MOST_HELD_OUT_ROWS)
-    folds = min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows)) if config.train_on_validation else 1
+    parts = 5 if rows < 20_000 or all_folds else max(10, rows // _MOST_HELD_OUT_ROWS)
+    needed = parts if all_folds else min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows))
+    folds = needed if config.train_on_validation else 1
     for block, part_of_row in zip(everything.blocks, _parts(everything, parts, config.seed, group), strict=True):
         block.assign_folds(np.minimum(part_of_row, folds).astype(np.uint8))
     return SearchRows(everything, folds=folds, kept_share=1 - 1 / parts)

@@ -1,7 +1,7 @@
 """The search of `tune_minutes`: random changes to the best settings so far, while the time lasts."""
 
-import time
 from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ class Deadline:
     """By the chief's clock, so that all workers agree."""
 
     def __init__(self, minutes: float, group: Group) -> None:
-        self._start, self._seconds, self._group = time.monotonic(), 60 * minutes, group
+        self._start, self._seconds, self._group = monotonic(), 60 * minutes, group
 
     def has_passed(self) -> bool:
-        elapsed = self._group.broadcast(np.array([time.monotonic() - self._start]))[0]
+        elapsed = self._group.broadcast(np.array([monotonic() - self._start]))[0]
         return bool(elapsed >= self._seconds)
 
 

@@ -4,5 +4,5 @@
 from the sample, `encoding` finds each row's codes, and `binned_rows` lays them out for training.
 `spilling` puts on disk what does not fit in memory, and `row_keys` recognizes repeated rows.
 
-Within `gbdt`, it may import `config` and `parallel`.
+Within `gbdt`, it may import `defaults`, `config` and `parallel`.
 """

@@ -19,6 +19,7 @@ from refit_models.gbdt.data.batches import (
     unlabelled,
     usable_rows,
 )
+from refit_models.gbdt.defaults import TableFacts
 from refit_models.metrics.objectives import check_labels
 from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
@@ -33,7 +34,7 @@ class TableProfile:
     shards: list[TableShard]  # this worker's rows of each table
     sample: LabelledRows  # this worker's rows of the sample; there may be none
     places: np.ndarray  # of those rows in the whole sample
-    mean_weight: float  # of all workers' rows
+    facts: TableFacts
 
 
 def profile_tables(
@@ -44,7 +45,7 @@ def profile_tables(
         raise InputError("Training reads the batches twice. Give a list, or an object whose __iter__ starts over.")
     rows_before = _other_workers_rows_before(tables, group)
     counts: list[int] = []
-    sample, shards, skipped, weight = _RowSample(seed), [], 0, 0.0
+    sample, shards, skipped, weights = _RowSample(seed), [], 0, np.zeros(classes or 1)
     for number, table in enumerate(tables):
         shards.append(TableShard(table, sum(counts) + int(rows_before[number])))
         counts.append(0)
@@ -55,14 +56,18 @@ def profile_tables(
             check_labels(objective, batch.labels)
             sample.add(batch, shards[-1].first + counts[-1])
             counts[-1] += len(batch)
-            weight += len(batch) if batch.weights is None else batch.weights.sum(dtype=np.float64)
+            indices = batch.labels.astype(np.intp) if classes else np.zeros(len(batch), np.intp)
+            weights += np.bincount(indices, batch.weights, len(weights))
     skipped, *counts = group.all_reduce(np.array([skipped, *counts], np.int64)).tolist()
     if skipped:
         warnings.warn(f"{skipped} rows have no label and are left out.", stacklevel=3)
     if not counts[0]:
         raise InputError("No training row has both a label and a weight above zero. Check the labels and weights.")
-    mean_weight = float(group.all_reduce(np.array([weight], np.float64))[0]) / sum(counts)
-    return TableProfile(counts, shards, *sample.finish(group), mean_weight)
+    weights, (rows, places) = group.all_reduce(weights), sample.finish(group)
+    shares = weights / weights.sum()
+    mean_hessian = float((shares * (1 - shares)).mean()) if classes else 1.0
+    facts = TableFacts(sum(counts), classes, rows.slots.layout, float(weights.sum()) / sum(counts), mean_hessian)
+    return TableProfile(counts, shards, rows, places, facts)
 
 
 def _other_workers_rows_before(tables: list[TrainingRows], group: Group) -> np.ndarray:

@@ -11,7 +11,7 @@ from refit_models.errors import InputError
 from refit_models.metrics import objectives
 from refit_models.objectives import Objective
 
-_BANDWIDTH = 0.15  # of the labels' mean distance from the best constant
+_BANDWIDTH = 0.6  # of the mean size of the residuals
 
 
 class _ElementwiseLoss:
@@ -56,23 +56,32 @@ class ResidualLoss(_ElementwiseLoss):
     """The absolute, quantile or Huber loss of r = s − y. Its gradient is exact, and h = slope / max(|r|, bandwidth).
 
     That is the parabola of iteratively reweighted least squares (Hunter and Lange 2000), kept from growing too narrow.
+    Its mean is then near the density of the residuals at zero, which is the hessian of the expected loss.
     """
 
     def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(objective, labels, weights)
         spread = np.average(np.abs(labels - self._constant), 1, weights)[:, None]
-        least = objective.parameter if objective.name == "huber" else 0
-        self._bandwidth = np.maximum(_BANDWIDTH * np.where(spread > 0, spread, 1), least).astype(np.float32)
-        self._scale = np.ones_like(self._bandwidth)
+        quantile = objective.quantile or 0.5  # far from the median, a few rows decide a leaf, and steps must be shorter
+        self._first_bandwidth = _BANDWIDTH * 4 * quantile * (1 - quantile) * np.where(spread > 0, spread, 1)
+        self._first_loss = np.average(self.values(labels, self._constant), weights=weights) or 1.0
+        self._unit = np.ones_like(spread)
+        self.follow(self._first_loss)
         _, hessians = self.derivatives(labels, self._constant.astype(np.float32))
-        self._scale = (1 / np.average(hessians, 1, weights)).astype(np.float32)[:, None]
+        self._unit = 1 / np.average(hessians, 1, weights)[:, None]  # which makes the mean hessian 1
+
+    def follow(self, mean_loss: float) -> None:
+        """Narrows the bandwidth as the training loss falls. Call it before each round."""
+        least = self._objective.parameter if self._objective.name == "huber" else 0
+        bandwidth = np.maximum(self._first_bandwidth * max(mean_loss / self._first_loss, 1e-6), least)
+        self._bandwidth, self._scale = bandwidth.astype(np.float32), (self._unit * bandwidth).astype(np.float32)
 
     def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residuals = scores - labels
         if quantile := self._objective.quantile:
-            slopes = self._scale * np.where(residuals > 0, np.float32(1 - quantile), np.float32(quantile))
-            gradients = slopes * np.sign(residuals)
+            gradients = np.where(residuals > 0, np.float32(1 - quantile), np.float32(-quantile)) * (residuals != 0)
+            slope = 2 * quantile * (1 - quantile)  # the mean of |g| at the optimum
         else:
-            delta = self._objective.parameter
-            slopes, gradients = self._scale * np.float32(delta), self._scale * np.clip(residuals, -delta, delta)
-        return gradients, slopes / np.maximum(np.abs(residuals), self._bandwidth)
+            slope = self._objective.parameter
+            gradients = np.clip(residuals, -slope, slope)
+        return self._scale * gradients, self._scale * np.float32(slope) / np.maximum(np.abs(residuals), self._bandwidth)

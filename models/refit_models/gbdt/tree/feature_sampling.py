@@ -17,18 +17,11 @@ class FeatureSampler:
         self._used_slots: set[int] = set()
         self._allowed = np.arange(len(features))
 
-    def for_tree(self, random: np.random.Generator) -> np.ndarray:
-        return _draw(self._allowed, self._config.feature_fraction, random)
-
-    def for_level(self, tree_features: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        return _draw(self.still_allowed(tree_features), self._config.feature_fraction_per_level, random)
-
-    def for_all_levels(self, tree_features: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Bool [levels, features]: what `for_level` would draw, level after level, where there is no cap."""
-        count, drawn = len(tree_features), np.zeros((self._config.max_depth, len(self._slots)), np.bool_)
-        kept = math.ceil(self._config.feature_fraction_per_level * count)
-        keys = random.random((len(drawn), count)) if kept < count else np.zeros((len(drawn), count))
-        drawn[:, tree_features] = keys <= np.partition(keys, kept - 1)[:, kept - 1, None]
+    def for_levels(self, random: np.random.Generator) -> np.ndarray:
+        """Bool [levels, features]: a draw for a tree, and from that one for each of its levels."""
+        config, drawn = self._config, np.zeros((self._config.max_depth, len(self._slots)), np.bool_)
+        of_tree = self._allowed[_draw((1, len(self._allowed)), config.feature_fraction, random)[0]]
+        drawn[:, of_tree] = _draw((len(drawn), len(of_tree)), config.feature_fraction_per_level, random)
         return drawn
 
     def still_allowed(self, features: np.ndarray) -> np.ndarray:
@@ -53,10 +46,10 @@ class FeatureSampler:
         return self._used_slots.issuperset(slots)
 
 
-def _draw(features: np.ndarray, fraction: float, random: np.random.Generator) -> np.ndarray:
-    count = math.ceil(fraction * len(features))
-    if count == len(features):
-        return features
-    keys = random.random(len(features))
-    largest_kept_key = np.partition(keys, count - 1)[count - 1]
-    return features[keys <= largest_kept_key]
+def _draw(shape: tuple[int, int], fraction: float, random: np.random.Generator) -> np.ndarray:
+    """Bool, with that fraction of each row true."""
+    count = math.ceil(fraction * shape[1])
+    if count == shape[1]:
+        return np.ones(shape, np.bool_)
+    keys = random.random(shape)
+    return keys <= np.partition(keys, count - 1)[:, count - 1, None]

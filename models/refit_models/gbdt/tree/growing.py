@@ -24,6 +24,7 @@ class TreeGrower:
         sampler: FeatureSampler,
         rule: DiagonalNewton | FullNewton,
         outputs: int,
+        folds: int,
         trees_at_once: int,
         config: ResolvedTreeConfig,
         shortcut: SmallTreeGrower | None,
@@ -31,20 +32,26 @@ class TreeGrower:
         self._shortcut = shortcut
         self._source, self._finder, self._sampler, self._rule = source, finder, sampler, rule
         self._config, self._trees_at_once = config, trees_at_once
-        self._outputs = np.arange(0, outputs, rule.outputs)
+        self._outputs = np.arange(0, folds * outputs, rule.outputs).reshape(folds, -1)
 
     def grow(self, dropped: Sequence[WeightedForest], random: np.random.Generator) -> Forest:
         """One round's trees. `dropped` is added to the scores for this round alone."""
         self._source.start_round(dropped, random)
-        batches = spans(len(self._outputs), self._trees_at_once)
-        return Forest.concatenate([self._grow(self._outputs[batch], random) for batch in batches])
+        # Each fold draws its own features and thresholds, so that their errors differ.
+        batches = [own[span] for own in self._outputs for span in spans(len(own), self._trees_at_once)]
+        if not self._shortcut:
+            return Forest.concatenate([self._grow(batch, random) for batch in batches])
+        features, thresholds = zip(*(self._draw(random) for _ in batches), strict=True)
+        return self._shortcut.grow(self._outputs.ravel(), np.array(features), np.array(thresholds))
+
+    def _draw(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the thresholds that each level may use."""
+        return self._sampler.for_levels(random), self._finder.draw_thresholds(random)
 
     def _grow(self, outputs: np.ndarray, random: np.random.Generator) -> Forest:
         """A tree for each of `outputs`."""
         config = self._config
-        features, thresholds = self._sampler.for_tree(random), self._finder.draw_thresholds(random)
-        if self._shortcut:
-            return self._shortcut.grow(outputs, self._sampler.for_all_levels(features, random), thresholds)
+        level_features, thresholds = self._draw(random)
         level = self._source.roots(outputs)
         if config.hessian_quantiles:
             self._finder.limit_thresholds(level, config.hessian_quantiles)
@@ -62,7 +69,7 @@ class TreeGrower:
                 bases = np.zeros(bases.shape)
             self._finder.allow(thresholds[depth])
             bounds = monotone.of_steps(bases) if monotone else None
-            splits = self._split(level, features, nodes_per_search, bounds, random)
+            splits = self._split(level, np.flatnonzero(level_features[depth]), nodes_per_search, bounds)
             if splits is None:
                 break
             values = config.learning_rate * self._rule.weights(splits.child_sums)
@@ -74,15 +81,10 @@ class TreeGrower:
         return builder.forest(prune=config.pruning == "post")
 
     def _split(
-        self,
-        level: LevelHistograms,
-        tree_features: np.ndarray,
-        nodes_per_search: int,
-        bounds: np.ndarray | None,
-        random: np.random.Generator,
+        self, level: LevelHistograms, features: np.ndarray, nodes_per_search: int, bounds: np.ndarray | None
     ) -> LevelSplits | None:
         """The level's splits, if any. It searches again whenever they would exceed `max_columns`."""
-        features = self._sampler.for_level(tree_features, random)
+        features = self._sampler.still_allowed(features)
         while len(features):
             splits = self._finder.find(level, features, nodes_per_search, bounds)
             if self._sampler.admits(splits):

@@ -62,7 +62,7 @@ class SmallTreeGrower:
         return 0 < layout.column_count == len(layout.columns) and keeps_threads_busy
 
     def grow(self, outputs: np.ndarray, features: np.ndarray, allowed: np.ndarray) -> Forest:
-        """A tree for each of `outputs`. `features` and `allowed` are bool, [levels, features] and [levels, bins]."""
+        """A tree for each of `outputs`. `features` and `allowed` are each fold's draws, [folds, levels, ...]."""
         config, block, finder, rows = self._config, self._block, self._finder, self._block.rows
         units, noise, (sample,) = self._source.gradients()
         sample = np.arange(len(block), dtype=np.uint32) if sample is None else sample.astype(np.uint32)
@@ -77,8 +77,8 @@ class SmallTreeGrower:
             links, numbers = np.empty((2, nodes), np.int32), np.empty((3, nodes), np.float32)
             masks = np.zeros((nodes, CODES // 8), np.uint8)
             tree_count, node_count = _grow(
-                own, block.pairs, units, (config.category_penalty or 0.0) * noise, sample, features, allowed, table,
-                bins, settings, trees, links, masks, numbers, self._scratch_of(part),
+                own, block.pairs, units, (config.category_penalty or 0.0) * noise, sample, features, allowed,
+                table, bins, settings, trees, links, masks, numbers, self._scratch_of(part),
             )  # fmt: skip
             values, gains, hessian_sums = numbers[:, :node_count].copy()
             (roots, depths, own), (columns, children) = trees[:, :tree_count], links[:, :node_count].copy()
@@ -109,8 +109,8 @@ def _grow(
     channel_units: np.ndarray,  # [channels, 2]
     channel_id_costs: np.ndarray,
     sample: np.ndarray,  # uint32: the rows of each root
-    level_features: np.ndarray,
-    level_allowed: np.ndarray,
+    drawn_features: np.ndarray,  # bool [folds, levels, features]
+    drawn_thresholds: np.ndarray,  # bool [folds, levels, bins]
     table: tuple,
     bins: tuple,
     settings: tuple,
@@ -143,6 +143,8 @@ def _grow(
     tree_count = end = 0
     for tree in range(len(outputs)):
         channel, root, count = outputs[tree], end, 0
+        fold = channel * len(drawn_features) // len(pairs)
+        level_features, level_allowed = drawn_features[fold], drawn_thresholds[fold]
         for i in range(len(channels) // 2):
             channels[i], id_costs[i] = channel, channel_id_costs[channel]
             units[2 * i], units[2 * i + 1] = channel_units[channel, 0], channel_units[channel, 1]
