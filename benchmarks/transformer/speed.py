@@ -71,7 +71,7 @@ def compare_decoding(translator: Translator, sentences: list[str], scratch: Path
     pieces, cores, found = translator.vocabulary.processor, os.cpu_count() or 1, {}
 
     def with_refit() -> None:
-        found["Refit"] = translate_with(served.signatures["translate"], sentences)[0]
+        found["Refit"] = translate_with(served.signatures["translate"], sentences).texts
 
     def with_peer(peer: ctranslate2.Translator) -> None:
         tokens = pieces.encode(sentences, out_type=str)

@@ -75,6 +75,9 @@ class Kind:
     """A function from a `predict.request.PredictRequest` to tables of output."""
     matching: str
     """A function from a stored model and typed rows to a `screening.agreement.Matching`."""
+    systems: str | None = None
+    """For `refit evaluate --system`: a function of the settings, a labelled file, stored models by version and files
+    of other systems' output, to an `evaluation.results.Comparison`."""
     reference_rows: int = 10_000
     """The default of `checks.reference_rows`."""
     plain_text: bool = False

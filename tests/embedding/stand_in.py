@@ -1,4 +1,4 @@
-"""Trains through the TPU back end on two CPU replicas, and on the CPU back end, and saves both models.
+"""Trains through the TPU back ends on two CPU replicas, and on the CPU back end, and saves the models.
 
 It is a script because a process's devices are fixed once TensorFlow has run anything.
 """
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from refit_models.embedding import SparseLookup
 from refit_models.embedding.training import train
-from refit_models.embedding.training.accelerator import Accelerator
+from refit_models.embedding.training.accelerator import Accelerator, EmbeddingFeature
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 
@@ -75,7 +75,11 @@ if __name__ == "__main__":
     frame, validation = shop(300, seed=1), shop(70, seed=2)
     slotter = Slotter(frame, "score")
     slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "cpu"))
-    stand_in = StandIn(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), "/CPU:0", embedding_engine=True)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    without_engine = Accelerator(strategy, "/CPU:0", EmbeddingFeature.UNSUPPORTED)
+    with mock.patch.object(train, "find_accelerator", return_value=without_engine):
+        slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "replicated"))
+    stand_in = StandIn(strategy, "/CPU:0", EmbeddingFeature.V1)
     with mock.patch.object(train, "find_accelerator", return_value=stand_in):
         slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "tpu"))
     assert Engine.apply_gradients.called

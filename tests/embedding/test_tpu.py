@@ -1,55 +1,96 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from refit_models.embedding import EmbeddingConfigSpec, EmbeddingModel, Feature, Table, TPULookup
-from refit_models.embedding.training.accelerator import find_accelerator
+from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, EmbeddingModel, Feature, SparseLookup, Table
+from refit_models.embedding.training.accelerator import EmbeddingFeature, find_accelerator
 from refit_models.errors import InputError
+from tests.embedding.pretend_tpu import operations, pretend_tpu
 
 
 @pytest.mark.slow
-def test_two_replicas_behind_a_stand_in_learn_what_the_cpu_learns(tmp_path):
+def test_two_replicas_with_tables_of_their_own_or_a_stand_in_engine_learn_what_the_cpu_learns(tmp_path):
     command = [sys.executable, "-m", "tests.embedding.stand_in", tmp_path]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
-    cpu, tpu = (EmbeddingModel.load(tmp_path / name) for name in ("cpu", "tpu"))
+    cpu, *others = (EmbeddingModel.load(tmp_path / name) for name in ("cpu", "tpu", "replicated"))
     assert cpu.tables["tbl___wide__"].any()
     for name, expected in (cpu.tables | cpu.weights).items():
-        np.testing.assert_allclose((tpu.tables | tpu.weights)[name], expected, atol=2e-4, err_msg=name)
+        for other in others:
+            np.testing.assert_allclose((other.tables | other.weights)[name], expected, atol=2e-4, err_msg=name)
 
 
-def test_a_step_traces_into_tensorflows_tpu_operations(monkeypatch):
-    """The real `enqueue`, `dequeue` and `apply_gradients`, with their checks, on an engine told that it has a TPU."""
-    table = Table(name="t", vocabulary_size=9, dimension=4)
-    features = [Feature(name="a", table=table), Feature(name="b", table=table, max_sequence_length=3)]
-    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
-    lookup = TPULookup(EmbeddingConfigSpec(features, "adam", clipping_limit=2), strategy, capacity=8)
-    engine = lookup.engine
-    monkeypatch.setattr(strategy.extended, "num_hosts", 1, raising=False)
-    engine._using_tpu, engine._dynamic_learning_rates = True, []
-    engine._get_and_update_output_shapes_from_input(lookup.input_shapes)
-    engine._config_proto = engine._create_config_proto()
+TABLE = Table(name="t", vocabulary_size=70, dimension=4)
+FEATURES = [Feature(name="a", table=TABLE), Feature(name="b", table=TABLE, max_sequence_length=3)]
+SPEC = EmbeddingConfigSpec(FEATURES, "adam", clipping_limit=2)
+
+
+@pytest.mark.parametrize(
+    ("feature", "expected"),
+    [
+        (
+            EmbeddingFeature.V1,
+            {"EnqueueTPUEmbeddingArbitraryTensorBatch", "RecvTPUEmbeddingActivations", "SendTPUEmbeddingGradients"},
+        ),
+        (
+            EmbeddingFeature.V2,
+            {"XlaSparseDenseMatmulWithCsrInput", "XlaSparseDenseMatmulGradWithAdamAndCsrInput", "Minimum"},
+        ),
+        (EmbeddingFeature.UNSUPPORTED, {"UnsortedSegmentSum", "Minimum"}),
+    ],
+)
+def test_the_hardwares_feature_picks_the_operations_that_a_step_traces_into(feature, expected, monkeypatch):
+    accelerator = pretend_tpu(feature, monkeypatch)
+    lookup = accelerator.lookup(SPEC, 8)
+
+    def on_a_replica():
+        vectors = lookup.dequeue()
+        assert {name: value.shape for name, value in vectors.items()} == {"a": (5, 4), "b": (5, 3, 4)}
+        lookup.apply_gradients(vectors)
 
     @tf.function(autograph=False)
     def step(values):
         ids = tf.SparseTensor([[0, 0], [4, 0]], values, [5, 7])
         lookup.enqueue({"a": ids, "b": ids}, {"a": ids.with_values([1.0, 2.0])}, training=True)
-        vectors = lookup.dequeue()
-        assert {name: value.shape for name, value in vectors.items()} == {"a": (5, 4), "b": (5, 3, 4)}
-        lookup.apply_gradients(vectors)
+        accelerator.strategy.run(tf.autograph.experimental.do_not_convert(on_a_replica))
 
-    graph = step.get_concrete_function(tf.TensorSpec([2], tf.int64)).graph
-    assert [operation.type for operation in graph.get_operations() if "TPU" in operation.type] == [
-        "EnqueueTPUEmbeddingArbitraryTensorBatch",
-        "RecvTPUEmbeddingActivations",
-        "SendTPUEmbeddingGradients",
-    ]
-    [described] = engine._config_proto.table_descriptor
-    assert (described.name, described.optimization_parameters.clipping_limits.upper.value) == ("tbl_t", 2)
+    assert expected <= operations(step.get_concrete_function(tf.TensorSpec([2], tf.int64)))
+    if feature == EmbeddingFeature.V1:
+        [described] = lookup.engine._config_proto.table_descriptor
+        assert (described.name, described.optimization_parameters.clipping_limits.upper.value) == ("tbl_t", 2)
+
+
+def test_sparse_cores_tables_are_laid_out_as_tensorflow_lays_out_their_first_values(monkeypatch, tmp_path):
+    def row_numbers(shape, dtype=None):
+        return tf.tile(tf.range(shape[0], dtype=tf.float32)[:, None], [1, shape[1]])
+
+    monkeypatch.setattr(Table, "build_initializer", lambda table: row_numbers)
+    lookup = pretend_tpu(EmbeddingFeature.V2, monkeypatch).lookup(SPEC, 8)
+    np.testing.assert_array_equal(lookup.read()["tbl_t"], row_numbers((70, 4)))
+
+    host, random = SparseLookup(SPEC), np.random.default_rng(0)
+    host.write(values := {name: random.random((70, 4), np.float32) for name in host.variables})
+    host.save(tmp_path / "tables")
+    lookup.restore(tmp_path / "tables")
+    np.testing.assert_equal(lookup.read(slots=True), values)
+
+
+def test_a_pod_is_reached_by_its_address_and_asked_for_its_feature(monkeypatch):
+    calls = mock.Mock()
+    calls.strategy.return_value.extended.tpu_hardware_feature.embedding_feature = EmbeddingFeature.V2
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", calls.resolver)
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", calls.initialize)
+    monkeypatch.setattr(tf.distribute, "TPUStrategy", calls.strategy)
+    found = find_accelerator(EmbeddingConfig(accelerator="grpc://pod.invalid:8470").accelerator)
+    assert [name for name, *_ in calls.mock_calls] == ["resolver", "connect", "initialize", "strategy"]
+    calls.resolver.assert_called_once_with(tpu="grpc://pod.invalid:8470")
+    assert found.embedding_feature == EmbeddingFeature.V2
 
 
 @pytest.mark.parametrize("name", ["gpu", "tpu"])

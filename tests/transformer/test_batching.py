@@ -46,7 +46,7 @@ def test_blank_and_long_pairs_are_left_out_and_nothing_shifts(vocabulary, tmp_pa
     targets = ["Eins", "zwei", " \u00a0", "drei", "vier", "drei", "vier\u2028Fünf"]
     corpus = Corpus(toy.as_pairs(sources, targets, rows=2), vocabulary, 8, tmp_path)
     kept = {tuple(map(vocabulary.processor.decode, pair)) for pair in unpacked(batching.epoch(corpus, 64, seed=0))}
-    assert kept == {("one", "Eins"), ("four five", "vier Fünf")}
+    assert kept == {("one", "Eins"), ("four five", "vier\u2028Fünf")}
     assert (corpus.blank, corpus.too_long, np.count_nonzero(corpus.tokens == END)) == (4, 1, 4)
 
 

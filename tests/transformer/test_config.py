@@ -16,6 +16,9 @@ def test_a_size_fills_in_only_what_is_not_given():
     [
         ({"epochs": 1, "steps": 1}, "Keep one"),
         ({"evaluate_every_epochs": 1, "evaluate_every_steps": 1}, "Keep one"),
+        ({"pretrained": "a/b", "size": "big"}, "its own sizes"),
+        ({"pretrained": "a/b", "vocabulary": "c"}, "its own vocabulary"),
+        ({"accelerator": "pod-1"}, "grpc://"),
         ({"heads": 3}, "must divide"),
         ({"size": "huge"}, "'tiny', 'base' or 'big'"),
         ({"width": 8192, "encoder_layers": 64}, "over the limit"),
@@ -34,6 +37,27 @@ def test_both_sides_share_one_table_whose_adam_follows_the_model():
     assert source.table is target.table
     assert (source.table.name, source.table.vocabulary_size, source.table.dim) == ("tbl_tokens", 50, config.width)
     assert (spec.optimizer.rate, spec.optimizer.beta_1, spec.optimizer.beta_2) == (0.01, 0.5, 0.997)
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ({"learning_rate": 0.01}, ("adam", 0.01, 0.997)),
+        ({"beta_2": 0.999}, ("adam", 0.005, 0.999)),
+        ({"name": "adam", "beta_2": 0.999}, ("adam", 0.005, 0.999)),
+        ("adam", ("adam", 0.005, 0.997)),
+        ({"name": "sgd"}, ("sgd", 0.1, 0.999)),
+    ],
+)
+def test_the_table_optimizer_is_what_was_written_and_survives_a_dump(written, expected):
+    config = TransformerConfig(table_optimizer=written)
+    for each in (
+        config,
+        TransformerConfig(**config.model_dump()),
+        TransformerConfig(**config.model_dump(exclude_unset=True)),
+    ):
+        optimizer = each.embedding_spec(50).optimizer
+        assert (optimizer.name, optimizer.rate, optimizer.beta_2) == expected
 
 
 @pytest.mark.parametrize("step", [1, 100, 16_000, 50_000])

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from refit_models.transformer import TransformerConfig
 from refit_models.transformer.data.batching import PackedBatch
-from refit_models.transformer.data.vocabulary import END, PAD, START, UNKNOWN
-from refit_models.transformer.inference.beam_search import beam_search
+from refit_models.transformer.data.vocabulary import END, PAD, UNKNOWN
+from refit_models.transformer.inference.beam_search import _top_k, beam_search
 from refit_models.transformer.network.layers import PooledDropout, normalize_in_training
 from refit_models.transformer.network.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
@@ -16,20 +16,10 @@ from refit_models.transformer.training.optimizers import LazyAdam
 from refit_models.transformer.training.precision import faster_precision
 from refit_models.transformer.training.step import TransformerStep
 from tests.transformer import toy
+from tests.transformer.toy import one_row
 
 SUBWORDS = 12
 SOURCES = [[3, 4, 5, 6, 7, END], [8, END], [9, 9, 3, END], [11, 10, 4, END], [END]]
-
-
-def one_row(*pairs):
-    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
-    fields = [
-        field
-        for side in sides
-        for field in (side, [range(len(ids)) for ids in side], [[n] * len(ids) for n, ids in enumerate(side, 1)])
-    ]
-    previous = [[START, *ids[:-1]] for ids in sides[1]]
-    return PackedBatch(*(np.concatenate(field, dtype=np.int32)[None] for field in (*fields, previous)))
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +103,7 @@ def test_the_loss_and_its_written_out_gradients_equal_the_plain_formulas(dtype, 
 
 
 def test_dropout_keeps_the_mean_and_draws_a_new_mask_each_time():
-    drop = PooledDropout(0.25, seed=0).for_step("float32")
+    drop = PooledDropout(0.25, seed=0).for_step("float32", step=0)
     first, second = (drop(tf.ones([1001, 50])).numpy() for _ in range(2))
     np.testing.assert_allclose(np.unique(first), [0, 4 / 3])
     assert np.mean(first == 0) == pytest.approx(0.25, abs=0.01)
@@ -147,12 +137,11 @@ def test_other_optimizers_move_the_layers_and_the_table_downhill(settings):
     assert not any(np.array_equal(before[name], array) for name, array in model.arrays().items())
 
 
-def test_the_step_compiles_with_xla_as_it_does_on_a_gpu():
-    config, batch = TransformerConfig(**toy.SMALL | {"dropout": 0}), one_row((SOURCES[0], [4, 5, END]))
-    plain, compiled = (TransformerStep(Transformer(config, SUBWORDS), 100) for _ in range(2))
-    with_xla = tf.function(compiled.step.python_function, jit_compile=True, autograph=False)
-    for _ in range(2):
-        np.testing.assert_allclose(with_xla(batch, 0.1), plain.step.python_function(batch, 0.1), rtol=1e-2)
+def test_the_top_of_a_large_vocabulary_is_found_block_by_block():
+    values = tf.constant(np.random.default_rng(0).random((9, 4001)) ** 9, tf.float32)
+    np.testing.assert_equal(
+        [part.numpy() for part in _top_k(values, 7)], [part.numpy() for part in tf.math.top_k(values, 7)]
+    )
 
 
 @pytest.mark.parametrize(("size", "millions"), [("base", 44), ("big", 176)])

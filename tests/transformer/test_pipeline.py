@@ -1,3 +1,6 @@
+import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +20,7 @@ from tests.transformer import toy
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
+MODELS = Path(__file__).with_name("pretrained")
 MODEL = {"kind": "transformer", **toy.SMALL, "steps": 300}
 
 
@@ -117,6 +121,41 @@ def test_predict_takes_a_table_and_other_search_settings(story):
     assert [(row["id"], row["translation"]) for row in rows] == [("007", "Fünf"), ("8", ""), ("9", "Eins")]
 
 
+def test_predict_names_each_line_that_lost_something(story):
+    lines = story.folder / write_lines(story.folder / "spans.en", ["one", "one {name} two"])
+    assert "line 2: the translation lacks '{name}'" in " ".join(
+        refit("predict", story.job, "--input", lines).stderr.split()
+    )
+
+
+def test_another_systems_output_is_tested_against_the_champion(story):
+    files = [story.folder / name for name in ("test.en", "test.1.de")]
+    champion, perfect = refit(
+        "evaluate", story.job, "--input", files[0], "--reference", files[1], "--system", files[1], "--json"
+    ).json
+    assert champion["version"]
+    assert perfect["differences"]["bleu"]["value"] == pytest.approx(100 - champion["metrics"]["bleu"])
+    assert perfect["differences"]["bleu"]["p_value"] < 0.01
+
+
+def test_a_fine_tune_that_harms_the_pretrained_model_is_rejected(tmp_path):
+    """The model knows the four sentences of `eval`, and is taught nonsense from a translation memory."""
+    known = json.loads((shutil.copytree(MODELS / "t5", tmp_path / "t5") / "expected.json").read_bytes())
+    held_out = {
+        side: write_lines(tmp_path / side, [each[side] for each in known["sentences"]]) for side in ("source", "target")
+    }
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>sechs</seg></tuv></tu>'
+    units = map(unit.format, toy.sentences(200, seed=0)[0])
+    write_lines(tmp_path / "memory.tmx", ['<tmx><header srclang="en"/><body>', *units, "</body></tmx>"])
+    model = {"kind": "transformer", "pretrained": "t5", "prefix": known["prefix"], "beam_size": 1, "extra_length": 4}
+    model |= {"steps": 20, "learning_rate": 0.1, "batch_tokens": 128, "precision": "float32"}
+    record = refit(
+        "run", write_job(tmp_path, data={"train": "memory.tmx", "eval": held_out}, model=model), "--json"
+    ).json
+    assert record["status"] == "rejected"
+    assert float(re.search(r"against ([\d.]+) for the untouched t5: no better", record["reasons"][0])[1]) > 50
+
+
 def test_files_of_different_lengths_are_refused_with_both_counts(tmp_path):
     sides = {
         "source": write_lines(tmp_path / "a.en", ["one"] * 7),
@@ -135,9 +174,12 @@ def test_a_stock_pipeline_judges_foreign_models_and_rejects_empty_output(tmp_pat
         return tfx.dsl.Importer(str(tmp_path / name), tfx.types.standard_artifacts.Model).with_id(name)
 
     (tmp_path / "data").mkdir()
-    write_lines(tmp_path / "data" / "pairs.csv", ["en,de", *(f"a b c d {n},A B C D {n}" for n in range(150))])
+    write_lines(tmp_path / "data" / "pairs.csv", ["en,de", *(f"a b c d {n},我们今天去{n}" for n in range(150))])
     examples = tfx.components.CsvExampleGen(input_base=str(tmp_path / "data"))
-    silent, perfect = imported("silent", tf.zeros_like), imported("perfect", tf.strings.upper)
+    silent, perfect = (
+        imported("silent", tf.zeros_like),
+        imported("perfect", lambda source: tf.strings.regex_replace(source, "a b c d ", "我们今天去")),
+    )
     config = {"kind": "transformer", "source": "en", "target": "de"}
     evaluator = Evaluator(
         examples.outputs["examples"], silent.outputs["result"], perfect.outputs["result"], config=config
@@ -153,6 +195,8 @@ def test_a_stock_pipeline_judges_foreign_models_and_rejects_empty_output(tmp_pat
             beam_pipeline_args=list(IN_PROCESS),
         )
     )
-    estimates = Evaluation.read(next(tmp_path.rglob("evaluation.json")).parent).measurements.estimates
+    evaluation = Evaluation.read(next(tmp_path.rglob("evaluation.json")).parent)
+    assert "tok:zh" in evaluation.facts["bleu_signature"]
+    estimates = evaluation.measurements.estimates
     assert (estimates["candidate"]["bleu"].value, estimates["champion"]["bleu"].value) == (0, pytest.approx(100))
     assert list(tmp_path.rglob("NOT_BLESSED"))

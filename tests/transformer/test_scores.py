@@ -5,7 +5,8 @@ import pytest
 import sacrebleu
 
 from refit_models.errors import InputError
-from refit_models.transformer import Scorer
+from refit_models.transformer import Scorer, TransformerConfig
+from refit_models.transformer.scores import tokenizer_for
 
 TRANSLATIONS = ["Der Hund läuft über die grüne Wiese.", "", "ein Mann fährt mit dem Rad – schnell!"]
 REFERENCES = [
@@ -27,6 +28,22 @@ def test_several_references_give_sacrebleus_scores_and_signatures(tokenizer):
     assert scores == {name: peer.corpus_score(TRANSLATIONS, REFERENCES).score for name, peer in peers.items()}
     assert scorer.signatures(3) == {name: str(peer.get_signature()) for name, peer in peers.items()}
     assert 0 < scores["bleu"] < scores["bleu_uncased"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "tokenizer"),
+    [
+        ("我在Google工作了三年。", "zh"),
+        ("私は東京に住んでいます。", "char"),
+        ("ฉันชอบกินข้าว", "char"),
+        ("나는 서울에 산다.", "13a"),
+        ("Ich wohne seit Jahren in 東京.", "13a"),
+        ("", "13a"),
+    ],
+)
+def test_the_tokenizer_suits_the_script_unless_it_is_set(reference, tokenizer):
+    assert tokenizer_for(TransformerConfig(), [reference]) == tokenizer
+    assert tokenizer_for(TransformerConfig(bleu_tokenizer="13a"), [reference]) == "13a"
 
 
 def test_empty_output_scores_zero():

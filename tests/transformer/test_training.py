@@ -2,18 +2,22 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from refit_models.distributed.group import SINGLE_WORKER
 from refit_models.errors import InputError
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.inference import export
 from refit_models.transformer.network.model import Transformer
 from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
+from refit_models.transformer.training.start import initial_translator
 from refit_models.transformer.training.step import TransformerStep
 from refit_models.transformer.training.warm_start import cold_reason
 from tests.transformer import toy
@@ -78,6 +82,26 @@ def test_every_line_gets_one_answer(trained, caplog):
     assert "1 sentence(s) ran over `max_length`" in caplog.text
 
 
+def test_three_sentences_on_a_line_are_all_translated(trained):
+    sources = [f"{sentence}." for sentence in toy.sentences(90, seed=6)[0]]
+    apart = trained.translator.translate(sources)
+    assert all(apart)
+    together = trained.translator.translate([" ".join(sources[row : row + 3]) for row in range(0, 90, 3)])
+    assert together == [" ".join(apart[row : row + 3]) for row in range(0, 90, 3)]
+
+
+@pytest.mark.parametrize("span", ["{name}", "47", "😀", "東京"])
+def test_what_training_never_saw_is_copied_or_gets_a_warning(trained, caplog, span):
+    _, inside = trained.translator.translate(["six", f"one {span} two"])
+    assert span not in inside
+    assert caplog.messages == [f"Line 2: the translation lacks {span!r}."]
+
+
+def test_emoji_at_the_ends_and_lines_without_words_are_copied(trained, caplog):
+    assert trained.translator.translate(["🎉 one two 😀", "{name} 47"]) == ["🎉 Eins zwei 😀", "{name} 47"]
+    assert not caplog.records
+
+
 def test_tensorboard_gets_the_curves(trained, folder):
     events = EventAccumulator(str(folder / "logs")).Reload()
     validation = ["bleu", "bleu_uncased", "chrf", "accuracy", "top_5_accuracy", "sequence_accuracy", "log_perplexity"]
@@ -129,7 +153,22 @@ def test_a_warm_start_keeps_vocabulary_and_skill_and_ignores_another_runs_checkp
 def test_another_shape_or_script_rules_out_a_warm_start(trained):
     wider = TransformerConfig(**toy.SMALL | {"width": 64})
     assert cold_reason(trained.translator, wider, SOURCES) == "`width` was 32 and is now 64"
-    assert "lacks characters of 50%" in cold_reason(trained.translator, CONFIG, ["one", "один"])
+    assert cold_reason(trained.translator, CONFIG, [*SOURCES[:97], *["one é"] * 3]) is None
+    assert "lacks 57% of the characters" in cold_reason(trained.translator, CONFIG, ["one", "один"])
+
+
+def test_a_released_translator_keeps_its_answers_and_warm_starts_with_bytes(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/format-1/transformer.zip", tmp_path)
+    parent = Translator.load(next(tmp_path.rglob("transformer.json")).parents[1])
+    sources = pd.read_csv(tmp_path / "rows.csv")["source"][:5].tolist()
+    answers = pd.read_json(tmp_path / "answers.jsonl", lines=True)["translation"].tolist()
+    assert parent.model.config.split_sentences is False
+    config = parent.model.config.model_copy(update={"split_sentences": None})
+    pairs = toy.as_pairs(sources * 20 + ["é"] * 3, answers * 20 + ["m²"] * 3)
+    warm, start = initial_translator(config, pairs, parent, "source", SINGLE_WORKER)
+    assert start.is_warm
+    assert len(warm.vocabulary) == len(parent.vocabulary) + 256
+    assert warm.translate(sources) == answers
 
 
 def test_the_average_is_of_the_last_evaluations(tmp_path):

@@ -3,6 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from refit_models.transformer.data.batching import PackedBatch
+from refit_models.transformer.data.vocabulary import START
+
 WORDS = {"one": "Eins", "two": "zwei", "three": "drei", "four": "vier", "five": "Fünf", "six": "sechs"}
 SMALL = {
     "vocabulary_size": 100,
@@ -29,3 +32,14 @@ def sentences(count, seed):
 
 def as_pairs(sources, targets, rows=500):
     return pa.table([pa.array(sources, pa.string()), pa.array(targets, pa.string())], ["en", "de"]).to_batches(rows)
+
+
+def one_row(*pairs):
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    fields = [
+        field
+        for side in sides
+        for field in (side, [range(len(ids)) for ids in side], [[n] * len(ids) for n, ids in enumerate(side, 1)])
+    ]
+    previous = [[START, *ids[:-1]] for ids in sides[1]]
+    return PackedBatch(*(np.concatenate(field, dtype=np.int32)[None] for field in (*fields, previous)))

@@ -45,7 +45,7 @@ Duration = Annotated[str, BeforeValidator(_duration)]
 class FileFormat(Config):
     """How a file is written. What is not set is found from the file."""
 
-    format: Literal["csv", "tsv", "parquet", "jsonl", "tfrecord"] | None = None
+    format: Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"] | None = None
     """Default: by the file's extension, and delimited text if that says nothing."""
     columns: Names | None = None
     """Column names, for files with no header."""

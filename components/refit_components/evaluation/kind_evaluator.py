@@ -64,6 +64,8 @@ class KindEvaluator(Generic[Settings]):
     """Completes "better than ...", such as "the class priors"."""
     unit: str | None = None
     """A column whose rows must be scored together, and are resampled together."""
+    needs_baseline = True
+    """False where nobody reads the baseline's scores, so that a costly one can give way to a trivial one."""
 
     def __init__(self, config: Settings, examples: ExampleSet, spec: TableSpec, candidate: StoredModel) -> None:
         self.config, self.examples, self.spec, self.candidate = config, examples, spec, candidate

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from refit_components.data.spec import NEWEST
 from refit_components.evaluation.accumulator import UNITS, Accumulator
 from refit_components.evaluation.gate import FEW_UNITS
-from refit_components.evaluation.results import Estimate, Estimates, Gap, Measurements, Slice
-from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws
+from refit_components.evaluation.results import Comparison, Difference, Estimate, Gap, Measurements, Slice
+from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws, group_sums
 
 _SAMPLES, _SLICE_SAMPLES = 1000, 200
+Name = TypeVar("Name")
 
 
 class SliceSums:
@@ -64,6 +66,36 @@ def measure(
     )
 
 
+def compare(
+    statistics: Mapping[int | str, Mapping[str, np.ndarray]],
+    units: np.ndarray,
+    metrics: Sequence[Metric],
+    signatures: Mapping[str, str],
+) -> Comparison:
+    """From each model's statistics for each row. `units` numbers the rows from 0; equal ones are resampled together."""
+    rows, groups = np.arange(len(units)), min(int(units.max()) + 1, GROUPS)
+    sums = {
+        model: {name: group_sums(values, rows, units % groups, groups) for name, values in own.items()}
+        for model, own in statistics.items()
+    }
+    totals = {model: Totals(own, np.ones((1, groups))) for model, own in sums.items()}
+    samples = {model: Totals(own, bootstrap_draws(groups, _SAMPLES)) for model, own in sums.items()}
+    first, *others = statistics
+
+    def difference(metric: Metric, model: int | str) -> Difference:
+        value = float((metric(totals[model]) - metric(totals[first]))[0])
+        resampled = metric(samples[model]) - metric(samples[first])
+        low, high = _quantiles(resampled, 0.025)
+        as_extreme = np.count_nonzero(abs(resampled - resampled.mean()) >= abs(value))
+        return Difference(value=value, low=low, high=high, p_value=(1 + as_extreme) / (1 + _SAMPLES))
+
+    return Comparison(
+        estimates=_estimates(metrics, totals, samples),
+        differences={model: {metric.name: difference(metric, model) for metric in metrics} for model in others},
+        signatures=dict(signatures),
+    )
+
+
 def _gaps(metric: Metric, samples: Mapping[str, Totals]) -> dict[str, Gap]:
     values = {model: metric(totals) * (1 if metric.higher_is_better else -1) for model, totals in samples.items()}
     bounds = {model: _quantiles(other - values["candidate"], 0.05) for model, other in values.items()}
@@ -72,8 +104,10 @@ def _gaps(metric: Metric, samples: Mapping[str, Totals]) -> dict[str, Gap]:
     }
 
 
-def _estimates(metrics: Sequence[Metric], totals: Mapping[str, Totals], samples: Mapping[str, Totals]) -> Estimates:
-    def estimate(metric: Metric, model: str) -> Estimate:
+def _estimates(
+    metrics: Sequence[Metric], totals: Mapping[Name, Totals], samples: Mapping[Name, Totals]
+) -> dict[Name, dict[str, Estimate]]:
+    def estimate(metric: Metric, model: Name) -> Estimate:
         value = float(metric(totals[model])[0])
         if not np.isfinite(value):
             return Estimate(value=None)

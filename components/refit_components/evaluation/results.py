@@ -57,6 +57,26 @@ class Measurements(Config):
         return next(iter(self.higher_is_better))
 
 
+class Difference(Config):
+    """A metric, less that of the model it is compared with, by the paired bootstrap."""
+
+    value: float
+    low: float
+    high: float
+    """With `low`, the 95% interval."""
+    p_value: float
+    """Two-sided, for no difference."""
+
+
+class Comparison(Config):
+    """Stored versions, by number, and other systems, by file. Each inner key is a metric."""
+
+    estimates: dict[int | str, dict[str, Estimate]]
+    differences: dict[int | str, dict[str, Difference]] = Field(default_factory=dict)
+    """From the first of `estimates`, for each of the others."""
+    signatures: dict[str, str] = Field(default_factory=dict)
+
+
 class Verdict(Config):
     passed: bool
     reasons: tuple[str, ...]

@@ -29,7 +29,7 @@ from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
-_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?)(\.gz)?$"
+_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx)(\.gz)?$"
 _FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches
 _MOST_SHARDS_OF_LINES = 256  # each shard reads past the lines before it
 

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from refit_models.config import Config, added_key
-from refit_models.embedding.tables.spec import Combiner, TableOptimizer
+from refit_models.embedding.tables.spec import AcceleratorName, Combiner, TableOptimizer
 from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
@@ -84,8 +84,8 @@ class EmbeddingConfig(ObjectiveConfig):
     """Rows in a training step, over all cores. Default: a power of two near rows/128, from 32 to 1024."""
     inference_batch_size: BatchSize = 1024
     """Rows in a validation step, over all cores."""
-    accelerator: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
-    """Where to train. `auto` takes a GPU if TensorFlow sees one, or else the CPU."""
+    accelerator: AcceleratorName = "auto"
+    """Where to train, or a TPU pod's `grpc://HOST:PORT`. `auto` takes a GPU if TensorFlow sees one, or else the CPU."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes the first weights, the order of rows, dropout and the samplers' noise."""
 

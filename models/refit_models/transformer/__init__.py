@@ -4,12 +4,14 @@ Each of these may import only what is listed before it:
 
     config.py   the settings
     scores.py   BLEU and chrF
+    text/       sentences, and the spans that a translation must copy
     data/       the vocabulary, the tokenized corpus and its batches
     network/    the layers and the model
     inference/  beam search, the graph that is served, and `Translator`
+    pretrained/ T5 and Marian models as a `Translator`
     training/   from parallel text to a trained `Translator`
 
-Of the other kinds it imports only the spec of embedding tables.
+Of the other kinds it imports only the embedding tables and the choice of an accelerator.
 """
 
 from typing import TYPE_CHECKING

@@ -5,13 +5,16 @@ from typing import Any, Literal
 import pydantic
 from pydantic import Field
 
-from refit_models.config import Config
-from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature, Table, TableOptimizer
+from refit_models.config import Config, added_key
+from refit_models.embedding.tables.spec import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
+from refit_models.errors import InputError
 
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 
 ADAM = {"beta_1": 0.9, "beta_2": 0.997, "epsilon": 1e-9}
 MAX_PARAMETERS = 2**31  # weights, gradients and Adam's state are then 32 GiB
+SIZE_KEYS = ("width", "heads", "filter", "encoder_layers", "decoder_layers", "tied_softmax")
+"""With the vocabulary, these decide the shapes of the weights."""
 
 # The fields' own defaults are `tiny`.
 _BASE = {
@@ -31,6 +34,15 @@ _BASE = {
     "length_penalty": 0.6,
 }
 _SIZES = {"base": _BASE, "big": _BASE | {"width": 1024, "heads": 16, "filter": 4096, "batch_tokens": 4096}}
+_FINE_TUNING = {
+    "dropout": 0.1,
+    "batch_tokens": 1024,
+    "learning_rate": None,
+    "warmup_steps": 20,
+    "weight_decay": 0.0,
+    "length_penalty": 1.0,
+    "validation_sentences": 500,
+}
 
 
 class TransformerConfig(Config):
@@ -38,10 +50,16 @@ class TransformerConfig(Config):
 
     size: Literal["tiny", "base", "big"] = "tiny"
     """`tiny` is tuned for a CPU; `base` and `big` are those of Vaswani et al."""
+    pretrained: str | None = added_key(min_length=1)
+    """A Marian (OPUS-MT) or T5 model to fine-tune: a Hugging Face name, or a folder. It brings its own sizes."""
+    prefix: str | None = added_key(max_length=200)
+    """Goes before every source: T5's task, such as `translate English to German:`, or Marian's `>>deu<<`."""
+    vocabulary: str | None = added_key(min_length=1)
+    """A SentencePiece model file, to use instead of learning one."""
     vocabulary_size: int = Field(4000, ge=8, le=262_144)
-    """The most subwords, shared by both languages. A small corpus yields fewer."""
+    """The most subwords to learn, shared by both languages, besides the 256 bytes. A small corpus yields fewer."""
     character_coverage: float = Field(1.0, ge=0.98, le=1)
-    """The share of the text's characters that the vocabulary must spell. 0.9995 suits Chinese and Japanese."""
+    """The share of the text's characters that get a subword, not bytes. 0.9995 suits Chinese and Japanese."""
     width: int = Field(128, ge=2, le=8192, multiple_of=2)
     """The size of a token's vector."""
     heads: int = Field(4, ge=1, le=128)
@@ -56,6 +74,8 @@ class TransformerConfig(Config):
     """The softmax shares the token table. Otherwise it has weights of its own, and the table's gradient is sparse."""
     max_length: int = Field(256, ge=2, le=2048)
     """Tokens in a sentence, its end mark included. Longer pairs are not trained on; a longer source is cut."""
+    split_sentences: bool | None = added_key()
+    """Translate a line sentence by sentence. Default: true. False hands the model each line as it is."""
 
     dropout: float = Field(0.2, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""
@@ -68,9 +88,11 @@ class TransformerConfig(Config):
     optimizer: Literal["adam", "sgld", "variational_sgd"] = "adam"
     """Trains every weight but the token table."""
     table_optimizer: TableOptimizer = Field(default_factory=lambda: TableOptimizer(name="adam"))
-    """Trains the token table, on the same schedule. Adam is lazy, and takes what is left unset from the model's."""
+    """Trains the token table, on the same schedule. Default: lazy Adam, with the model's values for what is unset."""
+    clipping_limit: float | None = added_key(gt=0)
+    """Keeps every weight of the token table within this magnitude."""
     learning_rate: float | None = Field(0.005, gt=0, le=1)
-    """The peak rate. If null, the classic 2/√(width · warmup_steps)."""
+    """The peak rate. If null, the classic 2/√(width · warmup_steps), or with `pretrained` its family's."""
     warmup_steps: int = Field(400, ge=1)
     """Steps over which the rate rises to its peak."""
     decay: Literal["linear", "inverse_sqrt"] = "linear"
@@ -79,11 +101,13 @@ class TransformerConfig(Config):
     """Adam's decoupled weight decay, on the matrices of the layers."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products in training. `auto` times both on this machine. Weights and serving are float32."""
+    accelerator: AcceleratorName | None = added_key()
+    """Where to train, or a TPU pod's `grpc://HOST:PORT`. Default: `auto`, which is all the GPUs, or else the CPU."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes the first weights, the order of batches and dropout."""
 
     epochs: int | None = Field(None, ge=1)
-    """Passes over the data. With no limit and no `bleu_threshold`: 30 for `tiny`, otherwise 10."""
+    """Passes over the data. With no limit and no `bleu_threshold`: 3 with `pretrained`, 30 for `tiny`, else 10."""
     steps: int | None = Field(None, ge=1)
     """Batches to train on, instead of `epochs`."""
     max_minutes: float | None = Field(None, gt=0)
@@ -106,21 +130,37 @@ class TransformerConfig(Config):
     extra_length: int = Field(50, ge=0, le=2048)
     """How many tokens a translation may run past its source's length."""
     bleu_tokenizer: BleuTokenizer = "13a"
-    """sacreBLEU's tokenizer."""
+    """sacreBLEU's tokenizer. If it is not set, Chinese targets get `zh`, and other scripts without spaces `char`."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _fill_from_size(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return _SIZES.get(str(given.get("size")), {}) | given
+        return (_FINE_TUNING if given.get("pretrained") else _SIZES.get(str(given.get("size")), {})) | given
+
+    @pydantic.field_validator("table_optimizer", mode="before")
+    @classmethod
+    def _fill_table_optimizer(cls, given: Any) -> Any:
+        """Adam is the default, and the model's values stand in for those that are not written."""
+        if isinstance(given, TableOptimizer):
+            given = given.model_dump(exclude_unset=True)
+        if given in ({}, {"name": "adam"}, TableOptimizer(name="adam").model_dump()):  # the default, and its dump
+            return "adam"
+        if isinstance(given, dict) and given.get("name", "adam") == "adam":
+            return {"name": "adam", **ADAM, **given}
+        return given
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> "TransformerConfig":
         for one, other in ("epochs", "steps"), ("evaluate_every_epochs", "evaluate_every_steps"):
             if getattr(self, one) and getattr(self, other):
                 raise ValueError(f"`{one}` and `{other}` are both set. Keep one.")
-        if self.width % self.heads:
+        if self.pretrained and self.vocabulary:
+            raise ValueError("`pretrained` brings its own vocabulary. Leave `vocabulary` out.")
+        if self.pretrained and self.size != "tiny":
+            raise ValueError("`pretrained` brings its own sizes. Leave `size` out.")
+        if self.width % self.heads and not self.pretrained:
             raise ValueError(f"`heads` ({self.heads}) must divide `width` ({self.width}).")
         layers = self.encoder_layers + self.decoder_layers
         attentions = self.encoder_layers + 2 * self.decoder_layers
@@ -133,14 +173,23 @@ class TransformerConfig(Config):
     def peak_rate(self) -> float:
         return self.learning_rate or 2 / (self.width * self.warmup_steps) ** 0.5
 
+    def for_pretrained(self, sizes: dict[str, Any], learning_rate: float) -> "TransformerConfig":
+        """With a pretrained model's sizes, and its family's rate unless one is set."""
+        for key in self.model_fields_set.intersection(sizes):
+            if getattr(self, key) != sizes[key]:
+                raise InputError(
+                    f"`{key}` is {getattr(self, key)}, but {self.pretrained} has {sizes[key]}. Leave it out."
+                )
+        return self.model_copy(update=sizes | {"learning_rate": self.learning_rate or learning_rate})
+
     def embedding_spec(self, subwords: int) -> EmbeddingConfigSpec:
         """The token table, for a vocabulary of `subwords`: two sequence features share it."""
         table = Table(name="tokens", vocabulary_size=subwords, dimension=self.width, initializer="normal")
         optimizer = self.table_optimizer
         if optimizer.name == "adam":
-            given = optimizer.model_dump(exclude_defaults=True)
+            given = optimizer.model_dump(exclude_unset=True, exclude_none=True)
             optimizer = TableOptimizer(**{"learning_rate": self.peak_rate, **ADAM, **given})
         features = [
             Feature(name=side, table=table, max_sequence_length=self.max_length) for side in ("source", "target")
         ]
-        return EmbeddingConfigSpec(features, optimizer)
+        return EmbeddingConfigSpec(features, optimizer, self.clipping_limit)

@@ -1,5 +1,6 @@
 """BLEU and chrF from sacreBLEU's statistics for each sentence, which add up over any cut of a corpus."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,10 +8,25 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from refit_models.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
 from refit_models.errors import InputError
-from refit_models.transformer.config import BleuTokenizer
+from refit_models.transformer.config import BleuTokenizer, TransformerConfig
 
 # BLEU has two lengths, then matches and totals for 4 orders; chrF has three counts for each of 6 orders.
 _COLUMNS = {"bleu": slice(0, 10), "bleu_uncased": slice(10, 20), "chrf": slice(20, 38)}
+
+_HAN = re.compile("[\u3400-\u9fff]")
+_OTHER_SPACELESS = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Thai to Burmese, Khmer, and kana
+
+
+def tokenizer_for(config: TransformerConfig, references: Sequence[str]) -> BleuTokenizer:
+    """The one that is set, or else one that finds words in the references' script."""
+    if "bleu_tokenizer" in config.model_fields_set:
+        return config.bleu_tokenizer
+    text = "".join(references)
+    han, other = (len(script.findall(text)) for script in (_HAN, _OTHER_SPACELESS))
+    # A Han character says as much as several letters, and such text often quotes Latin names.
+    if 4 * (han + other) <= sum(map(str.isalpha, text)):
+        return config.bleu_tokenizer
+    return "char" if 10 * other > han else "zh"
 
 
 class Scorer:

@@ -54,24 +54,28 @@ def evaluate(
     references: Annotated[
         list[str] | None, typer.Option("--reference", metavar="FILE", help="For plain text: its translation.")
     ] = None,
+    systems: Annotated[
+        list[str] | None, typer.Option("--system", metavar="FILE", help="Another translator's output, to score too.")
+    ] = None,
     root: Root = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
 ) -> None:
-    """Score stored versions side by side on a labelled file."""
+    """Score stored versions, and other translators' output, side by side on a labelled file."""
     job, folder, registry = open_job(job_file, root, overrides)
-    from refit_pipelines.predict.labelled_file import score_versions
+    from refit_pipelines.predict.labelled_file import score_file
     from refit_pipelines.terminal.display import terminal
-    from refit_pipelines.terminal.summaries import show_scores
+    from refit_pipelines.terminal.summaries import scores_as_json, show_scores
 
-    numbers = list(dict.fromkeys(versions or [registry.champion(registry.state())]))
+    if not versions:
+        state = registry.state()
+        versions = [] if systems and not state.champion else [registry.champion(state)]
     with terminal(verbose) as screen:
-        scores = score_versions(job, folder, registry, numbers, input_path, references or ())
+        numbers = list(dict.fromkeys(versions))
+        scores = score_file(job, folder, registry, numbers, input_path, references or (), systems or ())
         if as_json:
-            metrics = ({name: estimate.value for name, estimate in found.items()} for found in scores.values())
-            listed = [{"version": number, "metrics": own} for number, own in zip(scores, metrics, strict=True)]
-            print(json.dumps(listed), file=screen.stdout)
+            print(json.dumps(scores_as_json(scores)), file=screen.stdout)
         else:
             show_scores(screen.results, scores)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pkgutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,8 +17,9 @@ from refit_components.data.ingest.stages import ingest
 from refit_components.data.sources.files import DataFile, digest_of, locate
 from refit_components.data.spec import IngestRequest
 from refit_components.evaluation.measure import measure
-from refit_components.evaluation.results import Estimate, Measurements
+from refit_components.evaluation.results import Comparison, Estimate, Measurements
 from refit_components.evaluation.scoring import evaluator_for, score_examples
+from refit_components.kind import kind_named
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -25,19 +28,38 @@ from refit_pipelines.predict.stored_version import input_file, stored_model
 from refit_pipelines.registry.registry import Registry
 
 
-def score_versions(
-    job: Job, folder: str, registry: Registry, numbers: Sequence[int], path: str, references: Sequence[str]
-) -> dict[int, dict[str, Estimate]]:
+def score_file(
+    job: Job,
+    folder: str,
+    registry: Registry,
+    numbers: Sequence[int],
+    path: str,
+    references: Sequence[str],
+    systems: Sequence[str],
+) -> Comparison:
     """Each version reads the file with its own columns, so they may differ in features and in kind."""
     for number in numbers:
         registry.folder(registry.state(), number)
     file = input_file(job, folder, path)
     file = file.model_copy(update={"targets": tuple(locate(reference, os.getcwd()) for reference in references)})
-    scores = {}
+    if systems:
+        return _beside_systems(job, registry, numbers, file, systems)
+    estimates: dict[int | str, dict[str, Estimate]] = {}
     for number in numbers:
         with stored_model(registry, number) as model:
-            scores[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
-    return scores
+            estimates[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
+    return Comparison(estimates=estimates)
+
+
+def _beside_systems(
+    job: Job, registry: Registry, numbers: Sequence[int], file: DataFile, systems: Sequence[str]
+) -> Comparison:
+    if not (compare := kind_named(job.model.kind).systems):
+        raise InputError(f"--system takes a file of translations, and this job is of the kind {job.model.kind}.")
+    with contextlib.ExitStack() as stack:
+        models = {number: stack.enter_context(stored_model(registry, number)) for number in numbers}
+        comparison: Comparison = pkgutil.resolve_name(compare)(job.model, file, models, systems)
+    return comparison
 
 
 def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile) -> Measurements:
@@ -51,6 +73,7 @@ def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile)
         if not ingest(request, [file], examples, cache, Workers()).rows["eval"]:
             raise InputError(f"No row of {file.path} has a value in {', '.join(roles.required)} and meets data.where.")
         evaluator = evaluator_for(model.config, ExampleSet(examples), model)
+        evaluator.needs_baseline = False
         total = score_examples(evaluator, models, outputs, Workers()).total
     return measure(total, evaluator.metrics(), evaluator.baseline_name)
 

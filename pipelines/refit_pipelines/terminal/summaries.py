@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rich import box
@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from refit_components.evaluation.gate import shown
-from refit_components.evaluation.results import Estimate, Evaluation, Measurements
+from refit_components.evaluation.results import Comparison, Estimate, Evaluation, Measurements
 from refit_pipelines.registry.registry import TRIAL, Registry
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}
@@ -65,13 +65,36 @@ def _show_metrics(console: Console, measured: Measurements) -> None:
         console.print(table)
 
 
-def show_scores(console: Console, scores: Mapping[int, Mapping[str, Estimate]]) -> None:
-    """A column for each version, with 95% intervals."""
-    table = _table("metric", *(title for number in scores for title in (f"version {number}", "")))
-    for name in dict.fromkeys(name for metrics in scores.values() for name in metrics):
-        found = (metrics.get(name) for metrics in scores.values())
+def show_scores(console: Console, scores: Comparison) -> None:
+    """A column for each version or system, with 95% intervals, and then the paired tests."""
+    titles = {name: f"version {name}" if isinstance(name, int) else name for name in scores.estimates}
+    table = _table("metric")
+    for title in titles.values():
+        table.add_column(Text(title), overflow="fold")
+        table.add_column("")
+    for name in dict.fromkeys(name for metrics in scores.estimates.values() for name in metrics):
+        found = (metrics.get(name) for metrics in scores.estimates.values())
         table.add_row(name, *(cell for own in found for cell in (_with_interval(own) if own else ("", ""))))
     console.print(table)
+    for model, differences in scores.differences.items():
+        console.print(Text(f"\n{titles[model]} against {next(iter(titles.values()))}, by the paired bootstrap:"))
+        table = _table("metric", "difference", "", "p")
+        for name, own in differences.items():
+            table.add_row(name, f"{own.value:+.3f}", f"{own.low:+.3f} to {own.high:+.3f}", f"{own.p_value:.3f}")
+        console.print(table)
+    for name, signature in scores.signatures.items():
+        console.print(Text(f"{name}: {signature}", "dim"))
+
+
+def scores_as_json(scores: Comparison) -> list[dict[str, Any]]:
+    listed = []
+    for name, estimates in scores.estimates.items():
+        entry: dict[str, Any] = {"version": name} if isinstance(name, int) else {"version": None, "system": name}
+        entry["metrics"] = {metric: estimate.value for metric, estimate in estimates.items()}
+        if differences := scores.differences.get(name):
+            entry["differences"] = {metric: own.model_dump() for metric, own in differences.items()}
+        listed.append(entry | ({"signatures": scores.signatures} if scores.signatures else {}))
+    return listed
 
 
 def _with_interval(estimate: Estimate) -> tuple[Text, Text]:

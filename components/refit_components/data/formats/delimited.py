@@ -107,7 +107,17 @@ class DelimitedFile:
         """Tab-separated text often has quotes that are just characters."""
         if self._header.separator != "\t":
             return True
-        return not self._fault(self._records(strict=True, quoted=True))
+        return not self._fault(self._records(strict=True, quoted=True)) and not self._quotes_join_rows()
+
+    def _quotes_join_rows(self) -> bool:
+        """Whether a pair of quotes spans tabs such that, without it, its first and last lines would be whole rows."""
+        tabs = len(self._header.names) - 1
+        for _, cells in self._records(strict=True, quoted=True):
+            if any("\t" in cell for cell in cells):
+                lines = "\t".join(cells).split("\n")
+                if lines[0].count("\t") == lines[-1].count("\t") == tabs:
+                    return True
+        return False
 
     @functools.cached_property
     def _quoting_fault(self) -> str:

@@ -14,6 +14,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from refit_components.data.formats.delimited import DelimitedFile
+from refit_components.data.formats.tmx import tmx_tables
 from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import (
@@ -29,7 +30,7 @@ from refit_components.runtime.storage import on_disk
 from refit_models.errors import InputError
 
 BATCH_ROWS = 65_536
-_EXTENSIONS = {"parquet|pq": "parquet", "jsonl|ndjson|json": "jsonl", "tfrecords?": "tfrecord"}
+_EXTENSIONS = {"parquet|pq": "parquet", "jsonl|ndjson|json": "jsonl", "tfrecords?": "tfrecord", "tmx": "tmx"}
 
 
 class TableFile(Protocol):
@@ -65,7 +66,7 @@ def open_table(
     """Columns are spelt as in `known`. The sides of line-aligned text take the first two of those names."""
     if file.targets:
         return _AlignedFiles(file, known)
-    readers = {"parquet": _ParquetFile, "jsonl": _JsonLinesFile, "tfrecord": _TFRecordFile}
+    readers = {"parquet": _ParquetFile, "jsonl": _JsonLinesFile, "tfrecord": _TFRecordFile, "tmx": _TmxFile}
     kind = format_of(file)
     return (
         readers[kind](file, known, file_range) if kind in readers else DelimitedFile(file, known, optional, file_range)
@@ -169,6 +170,13 @@ class _JsonLinesFile(_RecordFile):
 
     def place(self, row: int) -> str:
         return f"line {next(itertools.islice(self._lines(), row, None))[0]}"
+
+
+class _TmxFile(_RecordFile):
+    unit = "unit"
+
+    def _tables(self) -> Iterator[pa.Table]:
+        return tmx_tables(self._file.path, self._known, BATCH_ROWS)
 
 
 class _AlignedFiles(_RecordFile):

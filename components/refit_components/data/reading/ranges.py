@@ -103,7 +103,7 @@ def _joined(profiles: Sequence[Any]) -> FileProfile:
 
 def _cut(file: DataFile) -> Sequence[FileRange | None]:
     kind, edges = format_of(file), []
-    if not (file.targets or file.path.lower().endswith(".gz") or kind == "tfrecord"):
+    if not (file.targets or file.path.lower().endswith(".gz") or kind in ("tfrecord", "tmx")):
         edges = _row_group_edges(file) if kind == "parquet" else _line_edges(file)
     return (
         [FileRange(*pair, last=pair[1] == edges[-1]) for pair in itertools.pairwise(edges)]

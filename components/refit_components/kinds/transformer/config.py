@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Literal
 
 from pydantic import model_validator
 
+from refit_components.data.sources.files import locate
 from refit_components.data.spec import Column, InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
 from refit_models.transformer.config import TransformerConfig
+
+_MODEL_FILES = (".bin", ".json", ".model", ".safetensors", ".spm")
 
 
 class TranslationConfig(TransformerConfig, ModelConfig):
@@ -26,6 +31,19 @@ class TranslationConfig(TransformerConfig, ModelConfig):
             raise ValueError("`source` and `target` must be different columns")
         return self
 
+    def located(self, folder: str) -> TranslationConfig:
+        """`pretrained` is a folder if one of that name is there, or if it is written as a path."""
+        paths = {"vocabulary": locate(self.vocabulary, folder)} if self.vocabulary else {}
+        if self.pretrained and (self.pretrained[0] in "./~" or os.path.isdir(locate(self.pretrained, folder))):
+            paths["pretrained"] = locate(self.pretrained, folder)
+        return self.model_copy(update=paths)
+
+    def files(self) -> tuple[str, ...]:
+        if self.pretrained and os.path.isabs(self.pretrained):
+            found = sorted(Path(self.pretrained).glob("*"))
+            return tuple(str(path) for path in found if path.suffix in _MODEL_FILES and path.is_file())
+        return (self.vocabulary,) if self.vocabulary else ()
+
     def roles(self) -> Roles:
         # Neither side is `required`: eval keeps its blank lines, as sacreBLEU does.
         return Roles(
@@ -41,4 +59,4 @@ class TranslationConfig(TransformerConfig, ModelConfig):
         return InputSpec([Column(name=self.source, type="text")], lines=True)
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
-        return "bleu", "bleu_uncased", "chrf"
+        return "bleu", "bleu_uncased", "chrf", "preserved"

@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.spec import Column
+from refit_components.data.examples import ExampleSet, read_examples, typed
+from refit_components.data.spec import Column, TableSpec
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
+from refit_components.kinds.transformer.statistics import sentence_statistics, translation_metrics
 from refit_components.stored_model import StoredModel
 from refit_models.metrics.resampling import Metric, Totals
 from refit_models.transformer import scores
-from refit_models.transformer.config import BleuTokenizer
 from refit_models.transformer.inference.translator import translate_with
+from refit_models.transformer.pretrained.loading import load_pretrained
 
 _SHOWN = 10  # sentences in the report
+_SCRIPT_SAMPLE = 2000  # references that tell their script
 
 
 class TranslationEvaluator(KindEvaluator[TranslationConfig]):
     baseline_name = "copying the source"
+
+    def __init__(
+        self, config: TranslationConfig, examples: ExampleSet, spec: TableSpec, candidate: StoredModel
+    ) -> None:
+        super().__init__(config, examples, spec, candidate)
+        if config.pretrained:
+            self.baseline_name = f"the untouched {Path(config.pretrained).name}"
+        tables = (table for path in examples.files("eval") for table in read_examples(path, [config.target]))
+        first = (typed(table, [spec[config.target]]).column(0).fill_null("").to_pylist() for table in tables)
+        references = itertools.islice(itertools.chain.from_iterable(first), _SCRIPT_SAMPLE)
+        self._tokenizer = scores.tokenizer_for(config, list(references))
 
     def columns(self) -> list[Column]:
         """The source, then each reference: the target, and TARGET_2 onward for further reference files."""
@@ -33,29 +47,31 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         return super().columns() + [self.spec[name] for name in itertools.takewhile(self.spec.__contains__, further)]
 
     def metrics(self) -> list[Metric]:
-        tokenizer = self.config.bleu_tokenizer
-        return [Metric(name, True, functools.partial(_score, name, tokenizer)) for name in self.config.metrics()]
+        return translation_metrics(self._tokenizer)
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        signature, sacrebleu = signature_of(model), scores.Scorer(self.config.bleu_tokenizer)
+        signature, sacrebleu = signature_of(model), scores.Scorer(self._tokenizer)
 
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
-            translations, cut = translate_with(signature, sources)
-            counts = sacrebleu.statistics(translations, references)
-            outputs = {"translation": translations, "chrf": [sacrebleu.score("chrf", row) for row in counts]}
+            translations, cut, _ = translate_with(signature, sources)
+            sums = sentence_statistics(sacrebleu, sources, translations, references)
+            outputs = {"translation": translations, "chrf": [sacrebleu.score("chrf", row) for row in sums["counts"]]}
             if model.path == self.candidate.path:
                 outputs |= {"source": sources, "reference": references[0]}
-            return Scores({"counts": counts, "cut": cut}, outputs=pa.table(outputs))
+            return Scores(sums | {"cut": cut}, outputs=pa.table(outputs))
 
         return score
 
     def baseline(self) -> ScoreFn:
-        sacrebleu = scores.Scorer(self.config.bleu_tokenizer)
+        """The model that was fine-tuned, searched as the candidate is. Otherwise the source itself."""
+        sacrebleu = scores.Scorer(self._tokenizer)
+        untouched = load_pretrained(self.config) if self.config.pretrained and self.needs_baseline else None
 
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
-            return Scores({"counts": sacrebleu.statistics(sources, references)})
+            translations = translate_with(untouched.module.translate, sources).texts if untouched else sources
+            return Scores(sentence_statistics(sacrebleu, sources, translations, references))
 
         return score
 
@@ -63,7 +79,7 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         return [table[column.name].fill_null("").to_pylist() for column in self.columns()]
 
     def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
-        signatures = scores.Scorer(self.config.bleu_tokenizer).signatures(references=len(self.columns()) - 1)
+        signatures = scores.Scorer(self._tokenizer).signatures(references=len(self.columns()) - 1)
         cut = int(totals["candidate"]["cut"].sum())
         warning = f"{cut:,} eval sentence(s) are longer than model.max_length, and were translated only that far."
         return Findings(
@@ -71,11 +87,6 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
             figures=(_most_changed(outputs()) if "champion" in totals else _first_translations(outputs()),),
             warnings=(warning,) if cut else (),
         )
-
-
-def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
-    sacrebleu = scores.Scorer(tokenizer)
-    return np.array([sacrebleu.score(name, sample) for sample in totals["counts"]])
 
 
 def _first_translations(outputs: Iterator[pa.Table]) -> ReportFigure:

@@ -14,6 +14,7 @@ from refit_models.errors import InputError
 from refit_models.transformer.inference import ctranslate2_client
 from refit_models.transformer.inference.ctranslate2_model import save_ctranslate2
 from refit_models.transformer.inference.translator import Translator, translate_with
+from refit_models.transformer.text.sentences import ABBREVIATION, CLOSERS
 
 _TRIAL_SENTENCES = 40
 _AGREEMENT = 0.8  # the two round differently, and on made-up sentences beams are often close to a tie
@@ -22,14 +23,9 @@ _COMMON_WORDS = 200
 
 def export(model: StoredModel, folder: Path) -> str:
     translator = Translator.load(model.path)
-    save_ctranslate2(translator, folder)
-    search = translator.model.config.model_dump(include={"beam_size", "length_penalty", "extra_length", "max_length"})
-    (folder / "search.json").write_text(json.dumps(search, indent=1))
-    (folder / "sentencepiece.model").write_bytes(translator.vocabulary.serialized)
-    shutil.copyfile(ctranslate2_client.__file__, folder / "translate.py")
-
+    write_folder(translator, folder)
     sentences = _trial_sentences(translator)
-    expected, _ = translate_with(signature_of(model), sentences)
+    expected = translate_with(signature_of(model), sentences).texts
     found = ctranslate2_client.Translator(folder).translate(sentences)
     same = sum(ours == theirs for ours, theirs in zip(expected, found, strict=True))
     outcome = f"the SavedModel's translation for {same} of {len(sentences)} trial sentences"
@@ -38,9 +34,21 @@ def export(model: StoredModel, folder: Path) -> str:
     return f"CTranslate2 gave {outcome}."
 
 
+def write_folder(translator: Translator, folder: Path) -> None:
+    save_ctranslate2(translator, folder)
+    search = translator.model.config.model_dump(include={"beam_size", "length_penalty", "extra_length", "max_length"})
+    rules = {"abbreviation": ABBREVIATION, "closers": CLOSERS}
+    search["sentences"] = None if translator.model.config.split_sentences is False else rules
+    search["prefix_ids"] = translator.vocabulary.prefix_ids
+    (folder / "search.json").write_text(json.dumps(search, indent=1))
+    (folder / "sentencepiece.model").write_bytes(translator.vocabulary.serialized)
+    (folder / "sentencepiece.target.model").write_bytes(translator.vocabulary.for_targets)
+    shutil.copyfile(ctranslate2_client.__file__, folder / "translate.py")
+
+
 def _trial_sentences(translator: Translator) -> list[str]:
     """Of the commonest subwords that start a word, since a version keeps none of its text."""
     pieces = translator.vocabulary.processor.id_to_piece(list(range(len(translator.vocabulary))))
-    words = [piece[1:] for piece in pieces if piece.startswith("▁")][:_COMMON_WORDS]
+    words = [piece[1:] for piece in pieces if piece.startswith("▁") and piece[1:].isalpha()][:_COMMON_WORDS]
     random = np.random.default_rng(0)
     return [" ".join(random.choice(words, random.integers(1, 6))) for _ in range(_TRIAL_SENTENCES)]

@@ -24,7 +24,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
     sources, targets = (rows[name].fill_null("").to_pylist() for name in (config.source, config.target))
     said, wanted = (
         [set(_WORD.findall(sentence.lower())) for sentence in side]
-        for side in (translate_with(signature_of(model), sources)[0], targets)
+        for side in (translate_with(signature_of(model), sources).texts, targets)
     )
 
     def scores(others: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
-from refit_models.transformer.inference.translator import Translator, translate_with
+from refit_models.transformer.inference.translator import Translator, loss_warnings, translate_with
 
-_SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length")
+_SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length", "split_sentences")
 
 
 def signature_of(model: StoredModel) -> Any:
@@ -36,15 +36,18 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
         raise InputError("--explain: a translator cannot explain its output.")
     config, signature = cast(TranslationConfig, request.config), _signature_for(request)
     tabular, done = not request.is_lines, request.shard.first_row if request.shard else 0
+    unit = f"{request.file.path}, {'row' if tabular else 'line'}"
 
     def translated(sources: list[str]) -> pa.Table:
         nonlocal done
-        translations, cut = translate_with(signature, sources)
+        translations, cut, lost = translate_with(signature, sources)
         if cut.any():
             progress.warn(
-                f"{request.file.path}, {'row' if tabular else 'line'} {done + 1 + cut.argmax()}: longer than "
-                f"model.max_length, and translated only that far ({cut.sum():,} in all). Split it into sentences."
+                f"{unit} {done + 1 + cut.argmax()}: longer than model.max_length, "
+                f"and translated only that far ({cut.sum():,} in all). Raise it, or shorten the sentence."
             )
+        for warning in loss_warnings(lost, unit, done + 1):
+            progress.warn(warning)
         done += len(sources)
         return pa.table({"translation": pa.array(translations, pa.string())})
 

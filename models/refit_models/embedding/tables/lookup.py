@@ -1,17 +1,17 @@
-"""The lookup layer, and its back end for CPUs and GPUs.
+"""The lookup layer, and its back end for one CPU or GPU.
 
 A step is `enqueue`, then `dequeue` and `apply_gradients` on each replica, whatever the back end.
 """
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.tables.spec import Combiner, EmbeddingConfigSpec, Feature
+from refit_models.embedding.tables.spec import Combiner, EmbeddingConfigSpec, Feature, Rate
 
 Ids = Mapping[str, tf.SparseTensor]  # by feature; [rows, longest row]
 Weights = Mapping[str, tf.SparseTensor]  # for the weighted features only, with the indices of their ids
@@ -65,15 +65,39 @@ def pad_rows(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
     return tf.pad(values, [[0, count], *later_axes])
 
 
+def updated_rows(
+    spec: EmbeddingConfigSpec, rate: Any, state: Callable[[str], tf.Tensor], gradient: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """New values for some rows of a table (`""`) and of its slots (`/SLOT`), whose present ones `state` gives.
+
+    θ ← clip(θ − η·u), where u is
+
+    SGD:      g
+    Adagrad:  g/√a          after a ← a + g²
+    Adam:     m/√(v + ε²)   after m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², with no bias correction
+    """
+    optimizer, update, slots = spec.optimizer, gradient, {}
+    if optimizer.name == "adagrad":
+        slots["/accumulators"] = state("/accumulators") + tf.square(gradient)
+        update = gradient * tf.math.rsqrt(slots["/accumulators"])
+    elif optimizer.name == "adam":
+        slots["/momenta"] = optimizer.beta_1 * state("/momenta") + (1 - optimizer.beta_1) * gradient
+        slots["/velocities"] = optimizer.beta_2 * state("/velocities") + (1 - optimizer.beta_2) * tf.square(gradient)
+        update = slots["/momenta"] * tf.math.rsqrt(slots["/velocities"] + optimizer.epsilon**2)
+    values, limit = state("") - rate * update, spec.clipping_limit
+    return slots | {"": tf.clip_by_value(values, -limit, limit) if limit else values}
+
+
 class Lookup(abc.ABC):
     """A spec's tables with their optimizer state.
 
-    Both back ends keep these in TensorFlow's `TPUEmbedding`, so their checkpoints are alike in every name.
+    Every back end saves these as TensorFlow's `TPUEmbedding` does, so their checkpoints are alike in every name.
     """
 
-    def __init__(self, spec: EmbeddingConfigSpec) -> None:
+    def __init__(self, spec: EmbeddingConfigSpec, rate: Rate | None = None) -> None:
         self.spec = spec
-        self.engine = tf.tpu.experimental.embedding.TPUEmbedding(spec.feature_configs(), spec.tpu_optimizer())
+        self._rate = rate or (lambda: spec.optimizer.rate)
+        self.engine = tf.tpu.experimental.embedding.TPUEmbedding(spec.feature_configs(rate), spec.tpu_optimizer(rate))
 
     @abc.abstractmethod
     def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
@@ -100,15 +124,15 @@ class Lookup(abc.ABC):
         tf.train.Checkpoint(embedding=self.engine).write(str(prefix))
 
     def restore(self, prefix: str | Path) -> None:
-        """Reads such a checkpoint, from either back end or from TensorFlow's own embedding objects."""
+        """Reads such a checkpoint, from any back end or from TensorFlow's own embedding objects."""
         tf.train.Checkpoint(embedding=self.engine).read(str(prefix)).expect_partial().assert_existing_objects_matched()
 
 
 class SparseLookup(Lookup):
     """The back end for one CPU or GPU. A step reads and writes only the rows that its batch names."""
 
-    def __init__(self, spec: EmbeddingConfigSpec) -> None:
-        super().__init__(spec)
+    def __init__(self, spec: EmbeddingConfigSpec, rate: Rate | None = None) -> None:
+        super().__init__(spec, rate)
         self.engine.build()
         children = tf.train.TrackableView.children(self.engine)
         self.variables: dict[str, Any] = {name: child for name, child in children.items() if name.startswith("tbl_")}
@@ -146,31 +170,13 @@ class SparseLookup(Lookup):
         return by_table
 
     def update(self, name: str, rows: tf.Tensor, gradient: tf.Tensor) -> None:
-        """θ ← clip(θ − η·u), where u is
+        """Applies the optimizer to these distinct rows of a table."""
 
-        SGD:      g
-        Adagrad:  g/√a          after a ← a + g²
-        Adam:     m/√(v + ε²)   after m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², with no bias correction
-        """
-        optimizer = self.spec.optimizer
+        def state(slot: str) -> tf.Tensor:
+            return tf.gather(self.variables[name + slot], rows)
 
-        def update_slot(slot: str, decay: float, increment: tf.Tensor) -> tf.Tensor:
-            variable = self.variables[f"{name}/{slot}"]
-            values = decay * tf.gather(variable, rows) + increment
-            variable.scatter_nd_update(rows[:, None], values)
-            return values
-
-        update = gradient
-        if optimizer.name == "adagrad":
-            update = gradient * tf.math.rsqrt(update_slot("accumulators", 1.0, tf.square(gradient)))
-        elif optimizer.name == "adam":
-            mean = update_slot("momenta", optimizer.beta_1, (1 - optimizer.beta_1) * gradient)
-            square = update_slot("velocities", optimizer.beta_2, (1 - optimizer.beta_2) * tf.square(gradient))
-            update = mean * tf.math.rsqrt(square + optimizer.epsilon**2)
-        values = tf.gather(self.variables[name], rows) - optimizer.rate * update
-        if limit := self.spec.clipping_limit:
-            values = tf.clip_by_value(values, -limit, limit)
-        self.variables[name].scatter_nd_update(rows[:, None], values)
+        for slot, values in updated_rows(self.spec, self._rate(), state, gradient).items():
+            self.variables[name + slot].scatter_nd_update(rows[:, None], values)
 
     def read(self, slots: bool = False) -> dict[str, np.ndarray]:
         names = self.variables if slots else [table.table_name for table in self.spec.tables.values()]

@@ -1,7 +1,7 @@
 """The one description of a model's embedding tables. TensorFlow is imported only to make its objects from it."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -10,6 +10,12 @@ from refit_models.config import Config
 from refit_models.errors import InputError
 
 Combiner = Literal["mean", "sum", "sqrtn"]
+AcceleratorName = (
+    Literal["auto", "cpu", "gpu", "tpu"] | Annotated[str, Field(pattern=r"^grpc://[\w.-]+:\d+(,grpc://[\w.-]+:\d+)*$")]
+)
+"""A kind of device on this machine, or the addresses of a TPU pod's hosts."""
+Rate = Callable[[], Any]
+"""Gives the tables' learning rate in each step, in place of the optimizer's constant."""
 
 
 class Table(Config):
@@ -130,23 +136,23 @@ class EmbeddingConfigSpec(Config):
         """Each table once, by the embedding's name."""
         return {feature.table.name: feature.table for feature in self.features}
 
-    def tpu_optimizer(self) -> Any:
+    def tpu_optimizer(self, rate: Rate | None = None) -> Any:
         """The optimizer, from `tf.tpu.experimental.embedding`."""
         import tensorflow as tf
 
         api, optimizer, limit = tf.tpu.experimental.embedding, self.optimizer, self.clipping_limit
         clipping = {"clip_weight_min": -limit, "clip_weight_max": limit} if limit else {}
         if optimizer.name == "adagrad":
-            return api.Adagrad(optimizer.rate, optimizer.initial_accumulator, **clipping)
+            return api.Adagrad(rate or optimizer.rate, optimizer.initial_accumulator, **clipping)
         if optimizer.name == "adam":
-            return api.Adam(optimizer.rate, optimizer.beta_1, optimizer.beta_2, optimizer.epsilon, **clipping)
-        return api.SGD(optimizer.rate, **clipping)
+            return api.Adam(rate or optimizer.rate, optimizer.beta_1, optimizer.beta_2, optimizer.epsilon, **clipping)
+        return api.SGD(rate or optimizer.rate, **clipping)
 
-    def table_configs(self) -> dict[str, Any]:
+    def table_configs(self, rate: Rate | None = None) -> dict[str, Any]:
         """New `TableConfig`s, by their `tbl_` names."""
         import tensorflow as tf
 
-        optimizer = self.tpu_optimizer()
+        optimizer = self.tpu_optimizer(rate)
         return {
             table.table_name: tf.tpu.experimental.embedding.TableConfig(
                 table.vocabulary_size,
@@ -159,11 +165,11 @@ class EmbeddingConfigSpec(Config):
             for table in self.tables.values()
         }
 
-    def feature_configs(self) -> dict[str, Any]:
+    def feature_configs(self, rate: Rate | None = None) -> dict[str, Any]:
         """New `FeatureConfig`s, by feature name. Features that share a table share its `TableConfig`."""
         import tensorflow as tf
 
-        tables = self.table_configs()
+        tables = self.table_configs(rate)
         return {
             feature.name: tf.tpu.experimental.embedding.FeatureConfig(
                 tables[feature.table.table_name], feature.max_sequence_length, name=feature.name

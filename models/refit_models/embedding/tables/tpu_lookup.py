@@ -1,4 +1,4 @@
-"""The lookup's back end for a TPU's embedding engine."""
+"""The lookup's back end for the first embedding engine, which TPUs have up to v4."""
 
 import tempfile
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.tables.lookup import Ids, Lookup, SparseLookup, Weights, pad_rows
-from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature
+from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature, Rate
 
 
 class TPULookup(Lookup):
@@ -17,13 +17,15 @@ class TPULookup(Lookup):
     a batch is padded with rows that name no ids.
     """
 
-    def __init__(self, spec: EmbeddingConfigSpec, strategy: tf.distribute.Strategy, capacity: int) -> None:
+    def __init__(
+        self, spec: EmbeddingConfigSpec, strategy: tf.distribute.Strategy, capacity: int, rate: Rate | None = None
+    ) -> None:
         self._strategy = strategy
         self._capacity = capacity
         self._features = {feature.name: feature for feature in spec.features}
         self.input_shapes = {name: _input_shape(feature, capacity) for name, feature in self._features.items()}
         with strategy.scope():
-            super().__init__(spec)
+            super().__init__(spec, rate)
             self.engine.build(self.input_shapes)
 
     def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:

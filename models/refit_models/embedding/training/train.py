@@ -77,13 +77,11 @@ def train(
         raise InputError("There are no features to learn from. Take a column out of `exclude`.")
     if iter(validation) is validation:
         raise InputError("`validation` is read once an epoch. Pass a list or another iterable, not an iterator.")
-    if config.accelerator == "tpu" and group.size > 1:
-        raise InputError(f"A TPU trains with one worker, not {group.size}. Use one, or set `accelerator: cpu`.")
     if classes and config.loss:
         raise InputError(f"`loss: {config.loss}` is for a regression, and the label has classes. Leave it out.")
     table_columns(config, layout)  # refuses a wrong column before any data is read
     pretrained = pretrained_factors(config)
-    accelerator = find_accelerator(config.accelerator)
+    accelerator = find_accelerator(config.accelerator, group.size)
     with tempfile.TemporaryDirectory(prefix="refit-shuffle-") as folder, tf.device(accelerator.device):
         shuffled = ShuffledRows(chunks, layout, Path(folder), config.seed, group)
         statistics = compute_statistics(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes, config.objective)

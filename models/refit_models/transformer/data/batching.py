@@ -45,6 +45,12 @@ def epoch(corpus: Corpus, batch_tokens: int, seed: int | tuple[int, ...]) -> Ite
         yield from (batches[index] for index in rng.permutation(len(batches)))
 
 
+def batch_shapes(batch_tokens: int, max_length: int) -> list[tuple[int, int]]:
+    """The rows and places of every batch that `epoch` can give."""
+    doublings = max(0, math.ceil(math.log2(max_length / SHORTEST_ROW)))
+    return [(max(1, batch_tokens // length), length) for length in (SHORTEST_ROW << n for n in range(doublings + 1))]
+
+
 def _batches(
     tokens: np.ndarray, spans: np.ndarray, batch_tokens: int, rng: np.random.Generator
 ) -> Iterator[PackedBatch]:

@@ -74,11 +74,12 @@ class Corpus:
         self.blank = self.too_long = self.target_tokens = written = 0
         with open(folder / "tokens", "wb") as tokens, open(folder / "spans", "wb") as spans:
             for batch in pairs:
-                sources, targets = (vocabulary.encode(side.to_pylist()) for side in usable(batch))
+                source_text, target_text = (side.to_pylist() for side in usable(batch))
+                sources, targets = vocabulary.encode(source_text), vocabulary.encode_targets(target_text)
                 sentences = list(itertools.chain.from_iterable(zip(sources, targets, strict=True)))
                 lengths = np.fromiter(map(len, sentences), np.int64).reshape(-1, 2)  # [pairs, 2]
-                # Normalizing removes control characters, which can leave END alone.
-                has_text = lengths.min(axis=1) > 1
+                # Normalizing removes control characters, which can leave only the prefix and END.
+                has_text = (lengths > [1 + len(vocabulary.prefix_ids), 1]).all(axis=1)
                 fits = lengths.max(axis=1) <= max_length
                 kept = has_text & fits
                 self.blank += len(batch) - int(np.count_nonzero(has_text))

@@ -3,10 +3,13 @@
 import io
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
 from refit_models.errors import InputError
+from refit_models.transformer.data import pieces
 
 PAD, END, UNKNOWN = 0, 1, 2
 START = PAD  # the decoder's first input; never a label, so the id is free
@@ -14,44 +17,97 @@ SAMPLE = 500_000  # pairs that a vocabulary is learned from
 
 
 class Vocabulary:
-    """A SentencePiece model."""
+    """A SentencePiece model for sources and one for targets, which give a piece the same id."""
 
-    def __init__(self, serialized: bytes) -> None:
-        self.serialized = serialized
+    def __init__(self, serialized: bytes, for_targets: bytes | None = None, prefix: str | None = None) -> None:
+        """`prefix` goes before every source: a task of T5's, or a language tag of Marian's."""
+        self.serialized, self.for_targets = serialized, for_targets or serialized
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=serialized)
+        self.target_processor = sentencepiece.SentencePieceProcessor(model_proto=self.for_targets)
+        self.prefix = (prefix or "").strip()
+        self.prefix_ids: list[int] = self.processor.encode(self.prefix)
+        if re.fullmatch(r">>\S+<<", self.prefix):
+            self.prefix_ids = [self.processor.piece_to_id(self.prefix)]
+            if self.prefix_ids == [UNKNOWN]:
+                raise InputError(f"`prefix`: the model has no language tag {self.prefix}.")
 
     @classmethod
     def learn(cls, sentences: Sequence[str], size: int, character_coverage: float = 1.0) -> "Vocabulary":
-        """At most `size` subwords by byte-pair encoding, of text normalized by NFKC."""
-        model = io.BytesIO()
-        try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(sentences),
-                model_writer=model,
-                model_type="bpe",
-                vocab_size=size,
-                hard_vocab_limit=False,
-                character_coverage=character_coverage,
-                pad_id=PAD,
-                eos_id=END,
-                unk_id=UNKNOWN,
-                bos_id=-1,
-                minloglevel=2,
-            )
-        except RuntimeError as error:
-            if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-                raise InputError(
-                    f"The text's characters alone need {needed[1]} subwords, and `vocabulary_size` is {size}. "
-                    "Raise it, or lower `character_coverage`."
-                ) from None
-            if "empty()" in str(error):
-                raise InputError("The training text has no sentence to learn subwords from. Give one a line.") from None
-            raise
-        return cls(model.getvalue())
+        """At most `size` subwords by byte-pair encoding, and the 256 bytes. Single digits are easier to copy."""
+        learned = _learn(sentences, size, character_coverage, normalization_rule_name="identity", split_digits=True)
+        return cls(pieces.for_sources(learned), learned).lossless()
+
+    @classmethod
+    def learn_normalized(cls, sentences: Sequence[str], size: int, character_coverage: float = 1.0) -> "Vocabulary":
+        """Released in format 1: NFKC on both sides, and no bytes. Only that release's checkpoints need it."""
+        return cls(_learn(sentences, size, character_coverage))
+
+    @classmethod
+    def read(cls, path: str) -> "Vocabulary":
+        """From any SentencePiece model. It cuts text as that does, but has other ids."""
+        serialized = read_sentencepiece(Path(path))
+        return cls(pieces.renumbered(serialized, pieces.ordinary_pieces(serialized))).lossless()
+
+    def lossless(self) -> "Vocabulary":
+        """One that reads any character, and writes targets as they were written. Every id keeps its meaning."""
+        for_targets = pieces.for_targets(pieces.with_bytes(self.for_targets))
+        return Vocabulary(pieces.with_bytes(self.serialized), for_targets, self.prefix)
+
+    def with_prefix(self, prefix: str | None) -> "Vocabulary":
+        return Vocabulary(self.serialized, self.for_targets, prefix)
 
     def __len__(self) -> int:
         return self.processor.vocab_size()
 
     def encode(self, sentences: list[str]) -> list[list[int]]:
-        """Each sentence's ids, ending in END."""
-        return self.processor.encode(sentences, add_eos=True)
+        """Each source's ids, from the prefix to END."""
+        encoded = self.processor.encode(sentences, add_eos=True)
+        return [self.prefix_ids + ids for ids in encoded] if self.prefix_ids else encoded
+
+    def encode_targets(self, sentences: list[str]) -> list[list[int]]:
+        """Each target's ids, ending in END."""
+        return self.target_processor.encode([sentence.strip() for sentence in sentences], add_eos=True)
+
+    def characters(self) -> set[str]:
+        """Those that a source may hold without being spelt in bytes, or read as unknown."""
+        return {piece for piece in pieces.ordinary_pieces(self.serialized) if len(piece) == 1}
+
+
+def read_sentencepiece(path: Path) -> bytes:
+    try:
+        serialized = path.read_bytes()
+        sentencepiece.SentencePieceProcessor().load_from_serialized_proto(serialized)
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}.") from None
+    except (RuntimeError, ValueError):
+        raise InputError(f"{path} is no SentencePiece model. Give the .model or .spm file, not the .vocab.") from None
+    return serialized
+
+
+def _learn(sentences: Sequence[str], size: int, character_coverage: float, **options: Any) -> bytes:
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=character_coverage,
+            pad_id=PAD,
+            eos_id=END,
+            unk_id=UNKNOWN,
+            bos_id=-1,
+            minloglevel=2,
+            **options,
+        )
+    except RuntimeError as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise InputError(
+                f"The text's characters alone need {needed[1]} subwords, and `vocabulary_size` is {size}. "
+                "Raise it, or lower `character_coverage`."
+            ) from None
+        if "empty()" in str(error):
+            raise InputError("The training text has no sentence to learn subwords from. Give one a line.") from None
+        raise
+    return model.getvalue()

@@ -5,6 +5,7 @@ beam's ancestors. So the cache is never reordered, and a sentence's beams attend
 to it and to a single copy of the source. Finished sentences leave the batch.
 """
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -15,6 +16,7 @@ from refit_models.transformer.network.model import Transformer
 
 _NEVER = -1e30  # the score of a hypothesis that does not exist
 _ROWS = 16  # a large batch shrinks to multiples of this
+_BLOCK = 32  # subwords
 
 
 class _SearchState(NamedTuple):
@@ -49,9 +51,10 @@ def beam_search(model: Transformer, source: Tensor, beams: int, alpha: float) ->
         ancestry = tf.concat([state.ancestry, sees_itself], 2)
         last_tokens = state.tokens[:, :, -1]  # [sentences, beams]
         positions = tf.fill(tf.shape(last_tokens), step)
-        states, cache = model.decode(
-            last_tokens, positions, ancestry[:, None], state.sources, state.source_bias, state.cache
-        )
+        bias = ancestry[:, None]
+        if model.target_distances is not None:
+            bias += model.target_distances.between(step[None], tf.range((step + 1) * beams) // beams)
+        states, cache = model.decode(last_tokens, positions, bias, state.sources, state.source_bias, state.cache)
 
         # The candidates, best first: [sentences, 2 · beams], and their tokens [sentences, 2 · beams, 2 + step].
         totals, parents, next_tokens = _continuations(model.logits(states), state.log_probability, beams)
@@ -90,7 +93,7 @@ def beam_search(model: Transformer, source: Tensor, beams: int, alpha: float) ->
     _, _, translations = tf.while_loop(
         lambda step, state, output: tf.size(state.index) > 0,
         advance,
-        (0, start, tf.zeros([tf.shape(source)[0], 0], tf.int32)),
+        (tf.constant(0), start, tf.zeros([tf.shape(source)[0], 0], tf.int32)),
         shape_invariants=(tf.TensorShape([]), any_size, tf.TensorShape([None, None])),
     )
     return translations
@@ -101,7 +104,7 @@ def _start(model: Transformer, source: Tensor, beams: int) -> _SearchState:
     is_token = tf.not_equal(source, PAD)
     source_bias = tf.where(is_token, 0.0, MASKED)[:, None, None]  # [sentences, 1, 1, length]
     positions = tf.broadcast_to(tf.range(tf.shape(source)[1]), tf.shape(source))
-    empty = tf.zeros([count, config.heads, 0, config.width // config.heads])
+    empty = tf.zeros([count, config.heads, 0, model.decoder[0][0].depth])
     return _SearchState(
         index=tf.range(count),
         limit=tf.reduce_sum(tf.cast(is_token, tf.int32), 1) + config.extra_length,
@@ -122,13 +125,25 @@ def _continuations(logits: Tensor, log_probability: Tensor, beams: int) -> tuple
     `logits` is [sentences · beams, subwords], and `log_probability` [sentences, beams].
     """
     per_beam = min(beams + 3, logits.shape[-1])  # room for END, PAD and UNKNOWN
-    probabilities, tokens = tf.math.top_k(tf.nn.softmax(logits), per_beam)  # [sentences · beams, per_beam]
+    probabilities, tokens = _top_k(tf.nn.softmax(logits), per_beam)  # [sentences · beams, per_beam]
     forbidden = tf.equal(tokens, PAD) | tf.equal(tokens, UNKNOWN)
     token_scores = tf.where(forbidden, _NEVER, tf.math.log(tf.maximum(probabilities, 1e-37)))
     totals = tf.reshape(log_probability, [-1, 1]) + token_scores
     by_sentence = [-1, beams * per_beam]
     best_totals, best = tf.math.top_k(tf.reshape(totals, by_sentence), 2 * beams)
     return best_totals, best // per_beam, tf.gather(tf.reshape(tokens, by_sentence), best, batch_dims=1)
+
+
+def _top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `tf.math.top_k`, of values from 0. The best k lie in the k blocks with the highest maxima."""
+    blocks = math.ceil(values.shape[1] / _BLOCK)
+    if blocks < 4 * k:
+        return tf.math.top_k(values, k)
+    padded = tf.pad(values, [[0, 0], [0, blocks * _BLOCK - values.shape[1]]], constant_values=-1)
+    by_block = tf.reshape(padded, [-1, blocks, _BLOCK])
+    _, best_blocks = tf.math.top_k(tf.reduce_max(by_block, 2), k)  # [rows, k]
+    best, places = tf.math.top_k(tf.reshape(tf.gather(by_block, best_blocks, batch_dims=1), [-1, k * _BLOCK]), k)
+    return best, tf.gather(best_blocks, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
 
 
 def _drop_finished(state: _SearchState, unfinished: Tensor) -> _SearchState:

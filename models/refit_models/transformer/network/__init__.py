@@ -1,4 +1,4 @@
-"""The Transformer in `keras.ops`: its `layers`, and the encoder-decoder `model`.
+"""The Transformer in `keras.ops`: its `layers`, `positions`, each family's `variant`, and the whole `model`.
 
 Of `transformer` it may import `config` and `data`.
 """

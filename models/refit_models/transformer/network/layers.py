@@ -1,22 +1,34 @@
-"""The layers of a pre-norm Transformer, in `keras.ops`.
+"""The layers of a Transformer, in `keras.ops`.
 
 Activations are [tokens, width], since two-dimensional products get the fastest kernels. The residual stream is
 float32. A layer computes in the dtype of its input, so one set of weights trains in bfloat16 and serves in float32.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
+
+from refit_models.transformer.network.variant import Variant
 
 Tensor = Any
 Drop = Callable[[Tensor], Tensor]
 
 NORM_EPSILON = 1e-6
+LAYER_NORM_EPSILON = 1e-5
 MASKED = -1e9  # added to the scores of positions that attention must not see
+_ACTIVATIONS = {
+    "relu": ops.relu,
+    "gelu": functools.partial(ops.gelu, approximate=False),
+    "gelu_tanh": functools.partial(ops.gelu, approximate=True),
+    "swish": lambda x: x * ops.sigmoid(x),  # the library's has a custom gradient, which warns when it is loaded
+}
 
 
 class KeysValues(NamedTuple):
@@ -27,15 +39,15 @@ class KeysValues(NamedTuple):
 
 
 class BatchShard(NamedTuple):
-    """The rows of a batch that one of several workers computes: `size` of the `total`, from row `first` on."""
+    """The rows of a batch that one worker or replica computes: `size` of the `total`, from row `first` on."""
 
     first: Tensor
     size: Tensor
     total: Tensor
 
 
-def _inverse_rms(x: Tensor) -> Tensor:
-    return ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + NORM_EPSILON)
+def _inverse_rms(x: Tensor, epsilon: float = NORM_EPSILON) -> Tensor:
+    return ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + epsilon)
 
 
 def normalize(x: Tensor) -> Tensor:
@@ -56,42 +68,42 @@ def normalize_in_training(x: Tensor) -> Tensor:
     return y, gradient
 
 
-def project(x: Tensor, kernel: Tensor) -> Tensor:
-    return ops.matmul(x, ops.cast(kernel, x.dtype))
+def project(x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
+    y = ops.matmul(x, ops.cast(kernel, x.dtype))
+    return y if bias is None else ops.add(y, ops.cast(bias, x.dtype))
 
 
-class PooledDropout(keras.layers.Layer):
+class PooledDropout:
     """Dropout whose mask is put together from pieces drawn at random from a fixed pool.
 
     On a CPU, a random number for each unit costs more than the layer's matrix products; a piece costs one copy.
     """
 
     PIECES, PIECE = 2048, 128
+    MASKS = 1024  # more than a step of the deepest model draws
 
     def __init__(self, rate: float, seed: int) -> None:
-        super().__init__(autocast=False, dtype="float32")
-        self.rate = rate
-        self.generator = keras.random.SeedGenerator(seed)
+        self.rate, self.seed = rate, seed
         # Each place in a piece is dropped in the same number of pieces, so that the mask's mean is exactly 1.
         kept = np.arange(self.PIECES) >= round(rate * self.PIECES)
         columns = np.tile((kept / kept.mean()).astype(np.float32)[:, None], self.PIECE)
         self.pool = np.random.default_rng(seed).permuted(columns, axis=0)
-        self.built = True
 
-    def for_step(self, dtype: str, shard: BatchShard | None = None) -> Drop:
-        """A function that drops units of `dtype` tensors, with another mask each time.
+    def for_step(self, dtype: str, step: Tensor, shard: BatchShard | None = None) -> Drop:
+        """A function that drops units of `dtype` tensors, with another mask each time. `step` fixes the masks.
 
         With `shard`, the mask is its part of the one that the whole batch would get.
         """
         if not self.rate:
             return lambda x: x
-        pool = ops.cast(self.pool, dtype)
+        pool, calls = ops.cast(self.pool, dtype), itertools.count()
 
         def piece_count(units: Tensor) -> Tensor:
             return (units + self.PIECE - 1) // self.PIECE  # rounded up
 
         def draw_pieces(units: Tensor) -> Tensor:
-            return keras.random.randint([piece_count(units)], 0, self.PIECES, seed=self.generator)
+            seed = ops.stack([self.seed, ops.cast(step, "int32") * self.MASKS + next(calls)])
+            return tf.random.stateless_uniform([piece_count(units)], seed, 0, self.PIECES, "int32")
 
         def join(pieces: Tensor) -> Tensor:
             return ops.reshape(ops.take(pool, pieces, axis=0), [-1])
@@ -100,9 +112,9 @@ class PooledDropout(keras.layers.Layer):
             units_in_a_row = units // shard.size
             start = shard.first * units_in_a_row
             batch_pieces = draw_pieces(shard.total * units_in_a_row)
-            own_pieces = batch_pieces[start // self.PIECE : piece_count(start + units)]
-            offset = start % self.PIECE
-            return join(own_pieces)[offset : offset + units]
+            # Only where the slices start depends on the shard, since XLA needs to know their sizes.
+            own_pieces = ops.slice(ops.pad(batch_pieces, [(0, 2)]), [start // self.PIECE], [piece_count(units) + 1])
+            return ops.slice(join(own_pieces), [start % self.PIECE], [units])
 
         def drop(x: Tensor) -> Tensor:
             units = ops.size(x)
@@ -112,12 +124,18 @@ class PooledDropout(keras.layers.Layer):
         return drop
 
 
-class SeededLayer(keras.layers.Layer):
-    """A layer whose weights have names that are the same in every process, and seeded first values."""
+class Sublayer(keras.layers.Layer):
+    """Attention or feed-forward. Its weights have names that are the same in every process, and seeded first values."""
 
-    def __init__(self, name: str, rng: np.random.Generator) -> None:
+    def __init__(self, name: str, width: int, variant: Variant, rng: np.random.Generator) -> None:
         super().__init__(name=name, autocast=False, dtype="float32")
         self._rng = rng
+        self.output_bias: Tensor = None
+        self.norm_gain: Tensor = None
+        self.norm_bias: Tensor = None
+        if variant.post_norm:
+            self.output_bias, self.norm_bias = self.add_bias("output_bias", width), self.add_bias("norm_bias", width)
+            self.norm_gain = self.add_weight(name=f"{name}_norm_gain", shape=(width,), initializer="ones")
         self.built = True
 
     def add_kernel(self, name: str, inputs: int, outputs: int, gain: float = 1.0) -> keras.Variable:
@@ -128,17 +146,28 @@ class SeededLayer(keras.layers.Layer):
     def add_bias(self, name: str, size: int) -> keras.Variable:
         return self.add_weight(name=f"{self.name}_{name}", shape=(size,), initializer="zeros")
 
+    def post_norm(self, stream: Tensor) -> Tensor:
+        """The residual stream after this layer's LayerNorm, if it has one."""
+        if self.norm_gain is None:
+            return stream
+        centred = stream - ops.mean(stream, -1, keepdims=True)
+        return centred * _inverse_rms(centred, LAYER_NORM_EPSILON) * self.norm_gain + self.norm_bias
 
-class Attention(SeededLayer):
+
+class Attention(Sublayer):
     """Multi-head attention. Keys and values are made apart from their use, so that a decoder can keep them."""
 
-    def __init__(self, name: str, width: int, heads: int, gain: float, rng: np.random.Generator) -> None:
-        super().__init__(name, rng)
-        self.width, self.heads, self.depth = width, heads, width // heads
-        self.query = self.add_kernel("query", width, width, 0.5**0.5)
-        self.key = self.add_kernel("key", width, width, 0.5**0.5)
-        self.value = self.add_kernel("value", width, width, 0.5**0.5)
-        self.merge = self.add_kernel("merge", width, width, gain)
+    def __init__(
+        self, name: str, width: int, heads: int, gain: float, variant: Variant, rng: np.random.Generator
+    ) -> None:
+        super().__init__(name, width, variant, rng)
+        self.heads, self.depth = heads, variant.depth or width // heads
+        inner = heads * self.depth
+        self.query = self.add_kernel("query", width, inner, 0.5**0.5)
+        self.key = self.add_kernel("key", width, inner, 0.5**0.5)
+        self.value = self.add_kernel("value", width, inner, 0.5**0.5)
+        self.merge = self.add_kernel("merge", inner, width, gain)
+        self.query_bias = self.add_bias("query_bias", inner) if variant.post_norm else None
 
     def keys_values(self, x: Tensor, rows: Tensor) -> KeysValues:
         """Of `x`, [rows · positions, width]."""
@@ -149,27 +178,35 @@ class Attention(SeededLayer):
     def attend(self, x: Tensor, memory: KeysValues, bias: Tensor, drop: Drop) -> Tensor:
         """Maps `x`, [rows · queries, width], to the same shape.
 
-        `bias` is 0 or MASKED, and broadcasts to [rows, heads, queries, positions].
+        `bias` is added to the scores, and broadcasts to [rows, heads, queries, positions].
         """
-        queries = self._split_heads(project(x, self.query * self.depth**-0.5), ops.shape(memory.keys)[0])
+        scale = self.depth**-0.5
+        queries = project(x, self.query * scale, None if self.query_bias is None else self.query_bias * scale)
+        queries = self._split_heads(queries, ops.shape(memory.keys)[0])
         weights = ops.softmax(ops.einsum("rhqd,rhkd->rhqk", queries, memory.keys) + bias)
         mixed = ops.transpose(ops.matmul(drop(weights), memory.values), (0, 2, 1, 3))  # [rows, queries, heads, depth]
-        return project(ops.reshape(mixed, (-1, self.width)), self.merge)
+        return project(ops.reshape(mixed, (-1, self.heads * self.depth)), self.merge, self.output_bias)
 
     def _split_heads(self, x: Tensor, rows: Tensor) -> Tensor:
-        """[rows · positions, width] to [rows, heads, positions, depth]."""
+        """[rows · positions, heads · depth] to [rows, heads, positions, depth]."""
         return ops.transpose(ops.reshape(x, (rows, -1, self.heads, self.depth)), (0, 2, 1, 3))
 
 
-class FeedForward(SeededLayer):
-    """relu(x·W₁ + b)·W₂, for each token."""
+class FeedForward(Sublayer):
+    """activation(x·W₁ + b)·W₂, for each token."""
 
-    def __init__(self, name: str, width: int, hidden: int, gain: float, rng: np.random.Generator) -> None:
-        super().__init__(name, rng)
+    def __init__(
+        self, name: str, width: int, hidden: int, gain: float, variant: Variant, rng: np.random.Generator
+    ) -> None:
+        super().__init__(name, width, variant, rng)
+        self._activation = _ACTIVATIONS[variant.activation]
         self.expand = self.add_kernel("expand", width, hidden)
         self.expand_bias = self.add_bias("expand_bias", hidden)
         self.contract = self.add_kernel("contract", hidden, width, gain)
+        self.gate = self.add_kernel("gate", width, hidden) if variant.gated else None
 
     def transform(self, x: Tensor, drop: Drop) -> Tensor:
-        hidden = ops.relu(ops.add(project(x, self.expand), ops.cast(self.expand_bias, x.dtype)))
-        return project(drop(hidden), self.contract)
+        hidden = self._activation(project(x, self.expand, self.expand_bias))
+        if self.gate is not None:
+            hidden *= project(x, self.gate)
+        return project(drop(hidden), self.contract, self.output_bias)

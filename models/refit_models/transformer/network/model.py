@@ -17,10 +17,13 @@ from refit_models.transformer.network.layers import (
     FeedForward,
     KeysValues,
     PooledDropout,
+    Sublayer,
     Tensor,
     normalize,
     normalize_in_training,
 )
+from refit_models.transformer.network.positions import RelativeBias, sinusoids
+from refit_models.transformer.network.variant import OWN, Variant
 
 
 class ForwardMode(NamedTuple):
@@ -30,30 +33,22 @@ class ForwardMode(NamedTuple):
     drop: Drop = lambda x: x
     drop_inner: Drop = lambda x: x
     normalize: Callable[[Tensor], Tensor] = normalize
-
-    def pre_norm(self, stream: Tensor) -> Tensor:
-        """A layer's input: the residual stream, normalized and in the dtype of the products."""
-        return ops.cast(self.normalize(stream), self.dtype)
-
-    def add_residual(self, stream: Tensor, update: Tensor) -> Tensor:
-        return stream + self.drop(ops.cast(update, "float32"))
+    looked_up: Mapping[str, Tensor] | None = None
+    """The vectors of `source` and `target`, [places, width], where the table is not the model's to read."""
 
 
 SERVING = ForwardMode()
 
 
-def sinusoids(positions: int, width: int) -> np.ndarray:
-    """[positions, width]: sines, then cosines, with wavelengths from 2π towards 10,000 · 2π."""
-    angles = np.arange(positions)[:, None] * 10_000 ** (-np.arange(0, width, 2) / width)
-    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
-
-
 class Transformer(keras.Model):
     """One token table serves the source, the target and, unless untied, the softmax."""
 
-    def __init__(self, config: TransformerConfig, subwords: int) -> None:
+    def __init__(
+        self, config: TransformerConfig, subwords: int, variant: Variant = OWN, holds_table: bool = True
+    ) -> None:
+        """Without `holds_table`, the untied table lies in a lookup, and its vectors come with the `ForwardMode`."""
         super().__init__(name="transformer", dtype="float32")
-        self.config, self.subwords = config, subwords
+        self.config, self.subwords, self.variant = config, subwords, variant
         self.spec = config.embedding_spec(subwords)
         rng = np.random.default_rng(config.seed)
         width, table = config.width, self.spec.tables["tokens"]
@@ -62,13 +57,20 @@ class Transformer(keras.Model):
             normal = keras.initializers.RandomNormal(stddev=width**-0.5, seed=int(rng.integers(2**31)))
             return self.add_weight(name=name, shape=(table.vocabulary_size, table.dimension), initializer=normal)
 
-        self.table = add_table(table.table_name)
+        self.table: Tensor = add_table(table.table_name) if holds_table else None
         self.untied = None if config.tied_softmax else add_table("softmax")
         self.output_gain = self.add_weight(name="output_gain", shape=(width,), initializer="ones")
-        self.positions = sinusoids(config.max_length + config.extra_length, width)
+        self.softmax_bias = self.positions = self.source_distances = self.target_distances = None
+        if variant.post_norm:
+            self.softmax_bias = self.add_weight(name="softmax_bias", shape=(subwords,), initializer="zeros")
+        if variant.position_buckets:
+            self.source_distances = RelativeBias("encoder_distances", config.heads, variant, both_ways=True)
+            self.target_distances = RelativeBias("decoder_distances", config.heads, variant, both_ways=False)
+        else:
+            self.positions = sinusoids(config.max_length + config.extra_length, width)
 
         gain = (config.encoder_layers + config.decoder_layers) ** -0.5  # the stream's variance does not grow with depth
-        attention, feed_forward = (width, config.heads, gain, rng), (width, config.filter, gain, rng)
+        attention, feed_forward = (width, config.heads, gain, variant, rng), (width, config.filter, gain, variant, rng)
         self.encoder = [
             (Attention(f"encoder_{i}_self", *attention), FeedForward(f"encoder_{i}", *feed_forward))
             for i in range(config.encoder_layers)
@@ -96,9 +98,9 @@ class Transformer(keras.Model):
         for weight in self.trainable_weights:
             weight.assign(arrays[weight.name])
 
-    def training_mode(self, dtype: str, shard: BatchShard | None = None) -> ForwardMode:
-        drop = self.dropout.for_step("float32", shard)
-        drop_inner = self.inner_dropout.for_step(dtype, shard)
+    def training_mode(self, dtype: str, step: Tensor, shard: BatchShard | None = None) -> ForwardMode:
+        drop = self.dropout.for_step("float32", step, shard)
+        drop_inner = self.inner_dropout.for_step(dtype, step, shard)
         return ForwardMode(dtype, drop, drop_inner, normalize_in_training)
 
     def call(self, batch: PackedBatch) -> Tensor:
@@ -106,7 +108,8 @@ class Transformer(keras.Model):
         return self.logits(self.states(batch))
 
     def logits(self, states: Tensor) -> Tensor:
-        return ops.einsum("td,vd->tv", states, ops.convert_to_tensor(self.softmax_table))
+        logits = ops.einsum("td,vd->tv", states, ops.convert_to_tensor(self.softmax_table))
+        return logits if self.softmax_bias is None else ops.add(logits, self.softmax_bias)
 
     def states(self, batch: PackedBatch, mode: ForwardMode = SERVING) -> Tensor:
         """The softmax's input, [target places, width]. Sentences that share a row do not see one another."""
@@ -121,6 +124,9 @@ class Transformer(keras.Model):
         source, target, positions = batch.source_sentences, batch.target_sentences, batch.target_positions
         sources = self.encode(batch.source, batch.source_positions, attention_bias(source, source), mode)
         causal_bias = attention_bias(target, target, allowed=positions[:, :, None] >= positions[:, None, :])
+        if self.target_distances is not None:
+            places = ops.arange(ops.shape(target)[1])  # within a sentence, they are as far apart as its positions
+            causal_bias += ops.cast(self.target_distances.between(places, places), mode.dtype)
         source_bias = attention_bias(target, source)
         states, _ = self.decode(batch.previous, positions, causal_bias, sources, source_bias, mode=mode)
         return states
@@ -128,14 +134,17 @@ class Transformer(keras.Model):
     def encode(self, tokens: Tensor, positions: Tensor, bias: Tensor, mode: ForwardMode = SERVING) -> list[KeysValues]:
         """The source, [rows, length], as each decoder layer will attend to it."""
         rows = ops.shape(tokens)[0]
-        stream = self._embed(tokens, positions, mode)  # [rows · length, width]
+        if self.source_distances is not None:
+            places = ops.arange(ops.shape(tokens)[1])
+            bias += ops.cast(self.source_distances.between(places, places), mode.dtype)
+        stream = self._embed("source", tokens, positions, mode)  # [rows · length, width]
         for attention, feed_forward in self.encoder:
-            x = mode.pre_norm(stream)
-            stream = mode.add_residual(
-                stream, attention.attend(x, attention.keys_values(x, rows), bias, mode.drop_inner)
-            )
-            stream = mode.add_residual(stream, feed_forward.transform(mode.pre_norm(stream), mode.drop_inner))
-        encoded = mode.pre_norm(stream)
+            x = self._read(stream, mode)
+            update = attention.attend(x, attention.keys_values(x, rows), bias, mode.drop_inner)
+            stream = _added(stream, attention, update, mode)
+            update = feed_forward.transform(self._read(stream, mode), mode.drop_inner)
+            stream = _added(stream, feed_forward, update, mode)
+        encoded = self._read(stream, mode)
         return [cross.keys_values(encoded, rows) for _, cross, _ in self.decoder]
 
     def decode(
@@ -150,10 +159,10 @@ class Transformer(keras.Model):
     ) -> tuple[Tensor, list[KeysValues]]:
         """States for `tokens`, and the cache with their keys and values appended; `bias` spans old and new."""
         rows = ops.shape(tokens)[0]
-        stream = self._embed(tokens, positions, mode)  # [rows · length, width]
+        stream = self._embed("target", tokens, positions, mode)  # [rows · length, width]
         new_cache = []
         for layer, (attention, cross, feed_forward) in enumerate(self.decoder):
-            x = mode.pre_norm(stream)
+            x = self._read(stream, mode)
             memory = attention.keys_values(x, rows)
             if cache:
                 memory = KeysValues(
@@ -161,13 +170,24 @@ class Transformer(keras.Model):
                     values=ops.concatenate([cache[layer].values, memory.values], axis=2),
                 )
             new_cache.append(memory)
-            stream = mode.add_residual(stream, attention.attend(x, memory, bias, mode.drop_inner))
-            stream = mode.add_residual(
-                stream, cross.attend(mode.pre_norm(stream), sources[layer], source_bias, mode.drop_inner)
-            )
-            stream = mode.add_residual(stream, feed_forward.transform(mode.pre_norm(stream), mode.drop_inner))
-        return mode.normalize(stream) * self.output_gain, new_cache
+            stream = _added(stream, attention, attention.attend(x, memory, bias, mode.drop_inner), mode)
+            update = cross.attend(self._read(stream, mode), sources[layer], source_bias, mode.drop_inner)
+            stream = _added(stream, cross, update, mode)
+            update = feed_forward.transform(self._read(stream, mode), mode.drop_inner)
+            stream = _added(stream, feed_forward, update, mode)
+        return self._read(stream, mode._replace(dtype="float32")) * self.output_gain, new_cache
 
-    def _embed(self, tokens: Tensor, positions: Tensor, mode: ForwardMode) -> Tensor:
-        vectors = ops.take(self.table, ops.reshape(tokens, [-1]), axis=0) * self.config.width**0.5
-        return mode.drop(vectors + ops.take(self.positions, ops.reshape(positions, [-1]), axis=0))
+    def _read(self, stream: Tensor, mode: ForwardMode) -> Tensor:
+        """A layer's input: the residual stream, normalized unless it is so already, in the dtype of the products."""
+        return ops.cast(stream if self.variant.post_norm else mode.normalize(stream), mode.dtype)
+
+    def _embed(self, side: str, tokens: Tensor, positions: Tensor, mode: ForwardMode) -> Tensor:
+        vectors = mode.looked_up[side] if mode.looked_up else ops.take(self.table, ops.reshape(tokens, [-1]), axis=0)
+        vectors *= self.config.width**0.5
+        if self.positions is not None:
+            vectors += ops.take(self.positions, ops.reshape(positions, [-1]), axis=0)
+        return mode.drop(vectors)
+
+
+def _added(stream: Tensor, layer: Sublayer, update: Tensor, mode: ForwardMode) -> Tensor:
+    return layer.post_norm(stream + mode.drop(ops.cast(update, "float32")))

@@ -10,6 +10,8 @@ from refit_models.training.checkpoints import Checkpointer
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.step import TransformerStep
 
+FORMAT_1_FILE = "latest.npz"
+
 
 class TransformerCheckpoints:
     """The latest state of training, and the weights at its last few evaluations. Only the chief calls `save`."""
@@ -22,7 +24,7 @@ class TransformerCheckpoints:
         self._model = train_step.model
         self._variables = {weight.name: weight for weight in train_step.model.trainable_weights}
         self._variables |= {f"state_{index}": variable for index, variable in enumerate(train_step.variables)}
-        self._format_1_path = folder / "latest.npz"
+        self._format_1_path = folder / FORMAT_1_FILE
         self._checkpointer = Checkpointer(
             folder / "checkpoint.npz",
             fingerprint,

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.distributed.group import Group
+from refit_models.embedding.training.accelerator import Accelerator
 from refit_models.errors import InputError
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus
@@ -20,6 +21,7 @@ from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
 from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
 from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.training.strategy_step import StrategyTransformerStep
 from refit_models.transformer.training.validation import TransformerValidation
 
 CHECKPOINT_SECONDS = 300  # the most work that a kill loses
@@ -39,6 +41,7 @@ class TransformerTrainingLoop:
         folder: Path,
         tensorboard: str | os.PathLike[str] | None,
         group: Group,
+        accelerator: Accelerator,
     ) -> None:
         self.model, self.corpus, self.validation, self.group = model, corpus, validation, group
         self.writer = (
@@ -47,12 +50,16 @@ class TransformerTrainingLoop:
         tokens = corpus.target_tokens
         self.schedule = TransformerSchedule(model.config, tokens)
         self.train_step: TransformerStep
-        if group.size > 1:
-            self.train_step = DataParallelTransformerStep(model, tokens, group)
+        on_gpu = "GPU" in accelerator.device
+        if accelerator.is_distributed:
+            self.train_step = StrategyTransformerStep(model, tokens, accelerator)
+        elif group.size > 1:
+            self.train_step = DataParallelTransformerStep(model, tokens, group, xla=on_gpu)
         else:
-            self.train_step = TransformerStep(model, tokens)
+            self.train_step = TransformerStep(model, tokens, xla=on_gpu)
         self.checkpoints = TransformerCheckpoints(folder, self.train_step, _fingerprint(model, corpus, group), group)
         self.progress = self.checkpoints.restore()
+        self.train_step.to_devices()
 
     def run(self, started: float, on_step: StepCallback | None) -> str:
         """Trains, and returns the key of the limit. `started` is this process's start on the monotonic clock."""
@@ -65,9 +72,12 @@ class TransformerTrainingLoop:
                 self._step(batch)
                 progress.seconds = float(self.group.broadcast(np.array([time.monotonic() - origin]))[0])
                 evaluating = self.schedule.evaluation_is_due(progress) or self.schedule.stopped_by(progress)
+                saving = evaluating or progress.seconds - saved_at > CHECKPOINT_SECONDS
+                if saving:
+                    self.train_step.to_host()
                 if evaluating:
                     self._evaluate()
-                if self.group.is_chief and (evaluating or progress.seconds - saved_at > CHECKPOINT_SECONDS):
+                if saving and self.group.is_chief:
                     self.checkpoints.save(progress)
                     saved_at = progress.seconds
                 if on_step:
@@ -119,6 +129,7 @@ class TransformerTrainingLoop:
 
 def _fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str:
     """Of the settings, the tokens and the first weights. It is the chief's, as processors may round differently."""
-    digest = hashlib.sha256(f"{model.config.model_dump_json()} {len(corpus)} {corpus.checksum()}".encode())
+    settings = model.config.model_dump_json(exclude={"accelerator"})  # a run may go on on other hardware
+    digest = hashlib.sha256(f"{settings} {len(corpus)} {corpus.checksum()}".encode())
     digest.update(model.table.numpy().data)
     return group.broadcast(np.frombuffer(digest.digest(), np.uint8)).tobytes().hex()

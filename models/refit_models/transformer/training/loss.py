@@ -6,8 +6,12 @@ import tensorflow as tf
 
 from refit_models.transformer.network.layers import Tensor
 
+_BIAS_COLUMNS = 16
 
-def smoothed_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: float, dtype: str) -> Tensor:
+
+def smoothed_loss(
+    states: Tensor, table: Tensor, labels: Tensor, smoothing: float, dtype: str, bias: Tensor = None
+) -> Tensor:
     """Each token's cross-entropy against (1 − ε)·one-hot + ε·uniform, for logits = states · tableᵀ.
 
     That is log Σ exp(logits) − states · ((1 − ε)·table[label] + ε·mean(table)), so the only pass over the
@@ -19,7 +23,12 @@ def smoothed_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: floa
         labels: [tokens].
         smoothing: ε.
         dtype: Of the matrix products.
+        bias: [subwords], added to the logits.
     """
+    if bias is not None:
+        # The bias is one more column of the table, against a constant 1. The rest keeps rows aligned in memory.
+        states = tf.concat([states, tf.one_hot(tf.zeros_like(labels), _BIAS_COLUMNS)], 1)
+        table = tf.concat([table, tf.pad(tf.convert_to_tensor(bias)[:, None], [[0, 0], [0, _BIAS_COLUMNS - 1]])], 1)
 
     @tf.custom_gradient
     def log_partition(states: Tensor, table: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:

@@ -12,7 +12,27 @@ from refit_models.transformer.config import ADAM, TransformerConfig
 from refit_models.transformer.network.layers import Tensor
 
 
-class LazyAdam(keras.optimizers.Adam):
+class FusedAdam(keras.optimizers.Adam):
+    """Keras's Adam, with one pass over a weight and its moments where that makes a dozen."""
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        step = tf.cast(self.iterations + 1, tf.float32)
+        mean, square = adam_moments(self, variable)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=mean.handle,
+            v=square.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=tf.cast(learning_rate, tf.float32),
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
+
+
+class LazyAdam(FusedAdam):
     """Adam that leaves the rows which a sparse gradient does not name, and their moments, as they are."""
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
@@ -34,7 +54,7 @@ def dense_optimizer(config: TransformerConfig, weights: list[Any], tokens: int) 
         return SGLD(config.peak_rate / tokens, num_pseudo_batches=tokens, seed=config.seed)
     if config.optimizer == "variational_sgd":
         return VariationalSGD(config.batch_tokens, tokens, max_learning_rate=config.peak_rate)
-    adam = keras.optimizers.Adam(config.peak_rate, weight_decay=config.weight_decay or None, **ADAM)
+    adam = FusedAdam(config.peak_rate, weight_decay=config.weight_decay or None, **ADAM)
     adam.exclude_from_weight_decay([weight for weight in weights if len(weight.shape) == 1])
     return adam
 

@@ -20,14 +20,16 @@ class DataParallelTransformerStep(TransformerStep):
     gather its entries instead: token ids, [entries], and their gradients, [entries, width].
     """
 
-    def __init__(self, model: Transformer, target_tokens: int, group: Group) -> None:
+    def __init__(self, model: Transformer, target_tokens: int, group: Group, xla: bool = False) -> None:
         self._group = group
         super().__init__(model, target_tokens)
         self._tied = model.config.tied_softmax
         row_spec = tf.TensorSpec([], tf.int32)
         sparse_spec = () if self._tied else (tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, model.config.width]))
-        self._before_exchange = compiled(self._shard_gradients, BATCH_SPEC, row_spec, row_spec)
-        self._after_exchange = compiled(self._apply_summed, tf.TensorSpec([None]), sparse_spec, tf.TensorSpec([]))
+        self._before_exchange = compiled(self._shard_gradients, BATCH_SPEC, row_spec, row_spec, xla=xla)
+        self._after_exchange = compiled(
+            self._apply_summed, tf.TensorSpec([None]), sparse_spec, tf.TensorSpec([]), xla=xla
+        )
         self.step = self._parallel_step
 
     def _faster_precision(self) -> str:
@@ -43,19 +45,19 @@ class DataParallelTransformerStep(TransformerStep):
 
     def _shard_gradients(self, batch: PackedBatch, start: Tensor, stop: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         """For the rows from `start` to `stop`: the packed loss and dense gradients, and an untied table's entries."""
-        # A worker that gets no row computes one all the same, so that its dropout's seed stays in step.
+        # A worker that gets no row computes one all the same, since the layers cannot take an empty batch.
         # Dividing its loss by infinitely many tokens makes that row count for nothing.
         shard = BatchShard(first=start, size=tf.maximum(stop - start, 1), total=tf.shape(batch.target)[0])
         tokens = tf.where(stop > start, tf.math.count_nonzero(batch.target, dtype=tf.float32), math.inf)
         own_rows = PackedBatch(*(field[shard.first : shard.first + shard.size] for field in batch))
-        loss, to_table, to_dense = self._gradients(own_rows, tokens, shard)
+        loss, to_table, to_dense = self.gradients(own_rows, tokens, shard)
         if self._tied:
             return pack_gradients(loss, [*to_dense, to_table]), ()
         return pack_gradients(loss, to_dense), (tf.cast(to_table.indices, tf.int32), to_table.values)
 
     def _apply_summed(self, summed: Tensor, sparse: tuple[Tensor, ...], rate_factor: Tensor) -> Tensor:
         table = self.model.table
-        dense_shapes = [weight.shape for weight in self._dense]
+        dense_shapes = [weight.shape for weight in self.dense]
         if self._tied:
             *to_dense, to_table = unpack_gradients(summed, [*dense_shapes, table.shape])
         else:

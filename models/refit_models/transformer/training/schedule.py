@@ -25,7 +25,7 @@ class TransformerSchedule:
     def __init__(self, config: TransformerConfig, epoch_tokens: int) -> None:
         self._config, self._epoch_tokens = config, epoch_tokens
         open_ended = not (config.epochs or config.steps or config.max_minutes) and config.bleu_threshold is None
-        default_epochs = 30 if config.size == "tiny" else 10
+        default_epochs = 3 if config.pretrained else 30 if config.size == "tiny" else 10
         self._epochs = default_epochs if open_ended else config.epochs
 
     def epochs_done(self, progress: TransformerProgress) -> float:

@@ -7,19 +7,19 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.embedding.training.accelerator import find_accelerator
 from refit_models.errors import InputError
 from refit_models.training.warm_start import WarmStart
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.data import vocabulary
-from refit_models.transformer.data.corpus import Corpus, Pairs, sample
-from refit_models.transformer.data.vocabulary import Vocabulary
+from refit_models.transformer.data.corpus import Corpus, Pairs
 from refit_models.transformer.inference.translator import Translator
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.training.checkpoints import FORMAT_1_FILE
 from refit_models.transformer.training.loop import StepCallback, TransformerTrainingLoop
+from refit_models.transformer.training.start import initial_translator
 from refit_models.transformer.training.validation import TransformerValidation
-from refit_models.transformer.training.warm_start import cold_reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ def train(
     on_step: StepCallback | None = None,
     group: Group = SINGLE_WORKER,
 ) -> TransformerResult:
-    """Learns a vocabulary and a model.
+    """Learns a vocabulary and a model, or fine-tunes `config.pretrained`.
 
     Args:
         config: The settings.
@@ -75,22 +75,27 @@ def train(
     started = time.monotonic()
     if iter(pairs) is pairs:
         raise InputError("`pairs` can be read only once. Give a list of batches, or an iterable that starts over.")
-    translator, start = _initial_translator(config, pairs, parent, source_column, group)
-    warnings = []
-    with tempfile.TemporaryDirectory(prefix="refit-transformer-") as name:
+    accelerator = find_accelerator(config.accelerator or "auto", group.size, all_gpus=True)
+    with tempfile.TemporaryDirectory(prefix="refit-transformer-") as name, tf.device(accelerator.device):
         scratch = Path(name)
-        corpus = Corpus(pairs, translator.vocabulary, config.max_length, scratch / "training", group)
-        for count, fault in (corpus.blank, "a blank side"), (corpus.too_long, f"over {config.max_length} tokens"):
-            if count:
-                warnings.append(f"{count:,} training pair(s) with {fault} were left out.")
-        loop = TransformerTrainingLoop(
-            translator.model,
-            corpus,
-            TransformerValidation(translator, validation, scratch / "validation", group),
-            Path(checkpoints or scratch / "checkpoints"),
-            tensorboard if group.is_chief else None,
-            group,
-        )
+        folder = Path(checkpoints or scratch / "checkpoints")
+
+        def prepare(as_released: bool) -> tuple[Translator, WarmStart[Translator], TransformerTrainingLoop]:
+            translator, start = initial_translator(config, pairs, parent, source_column, group, as_released)
+            text = scratch / f"as-released-{as_released}"
+            corpus = Corpus(pairs, translator.vocabulary, config.max_length, text / "training", group)
+            measure = TransformerValidation(translator, validation, text / "validation", group)
+            summaries = tensorboard if group.is_chief else None
+            loop = TransformerTrainingLoop(translator.model, corpus, measure, folder, summaries, group, accelerator)
+            return translator, start, loop
+
+        # Released in format 1: such a checkpoint goes on only with the vocabulary that its release learnt.
+        as_released = bool(group.broadcast(np.array([int((folder / FORMAT_1_FILE).exists())]))[0])
+        translator, start, loop = prepare(as_released)
+        if as_released and not loop.progress.steps:
+            translator, start, loop = prepare(as_released=False)
+        left_out = (loop.corpus.blank, "a blank side"), (loop.corpus.too_long, f"over {config.max_length} tokens")
+        warnings = [f"{count:,} training pair(s) with {fault} were left out." for count, fault in left_out if count]
         resumed_at = loop.progress.steps
         stopped_by = loop.run(started, on_step)
         averaged = loop.average_if_better()
@@ -106,21 +111,3 @@ def train(
         precision=loop.train_step.precision,
         warnings=warnings,
     )
-
-
-def _initial_translator(
-    config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str, group: Group
-) -> tuple[Translator, WarmStart[Translator]]:
-    """The translator before its first step, and whether it starts from `parent`."""
-    sources, targets = sample(pairs, vocabulary.SAMPLE, config.seed, group)
-    sentences = sources + targets
-    start = WarmStart.decide(parent, lambda parent: cold_reason(parent, config, sentences))
-    if start.parent:
-        model = Transformer(config, len(start.parent.vocabulary))
-        model.assign(start.parent.model.arrays())
-        return Translator(model, start.parent.vocabulary, source_column), start
-    learned = b""
-    if group.is_chief:
-        learned = Vocabulary.learn(sentences, config.vocabulary_size, config.character_coverage).serialized
-    subwords = Vocabulary(group.broadcast(np.frombuffer(learned, np.uint8)).tobytes())
-    return Translator(Transformer(config, len(subwords)), subwords, source_column), start

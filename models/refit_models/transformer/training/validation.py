@@ -12,7 +12,7 @@ from refit_models.transformer.data.corpus import Corpus, Pairs, sample
 from refit_models.transformer.data.vocabulary import PAD
 from refit_models.transformer.inference.translator import Translator, translate_with
 from refit_models.transformer.network.layers import Tensor
-from refit_models.transformer.scores import Scorer
+from refit_models.transformer.scores import Scorer, tokenizer_for
 from refit_models.transformer.training.step import BATCH_SPEC
 
 
@@ -25,7 +25,7 @@ class TransformerValidation:
         self._sources, self._targets = sample(pairs, config.validation_sentences, config.seed, group)
         drawn = pa.record_batch([pa.array(side, pa.string()) for side in (self._sources, self._targets)], ["s", "t"])
         self._corpus = Corpus([drawn], translator.vocabulary, config.max_length, folder)
-        self._scorer = Scorer(config.bleu_tokenizer)
+        self._scorer = Scorer(tokenizer_for(config, self._targets))
         self._count = tf.function(self._count_batch, input_signature=[BATCH_SPEC], autograph=False)
 
     def measure(self) -> dict[str, float]:
@@ -36,7 +36,7 @@ class TransformerValidation:
         own_totals = tf.add_n(counts).numpy() if counts else np.zeros(4, np.float32)
         loss, top_1, top_5, wrong_sentences = group.all_reduce(own_totals).tolist()
         own = group.shard(len(self._sources))
-        translations, _ = translate_with(self._translator.module.translate, self._sources[own])
+        translations = translate_with(self._translator.module.translate, self._sources[own]).texts
         statistics = self._scorer.statistics(translations, [self._targets[own]])
         return self._scorer.scores(group.all_reduce(statistics.sum(axis=0))) | {
             "log_perplexity": loss / self._corpus.target_tokens,

@@ -1,0 +1,83 @@
+"""Reads a translation memory in TMX: a row for each unit, and a column for each language."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from xml.etree import ElementTree
+
+import pyarrow as pa
+
+from refit_components.data.sources.streams import open_bytes
+from refit_models.errors import InputError
+
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
+_SIDES = ("source", "target")
+Unit = dict[str, str]
+
+
+def tmx_tables(path: str, known: Sequence[str], rows: int) -> Iterator[pa.Table]:
+    """A `known` name such as `de` takes `de-DE` too, and `source` and `target` go by the header's `srclang`."""
+    # A language may first occur anywhere, so the columns are settled in a pass of their own.
+    header: dict[str, str] = {}
+    languages = list(dict.fromkeys(language for unit in _units(path, header) for language in unit))
+    if not languages:
+        return
+    source_language = _code(header.get("srclang", ""))
+    languages.sort(key=lambda code: code != source_language)  # `refit init` takes the first column for the source
+    columns = _columns(path, languages, known, source_language)
+    units = _units(path, header)
+    while block := list(itertools.islice(units, rows)):
+        yield pa.table(
+            {
+                name: pa.array([next(filter(None, map(unit.get, codes)), None) for unit in block], pa.string())
+                for name, codes in columns.items()
+            }
+        )
+
+
+def _columns(path: str, languages: list[str], known: Sequence[str], source_language: str) -> dict[str, list[str]]:
+    """For each column, the language codes that fill it."""
+
+    def variants(name: str) -> list[str]:
+        return sorted(code for code in languages if f"{code}-".startswith(f"{_code(name)}-"))
+
+    columns = {name: variants(name) for name in known if variants(name)}
+    if not columns and set(_SIDES).intersection(known):
+        sources = variants(source_language) or variants(source_language.partition("-")[0])
+        targets = [code for code in languages if code not in sources]
+        if not sources or len(targets) > 1:
+            raise InputError(
+                f"{path} has the languages {', '.join(languages)}. Name two in model.source and model.target."
+            )
+        return dict(zip(_SIDES, (sources, targets), strict=True))
+    taken = {code for codes in columns.values() for code in codes}
+    return columns | {code: [code] for code in languages if code not in taken}
+
+
+def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
+    """Inline elements hold the original's markup as text, so a segment comes out with its tags as they were."""
+    with open_bytes(path) as stream:
+        try:
+            body = None
+            for event, element in ElementTree.iterparse(stream, ("start", "end")):
+                tag = element.tag.rpartition("}")[2]
+                if event == "start" and tag == "header":
+                    header |= element.attrib
+                elif event == "start" and tag == "body":
+                    body = element
+                elif event == "end" and tag == "tu" and body is not None:
+                    yield {
+                        _code(variant.get(_LANGUAGE) or variant.get("lang", "")): "".join(segment.itertext())
+                        for variant in element.iterfind("{*}tuv")
+                        for segment in variant.iterfind("{*}seg")
+                    }
+                    body.clear()
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            raise InputError(
+                f"{path} is cut off or is not TMX in UTF-8 or UTF-16 ({error}); export it again."
+            ) from None
+
+
+def _code(language: str) -> str:
+    return language.strip().lower().replace("_", "-")
