@@ -5,7 +5,9 @@ import pytest
 from sklearn import metrics
 
 from refit_models.metrics import supervised
+from refit_models.metrics.objectives import row_losses
 from refit_models.metrics.resampling import Totals, bootstrap_draws, group_sums
+from refit_models.objectives import Objective
 
 RANDOM = np.random.default_rng(0)
 ROWS, GROUPS = 5000, 200
@@ -23,12 +25,18 @@ PEERS = {
     "rmse": lambda w: metrics.mean_squared_error(TRUTH * 1.0, SCORES, sample_weight=w) ** 0.5,
     "mae": lambda w: metrics.mean_absolute_error(TRUTH * 1.0, SCORES, sample_weight=w),
 }
+# These are the mean of the job's own loss, for which the pinball loss stands here.
+PEERS |= dict.fromkeys(
+    ("huber_loss", "quantile_loss", "poisson_deviance", "tweedie_deviance", "gamma_deviance", "custom_loss"),
+    lambda w: metrics.mean_pinball_loss(TRUTH * 1.0, SCORES, sample_weight=w, alpha=0.9),
+)
 
 
 def totals(draws):
     sums = supervised.class_sums(np.where(TRUTH, SCORES, 1 - SCORES), (SCORES > 0.5) == TRUTH, WEIGHTS)
     sums |= supervised.binary_sums(TRUTH, SCORES, SCORES > 0.5, WEIGHTS)
     sums |= supervised.regression_sums(TRUTH * 1.0, SCORES, WEIGHTS)
+    sums["own_loss"] = WEIGHTS * row_losses(Objective("quantile", 0.9), TRUTH * 1.0, SCORES)
     return Totals({name: group_sums(values, np.arange(ROWS), GROUP, GROUPS) for name, values in sums.items()}, draws)
 
 

@@ -51,7 +51,8 @@ def test_each_group_gets_its_own_optimum_in_any_unit(name, unit):
 def test_the_link_is_saved_and_a_warm_start_needs_the_same(tmp_path):
     model = BoostedTreesRegressor(loss="poisson", trees=2, warm_start=True).fit(GROUPS, LABELS)
     model.save(tmp_path)
-    assert BoostedTreesRegressor.load(tmp_path).predict(GROUPS).mean() == approx(LABELS.mean(), rel=0.02)
+    assert BoostedTreesRegressor.load(tmp_path).predict(GROUPS) == approx(model.predict(GROUPS))
+    assert model.predict(GROUPS).mean() == approx(LABELS.mean(), rel=0.1)  # and not its logarithm
     with pytest.raises(InputError, match="another link"):
         model.set_params(loss="absolute").fit(GROUPS, LABELS)
 

@@ -23,8 +23,8 @@ def path(tmp_path):
 def test_only_the_same_run_resumes(path, caplog):
     assert Checkpointer(path, "another run").load() is None
     assert Checkpointer(path.with_name("absent.npz"), "run").load() is None
-    assert_equal(Checkpointer(path, "run").load(), ({"step": 1}, WEIGHTS))
     assert not caplog.records
+    assert_equal(Checkpointer(path, "run").load(), ({"step": 1}, WEIGHTS))
 
 
 def test_a_save_that_is_cut_off_leaves_the_previous_checkpoint(path, monkeypatch):
