@@ -64,6 +64,8 @@ class Reference:
             items = [form["items"] for form in forms if "items" in form]
             kept = [form for form in forms if form.get("type") != "null" and form not in items]
             return " or ".join(self._value(key, form) for form in kept)
+        if "title" in entry:
+            return f"[{entry['title']}](extending.md#your-own-kind)"
         if "enum" in entry or "const" in entry:
             return ", ".join(f"`{value}`" for value in entry.get("enum") or [entry["const"]])
         if "items" in entry:

@@ -1,15 +1,18 @@
-"""The seam between Refit and a kind of model. A new kind is a folder in `kinds`, and a line in `KINDS`."""
+"""The seam between Refit and a kind of model. `plugin` exports it, with what a kind builds on."""
 
 from __future__ import annotations
 
 import json
 import pkgutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import metadata
 from typing import Any, ClassVar
 
 from refit_components.data.names import nearest
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
+from refit_components.runtime import user_code
 from refit_models.config import Config
 from refit_models.errors import InputError
 
@@ -18,7 +21,13 @@ KINDS = {
     "wals": "refit_components.kinds.wals:KIND",
     "transformer": "refit_components.kinds.transformer:KIND",
     "embedding": "refit_components.kinds.embedding:KIND",
+    "keras": "refit_components.kinds.keras:KIND",
 }
+"""Those that Refit brings, and trains."""
+FOREIGN = "saved_model"
+"""The kind of a classifier or regressor that another tool trained."""
+ENTRY_POINTS = "refit.kinds"
+_BUILT_IN = KINDS | {FOREIGN: "refit_components.kinds.tabular:FOREIGN_KIND"}
 
 
 class ModelConfig(Config):
@@ -48,6 +57,10 @@ class ModelConfig(Config):
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:
         """What `refit predict` reads for a stored model, which had these columns and settings."""
         return InputSpec(table.feature_columns)
+
+    def of_a_foreign_model(self) -> ModelConfig:
+        """The settings by which to judge and serve a SavedModel that another tool exported."""
+        return self
 
     def located(self, folder: str) -> ModelConfig:
         """With any paths among its settings resolved against the job's folder."""
@@ -80,18 +93,38 @@ class Kind:
     of other systems' output, to an `evaluation.results.Comparison`."""
     reference_rows: int = 10_000
     """The default of `checks.reference_rows`."""
-    plain_text: bool = False
-    """Whether the output is a line of text for each row, and not CSV."""
+    flags: Mapping[str, str] = field(default_factory=dict)
+    """For each flag of `refit predict` that only some kinds have, the key of `model` that it sets."""
     exports: Mapping[str, str] = field(default_factory=dict)
     """For each format of its own in `refit export`, a function of a `StoredModel` and a path. It writes the path,
     and returns a sentence on how it checked the result."""
 
 
+def kind_reference(name: str) -> str:
+    """As `module:NAME`."""
+    if re.match(user_code.REFERENCE, name):
+        return name
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    installed = {entry.name.lower(): entry.value for entry in metadata.entry_points(group=ENTRY_POINTS)}
+    if name not in installed:
+        raise InputError(f"{name!r} is no kind of model. {nearest(name, [*KINDS, *installed])}")
+    return installed[name]
+
+
 def kind_named(name: str) -> Kind:
-    if name not in KINDS:
-        raise InputError(f"{name!r} is no kind of model. {nearest(name, KINDS)}")
-    kind: Kind = pkgutil.resolve_name(KINDS[name])
+    kind = (
+        pkgutil.resolve_name(_BUILT_IN[name]) if name in _BUILT_IN else user_code.resolve(kind_reference(name), "kind")
+    )
+    if not isinstance(kind, Kind):
+        raise InputError(f"{name} is a {type(kind).__name__}, and no `refit_components.plugin.Kind`.")
     return kind
+
+
+def kind_name(written: object) -> str:
+    """A name is taken in any letter case, and `module:NAME` as it is."""
+    name = str(written).strip()
+    return name if ":" in name else name.lower()
 
 
 def model_config(settings: ModelConfig | Mapping[str, Any] | str) -> ModelConfig:
@@ -101,7 +134,7 @@ def model_config(settings: ModelConfig | Mapping[str, Any] | str) -> ModelConfig
     section = json.loads(settings) if isinstance(settings, str) else settings
     if not isinstance(section, Mapping) or not section.get("kind"):
         raise InputError(f"needs the key `kind`: one of {', '.join(KINDS)}")
-    name = str(section["kind"]).strip().lower()
+    name = kind_name(section["kind"])
     return kind_named(name).config.model_validate({**section, "kind": name})
 
 
@@ -112,8 +145,11 @@ def model_section(settings: ModelConfig | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def column_section(config: ModelConfig) -> dict[str, Any]:
-    """The `model` section without its hyperparameters."""
-    return {key: value for key, value in model_section(config).items() if key in ("kind", *config.column_keys)}
+    """The `model` section without the hyperparameters that it can do without."""
+    required = [key for key, about in type(config).model_fields.items() if about.is_required()]
+    return {
+        key: value for key, value in model_section(config).items() if key in ("kind", *required, *config.column_keys)
+    }
 
 
 def model_json(settings: ModelConfig | Mapping[str, Any]) -> str:

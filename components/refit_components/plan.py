@@ -12,6 +12,8 @@ STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
 """TFX's names, which they keep in the registry. The champion's statistics are in the plan's artifact too."""
 REFERENCE = "reference"
 """The folder of what a version keeps for later gates: in its evaluation, and beside each copy of the champion."""
+VERSION_FILE = "version"
+"""Beside a copy of the champion from the registry, its number. The Evaluator keeps that of the one it met."""
 
 
 class JobEdits(Config):

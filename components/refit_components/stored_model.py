@@ -1,4 +1,4 @@
-"""A SavedModel that Refit exported, with what it keeps under `assets.extra`."""
+"""A SavedModel, with what Refit keeps of it under `assets.extra`."""
 
 from __future__ import annotations
 
@@ -21,24 +21,25 @@ ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
 
 
 class StoredModel:
-    def __init__(self, location: str | Path) -> None:
-        self.location, self._token = str(location), uuid.uuid4().hex
+    def __init__(self, location: str | Path, description: str | None = None) -> None:
+        """`description` is a folder that stands for `assets`, for a model that another tool exported."""
+        self.location, self._description, self._token = str(location), description, uuid.uuid4().hex
 
     @functools.cached_property
     def path(self) -> Path:
         return local_copy(self.location, self)
 
-    @property
+    @functools.cached_property
     def assets(self) -> Path:
         """Holds the slot plan, the vocabularies, and whatever plain files the kind keeps."""
-        return self.path / ASSETS
+        return local_copy(self._description, self) if self._description else self.path / ASSETS
 
     @property
     def exists(self) -> bool:
         return (self.path / "saved_model.pb").exists()
 
     @property
-    def is_ours(self) -> bool:
+    def is_described(self) -> bool:
         return self.assets.is_dir()
 
     @functools.cached_property
@@ -61,14 +62,19 @@ class StoredModel:
         return read_vocabularies(self.assets)
 
     @functools.cached_property
+    def known_values(self) -> dict[str, pa.Array]:
+        """For each raw column of ids, the values that training saw."""
+        return self.vocabularies if self.plan.derived is None else read_vocabularies(self.assets, of_raw_columns=True)
+
+    @functools.cached_property
     def module(self) -> Any:
         """As `tf.saved_model.load` gives it."""
         import tensorflow as tf
 
         return tf.saved_model.load(str(self.path))
 
-    def __reduce__(self) -> tuple[Any, tuple[str, str]]:
-        return _on_a_worker, (self.location, self._token)
+    def __reduce__(self) -> tuple[Any, tuple[str, str | None, str]]:
+        return _on_a_worker, (self.location, self._description, self._token)
 
 
 @contextlib.contextmanager
@@ -92,6 +98,6 @@ def failing_closed() -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=3)  # a candidate, the champion and the anchor
-def _on_a_worker(location: str, _token: str) -> StoredModel:
+def _on_a_worker(location: str, description: str | None, _token: str) -> StoredModel:
     """A process loads a model once, however many tasks name it. The token tells apart two that had one path."""
-    return StoredModel(location)
+    return StoredModel(location, description)

@@ -7,6 +7,15 @@ from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from refit_pipelines.api import Model, Record, load, run
+    from refit_pipelines.registry_components import ChampionResolver, RegistryPusher
 
-__all__ = ["InputError", "Model", "Record", "load", "run"]
-__getattr__ = lazy_exports(__name__, Model="api", Record="api", load="api", run="api")
+__all__ = ["ChampionResolver", "InputError", "Model", "Record", "RegistryPusher", "load", "run"]
+__getattr__ = lazy_exports(
+    __name__,
+    Model="api",
+    Record="api",
+    load="api",
+    run="api",
+    ChampionResolver="registry_components",
+    RegistryPusher="registry_components",
+)

@@ -67,7 +67,7 @@ def run(
     Raises:
         InputError: The data or the job is wrong. It is a ValueError.
     """
-    settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides))
+    settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides), needs_file=True)
     with terminal():
         return cast(Record, run_job(settings, folder, registry.root, force=force, trial=not promote))
 
@@ -116,7 +116,7 @@ class Model:
         answers = predictor.answer(rows, top, explain)
         if len(rows) > FEW_ROWS:
             monitor = monitor.emptied()
-            monitor.observe(answers.inputs, self._stored.vocabularies)
+            monitor.observe(answers.inputs, self._stored.known_values)
             stored_version.warn_of_findings(monitor)
         if clash := set(keep).intersection(answers.table.column_names):
             raise InputError(f"keep {min(clash)}: the output has a column of that name already.")
@@ -143,6 +143,6 @@ def _as_dicts(rows: Sequence[Mapping[str, Any]], answers: Answers, keep: Sequenc
 
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
-    """The champion of a job file, or any stored version."""
+    """The champion of a job, or any stored version. `job` is its file, or its name under `root`."""
     settings, _, registry = open_job(Path(job), os.fspath(root or ""))
     return Model(settings, registry, version)

@@ -13,7 +13,7 @@ from refit_components.checks.config import CHECKS_FILE, CheckResults
 from refit_components.data.spans import SpanVerdict
 from refit_components.evaluation.blame import with_blame
 from refit_components.evaluation.objections import with_checks
-from refit_components.evaluation.results import Evaluation
+from refit_components.evaluation.results import Evaluation, Verdict
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.progress import StepLog
 from refit_components.runtime.storage import Store
@@ -29,6 +29,10 @@ from refit_pipelines.report.stored import import_drawing
 
 _ACCEPT = f"If this change is real, `refit promote JOB --version {OWN_NUMBER} --reason TEXT` accepts it."
 _NO_STEP = "The pipeline has no step `final-fit`, so the served model has not learnt eval. Compile it again."
+
+
+def reasons_of(verdict: Verdict) -> tuple[str, ...]:
+    return (*verdict.reasons, *([_ACCEPT] if verdict.needs_a_person else []))
 
 
 class NewVersion:
@@ -85,11 +89,11 @@ class NewVersion:
             run=plan.run,
             kind=job.model.kind,
             status="promoted" if verdict.passed else "rejected",
-            reasons=(*verdict.reasons, *([_ACCEPT] if verdict.needs_a_person and not plan.trial else [])),
+            reasons=verdict.reasons if plan.trial else reasons_of(verdict),
             beat=plan.champion,
             anchors=verdict.anchors,
             parent=plan.champion if notes.warm else None,
-            metrics={name: estimate.value for name, estimate in measured.estimates["candidate"].items()},
+            metrics=measured.candidate_metrics,
             rows=table.rows,
             seconds={"total": round(time.time() - started, 2), **{log.name: round(log.seconds, 2) for log in logs}},
             warnings=tuple(dict.fromkeys(warnings)),

@@ -9,16 +9,16 @@ from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
-from tfx.utils import path_utils
 
 from refit_components.checks.config import CHECKS_FILE
-from refit_components.plan import REFERENCE, STATISTICS_FILE, RunPlan
+from refit_components.plan import STATISTICS_FILE, RunPlan
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
 from refit_pipelines.job.config import Job
 from refit_pipelines.planning import CACHE, make_plan, remote_folder
-from refit_pipelines.registry.registry import EVALUATION, Registry
+from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state
+from refit_pipelines.rivals import fetch_rivals
 
 
 class _Spec(types.ComponentSpec):
@@ -52,13 +52,10 @@ class Executor(Step):
         plan.write(outputs["plan"].uri)
         if plan.unchanged:
             return
-        for role, number in (("champion", plan.champion), ("anchor", plan.anchor)):
-            if number:
-                target = Path(path_utils.serving_model_dir(outputs[role].uri))
-                registry.store.download(registry.judged_model(state, number), target)
+        champion = outputs["champion"].uri
+        fetch_rivals(registry, state, plan.champion, plan.anchor, (champion, outputs["anchor"].uri))
         if plan.champion:
-            stored, champion = registry.folder(state, plan.champion), outputs["champion"].uri
-            registry.store.download(f"{stored}/{EVALUATION}/{REFERENCE}", Path(champion, REFERENCE))
+            stored = registry.folder(state, plan.champion)
             # The steps before training get the champion here, as compiled pipelines give them no other input.
             Store(champion).download("", Path(outputs["plan"].uri))
             for name in (STATISTICS_FILE, CHECKS_FILE):

@@ -14,7 +14,7 @@ from refit_components.checks.freshness import staleness
 from refit_components.data.sources.files import digest_of, find_files
 from refit_components.kind import kind_named, model_config
 from refit_components.plan import JobEdits, RunPlan, SpanHistory
-from refit_components.runtime import progress
+from refit_components.runtime import progress, user_code
 from refit_components.slots.plan import PLAN_FILE, SlotPlan
 from refit_components.stored_model import ASSETS
 from refit_models.errors import InputError
@@ -49,11 +49,15 @@ def make_plan(
     trial: bool = False,
 ) -> RunPlan:
     """`folder` is what the job's paths start from."""
+    if not kind_named(job.model.kind).run_fn:
+        raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
     with progress.collected() as warnings:
         files = find_files(job.data, folder, as_of)
-    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    libraries = library_versions()
     contents: list[Any] = [[(file.split, file.span, file.digest) for file in files]]
     contents.append(digest_of(job.model.located(folder).files()))
+    if code := user_code.sources(job.code_references):
+        contents.append(code)
     if accepted := sorted({digest for event in state.events for digest in event.spans}):
         contents.append(accepted)
     settings = job.resolved()
@@ -75,6 +79,10 @@ def make_plan(
         if model_config(champion.model).roles().features == job.model.roles().features:
             pinned = champion.table
         made_from = json.loads(registry.store.read(f"{stored}/{JOB_FILE}"))
+        if not made_from["files"]:
+            raise InputError(
+                f"The champion of {job.name} came from a pipeline of your own. Give this job another name."
+            )
         edits = edits_since(job, made_from["job"], champion)
         known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
     spans = (span for version in state.versions.values() for span in version.spans)
@@ -86,7 +94,7 @@ def make_plan(
     reference_rows = job.checks.reference_rows
     return RunPlan(
         files=files,
-        run=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}",
+        run=new_run_id(),
         started=time.time(),
         fingerprint=fingerprint,
         recipe=_digest([contents, settings["data"], settings["model"]]),
@@ -104,6 +112,14 @@ def make_plan(
         history=SpanHistory(known_files=tuple(known_files), doubted=doubted, accepted=tuple(accepted)),
         reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
     )
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+
+
+def library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def remote_folder(job: Job, registry: Registry) -> str | None:

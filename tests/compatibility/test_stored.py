@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import refit_pipelines
-from refit_components.kind import KINDS
 from refit_pipelines.registry.publishing import publish
 from refit_pipelines.registry.registry import Registry
 from tests.cli import refit
+from tests.compatibility.runs import KINDS
 
 pytestmark = pytest.mark.pipeline
 ARCHIVES = sorted(Path(__file__).parent.glob("*/*.zip"))

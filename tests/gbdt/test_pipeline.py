@@ -10,7 +10,6 @@ import tensorflow as tf
 from pytest import approx
 from scipy.special import expit
 
-from refit_components.kind import model_config
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
@@ -105,8 +104,3 @@ def test_leaf_indices_are_an_output_on_request(versions):
     leaves, model = signature(examples=tf.constant([b""]))["leaves"].numpy(), ensemble(versions.cold)
     assert leaves.shape == (1, model.finalized_trees)
     assert not model.forest.is_split[leaves + model.forest.roots].any()
-
-
-def test_the_module_of_a_custom_loss_is_part_of_a_version():
-    config = model_config({"kind": "gbdt", "label": "y", "loss_derivatives": "tests.gbdt.test_options:poisson"})
-    assert [Path(file).name for file in config.files()] == ["test_options.py"]

@@ -154,3 +154,25 @@ def test_a_bad_argument_is_named(optimizer, name, value):
     required = {"learning_rate": 0.1} if optimizer is SGLD else {"batch_size": 1, "total_num_examples": 1}
     with pytest.raises(InputError, match=f"`{name}`"):
         optimizer(**required | {name: value})
+
+
+@pytest.mark.parametrize("make", [lambda rate: SGLD(rate, seed=0), lambda rate: VariationalSGD(8, 500, rate, burnin=0)])
+@pytest.mark.parametrize("traced", [lambda function: function, tf.function])
+def test_a_constant_tensor_is_a_rate_and_a_variable_may_not_turn_negative(make, traced):
+    def stepper(rate):
+        optimizer, weight = make(rate), keras.Variable([1.0])
+        optimizer.build([weight])
+        return traced(lambda: optimizer.apply([tf.ones(1)], [weight])), weight
+
+    (step, weight), (plain_step, expected) = stepper(tf.constant(0.125)), stepper(0.125)
+    step(), plain_step()
+    assert weight.numpy() == expected.numpy() != 1
+    with pytest.raises(InputError, match="at least 0"):
+        make(tf.constant(-0.1))
+
+    step, weight = stepper(rate := tf.Variable(0.125))
+    step()
+    rate.assign(-0.125)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="learning_rate` must be at least 0"):
+        step()
+    assert weight.numpy() == expected.numpy()

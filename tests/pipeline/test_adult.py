@@ -12,6 +12,7 @@ from refit_components.stored_model import StoredModel
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_pipelines.job.file import load_job
 from tests.cli import refit
+from tests.pipeline.served import serve
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
@@ -42,7 +43,7 @@ def test_beam_gives_the_same_metrics(job, record):
     )
 
 
-def test_the_saved_model_the_command_and_the_learner_agree_on_every_test_row(job, record, serve):
+def test_the_saved_model_the_command_and_the_learner_agree_on_every_test_row(job, record):
     test_file = job.parent / "data/adult/adult.test.gz"
     predicted = pd.DataFrame(refit("predict", job, "--input", test_file).rows)["p_>50K"].astype(float)
     raw = pd.read_csv(test_file, skiprows=1, names=load_job(job).data.columns).drop(columns="income")

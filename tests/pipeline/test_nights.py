@@ -12,6 +12,7 @@ from sklearn import metrics
 
 import refit_pipelines
 from tests.cli import refit, write_job
+from tests.pipeline.served import serve
 from tests.pipeline.shop import TYPES, orders
 
 pytestmark = pytest.mark.pipeline
@@ -116,7 +117,7 @@ def test_the_metrics_are_those_of_the_predictions(nights):
     assert estimate["low"] < estimate["value"] < estimate["high"]
 
 
-def test_plain_tensorflow_gives_the_same_from_raw_values(nights, serve):
+def test_plain_tensorflow_gives_the_same_from_raw_values(nights):
     raw = nights.holdout.drop(columns=["Order", "returned"])
     raw = raw.assign(size=[list(map(float, cell.split())) for cell in raw["size"]], placed=raw["placed"].astype(str))
     for outputs in serve(nights.folder / ".refit/job/serving/1", raw).values():

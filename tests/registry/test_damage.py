@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from refit_components.kind import KINDS
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import examine, ready_state
 from tests.cli import refit
+from tests.compatibility.runs import KINDS
 from tests.registry.versions import MODEL_FILES, commit, contents, path_of, served
 
 GRAPH = "saved_model/saved_model.pb"

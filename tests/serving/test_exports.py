@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 import refit_pipelines
-from refit_components.kind import KINDS
 from refit_components.kinds.gbdt.onnx import export as onnx_export
 from refit_pipelines import extras
 from tests.cli import refit, write_job
+from tests.compatibility.runs import KINDS
 from tests.serving.clients import rows_of
 from tests.serving.onnx_runtime import assert_onnx_matches
 

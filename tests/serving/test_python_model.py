@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import refit_pipelines
-from refit_components.kind import KINDS
 from refit_pipelines import InputError
 from tests.cli import refit
+from tests.compatibility.runs import KINDS
 from tests.serving.clients import rows_of
 
 pytestmark = pytest.mark.pipeline

@@ -1,10 +1,10 @@
 import pytest
 import tensorflow as tf
 
-from refit_components.kind import KINDS
 from refit_components.training.context import TrainingContext
 from refit_pipelines.predict.serving_check import SERVING_CHECK
 from tests.cli import refit, write_job
+from tests.compatibility.runs import KINDS
 from tests.pipeline.shop import orders
 
 pytestmark = pytest.mark.pipeline

@@ -216,3 +216,16 @@ def test_repeated_entries_add_up_and_the_matrix_is_left_alone():
 def test_bad_input_is_refused(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
+
+
+def test_a_new_object_is_restored_with_its_settings_and_weights_and_then_goes_on(tmp_path):
+    weights = np.linspace(0.5, 2, MATRIX.shape[1])
+    options = {"rank": 8, "batch_size": 50, "frequency_exponent": 0.5, "column_weights": weights}
+    (saved := WALS(**options, max_sweeps=3).fit(MATRIX)).save(tmp_path)
+    restored = WALS(max_sweeps=6).restore(tmp_path)
+    assert_array_equal(restored.column_factors_, saved.column_factors_)
+    assert_array_equal(restored.project_rows(MATRIX.tocsr()[:5]), saved.project_rows(MATRIX.tocsr()[:5]))
+    assert_array_equal(restored.fit(MATRIX).row_factors_, WALS(**options, max_sweeps=6).fit(MATRIX).row_factors_)
+    assert restored.history_[:3] == saved.history_
+    with pytest.raises(InputError, match="rank 8, not 4"):
+        WALS(rank=4).restore(tmp_path)

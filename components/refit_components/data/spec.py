@@ -143,6 +143,10 @@ class Roles:
     """The column that holds each row's right answer: the label, or a translation."""
     weight: str | None = None
     task: Task | None = None
+    classes: tuple[str, ...] = ()
+    """In the order of the model's outputs, if the settings say. Otherwise they are the training labels, sorted."""
+    preprocessing: str | None = None
+    """As `module:function`, a tf.Transform function whose outputs become the slots."""
     max_vocabulary: int = 1_000_000
     """Ids for each slot. Rarer values share the id of unseen ones."""
     vocabulary_from_eval: bool = False
@@ -170,7 +174,7 @@ class InputSpec:
 
     columns: Sequence[Column]
     lines: bool = False
-    """Whether the file may be plain text instead, with a line for each row."""
+    """Whether the file may be plain text instead, with a line for each row. An answer of one column is then too."""
     together: bool = False
     """Whether a row's answer depends on other rows, so that the file cannot be answered in shards."""
     like_training: bool = True

@@ -15,11 +15,12 @@ from tfx.utils import path_utils
 
 from refit_components.data.examples import ExampleSet
 from refit_components.evaluation.evaluate import evaluate
+from refit_components.evaluation.foreign import DESCRIBED, described, require_inputs, stock_spec
 from refit_components.evaluation.gate import GateRule
 from refit_components.evaluation.objections import with_memory
 from refit_components.evaluation.scoring import evaluator_for
-from refit_components.kind import ModelConfig, model_config, model_json
-from refit_components.plan import REFERENCE
+from refit_components.kind import FOREIGN, ModelConfig, model_config, model_json
+from refit_components.plan import REFERENCE, VERSION_FILE
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store, local_output
 from refit_components.screening.reference import Reference
@@ -58,12 +59,17 @@ class Executor(Step):
             if key in inputs
         }
         candidate = found.pop("candidate")
-        if "champion" in found and found["champion"].is_ours and not found["champion"].exists:
+        if "champion" in found and found["champion"].is_described and not found["champion"].exists:
             raise InputError(f"The champion in {inputs['baseline_model'].uri} has no saved_model.pb; restore it.")
         rivals = {role: model for role, model in found.items() if model.exists}
-        if not settings.get("config") and not candidate.is_ours:
-            raise InputError("The Evaluator needs `config` for a model that Refit did not train.")
-        config = model_config(settings.get("config") or candidate.settings)
+        if not candidate.exists:
+            raise InputError(f"{inputs['model'].uri} has no Format-Serving/saved_model.pb. Export a SavedModel there.")
+        if not settings.get("config") and not candidate.is_described:
+            raise InputError("The Evaluator needs `config` for a model that Refit did not train: {'label': COLUMN}.")
+        given = json.loads(settings.get("config") or "{}")
+        if candidate.is_described and given.get("kind", FOREIGN) == FOREIGN:
+            given = candidate.settings | {key: value for key, value in given.items() if key != "kind"}
+        config = model_config(given)
         rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
         slices = dict.fromkeys(
             [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
@@ -72,7 +78,15 @@ class Executor(Step):
         examples = ExampleSet(self.workers.sent(inputs["examples"].uri))
         if not examples.files("eval"):
             raise InputError("The Evaluator needs examples with a split named `eval`.")
-        evaluator, source = evaluator_for(config, examples, candidate), inputs["examples"].uri
+        config = config if candidate.is_described else config.of_a_foreign_model()
+        spec = examples.spec or stock_spec(examples, candidate, config.roles(), self.workers)
+        for role, model in ({"candidate": candidate} | rivals).items():
+            if not model.is_described:
+                about = config.of_a_foreign_model(), examples, spec, f"{folder}/{DESCRIBED}/{role}"
+                rivals[role] = described(model, *about, self.workers)
+        candidate = rivals.pop("candidate", candidate)
+        require_inputs(candidate.plan.table.features, spec)
+        evaluator, source = evaluator_for(config, examples, candidate, spec), inputs["examples"].uri
         screening = Screening.read(f"{source}/{SCREENING}")
         # Where no champion has screened the spans, the candidate itself has to tell whether the newest is sound.
         unscreened = not (screening and "champion" in rivals)
@@ -82,8 +96,16 @@ class Executor(Step):
         if screening and "champion" in rivals:
             reference = Reference(f"{inputs['baseline_model'].uri}/{REFERENCE}")
             evaluation = with_memory(evaluation, evaluator, rivals["champion"], reference, screening)
+        elif absent := evaluation.measurements.absent.get("champion"):
+            closed = evaluation.verdict.overruled(f"The champion could not be compared: {absent}.", needs_a_person=True)
+            evaluation = evaluation.model_copy(update={"verdict": closed})
         with local_output(folder) as local:
             evaluation.write(local)
+            if "champion" in rivals and (met := Store(inputs["baseline_model"].uri)).exists(VERSION_FILE):
+                (local / VERSION_FILE).write_bytes(met.read(VERSION_FILE))
+        outputs["evaluation"].set_string_custom_property(
+            constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri
+        )
 
         blessing, passed = outputs["blessing"], evaluation.verdict.passed
         Store(blessing.uri).write(constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME, b"")
@@ -102,7 +124,8 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         model: The candidate, from a Trainer.
         baseline_model: The champion, as for the stock Evaluator. It may be empty.
         anchor_model: An older version that the candidate must not be worse than either.
-        config: A job's `model` section. Only a model that Refit did not train needs it.
+        config: A job's `model` section. Only a model that Refit did not train needs it, and for a classifier
+            or a regressor `{"label": COLUMN}` will do.
         gate: A job's `gate` section.
         slices: Columns for whose values the metrics are given too.
     """
@@ -121,6 +144,8 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         gate: Mapping[str, GateRule | Mapping[str, Any]] | None = None,
         slices: Sequence[str] = (),
     ) -> None:
+        if config and isinstance(config, Mapping):
+            config = {"kind": FOREIGN, **config}
         spec = _Spec(
             examples=examples,
             model=model,

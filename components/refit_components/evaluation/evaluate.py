@@ -40,7 +40,7 @@ def evaluate(
     unfair = {
         role: "the split has changed, so it may have trained on today's eval rows"
         for role, model in rivals.items()
-        if model.is_ours and not spec.split.holds_out_from(model.plan.table.split)
+        if not spec.split.holds_out_from(model.plan.table.split)
     }
     columns = [spec[name] if name in spec else Column(name=name, type="category") for name in slices]
     by_span = newest_span and spec.marks_newest and not evaluator.unit
@@ -61,7 +61,11 @@ def evaluate(
         progress.warn(warning)
     verdict = decide(measured, rules)
     return Evaluation(
-        measurements=measured, verdict=verdict, facts=dict(findings.facts or {}), figures=findings.figures
+        measurements=measured,
+        verdict=verdict,
+        facts=dict(findings.facts or {}),
+        figures=findings.figures,
+        rows=spec.rows,
     )
 
 

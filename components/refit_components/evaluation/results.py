@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from refit_components.figures import ReportFigure
-from refit_models.config import RELEASED_KEYS, Config, released_key
+from refit_models.config import RELEASED_KEYS, Config, added_key, released_key
 
 
 class Estimate(Config):
@@ -55,6 +55,10 @@ class Measurements(Config):
     @property
     def primary(self) -> str:
         return next(iter(self.higher_is_better))
+
+    @property
+    def candidate_metrics(self) -> dict[str, float | None]:
+        return {name: estimate.value for name, estimate in self.estimates["candidate"].items()}
 
 
 class Difference(Config):
@@ -128,6 +132,8 @@ class Evaluation(Config):
     """Signs of wrong data that are too weak to reject a model by themselves."""
     facts: dict[str, str | int | float] = Field(default_factory=dict)
     figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")] = ()
+    rows: dict[str, int] | None = added_key()
+    """For each split."""
 
     @staticmethod
     def read(folder: Path) -> Evaluation:

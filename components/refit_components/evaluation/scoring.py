@@ -25,19 +25,13 @@ Slices = tuple[tuple[Column, tuple[str, ...]], ...]
 """Columns, each with its values."""
 
 
-def evaluator_for(config: ModelConfig, examples: ExampleSet, candidate: StoredModel) -> KindEvaluator:
-    spec = examples.spec or (candidate.plan.table if candidate.is_ours else _spec_of_roles(config))
-    evaluator: KindEvaluator = pkgutil.resolve_name(kind_named(config.kind).evaluator)(
-        config, examples, spec, candidate
-    )
+def evaluator_for(
+    config: ModelConfig, examples: ExampleSet, candidate: StoredModel, spec: TableSpec | None = None
+) -> KindEvaluator:
+    """`spec` is for the examples of a stock component."""
+    make = pkgutil.resolve_name(kind_named(config.kind).evaluator)
+    evaluator: KindEvaluator = make(config, examples, spec or examples.spec, candidate)
     return evaluator
-
-
-def _spec_of_roles(config: ModelConfig) -> TableSpec:
-    """For stock examples and a model that another tool exported."""
-    roles = config.roles()
-    columns = (Column(name=name, type=roles.types.get(name, "category")) for name in roles.named)
-    return TableSpec(columns=tuple(columns), features=roles.features or (), label=roles.label, task=roles.task)
 
 
 @dataclass

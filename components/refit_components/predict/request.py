@@ -119,7 +119,7 @@ class PredictRequest:
                 with reader.locating(batch.rows):
                     values = {column.name: self.typed(cells_of(batch.cells, column.name), column) for column in written}
                 if self.monitor:
-                    self.monitor.observe(pa.table(values), self.model.vocabularies)
+                    self.monitor.observe(pa.table(values), self.model.known_values)
                 yield InputRows(pa.table(values), pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
 
     def lines(self) -> Iterator[list[str]]:
@@ -166,7 +166,7 @@ class PredictRequest:
 
     def typed(self, cells: pa.Array, column: Column) -> pa.Array:
         values = convert(cells, column)
-        vocabulary = self.model.vocabularies.get(column.name) if column.type == "category" else None
+        vocabulary = self.model.known_values.get(column.name) if column.type == "category" else None
         if vocabulary is None or not (spellings := known_spellings(values, vocabulary)):
             return values
         if is_numeric(cells):  # a stored number has no spelling of its own

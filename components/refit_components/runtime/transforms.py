@@ -7,6 +7,7 @@ would compute again for every bundle. Elements are pickled here, because Beam's 
 from __future__ import annotations
 
 import functools
+import io
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ import apache_beam as beam
 from refit_components.runtime import progress
 from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Merge, Once, Stage
 from refit_components.runtime.storage import Store
+from refit_components.runtime.user_code import UserModules, explained
 from refit_models.errors import InputError
 
 _STATE = -1
@@ -43,6 +45,10 @@ class Outcome:
                 value = function() if error is None else None
             except InputError as refusal:
                 error = str(refusal)
+            except Exception as failure:
+                if not (users := explained(failure)):
+                    raise
+                error = str(users)
         warnings = [*(warning for earlier in after for warning in earlier.warnings), *given]
         return Outcome(value, tuple(dict.fromkeys(warnings)), error)
 
@@ -193,8 +199,11 @@ def _functions(packed: bytes) -> Any:
 
 
 def _pack(value: Any) -> bytes:
-    return zlib.compress(pickle.dumps(value), 1)
+    """The user's modules come first, since the value may hold their classes."""
+    return zlib.compress(pickle.dumps(UserModules.installed()) + pickle.dumps(value), 1)
 
 
 def _unpack(packed: bytes) -> Any:
-    return pickle.loads(zlib.decompress(packed))
+    stream = io.BytesIO(zlib.decompress(packed))
+    pickle.load(stream).install()
+    return pickle.load(stream)

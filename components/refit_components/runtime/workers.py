@@ -8,6 +8,7 @@ import io
 import itertools
 import operator
 import os
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from refit_models.errors import InputError
 State = TypeVar("State")
 Result = TypeVar("Result")
 _MOST_THREADS = 6  # each holds about 300 MB, and a pod has 4 GiB by default
+OWN_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
 _OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
 
@@ -60,6 +62,14 @@ class Workers:
             if stage.keep:
                 stage.keep(state, joined)
         return state
+
+    @contextlib.contextmanager
+    def tensorflow_pipeline(self) -> Iterator[tuple[Any, str]]:
+        """Options for a pipeline of tf.Transform's, and a folder that TensorFlow can write on its workers."""
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        with tempfile.TemporaryDirectory(prefix="refit-") as folder:
+            yield PipelineOptions([f"--runner={OWN_RUNNER}"]), folder
 
     def map(self, name: str, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         """A chain of one stage."""
@@ -108,6 +118,12 @@ class BeamWorkers(Workers):
 
     def on_this_machine(self) -> Workers:
         return Workers(self._threads) if self._shared else self
+
+    def tensorflow_pipeline(self) -> contextlib.AbstractContextManager[tuple[Any, str]]:  # type: ignore[override]
+        """Of the buckets, TensorFlow writes only gs://. With another, the pipeline runs in this process."""
+        if self._in_process or (is_url(self._scratch) and not self._scratch.startswith("gs://")):
+            return super().tensorflow_pipeline()
+        return contextlib.nullcontext((self._options(), self.new_folder()))
 
     def new_folder(self) -> str:
         """One that the workers reach, until `close`."""

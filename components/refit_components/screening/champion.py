@@ -53,9 +53,11 @@ class Champion:
     def _categories(self, rows: pa.Table) -> dict[str, pa.Array]:
         """The vocabularies of the categories that the rows hold as text."""
         return {
-            column.name: self._model.vocabularies[column.name]
+            column.name: self._model.known_values[column.name]
             for column in self._model.plan.table.feature_columns
-            if column.type == "category" and pa.types.is_string(rows[column.name].type)
+            if column.type == "category"
+            and column.name in self._model.known_values
+            and pa.types.is_string(rows[column.name].type)
         }
 
     def _familiar(self, rows: pa.Table) -> pa.Table:

@@ -19,7 +19,7 @@ from refit_components.data.spec import Roles, TableSpec
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
 from refit_components.runtime.storage import local_copy
-from refit_components.slots.building import SpecFromLengths, build_slots
+from refit_components.slots.building import SpecFromMeasures, build_slots
 from refit_components.slots.schema import spec_from_schema
 from refit_models.errors import InputError
 
@@ -33,6 +33,7 @@ class _Spec(tfx_types.ComponentSpec):
     INPUTS: ClassVar = {
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "schema": ChannelParameter(type=standard_artifacts.Schema, optional=True),
+        "stock_graph": ChannelParameter(type=standard_artifacts.TransformGraph, optional=True),
     }
     OUTPUTS: ClassVar = {
         "transform_graph": ChannelParameter(type=standard_artifacts.TransformGraph),
@@ -50,12 +51,13 @@ class Executor(Step):
         spec = self._spec(examples, inputs, roles, settings)
 
         folders = outputs["transform_graph"].uri, outputs["transformed_examples"].uri
-        build_slots(settings["model"], spec, files, *folders, self.workers, json.loads(settings["gated"]))
+        gated, stock = json.loads(settings["gated"]), inputs["stock_graph"].uri if "stock_graph" in inputs else None
+        build_slots(settings["model"], spec, files, *folders, self.workers, gated, stock_graph=stock)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(
         self, examples: ExampleSet, inputs: Artifacts, roles: Roles, settings: dict[str, Any]
-    ) -> TableSpec | SpecFromLengths:
+    ) -> TableSpec | SpecFromMeasures:
         if spec := examples.spec:
             # An ExampleGen that was not told of the model calls every column a feature.
             if lacking := [name for name in roles.named if name not in spec]:
@@ -71,7 +73,9 @@ class Executor(Step):
             raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")
         schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(str(local_copy(inputs["schema"].uri, self))))
         declared = {name: DeclaredType.model_validate(kind) for name, kind in json.loads(settings["types"]).items()}
-        return functools.partial(spec_from_schema, schema, roles=roles, types=declared)
+        return functools.partial(
+            spec_from_schema, schema, roles=roles, types=declared, exact_integers="stock_graph" in inputs
+        )
 
 
 class Slots(base_beam_component.BaseBeamComponent):
@@ -83,7 +87,8 @@ class Slots(base_beam_component.BaseBeamComponent):
         examples: From Refit's ExampleGen or a stock one.
         model: A job's `model` section, or just its keys about columns. The Trainer's `custom_config` adds to it.
         schema: From SchemaGen. Only the examples of a stock ExampleGen need it.
-        types: For those examples, column types as in a job's `data.types`.
+        transform_graph: From a stock Transform of the same raw examples. Its outputs become the slots.
+        types: For stock examples, column types as in a job's `data.types`.
         gated: Metrics that a gate will ask for, so that one which the task lacks is refused before training.
     """
 
@@ -96,12 +101,16 @@ class Slots(base_beam_component.BaseBeamComponent):
         model: ModelConfig | Mapping[str, Any],
         schema: tfx_types.BaseChannel | None = None,
         *,
+        transform_graph: tfx_types.BaseChannel | None = None,
         types: Mapping[str, Any] | None = None,
         gated: Sequence[str] = (),
     ) -> None:
+        if transform_graph and model_config(model).roles().preprocessing:
+            raise InputError("Give Slots either `transform_graph` or `model.preprocessing`.")
         spec = _Spec(
             examples=examples,
             schema=schema,
+            stock_graph=transform_graph,
             model=model_json(model),
             types=json.dumps(
                 {name: DeclaredType.model_validate(kind).model_dump() for name, kind in (types or {}).items()}

@@ -90,6 +90,11 @@ def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tenso
     return tensors
 
 
+def by_column(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
+    """The same, by column name."""
+    return {column.name: tensor for column, tensor in zip(columns, from_arrow(table, columns).values(), strict=True)}
+
+
 def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
     """Under `{a: b, b: c}` the graph would read a typed `b` as `c`, so it gets the `a` that this came from."""
     sources = {new: old for old, new in column.replace.items() if new != old and new in column.replace}
@@ -147,3 +152,8 @@ def _shaped(values: Any, column: Column) -> tf.Tensor:
     if column.separator:
         return tf.strings.reduce_join(values.to_tensor(gap), axis=1, separator=column.separator)
     return values.to_tensor(gap, shape=[None, 1])[:, 0]
+
+
+def failure_reason(error: tf.errors.OpError) -> str:
+    """Why a graph refused its inputs, without TensorFlow's list of nodes."""
+    return [line.strip() for line in error.message.splitlines() if line.strip() and "[[" not in line][-1][:300]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.splits.newest import DAY
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 from refit_models.errors import InputError
 from refit_models.slots import SlotLayout, SparseSlot
 
 FORMAT = 2
-PLAN_FILE = "slots.json"
+PLAN_FILE, PREPROCESSING = "slots.json", "preprocessing"
+_VOCABULARIES, _KNOWN_VALUES = "vocabularies.parquet", "known_values.parquet"
 TIME_PARTS = ("days", "month", "day", "weekday", "hour")
 Vocabularies = Mapping[str, pa.Array]
 """For each slot, its raw values as strings. A value's id is its index; the next id stands for unseen ones."""
@@ -36,6 +37,18 @@ class SlotPlan(Config):
     """Of the label, in the order of the model's outputs."""
     last_day: float | None = None
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
+    derived: tuple[Column, ...] | None = added_key()
+    """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
+    foreign: bool | None = added_key()
+    """Whether another tool exported the model, which then has no slots."""
+
+    @property
+    def last_days(self) -> dict[str, float | None]:
+        return {self.table.split.time: self.last_day} if self.table.split.time else {}
+
+    @property
+    def slot_columns(self) -> list[Column]:
+        return self.features if self.derived is None else list(self.derived)
 
     @property
     def features(self) -> list[Column]:
@@ -61,19 +74,24 @@ class SlotPlan(Config):
             raise InputError(f"{origin} was written by a newer Refit; upgrade tfx-refit.")
         return SlotPlan.model_validate_json(content)
 
-    def write(self, folder: Path, vocabularies: Vocabularies) -> None:
+    def write(self, folder: Path, vocabularies: Vocabularies, known_values: Vocabularies | None = None) -> None:
+        """`known_values` are those of the raw columns, where the slots are of derived ones."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / PLAN_FILE).write_bytes(self.model_dump_json().encode())
-        values = pa.concat_arrays([pa.array([], pa.string()), *vocabularies.values()])
-        offsets = [0, *itertools.accumulate(map(len, vocabularies.values()))]
-        table = pa.table(
-            {"slot": pa.array(list(vocabularies), pa.string()), "values": pa.ListArray.from_arrays(offsets, values)}
-        )
-        pq.write_table(table, folder / "vocabularies.parquet")
+        _write_values(folder / _VOCABULARIES, vocabularies)
+        if self.derived is not None:
+            _write_values(folder / _KNOWN_VALUES, known_values or {})
 
 
-def read_vocabularies(folder: Path) -> dict[str, pa.Array]:
-    table = pq.ParquetFile(folder / "vocabularies.parquet").read()
+def _write_values(path: Path, vocabularies: Vocabularies) -> None:
+    values = pa.concat_arrays([pa.array([], pa.string()), *vocabularies.values()])
+    offsets = [0, *itertools.accumulate(map(len, vocabularies.values()))]
+    names = pa.array(list(vocabularies), pa.string())
+    pq.write_table(pa.table({"slot": names, "values": pa.ListArray.from_arrays(offsets, values)}), path)
+
+
+def read_vocabularies(folder: Path, of_raw_columns: bool = False) -> dict[str, pa.Array]:
+    table = pq.ParquetFile(folder / (_KNOWN_VALUES if of_raw_columns else _VOCABULARIES)).read()
     return {slot.as_py(): values.values for slot, values in zip(table["slot"], table["values"], strict=True)}
 
 
@@ -96,12 +114,12 @@ def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
     return (table.split.cutoff - (0 if learns_eval else table.holdout)) / DAY
 
 
-def lay_out(table: TableSpec, gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
+def lay_out(columns: Sequence[Column], gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
     """`gaps` names the number columns that lack a value in some training row."""
     dense: list[str] = []
     floats: list[SparseSlot] = []
     ints: list[SparseSlot] = []
-    for column in sorted((table[name] for name in table.features), key=lambda column: column.name):
+    for column in sorted(columns, key=lambda column: column.name):
         if column.name in vocabularies:
             slot = SparseSlot(
                 name=column.name, size=len(vocabularies[column.name]) + 1, multivalued=column.type != "category"

@@ -1,35 +1,23 @@
 """Typed columns for the examples of a stock ExampleGen, from their TFDV schema."""
 
-import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from refit_components.data.config import ColumnType, DeclaredType
-from refit_components.data.examples import read_examples
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column, Roles, TableSpec
-from refit_components.data.values.cells import is_list, lengths
+from refit_components.slots.measures import Measures
 from refit_models.errors import InputError
 
 _FEATURE_DTYPES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "bytes"}
 
 
-def longest_lists(path: str) -> dict[str, int]:
-    """A schema gives a length only for the features that no example lacks."""
-    longest: collections.Counter[str] = collections.Counter()
-    for table in read_examples(path):
-        for name, cells in zip(table.column_names, table.columns, strict=True):
-            if is_list(cells):
-                longest[name] = max(longest[name], int(lengths(cells.combine_chunks()).max()))
-    return longest
-
-
 def spec_from_schema(
-    schema: Any, longest: Sequence[Mapping[str, int]], roles: Roles, types: Mapping[str, DeclaredType]
+    schema: Any, measures: Measures, roles: Roles, types: Mapping[str, DeclaredType], exact_integers: bool
 ) -> TableSpec:
-    """`longest` has `longest_lists` of each file."""
+    """With `exact_integers`, those that a float32 would round are read as ids."""
     features = {feature.name: feature for feature in schema.feature}
     for name, key in {
         **roles.named,
@@ -39,8 +27,11 @@ def spec_from_schema(
     }.items():
         if name not in features:
             raise InputError(f"The schema has no feature {name!r} ({key}). {nearest(name, features)}")
+    if exact_integers:
+        long = (name for name in features if measures.of(name).has_long_integers and name not in roles.carried)
+        types = {name: DeclaredType.model_validate("category") for name in long} | dict(types)
     columns = [
-        _column(feature, max(file.get(name, 1) for file in longest), roles, types.get(name))
+        _column(feature, measures.of(name).longest or 1, roles, types.get(name))
         for name, feature in features.items()
         if feature.type in _FEATURE_DTYPES
     ]

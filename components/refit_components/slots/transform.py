@@ -34,7 +34,7 @@ def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: st
     names = input_names(plan.features)
 
     def preprocessing_fn(inputs: Mapping[str, tf.Tensor]) -> dict[str, Any]:
-        graph = tft.make_and_track_object(lambda: SlotGraph(plan, vocabularies), name="slots")
+        graph = tft.make_and_track_object(lambda: SlotGraph(plan, vocabularies, Path(folder, "refit")), name="slots")
         slots = graph({column: inputs[name] for column, name in names.items()}, rows=None)
         outputs = {}
         for index, name in enumerate(plan.layout.names):

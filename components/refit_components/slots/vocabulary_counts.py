@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from refit_components.data.examples import read_examples, typed
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.cells import as_text, is_list
+from refit_components.data.values.cells import as_lists, as_text, is_list
 from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.runtime.storage import local_copy
 from refit_components.slots import text
-from refit_components.slots.inputs import string_tensor
+from refit_components.slots.inputs import by_column, failure_reason, string_tensor
 from refit_components.slots.labels import MAX_CLASSES
+from refit_components.slots.plan import SlotPlan
+from refit_components.slots.preprocessing import Preprocessing
+from refit_models.errors import InputError
 
 HELD_OUT = ("eval", "test")
 
@@ -30,7 +35,11 @@ class VocabularyCounts:
     """Distinct labels by whether they are held out, up to one more than MAX_CLASSES."""
     rows: int = 0
 
-    def vocabulary(self, column: Column, limit: int) -> pa.Array:
+    def vocabularies(self, columns: Sequence[Column], limit: int) -> dict[str, pa.Array]:
+        categorical = (column for column in columns if column.type in ("category", "list", "weighted", "text"))
+        return {column.name: self._vocabulary(column, limit) for column in categorical}
+
+    def _vocabulary(self, column: Column, limit: int) -> pa.Array:
         """The most frequent values first, and ties by value, so that ids are repeatable."""
         if column.name not in self.counts:
             return pa.array([], pa.string())
@@ -60,26 +69,48 @@ def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, s
     held_out = split in HELD_OUT
     features = spec.features if vocabulary_from_eval or not held_out else ()
     columns = [column for column in spec.columns if column.name in (*features, spec.label)]
+    tables = read_examples(path, [column.name for column in columns])
+    return merge(_count(table, columns, spec.label, held_out) for table in tables)
 
-    def count(table: pa.Table) -> VocabularyCounts:
-        found = VocabularyCounts(rows=0 if held_out else len(table))
-        for column, chunks in zip(columns, typed(table, columns).columns, strict=True):
-            cells = chunks.combine_chunks()
-            if column.name == spec.label:
-                found.labels[held_out] = set(as_text(cells.drop_null().unique()[: MAX_CLASSES + 1]).to_pylist())
-            elif column.type in ("category", "list", "weighted"):
-                values = cells.flatten() if is_list(cells) else cells.drop_null()
-                if column.type == "weighted":
-                    values = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "")
-                counts = values.value_counts()
-                found.counts[column.name] = pa.table({"values": counts.field(0), "counts": counts.field(1)})
-            elif column.type == "text":
-                terms, _, repeats = tf.unique_with_counts(text.terms(string_tensor(cells), column).values, tf.int64)
-                found.counts[column.name] = pa.table(
-                    {"values": pa.array(terms.numpy(), pa.string()), "counts": repeats.numpy()}
-                )
-            elif cells.null_count:
-                found.gaps.add(column.name)
-        return found
 
-    return merge(map(count, read_examples(path, [column.name for column in columns])))
+def count_derived(plan: SlotPlan, folder: str, path: str) -> VocabularyCounts:
+    """Of the outputs of the preprocessing graph. `folder` is the one that holds the plan."""
+    owner = VocabularyCounts()
+    preprocessing = Preprocessing(local_copy(folder, owner), plan)
+
+    def derived(table: pa.Table) -> pa.Table:
+        try:
+            outputs = preprocessing(by_column(typed(table, plan.features), plan.features))
+        except tf.errors.InvalidArgumentError as error:
+            raise InputError(f"The preprocessing failed on the training rows: {failure_reason(error)}") from None
+        return pa.table({name: _as_cells(values.numpy()) for name, values in outputs.items()})
+
+    tables = read_examples(path, plan.table.features)
+    return merge(_count(derived(table), plan.slot_columns, None, False) for table in tables)
+
+
+def _as_cells(values: np.ndarray) -> pa.Array:
+    flat = pa.array(values.ravel(), pa.string() if values.dtype == object else None, from_pandas=values.ndim == 1)
+    return flat if values.ndim == 1 else as_lists(flat, np.full(len(values), values.shape[1]))
+
+
+def _count(table: pa.Table, columns: Sequence[Column], label: str | None, held_out: bool) -> VocabularyCounts:
+    found = VocabularyCounts(rows=0 if held_out else len(table))
+    for column, chunks in zip(columns, typed(table, columns).columns, strict=True):
+        cells = chunks.combine_chunks()
+        if column.name == label:
+            found.labels[held_out] = set(as_text(cells.drop_null().unique()[: MAX_CLASSES + 1]).to_pylist())
+        elif column.type in ("category", "list", "weighted"):
+            values = cells.flatten() if is_list(cells) else cells.drop_null()
+            if column.type == "weighted":
+                values = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "")
+            counts = values.value_counts()
+            found.counts[column.name] = pa.table({"values": counts.field(0), "counts": counts.field(1)})
+        elif column.type == "text":
+            terms, _, repeats = tf.unique_with_counts(text.terms(string_tensor(cells), column).values, tf.int64)
+            found.counts[column.name] = pa.table(
+                {"values": pa.array(terms.numpy(), pa.string()), "counts": repeats.numpy()}
+            )
+        elif cells.null_count:
+            found.gaps.add(column.name)
+    return found

@@ -94,7 +94,7 @@ class TrainingContext(Generic[Settings]):
         self.output = StoredModel(self._model.path)
         """Where the model goes. A kind keeps its own files in `output.assets`."""
         if self.group.is_chief:
-            self.plan.write(self.output.assets, self.vocabularies)
+            Store(graph).download("", self.output.assets)
             (self.output.assets / SETTINGS_FILE).write_text(json.dumps(section))
         self._warm = False
         self.parent = self._parent(fn_args.base_model)
@@ -104,7 +104,7 @@ class TrainingContext(Generic[Settings]):
     def _parent(self, path: str | None) -> StoredModel | None:
         if not (self.config.warm_start and path and (parent := StoredModel(path)).exists):
             return None
-        if not parent.is_ours or parent.config.kind != self.config.kind:
+        if not parent.is_described or parent.plan.foreign or parent.config.kind != self.config.kind:
             self.start_cold("the champion is another kind of model")
         elif not self.plan.table.split.holds_out_from(parent.plan.table.split):
             self.start_cold("the split has changed, so the champion may have learnt today's eval rows")
@@ -112,6 +112,10 @@ class TrainingContext(Generic[Settings]):
             self._warm = True
             return parent
         return None
+
+    def advance(self, done: int, total: int | None, message: str) -> None:
+        """Moves the step's progress bar."""
+        progress.advance(done, total, message)
 
     def start_cold(self, reason: str) -> None:
         """Says why the parent cannot be used."""

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from refit_models.embedding.network.architecture import Target
 from refit_models.embedding.network.forward import forward, predictions
 from refit_models.embedding.network.inputs import InputEncoder, slot_arrays, slot_tensors
 from refit_models.embedding.network.model import EmbeddingModel
@@ -39,15 +40,19 @@ class EmbeddingModule(tf.Module):
             for feature in architecture.spec.features
         }
         output = forward(architecture, self._weights, self._encode_numbers(numbers), vectors)
-        predicted = predictions(architecture, output)
-        name = "probabilities" if architecture.classes else "prediction"
-        if not self._sampled:
-            return {name: predicted}
-        mean = tf.reduce_mean(predicted, 0)  # over the samples, to [rows, classes or 1]
-        spread = tf.gather(tf.math.reduce_std(predicted, 0), tf.argmax(mean, 1), batch_dims=1)
-        return {name: mean, "std": spread[:, None]}
+        return served_outputs(architecture, output, self._sampled)
 
     def predict(self, rows: SlotRows) -> dict[str, np.ndarray]:
         """The same, for rows in memory."""
         outputs = self(slot_tensors(self._architecture.layout, slot_arrays(rows)))
         return {name: values.numpy() for name, values in outputs.items()}
+
+
+def served_outputs(target: Target, scores: tf.Tensor, sampled: bool) -> dict[str, tf.Tensor]:
+    """From raw scores, `[rows, outputs]`, or from those of each posterior sample."""
+    predicted, name = predictions(target, scores), "probabilities" if target.classes else "prediction"
+    if not sampled:
+        return {name: predicted}
+    mean = tf.reduce_mean(predicted, 0)  # over the samples, to [rows, classes or 1]
+    spread = tf.gather(tf.math.reduce_std(predicted, 0), tf.argmax(mean, 1), batch_dims=1)
+    return {name: mean, "std": spread[:, None]}

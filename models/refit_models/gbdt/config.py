@@ -18,7 +18,7 @@ class TreeConfig(ObjectiveConfig):
     trees: int | None = Field(None, ge=1, le=100_000)
     """The most rounds. Default: 2,000, or 300 without early stopping."""
     max_depth: int | None = Field(None, ge=1, le=16)
-    """The most splits between a root and a leaf. Default: 5 or 6."""
+    """The most splits between a root and a leaf. Default: 5 or 6, or from 2 to 6 in a blend."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """The factor on each Newton step. Default: 0.03 to 0.2, rising with the rows."""
     learning_rate_growth: float | None = added_key(ge=0, le=1)
@@ -35,7 +35,7 @@ class TreeConfig(ObjectiveConfig):
     l1: float = Field(0.0, ge=0)
     """Shrinks a node's gradient sum towards zero. Vector leaves ignore it."""
     l2: float | None = Field(None, ge=0)
-    """Added to a node's hessian sum. Default: 0.1 to 3, by task."""
+    """Added to a node's hessian sum. Default: by the task and the rows."""
     tree_complexity: float = Field(0.0, ge=0)
     """Taken off each split's gain."""
     min_node_weight: float = Field(0.0, ge=0)

@@ -13,7 +13,7 @@ from refit_models.compat.keras import learning_rate_or_schedule, variable_index
 from refit_models.errors import InputError
 
 Tensor = Any
-Rate = Any  # a number, a variable or a schedule
+Rate = Any  # a number, a constant tensor, a variable or a schedule
 
 
 def checked_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
@@ -34,11 +34,13 @@ def checked_count(name: str, value: Any, low: int) -> int:
 class _VariableSchedule(LearningRateSchedule):
     """A variable, or a function of nothing, as a schedule. Keras itself takes no variable for a rate."""
 
-    def __init__(self, source: Any) -> None:
-        self._read = source if callable(source) else lambda: source
+    def __init__(self, name: str, source: Any) -> None:
+        self._name, self._read = name, source if callable(source) else lambda: source
 
     def __call__(self, step: Tensor) -> Tensor:
-        return tf.convert_to_tensor(self._read())
+        rate = tf.convert_to_tensor(self._read())
+        with tf.control_dependencies([tf.debugging.Assert(rate >= 0, [f"`{self._name}` must be at least 0:", rate])]):
+            return tf.identity(rate)
 
     def get_config(self) -> dict[str, Any]:
         return {}
@@ -50,7 +52,9 @@ def checked_rate(name: str, rate: Rate) -> float | LearningRateSchedule:
     if isinstance(rate, dict):
         return keras.optimizers.schedules.deserialize(rate)
     if isinstance(rate, tf.Variable | keras.Variable) or callable(rate):
-        return _VariableSchedule(rate)
+        return _VariableSchedule(name, rate)
+    if tf.is_tensor(rate) and rate.shape.rank == 0:
+        rate = tf.get_static_value(rate)
     return checked_number(name, rate, 0)
 
 

@@ -35,7 +35,11 @@ def _place(path: Path, root: str | None, overrides: list[str] | None) -> "Placem
 def _compiled(placement: "Placement", image: str, target: str = "kubeflow") -> str:
     if image.split() != [image]:
         raise InputError(f"--image {image!r}: name an image, such as registry.example.com/refit:1.")
+    from refit_components.runtime import progress
+
     placement.require_readable()
+    for note in placement.notes():
+        progress.warn(note)
     return str(pkgutil.resolve_name(_TARGETS[target])(placement, image))
 
 

@@ -9,7 +9,12 @@ if TYPE_CHECKING:
     from refit_pipelines.job.config import Job
     from refit_pipelines.registry.registry import Registry
 
-JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+JobPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="JOB", help="The job file. Commands that train nothing also take a job's name.", show_default=False
+    ),
+]
 Root = Annotated[
     str | None,
     typer.Option(
@@ -24,7 +29,9 @@ VersionOption = Annotated[int | None, typer.Option(metavar="N", help="Default: t
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the libraries log.")]
 
 
-def open_job(path: Path, root: str | None, overrides: list[str] | None = None) -> tuple["Job", str, "Registry"]:
+def open_job(
+    path: Path, root: str | None, overrides: list[str] | None = None, needs_file: bool = False
+) -> tuple["Job", str, "Registry"]:
     from refit_pipelines.job import file
 
-    return file.open_job(path, root, overrides or ())
+    return file.open_job(path, root, overrides or (), needs_file)

@@ -1,7 +1,6 @@
 """The commands that put a stored version to use."""
 
 import enum
-import json
 import os
 import signal
 import threading
@@ -55,21 +54,22 @@ def predict(
     job, folder, registry = open_job(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.predict.output import write_answers
-    from refit_pipelines.predict.stored_version import answers, input_file, stored_model, training_statistics
+    from refit_pipelines.predict.stored_version import (
+        answers,
+        flag_overrides,
+        input_file,
+        stored_model,
+        training_statistics,
+    )
     from refit_pipelines.terminal.display import terminal
 
     flags = {
-        "query": query,
-        "only_recommend_file": _once("--allow", allow),
-        "never_recommend_file": _once("--ban", ban),
-        "explanation": "shap" if shap else None,
-        "leaf_indices": leaves or None,
+        "--query": query,
+        "--allow": _once("--allow", allow),
+        "--ban": _once("--ban", ban),
+        "--shap": "shap" if shap else None,
+        "--leaves": leaves or None,
     }
-    stated = {key: value for key, value in flags.items() if value is not None}
-    overrides = [
-        *(overrides or ()),
-        *(f"model.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in stated.items()),
-    ]
     file = input_file(job, folder, input_path)
     if output and os.path.realpath(output) == os.path.realpath(file.path):
         raise InputError("--output names the input file, which would be lost; give another name.")
@@ -77,10 +77,9 @@ def predict(
     with terminal(verbose) as screen, stored_model(registry, version) as model:
         statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
-        kind, tables = answers(
-            job, model, file, overrides or (), keep or (), top, explain or shap, arguments, statistics
-        )
-        write_answers(tables, output, screen.stdout.buffer, kind.plain_text)  # type: ignore[attr-defined]
+        settings = [*(overrides or ()), *flag_overrides(model, flags)]
+        inputs, tables = answers(job, model, file, settings, keep or (), top, explain or shap, arguments, statistics)
+        write_answers(tables, output, screen.stdout.buffer, inputs.lines)  # type: ignore[attr-defined]
 
 
 def serve(

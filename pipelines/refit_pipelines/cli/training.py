@@ -28,7 +28,7 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Ingest, train, evaluate, and promote or reject."""
-    job, folder, registry = open_job(job_file, root, overrides)
+    job, folder, registry = open_job(job_file, root, overrides, needs_file=True)
     from refit_pipelines.runner.run import RUNNERS, run_job
     from refit_pipelines.terminal.display import terminal
     from refit_pipelines.terminal.summaries import show_run

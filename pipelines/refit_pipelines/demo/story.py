@@ -62,8 +62,8 @@ class Story:
         job = load_job(self.folder / name)
         file = stored_version.input_file(job, str(self.folder), str(self.folder / rows))
         with stored_version.stored_model(self._registry(name), None) as model:
-            kind, tables = stored_version.answers(job, model, file, overrides, keep, top, explained=False)
-            write_answers(tables, None, output := io.BytesIO(), kind.plain_text)
+            inputs, tables = stored_version.answers(job, model, file, overrides, keep, top, explained=False)
+            write_answers(tables, None, output := io.BytesIO(), inputs.lines)
         self.screen.results.print(output.getvalue().decode().rstrip())
 
     def request(self, name: str, row: Mapping[str, Any]) -> None:

@@ -9,10 +9,10 @@ from typing import Annotated
 from pydantic import AfterValidator, StrictBool, StrictFloat, StrictInt
 
 from refit_components.data.config import refuse_credentials
+from refit_components.runtime.workers import OWN_RUNNER
 
-RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
 IN_PROCESS = (
-    f"--runner={RUNNER}",
+    f"--runner={OWN_RUNNER}",
     "--sdk_container_image=unused",  # or TFX builds an sdist of itself for the workers
 )
 _SECRET = re.compile(r"secret|token|password|access_key")

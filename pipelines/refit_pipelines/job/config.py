@@ -11,13 +11,14 @@ from refit_components.checks.config import ChecksConfig
 from refit_components.data.config import DataConfig, Names
 from refit_components.data.names import nearest
 from refit_components.evaluation.gate import GateRule
-from refit_components.kind import ModelConfig, model_config
+from refit_components.kind import KINDS, ModelConfig, kind_reference, model_config, model_section
 from refit_models.config import Config, added_key
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.job.schedule import checked_cron
 
+JOB_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
 _OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
 AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
@@ -25,7 +26,7 @@ AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 class Job(Config):
     """The keys of a job file."""
 
-    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")
+    name: str = Field(pattern=JOB_NAME)
     """Lower-case letters, digits and hyphens. It names the job's folder under the root."""
     data: DataConfig
     model: AnyModel
@@ -64,6 +65,12 @@ class Job(Config):
     @property
     def has_final_fit(self) -> bool:
         return bool(self.data.holdout and not self.data.eval) if self.final_fit is None else self.final_fit
+
+    @property
+    def code_references(self) -> dict[str, Any]:
+        """The `model` section, in which a plug-in's name is replaced by its `module:NAME`."""
+        kind = self.model.kind
+        return model_section(self.model) | {"kind": kind if kind in KINDS else kind_reference(kind)}
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that can change a version, defaults included."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import typing
@@ -14,10 +15,12 @@ import yaml
 
 from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
-from refit_components.kind import kind_named
+from refit_components.kind import kind_name, kind_named
+from refit_components.runtime.user_code import UserModules
+from refit_components.stored_model import ASSETS, SETTINGS_FILE
 from refit_models.errors import InputError
-from refit_pipelines.job.config import Job
-from refit_pipelines.registry.registry import Registry
+from refit_pipelines.job.config import JOB_NAME, Job
+from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 
 MAX_BYTES = 1 << 20
 _MAX_NODES = 200_000  # aliases can make a small file stand for a huge one
@@ -54,17 +57,44 @@ def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a job file: it needs the keys name, data and model.")
     settings = with_overrides(settings, overrides)
+    if isinstance(settings.get("model"), dict):
+        UserModules.beside(os.path.dirname(os.path.abspath(path)), settings["model"]).install()
+    return _validated(settings, str(path), text)
+
+
+def _validated(settings: dict[str, Any], origin: str, text: bytes = b"") -> Job:
     try:
         return Job.model_validate(settings)
     except pydantic.ValidationError as error:
-        raise InputError(explain(error, settings, str(path), text)) from None
+        raise InputError(explain(error, settings, origin, text)) from None
 
 
-def open_job(path: Path, root: str | None, overrides: Sequence[str] = ()) -> tuple[Job, str, Registry]:
-    """The job, the folder that its paths start from, and its registry."""
-    job, folder = load_job(path, overrides), os.path.dirname(os.path.abspath(path))
+def open_job(
+    path: Path, root: str | None, overrides: Sequence[str] = (), needs_file: bool = False
+) -> tuple[Job, str, Registry]:
+    """The job, the folder that its paths start from, and its registry.
+
+    Unless it `needs_file`, a job that has versions under the root may be given by its name.
+    """
+    folder = os.path.dirname(os.path.abspath(path))
     root = refuse_credentials(root or os.environ.get("REFIT_ROOT") or os.path.join(folder, ".refit"))
-    return job, folder, Registry(root if "://" in root else os.path.abspath(os.path.expanduser(root)), job.name)
+    root = root if "://" in root else os.path.abspath(os.path.expanduser(root))
+    is_name = not (needs_file or path.is_file()) and re.fullmatch(JOB_NAME, str(path))
+    job = (_stored_job(Registry(root, str(path)), overrides) if is_name else None) or load_job(path, overrides)
+    return job, folder, Registry(root, job.name)
+
+
+def _stored_job(registry: Registry, overrides: Sequence[str]) -> Job | None:
+    state = registry.state()
+    if not (number := state.champion or state.newest):
+        return None
+    folder = registry.folder(state, number)
+    try:
+        data = json.loads(registry.store.read(f"{folder}/{JOB_FILE}"))["job"]["data"]
+        model = json.loads(registry.store.read(f"{folder}/{MODEL}/{ASSETS}/{SETTINGS_FILE}"))
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"Version {number} does not say what its job was; give a job file.") from None
+    return _validated(with_overrides({"name": registry.job, "data": data, "model": model}, overrides), folder)
 
 
 def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -152,7 +182,7 @@ def _keys_of(path: list[str], settings: dict[str, Any]) -> list[str]:
     section: type[pydantic.BaseModel] = Job
     for key in path:
         if section is Job and key == "model":
-            section = kind_named(settings["model"]["kind"].strip().lower()).config
+            section = kind_named(kind_name(settings["model"]["kind"])).config
         elif key in section.model_fields:
             section = next(sections(section.model_fields[key].annotation), section)
     return list(section.model_fields)

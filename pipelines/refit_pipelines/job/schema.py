@@ -37,5 +37,7 @@ def job_schema() -> dict[str, Any]:
     sections["DeclaredType"] = {"anyOf": [{"enum": list(typing.get_args(ColumnType))}, separated]}
     job = sections.pop("Job")
     del sections["ModelConfig"]
-    job["properties"]["model"] = {"oneOf": [references[config, "validation"] for config in kinds.values()]}
+    another = {"kind": {"type": "string", "not": {"enum": list(kinds)}}}
+    plug_in = {"title": "a plug-in's keys", "type": "object", "properties": another, "required": ["kind"]}
+    job["properties"]["model"] = {"oneOf": [*(references[config, "validation"] for config in kinds.values()), plug_in]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **job, "title": "Refit job", "$defs": sections}

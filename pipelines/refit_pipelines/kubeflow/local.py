@@ -23,7 +23,7 @@ from refit_pipelines.runner.arguments import RunArguments
 def run_kubeflow_local(run: RunArguments) -> None:
     python, work = driver_python(), run.work
     package, artifacts = work / "pipeline.yaml", work / "kubeflow"
-    package.write_text(pipeline_yaml(Placement(run.job, run.root, run.folder), "python"), encoding="utf-8")
+    package.write_text(pipeline_yaml(Placement(run.job, run.root, run.folder, run.folder), "python"), encoding="utf-8")
     shutil.rmtree(artifacts, ignore_errors=True)
     options = {
         "prepared": str(work),

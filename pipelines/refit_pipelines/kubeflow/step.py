@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from refit_components.runtime import log_relay
 from refit_components.runtime.progress import LOGGER
+from refit_components.runtime.user_code import UserModules
 from refit_models.errors import InputError
 from refit_pipelines.kubeflow.skipping import skip
 from refit_pipelines.notify.termination import on_termination
@@ -53,6 +54,8 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
 
     gc.freeze()
     gc.enable()
+
+    UserModules.from_environment().install()
 
     def failed(error: Exception | str) -> None:
         if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it

@@ -9,6 +9,7 @@ from typing import Any
 
 from refit_components.compat.tfx import run_vertex_executor
 from refit_components.runtime import log_relay
+from refit_components.runtime.user_code import UserModules
 from refit_pipelines.kubeflow.skipping import skip
 
 _BUCKET = "gs://"
@@ -27,6 +28,7 @@ def main(arguments: list[str], mount: str = "/gcs/") -> None:
         result.write_text("{}")
         return
 
+    UserModules.from_environment().install()
     with log_relay.printed():
         run_vertex_executor([*arguments[:position], json.dumps(call), *arguments[position + 1 :]])
     reply = json.loads(result.read_bytes())

@@ -76,14 +76,16 @@ class Predictor:
         request = InMemoryRequest(*self._about)
         self.input_spec, self._reader = request.input_spec, RowReader(request)
         self.columns = list(self._reader.columns.values())
-        _ = model.module, model.vocabularies  # read now, so that no answer waits for a file
+        _ = model.module, model.known_values  # read now, so that no answer waits for a file
 
     def trial_rows(self, count: int) -> list[dict[str, object]]:
         """Rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
 
         def cell(column: Column, row: int) -> object:
-            if column.type == "category" and len(known := self.model.vocabularies[column.name]):
+            if column.type == "category" and len(known := self.model.known_values.get(column.name, ())):
                 return known[row % len(known)].as_py()
+            if self.model.plan.foreign:  # it may take no gap
+                return [1] * (column.width or 1) if column.type in ("vector", "list") else "1"
             return {"number": row + 1, "text": "a"}.get(column.type)
 
         return [{column.name: cell(column, row) for column in self.columns} for row in range(count)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import os
 import pkgutil
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ import pydantic
 from refit_components.data.config import FileFormat
 from refit_components.data.sources.files import DataFile, locate
 from refit_components.data.spec import InputSpec
-from refit_components.kind import Kind, ModelConfig, kind_named, model_config
+from refit_components.kind import ModelConfig, kind_named, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk
 from refit_components.predict.monitoring import InputMonitor, baselines
@@ -78,11 +79,10 @@ def answers(
     explained: bool,
     beam: Sequence[str] | None = None,
     statistics: bytes = b"",
-) -> tuple[Kind, Iterator[pa.Table]]:
+) -> tuple[InputSpec, Iterator[pa.Table]]:
     """With `beam`, Beam's arguments, its workers share the file. `statistics` are those of the training data."""
     config = settings_of(model, overrides)
-    kind = kind_named(config.kind)
-    answer = pkgutil.resolve_name(kind.predict)
+    answer = pkgutil.resolve_name(kind_named(config.kind).predict)
     request = PredictRequest(model, config, file, job.data, tuple(keep), top, explained)
     monitor = input_monitor(job, request.input_spec, statistics)
     request = dataclasses.replace(request, monitor=monitor)
@@ -91,7 +91,7 @@ def answers(
         yield from _on_beam(answer, request, beam) if beam else answer(request)
         warn_of_findings(monitor)
 
-    return kind, tables()
+    return request.input_spec, tables()
 
 
 def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str]) -> Iterator[pa.Table]:
@@ -100,6 +100,17 @@ def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str
         contextlib.closing(BeamWorkers(arguments, scratch)) as workers,
     ):
         yield from predict_in_bulk(answer, request, workers)
+
+
+def flag_overrides(model: StoredModel, flags: Mapping[str, object]) -> list[str]:
+    """What the flags that only some kinds have would be with `--set`. None stands for one that was not given."""
+    keys, given = (
+        kind_named(model.config.kind).flags,
+        {flag: value for flag, value in flags.items() if value is not None},
+    )
+    if lacking := given.keys() - keys.keys():
+        raise InputError(f"{min(lacking)}: a model of the kind {model.config.kind} has no such option.")
+    return [f"model.{keys[flag]}={json.dumps(value, ensure_ascii=False)}" for flag, value in given.items()]
 
 
 def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:

@@ -13,9 +13,11 @@ from refit_components.compat.tfx import dag_runner_on
 from refit_components.runtime import tfx_files
 from refit_components.runtime.launcher.local import LocalLauncher
 from refit_components.runtime.storage import is_url
+from refit_components.runtime.user_code import explained
+from refit_components.runtime.workers import OWN_RUNNER
 from refit_models.errors import InputError
 from refit_pipelines import graph
-from refit_pipelines.job.beam import RUNNER, beam_arguments
+from refit_pipelines.job.beam import beam_arguments
 from refit_pipelines.runner.arguments import RunArguments
 
 
@@ -24,7 +26,7 @@ def run_local(run: RunArguments) -> None:
 
 
 def run_beam(run: RunArguments) -> None:
-    with dag_runner_on(RUNNER):
+    with dag_runner_on(OWN_RUNNER):
         _run(BeamDagRunner(), run)
 
 
@@ -65,6 +67,6 @@ def users_error(error: Exception) -> InputError | None:
     if not isinstance(error, InputError):
         found = re.findall(r"^refit_[\w.]+\.(?:Input|Cell)Error: (.*)", text, re.MULTILINE)
         if not found:
-            return None
+            return explained(error)
         text = found[-1]
     return InputError(re.sub(r" \[while running '.*", "", text, flags=re.DOTALL))

@@ -12,6 +12,7 @@ from tensorflow.core.framework import types_pb2
 from refit_components.data.names import nearest
 from refit_components.data.values.cells import shown
 from refit_components.predict.session_check import trial_input
+from refit_components.slots.inputs import failure_reason
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_pipelines.serve.limits import refuse_rows
@@ -19,10 +20,11 @@ from refit_pipelines.serve.limits import refuse_rows
 
 class Signatures:
     def __init__(self, model: StoredModel) -> None:
-        self._functions = dict(model.module.signatures)
+        self._functions, self._is_foreign = dict(model.module.signatures), model.plan.foreign
 
     def warm_up(self) -> None:
-        for function in self._functions.values():
+        """Nothing tells which inputs another tool's signatures would take."""
+        for function in () if self._is_foreign else self._functions.values():
             specs = _inputs(function).items()
             function(
                 **{key: tf.constant(trial_input(key, s.shape, s.dtype.as_numpy_dtype), s.dtype) for key, s in specs}
@@ -54,8 +56,7 @@ class Signatures:
         try:
             outputs = {key: _as_json(tensor.numpy()) for key, tensor in function(**tensors).items()}
         except tf.errors.InvalidArgumentError as error:
-            reason = [line for line in error.message.splitlines() if line.strip() and "[[" not in line][-1]
-            raise InputError(f"`{name}` refused its inputs: {reason.strip()[:300]}") from None
+            raise InputError(f"`{name}` refused its inputs: {failure_reason(error)}") from None
         if len(outputs) == 1:
             return {"outputs" if "inputs" in body else "predictions": next(iter(outputs.values()))}
         if "inputs" in body:

@@ -72,7 +72,7 @@ class Traffic:
             self._number, self._window, self._window_rows = version.number, version.monitor.emptied(), 0
         self._window_rows += len(inputs)
         metrics.rows.inc(len(inputs))
-        for name, counts in self._window.observe(inputs, version.predictor.model.vocabularies).items():
+        for name, counts in self._window.observe(inputs, version.predictor.model.known_values).items():
             metrics.gaps.labels(name).inc(counts.gaps)
             metrics.unseen.labels(name).inc(counts.unseen)
         for name, distance in self._window.drift().items():

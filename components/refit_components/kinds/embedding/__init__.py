@@ -3,13 +3,7 @@
 It may import `refit_models.embedding` and `kinds.tabular`, and never another kind.
 """
 
-from refit_components.kind import Kind
 from refit_components.kinds.embedding.config import EmbeddingKindConfig
+from refit_components.kinds.tabular import tabular_kind
 
-KIND = Kind(
-    config=EmbeddingKindConfig,
-    run_fn="refit_components.trainers.embedding.run_fn",
-    evaluator="refit_components.kinds.tabular.evaluate:TabularEvaluator",
-    predict="refit_components.kinds.tabular.predict:predict_tables",
-    matching="refit_components.kinds.tabular.matching:matching",
-)
+KIND = tabular_kind(EmbeddingKindConfig, "refit_components.trainers.embedding.run_fn")

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from refit_components.data.spec import Roles
-from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular.config import ID_NAME, TabularConfig
 from refit_models.embedding.config import EmbeddingConfig
-
-# `id` as a word of its own or of camel case, so that `paid` and `GRID` stay numbers; or a usual name for an entity.
-_ID_NAME = re.compile(
-    r"(^|[^A-Za-z])(?i:id)$|[a-z0-9]I[dD]$|^(?i:(user|customer|item|product|movie|ad|session|store)(id)?)$"
-)
 
 
 class EmbeddingKindConfig(EmbeddingConfig, TabularConfig):
@@ -30,7 +24,7 @@ class EmbeddingKindConfig(EmbeddingConfig, TabularConfig):
         return dataclasses.replace(super().roles(), is_id=self._is_id, max_vocabulary=self.max_ids)
 
     def _is_id(self, column: str) -> bool:
-        return column in self.table_names or bool(_ID_NAME.search(column))
+        return column in self.table_names or bool(ID_NAME.search(column))
 
     def located(self, folder: str) -> EmbeddingKindConfig:
         tables = {

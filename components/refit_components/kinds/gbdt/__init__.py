@@ -3,14 +3,15 @@
 It may import `refit_models.gbdt` and `kinds.tabular`, and never another kind.
 """
 
-from refit_components.kind import Kind
-from refit_components.kinds.gbdt.config import GbdtConfig
+import dataclasses
 
-KIND = Kind(
-    config=GbdtConfig,
-    run_fn="refit_components.trainers.gbdt.run_fn",
+from refit_components.kinds.gbdt.config import GbdtConfig
+from refit_components.kinds.tabular import tabular_kind
+
+KIND = dataclasses.replace(
+    tabular_kind(GbdtConfig, "refit_components.trainers.gbdt.run_fn"),
     evaluator="refit_components.kinds.gbdt.evaluate:GbdtEvaluator",
     predict="refit_components.kinds.gbdt.predict:predict_tables",
-    matching="refit_components.kinds.tabular.matching:matching",
+    flags={"--shap": "explanation", "--leaves": "leaf_indices"},
     exports={"onnx": "refit_components.kinds.gbdt.onnx.export:export"},
 )

@@ -1,7 +1,5 @@
 """The `model` section of a job of the kind `gbdt`."""
 
-import contextlib
-import importlib.util
 from typing import Literal
 
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
@@ -36,13 +34,3 @@ class GbdtConfig(TreeConfig, TabularConfig):
     @property
     def learns_validation(self) -> bool:
         return self.early_stopping and self.train_on_validation
-
-    def files(self) -> tuple[str, ...]:
-        """The modules of the user's functions, so that editing a custom loss makes a new version."""
-        found = []
-        for function in (self.loss, self.loss_derivatives, self.examples_per_layer):
-            if isinstance(function, str) and ":" in function:
-                with contextlib.suppress(ImportError, ValueError):  # training reports it
-                    spec = importlib.util.find_spec(function.partition(":")[0])
-                    found += [spec.origin] if spec and spec.origin and spec.has_location else []
-        return tuple(found)

@@ -12,7 +12,7 @@ from refit_components.kinds.tabular import predict as tabular
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.predict.request import PredictRequest
 from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import from_arrow, input_names
+from refit_components.slots.inputs import by_column
 from refit_components.slots.plan import SlotPlan
 from refit_components.stored_model import StoredModel
 from refit_models.slots import SlotRows, SparseRows
@@ -51,13 +51,12 @@ def _explanation(ensemble: Any, slots: SlotRows, plan: SlotPlan, config: GbdtCon
 def _trees(model: StoredModel) -> tuple[Any, SlotGraph]:
     from refit_models.gbdt import Ensemble
 
-    return Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(model.plan, model.vocabularies)
+    return Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(model.plan, model.vocabularies, model.assets)
 
 
 def raw_to_slots(table: pa.Table, plan: SlotPlan, graph: SlotGraph) -> SlotRows:
     """Typed columns as the Python predictor takes them, through the transform that the SavedModel holds."""
-    names, inputs, layout = input_names(plan.features), from_arrow(table, plan.features), plan.layout
-    slots = graph({column.name: inputs[names[column.name]] for column in plan.features}, len(table))
+    slots, layout = graph(by_column(table, plan.features), len(table)), plan.layout
 
     def sparse(ids: Any, values: Any = None) -> SparseRows:
         offsets = np.searchsorted(ids.indices.numpy()[:, 0], np.arange(len(table) + 1))

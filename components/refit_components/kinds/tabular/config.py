@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from refit_components.data.config import Names, listed
 from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
-from refit_components.kind import ModelConfig
+from refit_components.kind import FOREIGN, ModelConfig
+from refit_components.runtime.user_code import REFERENCE
 from refit_models.config import Config, added_key
 from refit_models.errors import InputError
-from refit_models.objectives import ObjectiveConfig
+from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
 
 CUSTOM_LOSS = "custom_loss"
 _METRICS = {
@@ -53,8 +56,30 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _function(value: str) -> str:
+    if not re.match(REFERENCE, value):
+        raise ValueError(f"write module:function, such as features:make for `make` in features.py, not {value!r}")
+    return value
+
+
+FunctionName = Annotated[str, AfterValidator(_function)]
+# `id` as a word of its own or of camel case, so that `paid` and `GRID` stay numbers; or a usual name for an entity.
+ID_NAME = re.compile(
+    r"(^|[^A-Za-z])(?i:id)$|[a-z0-9]I[dD]$|^(?i:(user|customer|item|product|movie|ad|session|store)(id)?)$"
+)
+
+
 class TabularConfig(ObjectiveConfig, ModelConfig):
-    column_keys: ClassVar[tuple[str, ...]] = ("label", "task", "weight", "exclude", "features", "loss", "quantile")
+    column_keys: ClassVar[tuple[str, ...]] = (
+        "label",
+        "task",
+        "weight",
+        "exclude",
+        "features",
+        "loss",
+        "quantile",
+        "preprocessing",
+    )
 
     label: str
     """The column to predict."""
@@ -66,6 +91,8 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
     """Columns that are not features, such as ids."""
     features: Annotated[Literal["all"] | tuple[str, ...] | None, BeforeValidator(_all_or_names)] = added_key()
     """The feature columns, or `all`. Default: the champion's; with no champion, all."""
+    preprocessing: FunctionName | None = added_key()
+    """As `module:function`, a tf.Transform `preprocessing_fn`. The model learns its outputs in place of the columns."""
     positive: str | None = None
     """Of two classes, the one that `pr_auc`, `precision`, `recall` and `threshold` speak of. Default: the later."""
     threshold: Annotated[Annotated[float, Field(gt=0, lt=1)] | ThresholdGoal, BeforeValidator(_number_or_goal)] = 0.5
@@ -115,7 +142,12 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
             target=self.label,
             weight=self.weight,
             task="regression" if self._needs_a_quantity else self.task,
+            preprocessing=self.preprocessing,
         )
+
+    def of_a_foreign_model(self) -> ModelConfig:
+        shared = self.model_dump(exclude_unset=True, include=set(ForeignConfig.model_fields) - {"kind", "loss"})
+        return ForeignConfig(**shared, loss=self.loss_name)
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         task = task or self.roles().task
@@ -133,3 +165,26 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
     def _own_metric(self) -> str | None:
         """That of a loss which the job chose."""
         return self.objective.metric if self.loss_name else None
+
+
+class ForeignConfig(TabularConfig):
+    """How to read a classifier or a regressor that another tool exported."""
+
+    kind: str = FOREIGN
+    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = added_key()
+    """What a regression was trained for, which sets its metric and its baseline. Default: `squared`."""
+    classes: Names = ()
+    """In the order of the model's output. Default: the training labels, sorted."""
+    output: str | None = None
+    """The output to judge. Default: `probabilities`, `logistic` or `prediction`, or else the only one."""
+    logits: bool = False
+    """Whether a classifier's output still lacks its sigmoid or softmax."""
+
+    @model_validator(mode="after")
+    def _needs_no_training(self) -> ForeignConfig:
+        if isinstance(self.threshold, ThresholdGoal):
+            raise ValueError("a goal for `threshold` is met in training; for another tool's model, give a number")
+        return self
+
+    def roles(self) -> Roles:
+        return dataclasses.replace(super().roles(), classes=self.classes)

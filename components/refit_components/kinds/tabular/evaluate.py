@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.examples import typed
 from refit_components.evaluation.kind_evaluator import ContractChange, Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.kinds.tabular import figures
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
@@ -58,12 +57,10 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         if plan.table.label != self.config.label or bool(plan.classes) != bool(self.candidate.plan.classes):
             raise InputError("it was trained for another label or task")
         if lacking := [name for name in plan.table.features if name not in self.spec]:
-            raise InputError(f"it needs the column {lacking[0]!r} as it was")
-
-        signature = model.module.signatures["from_columns"]
+            raise InputError(f"it needs the column {', '.join(map(repr, lacking))} as it was")
 
         def score(table: pa.Table) -> Scores:
-            outputs = predict(signature, plan.features, typed(table, plan.features))
+            outputs = predict(model, table)
             if not plan.classes:
                 return self._regression(table, outputs["prediction"][:, 0])
             chosen = class_indices(pa.array(outputs["prediction"][:, 0], pa.string()), plan.classes)

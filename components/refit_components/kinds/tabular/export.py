@@ -32,16 +32,16 @@ def serving_module(
     training: TrainingContext[Any],
     model: Any,
     head: Head,
-    chosen: Mapping[str, Any],
+    chosen: Mapping[str, Any] | None = None,
     slots: Collection[str] | None = None,
 ) -> tuple[tf.Module, dict[str, Any]]:
     """A module and its signatures. `model` is whatever holds the head's variables; `slots` are those that it uses.
 
     `chosen` has what `threshold.meet_goal` gave, if the job has a goal.
     """
-    plan, config, threshold = training.plan, training.config, settled_threshold(training, chosen)
+    plan, config, threshold = training.plan, training.config, settled_threshold(training, chosen or {})
     module = tf.Module()
-    module.model, module.transform = model, SlotGraph(plan, training.vocabularies, slots)
+    module.model, module.transform = model, SlotGraph(plan, training.vocabularies, training.output.assets, slots)
     names, used = input_names(plan.features), module.transform.columns
 
     # Traced once and shared by the two signatures.

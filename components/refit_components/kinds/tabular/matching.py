@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.examples import typed
 from refit_components.data.values.cells import as_text
 from refit_components.kinds.tabular.labels import class_indices
 from refit_components.kinds.tabular.predict import predict
@@ -19,7 +18,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
     plan, label = model.plan, model.plan.table.label or ""
     if lacking := {*plan.table.features, label}.difference(rows.column_names):
         raise InputError(f"it needs the column {min(lacking)!r}")
-    outputs = predict(model.module.signatures["from_columns"], plan.features, typed(rows, plan.features))
+    outputs = predict(model, rows)
     cells = rows[label].combine_chunks()
     if not plan.classes:
         return Matching.of_quantities(cells.to_numpy(False), outputs["prediction"][:, 0])

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from refit_components.compat.tensorflow import call_flat
-from refit_components.data.spec import Column
+from refit_components.data.examples import typed
 from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.kinds.tabular.foreign import foreign_outputs
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.predict.request import PredictRequest
 from refit_components.slots.inputs import from_arrow
+from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
 _ROWS_IN_A_CALL = 16_384
 
 
-def predict(signature: Any, features: Sequence[Column], table: pa.Table) -> dict[str, np.ndarray]:
-    """The outputs of `from_columns` for a table that holds the features, typed."""
-    starts = range(0, len(table), _ROWS_IN_A_CALL)
+def predict(model: StoredModel, table: pa.Table, is_typed: bool = False) -> dict[str, np.ndarray]:
+    """The outputs of `from_columns`, for a table that holds the features."""
+    starts, features = range(0, len(table), _ROWS_IN_A_CALL), model.plan.features
     slices = [table] if len(starts) == 1 else [table.slice(start, _ROWS_IN_A_CALL) for start in starts]
-    parts = [signature(**from_arrow(rows, features)) for rows in slices]
-    return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+
+    def own_outputs(rows: pa.Table) -> dict[str, np.ndarray]:
+        inputs = from_arrow(rows if is_typed else typed(rows, features), features)
+        return {name: one.numpy() for name, one in call_flat(model.module.signatures["from_columns"], inputs).items()}
+
+    parts = [foreign_outputs(model, rows) if model.plan.foreign else own_outputs(rows) for rows in slices]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
     """`prediction`, then `p_CLASS` for each class, then `std` if the model has one."""
-    plan, config = request.model.plan, request.config
-    signature = request.model.module.signatures["from_columns"]
-    outputs = predict(lambda **inputs: call_flat(signature, inputs), plan.features, table)
+    plan, config, outputs = request.model.plan, request.config, predict(request.model, table, is_typed=True)
     assert isinstance(config, TabularConfig)
     positive = positive_index(config, plan.classes)
     if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds

@@ -53,7 +53,8 @@ def settled_threshold(training: TrainingContext[Any], chosen: Mapping[str, Any])
     """The number for the export. One that came from a goal is stored with the model."""
     if not isinstance(training.config.threshold, ThresholdGoal):
         return training.config.threshold
-    threshold = (training.recipe.chosen if training.recipe else chosen)["threshold"]
+    if (threshold := (training.recipe.chosen if training.recipe else chosen).get("threshold")) is None:
+        raise InputError(f"model.threshold: the kind {training.config.kind} meets no goal; give a number.")
     (training.output.assets / THRESHOLD_FILE).write_text(json.dumps(threshold))
     return threshold
 

@@ -14,6 +14,5 @@ KIND = Kind(
     matching="refit_components.kinds.transformer.matching:matching",
     systems="refit_components.kinds.transformer.systems:compare_systems",
     reference_rows=400,
-    plain_text=True,
     exports={"ctranslate2": "refit_components.kinds.transformer.export_ctranslate2:export"},
 )

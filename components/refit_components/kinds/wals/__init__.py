@@ -13,4 +13,5 @@ KIND = Kind(
     predict="refit_components.kinds.wals.predict:predict_tables",
     matching="refit_components.kinds.wals.matching:matching",
     reference_rows=100_000,
+    flags={"--query": "query", "--allow": "only_recommend_file", "--ban": "never_recommend_file"},
 )

@@ -55,6 +55,8 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         super().__init__(config, examples, spec, candidate)
         self.unit = config.row
         self._as_served = not (examples.files("train") or examples.files("validation"))
+        if self._as_served and candidate.plan.foreign:
+            raise InputError("Another tool's recommender is judged only beside a `train` split, its users' histories.")
         # A split by pair puts no repeat into eval, so there a user's own items could only take places from hits.
         by_pair = spec.split.by == "hash" and {config.row, config.column}.issuperset(spec.split.key)
         self._exclude_seen = config.exclude_seen or (by_pair and not self._as_served)
@@ -77,7 +79,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         ]
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        if "recommend_from_log" not in model.module.signatures:
+        if not model.plan.foreign and "recommend_from_log" not in model.module.signatures:
             raise InputError("it is not a wals recommender")
 
         def score(table: pa.Table) -> Scores:

@@ -23,7 +23,7 @@ class RatingsEvaluator(KindEvaluator[WalsConfig]):
         return [supervised.METRICS[name] for name in self.config.metrics()]
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        if not (model.is_ours and model.settings.get("explicit")):
+        if not model.settings.get("explicit"):
             raise InputError("it does not predict ratings")
 
         def score(table: pa.Table) -> Scores:

@@ -10,12 +10,11 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_components.kinds.wals.export import id_inputs
+from refit_components.kinds.wals.foreign import LINE, foreign_lists, foreign_scores
 from refit_components.kinds.wals.history import History
 from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
 from refit_models.wals.ranking import lists_at_once
-
-_LINE = ("query", "rank", "column", "score", "known")
 
 
 def item_ids(model: StoredModel) -> pa.Array:
@@ -24,6 +23,8 @@ def item_ids(model: StoredModel) -> pa.Array:
 
 def pair_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's score, and whether the model knows both of its sides."""
+    if model.plan.foreign:
+        return foreign_scores(model, users, items), np.ones(len(users), bool)
     names = id_inputs(*model.plan.table.feature_columns)
     outputs = model.module.signatures["score"](**dict(zip(names, map(string_tensor, (users, items)), strict=True)))
     return outputs["score"].numpy(), outputs["known"].numpy()
@@ -40,7 +41,7 @@ def as_lines(lists: dict[str, Any], part: slice) -> pa.Table:
     queries, ranks = np.nonzero(np.arange(lists["score"].shape[1]) < lists["count"].numpy()[:, None])
     items, scores = (lists[name].numpy()[queries, ranks] for name in ("column", "score"))
     known = lists["known"].numpy()[queries]
-    return pa.table([queries + part.start, ranks + 1, pa.array(items, pa.string()), scores, known], _LINE)
+    return pa.table([queries + part.start, ranks + 1, pa.array(items, pa.string()), scores, known], LINE)
 
 
 def recommendations(
@@ -53,6 +54,9 @@ def recommendations(
     banned: pa.Array | None = None,
 ) -> Iterator[pa.Table]:
     """Lines for each user. A history, with a row for each, takes the place of what the model remembers as seen."""
+    if model.plan.foreign:
+        yield from foreign_lists(model, users, history if exclude_seen else None, top)
+        return
     signature = model.module.signatures["recommend_from_log"]
     offsets = history.pairs.seen.indptr if history else np.zeros(len(users) + 1, int)
     never_recommend = string_tensor(users[:0] if banned is None else banned)

@@ -50,6 +50,9 @@ class _Queries:
         assert isinstance(trained, WalsConfig)
         self._trained, self._table = trained, request.model.plan.table
         self._user, self._item = self._table[trained.row], self._table[trained.column]
+        plain = self._config.model_copy(update={"query": trained.query}) == trained and not request.explain
+        if request.model.plan.foreign and not (plain and self._config.query in ("recommend", "score")):
+            raise InputError("Another tool's recommender answers only `recommend` and `score`, with no other option.")
         if request.explain and self._config.query not in ("recommend", "history"):
             raise InputError(f"--explain: the query `{self._config.query}` lists no items for a user; leave it out.")
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from refit_components.runtime.storage import Store
+from refit_components.runtime.user_code import UserModules
 from refit_models.config import Config
 
 _FILE = "arguments.json"
@@ -22,6 +25,7 @@ class WorkerArguments(Config):
     serving_model_dir: str
     model_run_dir: str
     custom_config: dict[str, Any]
+    modules: UserModules = Field(default_factory=UserModules.installed)
 
     @staticmethod
     def read(folder: str) -> WorkerArguments:

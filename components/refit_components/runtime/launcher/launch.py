@@ -31,5 +31,7 @@ def run_fn(fn_args: Any) -> None:
     custom = dict(fn_args.custom_config)
     wanted = custom.pop("launcher")
     launcher: Launcher = pkgutil.resolve_name(wanted["kind"]).model_validate_json(wanted["settings"])
-    fields = {name: getattr(fn_args, name) for name in WorkerArguments.model_fields if name != "run_fn"}
+    fields = {
+        name: getattr(fn_args, name) for name in WorkerArguments.model_fields if name not in ("run_fn", "modules")
+    }
     launcher.train(WorkerArguments(**fields | {"run_fn": wanted["run_fn"], "custom_config": custom}))

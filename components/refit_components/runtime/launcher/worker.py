@@ -14,6 +14,7 @@ import numpy as np
 from refit_components.runtime import log_relay
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.launcher.output import FAILED, LOST, REFUSED, print_error
+from refit_components.runtime.user_code import explained
 from refit_models.errors import InputError
 
 ATTACHED = "--attached"
@@ -29,6 +30,7 @@ def work(folder: str) -> int:
     errors = tf.errors
     try:
         group, arguments = this_group(), WorkerArguments.read(folder)
+        arguments.modules.install()
         with log_relay.printed(ATTACHED in sys.argv) if group.is_chief else contextlib.nullcontext():
             pkgutil.resolve_name(arguments.run_fn)(arguments)
         group.all_reduce(np.zeros(1))  # TensorFlow ends the chief if another worker leaves while it exports
@@ -39,9 +41,10 @@ def work(folder: str) -> int:
     except (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError):
         traceback.print_exc()
         return LOST
-    except Exception:
-        print_error(traceback.format_exc())
-        return FAILED
+    except Exception as error:
+        users = explained(error)
+        print_error(str(users or traceback.format_exc()))
+        return REFUSED if users else FAILED
 
 
 def _end_with_input() -> None:

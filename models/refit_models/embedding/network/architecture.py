@@ -24,24 +24,29 @@ def categorical_slots(layout: SlotLayout) -> dict[str, SparseSlot]:
     return {slot.name: slot for slot in slots if slot.name not in numbers}
 
 
-class Architecture(Config):
-    layout: SlotLayout
-    spec: EmbeddingConfigSpec
-    """A feature for each categorical slot, then `WIDE` and `CROSSES` where there are any."""
-    crosses: tuple[tuple[str, ...], ...]
-    hidden: tuple[int, ...]
+class Target(Config):
+    """What a network's raw scores stand for."""
+
     classes: int
     """0 for regression."""
     target_mean: float
     target_scale: float
     """A regression learns (label − mean)/scale, where `mean` is the objective's best constant. See `regression`."""
-    weight_scales: dict[str, float]
-    """What the weights of each weighted slot are divided by."""
     objective: Objective = Objective()
 
     @property
     def outputs(self) -> int:
         return output_count(self.classes)
+
+
+class Architecture(Target):
+    layout: SlotLayout
+    spec: EmbeddingConfigSpec
+    """A feature for each categorical slot, then `WIDE` and `CROSSES` where there are any."""
+    crosses: tuple[tuple[str, ...], ...]
+    hidden: tuple[int, ...]
+    weight_scales: dict[str, float]
+    """What the weights of each weighted slot are divided by."""
 
     @property
     def embedded(self) -> list[Feature]:

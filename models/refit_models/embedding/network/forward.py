@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture
+from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture, Target
 from refit_models.embedding.network.numeric import NumberEncoding
 from refit_models.embedding.network.regression import regression_losses, regression_predictions
 
@@ -86,19 +86,19 @@ def forward(
     return output
 
 
-def losses(architecture: Architecture, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def losses(target: Target, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Each row's log loss, or its scaled regression loss. `labels` are floats."""
-    if architecture.classes > 2:
+    if target.classes > 2:
         return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), output)
-    if architecture.classes:
+    if target.classes:
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, output[:, 0])
-    return regression_losses(architecture, output[:, 0], labels)
+    return regression_losses(target, output[:, 0], labels)
 
 
-def predictions(architecture: Architecture, output: tf.Tensor) -> tf.Tensor:
+def predictions(target: Target, output: tf.Tensor) -> tf.Tensor:
     """Probabilities `[..., classes]`, or the target `[..., 1]`."""
-    if architecture.classes > 2:
+    if target.classes > 2:
         return tf.nn.softmax(output)
-    if architecture.classes:
+    if target.classes:
         return tf.sigmoid(tf.concat([-output, output], -1))
-    return regression_predictions(architecture, output)
+    return regression_predictions(target, output)

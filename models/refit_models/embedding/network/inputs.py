@@ -41,7 +41,7 @@ class InputEncoder(tf.Module):
 
     def __call__(self, slots: SlotTensors) -> NetworkInputs:
         architecture = self._architecture
-        numbers = {name: _number(slots, name) for name in number_names(architecture.layout)}
+        numbers = {name: number_column(slots, name) for name in number_names(architecture.layout)}
         slot_ids = slots.sparse_ints | {name: ids for name, (ids, _) in slots.sparse_floats.items()}
         ids, weights = {}, {}
         for feature, rows in zip(architecture.embedded, self._rows, strict=True):
@@ -88,7 +88,7 @@ class InputEncoder(tf.Module):
         return tf.sparse.concat(1, crossed)
 
 
-def _number(slots: SlotTensors, name: str) -> tf.Tensor:
+def number_column(slots: SlotTensors, name: str) -> tf.Tensor:
     """A numeric column, `[rows]`, with NaN where it is missing."""
     if name in slots.dense:
         return slots.dense[name]

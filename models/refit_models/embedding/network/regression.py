@@ -4,39 +4,39 @@ import math
 
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import Architecture
+from refit_models.embedding.network.architecture import Target
 
 _LARGEST_LOG = 30.0  # of a prediction over the mean
 
 
-def regression_predictions(architecture: Architecture, output: tf.Tensor) -> tf.Tensor:
+def regression_predictions(target: Target, output: tf.Tensor) -> tf.Tensor:
     """On the label's own scale."""
-    if architecture.objective.power:
-        return architecture.target_mean * tf.exp(_log_ratios(architecture, output))
-    return architecture.target_mean + architecture.target_scale * output
+    if target.objective.power:
+        return target.target_mean * tf.exp(_log_ratios(target, output))
+    return target.target_mean + target.target_scale * output
 
 
-def regression_losses(architecture: Architecture, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def regression_losses(target: Target, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """The losses of `metrics.objectives`, each times a constant. All are `[rows]`."""
-    objective = architecture.objective
+    objective = target.objective
     if power := objective.power:
-        deviances = _deviances(labels / architecture.target_mean, _log_ratios(architecture, output), power)
-        return deviances / (2 * _relative_spread(architecture) ** 2)
-    errors = (labels - architecture.target_mean) / architecture.target_scale - output
+        deviances = _deviances(labels / target.target_mean, _log_ratios(target, output), power)
+        return deviances / (2 * _relative_spread(target) ** 2)
+    errors = (labels - target.target_mean) / target.target_scale - output
     if quantile := objective.quantile:
         return tf.maximum(quantile * errors, (quantile - 1) * errors) / math.sqrt(quantile * (1 - quantile))
     if objective.name == "huber":
-        delta = objective.parameter / architecture.target_scale
+        delta = objective.parameter / target.target_scale
         within = tf.minimum(tf.abs(errors), delta)
         return within * (tf.abs(errors) - within / 2) / min(delta, 1)
     return tf.square(errors) / 2
 
 
-def regression_metric(architecture: Architecture, loss: float) -> float:
+def regression_metric(target: Target, loss: float) -> float:
     """The objective's own metric, from the mean of `regression_losses`."""
-    objective, scale = architecture.objective, architecture.target_scale
+    objective, scale = target.objective, target.target_scale
     if power := objective.power:
-        return loss * 2 * _relative_spread(architecture) ** 2 * architecture.target_mean ** (2 - power)
+        return loss * 2 * _relative_spread(target) ** 2 * target.target_mean ** (2 - power)
     if objective.name == "quantile":
         return loss * scale * math.sqrt(objective.parameter * (1 - objective.parameter))
     if objective.name == "huber":
@@ -44,12 +44,12 @@ def regression_metric(architecture: Architecture, loss: float) -> float:
     return scale * (loss if objective.name == "absolute" else math.sqrt(2 * loss))
 
 
-def _relative_spread(architecture: Architecture) -> float:
-    return architecture.target_scale / architecture.target_mean
+def _relative_spread(target: Target) -> float:
+    return target.target_scale / target.target_mean
 
 
-def _log_ratios(architecture: Architecture, output: tf.Tensor) -> tf.Tensor:
-    return tf.minimum(min(_relative_spread(architecture), 1) * output, _LARGEST_LOG)
+def _log_ratios(target: Target, output: tf.Tensor) -> tf.Tensor:
+    return tf.minimum(min(_relative_spread(target), 1) * output, _LARGEST_LOG)
 
 
 def _deviances(y: tf.Tensor, logs: tf.Tensor, p: float) -> tf.Tensor:

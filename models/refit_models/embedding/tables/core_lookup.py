@@ -26,7 +26,7 @@ class CoreLookup(Lookup):
         super().__init__(spec, rate)
         self._strategy = strategy
 
-    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
         parts = self._strategy.experimental_local_results
         self._rows = parts(next(iter(ids.values())))[0].shape[0]
         self._stacked = {}

@@ -59,6 +59,21 @@ def _truncate(ids: tf.SparseTensor, length: int) -> tf.SparseTensor:
     return tf.sparse.retain(ids, ids.indices[:, 1] < length)
 
 
+def _entries_of(ids: Any, values: Any) -> tf.SparseTensor:
+    """`values`, which are the ids or their weights, at the places that hold an id."""
+    if isinstance(ids, tf.SparseTensor):
+        return values
+    if isinstance(ids, tf.RaggedTensor):
+        return values.to_sparse()
+    ids, values = tf.convert_to_tensor(ids), tf.convert_to_tensor(values)
+    if ids.shape.rank == 1:
+        ids, values = ids[:, None], values[:, None]
+    places = tf.where(ids >= 0)
+    shape = ids.shape.as_list() if ids.shape.is_fully_defined() else tf.shape(ids, tf.int64)
+    dtype = tf.int64 if values.dtype.is_integer else tf.float32
+    return tf.SparseTensor(places, tf.cast(tf.gather_nd(values, places), dtype), shape)
+
+
 def pad_rows(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
     """`[rows, ...]` to `[rows + count, ...]`, with zeros in the new rows."""
     later_axes = [[0, 0]] * (values.shape.rank - 1)
@@ -94,14 +109,36 @@ class Lookup(abc.ABC):
     Every back end saves these as TensorFlow's `TPUEmbedding` does, so their checkpoints are alike in every name.
     """
 
+    _strategy: Any = None
+
     def __init__(self, spec: EmbeddingConfigSpec, rate: Rate | None = None) -> None:
         self.spec = spec
         self._rate = rate or (lambda: spec.optimizer.rate)
         self.engine = tf.tpu.experimental.embedding.TPUEmbedding(spec.feature_configs(rate), spec.tpu_optimizer(rate))
 
+    def enqueue(self, ids: Mapping[str, Any], weights: Mapping[str, Any], training: bool) -> None:
+        """Starts a step. With `training`, `apply_gradients` must end it.
+
+        A feature's ids are sparse, ragged or dense. Dense ones are `[rows]` or `[rows, ids]`, with -1 for none.
+        Its weights have the same form.
+        """
+        self._enqueue(
+            {name: self._sparse(given, given) for name, given in ids.items()},
+            {name: self._sparse(ids[name], given) for name, given in weights.items() if given is not None},
+            training,
+        )
+
+    def _sparse(self, ids: Any, values: Any) -> Any:
+        if not isinstance(ids, tf.distribute.DistributedValues):
+            return _entries_of(ids, values)
+        pairs = zip(*map(self._strategy.experimental_local_results, (ids, values)), strict=True)
+        parts = [_entries_of(*pair) for pair in pairs]
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group]
+        )
+
     @abc.abstractmethod
-    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
-        """Starts a step. With `training`, `apply_gradients` must end it."""
+    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None: ...
 
     @abc.abstractmethod
     def dequeue(self) -> dict[str, tf.Tensor]:
@@ -137,7 +174,7 @@ class SparseLookup(Lookup):
         children = tf.train.TrackableView.children(self.engine)
         self.variables: dict[str, Any] = {name: child for name, child in children.items() if name.startswith("tbl_")}
 
-    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
         self._inputs = [(feature, ids[feature.name], weights.get(feature.name)) for feature in self.spec.features]
 
     def dequeue(self) -> dict[str, tf.Tensor]:

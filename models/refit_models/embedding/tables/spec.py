@@ -1,5 +1,7 @@
 """The one description of a model's embedding tables. TensorFlow is imported only to make its objects from it."""
 
+import json
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -18,6 +20,25 @@ Rate = Callable[[], Any]
 """Gives the tables' learning rate in each step, in place of the optimizer's constant."""
 
 
+class StoredInitializer(Config):
+    """One of TensorFlow's or Keras's initializers, in a form that JSON holds."""
+
+    path: str = Field(pattern=r"^(tensorflow|keras|tf_keras)\.[\w.]*(init_ops|initializers)[\w.]*:\w+$")
+    arguments: str
+    """Its `get_config()`, as JSON."""
+
+
+def _stored_initializer(given: Any) -> Any:
+    if not callable(given):
+        return given
+    given = given() if isinstance(given, type) else given
+    try:
+        arguments = json.dumps(given.get_config(), default=lambda array: array.tolist())
+        return StoredInitializer(path=f"{type(given).__module__}:{type(given).__name__}", arguments=arguments)
+    except (AttributeError, NotImplementedError, ValueError):
+        raise ValueError("give an initializer of TensorFlow's or Keras's own; for other values, use `write`") from None
+
+
 class Table(Config):
     """An embedding table. Features that name equal tables share one."""
 
@@ -29,10 +50,13 @@ class Table(Config):
     """The number of columns."""
     combiner: Combiner = "mean"
     """Divides the weighted sum of a row's vectors by Σw (`mean`), by nothing (`sum`) or by √Σw² (`sqrtn`)."""
-    initializer: Literal["truncated_normal", "normal", "zeros"] = "truncated_normal"
-    """The distribution of the first values."""
+    initializer: Annotated[
+        Literal["truncated_normal", "normal", "zeros"] | StoredInitializer,
+        pydantic.BeforeValidator(_stored_initializer),
+    ] = "truncated_normal"
+    """The distribution of the first values: a name, or an initializer of TensorFlow's or Keras's."""
     stddev: float | None = Field(None, gt=0)
-    """Its standard deviation. Default: 1/√dimension."""
+    """The standard deviation of a named one. Default: 1/√dimension."""
 
     @property
     def table_name(self) -> str:
@@ -42,6 +66,8 @@ class Table(Config):
     def build_initializer(self) -> Any:
         import keras
 
+        if isinstance(self.initializer, StoredInitializer):
+            return pkgutil.resolve_name(self.initializer.path).from_config(json.loads(self.initializer.arguments))
         if self.initializer == "zeros":
             return keras.initializers.Zeros()
         draw = keras.initializers.RandomNormal if self.initializer == "normal" else keras.initializers.TruncatedNormal

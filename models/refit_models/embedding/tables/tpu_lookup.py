@@ -28,7 +28,7 @@ class TPULookup(Lookup):
             super().__init__(spec, rate)
             self.engine.build(self.input_shapes)
 
-    def enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
         any_feature = next(iter(ids.values()))
         self._rows = self._strategy.experimental_local_results(any_feature)[0].shape[0]
         padded_ids = {name: self._padded(ids[name]) for name in self._features}

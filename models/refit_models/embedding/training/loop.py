@@ -12,11 +12,11 @@ import pydantic
 import tensorflow as tf
 
 from refit_models.embedding.config import EmbeddingConfig
-from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.network.architecture import Target
 from refit_models.embedding.network.regression import regression_metric
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import EmbeddingStatistics
-from refit_models.embedding.training.steps import EmbeddingSteps, read_variables, write_variables
+from refit_models.embedding.training.steps import Steps, read_variables, write_variables
 from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays, flatten_arrays, nest_arrays
@@ -52,8 +52,9 @@ class EmbeddingTrainingLoop:
 
     def __init__(
         self,
-        steps: EmbeddingSteps,
-        model: EmbeddingModel,
+        steps: Steps,
+        target: Target,
+        first_tables: Arrays,
         config: EmbeddingConfig,
         statistics: EmbeddingStatistics,
         batch_size: int,
@@ -61,7 +62,7 @@ class EmbeddingTrainingLoop:
         checkpointer: Checkpointer | None,
     ) -> None:
         self._steps = steps
-        self._architecture = model.architecture
+        self._target = target
         self._config = config
         self._total_weight = statistics.rows * statistics.mean_weight
         self._checkpointer = checkpointer
@@ -79,8 +80,8 @@ class EmbeddingTrainingLoop:
             "optimizer": {str(index): variable for index, variable in enumerate(optimizer.variables)},
         }
         self.progress = EmbeddingProgress()
-        self.best_tables: Arrays = model.tables
-        self.best_weights: Arrays = model.weights
+        self.best_tables: Arrays = first_tables
+        self.best_weights: Arrays = read_variables(steps.weights)
 
     def run(self, rows: ShuffledRows, validation: Iterable[LabelledRows], on_epoch: Callable[[Epoch], None]) -> None:
         if not self._resume():
@@ -123,15 +124,15 @@ class EmbeddingTrainingLoop:
         if is_best:
             progress.best_loss = train_loss if validation_loss is None else validation_loss
             progress.best_epoch = number
-            self.best_tables = self._steps.lookup.read()
+            self.best_tables = self._steps.read_tables()
             self.best_weights = read_variables(self._steps.averages)
 
     def _metric(self, loss: float) -> float:
-        return loss if self._architecture.classes else regression_metric(self._architecture, loss)
+        return loss if self._target.classes else regression_metric(self._target, loss)
 
     def _checkpoint_arrays(self) -> Arrays:
         arrays = {name: read_variables(variables) for name, variables in self._variables.items()}
-        arrays["tables"] = self._steps.lookup.read(slots=True)
+        arrays["tables"] = self._steps.read_tables(slots=True)
         arrays["best_tables"] = self.best_tables
         arrays["best_weights"] = self.best_weights
         return flatten_arrays(arrays)
@@ -144,7 +145,7 @@ class EmbeddingTrainingLoop:
         arrays = nest_arrays(checkpoint.arrays)
         for name, variables in self._variables.items():
             write_variables(variables, arrays[name])
-        self._steps.lookup.write(arrays["tables"])
+        self._steps.write_tables(arrays["tables"])
         self.best_tables, self.best_weights = arrays["best_tables"], arrays["best_weights"]
         self.progress = EmbeddingProgress.model_validate(checkpoint.metadata)
         logger.info("Resuming in epoch %d from a checkpoint.", len(self.progress.curve) + 1)

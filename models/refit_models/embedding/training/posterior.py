@@ -8,25 +8,30 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.training.loop import EmbeddingTrainingLoop
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import EmbeddingStatistics
-from refit_models.embedding.training.steps import EmbeddingSteps, read_variables
+from refit_models.embedding.training.steps import Steps, read_variables, write_variables
 from refit_models.errors import InputError
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.training.arrays import Arrays
 
 
 def sample_posterior(
-    steps: EmbeddingSteps,
+    steps: Steps,
     rows: ShuffledRows,
     config: EmbeddingConfig,
     statistics: EmbeddingStatistics,
     batch_size: int,
     strategy: tf.distribute.Strategy,
-    noise: float,
+    loop: EmbeddingTrainingLoop,
 ) -> Arrays:
-    """Runs a chain from the weights in `steps`. The tables are frozen, since all samples must share them."""
+    """Runs a chain from the best epoch of `loop`. The tables are frozen, since all samples must share them."""
     sampling = config.sampling
+    steps.write_tables(loop.best_tables)
+    write_variables(steps.weights, loop.best_weights)
+    # Twice the squared loss is the variance of the residuals, and twice another loss its dispersion.
+    noise = 1.0 if len(statistics.class_shares) else max(2 * (loop.progress.best_loss or 0), 1e-3)
     with strategy.scope():
         optimizer = _sampler(config, statistics.rows, batch_size)
         optimizer.build(list(steps.weights.values()))

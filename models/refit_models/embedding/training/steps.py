@@ -1,7 +1,8 @@
 """The traced steps. One call runs a whole block of batches, so Python is not in the loop."""
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
@@ -49,6 +50,23 @@ class UpdateRule(NamedTuple):
     after_step: Callable[[], None] = lambda: None
 
 
+class Steps(Protocol):
+    """What the training loop and the sampler need of a network. Its tables are whatever is not among `weights`."""
+
+    weights: dict[str, Any]
+    averages: dict[str, Any]
+
+    def read_tables(self, slots: bool = False) -> Arrays: ...
+
+    def write_tables(self, values: Arrays) -> None: ...
+
+    def training_runner(self, optimizer: Any, mean_weight: float, horizon: int) -> BlockRunner: ...
+
+    def sampling_runner(self, optimizer: Any, rows: int, mean_weight: float, noise: float) -> BlockRunner: ...
+
+    def validate(self, chunks: Iterable[LabelledRows]) -> float | None: ...
+
+
 class EmbeddingSteps:
     """A model's variables on an accelerator, and its steps for training, posterior sampling and validation."""
 
@@ -73,6 +91,12 @@ class EmbeddingSteps:
             # A moving average of the weights is what is validated and kept: it is free of the last steps' noise.
             self.averages = {name: tf.Variable(value, trainable=False) for name, value in model.weights.items()}
         self._validate = self._block_runner(self._validation_step, config.inference_batch_size, training=False)
+
+    def read_tables(self, slots: bool = False) -> Arrays:
+        return self.lookup.read(slots)
+
+    def write_tables(self, values: Arrays) -> None:
+        self.lookup.write(values)
 
     def training_runner(self, optimizer: keras.optimizers.Optimizer, mean_weight: float, horizon: int) -> BlockRunner:
         """Steps that train the tables and the dense weights. The moving average spans about `horizon` of them."""
@@ -101,13 +125,8 @@ class EmbeddingSteps:
             scaled = {name: table_scale * gradient for name, gradient in to_vectors.items()}
             return BatchGradients(loss, list(to_weights.values()), scaled)
 
-        def update_averages() -> None:
-            window = tf.minimum(1 + tf.cast(optimizer.iterations, tf.float32) / 8, horizon)
-            rate = 1 / window
-            for name, mean in self.averages.items():
-                mean.assign_add(rate * (self.weights[name] - mean))
-
-        return self._update_runner(UpdateRule(gradients, optimizer, updates_tables=True, after_step=update_averages))
+        after_step = functools.partial(update_averages, self, optimizer, horizon)
+        return self._update_runner(UpdateRule(gradients, optimizer, updates_tables=True, after_step=after_step))
 
     def sampling_runner(
         self, optimizer: keras.optimizers.Optimizer, rows: int, mean_weight: float, noise: float
@@ -123,9 +142,7 @@ class EmbeddingSteps:
         def gradients(batch: ReplicaBatch, vectors: Tensors) -> BatchGradients:
             with tf.GradientTape() as tape:
                 loss = self._loss(self.weights, batch, vectors)
-                prior = sum(
-                    tf.nn.l2_loss(value - centre[name]) * _fan_in(name, value) for name, value in self.weights.items()
-                )
+                prior = prior_penalty(self.weights, centre)
                 objective = loss / (self._batch_size * mean_weight * noise)
                 objective += prior / (prior_variance * rows * self._batch_parts)
             return BatchGradients(loss, tape.gradient(objective, list(self.weights.values())), {})
@@ -231,9 +248,20 @@ def _as_shards(values: tf.Tensor, count: tf.Tensor, size: int) -> tf.Tensor:
     return tf.reshape(padded, [count, size, *values.shape[1:].as_list()])
 
 
+def update_averages(steps: Steps, optimizer: keras.optimizers.Optimizer, horizon: int) -> None:
+    rate = 1 / tf.minimum(1 + tf.cast(optimizer.iterations, tf.float32) / 8, horizon)
+    for name, mean in steps.averages.items():
+        mean.assign_add(rate * (steps.weights[name] - mean))
+
+
+def prior_penalty(weights: dict[str, Any], centre: Arrays) -> tf.Tensor:
+    """The negative log prior, for a deviation of 1 over √(a layer's inputs)."""
+    return sum(tf.nn.l2_loss(value - centre[name]) * _fan_in(name, value) for name, value in weights.items())
+
+
 def _fan_in(name: str, weight: tf.Variable) -> int:
     # The pairs' weights start at 1, which makes a plain dot product, so their prior is as wide as a bias's.
-    return weight.shape[0] if weight.shape.rank == 2 and name != "pairs" else 1
+    return weight.shape[0] if len(weight.shape) == 2 and name != "pairs" else 1
 
 
 def read_variables(variables: dict[str, Any]) -> Arrays:

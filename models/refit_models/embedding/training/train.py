@@ -23,13 +23,13 @@ from refit_models.embedding.training.parallel_steps import DataParallelEmbedding
 from refit_models.embedding.training.posterior import sample_posterior
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import compute_statistics
-from refit_models.embedding.training.steps import EmbeddingSteps, write_variables
+from refit_models.embedding.training.steps import EmbeddingSteps
 from refit_models.embedding.training.warm_start import cold_reason, inherit
 from refit_models.errors import InputError
 from refit_models.slots import LabelledRows, SlotLayout
 from refit_models.training.warm_start import WarmStart
 
-_SAMPLE_ROWS = 100_000  # for the quantiles of numbers
+SAMPLE_ROWS = 100_000  # for the quantiles of numbers
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def train(
     accelerator = find_accelerator(config.accelerator, group.size)
     with tempfile.TemporaryDirectory(prefix="refit-shuffle-") as folder, tf.device(accelerator.device):
         shuffled = ShuffledRows(chunks, layout, Path(folder), config.seed, group)
-        statistics = compute_statistics(shuffled.blocks(0, _SAMPLE_ROWS), layout, classes, config.objective)
+        statistics = compute_statistics(shuffled.blocks(0, SAMPLE_ROWS), layout, classes, config.objective)
         model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained, parent)
         start = WarmStart.decide(parent, lambda parent: cold_reason(model.architecture, parent.architecture))
         if start.parent:
@@ -96,35 +96,33 @@ def train(
         checkpointer = open_checkpointer(checkpoints, model, config, statistics, group) if checkpoints else None
         if is_solved := not start.parent and can_solve(model, statistics.rows):
             model.weights["bias"][:] = first_bias = solve_main_effects(
-                model, shuffled.blocks(0, _SAMPLE_ROWS), [], group
+                model, shuffled.blocks(0, SAMPLE_ROWS), [], group
             )
 
-        batch_size = config.batch_size or _default_batch_size(statistics.rows)
+        batch_size = config.batch_size or default_batch_size(statistics.rows)
         if group.size > 1:
             steps: EmbeddingSteps = DataParallelEmbeddingSteps(model, config, batch_size, accelerator, group)
         else:
             steps = EmbeddingSteps(model, config, batch_size, accelerator)
         steps.trains_wide = not is_solved
-        loop = EmbeddingTrainingLoop(steps, model, config, statistics, batch_size, accelerator.strategy, checkpointer)
+        loop = EmbeddingTrainingLoop(
+            steps, model.architecture, model.tables, config, statistics, batch_size, accelerator.strategy, checkpointer
+        )
         model = dataclasses.replace(model, tables={})  # frees the first values once an epoch beats them
         loop.run(shuffled, validation, on_epoch)
         progress = loop.progress
         model = dataclasses.replace(model, tables=loop.best_tables, weights=loop.best_weights)
         if is_solved:  # the validation rows have served their purpose, and a rare id needs every row
             model.weights["bias"] += (
-                solve_main_effects(model, shuffled.blocks(0, _SAMPLE_ROWS), validation, group) - first_bias
+                solve_main_effects(model, shuffled.blocks(0, SAMPLE_ROWS), validation, group) - first_bias
             )
 
         if config.samples_posterior:
-            steps.lookup.write(model.tables)
-            write_variables(steps.weights, model.weights)
-            # Twice the squared loss is the variance of the residuals, and twice another loss its dispersion.
-            noise = 1.0 if classes else max(2 * (progress.best_loss or 0), 1e-3)
-            samples = sample_posterior(steps, shuffled, config, statistics, batch_size, accelerator.strategy, noise)
+            samples = sample_posterior(steps, shuffled, config, statistics, batch_size, accelerator.strategy, loop)
             model = dataclasses.replace(model, samples=samples)
     return EmbeddingResult(model, progress.curve, progress.best_epoch, batch_size, start.cold_reason)
 
 
-def _default_batch_size(rows: int) -> int:
+def default_batch_size(rows: int) -> int:
     """The power of two that makes an epoch about 128 steps, within limits."""
     return int(np.clip(2 ** round(math.log2(rows / 128)), 32, 1024))

@@ -23,7 +23,7 @@ def import_function(function: str | Callable[..., Any], key: str) -> Callable[..
         found = pkgutil.resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError) as error:
         raise InputError(
-            f"{key}: cannot import {function} ({error}). Install it, or add its folder to PYTHONPATH."
+            f"{key}: cannot import {function} ({error}). Put its module beside the job file, or install it."
         ) from error
     if not callable(found):
         raise InputError(f"{key}: {function} is not a function. Name one as module:function.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,14 @@ class SweepResult(NamedTuple):
     root_weighted_squared_error: float  # √(Σ W(A − u·v)² / Σ W), over all cells
 
 
+class _Restored(NamedTuple):
+    """A checkpoint that waits for its matrix."""
+
+    checkpoint: StoredArrays
+    directory: str | Path
+    factors: list[np.ndarray]  # by axis, from `aligned_zeros`
+
+
 class WALS:
     """Minimizes Σᵢⱼ Wᵢⱼ(Aᵢⱼ − uᵢ·vⱼ)² + λ(‖U‖² + ‖V‖²) (Hu, Koren and Volinsky 2008).
 
@@ -53,18 +62,19 @@ class WALS:
         self.row_weights, self.column_weights = row_weights, column_weights
         self._sides: list[MatrixSide] = []
         self._sweep: Sweep | None = None
+        self._restored: _Restored | None = None
         self.history_: list[SweepResult] = []
         self.completed_steps_ = 0
 
     @property
     def row_factors_(self) -> np.ndarray:
         """float32 [rows, rank]; zero for a row without entries."""
-        return self._side(_ROWS).factors[:, : self.config.rank]
+        return self._factors(_ROWS)[:, : self.config.rank]
 
     @property
     def column_factors_(self) -> np.ndarray:
         """float32 [columns, rank]; zero for a column without entries."""
-        return self._side(_COLUMNS).factors[:, : self.config.rank]
+        return self._factors(_COLUMNS)[:, : self.config.rank]
 
     def column_factors_or_priors(self) -> np.ndarray:
         """`column_factors_`, in which a column without entries has what its features map to."""
@@ -117,10 +127,7 @@ class WALS:
         if self._features is not None and self._features.shape[0] != csr.shape[1]:
             raise InputError(f"column_features needs a row for each of the {csr.shape[1]} columns.")
         self._group = group
-        self._weights = [
-            checked_weights("row_weights", self.row_weights, csr.shape[0]),
-            checked_weights("column_weights", self.column_weights, csr.shape[1]),
-        ]
+        self._check_weights(csr.shape)
 
         packed = self._pack_both_sides(csr, entry_weights)
         counts = [group.all_reduce(np.diff(side.offsets)) for side in packed]  # by axis, each index's entries
@@ -144,6 +151,9 @@ class WALS:
         self.history_ = []
         self.completed_steps_ = 0
         self._fit_priors()
+        restored, self._restored = self._restored, None
+        if restored:
+            self._go_back_to(restored.checkpoint, restored.directory)
         return self
 
     def sweeps(self) -> Iterator[SweepResult]:
@@ -183,19 +193,57 @@ class WALS:
 
     def save(self, directory: str | Path) -> None:
         """Writes a checkpoint. A kill leaves the previous one in use."""
-        checkpointer_in(Path(directory)).save(*self.get_state())
+        metadata, arrays = self._restored.checkpoint if self._restored else self.get_state()
+        given = {"row_weights": self.row_weights, "column_weights": self.column_weights}
+        problem = {
+            "settings": self.config.model_dump(mode="json", exclude={"threads"}),
+            "ridges": [dataclasses.astuple(ridge) for ridge in self.ridges_],
+        }
+        weights = {name: np.asarray(value, np.float32) for name, value in given.items() if value is not None}
+        checkpointer_in(Path(directory)).save({**metadata, **problem}, {**arrays, **weights})
 
     def restore(self, directory: str | Path) -> WALS:
-        """After `start` on the same matrix, goes back to the newest checkpoint, even one from the middle of a sweep."""
+        """Goes back to the newest checkpoint, even one from the middle of a sweep.
+
+        A new object takes the saved weights, and the saved value of each setting that it was not given. It has its
+        factors and projects at once, and its next `fit` or `start`, on the same matrix, goes on from the checkpoint.
+        """
         checkpoint = checkpointer_in(Path(directory)).load()
         if checkpoint is None:
             raise InputError(f"{directory} holds no checkpoint. Write one with save().")
+        if self._sides:
+            self._go_back_to(checkpoint, directory)
+        else:
+            self._wait_for_matrix(checkpoint, directory)
+        return self
+
+    def _go_back_to(self, checkpoint: StoredArrays, directory: str | Path) -> None:
         found = checkpoint.arrays["rows"].shape, checkpoint.arrays["columns"].shape
         wanted = self.row_factors_.shape, self.column_factors_.shape
         if found != wanted:
             raise InputError(f"{directory} holds factors of shapes {found}, not {wanted}. Use its matrix and rank.")
         self.set_state(checkpoint)
-        return self
+
+    def _wait_for_matrix(self, checkpoint: StoredArrays, directory: str | Path) -> None:
+        metadata, arrays = checkpoint
+        sides = arrays["rows"], arrays["columns"]
+        saved = metadata.get("settings", {"rank": sides[_ROWS].shape[1]})
+        config = SolverConfig(**saved | self.config.model_dump(exclude_unset=True))
+        if config.rank != saved["rank"]:
+            raise InputError(f"{directory} holds factors of rank {saved['rank']}, not {config.rank}. Leave `rank` out.")
+        if "settings" in metadata:
+            self.row_weights, self.column_weights = arrays.get("row_weights"), arrays.get("column_weights")
+            self.ridges_ = [RidgePenalty(*fields) for fields in metadata["ridges"]]
+        elif config.frequency_exponent:  # Released in format 1: only the factors and the progress.
+            raise InputError(f"{directory} lacks the counts that `frequency_exponent` needs. Call start() first.")
+        else:
+            self.ridges_ = [RidgePenalty(config.regularization, 0, 0, 1)] * 2
+        self.config = config
+        self._check_weights((len(sides[_ROWS]), len(sides[_COLUMNS])))
+        self._restored = _Restored(checkpoint, directory, [aligned_zeros(*side.shape) for side in sides])
+        self.row_factors_[:], self.column_factors_[:] = sides
+        self.history_ = [SweepResult(*result) for result in metadata["history"]]
+        self.completed_steps_ = metadata["steps"]
 
     def get_state(self) -> StoredArrays:
         """What a checkpoint holds. The arrays are views, which change as training goes on."""
@@ -229,6 +277,15 @@ class WALS:
         if not self._sides:
             raise AttributeError("This WALS has no factors yet. Call fit() or start() first.")
         return self._sides[axis]
+
+    def _factors(self, axis: int) -> np.ndarray:
+        return self._restored.factors[axis] if self._restored else self._side(axis).factors
+
+    def _check_weights(self, shape: tuple[int, int]) -> None:
+        self._weights = [
+            checked_weights("row_weights", self.row_weights, shape[0]),
+            checked_weights("column_weights", self.column_weights, shape[1]),
+        ]
 
     def _pack_both_sides(self, matrix: Any, entry_weights: np.ndarray | None) -> tuple[PackedRows, PackedRows]:
         """This worker's shard of the rows, and its shard of the columns."""
@@ -303,7 +360,7 @@ class WALS:
 
     def _project(self, axis: int, matrix: Any, weights: ArrayLike) -> np.ndarray:
         """[new indices, rank], for a `matrix` of [new indices, the other side's indices]."""
-        fixed = self._side(1 - axis).factors
+        fixed = self._factors(1 - axis)
         count, other_side_size = matrix.shape
         if other_side_size != len(fixed):
             other_side = "columns" if axis == _ROWS else "rows"

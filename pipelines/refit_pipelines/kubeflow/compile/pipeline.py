@@ -58,7 +58,7 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
             for side in (step.inputs, step.outputs)
         )
         outputs |= _SHOWN if name == LAST else {}
-        pod = _launcher_pod(placement, image) if name in TRAINING_STEPS and placement.staging else config.step(name)
+        pod = _launcher_pod(placement, image) if name in TRAINING_STEPS and placement.staging else placement.step(name)
         tasks[name] = _task(name, step, names) | pods.retry_policy(pod)
         components[f"comp-{name}"] = {
             "executorLabel": f"exec-{name}",
@@ -93,7 +93,7 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
 def _launcher_pod(placement: Placement, image: str) -> StepConfig:
     """The pod of a `train` that has workers. It only copies and waits, so the cores and accelerators go to them."""
     config, usual = placement.job.kubeflow, StepConfig()
-    train = config.step("train")
+    train, own = config.step("train"), placement.step("train")
     launcher = {
         "workers": config.workers,
         "job": placement.job.name,
@@ -104,7 +104,7 @@ def _launcher_pod(placement: Placement, image: str) -> StepConfig:
         "deadline_hours": config.deadline_hours,
     }
     small = {"cpu": min(train.cpu, usual.cpu), "memory": min(train.memory, usual.memory), "gpus": 0, "tpus": 0}
-    return train.model_copy(update=small | {"env": train.env | {WORKERS_VARIABLE: inert(json.dumps(launcher))}})
+    return own.model_copy(update=small | {"env": own.env | {WORKERS_VARIABLE: inert(json.dumps(launcher))}})
 
 
 def _task(name: str, step: Any, names: dict[str, str]) -> dict[str, Any]:

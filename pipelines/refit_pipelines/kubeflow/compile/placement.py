@@ -10,8 +10,11 @@ import fsspec
 
 from refit_components.data.config import refuse_credentials
 from refit_components.data.sources.files import SPLITS, locate
+from refit_components.runtime import user_code
+from refit_components.runtime.user_code import UserModules
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
+from refit_pipelines.job.kubeflow import StepConfig
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs")
 _WEB = ("http", "https")
@@ -24,6 +27,8 @@ class Placement:
     root: str
     data: str
     """What the job's paths start from."""
+    folder: str
+    """The job file's, beside which its modules may lie."""
 
     @staticmethod
     def of(job: Job, folder: str, root: str | None) -> Placement:
@@ -33,7 +38,25 @@ class Placement:
         if any(job.notify.webhook_env in step.env for step in (job.kubeflow, *job.kubeflow.steps.values())):
             raise InputError(f"The webhook's URL is a secret: move {job.notify.webhook_env} from `env` to `secrets`.")
         root = refuse_credentials(root) if root else locate(job.kubeflow.root or ".refit", folder)
-        return Placement(job, root, locate(job.kubeflow.data or ".", folder))
+        return Placement(job, root, locate(job.kubeflow.data or ".", folder), folder)
+
+    @property
+    def modules(self) -> UserModules:
+        """Those that travel with the pipeline."""
+        return UserModules.beside(self.folder, self.job.code_references)
+
+    def step(self, name: str) -> StepConfig:
+        step = self.job.kubeflow.step(name)
+        return step.model_copy(update={"env": step.env | self.modules.as_environment()})
+
+    def notes(self) -> list[str]:
+        """What `compile` cannot check."""
+        installed = user_code.sources(self.job.code_references).keys() - self.modules.packages.keys()
+        return [
+            f"The module {name} is not beside the job file, so it does not travel with the pipeline. Move it there, or "
+            "add it to the image with `FROM IMAGE`, `USER root`, `RUN pip install PACKAGE` and `USER 10001:10001`."
+            for name in sorted(installed)
+        ]
 
     @property
     def data_paths(self) -> list[str]:

@@ -48,7 +48,7 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
     if config.artifacts:
         spec["defaultPipelineRoot"] = config.artifacts
 
-    settings = {step.id: config.step(graph.step_name(step)) for step in steps}
+    settings = {step.id: placement.step(graph.step_name(step)) for step in steps}
     for name, step in settings.items():
         spec["deploymentSpec"]["executors"][f"{name}_executor"]["container"] |= _container(step)
         if step.retries:

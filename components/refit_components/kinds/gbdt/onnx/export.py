@@ -51,6 +51,8 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     if not len(ensemble.forest):
         raise InputError("ONNX cannot express a model without trees.")
     graph, plan = GraphBuilder(), model.plan
+    if plan.derived is not None:
+        raise InputError("ONNX cannot express a tf.Transform graph. Train without it, or use --format mlflow.")
     if model.settings.get("leaf_indices"):
         raise InputError("ONNX cannot express the output 'leaves'. Train without model.leaf_indices.")
     if clash := set(input_names(plan.features).values()).intersection(_OUTPUTS):

@@ -1,0 +1,66 @@
+"""Calls a recommender that another tool exported, through its signatures `recommend` and `score`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from refit_components.data.values.cells import as_text
+from refit_components.kinds.wals.history import History, places
+from refit_components.slots.inputs import string_tensor
+from refit_components.stored_model import StoredModel
+from refit_models.errors import InputError
+
+LINE = ("query", "rank", "column", "score", "known")
+_USERS_IN_A_CALL = 256
+_SIGNATURES = {
+    "recommend": "from the users' ids `row`, and perhaps the number `top`, to a row of items `column` for each",
+    "score": "from the ids `row` and `column` to `score`",
+}
+
+
+def _call(model: StoredModel, name: str, ids: dict[str, pa.Array], top: int = 0) -> dict[str, Any]:
+    """An input may also bear the name of the job's column."""
+    function = model.module.signatures.get(name)
+    specs = dict(function.structured_input_signature[1]) if function is not None else {}
+    inputs = {"top": tf.constant(top, specs["top"].dtype)} if "top" in specs else {}
+    for side, values in ids.items():
+        for key in specs.keys() & {side, getattr(model.config, side)}:
+            texts = string_tensor(values)
+            inputs[key] = texts if specs[key].dtype == tf.string else tf.strings.to_number(texts, specs[key].dtype)
+    output = "column" if name == "recommend" else "score"
+    if specs.keys() != inputs.keys() or len(inputs) < len(ids) or output not in function.structured_outputs:
+        takes = f" It takes {', '.join(map(repr, sorted(specs)))}." if specs else ""
+        raise InputError(f"The model has no signature `{name}` {_SIGNATURES[name]}.{takes}")
+    return {key: values.numpy() for key, values in function(**inputs).items()}
+
+
+def foreign_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> np.ndarray:
+    return _call(model, "score", {"row": users, "column": items})["score"].ravel()
+
+
+def foreign_lists(model: StoredModel, users: pa.Array, seen: History | None, top: int) -> Iterator[pa.Table]:
+    """As `lists.recommendations`. It asks for more items, and drops those that a user has `seen`, and repeats."""
+    for start in range(0, len(users), _USERS_IN_A_CALL):
+        part = users[start : start + _USERS_IN_A_CALL]
+        own = seen.pairs.seen[start : start + len(part)] if seen else None
+        more = int(np.diff(own.indptr).max()) if own is not None else 0
+        outputs = _call(model, "recommend", {"row": part}, top + more)
+        listed = outputs["column"]
+        items = as_text(pa.array(listed.ravel(), pa.string() if listed.dtype == object else None))
+        queries = np.repeat(np.arange(len(part)), listed.shape[1])
+        kept = np.zeros(len(items), bool)
+        kept[np.unique(queries * len(items) + places(items, items.unique()), return_index=True)[1]] = True
+        kept &= items.to_numpy(False) != ""
+        if seen and own is not None:
+            numbers = places(items, seen.items)
+            kept &= (numbers < 0) | ~np.asarray(own[queries, np.maximum(numbers, 0)], bool).ravel()
+        ranks = np.cumsum(kept.reshape(listed.shape), 1).ravel()
+        lines = np.flatnonzero(kept & (ranks <= top))
+        scores = outputs.get("score", np.full(listed.shape, np.nan)).ravel().astype(np.float32)
+        columns = queries[lines] + start, ranks[lines], items.take(lines), scores[lines], np.ones(len(lines), bool)
+        yield pa.table(list(columns), LINE)

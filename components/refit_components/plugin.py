@@ -1,0 +1,63 @@
+"""What a kind of model in another package builds on. Each name is imported on first use.
+
+A module that defines a `Kind` is imported to check a job file, so it should take only the first group from here.
+"""
+
+from typing import TYPE_CHECKING
+
+from refit_models.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from refit_components.data.spec import InputSpec, Roles
+    from refit_components.evaluation.kind_evaluator import KindEvaluator, Scores
+    from refit_components.kind import Kind, ModelConfig
+    from refit_components.kinds.tabular import tabular_kind
+    from refit_components.kinds.tabular.config import TabularConfig
+    from refit_components.kinds.tabular.export import from_raw_scores, serving_module
+    from refit_components.kinds.tabular.rows import LabelledSplit
+    from refit_components.predict.request import PredictRequest
+    from refit_components.screening.agreement import Matching
+    from refit_components.stored_model import StoredModel
+    from refit_components.training.context import TrainingContext
+    from refit_models.metrics.resampling import Metric
+
+__all__ = [  # noqa: RUF022
+    # To declare a kind.
+    "InputSpec",
+    "Kind",
+    "ModelConfig",
+    "Roles",
+    "TabularConfig",
+    "tabular_kind",
+    # To train and export.
+    "LabelledSplit",
+    "StoredModel",
+    "TrainingContext",
+    "from_raw_scores",
+    "serving_module",
+    # To judge and answer, where the kind predicts no label.
+    "KindEvaluator",
+    "Matching",
+    "Metric",
+    "PredictRequest",
+    "Scores",
+]
+__getattr__ = lazy_exports(
+    "refit_components",
+    InputSpec="data.spec",
+    Kind="kind",
+    KindEvaluator="evaluation.kind_evaluator",
+    LabelledSplit="kinds.tabular.rows",
+    Matching="screening.agreement",
+    Metric="evaluation.kind_evaluator",
+    ModelConfig="kind",
+    PredictRequest="predict.request",
+    Roles="data.spec",
+    Scores="evaluation.kind_evaluator",
+    StoredModel="stored_model",
+    TabularConfig="kinds.tabular.config",
+    TrainingContext="training.context",
+    from_raw_scores="kinds.tabular.export",
+    serving_module="kinds.tabular.export",
+    tabular_kind="kinds.tabular",
+)

@@ -1,0 +1,5 @@
+"""Released in format 1: the path by which a TFX pipeline names this kind's `run_fn`."""
+
+from refit_components.kinds.keras.train import run_fn
+
+__all__ = ["run_fn"]
