@@ -69,7 +69,7 @@ class Executor(Step):
             new.store(registry.store, f"versions/{plan.run}")
             actions.add_version(registry, new.record(logs, started), plan.forced)
         state = actions.clear_old(registry, job.keep)
-        record = outcome(registry, state, plan)
+        record = outcome(registry, state, plan.run, plan.warnings)
         Path(outputs["record"].uri, "record.json").write_text(json.dumps(record))
         complete_reports(registry, state, copy_to=outputs["record"].uri)
         notify_verdict(job.notify, registry, record)

@@ -7,6 +7,7 @@ import hashlib
 import json
 import time
 import uuid
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
@@ -133,11 +134,13 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def outcome(registry: Registry, state: State, plan: RunPlan) -> dict[str, Any]:
-    """The record of a run's version, or else the newest one, marked `unchanged`."""
+def outcome(
+    registry: Registry, state: State, run: str, warnings: Sequence[str] = (), repeated: int | None = None
+) -> dict[str, Any]:
+    """The record of a run's version. If it added none, that of the `repeated` or newest one, marked `unchanged`."""
     for number, version in state.versions.items():
-        if version.run == plan.run:
+        if version.run == run:
             return registry.record(state, number)
-    record = registry.record(state, max(state.versions))
-    warnings = list(dict.fromkeys([*record["warnings"], *plan.warnings]))
-    return record | {"status": "unchanged", "verdict": record["status"], "warnings": warnings}
+    record = registry.record(state, repeated or max(state.versions))
+    warned = list(dict.fromkeys([*record["warnings"], *warnings]))
+    return record | {"status": "unchanged", "verdict": record["status"], "warnings": warned}

@@ -34,7 +34,7 @@ from refit_pipelines.job.file import explain
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.new_version import reasons_of
 from refit_pipelines.notify.notifications import notify_verdict
-from refit_pipelines.planning import library_versions, new_run_id
+from refit_pipelines.planning import library_versions, new_run_id, outcome
 from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry import actions, integrity
 from refit_pipelines.registry.events import Version
@@ -122,18 +122,20 @@ class PusherExecutor(Step):
         judged = inputs["evaluation"].get_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY)
         if judged != inputs["model"].uri:
             raise InputError("RegistryPusher needs the `evaluation` that Refit's Evaluator made of this very model.")
-        registry = own.registry
+        registry, repeated = own.registry, None
         with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
             version, state = _gathered(own.name, inputs, Path(scratch)), ready_state(registry)
             if version.status == "promoted" and state.champion != version.beat:
                 reasons = (_NOT_COMPARED.format(state.champion), *version.reasons)
                 version = version.model_copy(update={"status": "rejected", "reasons": reasons})
-            if not state.repeats(version.fingerprint):  # as it does when the step is retried
+            # As when TFX's cache hands over last night's model, or when the step is retried.
+            if state.champion and state.versions[state.champion].recipe == version.recipe:
+                repeated = state.champion
+            elif not state.repeats(version.fingerprint):
                 registry.store.upload(Path(scratch), f"versions/{version.run}")
                 actions.add_version(registry, version, forced=False)
         state = actions.clear_old(registry, own.keep)
-        number = max(number for number, one in state.versions.items() if one.fingerprint == version.fingerprint)
-        record = registry.record(state, number)
+        record = outcome(registry, state, version.run, repeated=repeated)
         Store(outputs["record"].uri).write("record.json", json.dumps(record).encode())
         complete_reports(registry, state)
         notify_verdict(own.notify, registry, record)

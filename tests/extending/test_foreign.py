@@ -91,7 +91,7 @@ class Pipeline:
         # A retry adds nothing.
         first, again = (self.run(pusher, model=model, evaluation=evaluation).record.uri for _ in range(2))
         records = [json.loads((self.folder / uri / "record.json").read_text()) for uri in (first, again)]
-        assert records[0] == records[1]
+        assert (records[1]["version"], records[1]["status"]) == (records[0]["version"], "unchanged")
         return records[0]
 
 
@@ -202,6 +202,8 @@ def test_the_registry_takes_them_and_the_commands_take_its_name(tmp_path):
     assert (
         "significantly worse" in (tmp_path / refit("report", "mine", *root, "--version", 2).stdout.strip()).read_text()
     )
+
+    assert pipeline.night(sloped(2.0), {"label": "y"})["version"] == 3
 
     refit("rollback", "mine", *root)
     refit("verify", "mine", *root)

@@ -33,6 +33,10 @@ class TestInstalledRidge(runpy.run_path(str(PACKAGE / "test_ridge.py"))["TestRid
     def test_it_finds_the_noise(self, story):
         assert story.first["metrics"]["rmse"] == pytest.approx(50, rel=0.2)
 
+    def test_its_name_stands_for_its_job_file(self, story):
+        asked = "--input", story.job.with_name("flats.csv"), "--root", story.job.with_name(".refit")
+        assert refit("predict", "rents", *asked).stdout == refit("predict", story.job, *asked).stdout
+
     def test_a_flag_of_another_kind_is_refused(self, story):
         result = refit("predict", story.job, "--input", story.job.with_name("flats.csv"), "--shap", code=2)
         assert "--shap: a model of the kind ridge has no such option" in result.stderr

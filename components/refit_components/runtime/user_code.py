@@ -158,7 +158,8 @@ def explained(error: BaseException) -> InputError | None:
     while entry and entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in own:
         entry = entry.tb_next
     # AutoGraph runs a rewritten copy, and puts the user's lines into the message.
-    if entry is None and not isinstance(error, SyntaxError) and "in user code:" not in str(error):
+    is_quoted = any(re.search(rf'File "(.*/)?{name}(/.*)?\.py"', str(error)) for name in own)
+    if entry is None and not (is_quoted or isinstance(error, SyntaxError)):
         return None
     lines = traceback.format_exception(type(error), error, entry, chain=False)
     return InputError(f"Your code raised an error.\n{''.join(lines).rstrip()}")

@@ -23,7 +23,8 @@ from refit_pipelines.runner.arguments import RunArguments
 def run_kubeflow_local(run: RunArguments) -> None:
     python, work = driver_python(), run.work
     package, artifacts = work / "pipeline.yaml", work / "kubeflow"
-    package.write_text(pipeline_yaml(Placement(run.job, run.root, run.folder, run.folder), "python"), encoding="utf-8")
+    placement = Placement(run.job, run.root, run.folder, run.folder)
+    package.write_text(pipeline_yaml(placement, "python"), encoding="utf-8")
     shutil.rmtree(artifacts, ignore_errors=True)
     options = {
         "prepared": str(work),
@@ -34,7 +35,7 @@ def run_kubeflow_local(run: RunArguments) -> None:
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     with subprocess.Popen(
         [python, "-u", str(Path(__file__).with_name("local_driver.py")), str(package), str(artifacts)],
-        env=os.environ | {LOCAL_RUN: json.dumps(options), "PATH": path},
+        env=os.environ | placement.modules.as_environment() | {LOCAL_RUN: json.dumps(options), "PATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

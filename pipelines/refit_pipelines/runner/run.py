@@ -49,11 +49,11 @@ def run_job(
             if plan.stale:
                 progress.warn(plan.stale)
             complete_reports(registry, state)
-            notify_verdict(notify, registry, record := outcome(registry, state, plan))
+            notify_verdict(notify, registry, record := outcome(registry, state, plan.run, plan.warnings))
             return record
         SERVING_CHECK.start()
         with workspace.claim(plan, state) as (work, plan):
             with progress.step("start"):
                 run = resolve_heavy(RUNNERS[runner])
             run(RunArguments(job, root, folder, work, workspace.artifacts(work, plan), workers, started))
-        return trial_record(registry) if trial else outcome(registry, registry.state(), plan)
+        return trial_record(registry) if trial else outcome(registry, registry.state(), plan.run, plan.warnings)
