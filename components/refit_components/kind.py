@@ -35,6 +35,8 @@ class ModelConfig(Config):
 
     column_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that `roles` reads. They are all that the steps before training are told."""
+    serving_keys: ClassVar[tuple[str, ...]] = ()
+    """Those by which `--set` can change a stored model's answers."""
 
     kind: str
     """Which kind of model to train."""
@@ -57,6 +59,10 @@ class ModelConfig(Config):
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:
         """What `refit predict` reads for a stored model, which had these columns and settings."""
         return InputSpec(table.feature_columns)
+
+    def meaning(self, classes: tuple[str, ...]) -> str:
+        """What the metrics speak of, in words. Those of two models compare only if it is the same."""
+        return ""
 
     def of_a_foreign_model(self) -> ModelConfig:
         """The settings by which to judge and serve a SavedModel that another tool exported."""

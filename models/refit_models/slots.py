@@ -32,6 +32,12 @@ class SlotLayout(Config):
     def names(self) -> tuple[str, ...]:
         return self.dense + tuple(slot.name for slot in self.sparse_floats + self.sparse_ints)
 
+    @property
+    def numbers(self) -> list[str]:
+        """The numeric columns, dense or with gaps, in an order that stays when one of them gains or loses gaps."""
+        with_gaps = [slot.name for slot in self.sparse_floats if slot.size == 1 and not slot.multivalued]
+        return sorted([*self.dense, *with_gaps])
+
 
 @dataclass(frozen=True)
 class SparseRows:
@@ -73,6 +79,17 @@ class SlotRows:
 
     def __len__(self) -> int:
         return len(self.dense)
+
+    def numbers(self) -> np.ndarray:
+        """float32 `[rows, layout.numbers]`, with NaN for a gap."""
+        names, count = self.layout.numbers, len(self)
+        columns = dict(zip(self.layout.dense, self.dense.T, strict=True))
+        for slot, entries in zip(self.layout.sparse_floats, self.sparse_floats, strict=True):
+            if slot.name in names:
+                lengths = np.diff(entries.offsets)
+                sums = np.bincount(np.repeat(np.arange(count), lengths), entries.values, count)
+                columns[slot.name] = np.where(lengths > 0, sums, np.nan)
+        return np.array([columns[name] for name in names], np.float32).reshape(len(names), count).T
 
     def take(self, rows: np.ndarray) -> SlotRows:
         """The rows at these indices."""
@@ -133,3 +150,14 @@ class SlotTensors:
     dense: dict[str, Any]  # float32 [rows]; NaN is missing
     sparse_floats: dict[str, tuple[Any, Any]]  # SparseTensors of int64 ids and of float32 values, with equal indices
     sparse_ints: dict[str, Any]  # SparseTensor of int64 ids
+
+    def number(self, name: str) -> Any:
+        """One of `layout.numbers`, as float32 `[rows]` with NaN for a gap."""
+        import tensorflow as tf
+
+        if name in self.dense:
+            return self.dense[name]
+        values = self.sparse_floats[name][1]
+        rows = values.indices[:, 0]
+        present = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, self.rows) > 0
+        return tf.where(present, tf.math.unsorted_segment_sum(values.values, rows, self.rows), np.nan)

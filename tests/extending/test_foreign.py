@@ -164,6 +164,14 @@ def test_a_champion_that_cannot_be_scored_stops_the_blessing(table):
     assert not verdict.passed and "'age', 'height', 'size'" in verdict.reasons[0]
 
 
+def test_a_row_that_the_model_cannot_answer_gets_no_answer_and_a_warning(tmp_path, caplog):
+    pipeline = Pipeline(tmp_path)
+    pipeline.night(pipeline.model({"serving_default": BY_NAME}), {"label": "y"})
+    sound, gap = refit_pipelines.load("mine", root=tmp_path / "registry").predict([{"x": 3, "shop": 1}, {"shop": 1}])
+    assert (sound["prediction"], gap) == ("yes", {"prediction": None, "p_no": None, "p_yes": None})
+    assert "They have gaps in 'x'" in caplog.text
+
+
 def test_a_recommenders_list_is_judged_without_what_the_user_had(tmp_path):
     users = np.tile(np.arange(60), 2)
     log = pd.DataFrame({"user": users, "item": [f"i{2 * user + (place >= 60)}" for place, user in enumerate(users)]})

@@ -104,6 +104,12 @@ def test_a_subclass_with_state_that_no_gradient_trains(tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
+        (
+            lambda slots: keras.Model(
+                slots.inputs["town"], keras.layers.Dense(1, "sigmoid")(slots.embedded("town", 3))
+            ),
+            "ends in an activation",
+        ),
         (lambda slots: None, "no Keras 3 model"),
         (lambda slots: keras.Model(slots.inputs["town"], slots.embedded("town", 3)), r"\[rows, 3\], and must give"),
         (lambda slots: keras.Model(x := keras.Input([1], name="mine"), keras.layers.Dense(1)(x)), "'mine' is no slot"),

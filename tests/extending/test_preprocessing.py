@@ -57,7 +57,7 @@ def test_the_outputs_are_the_slots_but_for_those_that_need_the_label(trained):
     assert [slot.name for slot in layout.sparse_floats] == ["discount"]
     ids = {slot.name: (slot.size, slot.multivalued) for slot in layout.sparse_ints}
     assert ids == {"Region": (5, False), "cross": (5, False), "tags": (6, True), "weekend": (5, False)}
-    assert [warning for warning in trained.record["warnings"] if "'leak' are no slots" in warning]
+    assert [warning for warning in trained.record["warnings"] if "Left out of the slots: 'leak'," in warning]
     assert trained.record["status"] == "promoted" and 0.7 < trained.record["metrics"]["auc"] < 0.95
 
 

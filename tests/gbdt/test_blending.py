@@ -76,5 +76,5 @@ def test_tuning_improves_what_is_unset_until_the_time_is_up(monkeypatch, train_o
     )
     assert 300 <= next(ticks) < 310
     assert losses[-1] < losses[0]
-    assert tuned.settings != usual.settings
+    assert tuned.settings["tuning_trials"] > 1 and "tuning_trials" not in usual.settings
     assert (tuned.settings["learning_rate"], tuned.settings["l2"]) == (0.3, 0)

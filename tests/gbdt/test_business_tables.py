@@ -82,6 +82,12 @@ def test_word_pairs_are_read_alike_by_every_door(fraud):
     )
 
 
+def test_a_setting_that_only_training_reads_gets_a_warning_in_predict(fraud):
+    job = fraud.job
+    asked = "predict", job, "--input", job.with_name("new.csv"), "--set", "model.threshold=0.3", "--set", "model.l2=7"
+    assert "Warning: model.l2: only training reads this" in refit(*asked).stderr
+
+
 def test_a_constraint_speaks_of_the_positive_class(fraud):
     signature = StoredModel(fraud.record["saved_model"]).module.signatures["from_columns"]
     steps = np.diff(
@@ -133,6 +139,8 @@ def demand(tmp_path_factory):
     # A few steps from zero leave it near the median, which suits RMSE better than the 90th percentile does.
     cut_short = ("center_bias=false", "trees=12", "learning_rate=0.4", "early_stopping=false", "warm_start=false")
     low = night(*(f"model.{setting}" for setting in cut_short))
+    compared = refit("evaluate", job, "--input", folder / "eval.csv", "--version", 1, "--version", 2)
+    assert "version 1 of the mean of 'sold'; version 2 of the optimum of" in compared.stderr
     return SimpleNamespace(train=train, held=held, counts=counts, custom=custom, low=low)
 
 

@@ -52,3 +52,12 @@ def test_tmx_with_three_languages_needs_two_names_and_a_cut_one_is_refused(tmp_p
     path.write_text(text[:-20])
     with pytest.raises(InputError, match=r"cut off or is not TMX.*line 7"):
         rows(path, "en", "de")
+
+
+def test_tmx_keeps_empty_inline_elements_and_never_guesses_a_region(tmp_path):
+    unit = """<tu><tuv xml:lang="en-US"><seg>Send <ph x="1"/><hi>now</hi></seg></tuv>
+        <tuv xml:lang="fr-CA"><seg>courriel</seg></tuv><tuv xml:lang="fr-FR"><seg>mail</seg></tuv></tu>"""
+    (path := tmp_path / "memory.tmx").write_text(TMX.format(encoding="utf-8", more=unit))
+    assert rows(path, "en", "fr-FR")[-1] == ("Send <ph1/>now", "mail")
+    with pytest.raises(InputError, match="both fr-ca and fr-fr"):
+        rows(path, "en", "fr")

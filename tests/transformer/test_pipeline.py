@@ -123,7 +123,7 @@ def test_predict_takes_a_table_and_other_search_settings(story):
 
 def test_predict_names_each_line_that_lost_something(story):
     lines = story.folder / write_lines(story.folder / "spans.en", ["one", "one {name} two"])
-    assert "line 2: the translation lacks '{name}'" in " ".join(
+    assert "line 2: the translation lacks or garbles '{name}'" in " ".join(
         refit("predict", story.job, "--input", lines).stderr.split()
     )
 

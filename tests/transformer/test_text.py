@@ -109,6 +109,12 @@ def test_splitting_loses_no_character(lines):
 
 
 LOSSES = [
+    ("%s has %d", "%d hat %s", "%s %d"),
+    ("%1$s has %2$d", "%2$d hat %1$s", ""),
+    ("Open %s", "%s %n öffnen", "%n"),
+    ("%.*s: %m, %1, 100%%", "1, 100%", "%.*s %m %1 %%"),
+    (r"One.\nTwo {n, plural, one {x}}", "Eins._nZwei n, plural, eins {x}", r"\n { }"),
+    ("Cannot open", "\x10\ufffd N", "\x10\ufffd"),
     ("Hi {name}, {{ n }} ${x} %s %(a)d %1$s", "Hallo {Name}", "{name} {{ n }} ${x} %s %(a)d %1$s"),
     ("47 dogs", "147 Hunde", "47"),
     ("5 or 5", "5", "5 5"),
@@ -136,5 +142,5 @@ def test_only_spans_that_the_reference_keeps_are_counted():
 
 def test_every_line_with_a_loss_is_named():
     warnings = list(loss_warnings(["", *["47"] * 22], "line", first=101))
-    assert warnings[0] == "line 102: the translation lacks '47'."
+    assert warnings[0] == "line 102: the translation lacks or garbles '47'."
     assert warnings[-1].startswith("line 122, 123: ")

@@ -94,7 +94,7 @@ def test_three_sentences_on_a_line_are_all_translated(trained):
 def test_what_training_never_saw_is_copied_or_gets_a_warning(trained, caplog, span):
     _, inside = trained.translator.translate(["six", f"one {span} two"])
     assert span not in inside
-    assert caplog.messages == [f"Line 2: the translation lacks {span!r}."]
+    assert caplog.messages == [f"Line 2: the translation lacks or garbles {span!r}."]
 
 
 def test_emoji_at_the_ends_and_lines_without_words_are_copied(trained, caplog):

@@ -125,8 +125,8 @@ def servable_outputs(folder: Path, plan: SlotPlan, carried: Sequence[str]) -> li
     outputs = {name: tf.type_spec_from_value(values) for name, values in traced.structured_outputs.items()}
     if unserved := sorted(graph.transform_fn.structured_outputs.keys() - outputs.keys() - set(carried)):
         progress.warn(
-            f"The preprocessing outputs {', '.join(map(repr, unserved))} are no slots: they need the label or "
-            "another column that is not a feature."
+            f"Left out of the slots: {', '.join(map(repr, unserved))}, computed from the label or from another column "
+            "that is no feature."
         )
     if not outputs:
         raise InputError("No output of the preprocessing follows from the features alone.")

@@ -10,8 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import categorical_slots, number_names
-from refit_models.embedding.network.inputs import number_column
+from refit_models.embedding.network.architecture import categorical_slots
 from refit_models.embedding.network.numeric import LARGEST, fit_encoding
 from refit_models.embedding.training.statistics import EmbeddingStatistics
 from refit_models.errors import InputError
@@ -38,7 +37,7 @@ class Encoding:
     ) -> Encoding:
         """What a `parent` has scaled or numbered stays so. Its `ids` must be for today's slots."""
         numbers = fit_encoding(statistics.numbers)
-        found = zip(number_names(layout), numbers.centre.tolist(), numbers.scale.tolist(), strict=True)
+        found = zip(layout.numbers, numbers.centre.tolist(), numbers.scale.tolist(), strict=True)
         known = parent or Encoding(layout, {}, {}, {})
         ids, sizes = {}, {}
         for name, counts in statistics.id_counts.items():
@@ -128,7 +127,7 @@ class InputEncoder(tf.Module):
     def _numbers(self, slots: SlotTensors) -> dict[str, tf.Tensor]:
         tensors, with_gaps = {}, set(self._encoding.with_gaps)
         for name, (centre, _) in self._encoding.scales.items():
-            values = number_column(slots, name)[:, None]
+            values = slots.number(name)[:, None]
             is_gap = tf.math.is_nan(values)
             tensors[name] = tf.clip_by_value(tf.where(is_gap, centre, values), -LARGEST, LARGEST)
             if name in with_gaps:

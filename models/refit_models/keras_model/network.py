@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.network.architecture import Target
@@ -35,6 +36,8 @@ class KerasNetwork:
         if (shape := getattr(scores, "shape", None)) != (len(example), target.outputs):
             found = f"the shape {['rows', *shape[1:]]}".replace("'", "") if shape is not None else "several outputs"
             raise InputError(f"model.build: the model gives {found}, and must give [rows, {target.outputs}].")
+        if _ends_in_an_activation(model, np.asarray(scores)):
+            raise InputError("model.build: the model ends in an activation. Leave that out, and Refit adds its own.")
         if not model.trainable_variables:
             raise InputError("model.build: the model has no weights to train.")
 
@@ -42,6 +45,13 @@ class KerasNetwork:
         """With these values in place of the model's trainable variables and of its others."""
         ordered = [weights[str(place)] for place in range(len(weights))]
         return tf.cast(self.model.stateless_call(ordered, list(state), inputs)[0], tf.float32)
+
+
+def _ends_in_an_activation(model: keras.Model, scores: np.ndarray) -> bool:
+    """A subclass does not say which of its layers is the last, but a softmax shows in the scores."""
+    last = model.operations[-1] if isinstance(model, keras.Function) else None
+    is_squashed = getattr(last, "activation", keras.activations.linear) is not keras.activations.linear
+    return is_squashed or (scores.shape[1] > 1 and scores.min() > 0 and np.allclose(scores.sum(1), 1))
 
 
 def embedding_weights(model: keras.Model) -> set[int]:

@@ -20,6 +20,7 @@ from refit_components.evaluation.measure import measure
 from refit_components.evaluation.results import Comparison, Estimate, Measurements
 from refit_components.evaluation.scoring import evaluator_for, score_examples
 from refit_components.kind import kind_named
+from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -45,9 +46,14 @@ def score_file(
     if systems:
         return _beside_systems(job, registry, numbers, file, systems)
     estimates: dict[int | str, dict[str, Estimate]] = {}
+    meanings = {}
     for number in numbers:
         with stored_model(registry, number) as model:
             estimates[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
+            meanings[number] = model.config.meaning(model.plan.classes)
+    if len(set(meanings.values())) > 1:
+        each = "; ".join(f"version {number} of {meaning or 'another thing'}" for number, meaning in meanings.items())
+        progress.warn(f"Metrics of one name may not compare, as the versions speak of different things: {each}.")
     return Comparison(estimates=estimates)
 
 

@@ -26,6 +26,8 @@ from refit_models.errors import InputError
 def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[bytes], plain_text: bool) -> None:
     """Nothing is written unless every row was answered."""
     name = path.name.lower().removesuffix(".gz") if path else ""
+    if name.endswith(".tmx"):
+        raise InputError("--output: Refit writes no TMX. Name a .jsonl, .csv or .parquet file, or plain text.")
     with _destination(path, stdout) as stream:
         if name.endswith((".parquet", ".pq")):
             _write_parquet(iter(tables), stream)

@@ -116,9 +116,13 @@ def flag_overrides(model: StoredModel, flags: Mapping[str, object]) -> list[str]
 def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
     settings = with_overrides({"model": model.settings}, overrides)
     try:
-        return model_config(settings["model"]).inlined()
+        config = model_config(settings["model"])
     except pydantic.ValidationError as error:
         raise InputError(explain(error, settings, "--set model")) from None
+    changed = (key for key, value in config if value != getattr(model.config, key, None))
+    if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
+        progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
+    return config.inlined()
 
 
 def input_file(job: Job, folder: str, path: str) -> DataFile:

@@ -30,10 +30,27 @@ def tmx_tables(path: str, known: Sequence[str], rows: int) -> Iterator[pa.Table]
     while block := list(itertools.islice(units, rows)):
         yield pa.table(
             {
-                name: pa.array([next(filter(None, map(unit.get, codes)), None) for unit in block], pa.string())
+                name: pa.array([_text(path, unit, codes) for unit in block], pa.string())
                 for name, codes in columns.items()
             }
         )
+
+
+def _text(path: str, unit: Unit, codes: list[str]) -> str | None:
+    """A language's own code comes before those of its regions."""
+    present = [code for code in codes if unit.get(code)]
+    if len({unit[code] for code in present}) > 1 and not present[1].startswith(f"{present[0]}-"):
+        raise InputError(f"{path} has both {present[0]} and {present[1]} for one unit. Name the one that you want.")
+    return unit[present[0]] if present else None
+
+
+def _markup(element: ElementTree.Element) -> str:
+    """An empty inline element stands for something that the file does not hold, so it stays as a tag."""
+    parts = [element.text or ""]
+    for child in element:
+        number = child.get("x") or child.get("i") or ""
+        parts += [_markup(child) or f"<{child.tag.rpartition('}')[2]}{number}/>", child.tail or ""]
+    return "".join(parts)
 
 
 def _columns(path: str, languages: list[str], known: Sequence[str], source_language: str) -> dict[str, list[str]]:
@@ -68,7 +85,7 @@ def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
                     body = element
                 elif event == "end" and tag == "tu" and body is not None:
                     yield {
-                        _code(variant.get(_LANGUAGE) or variant.get("lang", "")): "".join(segment.itertext())
+                        _code(variant.get(_LANGUAGE) or variant.get("lang", "")): _markup(segment)
                         for variant in element.iterfind("{*}tuv")
                         for segment in variant.iterfind("{*}seg")
                     }

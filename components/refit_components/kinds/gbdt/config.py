@@ -12,6 +12,7 @@ ENSEMBLE_FOLDER = "trees"
 
 class GbdtConfig(TreeConfig, TabularConfig):
     column_keys = (*TabularConfig.column_keys, "loss_derivatives", "link")
+    serving_keys = (*TabularConfig.serving_keys, "explanation", "leaf_indices")
 
     kind: Literal["gbdt"] = "gbdt"
     leaf_indices: bool = False

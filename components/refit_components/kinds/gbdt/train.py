@@ -140,7 +140,7 @@ def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:
     if (before.loss or "squared") != (training.config.loss or "squared"):
         changed.insert(0, "model.loss")
     if _constraints(before, parent.plan.classes) != _constraints(training.config, training.plan.classes):
-        changed.append("model.monotone")
+        changed.append("model.positive" if before.monotone == training.config.monotone else "model.monotone")
     if changed or parent.plan.classes != training.plan.classes:
         training.start_cold(f"{changed[0] if changed else 'the list of classes'} has changed")
         return None

@@ -80,6 +80,7 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
         "quantile",
         "preprocessing",
     )
+    serving_keys: ClassVar[tuple[str, ...]] = ("positive", "threshold")
 
     label: str
     """The column to predict."""
@@ -144,6 +145,11 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
             task="regression" if self._needs_a_quantity else self.task,
             preprocessing=self.preprocessing,
         )
+
+    def meaning(self, classes: tuple[str, ...]) -> str:
+        if len(classes) == 2:
+            return f"the class {self.positive or classes[1]!r} of {self.label!r}"
+        return repr(self.label) if classes else f"{self.estimate} of {self.label!r}"
 
     def of_a_foreign_model(self) -> ModelConfig:
         shared = self.model_dump(exclude_unset=True, include=set(ForeignConfig.model_fields) - {"kind", "loss"})

@@ -14,6 +14,7 @@ from refit_components.data.values.cells import as_lists, as_text, is_list, lengt
 from refit_components.evaluation.signatures import DefaultSignature, default_signature
 from refit_components.kinds.tabular.config import ForeignConfig
 from refit_components.kinds.tabular.labels import positive_index
+from refit_components.runtime import progress
 from refit_components.slots.inputs import failure_reason
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
@@ -37,6 +38,9 @@ def foreign_outputs(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray
         raise InputError(
             f"The model's {name!r} has {values.shape[1]} values a row, and {wanted}. Set `task` or `classes`."
         )
+    if (unanswered := ~np.isfinite(values).all(1)).any():
+        gaps = ", ".join(repr(feature) for feature, cells in lists.items() if not lengths(cells)[unanswered].all())
+        progress.warn(f"The model gives some rows no finite answer.{f' They have gaps in {gaps}.' if gaps else ''}")
     if not classes:
         return {"prediction": values.astype(np.float32)}
     probabilities = _probabilities(values.astype(np.float64), name, config, classes)
@@ -44,7 +48,8 @@ def foreign_outputs(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray
     if len(classes) == 2:
         positive = positive_index(config, classes)
         best = np.where(probabilities[:, positive] > config.threshold, positive, 1 - positive)
-    return {"probabilities": probabilities.astype(np.float32), "prediction": np.array(classes, object)[best, None]}
+    names = np.array([*classes, None], object)[np.where(unanswered, -1, best), None]
+    return {"probabilities": probabilities.astype(np.float32), "prediction": names}
 
 
 def _as_taken(table: pa.Table, name: str, dtype: tf.DType) -> pa.Array:

@@ -42,12 +42,16 @@ def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
     if len(plan.classes) == 2:  # `--set` may have moved the threshold that the graph holds
         flagged = outputs["probabilities"][:, positive, None] > np.float32(threshold_of(request.model, config))
         outputs["prediction"] = np.array(plan.classes, object)[np.where(flagged, positive, 1 - positive)]
-    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32())
+    finite = np.isfinite(outputs["probabilities" if plan.classes else "prediction"]).all(1)
+    gaps = None if finite.all() else ~finite  # such a row gets no answer, and JSON has no NaN
+    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32(), mask=gaps)
     if plan.classes and plan.table[plan.table.label or ""].type == "number":
         whole = all(name.lstrip("-").isdigit() for name in plan.classes)
         prediction = prediction.cast(pa.int64() if whole else pa.float64())
     columns = {"prediction": prediction}
-    columns |= {f"p_{name}": outputs["probabilities"][:, index] for index, name in enumerate(plan.classes)}
+    columns |= {
+        f"p_{name}": pa.array(outputs["probabilities"][:, at], mask=gaps) for at, name in enumerate(plan.classes)
+    }
     return pa.table(columns | ({"std": outputs["std"][:, 0]} if "std" in outputs else {}))
 
 

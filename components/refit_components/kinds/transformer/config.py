@@ -13,11 +13,13 @@ from refit_components.data.spec import Column, InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
 from refit_models.transformer.config import TransformerConfig
 
+SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length", "split_sentences")
 _MODEL_FILES = (".bin", ".json", ".model", ".safetensors", ".spm")
 
 
 class TranslationConfig(TransformerConfig, ModelConfig):
     column_keys = ("source", "target")
+    serving_keys = ("source", *SEARCH_KEYS)
 
     kind: Literal["transformer"] = "transformer"
     source: str = "source"

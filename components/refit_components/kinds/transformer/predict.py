@@ -9,14 +9,12 @@ from typing import Any, cast
 import pyarrow as pa
 import tensorflow_text  # noqa: F401  (registers the tokenizer's ops, without which no translator loads)
 
-from refit_components.kinds.transformer.config import TranslationConfig
+from refit_components.kinds.transformer.config import SEARCH_KEYS, TranslationConfig
 from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_models.transformer.inference.translator import Translator, loss_warnings, translate_with
-
-_SEARCH_KEYS = ("beam_size", "length_penalty", "extra_length", "max_length", "split_sentences")
 
 
 def signature_of(model: StoredModel) -> Any:
@@ -34,6 +32,8 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
     """A line for each line of a text file, or for each row of a table."""
     if request.explain:
         raise InputError("--explain: a translator cannot explain its output.")
+    if request.file.path.lower().endswith((".po", ".pot", ".xlf", ".xliff")):
+        raise InputError(f"{request.file.path}: Refit reads neither PO nor XLIFF. Convert it to TMX or to a table.")
     config, signature = cast(TranslationConfig, request.config), _signature_for(request)
     tabular, done = not request.is_lines, request.shard.first_row if request.shard else 0
     unit = f"{request.file.path}, {'row' if tabular else 'line'}"
@@ -61,7 +61,7 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
 def _signature_for(request: PredictRequest) -> Any:
     """The exported search is fixed, so other settings need a new graph around the same weights."""
     stored, asked = request.model.config, request.config
-    changes = {key: getattr(asked, key) for key in _SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
+    changes = {key: getattr(asked, key) for key in SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
     return _retraced(request.model, **changes) if changes else signature_of(request.model)
 
 

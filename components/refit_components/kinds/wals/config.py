@@ -56,6 +56,7 @@ class WalsConfig(RecommenderConfig, ModelConfig):
     """A recommender. Of the settings whose default is a search, each one that is given stays as given."""
 
     column_keys = ("row", "column", "value", "explicit", "event", "event_weights", "row_weights", "column_weights")
+    serving_keys = ("query", "exclude_seen", "never_recommend", "only_recommend", *_FILE_KEYS[1:])
 
     kind: Literal["wals"] = "wals"
     never_recommend: Names = ()

@@ -11,15 +11,9 @@ CROSSES = "__crosses__"
 """The same for hashed combinations of values."""
 
 
-def number_names(layout: SlotLayout) -> list[str]:
-    """The numeric columns, in an order that stays when one of them gains or loses missing values."""
-    with_missing = [slot.name for slot in layout.sparse_floats if slot.size == 1 and not slot.multivalued]
-    return sorted([*layout.dense, *with_missing])
-
-
 def categorical_slots(layout: SlotLayout) -> dict[str, SparseSlot]:
     """The slots that get a table, by name: categories, lists and weighted lists."""
-    numbers = set(number_names(layout))
+    numbers = set(layout.numbers)
     slots = sorted(layout.sparse_floats + layout.sparse_ints, key=lambda slot: slot.name)
     return {slot.name: slot for slot in slots if slot.name not in numbers}
 

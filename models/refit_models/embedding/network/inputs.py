@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import CROSSES, WIDE, number_names
+from refit_models.embedding.network.architecture import CROSSES, WIDE
 from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.embedding.tables.keys import rows_of
 from refit_models.embedding.tables.lookup import combiner_weights
@@ -28,7 +28,7 @@ class InputEncoder(tf.Module):
         architecture = model.architecture
         self._architecture = architecture
         crossed = sorted({name for cross in architecture.crosses for name in cross})
-        numbers = number_names(architecture.layout)
+        numbers = architecture.layout.numbers
         # Variables, because constants as long as a vocabulary would be copied into every traced graph.
         self._rows = [
             tf.Variable(rows_of(model.slot_keys[feature.name], model.table_keys[feature.table.name]), trainable=False)
@@ -41,7 +41,7 @@ class InputEncoder(tf.Module):
 
     def __call__(self, slots: SlotTensors) -> NetworkInputs:
         architecture = self._architecture
-        numbers = {name: number_column(slots, name) for name in number_names(architecture.layout)}
+        numbers = {name: slots.number(name) for name in architecture.layout.numbers}
         slot_ids = slots.sparse_ints | {name: ids for name, (ids, _) in slots.sparse_floats.items()}
         ids, weights = {}, {}
         for feature, rows in zip(architecture.embedded, self._rows, strict=True):
@@ -86,16 +86,6 @@ class InputEncoder(tf.Module):
             for index, cross in enumerate(self._architecture.crosses)
         ]
         return tf.sparse.concat(1, crossed)
-
-
-def number_column(slots: SlotTensors, name: str) -> tf.Tensor:
-    """A numeric column, `[rows]`, with NaN where it is missing."""
-    if name in slots.dense:
-        return slots.dense[name]
-    values = slots.sparse_floats[name][1]
-    rows = values.indices[:, 0]
-    present = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, slots.rows) > 0
-    return tf.where(present, tf.math.unsorted_segment_sum(values.values, rows, slots.rows), np.nan)
 
 
 def slot_arrays(rows: SlotRows) -> tuple[Any, ...]:

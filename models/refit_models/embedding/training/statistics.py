@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refit_models.embedding.network.architecture import categorical_slots, number_names
+from refit_models.embedding.network.architecture import categorical_slots
 from refit_models.embedding.training.shuffling import arrays_of
 from refit_models.errors import InputError
 from refit_models.metrics.objectives import best_constant, check_labels
 from refit_models.objectives import Objective
-from refit_models.slots import LabelledRows, SlotLayout, SlotRows
+from refit_models.slots import LabelledRows, SlotLayout
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def compute_statistics(
         for array in arrays_of(block):
             digest.update(array.ravel().data)
         if not rows:
-            numbers, first_label, sample = _numbers(block.slots), float(block.labels[0]), block
+            numbers, first_label, sample = block.slots.numbers(), float(block.labels[0]), block
         check_labels(objective, block.labels)
         rows += len(block)
         weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
@@ -88,15 +88,3 @@ def compute_statistics(
         weight_scales={name: norm or 1.0 for name, norm in row_norms.items()},
         numbers=numbers,
     )
-
-
-def _numbers(rows: SlotRows) -> np.ndarray:
-    """`[rows, numeric columns]`, with NaN for missing values."""
-    names = number_names(rows.layout)
-    columns = dict(zip(rows.layout.dense, rows.dense.T, strict=True))
-    for slot, entries in zip(rows.layout.sparse_floats, rows.sparse_floats, strict=True):
-        if slot.name in names:
-            lengths = np.diff(entries.offsets)
-            sums = np.bincount(np.repeat(np.arange(len(rows)), lengths), entries.values, len(rows))
-            columns[slot.name] = np.where(lengths > 0, sums, np.nan)
-    return np.array([columns[name] for name in names], np.float32).reshape(len(names), len(rows)).T

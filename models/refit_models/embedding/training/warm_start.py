@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture, number_names
+from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture
 from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.embedding.tables.keys import rows_of
 
@@ -25,7 +25,7 @@ def _aspects(architecture: Architecture) -> dict[str, object]:
     return {
         "classes": architecture.classes,
         "loss": architecture.objective,
-        "numeric columns": number_names(architecture.layout),
+        "numeric columns": architecture.layout.numbers,
         "categorical columns": {feature.name: feature.name in architecture.weight_scales for feature in features},
         "tables": [(feature.table.name, feature.table.dimension, feature.table.combiner) for feature in features],
         "`crosses`": (architecture.crosses, cross_table.vocabulary_size if cross_table else None),

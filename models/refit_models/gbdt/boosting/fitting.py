@@ -95,6 +95,7 @@ def fit(
     if progress.searching and (len(candidates) > 1 or setup.config.tune_minutes):
         selection = select(setup, rows, candidates, config, on_round, progress)
         progress.members, progress.assessed = selection.members, dict(assess(selection.held_out) if assess else {})
+        progress.assessed |= {"tuning_trials": selection.trials} if config.tune_minutes else {}
         if selection.bag is not None:
             settings = {"trees": setup.config.trees, "blend": selection.members, "bagged_folds": rows.folds}
             ensemble = _ensemble(setup, layout, selection.bag, selection.bias, selection.attempted_rounds, settings)
@@ -108,7 +109,7 @@ def fit(
             ensemble = _ensemble(setup, layout, rounds, booster.bias, len(booster.rounds), settings)
         if assess:
             booster.restore(booster.rounds[: len(progress.best_weights)], progress.best_weights)
-            progress.assessed = dict(assess(booster.held_out()))
+            progress.assessed |= assess(booster.held_out())
     if ensemble is None:
         progress.searching = False
         alone = {"share": 1, "rounds": round(progress.best_rounds / rows.kept_share)}  # more rows bear more rounds

@@ -92,6 +92,7 @@ def _monotone_signs(config: ResolvedTreeConfig, layout: SlotLayout, classes: int
         if name not in numbers:
             nearest = [] if name in layout.names else difflib.get_close_matches(name, numbers, 1)
             remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Those are {numbers[:20]}."
+            remedy += "" if name in layout.names else " An excluded column is no feature."
             raise InputError(f"monotone names {name!r}, which is not a feature that holds a number. {remedy}")
         signs[layout.names.index(name)] = 1 if direction == "increasing" else -1
     return signs

@@ -41,6 +41,7 @@ class Selection(NamedTuple):
     """The mean of the folds' own ensembles, if that is to be the model."""
     bias: np.ndarray
     attempted_rounds: int
+    trials: int
 
 
 def select(
@@ -85,7 +86,7 @@ def select(
         means = [[mean_of_folds(trees, setup.outputs, rows.folds) for trees in trial.trees] for trial, _ in chosen]
         bag = blended_rounds(means, [share for _, share in chosen])
     counts, biases = zip(*attempts, strict=True)
-    return Selection(members, trials[0].held_out._replace(scores=scores), bag, biases[0], sum(counts))
+    return Selection(members, trials[0].held_out._replace(scores=scores), bag, biases[0], sum(counts), len(counts))
 
 
 def _member(trial: _Trial, share: float, kept_share: float, is_blended: bool) -> Member:

@@ -51,9 +51,9 @@ def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[st
     """One for each of the first lines that lost something, and one with the numbers of all the others."""
     numbered = [(number, spans) for number, spans in enumerate(lost, first) if spans]
     for number, spans in numbered[:_LINES_NAMED]:
-        yield f"{unit} {number}: the translation lacks {spans[:200]!r}."
+        yield f"{unit} {number}: the translation lacks or garbles {spans[:200]!r}."
     if others := [str(number) for number, _ in numbered[_LINES_NAMED:]]:
-        yield f"{unit} {', '.join(others)}: these translations too lack a number, a placeholder or the like."
+        yield f"{unit} {', '.join(others)}: these translations too lack or garble a number, a placeholder or the like."
 
 
 class Translator:

@@ -8,12 +8,16 @@ EMOJI = (
     r"[\x{1F000}-\x{1FAFF}\x{2300}-\x{23FF}\x{2600}-\x{27BF}\x{2B00}-\x{2BFF}]"
     r"[\x{FE0F}\x{200D}\x{E0020}-\x{E007F}]*"
 )
+_CONVERSION = r"[-+#]?(?:\d*|\*)(?:\.(?:\d+|\*))?(?:(?:l{0,2}|[hz])[cdfgimnpsux]\b|@)"
+_PRINTF = rf"%%|%(?:\d+\$|\(\w+\))?{_CONVERSION}|%\d"
+_GARBAGE = r"[\x02-\x08\x0B\x0C\x0E-\x1F\x{FFFD}]+"  # what stray bytes decode to
 _SPANS = (
     r"(?:https?://|www\.)[!#-;=?-~]*[\w/=#]",
     r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
     r"</?[A-Za-z0-9][^<>]*>|&#?\w+;",
     r"\$?\{\{[^{}]*\}\}|[$%]?\{[^{}\s]*\}|\$[A-Za-z_]\w*",
-    r"%(?:\d+\$|\(\w+\))?[-+#]?\d*(?:\.\d+)?(?:l{0,2}[dfisux]\b|@)",
+    _PRINTF,
+    r"\\[!-~]|[{}]",
     r"\pN+",
     EMOJI + "|[™©®]",
 )
@@ -25,15 +29,26 @@ _MARK = "\x01"
 def lost_spans(sources: tf.Tensor, translations: tf.Tensor, known: Collection[str] = ()) -> tf.Tensor:
     """For each source, the spans that its translation lacks, joined by spaces.
 
-    If the model's `known` characters are given, a run of other letters or symbols is a span too.
+    If the model's `known` characters are given, a run of other letters or symbols is a span too. So is what would
+    break a program: a printf placeholder or a stray byte that it adds, and unnumbered placeholders in another order.
     """
     pattern = SPAN
     if known:
         listed = "".join(rf"\x{{{ord(character):X}}}" for character in sorted(known))
         pattern += rf"|[^{listed}\pZ\pC\pM\pP\pN<$]+"
-    spans, distinct, (wanted, found) = _tally(pattern, sources, translations)
-    is_lost = spans.with_values(tf.gather(found < wanted, distinct))
-    return tf.strings.reduce_join(tf.ragged.boolean_mask(spans, is_lost), axis=1, separator=" ")
+    lost, added = _lacking(pattern, sources, translations), _lacking(f"{_PRINTF}|{_GARBAGE}", translations, sources)
+    changed = _joined(tf.concat([lost, added], 1))
+    wanted, found = (_joined(_find(f"%%|%{_CONVERSION}", texts)) for texts in (sources, translations))
+    return tf.where((changed == "") & (wanted != found), wanted, changed)
+
+
+def _lacking(pattern: str, texts: tf.Tensor, others: tf.Tensor) -> tf.RaggedTensor:
+    spans, distinct, (wanted, found) = _tally(pattern, texts, others)
+    return tf.ragged.boolean_mask(spans, spans.with_values(tf.gather(found < wanted, distinct)))
+
+
+def _joined(spans: tf.RaggedTensor) -> tf.Tensor:
+    return tf.strings.reduce_join(spans, axis=1, separator=" ")
 
 
 def preserved_spans(sources: tf.Tensor, translations: tf.Tensor, references: tf.Tensor) -> tf.Tensor:

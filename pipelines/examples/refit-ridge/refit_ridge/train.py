@@ -1,4 +1,4 @@
-"""Solves (XᵀWX + λI)β = XᵀWy, where X has the slots without gaps, a column for each id, and a constant."""
+"""Solves (XᵀWX + λI)β = XᵀWy, where X has the numbers with 0 for a gap, a column for each id, and a constant."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def run_fn(fn_args: Any) -> None:
     if training.parent:
         training.start_cold("a ridge regression is solved in one step")
     layout = training.plan.layout
-    width = len(layout.dense) + sum(slot.size for slot in layout.sparse_ints) + 1
+    width = len(layout.numbers) + sum(slot.size for slot in layout.sparse_ints) + 1
     sums = np.zeros((width, width + 1))
     for rows in LabelledSplit(training, *training.learnt_splits):
         x = _matrix(rows.slots)
@@ -32,7 +32,7 @@ def run_fn(fn_args: Any) -> None:
 
 
 def _matrix(rows: SlotRows) -> np.ndarray:
-    parts = [np.nan_to_num(rows.dense)]
+    parts = [np.nan_to_num(rows.numbers())]
     for slot, entries in zip(rows.layout.sparse_ints, rows.sparse_ints, strict=True):
         parts.append(np.zeros((len(rows), slot.size)))
         np.add.at(parts[-1], (np.repeat(np.arange(len(rows)), np.diff(entries.offsets)), entries.ids), 1)
@@ -40,9 +40,10 @@ def _matrix(rows: SlotRows) -> np.ndarray:
 
 
 def _scores(slots: SlotTensors, layout: SlotLayout, weights: tf.Variable) -> tf.Tensor:
-    scores, first = tf.fill([slots.rows], weights[-1]), len(layout.dense)
-    for place, name in enumerate(layout.dense):
-        scores += weights[place] * tf.where(tf.math.is_nan(slots.dense[name]), 0.0, slots.dense[name])
+    scores, first = tf.fill([slots.rows], weights[-1]), len(layout.numbers)
+    for place, name in enumerate(layout.numbers):
+        values = slots.number(name)
+        scores += weights[place] * tf.where(tf.math.is_nan(values), 0.0, values)
     for slot in layout.sparse_ints:
         ids = slots.sparse_ints[slot.name]
         scores += tf.math.unsorted_segment_sum(tf.gather(weights, first + ids.values), ids.indices[:, 0], slots.rows)
