@@ -14,6 +14,7 @@ from refit_components.checks.config import CHECKS_FILE
 from refit_components.plan import STATISTICS_FILE, RunPlan
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
+from refit_pipelines.job.beam import check_with_beam
 from refit_pipelines.job.config import Job
 from refit_pipelines.planning import CACHE, make_plan, remote_folder
 from refit_pipelines.registry.registry import Registry
@@ -41,6 +42,8 @@ class Executor(Step):
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         job = Job.model_validate_json(settings["job"])
+        if job.beam:
+            check_with_beam(job.beam)
         registry = Registry(settings["root"], job.name)
         prepared = settings.get("prepared")
         state = registry.state() if prepared else ready_state(registry)

@@ -17,7 +17,7 @@ from refit_components.runtime import progress, transforms
 from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.workers import BeamWorkers, Workers
 from refit_models.errors import InputError
-from refit_pipelines.job.beam import beam_arguments
+from refit_pipelines.job.beam import beam_arguments, check_with_beam
 from tests.cli import refit
 from tests.scale.jobs import add_span, small_job
 
@@ -175,3 +175,12 @@ def test_options_that_cannot_work_are_refused(beam, message, tmp_path):
 def test_a_portable_runner_gets_the_workers_image(runner):
     arguments = beam_arguments({"runner": runner, "sdk_container_image": "refit:1"})
     assert DockerEnvironment.from_options(PortableOptions(arguments)).container_image == "refit:1"
+
+
+def test_an_option_or_a_runner_that_beam_does_not_know_is_named():
+    with progress.collected() as warnings:
+        check_with_beam({"runner": "FlinkRunner", "flink_mastr": "a", "parallelism": 2, "no_use_public_ips": True})
+    (warning,) = warnings
+    assert "beam.flink_mastr" in warning and "flink_master" in warning
+    with pytest.raises(InputError, match=r"beam\.runner.*full path"):
+        check_with_beam({"runner": "DaskRunner"})

@@ -60,6 +60,8 @@ def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str)
         for stage in stages:
             states |= stage.name >> (_apply(_once, stage) if isinstance(stage, Once) else _RunEach(stage))
         _ = states | "Report" >> _apply(_report, folder)
+    if not Store(folder).exists("outcome"):
+        raise InputError(f"beam.temp_location: the workers' files are not in {folder}. Give a bucket that all reach.")
     outcome: Outcome = _unpack(Store(folder).read("outcome"))
     return outcome
 

@@ -9,7 +9,10 @@ from typing import Annotated
 from pydantic import AfterValidator, StrictBool, StrictFloat, StrictInt
 
 from refit_components.data.config import refuse_credentials
-from refit_components.runtime.workers import OWN_RUNNER
+from refit_components.data.names import nearest
+from refit_components.runtime import progress
+from refit_components.runtime.workers import OWN_RUNNER, parsed_options
+from refit_models.errors import InputError
 
 IN_PROCESS = (
     f"--runner={OWN_RUNNER}",
@@ -60,3 +63,18 @@ def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
         else:
             arguments += [f"--{name}={one}" for one in (value if isinstance(value, list) else [value])]
     return arguments
+
+
+def check_with_beam(options: Mapping[str, Value]) -> None:
+    """Beam passes over an option that it does not know, and may then run in another place than was meant."""
+    from apache_beam.runners import create_runner
+
+    try:
+        create_runner(str(options.get("runner", OWN_RUNNER)))  # which declares its own options
+    except (ImportError, ValueError) as error:
+        said = str(error).partition(". Valid")[0]
+        raise InputError(f"beam.runner: {said}. Give a name such as DataflowRunner, or a class's full path.") from None
+    known = parsed_options([])
+    for name in options:
+        if name not in known and not name.startswith("no_") and f"{name}s" not in known:
+            progress.warn(f"beam.{name}: Beam knows no such option, and may ignore it. {nearest(name, known)}")
