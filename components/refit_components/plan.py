@@ -10,6 +10,8 @@ from refit_models.config import Config
 
 STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
 """TFX's names, which they keep in the registry. The champion's statistics are in the plan's artifact too."""
+ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
+"""In a SavedModel, the folder of what Refit keeps of it, and in that the job's `model` section."""
 REFERENCE = "reference"
 """The folder of what a version keeps for later gates: in its evaluation, and beside each copy of the champion."""
 VERSION_FILE = "version"

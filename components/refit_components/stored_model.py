@@ -13,11 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from refit_components.kind import ModelConfig, model_config
+from refit_components.plan import ASSETS, SETTINGS_FILE
 from refit_components.runtime.storage import local_copy
 from refit_components.slots.plan import SlotPlan, read_vocabularies
 from refit_models.errors import InputError
-
-ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
 
 
 class StoredModel:

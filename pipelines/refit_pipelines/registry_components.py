@@ -22,10 +22,10 @@ from refit_components.checks.config import CheckResults, ChecksConfig
 from refit_components.data.config import refuse_credentials
 from refit_components.evaluation.foreign import DESCRIBED
 from refit_components.evaluation.results import Evaluation
-from refit_components.plan import VERSION_FILE
+from refit_components.plan import ASSETS, VERSION_FILE
 from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.runtime.storage import Store
-from refit_components.stored_model import ASSETS, StoredModel
+from refit_components.stored_model import StoredModel
 from refit_components.training.notes import TrainingNotes
 from refit_models.config import Config
 from refit_models.errors import InputError

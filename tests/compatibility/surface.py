@@ -81,7 +81,7 @@ def job_keys():
                 visit(inner, path + suffix)
         keys = node.get("properties", {})
         if path == "job.model" and keys:
-            path = f"job.model[{keys['kind']['const']}]"
+            path = f"job.model[{keys['kind'].get('const', 'plug-in')}]"
         for key, about in keys.items():
             is_plain = not isinstance(about.get("default", {}), dict)  # a section's defaults are with its own keys
             default = f"= {json.dumps(about['default'])}" if is_plain else "optional"

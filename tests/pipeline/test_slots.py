@@ -17,7 +17,7 @@ pytestmark = pytest.mark.pipeline
 def slots_of(column, values, vocabulary=None, gaps=False):
     table = TableSpec(columns=(column,), features=(column.name,))
     vocabularies = {column.name: pa.array(vocabulary)} if vocabulary else {}
-    plan = SlotPlan(model="{}", table=table, layout=lay_out(table, [column.name] * gaps, vocabularies))
+    plan = SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [column.name] * gaps, vocabularies))
     return SlotGraph(plan, vocabularies)({column.name: tf.constant(values)}, len(values))
 
 
@@ -37,7 +37,7 @@ def test_slots_are_ordered_by_kind_then_by_name():
     }
     columns = tuple(Column(name=name, type=kind, width=11) for name, kind in kinds.items())
     vocabularies = {name: pa.array(["x"]) for name in "atc"}
-    layout = lay_out(TableSpec(columns=columns, features=tuple(kinds)), ["gappy"], vocabularies)
+    layout = lay_out(columns, ["gappy"], vocabularies)
     assert layout.names == ("b", *(f"v_{index}" for index in range(11)), "v_a", "a", "gappy", "c", "t")
 
 
@@ -46,7 +46,9 @@ def test_in_a_time_split_the_last_stretch_that_is_learnt_and_all_after_it_are_on
     split = SplitRule(by="time", time="t", cutoff=90 * 86400)
     columns = tuple(Column(name=name, type="timestamp") for name in ("t", "due"))
     table = TableSpec(columns=columns, features=("t", "due"), split=split, newest_time=100 * 86400)
-    plan = SlotPlan(model="{}", table=table, layout=lay_out(table, [], {}), last_day=last_day_of(table, learns_eval))
+    plan = SlotPlan(
+        model="{}", table=table, layout=lay_out(table.feature_columns, [], {}), last_day=last_day_of(table, learns_eval)
+    )
     dates = tf.constant(["1970-01-11", "1970-04-11", "1971-01-01", ""])
     dense = SlotGraph(plan, {})({"t": dates, "due": dates}, 4).dense
     np.testing.assert_array_equal(dense["t_days"], [10, last, last, np.nan])

@@ -16,8 +16,8 @@ import yaml
 from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.kind import kind_name, kind_named
+from refit_components.plan import ASSETS, SETTINGS_FILE
 from refit_components.runtime.user_code import UserModules
-from refit_components.stored_model import ASSETS, SETTINGS_FILE
 from refit_models.errors import InputError
 from refit_pipelines.job.config import JOB_NAME, Job
 from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry

@@ -101,7 +101,7 @@ def fit(
             ensemble = _ensemble(setup, layout, selection.bag, selection.bias, selection.attempted_rounds, settings)
         elif not trains_again:  # the tuned settings, once more on the same rows
             setup = _for_member(setup, progress.members[0])
-            progress, store, on_round = BoostingProgress(), None, None
+            progress, store, on_round = BoostingProgress(assessed=progress.assessed), None, None
     if progress.searching and not progress.members:
         booster = search_rounds(setup, rows, progress, on_round, store)
         if not trains_again or (rows.is_nearly_everything and not held.rows):
