@@ -88,3 +88,21 @@ def test_it_says_what_it_cannot_guess_and_overwrites_nothing(init, tmp_path):
     (tmp_path / "job.yaml").write_text("mine")
     assert "--output" in refit("init", "t.csv", "--label", "b", code=2).stderr
     assert (tmp_path / "job.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("by_folder", [False, True])
+def test_dated_files_become_a_pattern_a_window_and_a_time_split(init, tmp_path, by_folder):
+    (tmp_path / "nightly").mkdir()
+    for day in pd.date_range("2024-02-20", periods=30):
+        rows = pd.DataFrame({"born": "1980-01-01", "sold": f"{day:%Y%m%d}", "x": np.arange(30) % 7, "label": "yes"})
+        rows.to_csv(f"nightly/orders_{day:%Y-%m-%d}T0{day.day % 3}.csv", index=False)
+    job, _ = init(*(["nightly"] if by_folder else sorted((tmp_path / "nightly").iterdir())))
+    assert (job.data.train[0].path, job.data.window) == (("nightly/orders_{YYYY}-{MM}-{DD}T*.csv",), 30)
+    assert (job.name, job.data.time, job.data.types["sold"].type) == ("orders", "sold", "timestamp")
+    assert job.data.holdout in ("3d", "4d")
+
+
+def test_a_year_of_serial_dates_in_a_log_gives_a_holdout_of_whole_weeks(init):
+    pd.DataFrame({"user": 1, "item": "a", "Order Date": 45292 + np.arange(365)}).to_excel("log.xlsx", index=False)
+    job, _ = init("log.xlsx")
+    assert (job.data.time, job.data.holdout, job.data.window) == ("Order Date", "35d", None)

@@ -90,3 +90,12 @@ def test_quick_commands_import_nothing_heavy(job, arguments):
     modules = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True).stdout.split()
     assert "typer" in modules
     assert not {"tensorflow", "tfx", "apache_beam", "numba", "pandas", "pyarrow"} & set(modules)
+
+
+def test_a_name_with_no_value_is_not_dropped(tmp_path):
+    path = tmp_path / "job.yaml"
+    path.write_text("name: a\ndata: {train: a.csv}\nmodel: {kind: embedding, label: y, tables: {zip: }}")
+    assert list(load_job(path).model.tables) == ["zip"]
+    path.write_text("name: a\ndata: {train: a.csv, replace: {x: {'?': }}}\nmodel: {kind: gbdt, label: y}")
+    with pytest.raises(InputError, match=r"data\.replace\.x\.\?: this has no value"):
+        load_job(path)

@@ -48,7 +48,7 @@ class Executor(Step):
         plan = (
             RunPlan.read(inputs["plan"].uri)
             if "plan" in inputs
-            else RunPlan(files=find_files(data, settings["folder"]))
+            else RunPlan(files=find_files(data, settings["folder"], results=self.workers.new_folder()))
         )
         request = IngestRequest(
             data,

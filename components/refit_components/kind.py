@@ -137,6 +137,8 @@ def model_config(settings: ModelConfig | Mapping[str, Any] | str) -> ModelConfig
     """From a `model` section, or its JSON."""
     if isinstance(settings, ModelConfig):
         return settings
+    if isinstance(settings, str) and not settings.startswith("{"):
+        raise InputError(f"is a section with keys of its own. Write `model: {{kind: {settings[:60]}, ...}}`")
     section = json.loads(settings) if isinstance(settings, str) else settings
     if not isinstance(section, Mapping) or not section.get("kind"):
         raise InputError(f"needs the key `kind`: one of {', '.join(KINDS)}")

@@ -1,12 +1,38 @@
 """How many threads a computation should use."""
 
+import functools
 import os
+
+_LIBRARY_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
 
 
 def thread_count(requested: int | None = None) -> int:
-    """`requested`, or by default one thread for each core that this process may run on."""
-    if requested:
-        return requested
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """`requested`, or by default one thread for each core that this process may use, a container's limit included."""
+    return requested or min(_visible_cores(), _allowed_cores())
+
+
+def _visible_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _allowed_cores() -> int:
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def limit_library_threads() -> None:
+    """TensorFlow, Arrow and BLAS count the node's cores, and under a container's CPU limit their threads would queue.
+
+    Call it before TensorFlow's first operation. Variables that the user has set stay.
+    """
+    if (cores := thread_count()) == _visible_cores():
+        return
+    import pyarrow
+    import threadpoolctl
+
+    for variable in _LIBRARY_THREADS:
+        os.environ.setdefault(variable, str(cores))
+    pyarrow.set_cpu_count(cores)
+    threadpoolctl.threadpool_limits(cores)  # for the libraries that are loaded already

@@ -16,7 +16,7 @@ from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
 from refit_pipelines.job.beam import check_with_beam
 from refit_pipelines.job.config import Job
-from refit_pipelines.planning import CACHE, make_plan, remote_folder
+from refit_pipelines.planning import CACHE, make_plan, work_folder
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state
 from refit_pipelines.rivals import fetch_rivals
@@ -67,8 +67,8 @@ class Executor(Step):
 
 def _with_cache(plan: RunPlan, job: Job, registry: Registry) -> RunPlan:
     """A pod's disk does not last until the next run. Data that may not be stored gets no cache."""
-    work = remote_folder(job, registry) or registry.store.location("work")
-    return plan if job.checks.reference_rows == 0 else plan.model_copy(update={"cache": f"{work}/{CACHE}"})
+    cache = f"{work_folder(job, registry)}/{CACHE}"
+    return plan if job.checks.reference_rows == 0 else plan.model_copy(update={"cache": cache})
 
 
 class Plan(base_beam_component.BaseBeamComponent):

@@ -25,6 +25,8 @@ from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 
 CACHE = "ingested"
 """In a work folder, the folder of the files that earlier runs parsed."""
+QUERIES = "queries"
+"""And that of the rows that the job's queries gave."""
 _LIBRARIES = (
     "tfx-refit",
     "tfx",
@@ -47,14 +49,15 @@ def make_plan(
     force: bool = False,
     as_of: str | None = None,
     trial: bool = False,
+    results: str | None = None,
 ) -> RunPlan:
-    """`folder` is what the job's paths start from."""
+    """`folder` is what the job's paths start from, and `results` is a folder for the rows of its queries."""
     if not kind_named(job.model.kind).run_fn:
         raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
     with progress.collected() as warnings:
-        files = find_files(job.data, folder, as_of)
+        files = find_files(job.data, folder, as_of, results or f"{work_folder(job, registry)}/{QUERIES}")
     libraries = library_versions()
-    contents: list[Any] = [[(file.split, file.span, file.digest) for file in files]]
+    contents: list[Any] = [[(file.split, file.span, file.contents) for file in files]]
     contents.append(digest_of(job.model.located(folder).files()))
     if code := user_code.sources(job.code_references):
         contents.append(code)
@@ -127,6 +130,11 @@ def remote_folder(job: Job, registry: Registry) -> str | None:
     if not (shared := job.beam.get("temp_location")):
         return None
     return f"{str(shared).rstrip('/')}/refit-{job.name}-{_digest(registry.store.location())[:12]}"
+
+
+def work_folder(job: Job, registry: Registry) -> str:
+    """One that outlasts a pod."""
+    return remote_folder(job, registry) or registry.store.location("work")
 
 
 def _digest(value: Any) -> str:

@@ -22,6 +22,7 @@ from refit_models.errors import InputError
 from refit_pipelines import api
 from refit_pipelines.job.file import open_job
 from refit_pipelines.predict import stored_version
+from refit_pipelines.predict.input_files import input_file
 
 __all__ = ["KindContract"]
 
@@ -126,6 +127,6 @@ def _answers(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     job, folder, registry = open_job(path, None)
     rows.to_csv(name := path.with_name("input.csv"), index=False)
     with stored_version.stored_model(registry, 1) as model:
-        file = stored_version.input_file(job, folder, str(name))
-        _, tables = stored_version.answers(job, model, file, (), (), 1, explained=False)
+        file = input_file(job, folder, str(name))
+        _, tables = stored_version.answers(job, model, [file], (), (), 1, explained=False)
         return pd.concat([table.to_pandas() for table in tables], ignore_index=True)

@@ -138,7 +138,7 @@ def test_a_rewritten_file_is_read_again(write, read):
         ("bad.jsonl", '{"x": 1, "label": 0}\n\n{"x": 2 "label": 1}\n', "bad.jsonl, line 3"),
         ("nested.jsonl", '{"x": {"a": 1}, "label": 0}\n', "column 'x' .* model.exclude"),
         ("bad.parquet", "x,label\n1,0\n", "bad.parquet is cut off or is not Parquet"),
-        ("book.xlsx", "PK", "save the table in it as CSV"),
+        ("book.xls", "PK", "save the table in it as CSV"),
         ("long.csv", "x,label\n" + "a" * 9_000_000 + ",1\n", "long.csv, line 2: longer than the limit"),
         ("many.csv", ",".join(f"c{i}" for i in range(20_001)) + ",label\n", "the limit is 20,000"),
     ],

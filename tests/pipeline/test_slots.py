@@ -18,7 +18,7 @@ def slots_of(column, values, vocabulary=None, gaps=False):
     table = TableSpec(columns=(column,), features=(column.name,))
     vocabularies = {column.name: pa.array(vocabulary)} if vocabulary else {}
     plan = SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [column.name] * gaps, vocabularies))
-    return SlotGraph(plan, vocabularies)({column.name: tf.constant(values)}, len(values))
+    return SlotGraph(plan, vocabularies, None)({column.name: tf.constant(values)}, len(values))
 
 
 def lists(sparse):
@@ -50,7 +50,7 @@ def test_in_a_time_split_the_last_stretch_that_is_learnt_and_all_after_it_are_on
         model="{}", table=table, layout=lay_out(table.feature_columns, [], {}), last_day=last_day_of(table, learns_eval)
     )
     dates = tf.constant(["1970-01-11", "1970-04-11", "1971-01-01", ""])
-    dense = SlotGraph(plan, {})({"t": dates, "due": dates}, 4).dense
+    dense = SlotGraph(plan, {}, None)({"t": dates, "due": dates}, 4).dense
     np.testing.assert_array_equal(dense["t_days"], [10, last, last, np.nan])
     np.testing.assert_array_equal(dense["due_days"], [10, 100, 365, np.nan])
     np.testing.assert_array_equal(dense["t_month"], [1, 4, 1, np.nan])
@@ -98,3 +98,11 @@ def test_weighted_lists():
     column = Column(name="w", type="weighted", separator="|")
     ids, weights = slots_of(column, ["a:b:0.5| c : 0", "", "new:-2"], ["c", "a:b"]).sparse_floats["w"]
     assert (lists(ids), lists(weights)) == ([[1, 0], [], [2]], [[0.5, 0], [], [-2]])
+
+
+def test_serving_reads_dates_that_are_written_as_numbers():
+    column = Column(name="t", type="timestamp")
+    written = slots_of(column, ["2024-03-03", "2024-03-04 12:00:00"] * 2).dense
+    np.testing.assert_array_equal(
+        slots_of(column, ["20240303", "20240304120000", "45354", "45355.5"]).dense["t_days"], written["t_days"]
+    )

@@ -91,9 +91,8 @@ def test_both_signatures_make_the_slots_that_training_saw(case):
     column, values = CASES[case]
     table = TableSpec(columns=(column,), features=("x",))
     vocabularies = {"x": pa.array(VOCABULARY)} if column.type in ("category", "list", "weighted") else {}
-    graph = SlotGraph(
-        SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [], vocabularies)), vocabularies
-    )
+    plan = SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [], vocabularies))
+    graph = SlotGraph(plan, vocabularies, None)
 
     def slots(tensor):
         made = graph({"x": tensor}, len(tensor))
@@ -120,9 +119,8 @@ def test_both_signatures_make_the_slots_that_training_saw(case):
 def test_values_that_a_job_swaps_stay_apart():
     column = Column(name="x", type="category", replace={"a": "b", "b": "a"})
     table, vocabularies = TableSpec(columns=(column,), features=("x",)), {"x": pa.array(["a", "b"])}
-    graph = SlotGraph(
-        SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [], vocabularies)), vocabularies
-    )
+    plan = SlotPlan(model="{}", table=table, layout=lay_out(table.feature_columns, [], vocabularies))
+    graph = SlotGraph(plan, vocabularies, None)
     typed = from_arrow(pa.table({"x": ["a", "b"]}), [column])
     assert graph(typed, 2).sparse_ints["x"].values.numpy().tolist() == [0, 1]
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from refit_components.data.conditions import parse_condition
-from refit_models.config import Config
+from refit_components.data.conditions import condition_columns, parse_condition
+from refit_models.config import Config, added_key
 from refit_models.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -59,21 +59,28 @@ class FileFormat(Config):
     """The decimal mark. Needed only where the numbers cannot tell, as in 1,234."""
     day_first: bool | None = None
     """Whether 01/02/2024 is in February. Needed only where no date tells."""
+    sheet: str | None = added_key()
+    """Of an .xlsx workbook. Needed only where several sheets hold something."""
 
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
+            "\n".encode(name or "utf-8")  # some codecs, such as hex, are not of text
             return name and codecs.lookup(name).name
-        except LookupError:
+        except (LookupError, UnicodeError):
             raise ValueError(f"{name!r} is no known encoding; try utf-8, utf-16 or cp1252") from None
 
 
 class Source(FileFormat):
-    """Some files of a split: tables under `path`, or line-aligned text under `source` and `target`."""
+    """Some rows of a split: tables under `path`, a query under `sql`, or aligned text under `source` and `target`."""
 
     path: Names = ()
-    """Paths or globs, which may hold {SPAN} or {YYYY}, {MM} and {DD}."""
+    """Files, folders or globs, which may hold {SPAN} or {YYYY}, {MM} and {DD}."""
+    sql: str | None = added_key(min_length=1)
+    """A query. In it, `:start` is the window's first day and `:end` the day after its last."""
+    url_env: str | None = added_key()
+    """With `sql`: the environment variable that holds the database's URL."""
     source: str | None = None
     """A text file with one sentence on each line."""
     target: Names = ()
@@ -86,8 +93,11 @@ class Source(FileFormat):
 
     @model_validator(mode="after")
     def _one_form(self) -> Source:
-        if bool(self.path) == bool(self.source) or bool(self.source) != bool(self.target):
-            raise ValueError("give either `path`, or both `source` and `target`")
+        forms = sum(map(bool, (self.path, self.source, self.sql)))
+        if forms != 1 or bool(self.source) != bool(self.target) or bool(self.sql) != bool(self.url_env):
+            raise ValueError("give either `path`, or both `source` and `target`, or both `sql` and `url_env`")
+        if self.url_env and not self.url_env.isidentifier():
+            raise ValueError("`url_env` takes the name of an environment variable, and not the URL itself")
         for location in (*self.path, *self.target, self.source or ""):
             refuse_credentials(location)
         return self
@@ -117,7 +127,7 @@ class DataConfig(FileFormat):
     """Where the data is, how to read it and how to split it."""
 
     train: Sources = Field(min_length=1)
-    """A path, a glob, a mapping with `path` and format keys, or a list of those."""
+    """A path, a glob, a mapping with `path` and format keys or with `sql`, or a list of those."""
     eval: Sources = ()
     """Judges the model. Default: a tenth of `train`, by a stable hash."""
     validation: Sources = ()
@@ -157,6 +167,12 @@ class DataConfig(FileFormat):
         if any(len(source.target) > 1 for source in self.train + self.validation):
             raise ValueError("only `eval` may list several files under `target`")
         return self
+
+    @property
+    def named(self) -> set[str]:
+        """The columns to which this section gives a role or a type."""
+        filtered = (name for text in self.where for name in condition_columns(parse_condition(text)))
+        return {*self.types, *(self.key or ()), *filtered, *filter(None, [self.time])}
 
     def format_of(self, source: FileFormat) -> FileFormat:
         """The format keys of this section, overridden by those that the source sets."""

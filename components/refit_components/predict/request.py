@@ -17,7 +17,7 @@ from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.schema import inference
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import FileRange, read_lines
+from refit_components.data.sources.streams import FileRange, read_lines, split_compression
 from refit_components.data.spec import Column, InputSpec
 from refit_components.data.values.cells import is_numeric, substitute
 from refit_components.data.values.convert import convert
@@ -29,7 +29,7 @@ from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 
-_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx)(\.gz)?$"
+_TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
 _FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches
 _MOST_SHARDS_OF_LINES = 256  # each shard reads past the lines before it
 
@@ -39,7 +39,7 @@ class InputRows:
     values: pa.Table
     """The columns that were asked for, typed."""
     kept: pa.Table
-    """The columns of `--keep`, as written."""
+    """The columns of `--keep`, as stored."""
 
     def answered(self, answer: pa.Table, rows: np.ndarray | None = None) -> pa.Table:
         """The answer behind the kept columns. `rows` gives each line's input row, where that is not one for one."""
@@ -81,7 +81,8 @@ class PredictRequest:
     @property
     def is_lines(self) -> bool:
         """Whether to read the file with `lines`, and not with `rows`."""
-        return self.input_spec.lines and not (self.keep or re.search(_TABLE_ENDING, self.file.path, re.IGNORECASE))
+        name, _ = split_compression(self.file.path)
+        return self.input_spec.lines and not (self.keep or re.search(_TABLE_ENDING, name))
 
     @property
     def place(self) -> str:

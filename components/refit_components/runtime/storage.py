@@ -322,6 +322,11 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+def looks_like_a_glob(path: str) -> bool:
+    """TensorFlow and Beam take such a path for a pattern, and then find nothing."""
+    return any(character in path for character in "*?[\\")
+
+
 @contextlib.contextmanager
 def on_disk(file: str) -> Iterator[str]:
     """For libraries that read only local files."""
@@ -331,10 +336,13 @@ def on_disk(file: str) -> Iterator[str]:
 
 def local_copy(folder: str, owner: object = sys) -> Path:
     """For libraries that read only local folders. The copy lasts as long as its owner, or the process."""
-    if not is_url(folder):
+    if not (is_url(folder) or looks_like_a_glob(folder)):
         return Path(folder)
     copy = Path(tempfile.mkdtemp(prefix="refit-"))
     weakref.finalize(owner, shutil.rmtree, copy, ignore_errors=True)
+    if not is_url(folder):
+        (link := copy / "link").symlink_to(os.path.abspath(folder))
+        return link
     Store(folder).download("", copy)
     return copy
 

@@ -7,7 +7,6 @@ import functools
 import io
 import itertools
 import operator
-import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import Any, TypeVar
 from refit_components.runtime import progress
 from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Once, Stage, Tasks
 from refit_components.runtime.storage import Store, is_url
+from refit_models.cores import thread_count
 from refit_models.errors import InputError
 
 State = TypeVar("State")
@@ -104,7 +104,7 @@ class BeamWorkers(Workers):
         """`scratch` is a folder for when there is no `temp_location`."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        super().__init__(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        super().__init__(min(thread_count(), _MOST_THREADS))
         self._options, given = functools.partial(PipelineOptions, list(arguments)), parsed_options(arguments)
         self._shared = given["temp_location"]
         self._scratch = f"{(self._shared or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"

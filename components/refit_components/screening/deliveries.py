@@ -60,7 +60,7 @@ class Delivery:
 
     def digest(self, request: IngestRequest) -> str:
         """With the settings that decide what its rows say, so that mending those brings a spoilt span back."""
-        data, contents = request.data, sorted(file.digest for file in self.files)
+        data, contents = request.data, sorted(file.contents for file in self.files)
         reading = data.missing, sorted(data.replace.items()), data.where, request.roles.target, self.typed.spec.features
         return hashlib.sha256(repr((self.name, contents, reading)).encode()).hexdigest()[:32]
 

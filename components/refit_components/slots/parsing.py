@@ -67,7 +67,9 @@ def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
     is_unix = tf.strings.regex_full_match(texts, dates.UNIX)
     count = tf.strings.to_number(tf.where(is_unix, tf.strings.regex_replace(texts, r"\..*", ""), "0"), tf.float64)
     unix = tf.floor(tf.where(count > dates.MOST_UNIX_SECONDS, count / 1000, count))
-    seconds = tf.where(is_written, written, unix)
+    is_serial = tf.strings.regex_full_match(texts, dates.SERIAL)
+    serial = tf.round((tf.strings.to_number(tf.where(is_serial, texts, "0"), tf.float64) - dates.SERIAL_OF_1970) * DAY)
+    seconds = tf.where(is_written, written, tf.where(is_serial, serial, unix))
 
     days, clock = seconds // DAY, seconds % DAY
     # Hinnant's `civil_from_days`: the calendar repeats every 146,097 days, and month lengths every five months.
@@ -78,7 +80,7 @@ def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
     month, day = (months + 2) % 12 + 1, of_year - (153 * months + 2) // 5 + 1
     hours = clock // 3600 + clock // 60 % 60 / 60 + clock % 60 / 3600
     parts = tf.cast(tf.stack([days + hours / 24, month, day, (days + 3) % 7, hours], axis=1), tf.float32)
-    return tf.where((is_written | is_unix)[:, None], parts, np.nan)
+    return tf.where((is_written | is_unix | is_serial)[:, None], parts, np.nan)
 
 
 def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tensor, tf.Tensor]:

@@ -3,7 +3,6 @@
 Kernels cast indices to unsigned types, such as `np.uint64(i)`, which spares Numba's check for a negative index.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from refit_models.compat.numba import NO_ALLOCATION_OPTIONS, emit_element_address, emit_prefetch
+from refit_models.cores import thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,8 +50,7 @@ class ThreadPool:
     """Threads for kernels, which release the GIL. Unlike Numba's own, they compile at once and survive a fork."""
 
     def __init__(self, threads: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.size = threads or cores or 1
+        self.size = thread_count(threads)
         self._pool = ThreadPoolExecutor(self.size)
 
     def run_parts(self, task: Callable[[int, int], R], nanoseconds: float) -> list[R]:

@@ -14,6 +14,7 @@ from refit_models.errors import InputError
 from refit_pipelines.cli import registry, serving, training
 from refit_pipelines.cli.kubeflow import compile_job, deploy
 from refit_pipelines.cli.options import Verbose
+from refit_pipelines.printable import printable
 
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")  # the last is SQLite's
 
@@ -45,22 +46,25 @@ app.command()(registry.verify)
 
 @app.command()
 def init(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Those named test or val are held out.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Or a folder. Those named test or val are held out.")
+    ],
     kind: Annotated[str | None, typer.Option(metavar="K", help="Default: by the columns.")] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
     row: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's user column.")] = None,
     column: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's item column.")] = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names, for files with no header.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Default: UTF-8.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook that has several.")] = None,
     output: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")] = Path("job.yaml"),
 ) -> None:
     """Look at the data and write a commented job file."""
     from refit_pipelines.init.drafting import Hints, write_job
 
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
-    draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding))
+    draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding, sheet))
     for warning in draft.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
     print(draft.text(), end="")
     print(f"Wrote {output}. Next: refit run {shlex.quote(str(output))}", file=sys.stderr)
 
@@ -97,7 +101,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="refit")
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
         from refit_pipelines.registry.publishing import PublishError

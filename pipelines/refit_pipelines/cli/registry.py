@@ -8,6 +8,14 @@ from refit_models.errors import InputError
 from refit_pipelines.cli.options import JobPath, Root, open_job
 
 
+def _utf8(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeError:
+        raise typer.BadParameter("this is not UTF-8 text; check the terminal's encoding.") from None
+    return text
+
+
 def rollback(
     job_file: JobPath,
     root: Root = None,
@@ -22,7 +30,7 @@ def rollback(
 def promote(
     job_file: JobPath,
     version: Annotated[int, typer.Option(metavar="N", help="A rejected version.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the history.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", callback=_utf8, help="Why; it goes into the history.")],
     root: Root = None,
 ) -> None:
     """Put a rejected version in service by hand."""
@@ -34,7 +42,7 @@ def promote(
 def accept(
     job_file: JobPath,
     span: Annotated[str, typer.Option(metavar="DATE|SPAN", help="As the warning names it.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the log.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", callback=_utf8, help="Why; it goes into the log.")],
     root: Root = None,
 ) -> None:
     """Let later runs train on a span that was left out."""
@@ -47,7 +55,7 @@ def accept(
 def hold(
     job_file: JobPath,
     root: Root = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; each verdict repeats it.")] = "",
+    reason: Annotated[str, typer.Option(metavar="TEXT", callback=_utf8, help="Why; each verdict repeats it.")] = "",
 ) -> None:
     """Stop promoting. Runs go on training and judging."""
     from refit_pipelines.registry import actions

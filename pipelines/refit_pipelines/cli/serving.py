@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
+from refit_components.runtime.extras import require_extra
 from refit_models.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
-from refit_pipelines.extras import require_extra
 
 
 class ExportFormat(str, enum.Enum):
@@ -24,7 +24,7 @@ class ExportFormat(str, enum.Enum):
 
 def predict(
     job_file: JobPath,
-    input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="Rows in the job's data format.")],
+    input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="A file, a folder, or - for stdin.")],
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl or .parquet. Default: stdout.")
     ] = None,
@@ -53,11 +53,11 @@ def predict(
     """Answer each row of a file with the champion, or any stored version."""
     job, folder, registry = open_job(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
+    from refit_pipelines.predict.input_files import input_files
     from refit_pipelines.predict.output import write_answers
     from refit_pipelines.predict.stored_version import (
         answers,
         flag_overrides,
-        input_file,
         stored_model,
         training_statistics,
     )
@@ -70,15 +70,18 @@ def predict(
         "--shap": "shap" if shap else None,
         "--leaves": leaves or None,
     }
-    file = input_file(job, folder, input_path)
-    if output and os.path.realpath(output) == os.path.realpath(file.path):
-        raise InputError("--output names the input file, which would be lost; give another name.")
     version = registry.champion(registry.state()) if version is None else version
-    with terminal(verbose) as screen, stored_model(registry, version) as model:
+    with (
+        terminal(verbose) as screen,
+        stored_model(registry, version) as model,
+        input_files(job, folder, input_path) as files,
+    ):
+        if output and os.path.realpath(output) in (os.path.realpath(file.path) for file in files):
+            raise InputError("--output names the input file, which would be lost; give another name.")
         statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
         settings = [*(overrides or ()), *flag_overrides(model, flags)]
-        inputs, tables = answers(job, model, file, settings, keep or (), top, explain or shap, arguments, statistics)
+        inputs, tables = answers(job, model, files, settings, keep or (), top, explain or shap, arguments, statistics)
         write_answers(tables, output, screen.stdout.buffer, inputs.lines)  # type: ignore[attr-defined]
 
 

@@ -14,10 +14,11 @@ from typing import Any
 from rich.padding import Padding
 from rich.text import Text
 
+from refit_components.runtime.extras import require_extra
 from refit_models.errors import InputError
-from refit_pipelines.extras import require_extra
 from refit_pipelines.job.file import load_job
 from refit_pipelines.predict import stored_version
+from refit_pipelines.predict.input_files import input_file
 from refit_pipelines.predict.output import write_answers
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.runner.run import run_job
@@ -60,9 +61,9 @@ class Story:
             *(part for flag, values in options.items() for value in values for part in (flag, value)),
         )
         job = load_job(self.folder / name)
-        file = stored_version.input_file(job, str(self.folder), str(self.folder / rows))
+        file = input_file(job, str(self.folder), str(self.folder / rows))
         with stored_version.stored_model(self._registry(name), None) as model:
-            inputs, tables = stored_version.answers(job, model, file, overrides, keep, top, explained=False)
+            inputs, tables = stored_version.answers(job, model, [file], overrides, keep, top, explained=False)
             write_answers(tables, None, output := io.BytesIO(), inputs.lines)
         self.screen.results.print(output.getvalue().decode().rstrip())
 

@@ -41,5 +41,5 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
-    bare = re.fullmatch(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_./][\w./-]*", str(value), re.ASCII)
+    bare = re.fullmatch(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_./][\w./-]*|\d+[dhm]", str(value), re.ASCII)
     return str(value) if bare else json.dumps(value, ensure_ascii=not str(value).isprintable())

@@ -14,13 +14,17 @@ import pydantic
 from refit_components.data.config import FileFormat, refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.data.schema import inference
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import split_compression
 from refit_components.data.spec import Column
 from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
 from refit_models.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft
-from refit_pipelines.init.sample import Sample, headless_width, read_sample
+from refit_pipelines.init.exports import Export, job_name
+from refit_pipelines.init.sample import Sample, headless_width, read_samples
+from refit_pipelines.init.time_split import time_split
 
 _SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
@@ -35,6 +39,7 @@ class Hints:
     column: str | None = None
     columns: tuple[str, ...] = ()
     encoding: str | None = None
+    sheet: str | None = None
 
     def takes(self, key: str) -> bool:
         """Whether the kind, if one was asked for, has this key."""
@@ -66,15 +71,12 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     if not splits["train"]:
         splits = {"train": list(paths)}
     first = splits["train"][0]
-    draft = Draft(
-        re.sub(r"[^a-z0-9]+", "-", os.path.basename(first).partition(".")[0].lower())[:63].strip("-") or "job"
-    )
-    relative = {
-        split: [path if "://" in path else os.path.relpath(path, folder) for path in found]
-        for split, found in splits.items()
-    }
+    draft = Draft(job_name(os.path.basename(first)) or "job")
 
-    languages = [re.sub(r"\.(gz|txt)$", "", path.lower()).rpartition(".")[2] for path in splits["train"]]
+    def relative(found: Sequence[str]) -> list[str]:
+        return [path if "://" in path else os.path.relpath(path, folder) for path in found]
+
+    languages = [split_compression(path)[0].removesuffix(".txt").rpartition(".")[2] for path in splits["train"]]
     tables = {"csv", "tsv", "parquet", "pq", "jsonl", "json", "tfrecord", "data"}
     by_language = all(len(ending) == 2 for ending in languages) or hints.kind
     if (
@@ -83,36 +85,50 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
         and hints.takes("source")
         and not tables & set(languages)
     ):
-        for split, found in relative.items():
+        for split, found in splits.items():
             if len(found) not in (0, 2):
                 raise InputError(f"Give two files for {split}, the source first and then its translation.")
-            draft.set(f"data.{split}", dict(zip(("source", "target"), found, strict=False)), "aligned line by line")
+            sides = dict(zip(("source", "target"), relative(found), strict=False))
+            draft.set(f"data.{split}", sides, "aligned line by line")
         draft.set("data.encoding", hints.encoding)
         _translation(draft, hints)
         return draft
 
-    for split, found in relative.items():
+    exports = {split: Export.of(found) for split, found in splits.items() if found}
+    for split, export in exports.items():
+        found = relative(export.paths)
         draft.set(
-            f"data.{split}",
-            found[0] if len(found) == 1 else found,
-            "a path, a glob or a list" if split == "train" else "",
+            f"data.{split}", found[0] if len(found) == 1 else found, "a path, a glob or a list" * (split == "train")
         )
+    draft.name = exports["train"].name
+    draft.set("data.window", exports["train"].days, "days to train on: as many as there are now")
     known = [name for name in (hints.label, hints.row, hints.column) if name]
-    form = FileFormat(encoding=hints.encoding, columns=hints.columns or None)
-    if not hints.columns and (width := headless_width(first, form, known)):
-        form = FileFormat(encoding=hints.encoding, columns=[f"column_{number + 1}" for number in range(width)])
+    form = FileFormat(encoding=hints.encoding, columns=hints.columns or None, sheet=hints.sheet)
+
+    def files(split: str) -> list[DataFile]:
+        return [file.model_copy(update={"format": form}) for file in exports[split].files]
+
+    if not hints.columns and (width := headless_width(files("train"), known)):
+        form = form.model_copy(update={"columns": tuple(f"column_{number + 1}" for number in range(width))})
+    draft.set("data.sheet", hints.sheet)
     draft.set("data.columns", form.columns, "the file has no header")
     draft.set("data.encoding", hints.encoding)
-    sample = read_sample(first, form, known)
+    sample, *earlier = read_samples(files("train"), known)
     for name in known:
         if name not in sample.cells:
             has_made_up_names = form.columns and not hints.columns
             unnamed = " The file has no header; --columns names its columns." if has_made_up_names else ""
             raise InputError(f"{first} has no column {name!r}. {nearest(name, sample.cells)}{unnamed}")
-    others = [
-        read_sample(found[0], form, list(sample.cells)) for split, found in splits.items() if found and split != "train"
-    ]
+    others = [read_samples(files(split), list(sample.cells))[0] for split in exports if split != "train"]
     _choose_model(draft, sample, others, hints)
+    model = {key: value for key, (value, _) in draft.sections["model"].items()}
+    if (
+        len(exports) == 1
+        and "source" not in model
+        and (found_time := time_split([sample, *earlier], model.get("label")))
+    ):
+        draft.set("data.time", found_time[0], "when a row happened")
+        draft.set("data.holdout", found_time[1], "the newest rows judge the model, as it will meet later ones")
     return draft
 
 
@@ -169,7 +185,7 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
             types[name] = dict([listed])
         elif sample.statistics[name].count("other"):
             exclude.append(name)
-        elif guesses.is_unix_time(sample, name):
+        elif guesses.is_numeric_time(sample, name):
             types[name] = "timestamp"
         elif guesses.is_free_text(sample, name):
             types[name] = "text"

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from refit_components.data.schema.profile import FEW_VALUES, NUMBERS
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
+from refit_components.data.values.dates import COMPACT, parse_dates, unnamed
 from refit_components.data.values.numbers import parse_numbers
 from refit_pipelines.init.sample import Sample
 
@@ -48,9 +49,18 @@ def identifies_rows(sample: Sample, name: str) -> bool:
     return bool(statistics.count("text", "code"))
 
 
-def is_unix_time(sample: Sample, name: str) -> bool:
-    timely = re.search("time|date|_at$|^ts$", name, re.IGNORECASE) and is_whole(sample, name)
-    return bool(timely and matches(as_text(sample.cells[name].drop_null()), r"\d{9,10}|\d{13}").all())
+def is_numeric_time(sample: Sample, name: str) -> bool:
+    """Unix times or a spreadsheet's serial dates under a name that fits, or dates such as 20240131 under any."""
+    statistics, cells = sample.statistics[name], sample.cells[name].drop_null()
+    if not len(cells) or statistics.count(*NUMBERS) != len(cells):
+        return False
+    texts = as_text(cells)
+    if matches(texts, unnamed(COMPACT)).all():
+        return not has_id_name(name) and not parse_dates(texts, strict=False).null_count
+    if matches(texts, r"\d{9,10}|\d{13}").all():
+        return bool(re.search("time|date|_at$|^ts$", name, re.IGNORECASE))
+    dated = re.search(r"(?i:(^|[\W_])(date|datetime|datum|timestamp|day)($|[\W_])|_at$)|[a-z]Date", name)
+    return bool(dated and matches(texts, r"[34]\d{4}(?:\.\d*)?").all())
 
 
 def is_vector(sample: Sample, name: str) -> bool:

@@ -33,11 +33,21 @@ class _Loader(yaml.SafeLoader):
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            value.key = key.value
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return node
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError):  # from a tag, as in `!!int many`
+            problem = (
+                f"{getattr(node, 'key', 'an item')}: {str(node.value)[:60]!r} is no !!{node.tag.rpartition(':')[2]}"
+            )
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
@@ -115,17 +125,23 @@ def _set(section: Any, keys: list[str], value: Any) -> Any:
     return {key: item for key, item in section.items() if item is not None or key != keys[0]}
 
 
+def _holds_names(path: tuple[Any, ...]) -> bool:
+    sections = (("data", "types"), ("model", "monotone"), ("model", "tables"))
+    return path in sections or path[:2] == ("data", "replace")
+
+
 def _parse(text: str | bytes, origin: str) -> Any:
     nodes_left = _MAX_NODES
 
-    def tidy(value: Any) -> Any:
-        """A key with no value is not set. In a list or as a key, `null` is that word."""
+    def tidy(value: Any, path: tuple[Any, ...] = ()) -> Any:
+        """A key with no value is not set, unless it is a name of the user's. In a list or as a key, `null` is text."""
         nonlocal nodes_left
         nodes_left -= 1
         if nodes_left < 0:
             raise RecursionError
         if isinstance(value, dict):
-            return {"null" if key is None else key: tidy(item) for key, item in value.items() if item is not None}
+            kept = {key: item for key, item in value.items() if item is not None or _holds_names(path)}
+            return {"null" if key is None else key: tidy(item, (*path, key)) for key, item in kept.items()}
         return ["null" if item is None else tidy(item) for item in value] if isinstance(value, list) else value
 
     try:
@@ -133,7 +149,7 @@ def _parse(text: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         advice = " Indent with spaces, and quote a value that holds a colon or starts with { or *."
-        if "twice" in str(error):
+        if "twice" in str(error) or "!!" in str(error.problem):
             advice = ""
         raise InputError(f"{origin}{line}: {error.problem}.{advice}") from None
     except yaml.YAMLError:
@@ -157,6 +173,8 @@ def explain(error: pydantic.ValidationError, settings: dict[str, Any], origin: s
         what = "this key is required."
     elif problem["type"] == "value_error":
         what = problem["msg"].removeprefix("Value error, ")
+    elif problem["input"] is None:
+        what = 'this has no value. Give it one, "" for an empty cell, or take it out.'
     elif keys == ["name"]:
         what = "use up to 63 lower-case letters, digits and hyphens."
     else:

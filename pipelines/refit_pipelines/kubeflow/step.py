@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from refit_components.runtime import log_relay
 from refit_components.runtime.progress import LOGGER
+from refit_models.cores import limit_library_threads
 from refit_models.errors import InputError
 from refit_pipelines.kubeflow.skipping import skip
 from refit_pipelines.notify.termination import on_termination
@@ -48,6 +49,7 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         print("Skipped: nothing has changed.")
         return
 
+    limit_library_threads()
     gc.disable()  # importing TFX makes a million objects and no garbage
     from refit_components.runtime.user_code import UserModules
     from refit_pipelines.runner.tfx_runners import users_error

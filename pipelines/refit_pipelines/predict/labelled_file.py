@@ -25,7 +25,8 @@ from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.predict.stored_version import input_file, stored_model
+from refit_pipelines.predict.input_files import input_file
+from refit_pipelines.predict.stored_version import stored_model
 from refit_pipelines.registry.registry import Registry
 
 

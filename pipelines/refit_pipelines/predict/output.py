@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import decimal
 import errno
 import gzip
 import itertools
@@ -19,8 +20,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from refit_components.data.values.cells import as_text, is_numeric, matches
+from refit_components.data.values.cells import CellError, as_text, is_numeric, matches, plain
 from refit_models.errors import InputError
+from refit_pipelines.printable import printable
+
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[bytes], plain_text: bool) -> None:
@@ -28,18 +32,20 @@ def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[byte
     name = path.name.lower().removesuffix(".gz") if path else ""
     if name.endswith(".tmx"):
         raise InputError("--output: Refit writes no TMX. Name a .jsonl, .csv or .parquet file, or plain text.")
+    if name.endswith((".xlsx", ".xls", ".bz2", ".xz", ".zst", ".zstd")):
+        raise InputError("--output: Refit writes .csv, .tsv, .jsonl, .parquet and plain text, and compresses as .gz.")
     with _destination(path, stdout) as stream:
         if name.endswith((".parquet", ".pq")):
             _write_parquet(iter(tables), stream)
             return
         for index, table in enumerate(tables):
             if name.endswith((".jsonl", ".ndjson", ".json")):
-                text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in table.to_pylist())
+                text = _as_json_lines(table)
             elif plain_text and table.num_columns == 1 and not name.endswith((".csv", ".tsv")):
                 text = "".join(line + "\n" for line in table.column(0).to_pylist())
             else:
                 text = _as_csv(table, "\t" if name.endswith(".tsv") else ",", header=index == 0)
-            stream.write(text.encode())
+            stream.write((printable(text) if not path and stdout.isatty() else text).encode())
 
 
 @contextlib.contextmanager
@@ -92,16 +98,44 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def _write_parquet(tables: Iterator[pa.Table], stream: IO[bytes]) -> None:
     first = next(tables, pa.table({}))
-    with pq.ParquetWriter(stream, first.schema) as writer:
+    with pq.ParquetWriter(stream, first.schema, version="2.6") as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
+
+
+def _as_json_lines(table: pa.Table) -> str:
+    def value_text(value: object) -> str:
+        return f"{value:f}" if isinstance(value, decimal.Decimal) else _JSON.encode(value)
+
+    fields = []
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        cells, key = chunks.combine_chunks(), _JSON.encode(name)
+        is_native = pa.types.is_boolean(cells.type) or pa.types.is_decimal(cells.type)
+        try:
+            fields.append([f"{key}: {value_text(one)}" for one in (cells if is_native else plain(cells)).to_pylist()])
+        except (TypeError, ValueError, OverflowError):
+            raise _unwritable(name, cells) from None
+    return "".join("{" + ", ".join(row) + "}\n" for row in zip(*fields, strict=True))
+
+
+def _flat(name: str, cells: pa.Array) -> pa.Array:
+    """Numbers, or text that holds the stored value."""
+    if pa.types.is_decimal(cells.type):
+        return pa.array([None if value is None else f"{value:f}" for value in cells.to_pylist()], pa.string())
+    try:
+        return simple if is_numeric(simple := plain(cells)) else as_text(simple)
+    except CellError:
+        raise _unwritable(name, cells) from None
+
+
+def _unwritable(name: str, cells: pa.Array) -> InputError:
+    return InputError(f"--keep {name}: this format cannot hold the type {cells.type}. Give a .parquet --output.")
 
 
 def _as_csv(table: pa.Table, separator: str, header: bool) -> str:
     names = [separator.join(_csv_cells(pa.array(table.column_names), separator).to_pylist())] if header else []
-    rows = pc.binary_join_element_wise(
-        *(_csv_cells(cells.combine_chunks(), separator) for cells in table.columns), separator
-    )
+    columns = (_flat(name, cells.combine_chunks()) for name, cells in zip(table.column_names, table, strict=True))
+    rows = pc.binary_join_element_wise(*(_csv_cells(cells, separator) for cells in columns), separator)
     return "".join(line + "\n" for line in names + rows.to_pylist())
 
 

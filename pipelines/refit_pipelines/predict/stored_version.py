@@ -15,8 +15,8 @@ from pathlib import Path
 import pyarrow as pa
 import pydantic
 
-from refit_components.data.config import FileFormat
-from refit_components.data.sources.files import DataFile, locate
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import EmptyFileError
 from refit_components.data.spec import InputSpec
 from refit_components.kind import ModelConfig, kind_named, model_config
 from refit_components.plan import STATISTICS_FILE
@@ -72,7 +72,7 @@ def warn_of_findings(monitor: InputMonitor) -> None:
 def answers(
     job: Job,
     model: StoredModel,
-    file: DataFile,
+    files: Sequence[DataFile],
     overrides: Sequence[str],
     keep: Sequence[str],
     top: int,
@@ -80,15 +80,25 @@ def answers(
     beam: Sequence[str] | None = None,
     statistics: bytes = b"",
 ) -> tuple[InputSpec, Iterator[pa.Table]]:
-    """With `beam`, Beam's arguments, its workers share the file. `statistics` are those of the training data."""
+    """With `beam`, Beam's arguments, its workers share each file. `statistics` are those of the training data."""
     config = settings_of(model, overrides)
     answer = pkgutil.resolve_name(kind_named(config.kind).predict)
-    request = PredictRequest(model, config, file, job.data, tuple(keep), top, explained)
+    request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained)
+    if len(files) > 1 and request.input_spec.together:
+        raise InputError("--input: this query needs all its rows in one file.")
     monitor = input_monitor(job, request.input_spec, statistics)
     request = dataclasses.replace(request, monitor=monitor)
 
     def tables() -> Iterator[pa.Table]:
-        yield from _on_beam(answer, request, beam) if beam else answer(request)
+        answered = False
+        for file in files:
+            try:
+                part = dataclasses.replace(request, file=file)
+                yield from _on_beam(answer, part, beam) if beam else answer(part)
+                answered = True
+            except EmptyFileError:
+                if file is files[-1] and not answered:
+                    raise
         warn_of_findings(monitor)
 
     return request.input_spec, tables()
@@ -123,14 +133,3 @@ def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
     if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
         progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
     return config.inlined()
-
-
-def input_file(job: Job, folder: str, path: str) -> DataFile:
-    """In the format of the job's entry for that very file, or else in that of the job's data."""
-    data, path = job.data, locate(path, os.getcwd())
-    for source in (*data.eval, *data.validation, *data.train):
-        if path in (locate(own, folder) for own in (*source.path, source.source or "")):
-            return DataFile(path=path, format=data.format_of(source))
-    # The lines above one entry's table say nothing of another file's.
-    general = data.train[0].model_dump(include=set(FileFormat.model_fields) - {"skip_rows"})
-    return DataFile(path=path, format=data.format_of(FileFormat(**general)))

@@ -43,7 +43,7 @@ def run_job(
     with notifying_failure(notify, registry), workspace.exclusive():
         with progress.collected() as about_the_registry:
             state = trial_state(registry) if trial else ready_state(registry)
-        plan = make_plan(job, folder, registry, state, force, as_of, trial)
+        plan = make_plan(job, folder, registry, state, force, as_of, trial, workspace.query_results)
         plan = plan.model_copy(update={"warnings": (*about_the_registry, *plan.warnings)})
         if plan.unchanged:
             if plan.stale:

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.storage import Store
+from refit_components.runtime.storage import Store, looks_like_a_glob
 from refit_models.errors import InputError
-from refit_pipelines.planning import CACHE
+from refit_pipelines.planning import CACHE, QUERIES
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
 
@@ -30,11 +30,12 @@ class Workspace:
     """All of it may be deleted between runs."""
 
     def __init__(self, registry: Registry, remote: str | None = None) -> None:
-        if registry.store.is_local:
+        if registry.store.is_local and not looks_like_a_glob(registry.store.location()):
             self.folder = Path(registry.store.location("work"))
         else:
             caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             self.folder = caches / "refit" / hashlib.sha256(registry.store.location().encode()).hexdigest()[:16]
+        self.query_results = str(self.folder / QUERIES)
         self._remote = Store(remote, "beam.temp_location") if remote else None
         self._cache = self._remote.location(CACHE) if self._remote else str(self.folder / CACHE)
 
@@ -58,7 +59,10 @@ class Workspace:
             except BlockingIOError:
                 progress.warn("Another run of this job is in progress; waiting for it.")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.query_results, ignore_errors=True)
 
     @contextlib.contextmanager
     def claim(self, plan: RunPlan, state: State) -> Iterator[tuple[Path, RunPlan]]:

@@ -10,13 +10,16 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.segment import Segment
 from rich.text import Text
 
 from refit_components.runtime.progress import LOGGER
+from refit_models.cores import limit_library_threads
+from refit_pipelines.printable import printable
 
 _TITLES = {
     "start": "Start TFX",
@@ -41,16 +44,23 @@ class Terminal:
     messages: Console
 
 
+class _EscapingConsole(Console):
+    def render(self, renderable: Any, options: Any = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(printable(segment.text), segment.style)
+
+
 def plain_console(stream: IO[str]) -> Console:
     """Users' text is never read as markup, and a file or pipe gets no wrapped lines."""
     width = None if stream.isatty() else 200
-    return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width)
+    return _EscapingConsole(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width)
 
 
 @contextlib.contextmanager
 def terminal(verbose: bool = False) -> Iterator[Terminal]:
     """TensorFlow writes to the file descriptors from C++, so it is those that are turned away."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if verbose else "3")
+    limit_library_threads()
     with contextlib.ExitStack() as stack:
         sink = stack.enter_context(open(os.dup(2), "wb") if verbose else tempfile.TemporaryFile())  # noqa: SIM115
         stdout, stderr = (stack.enter_context(_diverted(number, sink.fileno())) for number in (1, 2))

@@ -17,9 +17,10 @@ import pyarrow.csv
 
 from refit_components.data.formats.header import find_header
 from refit_components.data.formats.read_ahead import csv_batches
+from refit_components.data.formats.text import delimited_bytes, delimited_lines, encoding_of
 from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes, open_lines
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange
 from refit_components.data.values.cells import matches, shown
 from refit_models.errors import InputError
 
@@ -64,7 +65,7 @@ class DelimitedFile:
     def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         header, file_range, self.numbered = self._header, self._range, 0
         positions = [str(index) for index in range(len(header.names))]
-        encoding = self._file.format.encoding or "utf-8"
+        encoding = encoding_of(self._file) or "utf-8"
         options = {
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=positions,
@@ -85,7 +86,7 @@ class DelimitedFile:
         }
         try:
             with (
-                open_bytes(self._file.path, file_range=file_range) as stream,
+                delimited_bytes(self._file, file_range) as stream,
                 contextlib.closing(csv_batches(stream, **options)) as batches,
             ):
                 if file_range and header.separator == "\t" and b'"' in stream.getvalue():
@@ -136,7 +137,7 @@ class DelimitedFile:
         """Each record's first line and its cells."""
         line = (above := self._header.lines_above) + 1
         quoting = csv.QUOTE_MINIMAL if quoted or self._quoted else csv.QUOTE_NONE
-        with open_lines(self._file.path, self._file.format.encoding) as lines:
+        with delimited_lines(self._file) as lines:
             body = (text.replace("\0", " ") for text in itertools.islice(lines, above, None))
             reader = csv.reader(body, delimiter=self._header.separator, quoting=quoting, strict=strict)  # type: ignore[arg-type]
             try:

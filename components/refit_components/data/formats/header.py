@@ -8,9 +8,11 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from refit_components.data.formats.text import delimited_lines
+from refit_components.data.formats.workbook import is_workbook
 from refit_components.data.names import folded
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, open_lines
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError
 from refit_components.data.values.cells import numeric_markers
 from refit_models.errors import InputError
 
@@ -40,12 +42,12 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
     A file without a header may lack the `optional` ones of `data.columns`.
     """
     skip, given = file.format.skip_rows or 0, file.format.columns
-    with open_lines(file.path, file.format.encoding) as stream:
+    with delimited_lines(file) as stream:
         lines = list(itertools.islice(stream, skip + _HEAD_LINES))
     if lines and "\0" in lines[0]:
         raise InputError(f"{file.path}, line 1: this is not UTF-8 text. Set data.encoding (utf-16?) or data.format.")
     tabbed = file.format.format == "tsv" or ".tsv" in file.path.lower()
-    separators = file.format.separator or ("\t,;|" if tabbed else ",;\t|")
+    separators = file.format.separator or ("," if is_workbook(file) else "\t,;|" if tabbed else ",;\t|")
     wanted = {folded(name) for name in (*known, *(given or ()))}
 
     def hits(record: _Record) -> int:

@@ -11,19 +11,20 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
-import pyarrow.parquet as pq
 
 from refit_components.data.formats.delimited import DelimitedFile
+from refit_components.data.formats.parquet import parquet_tables
 from refit_components.data.formats.tmx import tmx_tables
+from refit_components.data.formats.workbook import is_workbook
 from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import (
     MAX_LINE,
     EmptyFileError,
     FileRange,
-    open_bytes,
     open_lines,
     read_lines,
+    split_compression,
 )
 from refit_components.data.values.cells import firsts, is_list, lengths, plain
 from refit_components.runtime.storage import on_disk
@@ -44,19 +45,19 @@ class TableFile(Protocol):
     """Whether `skip_rows` took what looks like data."""
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        """Cells, and a number for each row that `place` understands."""
+        """Cells as they are stored, and a number for each row that `place` understands."""
 
     def place(self, row: int) -> str:
         """Where a person finds the row, such as "line 7"."""
 
 
 def format_of(file: DataFile) -> str:
-    name = file.path.lower().rpartition("/")[2]
-    if not file.format.format and re.search(r"\.(xlsx?|ods|zip)$", name):
-        raise InputError(f"{file.path} is a spreadsheet or an archive; save the table in it as CSV.")
-    by_name = (
-        kind for ending, kind in _EXTENSIONS.items() if re.search(rf"[._]({ending})(-\d+-of-\d+)?(\.gz)?$", name)
-    )
+    if is_workbook(file):
+        return "csv"
+    name, _ = split_compression(file.path)
+    if not file.format.format and re.search(r"\.(xls[bx]?|ods|zip|tar|tgz)$", name):
+        raise InputError(f"{file.path} is a spreadsheet or an archive; save the table in it as CSV or .xlsx.")
+    by_name = (kind for ending, kind in _EXTENSIONS.items() if re.search(rf"[._]({ending})(-\d+-of-\d+)?$", name))
     return file.format.format or next(by_name, "csv")
 
 
@@ -103,8 +104,7 @@ class _RecordFile:
         self.numbered = 0
         for table in filter(len, self._tables()):
             names = respell(table.column_names, self._known, self._file.path)
-            columns = [plain(column.combine_chunks()) for column in table.columns]
-            yield pa.table(columns, names), np.arange(self.numbered, self.numbered + len(table))
+            yield table.rename_columns(names), np.arange(self.numbered, self.numbered + len(table))
             self.numbered += len(table)
         if not self.numbered:
             raise EmptyFileError(f"{self._file.path}, {self.unit} 1: the file is empty.")
@@ -115,15 +115,7 @@ class _RecordFile:
 
 class _ParquetFile(_RecordFile):
     def _tables(self) -> Iterator[pa.Table]:
-        with open_bytes(self._file.path) as stream:
-            try:
-                parquet = pq.ParquetFile(stream)
-                names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-                groups = self._range and list(range(self._range.start, self._range.stop))
-                for batch in parquet.iter_batches(BATCH_ROWS, groups):
-                    yield pa.Table.from_batches([batch]).select(names)
-            except (pa.ArrowInvalid, OSError) as error:
-                raise InputError(f"{self._file.path} is cut off or is not Parquet; write it again. ({error})") from None
+        return parquet_tables(self._file.path, self._range, BATCH_ROWS)
 
 
 class _TFRecordFile(_RecordFile):
@@ -132,7 +124,7 @@ class _TFRecordFile(_RecordFile):
 
     def _tables(self) -> Iterator[pa.Table]:
         for table in decode_examples(self._file.path, self._file.path.lower().endswith(".gz")):
-            columns = [column.combine_chunks() for column in table.columns]
+            columns = [plain(column.combine_chunks()) for column in table.columns]
             single = [firsts(cells) if is_list(cells) and lengths(cells).max() <= 1 else cells for cells in columns]
             yield pa.table(single, table.column_names)
 
@@ -151,6 +143,11 @@ class _JsonLinesFile(_RecordFile):
     def _tables(self) -> Iterator[pa.Table]:
         lines = self._lines(self._range)
         while block := list(itertools.islice(lines, BATCH_ROWS)):
+            for number, line in block:
+                if not line.lstrip().startswith("{"):  # Arrow crashes on a leading `null`
+                    raise InputError(
+                        f"{self._file.path}, line {number}: this is no object. Each line must be one JSON object."
+                    )
             text = "".join(line for _, line in block).encode()
             read = pyarrow.json.ReadOptions(use_threads=False, block_size=max(len(text) + 1, MAX_LINE))
             try:
@@ -161,9 +158,9 @@ class _JsonLinesFile(_RecordFile):
                     table = pyarrow.json.read_json(io.BytesIO(text), read, parse)
             except pa.ArrowInvalid as error:
                 problem, _, row = str(error).partition(" in row ")
-                line = block[min(int(row) if row.isdigit() else 0, len(block) - 1)][0]
+                number = block[min(int(row) if row.isdigit() else 0, len(block) - 1)][0]
                 raise InputError(
-                    f"{self._file.path}, line {line}: {problem}. Each line must be one JSON object, and a field must "
+                    f"{self._file.path}, line {number}: {problem}. Each line must be one JSON object, and a field must "
                     "keep its type."
                 ) from None
             yield table

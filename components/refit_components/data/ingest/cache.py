@@ -41,8 +41,8 @@ class Cache(Generic[Result]):
 
     def name(self, file: DataFile, inputs: Any) -> str:
         """`inputs` is what else the result depends on."""
-        identity = ((_version("tfx-refit"), self.kind), file.digest, file.format, Path(file.path).suffixes[-2:], inputs)
-        return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        identity = ((_version("tfx-refit"), self.kind), file.contents, file.format, Path(file.path).suffixes[-2:])
+        return hashlib.sha256(repr((identity, inputs)).encode()).hexdigest()[:32]
 
     def read(self, name: str) -> Result | None:
         store = Store(self.folder)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.formats.tables import format_of
 from refit_components.data.names import nearest
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.schema import inference
-from refit_components.data.schema.profile import DATES, NUMBERS, ColumnStatistics
+from refit_components.data.schema.profile import DATES, NUMBERS, ColumnStatistics, merged_by_float32
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
 from refit_components.runtime import progress
@@ -239,6 +241,12 @@ class Resolver:
             progress.warn(
                 f"{name!r} is read as ids, as a few cells, such as {statistics.first['code'][1]!r}, would not survive "
                 "as numbers. If it is a quantity, set it to `number` under data.types."
+            )
+        merged = statistics.merged or merged_by_float32(pa.array(list(statistics.values or ()), pa.string()))
+        if kind == "number" and merged and name != self._roles.label:
+            progress.warn(
+                f"In {name!r}, {merged[0]} and {merged[1]} count as one number, as numbers keep about 7 digits. Under "
+                "data.types, set the column to `timestamp` for dates, `category` for ids, or `number` to accept this."
             )
         if (
             name == self._roles.label

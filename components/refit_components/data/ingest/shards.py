@@ -17,7 +17,7 @@ from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
 from refit_components.data.splits.assignment import FEW_KEYS, CachedShard
 from refit_components.data.splits.hashing import hash_keys
 from refit_components.data.splits.newest import day_counts, merged
-from refit_components.data.values.cells import blanked, clean, has_value, matches, naming, refuse
+from refit_components.data.values.cells import blanked, clean, has_value, matches, naming, plain, refuse
 from refit_components.data.values.convert import convert
 from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime.storage import Store
@@ -84,9 +84,8 @@ class ConversionTask:
         rule, cells = self.split, batch.cells
         replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in rule.key}
         if (rule.missing, rule.replace) != (self.reading.missing, replaced) and not self.reading.verbatim:
-            cells = pa.table(
-                {name: clean(cells_of(batch.raw, name), rule.missing, rule.replace.get(name, {})) for name in rule.key}
-            )
+            stored = {name: plain(cells_of(batch.raw, name)) for name in rule.key}
+            cells = pa.table({name: clean(stored[name], rule.missing, rule.replace.get(name, {})) for name in stored})
         return hash_keys(cells, self.key).view(np.int64)
 
 

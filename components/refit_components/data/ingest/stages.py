@@ -41,7 +41,7 @@ class TypedFiles:
     cache: str
     """The folder of the shards."""
     empty: Sequence[DataFile]
-    """Files of spans that have no rows, and so no shard."""
+    """Parts and spans that have no rows, and so no shard."""
 
 
 def ingest(
@@ -109,8 +109,9 @@ class Ingestion:
         del self.profiling, self._profiles  # they are large, and the state travels
         profiled = [(file, profile) for file, profile in found if profile.names]
         self._empty = [file for file, profile in found if not profile.names]
-        if self._empty and not any(file.split == "train" for file, _ in profiled):
-            raise InputError(f"{self._empty[-1].path} has no rows, and no other file of data.train has any.")
+        for empty in reversed(self._empty):
+            if not any(file.split == empty.split for file, _ in profiled):
+                raise InputError(f"{empty.path} has no rows, and no other file of data.{empty.split} has any.")
         resolver = Resolver(self.request, self._reading, profiled)
         self.spec = resolver.spec()
         progress.advance(1, 3, f"{len(self.spec.columns)} columns")
@@ -140,8 +141,10 @@ class Ingestion:
 
     def assignments(self) -> Tasks:
         typed = self.typed
+        filled = {file.span for _, file in typed.shards}
         for file in typed.empty:
-            progress.warn(f"{file.path} has no rows and is left out.")
+            if file.span not in filled or "/part-" not in file.path:  # Spark writes empty parts as a matter of course
+                progress.warn(f"{file.path} has no rows and is left out.")
         self._assigner = SplitAssigner.of(self.request, typed.spec, typed.shards)
         tasks: list[ShardTask] = []
         passed: collections.Counter[str] = collections.Counter()
@@ -177,8 +180,9 @@ def _reading(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptions:
     key = data.key or (request.last_split.key if request.last_split else ())
     needed = [*roles.carried, *request.named, *request.slices, *key]
     known = [*needed, *filtered, *roles.exclude, *roles.listed, *data.types, *data.replace]
+    pinned = [column.name for column in request.pinned.columns] if request.pinned else []
     if roles.features is None:
-        known += [column.name for column in request.pinned.columns] if request.pinned else []
+        known += pinned
         known += _first_names(files, known)
     verbatim = [name for name, kind in roles.types.items() if kind == "text"]
     verbatim += [f"{verbatim[1]}_{count}" for file in files for count in range(2, len(file.targets) + 1)]
@@ -186,6 +190,7 @@ def _reading(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptions:
         # Sorted, so that the cache still holds once a champion adds its names. Aligned files go by the first two.
         known=tuple(dict.fromkeys([*roles.carried, *sorted(known)])),
         only=None if roles.features is None else tuple(sorted({*needed, *roles.features, *(roles.key or ())})),
+        skipped=tuple(sorted(set(roles.exclude).difference(needed, filtered, pinned))),
         verbatim=tuple(verbatim),
         missing=data.missing,
         replace=data.replace,

@@ -18,10 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.formats.tables import format_of
+from refit_components.data.formats.workbook import is_workbook
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes
+from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes, split_compression
 from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.workers import Workers
 from refit_models.errors import InputError
@@ -79,7 +80,7 @@ def _profile(
     except InputError as error:
         if file_range is not None:
             return None
-        if isinstance(error, EmptyFileError) and file.in_a_span:
+        if isinstance(error, EmptyFileError) and (file.is_part or file.in_a_span):
             return FileProfile([], {}, ranges=[])
         raise
 
@@ -103,7 +104,7 @@ def _joined(profiles: Sequence[Any]) -> FileProfile:
 
 def _cut(file: DataFile) -> Sequence[FileRange | None]:
     kind, edges = format_of(file), []
-    if not (file.targets or file.path.lower().endswith(".gz") or kind in ("tfrecord", "tmx")):
+    if not (file.targets or split_compression(file.path)[1] or is_workbook(file) or kind in ("tfrecord", "tmx")):
         edges = _row_group_edges(file) if kind == "parquet" else _line_edges(file)
     return (
         [FileRange(*pair, last=pair[1] == edges[-1]) for pair in itertools.pairwise(edges)]

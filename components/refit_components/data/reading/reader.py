@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.formats.tables import open_table
-from refit_components.data.names import nearest
+from refit_components.data.names import folded, nearest, respell
 from refit_components.data.reading.where import meets
 from refit_components.data.schema.profile import ColumnStatistics, profile_column
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import FileRange
-from refit_components.data.values.cells import CellError, clean
+from refit_components.data.values.cells import CellError, clean, plain
 from refit_models.config import Config
 from refit_models.errors import InputError
 
@@ -28,6 +28,8 @@ class ReadOptions(Config):
     """Column names as the job spells them."""
     only: tuple[str, ...] | None = None
     """The columns to look at. None: all."""
+    skipped: tuple[str, ...] = ()
+    """Columns not to look at."""
     verbatim: tuple[str, ...] = ()
     """Columns of running text, which are not cleaned."""
     missing: tuple[str, ...] = ()
@@ -38,7 +40,7 @@ class ReadOptions(Config):
 @dataclass(frozen=True)
 class CellBatch:
     cells: pa.Table  # cleaned
-    raw: pa.Table  # as written, with every column
+    raw: pa.Table  # as stored, with every column
     rows: np.ndarray  # for `Reader.locating`
 
 
@@ -68,20 +70,35 @@ class Reader:
         conditions = [parse_condition(text) for text in reading.where]
         filtered = [name for condition in conditions for name in condition_columns(condition)]
         for raw, rows in self.table.batches():
+            raw = self._with_partition(raw)
             rows = rows + (self._range.first_row if self._range else 0)
             self.require(dict.fromkeys(filtered, "data.where"), raw.column_names)
             columns = {}
             for name, chunks in zip(raw.column_names, raw.columns, strict=True):
                 if name in reading.verbatim:
-                    columns[name] = chunks
+                    columns[name] = plain(chunks.combine_chunks())
+                elif name in reading.skipped:
+                    continue
                 elif reading.only is None or name in reading.only or name in filtered:
-                    columns[name] = clean(chunks.combine_chunks(), reading.missing, reading.replace.get(name, {}))
+                    stored = plain(chunks.combine_chunks())
+                    columns[name] = clean(stored, reading.missing, reading.replace.get(name, {}))
             cells = pa.table(columns)
             if conditions:
                 with self.locating(rows):
                     kept = np.logical_and.reduce([meets(one, cells, self.file.format) for one in conditions])
                 cells, raw, rows = cells.filter(kept), raw.filter(kept), rows[kept]
             yield CellBatch(cells, raw, rows)
+
+    def _with_partition(self, raw: pa.Table) -> pa.Table:
+        """A column that the file holds itself stays as it is."""
+        if not self.file.partition:
+            return raw
+        present = set(map(folded, raw.column_names))
+        for name, cell in self.file.partition:
+            if folded(name) not in present:
+                (name,) = respell([name], self._reading.known, self.file.path)
+                raw = raw.append_column(name, pa.repeat(cell, len(raw)))
+        return raw
 
     def profile(self) -> FileProfile:
         names: dict[str, None] = {}

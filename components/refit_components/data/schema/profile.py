@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from refit_components.data.values.cells import EXACT_INTEGERS, as_text, is_list, is_numeric, lengths, matches
 from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST
-from refit_components.data.values.numbers import NO_NUMBER, NUMBER
+from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
 
 FEW_VALUES = 256
+_EXACT_IN_FLOAT32 = 2**24
 _THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
 _AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
 
@@ -57,13 +58,15 @@ class ColumnStatistics:
     width: int = 0
     """Of the longest list."""
     feature_dtype: str | None = None
+    merged: tuple[int, ...] = ()
+    """Two whole numbers of one batch that are the same float32."""
 
     def count(self, *sorts: str) -> int:
         return sum(self.counts.get(sort, 0) for sort in sorts)
 
     def add(self, other: ColumnStatistics) -> None:
         self.counts = dict(collections.Counter(self.counts) + collections.Counter(other.counts))
-        self.first = other.first | self.first
+        self.first, self.merged = other.first | self.first, self.merged or other.merged
         self.words = sorted({*self.words, *other.words})[:3]
         self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
         if self.values is not None and other.values is not None:
@@ -84,10 +87,8 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     def note(sort: str, which: np.ndarray) -> None:
         if which.any():
             index = int(which.argmax())
-            statistics.counts[sort], statistics.first[sort] = (
-                int(which.sum()),
-                (int(rows[index]), str(cells[index].as_py())),
-            )
+            example = cells.type if sort == "other" else cells[index].as_py()  # Python lacks some of Arrow's values
+            statistics.counts[sort], statistics.first[sort] = int(which.sum()), (int(rows[index]), str(example))
 
     if is_list(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
         readable = is_list(cells) and (is_numeric(items) or pa.types.is_string(items.type))
@@ -108,7 +109,17 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
         note(sort, which[indices])
         if sort == "text":
             statistics.words = pc.filter(distinct, which)[:3].to_pylist()
+        elif sort == "whole":
+            statistics.merged = merged_by_float32(pc.filter(distinct, which))
     return statistics
+
+
+def merged_by_float32(values: pa.Array) -> tuple[int, ...]:
+    """Two of these whole numbers that float32 cannot tell apart, if there are any."""
+    numbers = parse_numbers(values, strict=False).to_numpy(False)
+    large = np.unique(numbers[(np.abs(numbers) >= _EXACT_IN_FLOAT32) & (np.abs(numbers) <= EXACT_INTEGERS)])
+    (same,) = (np.diff(large.astype(np.float32)) == 0).nonzero()
+    return tuple(map(int, large[same[0] : same[0] + 2])) if len(same) else ()
 
 
 def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:

@@ -1,1 +1,1 @@
-"""Finds a job's files and opens them. It may import `data.config`."""
+"""Finds a job's files, runs its queries, and opens the results. It may import `data.config`."""

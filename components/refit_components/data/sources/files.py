@@ -1,4 +1,4 @@
-"""Finds the files of each split: globs, spans, dates and the rolling window."""
+"""Finds the files of each split: globs, folders, queries, spans, dates and the rolling window."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ import itertools
 import os
 import re
 import statistics
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
-import fsspec
-
 from refit_components.data.config import DataConfig, FileFormat, Source
-from refit_components.data.sources.streams import open_bytes
+from refit_components.data.sources.partitions import Partition, files_in, is_bookkeeping, partition_days, partition_of
+from refit_components.data.sources.queries import parameters_of, save_query
+from refit_components.data.sources.streams import file_system, open_bytes
 from refit_components.runtime import progress
-from refit_models.config import Config
+from refit_models.config import Config, added_key
 from refit_models.errors import InputError
 
 SplitName = Literal["train", "validation", "eval"]
@@ -34,6 +34,9 @@ class DataFile(Config):
     """If any, `path` is the source side of line-aligned text and these are its translations."""
     format: FileFormat = FileFormat()
     split: SplitName = "train"
+    partition: Partition | None = added_key()
+    is_part: bool | None = added_key()
+    """Whether a folder or a glob gave it, so that it may be empty."""
     span: int | None = None
     """Its {SPAN}, or the ordinal of its date."""
     dated: bool = False
@@ -45,6 +48,11 @@ class DataFile(Config):
     def in_a_span(self) -> bool:
         """Whether it is part of one delivery of training data among several."""
         return self.split == "train" and self.span is not None
+
+    @property
+    def contents(self) -> str:
+        """Equal for files that give the same rows."""
+        return self.digest + (repr(self.partition) if self.partition else "")
 
     @property
     def span_name(self) -> str:
@@ -62,19 +70,31 @@ def locate(path: str, folder: str) -> str:
     return joined if "://" in joined else os.path.abspath(joined)
 
 
-def find_files(data: DataConfig, folder: str, as_of: str | None = None) -> tuple[DataFile, ...]:
-    """Every file of the job, oldest first within a split. `as_of` is the last span or date to know of."""
+def find_files(data: DataConfig, folder: str, as_of: str | None = None, results: str = "") -> tuple[DataFile, ...]:
+    """Every file of the job, oldest first within a split.
+
+    `as_of` is the last span or date to know of. Each query's rows become a file in the folder `results`.
+    """
     files: list[DataFile] = []
     for split in SPLITS:
-        found = {
-            file.path: file for source in getattr(data, split) for file in _expand(data, source, split, folder)
-        }.values()
+        sources: tuple[Source, ...] = getattr(data, split)
+        for number, source in enumerate(sources, 1):
+            if source.sql:
+                path = f"{results}/{split}-query-{number}.parquet"
+                save_query(source, f"data.{split}", folder, data.window, as_of, path)
+                form = data.format_of(source).model_copy(update={"format": "parquet"})
+                files.append(DataFile(path=path, format=form, split=split))
+        found = {file.path: file for source in sources for file in expand(data, source, split, folder)}.values()
         known = [file for file in found if file.span is None or as_of is None or file.span <= _span_of(as_of, file)]
         if found and not known:
             raise InputError(f"No file of data.{split} is as old as {as_of}; give a later --as-of.")
-        files += sorted(_window(_without_future(known), data.window, split), key=lambda file: file.span or 0)
-    if as_of is not None and all(file.span is None for file in files):
-        raise InputError("--as-of needs {SPAN} or {YYYY}-{MM}-{DD} in data.train.")
+        files += sorted(_window(_without_future(known), data.window), key=lambda file: file.span or 0)
+    bound = {name for source in data.train for name in parameters_of(source.sql or "")}
+    spans = "{SPAN}, {YYYY}-{MM}-{DD}, a date partition or a query with"
+    if data.window and "start" not in bound and not any(file.in_a_span for file in files):
+        raise InputError(f"data.window needs {spans} :start in data.train.")
+    if as_of is not None and "end" not in bound and all(file.span is None for file in files):
+        raise InputError(f"--as-of needs {spans} :end in data.train.")
     held_out = {file.path: file.split for file in files if file.split != "train"}
     for file in files:
         if held_out.get(file.path, file.split) != file.split:
@@ -99,10 +119,8 @@ def _without_future(files: list[DataFile]) -> list[DataFile]:
     return files
 
 
-def _window(files: list[DataFile], window: int | None, split: str) -> list[DataFile]:
+def _window(files: list[DataFile], window: int | None) -> list[DataFile]:
     spans = sorted({file.span for file in files if file.span is not None})
-    if window and not spans and split == "train":
-        raise InputError("data.window needs {SPAN} or {YYYY}-{MM}-{DD} in data.train.")
     if not window or not spans:
         return files
     oldest = spans[-1] - window + 1 if any(file.dated for file in files) else spans[-window:][0]
@@ -117,10 +135,11 @@ def _span_of(as_of: str, file: DataFile) -> int:
         raise InputError(f"--as-of {as_of}: this job's files need {wanted}.") from None
 
 
-def _expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> list[DataFile]:
+def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> list[DataFile]:
+    """All the files that a source names, unread."""
     shared = DataFile(path="", format=data.format_of(source), split=split)
     if not source.source:
-        return [file for pattern in source.path for file in _matches(pattern, folder, shared)]
+        return [file for pattern in source.path for file in _matches(pattern, folder, shared, data.named)]
     files, *targets = (_matches(pattern, folder, shared) for pattern in (source.source, *source.target))
     if any([file.span for file in side] != [file.span for file in files] for side in targets):
         raise InputError(f"data.{split}: each file of {source.source} needs one file of {', '.join(source.target)}.")
@@ -130,24 +149,49 @@ def _expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> 
     ]
 
 
-def _matches(pattern: str, folder: str, shared: DataFile) -> list[DataFile]:
+def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str] = ()) -> list[DataFile]:
+    """A partition that the pattern spells with a placeholder is a column only if it is `named`."""
     literal = locate(pattern, folder)
-    system, path = fsspec.core.url_to_fs(literal)
+    system, path = file_system(literal, f"data.{shared.split}")
     if system.isfile(path):
         return [shared.model_copy(update={"path": literal})]
-    wildcard = locate(_PLACEHOLDER.sub("*", pattern), glob.escape(folder))
-    wildcard = re.sub(r"(?<!/)\*{2,}|\*{2,}(?!/)", "*", wildcard) + ("/*" if system.isdir(path) else "")
-    spanned = _span_pattern(pattern)
-    files = []
-    for name, details in sorted(system.glob(wildcard, detail=True).items()):
-        match = spanned.search(name)
-        # Hidden and underscored files are bookkeeping, such as _SUCCESS and half-written copies.
-        if match and details["type"] != "directory" and not os.path.basename(name).startswith((".", "_", "~$")):
-            full = system.unstrip_protocol(name) if "://" in literal else name
-            files.append(shared.model_copy(update={"path": full, **_span_fields(name, match.groupdict())}))
+    base, paths = _listing(pattern, folder)
+    spanned, files = _span_pattern(pattern), []
+    unnamed = {name for name, cell in partition_of(pattern.split("/")) if _PLACEHOLDER.search(cell)}.difference(named)
+    for name in sorted(paths):
+        below = name.removeprefix(base).strip("/").split("/")
+        itself_and_folders = ("/".join(below[:depth]) for depth in range(len(below), 0, -1))
+        match = next(filter(None, map(spanned.search, itself_and_folders)), None)
+        if match and not is_bookkeeping(below):
+            fields = {
+                "path": system.unstrip_protocol(name) if "://" in literal else name,
+                "partition": tuple(pair for pair in partition_of(below[:-1]) if pair[0] not in unnamed) or None,
+                "is_part": True,
+            }
+            files.append(shared.model_copy(update=fields | _span_fields(name, match.groupdict())))
     if not files:
         raise InputError(f"data.{shared.split}: no file matches {literal}. Paths are relative to the job file.")
-    return files
+    if _PLACEHOLDER.search(pattern):
+        return files
+    days = partition_days([file.partition or () for file in files])
+    return [
+        file.model_copy(update={"span": day.toordinal(), "dated": True}) if day else file
+        for file, day in zip(files, days, strict=True)
+    ]
+
+
+def _listing(pattern: str, folder: str) -> tuple[str, list[str]]:
+    """The folder above the pattern's first wildcard, and the files that it matches. A folder stands for its files."""
+    system, path = file_system(locate(pattern, folder))
+    if system.isdir(path):
+        return path.rstrip("/"), files_in(system, path.rstrip("/"))
+    wildcard = re.sub(r"(?<!/)\*{2,}|\*{2,}(?!/)", "*", _PLACEHOLDER.sub("*", pattern))
+    above = re.split(r"[*?[]", wildcard)[0].rpartition("/")
+    found = system.glob(locate(wildcard, glob.escape(folder)), detail=True)
+    files = [name for name, details in found.items() if details["type"] != "directory"]
+    # As in `day=*`. Beside files, a folder that happens to match is not meant.
+    files = files or [name for matched in found for name in files_in(system, matched)]
+    return file_system(locate(above[0] + above[1], folder))[1].rstrip("/"), files
 
 
 def _span_pattern(pattern: str) -> re.Pattern[str]:
@@ -163,7 +207,7 @@ def _span_pattern(pattern: str) -> re.Pattern[str]:
             name = part.upper()
             expression += f"(?P={name})" if name in seen else f"(?P<{name}>{_PLACEHOLDERS[name]})"
             seen.add(name)
-    return re.compile(expression + "$")
+    return re.compile(expression.removesuffix("/") + "$")
 
 
 def _span_fields(path: str, parts: dict[str, str]) -> dict[str, int | bool]:
@@ -187,6 +231,6 @@ def digest_of(paths: Iterable[str]) -> str:
 
 
 def _with_digest(file: DataFile) -> DataFile:
-    system, name = fsspec.core.url_to_fs(file.path)
+    system, name = file_system(file.path)
     digest = digest_of([file.path, *file.targets])
     return file.model_copy(update={"digest": digest, "modified": system.modified(name).timestamp()})

@@ -1,10 +1,13 @@
-"""Opens users' files, local or remote, plain or gzipped, and turns what goes wrong into their error."""
+"""Opens users' files, local or remote, plain or compressed, and turns what goes wrong into their error."""
 
+import bz2
 import contextlib
 import gzip
 import io
+import lzma
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -30,20 +33,59 @@ class FileRange:
     """How many rows the ranges before it hold, once that is known."""
 
 
+def _open_zstd(stream: IO[bytes]) -> IO[bytes]:
+    import pyarrow as pa
+
+    return io.BufferedReader(pa.CompressedInputStream(stream, "zstd"))
+
+
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstd,
+    ".zstd": _open_zstd,
+}
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError)
+
+
+def split_compression(path: str) -> tuple[str, str]:
+    """The file's name in lower case without the ending that says how it is compressed, and that ending or ""."""
+    name = path.lower().rpartition("/")[2]
+    stem, ending = os.path.splitext(name)
+    return (stem, ending) if ending in _DECOMPRESSORS else (name, "")
+
+
+def file_system(location: str, key: str = "") -> tuple[Any, str]:
+    """fsspec's, and the location's path in it. `key` names the setting for a message."""
+    try:
+        system, name = fsspec.core.url_to_fs(location)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"{key and f'{key}: '}Cannot reach {location}: {error}. For a bucket, install the extra `s3` or `gcs`; "
+            "for a database, give `sql` and `url_env` in place of a path."
+        ) from None
+    return system, name
+
+
 @contextlib.contextmanager
 def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = None) -> Iterator[Any]:
-    system, name = fsspec.core.url_to_fs(path)
+    system, name = file_system(path)
+    compression = split_compression(path)[1] if unzip else ""
     try:
         with system.open(name, "rb") as stream:
             if file_range:
                 stream.seek(file_range.start)
                 yield io.BytesIO(stream.read(file_range.stop - file_range.start))
             else:
-                yield gzip.GzipFile(fileobj=stream) if unzip and path.lower().endswith(".gz") else stream
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+                yield _DECOMPRESSORS[compression](stream) if compression else stream
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot open {path}: {error.strerror or 'no such file'}.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is cut off or is not gzip ({error}); write it again.") from None
+    except _DAMAGE as error:
+        if not compression or getattr(error, "errno", None):  # the decompressors' errors have no number
+            raise
+        method = "gzip" if compression == ".gz" else compression[1:]
+        raise InputError(f"{path} is cut off or is not {method} ({error}); write it again.") from None
 
 
 @contextlib.contextmanager
@@ -52,8 +94,12 @@ def open_lines(
 ) -> Iterator[Iterator[str]]:
     """The lines of a text file with their ends. `newline` is as for `open`."""
     with open_bytes(path, file_range=file_range) as stream:
-        codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
-        yield _checked(io.TextIOWrapper(stream, codec, "surrogateescape", newline), path, encoding or "UTF-8")
+        yield decoded_lines(stream, path, encoding, newline)
+
+
+def decoded_lines(stream: IO[bytes], path: str, encoding: str | None, newline: str = "") -> Iterator[str]:
+    codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    return _checked(io.TextIOWrapper(stream, codec, "surrogateescape", newline), path, encoding or "UTF-8")
 
 
 def _checked(text: IO[str], path: str, encoding: str) -> Iterator[str]:
@@ -72,7 +118,7 @@ def _checked(text: IO[str], path: str, encoding: str) -> Iterator[str]:
             f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or set data.encoding "
             "(Windows often writes cp1252 or utf-16), or data.format if it is not text."
         ) from None
-    except (EOFError, zlib.error) as error:
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}, line {number}: the file is cut off ({error}); write it again.") from None
 
 

@@ -108,13 +108,17 @@ def plain(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return plain(cells.dictionary_decode())
-    if pa.types.is_map(kind) or pa.types.is_struct(kind) or is_numeric(cells):
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(cells.storage)
+    if pa.types.is_map(kind) or pa.types.is_struct(kind) or pa.types.is_string(kind) or is_numeric(cells):
         return cells
     if pa.types.is_fixed_size_list(kind) or is_list(cells):
         return as_lists(plain(cells.flatten()), lengths(cells))
     if pa.types.is_decimal(kind):
         if kind.scale:
-            return cells.cast(pa.float64())
+            # Arrow's cast alone makes 19.990000000000002 of 19.99.
+            numbers = cells.cast(pa.float64()).to_numpy(False)
+            return pa.array(np.round(numbers, kind.scale) if kind.scale <= 15 else numbers, from_pandas=True)
         try:
             return cells.cast(pa.int64())
         except pa.ArrowInvalid:  # an id of more than 18 digits; the older Arrow cannot cast a decimal to text

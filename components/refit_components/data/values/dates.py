@@ -25,6 +25,14 @@ _ORDERED = {
     True: rf"(?P<day>\d\d?)[-/](?P<month>0?[1-9]|1[0-2])[-/]{_YEAR}" + _TIME,
     False: rf"(?P<month>0?[1-9]|1[0-2])[-/](?P<day>\d\d?)[-/]{_YEAR}" + _TIME,
 }
+# Only a column that is known to hold dates is read by the next three, as they are numbers too.
+COMPACT = (
+    r"(?P<year>19\d\d|20\d\d|9999)(?P<month>\d\d)(?P<day>\d\d)"
+    r"(?:(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d))?(?P<half>)(?:\.0*)?"
+)
+SERIAL = r"[2-7]\d{4}(?:\.\d{0,20})?"
+"""A spreadsheet's count of days, from 1954 to 2119."""
+SERIAL_OF_1970 = 25_569
 UNIX = r"\d{9,13}(?:\.\d*)?"
 MOST_UNIX_SECONDS = 1e11
 """A larger count is of milliseconds."""
@@ -33,7 +41,7 @@ FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")
 
 
 def patterns(day_first: bool | None) -> tuple[str, ...]:
-    return _CERTAIN + (() if day_first is None else (_ORDERED[day_first],))
+    return (*_CERTAIN, *(() if day_first is None else (_ORDERED[day_first],)), COMPACT)
 
 
 def full_year(two_digits: Any) -> Any:
@@ -68,7 +76,7 @@ def parse_iso(texts: pa.Array) -> pa.Array | None:
 
 
 def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = True) -> pa.Array:
-    """Cells as timestamps in seconds. Strict reading also takes Unix seconds and milliseconds; else no date is null."""
+    """Cells as timestamps in seconds. Strict reading also takes Unix times and serial dates; else no date is null."""
     texts = as_text(cells)
     if (parsed := parse_iso(texts)) is not None:
         return parsed
@@ -84,6 +92,9 @@ def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = T
     if strict and np.isnat(moments).any() and (unix := matches(values, UNIX)).any():
         count = pc.filter(values, unix).cast(pa.float64()).to_numpy()
         moments[unix] = np.where(count > MOST_UNIX_SECONDS, count / 1000, count).astype(np.int64)
+    if strict and np.isnat(moments).any() and (serial := matches(values, SERIAL)).any():
+        days = pc.filter(values, serial).cast(pa.float64()).to_numpy()
+        moments[serial] = np.round((days - SERIAL_OF_1970) * 86_400).astype(np.int64)
     parsed = pa.array(moments, from_pandas=True).take(encoded.indices)
     if strict:
         refuse(

@@ -10,7 +10,7 @@ import numpy as np
 from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import read_lines
-from refit_components.data.values.cells import as_text
+from refit_components.data.values.cells import as_text, plain
 from refit_components.evaluation.measure import compare
 from refit_components.evaluation.results import Comparison
 from refit_components.kinds.transformer.config import TranslationConfig
@@ -51,7 +51,7 @@ def _texts(config: TranslationConfig, file: DataFile) -> list[list[str]]:
         reader.require({config.source: "model.source", config.target: "model.target, or --reference"}, names)
         further = (f"{config.target}_{number}" for number in itertools.count(2))
         for name in *sides, *itertools.takewhile(names.__contains__, further):
-            columns[name] = columns.get(name, []) + as_text(cells_of(batch.raw, name)).fill_null("").to_pylist()
+            columns[name] = columns.get(name, []) + as_text(plain(cells_of(batch.raw, name))).fill_null("").to_pylist()
     return list(columns.values())
 
 

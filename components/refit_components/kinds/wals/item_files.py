@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from refit_components.data.formats.header import find_header
 from refit_components.data.formats.tables import format_of
+from refit_components.data.formats.text import delimited_lines
 from refit_components.data.names import folded
 from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
 from refit_components.data.schema import inference
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import EmptyFileError, read_lines
+from refit_components.data.sources.streams import EmptyFileError
 from refit_components.data.spec import Column
 from refit_components.data.values.convert import convert
 from refit_components.data.values.id_spellings import known_spellings
@@ -86,9 +87,10 @@ def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tupl
 def _read_ids(listed: ItemFile, column: str) -> list[str]:
     file, key = listed.data_file, listed.key or column
     if format_of(file) in ("csv", "tsv"):
-        lines = (line.strip('", ;\t') for line in read_lines(file.path, file.format.encoding))
-        if [folded(line) for line in itertools.islice(filter(None, lines), 2)] in ([], [folded(key)]):
-            return []
+        with delimited_lines(file) as text:
+            lines = (line.strip('", ;\t\r\n') for line in text)
+            if [folded(line) for line in itertools.islice(filter(None, lines), 2)] in ([], [folded(key)]):
+                return []
         file = _with_a_name(file, key)
     reader = Reader(file, ReadOptions(known=(key,), only=(key,)))
     try:

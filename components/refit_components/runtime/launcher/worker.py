@@ -15,6 +15,7 @@ from refit_components.runtime import log_relay
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.launcher.output import FAILED, LOST, REFUSED, print_error
 from refit_components.runtime.user_code import explained
+from refit_models.cores import limit_library_threads
 from refit_models.errors import InputError
 
 ATTACHED = "--attached"
@@ -23,6 +24,7 @@ ATTACHED = "--attached"
 
 def work(folder: str) -> int:
     """The exit code."""
+    limit_library_threads()
     import tensorflow as tf
 
     from refit_models.distributed.mirrored import this_group

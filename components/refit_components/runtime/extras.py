@@ -9,6 +9,8 @@ _MODULES = {
     "mlflow": ("mlflow",),
     "onnx": ("onnx", "onnxruntime"),
     "serve": ("starlette", "uvicorn"),
+    "sql": ("adbc_driver_postgresql", "adbc_driver_sqlite", "duckdb"),
+    "xlsx": ("openpyxl",),
 }
 
 

@@ -1,0 +1,68 @@
+"""Reads Parquet, and tells a damaged file from one that this pyarrow is too old for."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refit_components.data.sources.streams import FileRange, open_bytes
+from refit_models.errors import InputError
+
+_MAGIC, _GZIP = b"PAR1", b"\x1f\x8b\x08"
+_READS_ONE_GZIP_MEMBER = int(pa.__version__.partition(".")[0]) < 15  # and then makes up the rest of the page
+_REMEDY = "Write it with Snappy or zstd and Parquet's version 1 encodings, or run Refit on Python 3.11 or newer."
+
+
+def parquet_tables(path: str, file_range: FileRange | None, rows: int) -> Iterator[pa.Table]:
+    with open_bytes(path) as stream:
+        if not stream.read(1):
+            return
+        try:
+            # In nanoseconds, the default, dates after 2262 wrap around.
+            parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
+            groups = range(file_range.start, file_range.stop) if file_range else range(parquet.num_row_groups)
+            if _READS_ONE_GZIP_MEMBER and any(_splits_gzip(stream, parquet.metadata.row_group(one)) for one in groups):
+                raise InputError(
+                    f"{path} has pages of several gzip members, which pyarrow {pa.__version__} misreads. {_REMEDY}"
+                )
+            kept = [at for at, name in enumerate(parquet.schema_arrow.names) if not name.startswith("__index_level_")]
+            for batch in parquet.iter_batches(rows, list(groups)) if groups else ():
+                yield pa.Table.from_batches([batch]).select(kept)
+        except (pa.ArrowException, OSError) as error:
+            if not _is_framed(stream):
+                raise InputError(f"{path} is cut off or is not Parquet; write it again. ({error})") from None
+            raise InputError(
+                f"{path} is damaged inside, or uses something that pyarrow {pa.__version__} lacks "
+                f"({str(error).strip()}). {_REMEDY}"
+            ) from None
+
+
+def _is_framed(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    if stream.read(4) != _MAGIC:
+        return False
+    stream.seek(-4, 2)
+    return stream.read(4) == _MAGIC
+
+
+def _splits_gzip(stream: IO[bytes], group: Any) -> bool:
+    """Whether one gzip member directly follows another, with no page header between them."""
+    for chunk in map(group.column, range(group.num_columns)):
+        if chunk.compression != "GZIP":
+            continue
+        stream.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
+        rest = stream.read(chunk.total_compressed_size)
+        while (start := rest.find(_GZIP)) >= 0:
+            member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+            try:
+                member.decompress(rest[start:])
+            except zlib.error:  # those bytes were in a page header
+                rest = rest[start + 1 :]
+                continue
+            if (rest := member.unused_data).startswith(_GZIP):
+                return True
+    return False

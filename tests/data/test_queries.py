@@ -1,0 +1,87 @@
+"""`data.train: {sql: ...}` against real databases."""
+
+import contextlib
+import datetime
+import os
+import sqlite3
+
+import adbc_driver_postgresql.dbapi
+import duckdb
+import pyarrow.parquet as pq
+import pytest
+
+from refit_components.data.config import DataConfig
+from refit_components.data.sources.files import find_files
+from refit_models.errors import InputError
+
+ROWS = ", ".join(f"('2024-03-{1 + i % 10:02}', {i}.25, '{'ab'[i % 2]}:end', {i % 2})" for i in range(300))
+QUERY = "select * from sales where day < :end and day >= :start and kind <> ':start' order by x -- up to :end"
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+def execute(request, tmp_path, monkeypatch):
+    """Runs a statement on a database that has the table `sales`, and whose URL is in SALES_URL."""
+    url, file = f"{request.param}:///my sales.db", str(tmp_path / "my sales.db")
+    if request.param == "postgresql" and not (url := os.environ.get("REFIT_TEST_POSTGRES")):
+        assert not os.environ.get("CI"), "CI must start PostgreSQL"
+        pytest.skip("needs a PostgreSQL database of its own in REFIT_TEST_POSTGRES")
+    connect = {
+        "sqlite": lambda: sqlite3.connect(file, isolation_level=None),
+        "duckdb": lambda: duckdb.connect(file),
+        "postgresql": lambda: adbc_driver_postgresql.dbapi.connect(url, autocommit=True),
+    }[request.param]
+
+    def run(statement):
+        with contextlib.closing(connect()) as connection, contextlib.closing(connection.cursor()) as cursor:
+            cursor.execute(statement)
+
+    monkeypatch.setenv("SALES_URL", url)
+    run("create table sales (day date, x numeric(8, 2), kind text, label integer)")
+    run(f"insert into sales values {ROWS}")
+    yield run
+    run("drop table sales")
+
+
+def saved(tmp_path, sql, as_of=None, **data):
+    config = DataConfig(train={"sql": sql, "url_env": "SALES_URL"}, **data)
+    (file,) = find_files(config, str(tmp_path), as_of, str(tmp_path / "results"))
+    return file
+
+
+def test_the_window_is_bound_and_the_rows_are_fingerprinted(execute, tmp_path):
+    first = saved(tmp_path, QUERY, "2024-03-08", window=3)
+    assert {str(day) for day in pq.read_table(first.path)["day"].to_pylist()} == {f"2024-03-0{day}" for day in "678"}
+    execute("update sales set label = 1 - label where day = '2024-03-01'")
+    assert saved(tmp_path, QUERY, "2024-03-08", window=3).digest == first.digest
+    execute("update sales set label = 1 - label where day = '2024-03-07'")
+    assert saved(tmp_path, QUERY, "2024-03-08", window=3).digest != first.digest
+
+
+def test_the_rows_are_those_of_the_same_csv(execute, tmp_path, read, write):
+    lines = (f"{datetime.date(2024, 3, 1 + i % 10)},{i}.25,{'ab'[i % 2]}:end,{i % 2}\n" for i in range(300))
+    expected = read(write("sales.csv", "day,x,kind,label\n" + "".join(lines))).everything()
+    assert read(saved(tmp_path, QUERY).path).everything() == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "options", "message"),
+    [
+        ("select * from sails", {}, r"data\.train\.sql failed on SALES_URL: .*sails"),
+        ("delete from sales returning x", {}, r"(?i)read-?only"),
+        (QUERY, {"as_of": "2020-01-01"}, "gives no rows. :end is 2020-01-02"),
+        ("select * from sales", {"window": 3}, r"data\.window needs .* :start"),
+    ],
+)
+def test_what_goes_wrong_is_said(execute, tmp_path, sql, options, message):
+    with pytest.raises(InputError, match=message):
+        saved(tmp_path, sql, **options)
+
+
+@pytest.mark.parametrize(
+    "url", ["", "mysql://me:hunter2@db/x", "postgresql://me:hunter2%zz@/x?host={}", "sqlite:///no.db"]
+)
+def test_the_url_stays_secret(tmp_path, monkeypatch, url):
+    monkeypatch.setenv("SALES_URL", url.format(tmp_path))
+    with pytest.raises(InputError, match="SALES_URL") as raised:
+        saved(tmp_path, "select 1")
+    assert "hunter2" not in str(raised.value) and not (tmp_path / "no.db").exists()
