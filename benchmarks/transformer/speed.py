@@ -37,21 +37,22 @@ def read_pairs(data: Path, split: str) -> pa.RecordBatch:
     return pa.record_batch([pa.array(text.split("\n")[:-1]) for text in sides], ["source", "target"])
 
 
-def compare_training(translator: Translator, pairs: pa.RecordBatch, steps: int, python: str, scratch: Path) -> None:
+def compare_training(translator: Translator, pairs: pa.RecordBatch, options: argparse.Namespace, scratch: Path) -> None:
+    steps, python, precisions = options.steps, options.torch_python, options.precisions
     config, vocabulary = translator.model.config, translator.vocabulary
     job = {
         "config": config.model_dump(mode="json"),
         "subwords": len(vocabulary),
         "pairs": list(zip(*(vocabulary.encode(side.to_pylist()) for side in pairs.columns), strict=True)),
         "steps": steps,
-        "precisions": PRECISIONS,
+        "precisions": precisions,
     }
     script = Path(__file__).with_name("torch_peer.py")
     peer = json.loads(subprocess.check_output([python, "-W", "ignore", script], input=json.dumps(job), text=True))
     corpus = Corpus([pairs], vocabulary, config.max_length, scratch / "corpus")
     batches = list(itertools.islice(batching.epoch(corpus, config.batch_tokens, seed=0), steps))
     print(f"Training, target tokens a second without padding; PyTorch {peer['version']}")
-    for precision in PRECISIONS:
+    for precision in precisions:
         model = Transformer(config.model_copy(update={"precision": precision}), len(vocabulary))
         train_step = TransformerStep(model, corpus.target_tokens)
         for batch in {batch.target.shape: batch for batch in batches}.values():
@@ -96,6 +97,7 @@ def main() -> None:
     parser.add_argument("--torch-python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--model", type=Path, help="an English-German SavedModel; default: train for five minutes")
     parser.add_argument("--steps", type=int, default=20, help="training steps to time")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     arguments = parser.parse_args()
     pairs, validation = (read_pairs(arguments.data, split) for split in ("train", "val"))
     with tempfile.TemporaryDirectory() as name:
@@ -105,7 +107,7 @@ def main() -> None:
             train(TransformerConfig(max_minutes=5), [pairs], [validation]).translator.save(arguments.model)
         # The two length penalties are different formulas, so both are off.
         translator = Translator.load(arguments.model, beam_size=4, length_penalty=0)
-        compare_training(translator, pairs, arguments.steps, arguments.torch_python, scratch)
+        compare_training(translator, pairs, arguments, scratch)
         compare_decoding(translator, validation["source"].to_pylist(), scratch)
 
 
