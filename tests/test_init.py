@@ -106,3 +106,10 @@ def test_a_year_of_serial_dates_in_a_log_gives_a_holdout_of_whole_weeks(init):
     pd.DataFrame({"user": 1, "item": "a", "Order Date": 45292 + np.arange(365)}).to_excel("log.xlsx", index=False)
     job, _ = init("log.xlsx")
     assert (job.data.time, job.data.holdout, job.data.window) == ("Order Date", "35d", None)
+
+
+def test_of_two_time_columns_the_customers_own_is_passed_over_and_named(init):
+    days = pd.date_range("2024-01-01", periods=100)
+    pd.DataFrame({"signup_date": days[::-1], "ts": days, "label": "yes"}).to_csv("t.csv", index=False)
+    job, messages = init("t.csv")
+    assert job.data.time == "ts" and "such as 'signup_date'" in messages

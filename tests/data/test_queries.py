@@ -12,6 +12,7 @@ import pytest
 
 from refit_components.data.config import DataConfig
 from refit_components.data.sources.files import find_files
+from refit_components.data.values.cells import plain
 from refit_models.errors import InputError
 
 ROWS = ", ".join(f"('2024-03-{1 + i % 10:02}', {i}.25, '{'ab'[i % 2]}:end', {i % 2})" for i in range(300))
@@ -85,3 +86,21 @@ def test_the_url_stays_secret(tmp_path, monkeypatch, url):
     with pytest.raises(InputError, match="SALES_URL") as raised:
         saved(tmp_path, "select 1")
     assert "hunter2" not in str(raised.value) and not (tmp_path / "no.db").exists()
+
+
+def test_types_that_a_driver_hands_over_oddly(execute, tmp_path, request):
+    engine = request.node.callspec.params["execute"]
+    if engine == "sqlite":
+        execute("update sales set x = null where x < 100")  # its first rows show no type
+        assert pq.read_table(saved(tmp_path, "select x from sales").path)["x"][-1].as_py() == 299.25
+        return
+    identity = "123e4567-e89b-12d3-a456-426614174000"
+    sql = (
+        f"select '{identity}'::uuid id, array[x, 2] v, '2024-03-01 12:00:00+02'::timestamptz t, 3::bigint n from sales"
+    )
+    table = pq.read_table(saved(tmp_path, sql + " where day < :end order by x;").path)
+    row = {name: plain(table[name].combine_chunks())[0].as_py() for name in table.column_names}
+    assert row | {"t": row["t"][:19]} == {"id": identity, "v": [0.25, 2], "t": "2024-03-01 10:00:00", "n": 3}
+    for column in ["interval '1 day'", *["x::money"] * (engine == "postgresql")]:
+        with pytest.raises(InputError, match=r"'odd' (is an interval|has the type money)"):
+            saved(tmp_path, f"select {column} as odd from sales where day < :end")

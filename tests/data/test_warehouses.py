@@ -67,6 +67,15 @@ def test_a_date_partition_is_a_span(write, tmp_path, folder):
     assert [file.span_name for file in files] == ["2024-03-09", "2024-03-10"]
 
 
+def test_a_null_date_is_in_no_window(read, write):
+    for number, day in enumerate(("2024-03-01", "__HIVE_DEFAULT_PARTITION__")):
+        write(f"sales/day={day}/part-0.parquet", as_parquet(rows_of(1000 * number)))
+    assert len(all_rows(read("sales"))) == 300
+    with progress.collected() as warnings:
+        assert len(all_rows(read("sales", window=5))) == 150
+    assert any("has no date" in warning for warning in warnings)
+
+
 def test_a_partition_that_the_pattern_spells_is_a_column_only_if_the_job_names_it(read, write):
     for day in (1, 2):
         write(f"sales/day=2024-03-0{day}/part-0.parquet", as_parquet(rows_of(1000 * day)))
@@ -130,6 +139,9 @@ def test_a_workbook(read_whole, tmp_path):
     with pytest.raises(InputError, match=r"data\.sheet to one of 'Orders', 'Notes'"):
         rows()
     assert rows(sheet="orders") == expected
+    book["Orders"]["A4"] = "=2*3"
+    with pytest.raises(InputError, match="line 4: the formulas have no saved values"):
+        rows(sheet="orders")
     with pytest.raises(InputError, match=r"no \.xlsx workbook"):
         read_whole(CSV, "rows.xlsx")
 
@@ -142,12 +154,14 @@ def test_parquets_types(read_whole):
     assert read_whole(old, "rows.parquet").column("t") == ["9999-12-31 00:00:00", "1500-01-01 00:00:00"]
     columns = {
         "zoned": pa.array([0, 3600], pa.timestamp("s", "+02:00")),
+        "embedding": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
         "price": [decimal.Decimal("19.99"), decimal.Decimal("0.07")],
         "audit": pa.StructArray.from_arrays([pa.array([253_402_300_800] * 2, pa.timestamp("s"))], ["until"]),
         "label": [0, 1],
     }
     found = read_whole(as_parquet(columns), "rows.parquet", model={"exclude": ["audit"]}, types={"price": "category"})
     assert found.column("zoned") == ["1970-01-01 02:00:00", "1970-01-01 03:00:00"]
+    assert found.column("embedding") == [[1, 2], [3, 4]]
     assert found.column("price") == ["19.99", "0.07"]
     with pytest.raises(InputError, match=r"'audit' holds 'struct<.*model\.exclude"):
         read_whole(as_parquet(columns), "rows.parquet")

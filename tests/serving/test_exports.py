@@ -10,7 +10,7 @@ import yaml
 
 import refit_pipelines
 from refit_components.kinds.gbdt.onnx import export as onnx_export
-from refit_pipelines import extras
+from refit_components.runtime import extras
 from tests.cli import refit, write_job
 from tests.compatibility.runs import KINDS
 from tests.serving.clients import rows_of

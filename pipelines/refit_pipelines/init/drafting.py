@@ -24,7 +24,7 @@ from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft
 from refit_pipelines.init.exports import Export, job_name
 from refit_pipelines.init.sample import Sample, headless_width, read_samples
-from refit_pipelines.init.time_split import time_split
+from refit_pipelines.init.time_split import propose_time_split
 
 _SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
@@ -122,13 +122,8 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     others = [read_samples(files(split), list(sample.cells))[0] for split in exports if split != "train"]
     _choose_model(draft, sample, others, hints)
     model = {key: value for key, (value, _) in draft.sections["model"].items()}
-    if (
-        len(exports) == 1
-        and "source" not in model
-        and (found_time := time_split([sample, *earlier], model.get("label")))
-    ):
-        draft.set("data.time", found_time[0], "when a row happened")
-        draft.set("data.holdout", found_time[1], "the newest rows judge the model, as it will meet later ones")
+    if len(exports) == 1 and "source" not in model:
+        propose_time_split(draft, [sample, *earlier], model.get("label"))
     return draft
 
 

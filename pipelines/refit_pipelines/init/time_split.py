@@ -16,22 +16,36 @@ from refit_components.data.splits.newest import DAY
 from refit_components.data.values.dates import parse_dates
 from refit_models.errors import InputError
 from refit_pipelines.init import guesses
+from refit_pipelines.init.draft import Draft
 from refit_pipelines.init.sample import Sample
 
-_EVAL_SHARE, _MOST_GAPS = 0.1, 0.01
-_NOT_OF_THE_EVENT = "birth|dob|born|expir|export|load|ingest|etl"
+_EVAL_SHARE, _MOST_GAPS = 0.1, 0.05
+_NO_TIME_OF_THE_ROW = "birth|dob|born|expir|export|load|ingest|etl"
+_OF_A_CUSTOMER = "last|first|sign.?up|join|regist|since|hire"
 _OF_THE_EVENT = "time|date|day|^d[st]$|^ts$|event|creat|order|start"
 
 
-def time_split(samples: Sequence[Sample], label: str | None = None) -> tuple[str, str] | None:
-    """The column of `data.time` and the holdout, from samples of the files."""
-    names = [name for name in samples[0].cells if name != label and not re.search(_NOT_OF_THE_EVENT, name, re.I)]
-    for name in sorted(names, key=lambda name: not re.search(_OF_THE_EVENT, name, re.I)):
-        if samples[0].statistics[name].count(*DATES) or guesses.is_numeric_time(samples[0], name):
+def propose_time_split(draft: Draft, samples: Sequence[Sample], label: str | None) -> None:
+    """`samples` are of the training files."""
+    sample, holdouts = samples[0], {}
+    for name in sample.cells:
+        is_time = sample.statistics[name].count(*DATES) or guesses.is_numeric_time(sample, name)
+        if is_time and name != label and not re.search(_NO_TIME_OF_THE_ROW, name, re.I):
             with contextlib.suppress(InputError):  # `init` warns of dates that it cannot read
-                if holdout := _holdout(_seconds([sample for sample in samples if name in sample.cells], name)):
-                    return name, holdout
-    return None
+                holdouts[name] = _holdout(_seconds([one for one in samples if name in one.cells], name))
+    names = sorted(
+        filter(holdouts.get, holdouts),
+        key=lambda name: (bool(re.search(_OF_A_CUSTOMER, name, re.I)), not re.search(_OF_THE_EVENT, name, re.I)),
+    )
+    if not names:
+        return
+    draft.set("data.time", names[0], "when a row happened")
+    draft.set("data.holdout", holdouts[names[0]], "the newest rows judge the model, as it will meet later ones")
+    if len(names) > 1 or re.search(_OF_A_CUSTOMER, names[0], re.I):
+        instead = f"name another column, such as {names[1]!r}, or " if len(names) > 1 else ""
+        draft.warnings.append(
+            f"The split is by {names[0]!r}. If that is not when a row happened, {instead}take out time and holdout."
+        )
 
 
 def _seconds(samples: Sequence[Sample], name: str) -> np.ndarray:

@@ -9,6 +9,7 @@ import io
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from refit_components.data.config import FileFormat
@@ -38,14 +39,32 @@ def _converted(content: bytes, path: str, form: FileFormat) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions that it drops
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            rows = [[_text(value, form) for value in row] for row in _rows(_sheet(book, path, form.sheet))]
+            values = list(_rows(sheet := _sheet(book, path, form.sheet)))
+            if any(None in row for row in values):
+                formulas = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[sheet.title]
+                _refuse_uncalculated(values, _rows(formulas), path)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path} is cut off, has a password or is no .xlsx workbook ({error}).") from None
+    rows = [[_text(value, form) for value in row] for row in values]
     text, width = io.StringIO(), max(map(len, rows), default=0)
     csv.writer(text, delimiter=form.separator or ",").writerows(row + [""] * (width - len(row)) for row in rows)
     return text.getvalue().encode()
+
+
+def _refuse_uncalculated(values: Sequence[Sequence[object]], written: Iterable[Sequence[object]], path: str) -> None:
+    """A program that writes formulas may save no results. One empty result among others is just that."""
+    results = [
+        (number, value)
+        for number, rows in enumerate(zip(values, written, strict=True), 1)
+        for value, formula in zip(*rows, strict=True)
+        if value != formula
+    ]
+    if results and all(value is None for _, value in results):
+        raise InputError(
+            f"{path}, line {results[0][0]}: the formulas have no saved values. Open the workbook and save it."
+        )
 
 
 def _rows(sheet: Any) -> Any:

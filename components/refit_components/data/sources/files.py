@@ -84,7 +84,10 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
                 save_query(source, f"data.{split}", folder, data.window, as_of, path)
                 form = data.format_of(source).model_copy(update={"format": "parquet"})
                 files.append(DataFile(path=path, format=form, split=split))
-        found = {file.path: file for source in sources for file in expand(data, source, split, folder)}.values()
+        matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
+        found = list(matched.values())
+        if data.window or as_of:
+            found = _without_undated(found)
         known = [file for file in found if file.span is None or as_of is None or file.span <= _span_of(as_of, file)]
         if found and not known:
             raise InputError(f"No file of data.{split} is as old as {as_of}; give a later --as-of.")
@@ -104,9 +107,17 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
     return tuple(map(_with_digest, files))
 
 
+def _without_undated(files: list[DataFile]) -> list[DataFile]:
+    """Those of a date partition's null would never leave the window."""
+    undated = [file for file in files if file.dated and file.span is None]
+    if undated:
+        progress.warn(f"The partition of {undated[0].path} has no date, so it is in no window and is left out.")
+    return [file for file in files if file not in undated]
+
+
 def _without_future(files: list[DataFile]) -> list[DataFile]:
     """A mistyped year would become the newest span for decades. Files that run on steadily past today are kept."""
-    days = sorted({file.span or 0 for file in files if file.dated})
+    days = sorted({file.span for file in files if file.dated and file.span})
     steps = list(itertools.pairwise(days))
     tomorrow = datetime.date.today().toordinal() + 1
     for index, (before, day) in enumerate(steps):
@@ -175,7 +186,7 @@ def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str]
         return files
     days = partition_days([file.partition or () for file in files])
     return [
-        file.model_copy(update={"span": day.toordinal(), "dated": True}) if day else file
+        file.model_copy(update={"span": day and day.toordinal(), "dated": any(days)})
         for file, day in zip(files, days, strict=True)
     ]
 

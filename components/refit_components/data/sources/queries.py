@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import urllib.parse
@@ -32,6 +33,8 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
     import adbc_driver_manager as adbc
     import pyarrow as pa
 
+    from refit_components.data.sources.sql_types import refuse_money
+
     assert source.sql and source.url_env
     if not (url := os.environ.get(source.url_env, "").strip()):
         raise InputError(f"{key}.url_env: set the environment variable {source.url_env} to the database's URL.")
@@ -41,6 +44,7 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
     names, days = parameters_of(source.sql), _window_days(window, as_of)
     mark = "?" if engine == "sqlite" else "$"
     sql = _PARAMETER.sub(lambda match: f"{mark}{names.index(match[1]) + 1}" if match[1] else match[0], source.sql)
+    sql = sql.strip().rstrip(";")
     values = [days[name].isoformat() if engine == "sqlite" else days[name] for name in names]  # SQLite has no dates
     parent, _, name = path.rpartition("/")
     try:
@@ -48,7 +52,11 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
             _statement(engine, url.partition("://")[2], folder) as statement,
             Store(parent).replacing(name) as draft,
         ):
-            rows = _write(_execute(statement, sql.strip().rstrip(";"), values), draft)
+            execute = functools.partial(_execute, statement, values)
+            batches = execute(sql)
+            schema, rows = batches.schema, _write(batches, draft, f"{key}.sql")
+            if engine == "postgres":
+                refuse_money(sql, schema, execute, f"{key}.sql")
     except (adbc.Error, pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):  # of this machine's disk
             raise
@@ -87,12 +95,15 @@ def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
         if engine == "postgres":
             statement.set_sql_query("set default_transaction_read_only = on")
             statement.execute_update()
-        elif engine == "sqlite":
+        if engine == "sqlite":
             statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_SQLITE_BATCH_ROWS)})
+        else:  # or the hours, and the window's edges, would depend on the machine
+            statement.set_sql_query("set timezone = 'UTC'")
+            statement.execute_update()
         yield statement
 
 
-def _execute(statement: Any, sql: str, values: Sequence[object]) -> Any:
+def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
     """A reader of Arrow batches. ADBC's DB-API binds only with a newer pyarrow than TFX 1.16 allows."""
     import adbc_driver_manager as adbc
     import pyarrow as pa
@@ -108,15 +119,20 @@ def _execute(statement: Any, sql: str, values: Sequence[object]) -> Any:
     return pa.RecordBatchReader._import_from_c(stream.address)
 
 
-def _write(batches: Any, path: str) -> int:
+def _write(batches: Any, path: str, key: str) -> int:
     """Returns the number of rows. Row groups have one size, so that the same rows give the same bytes."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    rows, waiting = 0, batches.schema.empty_table()
-    with batches, pq.ParquetWriter(path, batches.schema, version="2.6") as writer:
+    from refit_components.data.sources.sql_types import readable
+
+    rows, waiting = 0, readable(pa.Table.from_batches([], batches.schema), key)
+    with batches, pq.ParquetWriter(path, waiting.schema, version="2.6") as writer:
         for batch in batches:
-            rows, waiting = rows + len(batch), pa.concat_tables([waiting, pa.Table.from_batches([batch])])
+            rows, waiting = (
+                rows + len(batch),
+                pa.concat_tables([waiting, readable(pa.Table.from_batches([batch]), key)]),
+            )
             while len(waiting) >= _ROW_GROUP_ROWS:
                 writer.write_table(waiting.slice(0, _ROW_GROUP_ROWS).combine_chunks())
                 waiting = waiting.slice(_ROW_GROUP_ROWS)

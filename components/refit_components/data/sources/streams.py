@@ -116,7 +116,8 @@ def _checked(text: IO[str], path: str, encoding: str) -> Iterator[str]:
     except UnicodeError:
         raise InputError(
             f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or set data.encoding "
-            "(Windows often writes cp1252 or utf-16), or data.format if it is not text."
+            "(Windows often writes cp1252 or utf-16), or data.format if it is not text. A compressed file needs its "
+            "ending, such as .gz."
         ) from None
     except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}, line {number}: the file is cut off ({error}); write it again.") from None

@@ -112,7 +112,9 @@ def plain(cells: pa.Array) -> pa.Array:
         return plain(cells.storage)
     if pa.types.is_map(kind) or pa.types.is_struct(kind) or pa.types.is_string(kind) or is_numeric(cells):
         return cells
-    if pa.types.is_fixed_size_list(kind) or is_list(cells):
+    if pa.types.is_fixed_size_list(kind):
+        return as_lists(plain(pc.list_flatten(cells)), cells.is_valid().to_numpy(False) * kind.list_size)
+    if is_list(cells):
         return as_lists(plain(cells.flatten()), lengths(cells))
     if pa.types.is_decimal(kind):
         if kind.scale:
