@@ -22,14 +22,16 @@ def _readable(field: pa.Field, cells: pa.ChunkedArray, key: str) -> pa.ChunkedAr
     if pa.types.is_list(field.type) and _type_name(field.type.value_field) == "numeric":
         vectors = [items and [item and float(item) for item in items] for items in cells.to_pylist()]
         return pa.array(vectors, pa.list_(pa.float64()))
-    if _type_name(field) == "uuid":
-        return pa.array([value and str(uuid.UUID(bytes=value)) for value in cells.to_pylist()], pa.string())
+    if _type_name(field) in ("uuid", "arrow.uuid"):
+        stored = (value for chunk in cells.chunks for value in getattr(chunk, "storage", chunk).to_pylist())
+        return pa.array([value and str(uuid.UUID(bytes=value)) for value in stored], pa.string())
     return cells
 
 
 def _type_name(field: pa.Field) -> str:
     """The database's own. A newer pyarrow moves it from the field into the type."""
-    return getattr(field.type, "type_name", "") or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
+    name = getattr(field.type, "type_name", "") or getattr(field.type, "extension_name", "")
+    return name or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
 
 
 def refuse_money(sql: str, schema: pa.Schema, execute: Callable[[str], pa.RecordBatchReader], key: str) -> None:
