@@ -2,7 +2,8 @@
 
     python -m benchmarks.pipeline.speed [CASE...]
 
-stock   1M rows, beside the stock TFX pipeline and a pandas and LightGBM script
+script  1M rows, beside a pandas and LightGBM script
+stock   the same, and the stock TFX pipeline
 rows    1M and 10M rows
 wide    1,000 columns
 ids     a log with 1M users
@@ -73,9 +74,15 @@ def refit(title: str, folder: Path, write, size: int) -> dict:
     return record | {"csv": csv}
 
 
-def stock(folder: Path) -> None:
+def script(folder: Path) -> dict:
     ours = refit("1M rows", folder, pipeline_data.table, 1_000_000)
-    timed("pandas and LightGBM", HERE / "stock.py", "pandas", ours["csv"], folder)
+    theirs = timed("pandas and LightGBM", HERE / "stock.py", "pandas", ours["csv"], folder)
+    print(f"Refit takes {ours['whole'] / theirs['whole']:.1f}x the script's time.")
+    return ours
+
+
+def stock(folder: Path) -> None:
+    ours = script(folder)
     theirs = timed("Stock TFX", HERE / "stock.py", "tfx", ours["csv"], folder)
     print(f"Less training, Refit is {theirs['rest'] / ours['rest']:.1f}x as fast as stock TFX.")
 
@@ -86,6 +93,7 @@ def rows(folder: Path) -> None:
 
 
 CASES = {
+    "script": script,
     "stock": stock,
     "rows": rows,
     "wide": lambda folder: refit("100,000 rows of 1,000 columns", folder, pipeline_data.wide_table, 100_000),
@@ -95,7 +103,7 @@ CASES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE")
+    parser.add_argument("cases", nargs="*", default=list(CASES)[1:], metavar="CASE")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.job:

@@ -88,6 +88,11 @@ def test_a_number_in_the_jobs_own_folder_is_no_span(write, tmp_path):
     assert [file.span for file in find_files(DataConfig(train="{SPAN}/*.csv"), str(tmp_path / "7"))] == [3]
 
 
+def test_a_hidden_folder_that_the_pattern_names_is_read(write, tmp_path):
+    write("eu/_final/rows.csv", CSV)
+    assert len(find_files(DataConfig(train="*/_final/*.csv"), str(tmp_path))) == 1
+
+
 def test_a_delta_table_is_refused_as_its_files_hold_deleted_rows(read, write):
     write("sales/part-0.csv", CSV), write("sales/_delta_log/0.json", "{}")
     with pytest.raises(InputError, match="Delta Lake"):

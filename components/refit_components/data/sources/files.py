@@ -162,6 +162,7 @@ def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> l
 
 def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str] = ()) -> list[DataFile]:
     """A partition that the pattern spells with a placeholder is a column only if it is `named`."""
+    pattern = pattern if "://" in pattern else pattern.replace("\\", "/")
     literal = locate(pattern, folder)
     system, path = file_system(literal, f"data.{shared.split}")
     if system.isfile(path):
@@ -173,7 +174,8 @@ def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str]
         below = name.removeprefix(base).strip("/").split("/")
         itself_and_folders = ("/".join(below[:depth]) for depth in range(len(below), 0, -1))
         match = next(filter(None, map(spanned.search, itself_and_folders)), None)
-        if match and not is_bookkeeping(below):
+        unasked = [one for one in below[:-1] if one not in pattern.split("/")]
+        if match and not is_bookkeeping([*unasked, below[-1]]):
             fields = {
                 "path": system.unstrip_protocol(name) if "://" in literal else name,
                 "partition": tuple(pair for pair in partition_of(below[:-1]) if pair[0] not in unnamed) or None,
