@@ -4,13 +4,15 @@
 
 script  1M rows, beside a pandas and LightGBM script
 stock   the same, and the stock TFX pipeline
-rows    1M and 10M rows
+rows    the same at 1M and at 10M rows
+spans   the steps before training, cold and with one new span in a window of 30
 wide    1,000 columns
 ids     a log with 1M users
 """
 
 import argparse
 import atexit
+import itertools
 import json
 import logging
 import re
@@ -74,10 +76,10 @@ def refit(title: str, folder: Path, write, size: int) -> dict:
     return record | {"csv": csv}
 
 
-def script(folder: Path) -> dict:
-    ours = refit("1M rows", folder, pipeline_data.table, 1_000_000)
+def script(folder: Path, millions: int = 1) -> dict:
+    ours = refit(f"{millions}M rows", folder, pipeline_data.table, millions * 10**6)
     theirs = timed("pandas and LightGBM", HERE / "stock.py", "pandas", ours["csv"], folder)
-    print(f"Refit takes {ours['whole'] / theirs['whole']:.1f}x the script's time.")
+    print(f"Refit takes {ours['whole'] / theirs['whole']:.2f}x the script's time.")
     return ours
 
 
@@ -88,14 +90,34 @@ def stock(folder: Path) -> None:
 
 
 def rows(folder: Path) -> None:
-    small, large = (refit(f"{count}M rows", folder, pipeline_data.table, count * 10**6) for count in (1, 10))
+    small, large = script(folder), script(folder, 10)
     print(f"Ten times the rows take {large['whole'] / small['whole']:.1f}x the time.")
+
+
+def spans(folder: Path, each: int = 100_000) -> None:
+    """In this process, after the import, so that no work hides behind it."""
+    import refit_pipelines.runner.tfx_runners
+
+    model = pipeline_data.table(whole := folder / "spans/all.csv", 31 * each)
+    with whole.open() as lines:
+        header = next(lines)
+        for span in range(1, 32):
+            whole.with_name(f"{span}.csv").write_text("".join([header, *itertools.islice(lines, each)]))
+    data = {"train": "{SPAN}.csv", "window": 30}
+    (job := whole.with_name("job.yaml")).write_text(json.dumps({"name": "job", "data": data, "model": model}))
+    before = []
+    for title, span in (("Cold", 30), ("One new span", 31)):
+        seconds = refit_pipelines.run(job, as_of=str(span))["seconds"]
+        before.append(sum(seconds[step] for step in ("ingest", "statistics", "schema", "checks", "slots")))
+        print(f"{title}: {before[-1]:.1f} s before training\n  seconds  {listed(seconds)}")
+    print(f"One new span costs {before[1] / before[0]:.2f} of a cold run.")
 
 
 CASES = {
     "script": script,
     "stock": stock,
     "rows": rows,
+    "spans": spans,
     "wide": lambda folder: refit("100,000 rows of 1,000 columns", folder, pipeline_data.wide_table, 100_000),
     "ids": lambda folder: refit("5M lines of 1M users", folder, pipeline_data.log, 1_000_000),
 }

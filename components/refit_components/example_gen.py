@@ -16,7 +16,7 @@ from refit_components.data.config import DataConfig
 from refit_components.data.ingest.cache import check_usable
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.sources.files import SPLITS, find_files
-from refit_components.data.spec import IngestRequest, Roles
+from refit_components.data.spec import Roles
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import REFERENCE, RunPlan
 from refit_components.runtime import progress
@@ -50,15 +50,7 @@ class Executor(Step):
             if "plan" in inputs
             else RunPlan(files=find_files(data, settings["folder"], results=self.workers.new_folder()))
         )
-        request = IngestRequest(
-            data,
-            roles,
-            tuple(json.loads(settings["slices"])),
-            plan.pinned,
-            plan.last_split,
-            plan.edits.was_excluded,
-            frozenset(plan.history.known_files),
-        )
+        request = plan.request(data, roles, json.loads(settings["slices"]))
         workers, examples, tf_examples = self.workers, outputs["examples"], bool(settings["tf_examples"])
         cache = self._cache(plan)
         if "plan" in inputs and not tf_examples:

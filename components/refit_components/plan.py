@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from refit_components.data.config import DataConfig
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spans import SpanVerdict
-from refit_components.data.spec import SplitRule, TableSpec
+from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
 from refit_components.runtime.storage import Store
 from refit_models.config import Config
 
@@ -69,6 +72,10 @@ class RunPlan(Config):
     edits: JobEdits = JobEdits()
     history: SpanHistory = SpanHistory()
     reference_rows: int = 0
+
+    def request(self, data: DataConfig, roles: Roles, slices: Sequence[str]) -> IngestRequest:
+        known = frozenset(self.history.known_files)
+        return IngestRequest(data, roles, tuple(slices), self.pinned, self.last_split, self.edits.was_excluded, known)
 
     @staticmethod
     def read(uri: str) -> RunPlan:

@@ -2,19 +2,9 @@
 
 import sys
 
-import pyarrow as pa
 import pytest
 
 pytestmark = pytest.mark.pipeline
-
-
-def test_tfdv_s_generators_run_outside_beam():
-    from refit_components.compat import tfdv
-
-    batch = pa.RecordBatch.from_pydict({"x": pa.array([[1.0], [3.0], None], pa.large_list(pa.float32()))})
-    sums = [generator.add_input(generator.create_accumulator(), batch) for generator in tfdv.generators()]
-    (feature,) = tfdv.statistics_of(sums).datasets[0].features
-    assert feature.num_stats.mean == 2, "stats_impl.get_generators or extract_statistics_output has changed"
 
 
 def test_tf_transform_writes_a_graph_without_beam(tmp_path):

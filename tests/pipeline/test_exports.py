@@ -1,5 +1,6 @@
 """From a warehouse's export to answers, by the commands alone, in a folder whose name is awkward for globs."""
 
+import contextlib
 import decimal
 import io
 import json
@@ -7,6 +8,7 @@ import os
 import sqlite3
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.cli import refit
+from refit_components.data.ingest import stages
+from refit_pipelines.runner import head_start, run
+from tests.cli import refit, write_job
 
 pytestmark = pytest.mark.pipeline
 KINDS, ALARM = ["plain", "red"], "\x1b[2Jyes"
@@ -40,8 +44,8 @@ def job(tmp_path_factory, table):
     refit("init", folder / "sales", "--output", folder / "job.yaml")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder.parent))
-        run = refit("run", folder / "job.yaml", "--set", "model.trees=10")
-    assert r"\x1b[2Jyes" in run.stdout and "\x1b" not in run.stdout + run.stderr
+        ran = refit("run", folder / "job.yaml", "--set", "model.trees=10")
+    assert r"\x1b[2Jyes" in ran.stdout and "\x1b" not in ran.stdout + ran.stderr
     assert refit("history", folder / "job.yaml", "--json").json[0]["status"] == "promoted"
     return folder / "job.yaml"
 
@@ -119,3 +123,22 @@ def test_bad_settings_are_named(job, setting, message):
 
 def test_a_reason_must_be_text(job):
     assert "--reason" in refit("hold", job, "--reason", "caf\udce9", code=2).stderr
+
+
+def test_a_run_finds_the_files_parsed_that_were_read_during_the_import(tmp_path, table, monkeypatch):
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    model = {"kind": "gbdt", "label": "label", "trees": 2}
+    job, real = write_job(tmp_path, data={"train": "rows.csv"}, model=model, slices=["kind"]), run.head_start
+
+    @contextlib.contextmanager
+    def as_in_a_new_process(*arguments):
+        with mock.patch.object(head_start, "sys", mock.Mock(modules={}, executable=sys.executable)), real(*arguments):
+            yield
+
+    monkeypatch.setattr(head_start, "_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(run, "head_start", as_in_a_new_process)
+    monkeypatch.setattr(stages, "write_shard", mock.Mock(side_effect=AssertionError))
+    assert sum(refit("run", job, "--json").json["rows"].values()) == len(table)
+
+    (tmp_path / "rows.csv").write_text("x,kind,day,label\n1,red\n")
+    assert "line 2: 2 cells" in refit("run", job, code=2).stderr

@@ -1,14 +1,24 @@
 """The slot graph against pandas."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+import tensorflow_transform as tft
 
-from refit_components.data.spec import Column, SplitRule, TableSpec
+from refit_components.data.config import DataConfig
+from refit_components.data.examples import ExampleSet, read_examples
+from refit_components.data.ingest.stages import ingest
+from refit_components.data.sources.files import find_files
+from refit_components.data.spec import Column, IngestRequest, SplitRule, TableSpec
+from refit_components.kind import model_config
+from refit_components.runtime.workers import Workers
+from refit_components.slots.building import build_slots
 from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import input_specs
+from refit_components.slots.inputs import from_arrow, input_specs
 from refit_components.slots.plan import SlotPlan, last_day_of, lay_out
 
 pytestmark = pytest.mark.pipeline
@@ -106,3 +116,33 @@ def test_serving_reads_dates_that_are_written_as_numbers():
     np.testing.assert_array_equal(
         slots_of(column, ["20240303", "20240304120000", "45354", "45355.5"]).dense["t_days"], written["t_days"]
     )
+
+
+def test_the_transform_graph_gives_the_transformed_examples(tmp_path):
+    """Slots itself takes shortcuts round the graph."""
+    random, rows = np.random.default_rng(0), 300
+    cells = {
+        "size": random.integers(0, 50, rows),
+        "gappy": random.choice(["1.5", "", "7"], rows),
+        "colour": random.choice(["red", "Red", "blue", ""], rows),
+        "day": random.choice(["2024-01-31", "2024-02-29 10:30", ""], rows),
+        "tags": random.choice(["a|b", "c", ""], rows),
+        "label": random.integers(0, 2, rows),
+    }
+    pd.DataFrame(cells).to_csv(tmp_path / "rows.csv", index=False)
+    data = DataConfig(train="rows.csv", types={"tags": {"type": "list", "separator": "|"}, "day": "timestamp"})
+    model, raw = {"kind": "gbdt", "label": "label"}, ExampleSet(tmp_path / "raw")
+    request = IngestRequest(data, model_config(model).roles())
+    spec = ingest(request, find_files(data, str(tmp_path)), raw.location, tmp_path / "cache", Workers())
+    files = [("train", path) for path in raw.files("train")]
+    build_slots(json.dumps(model), spec, files, str(tmp_path / "graph"), str(tmp_path / "slots"), Workers())
+
+    graph = tf.saved_model.load(tft.TFTransformOutput(str(tmp_path / "graph")).transform_savedmodel_dir)
+    (table,) = raw.tables("train", spec.feature_columns)
+    (stored,) = read_examples(*ExampleSet(tmp_path / "slots").files("train"))
+    outputs = graph.transform_fn(from_arrow(table, spec.feature_columns))
+    assert len(outputs) == 10  # one for each column, but five for the day and two for the number with gaps
+    for name, tensor in outputs.items():
+        is_sparse = isinstance(tensor, tf.SparseTensor)
+        expected = lists(tensor) if is_sparse else [[] if np.isnan(x) else [x] for x in tensor.numpy().tolist()]
+        assert [row or [] for row in stored[name].to_pylist()] == expected, name

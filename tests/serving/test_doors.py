@@ -16,6 +16,7 @@ import refit_pipelines
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import WHITESPACE, as_text, clean
 from refit_components.data.values.convert import convert, reconvert
+from refit_components.data.values.distinct import decoded
 from refit_components.slots import parsing
 from refit_components.slots.graph import SlotGraph
 from refit_components.slots.inputs import from_arrow, from_examples
@@ -107,7 +108,7 @@ def test_both_signatures_make_the_slots_that_training_saw(case):
     def check(raw):
         cells = pa.array(raw, pa.float32() if isinstance(raw[0], float) else None)
         stored = convert(clean(cells, column.missing, column.replace), column)
-        trained = slots(from_arrow(pa.table({"x": reconvert(stored, column)}), [column])["x"])
+        trained = slots(from_arrow(pa.table({"x": decoded(reconvert(stored, column))}), [column])["x"])
         serialized = tf.constant([example({"x": value}) for value in raw])
         np.testing.assert_equal(slots(from_examples(serialized, [column])["x"]), trained)
         if not column.feature_dtype:

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from refit_components.data.formats.tables import BATCH_ROWS, decode_examples
 from refit_components.data.reading.reader import cells_of
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.cells import as_lists, is_list, lengths, plain
+from refit_components.data.values.cells import as_lists, is_list, joined, lengths, plain, singletons
 from refit_components.data.values.convert import reconvert
+from refit_components.data.values.distinct import decoded, is_encoded
 from refit_components.runtime.storage import Store
 
 _SPEC = "table.json"
@@ -57,7 +58,7 @@ class ExampleSet:
         def write(table: pa.Table) -> None:
             nonlocal batches, sink
             for start in range(0, len(table), BATCH_ROWS):
-                columns = [_stored(cells.combine_chunks()) for cells in table.slice(start, BATCH_ROWS).columns]
+                columns = [_stored(joined(cells)) for cells in table.slice(start, BATCH_ROWS).columns]
                 batch = pa.RecordBatch.from_arrays(columns, table.column_names)
                 if sink is None or batches % _BATCHES_IN_A_FILE == 0:
                     open_file.close()
@@ -75,7 +76,7 @@ def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _
     """Batches with a list of numbers or text in every cell. Of Parquet, it reads only `names` and `rows`."""
     parquet = path.endswith(".parquet")
     for table in row_groups(path, names, rows) if parquet else decode_examples(path, path.endswith(".gz")):
-        yield pa.table([plain(cells.combine_chunks()) for cells in table.columns], table.column_names)
+        yield pa.table([plain(joined(cells)) for cells in table.columns], table.column_names)
 
 
 def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
@@ -94,16 +95,23 @@ def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL
 
 
 def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
-    return pa.table({column.name: reconvert(cells_of(table, column.name), column) for column in columns})
+    return pa.table({name: decoded(cells) for name, cells in typed_cells(table, columns).items()})
+
+
+def typed_cells(table: pa.Table, columns: Sequence[Column]) -> dict[str, pa.Array]:
+    """As `typed`, but a category or timestamp may be encoded."""
+    return {column.name: reconvert(cells_of(table, column.name), column) for column in columns}
 
 
 def _stored(cells: pa.Array) -> pa.Array:
     """Stock components take only large lists of int64, float32 and large binary."""
-    if is_list(cells):
-        items, counts = cells.flatten(), lengths(cells)
-    else:
-        items, counts = cells.drop_null(), cells.is_valid().to_numpy(False)
-    return as_lists(items.cast(pa.large_binary()) if pa.types.is_string(items.type) else items, counts)
+    if is_encoded(cells):
+        return singletons(_binary(cells.dictionary).take(cells.indices))
+    return as_lists(_binary(cells.flatten()), lengths(cells)) if is_list(cells) else singletons(_binary(cells))
+
+
+def _binary(items: pa.Array) -> pa.Array:
+    return items.cast(pa.large_binary()) if pa.types.is_string(items.type) else items
 
 
 @contextlib.contextmanager

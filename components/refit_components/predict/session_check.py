@@ -55,8 +55,10 @@ def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its input does
     with os.fdopen(os.dup(1), "w", buffering=1) as answers:
         os.dup2(2, 1)
+        sys.modules["keras"] = None  # type: ignore[assignment]  # TensorFlow can do without it, in half the time
         import tensorflow  # noqa: F401  (before the first model is ready)
 
+        del sys.modules["keras"]
         for line in sys.stdin:
             signal.alarm(_SECONDS)
             print(json.dumps(_problem(json.loads(line))), file=answers)

@@ -28,6 +28,10 @@ OWN_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # Dire
 _OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
 
+def data_threads() -> int:
+    return min(thread_count(), _MOST_THREADS)
+
+
 class Workers:
     """This base is this process. The results do not depend on the runner, or on the number of workers."""
 
@@ -104,7 +108,7 @@ class BeamWorkers(Workers):
         """`scratch` is a folder for when there is no `temp_location`."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        super().__init__(min(thread_count(), _MOST_THREADS))
+        super().__init__(data_threads())
         self._options, given = functools.partial(PipelineOptions, list(arguments)), parsed_options(arguments)
         self._shared = given["temp_location"]
         self._scratch = f"{(self._shared or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"

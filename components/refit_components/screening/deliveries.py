@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from refit_components.data.ingest.shards import IDENTITY
 from refit_components.data.ingest.stages import TypedFiles
+from refit_components.data.reading.reader import cells_of
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import IngestRequest
 from refit_components.data.splits.sampling import sample_rows
 from refit_components.data.values.convert import respelt
+from refit_components.data.values.distinct import decoded
 from refit_components.runtime.storage import Store
 
 _SAMPLE_ROWS = 5000
@@ -85,4 +87,4 @@ class Delivery:
         if (rows := sample_rows(self.passing(*filters), _SAMPLE_ROWS)) is None:
             return None
         columns = self.typed.spec.columns
-        return pa.table({column.name: respelt(rows[column.name].combine_chunks(), column) for column in columns})
+        return pa.table({column.name: respelt(decoded(cells_of(rows, column.name)), column) for column in columns})

@@ -15,9 +15,10 @@ from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.storage import Store, is_url, local_output
 from refit_components.runtime.workers import Workers
 from refit_components.slots import measures, vocabulary_counts
+from refit_components.slots.applying import FileTransformer
 from refit_components.slots.labels import settle_task
 from refit_components.slots.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of, lay_out
-from refit_components.slots.transform import FileTransformer, write_transform_graph
+from refit_components.slots.transform import write_transform_graph
 from refit_components.slots.vocabulary_counts import HELD_OUT, VocabularyCounts
 from refit_models.errors import InputError
 from refit_models.slots import SlotLayout

@@ -1,4 +1,4 @@
-"""The transform from raw tensors to slots. tf.Transform traces it for training, and each export traces it again."""
+"""The transform from raw tensors to slots. Training runs it, and tf.Transform and each export trace it."""
 
 from __future__ import annotations
 

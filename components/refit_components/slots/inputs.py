@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.data.values.cells import as_text, is_list, lengths, map_items, numeric_markers, substitute
+from refit_components.data.values.cells import as_text, is_list, joined, lengths, map_items, numeric_markers, substitute
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.slots import parsing
 
@@ -68,26 +68,26 @@ def input_specs(columns: Sequence[Column]) -> dict[str, tf.TensorSpec]:
 
 def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
     """Typed columns as tensors, by input name."""
-    names, tensors = input_names(columns), {}
-    for column in columns:
-        chunks = table.column(column.name)
-        cells = _unreplaced(chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), column)
-        if _is_padded(column):
-            counts = lengths(cells)
-            width = column.width or int(counts.max(initial=1))
-            values = (
-                np.full((len(cells), width), np.nan, np.float32)
-                if _is_float(column)
-                else np.full((len(cells), width), "", object)
-            )
-            values[np.arange(width) < counts[:, None]] = cells.flatten().to_numpy(False)
-            tensor = tf.constant(values, tf.float32 if _is_float(column) else tf.string)
-        elif _is_float(column):
-            tensor = tf.constant(cells.to_numpy(False), tf.float32)
-        else:
-            tensor = string_tensor(pc.binary_join(cells, column.separator) if column.separator else cells)
-        tensors[names[column.name]] = tensor
-    return tensors
+    names = input_names(columns)
+    return {names[column.name]: raw_tensor(joined(table.column(column.name)), column) for column in columns}
+
+
+def raw_tensor(cells: pa.Array, column: Column) -> tf.Tensor:
+    """Of one typed column."""
+    cells = _unreplaced(cells, column)
+    if _is_padded(column):
+        counts = lengths(cells)
+        width = column.width or int(counts.max(initial=1))
+        values = (
+            np.full((len(cells), width), np.nan, np.float32)
+            if _is_float(column)
+            else np.full((len(cells), width), "", object)
+        )
+        values[np.arange(width) < counts[:, None]] = cells.flatten().to_numpy(False)
+        return tf.constant(values, tf.float32 if _is_float(column) else tf.string)
+    if _is_float(column):
+        return tf.constant(cells.to_numpy(False), tf.float32)
+    return string_tensor(pc.binary_join(cells, column.separator) if column.separator else cells)
 
 
 def by_column(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
@@ -127,7 +127,19 @@ def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str,
         for column in columns
     }
     parsed = tf.io.parse_example(serialized, specs) if specs else {}
-    return {column.name: _shaped(parsed[column.name], column) for column in columns}
+    numbers = [column.name for column in columns if column.type == "number" and parsed[column.name].dtype == tf.float32]
+    firsts = dict(zip(numbers, _first_numbers([parsed[name] for name in numbers]), strict=True))
+    return {c.name: firsts[c.name] if c.name in firsts else _shaped(parsed[c.name], c) for c in columns}
+
+
+def _first_numbers(features: Sequence[tf.RaggedTensor]) -> list[tf.Tensor]:
+    """Of each, every row's first value or NaN. Saving and loading cost by the op, so all of them share a few."""
+    if not features:
+        return []
+    values = tf.concat([[np.nan], *(feature.values for feature in features)], 0)
+    splits = tf.stack([feature.row_splits for feature in features])  # [features, rows + 1]
+    starts = 1 + splits[:, :-1] + tf.cumsum(splits[:, -1:], exclusive=True)
+    return list(tf.unstack(tf.gather(values, tf.where(splits[:, 1:] > splits[:, :-1], starts, 0)), len(features)))
 
 
 def _shaped(values: Any, column: Column) -> tf.Tensor:

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from refit_components.data.examples import read_examples, typed
+from refit_components.data.examples import read_examples, typed, typed_cells
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import as_lists, as_text, is_list
 from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.data.values.distinct import decoded, is_encoded
 from refit_components.runtime.storage import local_copy
 from refit_components.slots import text
 from refit_components.slots.inputs import by_column, failure_reason, string_tensor
@@ -96,10 +97,12 @@ def _as_cells(values: np.ndarray) -> pa.Array:
 
 def _count(table: pa.Table, columns: Sequence[Column], label: str | None, held_out: bool) -> VocabularyCounts:
     found = VocabularyCounts(rows=0 if held_out else len(table))
-    for column, chunks in zip(columns, typed(table, columns).columns, strict=True):
-        cells = chunks.combine_chunks()
+    for column, cells in zip(columns, typed_cells(table, columns).values(), strict=True):
         if column.name == label:
-            found.labels[held_out] = set(as_text(cells.drop_null().unique()[: MAX_CLASSES + 1]).to_pylist())
+            found.labels[held_out] = set(as_text(decoded(cells.drop_null().unique())[: MAX_CLASSES + 1]).to_pylist())
+        elif column.type == "category" and is_encoded(cells):
+            counts = np.bincount(cells.indices.drop_null().to_numpy(), minlength=len(cells.dictionary))
+            found.counts[column.name] = pa.table({"values": cells.dictionary, "counts": counts})
         elif column.type in ("category", "list", "weighted"):
             values = cells.flatten() if is_list(cells) else cells.drop_null()
             if column.type == "weighted":

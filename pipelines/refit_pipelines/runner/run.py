@@ -10,11 +10,11 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
 from refit_pipelines.planning import make_plan, outcome, remote_folder
-from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state, trial_state
 from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.arguments import RunArguments
+from refit_pipelines.runner.head_start import head_start
 from refit_pipelines.runner.importing import resolve_heavy
 from refit_pipelines.runner.workspace import Workspace
 from refit_pipelines.trial import trial_record
@@ -51,9 +51,8 @@ def run_job(
             complete_reports(registry, state)
             notify_verdict(notify, registry, record := outcome(registry, state, plan.run, plan.warnings))
             return record
-        SERVING_CHECK.start()
         with workspace.claim(plan, state) as (work, plan):
-            with progress.step("start"):
+            with progress.step("start"), head_start(job, plan, work):
                 run = resolve_heavy(RUNNERS[runner])
             run(RunArguments(job, root, folder, work, workspace.artifacts(work, plan), workers, started))
         return trial_record(registry) if trial else outcome(registry, registry.state(), plan.run, plan.warnings)

@@ -18,8 +18,9 @@ from refit_components.data.splits.assignment import FEW_KEYS, CachedShard
 from refit_components.data.splits.hashing import hash_keys
 from refit_components.data.splits.newest import day_counts, merged
 from refit_components.data.values.cells import blanked, clean, has_value, matches, naming, plain, refuse
-from refit_components.data.values.convert import convert
+from refit_components.data.values.convert import convert, convert_encoded
 from refit_components.data.values.dates import unix_seconds
+from refit_components.data.values.distinct import by_value, encoded
 from refit_components.runtime.storage import Store
 
 IDENTITY, ANSWER = "refit_identity", "refit_answer"
@@ -63,13 +64,14 @@ class ConversionTask:
         return [ConversionTask(file, file_range, reading, *rest, *hashed) for file_range in profile.ranges]
 
     def table(self, batch: CellBatch) -> pa.Table:
-        columns = {column.name: convert(cells_of(batch.cells, column.name), column) for column in self.columns}
+        """Its categories are encoded."""
+        columns = {column.name: _typed(cells_of(batch.cells, column.name), column) for column in self.columns}
         if self.weight:
             with naming(self.weight):
                 weights = columns[self.weight]
                 refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
         for name in (column.name for column in self.columns if (column.name, column.type) == (self.target, "category")):
-            columns[name] = blanked(columns[name], matches(columns[name], "nan|<na>|#n/a"))
+            columns[name] = by_value(columns[name], lambda labels: blanked(labels, matches(labels, "nan|<na>|#n/a")))
         keys = self._keys(batch)
         identities = keys if self.identity == self.split.key else self._hashes(batch, self.identity)
         # The newest rows may be waiting for their labels.
@@ -87,6 +89,10 @@ class ConversionTask:
             stored = {name: plain(cells_of(batch.raw, name)) for name in rule.key}
             cells = pa.table({name: clean(stored[name], rule.missing, rule.replace.get(name, {})) for name in stored})
         return hash_keys(cells, self.key).view(np.int64)
+
+
+def _typed(cells: pa.Array, column: Column) -> pa.Array:
+    return encoded(convert_encoded(cells, column)) if column.type == "category" else convert(cells, column)
 
 
 def write_shard(folder: str, named: tuple[ConversionTask, str]) -> CachedShard:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from refit_components.data.reading.where import meets
 from refit_components.data.schema.profile import ColumnStatistics, profile_column
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import FileRange
-from refit_components.data.values.cells import CellError, clean, plain
+from refit_components.data.values.cells import CellError, clean, joined, plain
+from refit_components.data.values.distinct import by_value, encoded
 from refit_models.config import Config
 from refit_models.errors import InputError
 
@@ -39,7 +41,7 @@ class ReadOptions(Config):
 
 @dataclass(frozen=True)
 class CellBatch:
-    cells: pa.Table  # cleaned
+    cells: pa.Table  # cleaned; text may be encoded, as `values.distinct` describes
     raw: pa.Table  # as stored, with every column
     rows: np.ndarray  # for `Reader.locating`
 
@@ -76,12 +78,14 @@ class Reader:
             columns = {}
             for name, chunks in zip(raw.column_names, raw.columns, strict=True):
                 if name in reading.verbatim:
-                    columns[name] = plain(chunks.combine_chunks())
+                    columns[name] = plain(joined(chunks))
                 elif name in reading.skipped:
                     continue
                 elif reading.only is None or name in reading.only or name in filtered:
-                    stored = plain(chunks.combine_chunks())
-                    columns[name] = clean(stored, reading.missing, reading.replace.get(name, {}))
+                    stored = plain(joined(chunks))
+                    cleaning = functools.partial(clean, missing=reading.missing, replace=reading.replace.get(name, {}))
+                    # A filter would leave values in a dictionary that no row has.
+                    columns[name] = by_value(stored if conditions else encoded(stored), cleaning)
             cells = pa.table(columns)
             if conditions:
                 with self.locating(rows):
@@ -110,7 +114,7 @@ class Reader:
             for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):
                 found = statistics.setdefault(name, ColumnStatistics())
                 if len(cells) and name not in self._reading.verbatim:
-                    found.add(profile_column(cells.combine_chunks(), batch.rows))
+                    found.add(profile_column(joined(cells), batch.rows))
         return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
@@ -133,5 +137,5 @@ class Reader:
 def cells_of(table: pa.Table, name: str) -> pa.Array:
     """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
     if table.schema.get_field_index(name) >= 0:
-        return table[name].combine_chunks()
+        return joined(table[name])
     return pa.nulls(len(table), pa.string())

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from refit_components.data.values.cells import EXACT_INTEGERS, as_text, is_list, is_numeric, lengths, matches
 from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST
+from refit_components.data.values.distinct import is_encoded
 from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
 
 FEW_VALUES = 256
@@ -80,7 +81,8 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     statistics = ColumnStatistics()
     if cells.null_count == len(cells):
         return statistics
-    rows, cells = rows[cells.is_valid().to_numpy(False)], cells.drop_null()
+    if cells.null_count:
+        rows, cells = rows[cells.is_valid().to_numpy(False)], cells.drop_null()
     items = cells.flatten() if is_list(cells) else cells
     statistics.feature_dtype = "int64" if pa.types.is_integer(items.type) else "float" if is_numeric(items) else "bytes"
 
@@ -90,7 +92,7 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
             example = cells.type if sort == "other" else cells[index].as_py()  # Python lacks some of Arrow's values
             statistics.counts[sort], statistics.first[sort] = int(which.sum()), (int(rows[index]), str(example))
 
-    if is_list(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
+    if is_list(cells) or not (is_numeric(cells) or is_encoded(cells) or pa.types.is_string(cells.type)):
         readable = is_list(cells) and (is_numeric(items) or pa.types.is_string(items.type))
         note(
             ("floats" if statistics.feature_dtype == "float" else "items") if readable else "other",
@@ -99,17 +101,18 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
         statistics.values, statistics.width = None, int(lengths(cells).max()) if readable else 0
         return statistics
 
-    encoded = cells.dictionary_encode()
+    encoded = cells if is_encoded(cells) else cells.dictionary_encode()
     distinct, indices = encoded.dictionary, encoded.indices.to_numpy()
     few = len(distinct) <= FEW_VALUES
     statistics.values = (
         dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None
     )
     for sort, which in sort_cells(distinct).items():
-        note(sort, which[indices])
+        if which.any():
+            note(sort, np.ones(len(cells), bool) if which.all() else which[indices])
         if sort == "text":
             statistics.words = pc.filter(distinct, which)[:3].to_pylist()
-        elif sort == "whole":
+        elif sort == "whole" and which.any():
             statistics.merged = merged_by_float32(pc.filter(distinct, which))
     return statistics
 
@@ -134,9 +137,12 @@ def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
     with contextlib.suppress(pa.ArrowInvalid):
         # Most of a column of measurements is settled without the patterns.
         numbers = values.cast(pa.float64()).to_numpy()
-        decimals = pc.binary_length(values).to_numpy() - pc.find_substring(values, ".").to_numpy() - 1
+        widths = pc.binary_length(values).to_numpy()
+        decimals = widths - pc.find_substring(values, ".").to_numpy() - 1
+        unpadded = (widths == 1) | ~pc.starts_with(values, "0").to_numpy(False)
+        sorts["whole"] = pc.ascii_is_decimal(values).to_numpy(False) & unpadded & (widths < 16)
         sorts["point"] = (numbers != np.trunc(numbers)) & np.isfinite(numbers) & (decimals != 3)
-        (todo,) = (~sorts["point"]).nonzero()
+        (todo,) = (~(sorts["whole"] | sorts["point"])).nonzero()
     for sort, patterns in _SORTS.items():
         if not len(todo):
             break

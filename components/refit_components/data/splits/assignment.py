@@ -21,6 +21,7 @@ from refit_components.data.splits.newest import merged, newest_time
 from refit_components.data.values.cells import has_value, map_items
 from refit_components.data.values.convert import respelt
 from refit_components.data.values.dates import unix_seconds
+from refit_components.data.values.distinct import decoded
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_models.errors import InputError
@@ -124,9 +125,9 @@ class SplitAssigner:
                 if self.spec.marks_newest:
                     columns[NEWEST] = pa.array(np.full(len(batch), task.span == self.newest_span, np.int64))
                 table = pa.table({**columns, KEY: keys.view(np.int64)})
-                chosen = self._splits(keys, ages) if task.split == "train" else np.full(len(batch), task.split)
-                for split, write in writers.items():
-                    write(rows := table.filter(usable & (chosen == split)))
+                chosen = self._splits(keys, ages) if task.split == "train" else {task.split: usable}
+                for split, which in chosen.items():
+                    writers[split](rows := table.filter(usable & which))
                     counts[split] += len(rows)
         return counts
 
@@ -136,19 +137,18 @@ class SplitAssigner:
         # The serving signature expects these features as the source had them.
         if column.type in ("list", "vector"):
             return map_items(cells, lambda items: items.cast(pa.int64(), safe=False))
-        return cells if column.type == "timestamp" else cells.cast(pa.int64(), safe=False)
+        return cells if column.type == "timestamp" else decoded(cells).cast(pa.int64(), safe=False)
 
-    def _splits(self, keys: np.ndarray, ages: np.ndarray) -> np.ndarray:
-        """A split that is given as files returns its share to training."""
+    def _splits(self, keys: np.ndarray, ages: np.ndarray) -> dict[SplitName, np.ndarray]:
+        """Which rows each gets. A split that is given as files returns its share to training."""
         data = self.data
         if data.holdout:
             stretch = ages // seconds(data.holdout)
             held_out, validation = stretch == 0, stretch == (0 if data.eval else 1)
         else:
             held_out, validation = buckets(keys) < 10, buckets(keys) // 10 == 1
-        return np.select(
-            [held_out & (not data.eval), validation & (not data.validation)], ["eval", "validation"], "train"
-        )
+        held_out, validation = held_out & (not data.eval), validation & (not data.validation)
+        return {"train": ~(held_out | validation), "validation": validation, "eval": held_out}
 
     def review(self, counts: collections.Counter[str], needed: Sequence[str]) -> None:
         """Warns of the rows left out, and refuses a needed split that is empty."""

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from refit_components.data.names import folded
 from refit_components.data.spec import Column
-from refit_components.data.values.cells import as_text, is_list, is_numeric, matches
+from refit_components.data.values.cells import as_text, is_list, is_numeric, joined, matches
 from refit_components.data.values.dates import parse_dates
+from refit_components.data.values.distinct import is_encoded
 from refit_components.data.values.numbers import NO_NUMBER, parse_numbers
 
 
@@ -37,9 +38,10 @@ def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
     total = np.zeros(len(table), np.uint64)
     names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
     for column, salt in zip(key, salts, strict=True):
-        if column.name in names:
-            hashes, present = _hash_cells(table[column.name].combine_chunks(), column)
-            total += np.where(present, mix(hashes ^ salt), np.uint64(0))
+        if column.name in names and (cells := _hashable(joined(table[column.name]))) is not None:
+            hashes, present = _hash_values(cells.dictionary, column)
+            terms = np.append(np.where(present, mix(hashes ^ salt), np.uint64(0)), np.uint64(0))  # the last is a null's
+            total += terms[(cells.indices.fill_null(len(hashes)) if cells.null_count else cells.indices).to_numpy()]
     return mix(total)
 
 
@@ -48,14 +50,19 @@ def buckets(hashes: np.ndarray) -> np.ndarray:
     return hashes % np.uint64(100)
 
 
-def _hash_cells(cells: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
+def _hashable(cells: pa.Array) -> pa.DictionaryArray | None:
+    """None for cells that add nothing to a key."""
     if is_list(cells) and not pa.types.is_nested(cells.type.value_type):
         cells = as_text(cells)
-    if cells.null_count == len(cells) or not (is_numeric(cells) or pa.types.is_string(cells.type)):
-        return np.zeros(len(cells), np.uint64), np.zeros(len(cells), bool)
-    encoded = cells.dictionary_encode()
-    values = encoded.dictionary
+    if cells.null_count == len(cells):
+        return None
+    if is_numeric(cells) or pa.types.is_string(cells.type):
+        return cells.dictionary_encode()
+    return cells if is_encoded(cells) else None
+
+
+def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
     numbers = parse_numbers(values, column.decimal or ".", strict=False).to_numpy(False)
     # Whole numbers may be ids and keep every digit. Others are equal if they are as float32.
     with np.errstate(over="ignore"):
@@ -69,5 +76,4 @@ def _hash_cells(cells: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray
         moments = parse_dates(texts, column.day_first, strict=False).cast(pa.string())
         hashes[others] = hash_text(pc.coalesce(moments, pc.ascii_lower(texts)))
         present[others] = ~matches(texts, f"{NO_NUMBER}|")
-    indices = encoded.indices.fill_null(0).to_numpy()
-    return hashes[indices], present[indices] & cells.is_valid().to_numpy(False)
+    return hashes, present

@@ -74,6 +74,11 @@ def lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
+def joined(chunks: pa.ChunkedArray) -> pa.Array:
+    """As `combine_chunks`, which copies even a column that is in one piece."""
+    return chunks.chunk(0) if chunks.num_chunks == 1 and not chunks.chunk(0).offset else chunks.combine_chunks()
+
+
 def as_lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
     """Lists of `counts[i]` values each. An empty one is null, as TFX writes a missing feature."""
     offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
@@ -82,6 +87,8 @@ def as_lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
 
 
 def singletons(cells: pa.Array) -> pa.Array:
+    if not cells.null_count:
+        return pa.LargeListArray.from_arrays(np.arange(len(cells) + 1), cells)
     return as_lists(cells.drop_null(), cells.is_valid().to_numpy(False).astype(np.int64))
 
 
@@ -115,7 +122,9 @@ def plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_list(kind):
         return as_lists(plain(pc.list_flatten(cells)), cells.is_valid().to_numpy(False) * kind.list_size)
     if is_list(cells):
-        return as_lists(plain(cells.flatten()), lengths(cells))
+        items, counts = cells.flatten(), lengths(cells)
+        is_plain = pa.types.is_large_list(kind) and is_numeric(items) and counts.all()
+        return cells if is_plain else as_lists(plain(items), counts)
     if pa.types.is_decimal(kind):
         if kind.scale:
             # Arrow's cast alone makes 19.990000000000002 of 19.99.

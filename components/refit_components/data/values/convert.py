@@ -1,5 +1,7 @@
 """Gives cleaned cells the type of their column."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,6 +9,7 @@ import pyarrow.compute as pc
 from refit_components.data.spec import Column
 from refit_components.data.values import cells as c
 from refit_components.data.values.dates import parse_dates
+from refit_components.data.values.distinct import by_value, decoded, encoded
 from refit_components.data.values.id_spellings import accent_forms
 from refit_components.data.values.numbers import parse_numbers
 
@@ -16,6 +19,15 @@ VECTOR_SEPARATOR, VECTOR_BRACKETS = r"\s*[,;|]\s*|\s+", "[]() "
 
 
 def convert(cells: pa.Array, column: Column) -> pa.Array:
+    return decoded(convert_encoded(cells, column))
+
+
+def convert_encoded(cells: pa.Array, column: Column) -> pa.Array:
+    """The same, but a category or timestamp that comes encoded stays so."""
+    return by_value(decoded(cells) if column.type == "text" else cells, functools.partial(_typed, column=column))
+
+
+def _typed(cells: pa.Array, column: Column) -> pa.Array:
     with c.naming(column.name):
         if column.type == "number":
             return _numbers(cells, column)
@@ -33,7 +45,7 @@ def respelt(values: pa.Array, column: Column) -> pa.Array:
     if not column.spellings:
         return values
     usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
-    return c.substitute(values, pc.ascii_lower(values), list(usual), list(usual.values()))
+    return by_value(values, lambda texts: c.substitute(texts, pc.ascii_lower(texts), list(usual), list(usual.values())))
 
 
 def _ids(cells: pa.Array) -> pa.Array:
@@ -44,8 +56,11 @@ def _ids(cells: pa.Array) -> pa.Array:
 
 
 def _numbers(cells: pa.Array, column: Column) -> pa.Array:
+    cells, markers = c.firsts(cells) if c.is_list(cells) else cells, c.numeric_markers(column.missing)
+    if pa.types.is_float32(cells.type) and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
+        return cells
     numbers = parse_numbers(cells, column.decimal or ".")
-    if markers := c.numeric_markers(column.missing):
+    if markers:
         numbers = c.blanked(numbers, np.isin(numbers.to_numpy(False), markers))
     return numbers.cast(pa.float32(), safe=False)
 
@@ -82,5 +97,10 @@ def _lists(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def reconvert(cells: pa.Array, column: Column) -> pa.Array:
-    """For stored examples, whose replacements have been made."""
-    return convert(cells if column.type == "text" else c.clean(cells, column.missing, {}), column)
+    """For stored examples, whose replacements have been made. A category or timestamp may come out encoded."""
+    if column.type == "text":
+        return convert(cells, column)
+    if column.type in ("category", "timestamp") and c.is_list(cells) and c.lengths(cells).max(initial=0) == 1:
+        items = c.firsts(cells)
+        cells = encoded(items) if pa.types.is_string(items.type) else cells
+    return convert_encoded(by_value(cells, lambda values: c.clean(values, column.missing, {})), column)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.values.cells import as_text, matches, refuse
+from refit_components.data.values.distinct import decoded
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
@@ -124,4 +125,4 @@ def _assemble(parts: pa.StructArray) -> np.ndarray:
 
 def unix_seconds(timestamps: pa.Array) -> np.ndarray:
     """Of a timestamp column, which holds ISO text; NaN where it is missing."""
-    return timestamps.cast(pa.timestamp("s")).cast(pa.int64()).to_numpy(False).astype(np.float64)
+    return decoded(timestamps).cast(pa.timestamp("s")).cast(pa.int64()).to_numpy(False).astype(np.float64)
