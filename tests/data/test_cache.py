@@ -4,6 +4,7 @@ import pytest
 
 from refit_components.data.ingest import stages
 from refit_components.data.reading import ranges
+from refit_components.data.reading.reader import Reader
 from refit_models.errors import InputError
 
 
@@ -49,3 +50,12 @@ def test_a_file_that_is_rewritten_during_a_run_is_noticed_and_not_cached(write, 
     with mock.patch.object(*stage, meanwhile), pytest.raises(InputError, match=r"rows\.csv changed during"):
         read(write("rows.csv", table(450)))
     assert row_count(read(write("rows.csv", table(450)))) == 450
+
+
+@pytest.mark.parametrize(("room", "passes"), [(10**6, 1), (100, 2)])
+def test_a_file_is_parsed_once_if_its_cells_fit_in_memory(write, read, monkeypatch, room, passes):
+    expected = read(write("rows.csv", table(450)), cache="other").everything()
+    monkeypatch.setattr(stages, "_KEPT_BYTES", room)
+    with mock.patch.object(Reader, "batches", autospec=True, side_effect=Reader.batches) as batches:
+        assert read("rows.csv").everything() == expected
+    assert batches.call_count == passes

@@ -75,7 +75,8 @@ class _ArrowSlots:
         self._graph = SlotGraph(plan, read_vocabularies(folder), folder, self._made)
 
     def __call__(self, cells: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-        inputs, places = {}, {}
+        inputs: dict[str, tf.Tensor] = {}
+        places: dict[str, pa.Array] = {}  # for a slot of distinct values, each row's place among them
         for column in self._graph.columns:
             values = cells[column.name]
             if self._by_cell and is_encoded(values):

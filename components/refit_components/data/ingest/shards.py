@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from refit_components.data.reading.kept import KeptCells
 from refit_components.data.reading.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.schema import inference
 from refit_components.data.sources.files import DataFile
@@ -82,10 +83,18 @@ class ConversionTask:
     def _hashes(self, batch: CellBatch, names: Sequence[str | None]) -> np.ndarray:
         return hash_keys(batch.cells, [column for column in self.columns if column.name in names]).view(np.int64)
 
+    @property
+    def needs_raw(self) -> bool:
+        """Whether the key's cells are cleaned otherwise than the columns are today."""
+        replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in self.split.key}
+        return (self.split.missing, self.split.replace) != (
+            self.reading.missing,
+            replaced,
+        ) and not self.reading.verbatim
+
     def _keys(self, batch: CellBatch) -> np.ndarray:
         rule, cells = self.split, batch.cells
-        replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in rule.key}
-        if (rule.missing, rule.replace) != (self.reading.missing, replaced) and not self.reading.verbatim:
+        if self.needs_raw:
             stored = {name: plain(cells_of(batch.raw, name)) for name in rule.key}
             cells = pa.table({name: clean(stored[name], rule.missing, rule.replace.get(name, {})) for name in stored})
         return hash_keys(cells, self.key).view(np.int64)
@@ -95,12 +104,13 @@ def _typed(cells: pa.Array, column: Column) -> pa.Array:
     return encoded(convert_encoded(cells, column)) if column.type == "category" else convert(cells, column)
 
 
-def write_shard(folder: str, named: tuple[ConversionTask, str]) -> CachedShard:
+def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str]) -> CachedShard:
     task, shard, writer = named[0], CachedShard(f"{named[1]}.arrow"), None
     options = pa.ipc.IpcWriteOptions(compression="lz4")
     with Store(folder).replacing(shard.name) as path, contextlib.ExitStack() as stack:
         reader = Reader(task.file, task.reading, file_range=task.file_range)
-        for batch in reader.batches():
+        parsed = kept.take(task.file, task.file_range)
+        for batch in parsed if parsed and not task.needs_raw else reader.batches():
             with reader.locating(batch.rows):
                 table = task.table(batch)
             writer = writer or stack.enter_context(pa.ipc.new_stream(path, table.schema, options=options))

@@ -19,6 +19,7 @@ from refit_components.data.formats.tables import open_table
 from refit_components.data.ingest.cache import Cache
 from refit_components.data.ingest.resolve import Resolver
 from refit_components.data.ingest.shards import ConversionTask, write_shard
+from refit_components.data.reading.kept import KeptCells
 from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
 from refit_components.data.reading.reader import FileProfile, ReadOptions
 from refit_components.data.sources.changes import ChangeWatch
@@ -30,6 +31,8 @@ from refit_components.runtime import progress
 from refit_components.runtime.stages import Each, Once, Stage, Tasks, add_counts
 from refit_components.runtime.workers import Workers
 from refit_models.errors import InputError
+
+_KEPT_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ class Ingestion:
         """The names of the cache's entries that it uses: first those of the files' profiles."""
         self._profiles = {name: profile for name in self.entries if (profile := profiles.read(name))}
         new = [file for file, name in zip(self._files, self.entries, strict=True) if name not in self._profiles]
-        self.profiling = Profiling(new, self._reading)
+        self._kept = KeptCells(_KEPT_BYTES)
+        self.profiling = Profiling(new, self._reading, kept=self._kept)
 
     @contextlib.contextmanager
     def watching(self, workers: Workers) -> Iterator[None]:
@@ -128,7 +132,7 @@ class Ingestion:
         self.entries += names
         self._shards = [(name, task.file) for name, task in zip(names, tasks, strict=True)]
         del self._conversions
-        return Tasks(functools.partial(_cached_or_written, cache), list(zip(tasks, names, strict=True)))
+        return Tasks(functools.partial(_cached_or_written, cache, self._kept), list(zip(tasks, names, strict=True)))
 
     def keep_shards(self, results: Sequence[tuple[CachedShard, bool]]) -> None:
         cache, found = Cache(self._cache, CachedShard), list(zip(self._shards, results, strict=True))
@@ -137,6 +141,7 @@ class Ingestion:
             (cache.write(name, shard, [shard.name]) if new else shard, file) for (name, file), (shard, new) in found
         ]
         progress.advance(2, 3, f"{sum(shard.rows for shard, _ in shards):,} rows")
+        del self._kept
         self.typed = TypedFiles(self.spec, shards, self._cache, self._empty)
 
     def assignments(self) -> Tasks:
@@ -159,9 +164,11 @@ class Ingestion:
         ExampleSet(self.output).write_spec(self.spec)
 
 
-def _cached_or_written(cache: Cache[CachedShard], named: tuple[ConversionTask, str]) -> tuple[CachedShard, bool]:
+def _cached_or_written(
+    cache: Cache[CachedShard], kept: KeptCells, named: tuple[ConversionTask, str]
+) -> tuple[CachedShard, bool]:
     """With whether it is new."""
-    return (found, False) if (found := cache.read(named[1])) else (write_shard(cache.folder, named), True)
+    return (found, False) if (found := cache.read(named[1])) else (write_shard(cache.folder, kept, named), True)
 
 
 TYPING: tuple[Stage, ...] = (

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from refit_components.data.formats.tables import format_of
 from refit_components.data.formats.workbook import is_workbook
+from refit_components.data.reading.kept import KeptCells
 from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
@@ -34,8 +35,14 @@ _SAMPLE_BYTES, _WIDE_LINE = 1 << 20, 900
 class Profiling:
     """The state of the stages PROFILING."""
 
-    def __init__(self, files: Sequence[DataFile], reading: ReadOptions, optional: Collection[str] = ()) -> None:
-        self.files, self._profile = files, functools.partial(_profile, reading, optional)
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        reading: ReadOptions,
+        optional: Collection[str] = (),
+        kept: KeptCells | None = None,
+    ) -> None:
+        self.files, self._profile = files, functools.partial(_profile, reading, optional, kept or KeptCells())
         self._found: list[list[FileProfile | None]] = [[] for _ in files]
         self._asked: list[int] = []  # for each task, its file
 
@@ -72,11 +79,12 @@ def sent_file(file: DataFile, workers: Workers) -> DataFile:
 
 
 def _profile(
-    reading: ReadOptions, optional: Collection[str], task: tuple[DataFile, FileRange | None]
+    reading: ReadOptions, optional: Collection[str], kept: KeptCells, task: tuple[DataFile, FileRange | None]
 ) -> FileProfile | None:
     file, file_range = task
     try:
-        return Reader(file, reading, optional, file_range).profile()
+        reader = Reader(file, reading, optional, file_range)
+        return reader.profile(kept.keeping(file, file_range, reader.batches()))
     except InputError as error:
         if file_range is not None:
             return None

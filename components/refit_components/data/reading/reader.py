@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,11 +104,12 @@ class Reader:
                 raw = raw.append_column(name, pa.repeat(cell, len(raw)))
         return raw
 
-    def profile(self) -> FileProfile:
+    def profile(self, batches: Iterable[CellBatch] | None = None) -> FileProfile:
+        """`batches` are this reader's own, for a caller that wants to see them too."""
         names: dict[str, None] = {}
         statistics: dict[str, ColumnStatistics] = {}
         rows = 0
-        for batch in self.batches():
+        for batch in batches or self.batches():
             rows += len(batch.rows)
             names |= dict.fromkeys(batch.raw.column_names)
             for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.values.cells import EXACT_INTEGERS, as_text, is_list, is_numeric, lengths, matches
-from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST
+from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST, MONTHS
 from refit_components.data.values.distinct import is_encoded
 from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
 
@@ -19,6 +19,7 @@ FEW_VALUES = 256
 _EXACT_IN_FLOAT32 = 2**24
 _THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
 _AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
+_NO_WORD = rf"(?:{'|'.join(MONTHS)}|inf|{NO_NUMBER})(?s:.*)"  # all that starts with a letter and may be of another sort
 
 # A cell is of the first sort whose patterns all match.
 _SORTS = {
@@ -110,7 +111,7 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     for sort, which in sort_cells(distinct).items():
         if which.any():
             note(sort, np.ones(len(cells), bool) if which.all() else which[indices])
-        if sort == "text":
+        if sort == "text" and which.any():
             statistics.words = pc.filter(distinct, which)[:3].to_pylist()
         elif sort == "whole" and which.any():
             statistics.merged = merged_by_float32(pc.filter(distinct, which))
@@ -143,6 +144,12 @@ def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
         sorts["whole"] = pc.ascii_is_decimal(values).to_numpy(False) & unpadded & (widths < 16)
         sorts["point"] = (numbers != np.trunc(numbers)) & np.isfinite(numbers) & (decimals != 3)
         (todo,) = (~(sorts["whole"] | sorts["point"])).nonzero()
+    if len(todo):
+        # And most of a column of words, whose patterns would take longer to compile than to match.
+        left = values.take(todo)
+        words = matches(left, "[a-z](?s:.*)") & ~matches(left, _NO_WORD)
+        sorts["text"] = np.zeros(len(values), bool)
+        sorts["text"][todo[words]], todo = True, todo[~words]
     for sort, patterns in _SORTS.items():
         if not len(todo):
             break

@@ -70,7 +70,8 @@ def blanked(cells: pa.Array, gaps: pa.Array | np.ndarray) -> pa.Array:
 
 def lengths(lists: pa.Array) -> np.ndarray:
     if len(lists) and not lists.null_count:
-        return np.diff(lists.offsets.to_numpy())
+        offsets = lists.offsets.to_numpy()
+        return offsets[1:] - offsets[:-1]
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
