@@ -12,7 +12,7 @@ ids     a log with 1M users
 
 import argparse
 import atexit
-import itertools
+import importlib
 import json
 import logging
 import re
@@ -22,6 +22,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import refit_pipelines
 from benchmarks.pipeline import data as pipeline_data
 
 HERE = Path(__file__).parent
@@ -96,18 +97,17 @@ def rows(folder: Path) -> None:
 
 def spans(folder: Path, each: int = 100_000) -> None:
     """In this process, after the import, so that no work hides behind it."""
-    import refit_pipelines.runner.tfx_runners
+    importlib.import_module("refit_pipelines.runner.tfx_runners")
 
     model = pipeline_data.table(whole := folder / "spans/all.csv", 31 * each)
-    with whole.open() as lines:
-        header = next(lines)
-        for span in range(1, 32):
-            whole.with_name(f"{span}.csv").write_text("".join([header, *itertools.islice(lines, each)]))
+    header, *lines = whole.read_text().splitlines(keepends=True)
     data = {"train": "{SPAN}.csv", "window": 30}
     (job := whole.with_name("job.yaml")).write_text(json.dumps({"name": "job", "data": data, "model": model}))
     before = []
-    for title, span in (("Cold", 30), ("One new span", 31)):
-        seconds = refit_pipelines.run(job, as_of=str(span))["seconds"]
+    for title, delivered in (("Cold", range(30)), ("One new span", [30])):
+        for span in delivered:
+            whole.with_name(f"{span}.csv").write_text("".join([header, *lines[span * each : (span + 1) * each]]))
+        seconds = refit_pipelines.run(job)["seconds"]
         before.append(sum(seconds[step] for step in ("ingest", "statistics", "schema", "checks", "slots")))
         print(f"{title}: {before[-1]:.1f} s before training\n  seconds  {listed(seconds)}")
     print(f"One new span costs {before[1] / before[0]:.2f} of a cold run.")

@@ -43,7 +43,7 @@ def trained(folder):
             (folder / "killed" / "checkpoint.npz.partial").write_bytes(b"PK")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(export, "SEARCH_TOKENS", 300)  # so that one call takes several batches
+        patch.setattr(export, "SEARCH_TOKENS", 150)  # so that one call takes several batches
         places = {"checkpoints": folder / "checkpoints", "tensorboard": folder / "logs"}
         return train(CONFIG, PAIRS, VALIDATION, source_column="en", on_step=copy_checkpoints, **places)
 

@@ -69,11 +69,12 @@ def _translate(
     """Searches in batches of like length, longest first. Blank sentences come last, and stay blank."""
     config, lengths = model.config, tf.cast(ids.row_lengths(), tf.int32)
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+    budget = SEARCH_TOKENS * (2 if config.width <= 128 else 1)  # a narrow model's steps are mostly overhead
     not_blank = tf.math.count_nonzero(lengths, dtype=tf.int32)
 
     def next_batch(start: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
         longest = lengths[order[start]] + 1  # with END
-        batch_rows = tf.maximum(1, SEARCH_TOKENS // (config.beam_size * (len(prefix) + longest)))
+        batch_rows = tf.maximum(1, budget // (config.beam_size * (len(prefix) + longest)))
         stop = tf.minimum(not_blank, start + batch_rows)
         rows = order[start:stop]
         padded = tf.pad(tf.gather(ids, rows).to_tensor(PAD), [[0, 0], [0, 1]])  # [rows, longest]
