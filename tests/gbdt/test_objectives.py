@@ -48,6 +48,15 @@ def test_each_group_gets_its_own_optimum_in_any_unit(name, unit):
     assert model.predict([[0], [1], [2]]) == approx(expected, rel=0.02)
 
 
+def test_the_median_of_a_count_that_is_mostly_zero():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(8000, 8))
+    counts = random.poisson(np.exp(x[:, 0] - 1.8))
+    model = BoostedTreesRegressor(loss="absolute").fit(x[:4000], counts[:4000])
+    error_of_zero = counts[4000:].mean()
+    assert metrics.mean_absolute_error(counts[4000:], model.predict(x[4000:])) < 0.95 * error_of_zero
+
+
 def test_the_link_is_saved_and_a_warm_start_needs_the_same(tmp_path):
     model = BoostedTreesRegressor(loss="poisson", trees=2, warm_start=True).fit(GROUPS, LABELS)
     model.save(tmp_path)

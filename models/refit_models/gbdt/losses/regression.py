@@ -12,6 +12,7 @@ from refit_models.metrics import objectives
 from refit_models.objectives import Objective
 
 _BANDWIDTH = 0.6  # of the mean size of the residuals
+_RAMP = 0.3  # of the bandwidth, so about as wide as a round's step to either side
 
 
 class _ElementwiseLoss:
@@ -53,10 +54,13 @@ class DevianceLoss(_ElementwiseLoss):
 
 
 class ResidualLoss(_ElementwiseLoss):
-    """The absolute, quantile or Huber loss of r = s − y. Its gradient is exact, and h = slope / max(|r|, bandwidth).
+    """The absolute, quantile or Huber loss of r = s − y, with h = slope / max(|r|, bandwidth).
 
     That is the parabola of iteratively reweighted least squares (Hunter and Lange 2000), kept from growing too narrow.
     Its mean is then near the density of the residuals at zero, which is the hessian of the expected loss.
+
+    A quantile's gradient changes sign along a short ramp. With a jump, rows that share a label, such as the zeros of
+    a count, would swing around it from round to round, and trees would spend their splits on undoing that.
     """
 
     def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
@@ -79,7 +83,7 @@ class ResidualLoss(_ElementwiseLoss):
     def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residuals = scores - labels
         if quantile := self._objective.quantile:
-            gradients = np.where(residuals > 0, np.float32(1 - quantile), np.float32(-quantile)) * (residuals != 0)
+            gradients = np.clip(residuals / (_RAMP * self._bandwidth), -0.5, 0.5) + np.float32(0.5 - quantile)
             slope = 2 * quantile * (1 - quantile)  # the mean of |g| at the optimum
         else:
             slope = self._objective.parameter
