@@ -75,6 +75,13 @@ def test_parallel_text(init, tmp_path):
     assert (job.model.kind, job.data.validation[0].target) == ("transformer", ("val.de",))
 
 
+@pytest.mark.parametrize(("targets", "kind"), [(40, "transformer"), (2, "gbdt")])
+def test_a_column_named_target_holds_translations_or_classes(init, targets, kind):
+    pairs = [(f"I see {n} dogs.", f"Ich sehe {n % targets} Hunde.") for n in range(40)]
+    pd.DataFrame(pairs, columns=["source", "target"]).to_csv("pairs.csv", index=False)
+    assert init("pairs.csv")[0].model.kind == kind
+
+
 def test_odd_names_stay_text_in_the_job(init):
     name = 'a: "b" #c\nmodel: {kind: x}'
     pd.DataFrame({name: ["u", "v"] * 20, "x": np.arange(40) ** 2}).to_csv("t.csv", index=False)

@@ -129,9 +129,11 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
 
 def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints) -> None:
     names = list(sample.cells)
-    label = hints.label or (None if hints.row or hints.column else guesses.named(guesses.LABELS, names))
-    row, column = hints.row or guesses.named(guesses.USERS, names), hints.column or guesses.named(guesses.ITEMS, names)
     texts = [name for name in names if guesses.is_running_text(sample, name)]
+    sentences = {name for name in texts if 2 * sample.distinct(name) > sample.rows}  # a `target` of these is no label
+    guessed = guesses.named(guesses.LABELS, (name for name in names if name not in sentences))
+    label = hints.label or (None if hints.row or hints.column else guessed)
+    row, column = hints.row or guesses.named(guesses.USERS, names), hints.column or guesses.named(guesses.ITEMS, names)
     if label and hints.takes("label"):
         _table(draft, sample, others, hints, label)
     elif row and column and hints.takes("row"):
