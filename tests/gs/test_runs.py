@@ -30,7 +30,7 @@ def test_the_second_night_parses_only_its_new_span(root, tmp_path):
             Store(root).create(f"data/day-{span}.csv", rows.to_csv(index=False).encode())
         with mock.patch.object(stages, "write_shard", wraps=stages.write_shard) as write_shard:
             run(tmp_path, graph.components(job, root, f"{root}/data")[:steps], f"{root}/artifacts")
-        return sorted(call.args[1][0].file.span for call in write_shard.call_args_list)
+        return sorted(call.args[2][0].file.span for call in write_shard.call_args_list)
 
     assert (night(1, 2), night(3, steps=2)) == ([1, 2], [3])
     assert sum(name.endswith(".arrow") for name in cache.files()) == 2  # the first span has left the window

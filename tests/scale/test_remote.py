@@ -84,9 +84,9 @@ def _check_the_next_night(job, monkeypatch):
     add_span(job.parent, "gbdt", 3)
     write_shard, parsed = ingestion.write_shard, set()
 
-    def noted(folder, named):
+    def noted(folder, kept, named):
         parsed.add(named[0].file.span)
-        return write_shard(folder, named)
+        return write_shard(folder, kept, named)
 
     monkeypatch.setattr(ingestion, "write_shard", noted)
     found, expected = (
