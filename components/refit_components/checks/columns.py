@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import rel_entr
-from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from refit_components.checks.config import Check, CheckResults, ChecksConfig
+from refit_components.checks.deciles import Deciles
 from refit_components.data.values.cells import as_text, is_list
 
 FEWEST_ROWS = 50
@@ -60,7 +59,8 @@ def measure_columns(config: ChecksConfig, rows: pa.Table, earlier: Any, source: 
         if min(len(values), count) < FEWEST_ROWS or is_calendar(name):
             continue
         if kind == "num_stats":
-            distance, noise = _number_drift(values.to_numpy(False), statistics), 10 / min(len(values), count)
+            deciles, noise = Deciles.of(statistics), 10 / min(len(values), count)
+            distance = deciles.divergence(deciles.counts(values.to_numpy(False))) if deciles else 0.0
         else:
             shares, earlier_shares = _shares(values), _earlier_shares(statistics)
             complete = len(earlier_shares) >= statistics.unique
@@ -106,21 +106,6 @@ def _shares(values: pa.Array) -> dict[str, float]:
 def _earlier_shares(statistics: Any) -> dict[str, float]:
     total = statistics.common_stats.tot_num_values
     return {bucket.label: bucket.sample_count / total for bucket in statistics.rank_histogram.buckets}
-
-
-def _number_drift(values: np.ndarray, statistics: Any) -> float:
-    """The Jensen-Shannon divergence, in bits, over the earlier deciles. One outlier cannot move those."""
-    histogram = next((one for one in statistics.histograms if one.type == statistics_pb2.Histogram.QUANTILES), None)
-    if histogram is None or not histogram.buckets:
-        return 0.0
-    counts = np.array([bucket.sample_count for bucket in histogram.buckets])
-    # The range's own ends are edges too, or nothing could lie beyond a column that is mostly one value.
-    edges = np.array([histogram.buckets[0].low_value, *(bucket.high_value for bucket in histogram.buckets)], np.float32)
-    earlier, values = np.append(0, np.cumsum(counts)) / counts.sum(), np.sort(values)
-    # Values that equal an edge may lie on either side of it.
-    below, up_to = (np.searchsorted(values, edges, side) / len(values) for side in ("left", "right"))
-    masses = np.diff([earlier, earlier.clip(below, up_to)], prepend=0, append=1).clip(0)  # [2, bins]
-    return float(max(rel_entr(masses, masses.mean(0)).sum() / (2 * np.log(2)), 0))
 
 
 def _new_categories(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.checks.config import Check, ChecksConfig
+from refit_components.checks.deciles import Deciles
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import is_list, shown
 from refit_components.data.values.convert import WEIGHT_SUFFIX
@@ -19,29 +20,34 @@ ROWS_FOR_SHARES = 200
 
 
 @dataclass(frozen=True)
+class CommonValues:
+    """A category's commonest values, with their shares."""
+
+    values: pa.Array
+    shares: np.ndarray
+
+
+@dataclass(frozen=True)
 class Baseline:
-    """One column of the training data. A number's bins end at `edges`; a category's are its commonest `values`."""
+    """One column of the training data."""
 
     gaps: float
-    shares: np.ndarray
-    edges: np.ndarray | None = None
-    values: pa.Array | None = None
+    bins: Deciles | CommonValues | None = None
 
-    def bins(self, cells: pa.Array) -> np.ndarray:
+    def counts(self, cells: pa.Array) -> np.ndarray:
         """How many of the cells, which have no gap, fall in each bin."""
-        if self.edges is not None:
-            return np.bincount(np.searchsorted(self.edges, cells.to_numpy(False)), minlength=len(self.shares))
-        if self.values is not None:
-            return np.bincount(pc.index_in(cells, self.values).drop_null().to_numpy(), minlength=len(self.shares))
+        if isinstance(self.bins, Deciles):
+            return self.bins.counts(cells.to_numpy(False))
+        if self.bins:
+            places = pc.index_in(cells, self.bins.values).drop_null().to_numpy()
+            return np.bincount(places, minlength=len(self.bins.shares))
         return np.zeros(0, int)
 
-    def distance(self, shares: np.ndarray) -> float:
+    def distance(self, counts: np.ndarray, total: int) -> float:
         """As in the nightly check: Jensen-Shannon divergence for a number, and for a category the largest change."""
-        if self.edges is None:
-            return float(np.abs(shares - self.shares).max())
-        both = np.stack([shares, self.shares])
-        ratios = np.divide(both, both.mean(0), out=np.ones_like(both), where=both > 0)
-        return float((both * np.log2(ratios)).sum() / 2)
+        if isinstance(self.bins, Deciles):
+            return self.bins.divergence(counts)
+        return float(np.abs(counts / total - self.bins.shares).max()) if self.bins else 0.0
 
 
 def baselines(statistics: bytes, columns: Sequence[Column]) -> dict[str, Baseline]:
@@ -56,17 +62,13 @@ def baselines(statistics: bytes, columns: Sequence[Column]) -> dict[str, Baselin
                 continue
             present = getattr(feature, side).common_stats.num_non_missing
             gaps, ranks = 1 - present / dataset.num_examples, feature.string_stats.rank_histogram.buckets
-            quantiles = [one for one in feature.num_stats.histograms if one.type == statistics_pb2.Histogram.QUANTILES]
-            if types[name] == "number" and quantiles and (buckets := quantiles[0].buckets):
-                # A bucket includes its upper end, and those that share one share its rows.
-                ends, bins = np.unique(np.array([one.high_value for one in buckets], np.float32), return_inverse=True)
-                counts = np.append(np.bincount(bins, [one.sample_count for one in buckets]), 0)
-                found[name] = Baseline(gaps, counts / counts.sum(), edges=ends)
+            if types[name] == "number":
+                found[name] = Baseline(gaps, Deciles.of(feature.num_stats))
             elif types[name] == "category" and ranks:
                 shares = np.array([one.sample_count for one in ranks]) / present
-                found[name] = Baseline(gaps, shares, values=pa.array([one.label for one in ranks]))
+                found[name] = Baseline(gaps, CommonValues(pa.array([one.label for one in ranks]), shares))
             else:
-                found[name] = Baseline(gaps, np.zeros(0))
+                found[name] = Baseline(gaps)
     return found
 
 
@@ -122,15 +124,15 @@ class InputMonitor:
             unseen = pc.filter(ids, pc.invert(pc.is_in(ids, known)))
             counts.unseen, counts.example = len(unseen), unseen[0].as_py() if len(unseen) else None
         if baseline := self.baselines.get(column.name):
-            counts.bins = baseline.bins(values)
+            counts.bins = baseline.counts(values)
         return counts
 
     def drift(self) -> dict[str, float]:
         """Of each number and category that has had enough values."""
         return {
-            name: baseline.distance(np.divide(counts.bins, counts.values))
+            name: baseline.distance(np.asarray(counts.bins), counts.values)
             for name, counts in self.counts.items()
-            if (baseline := self.baselines.get(name)) and len(baseline.shares) and counts.values >= ROWS_FOR_SHARES
+            if (baseline := self.baselines.get(name)) and baseline.bins and counts.values >= ROWS_FOR_SHARES
         }
 
     def findings(self) -> Iterator[tuple[str, Check, str]]:

@@ -1,0 +1,57 @@
+"""A number's drift against SciPy's Jensen-Shannon divergence, from Refit's statistics and from TFDV's."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.spatial.distance import jensenshannon
+from tensorflow_data_validation.statistics.stats_impl import generate_statistics_in_memory
+
+from refit_components.checks.deciles import Deciles
+from refit_components.statistics import statistics_of, summarize
+
+ROWS = 10_000
+
+
+@pytest.fixture(params=["refit", "tfdv"])
+def drift(request):
+    def between(earlier, later):
+        table = pa.table({"x": pa.array(earlier[:, None].tolist(), pa.large_list(pa.float32()))})
+        ours = request.param == "refit"
+        statistics = statistics_of(summarize(table)) if ours else generate_statistics_in_memory(table.to_batches()[0])
+        deciles = Deciles.of(statistics.datasets[0].features[0].num_stats)
+        return deciles.divergence(deciles.counts(later))
+
+    return between
+
+
+def flags(ones):
+    return np.random.default_rng(0).permutation(np.arange(ROWS) < ones * ROWS).astype(float)
+
+
+def exact(earlier, later):
+    return jensenshannon(*(np.bincount(side.astype(int), minlength=30) for side in (earlier, later)), base=2) ** 2
+
+
+@pytest.mark.parametrize("ones", [(0.1, 0.35), (0.9, 0.65), (0.5, 0.8), (0.33, 0.33), (0.02, 1), (0, 0.5), (1, 0.5)])
+def test_a_flag_drifts_by_its_exact_divergence(drift, ones):
+    earlier, later = map(flags, ones)
+    assert drift(earlier, later) == pytest.approx(exact(earlier, later), abs=0.01)
+
+
+def test_a_value_that_was_rarer_than_a_decile_is_seen_to_take_over(drift):
+    earlier, later = flags(0.97), flags(0)
+    assert 0.7 < drift(earlier, later) <= exact(earlier, later)
+
+
+@pytest.mark.parametrize("means", [(0.2, 1.4), (1.4, 0.2), (3, 3), (3, 5)])
+def test_counts_with_many_ties_drift_by_nearly_their_divergence_and_no_more(drift, means):
+    earlier, later = (np.random.default_rng(seed).poisson(mean, ROWS) for seed, mean in enumerate(means))
+    assert -0.04 < drift(earlier.astype(float), later) - exact(earlier, later) < 0.005
+
+
+def test_a_continuous_number_is_compared_over_its_deciles(drift):
+    random = np.random.default_rng(0)
+    earlier, later = random.normal(size=ROWS), random.normal(1, size=ROWS)
+    bins = np.bincount(np.searchsorted(np.quantile(earlier, np.arange(1, 10) / 10), later))
+    assert drift(earlier, later) == pytest.approx(jensenshannon(np.ones(10), bins, base=2) ** 2, abs=0.01)
+    assert drift(earlier, earlier - 100) == pytest.approx(1)
