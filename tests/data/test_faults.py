@@ -25,9 +25,10 @@ def test_a_quoted_cell_is_one_cell_across_blocks(read_whole, monkeypatch):
     assert read_whole(text).column("note") == notes
 
 
-def test_an_unclosed_quote_does_not_swallow_rows(read_whole):
+@pytest.mark.parametrize("text", ['label,note\n0,a\n1,"5 inch\n0,c\n1,d\n', 'note,label\na,0\n"5 inch,1\nc,0\nd,1\n'])
+def test_an_unclosed_quote_does_not_swallow_rows(read_whole, text):
     with pytest.raises(InputError, match=r"line 3: a quote is not closed"):
-        read_whole('label,note\n0,a\n1,"5 inch\n0,c\n1,d\n')
+        read_whole(text)
 
 
 def test_quotes_in_tab_separated_text_are_characters(read_whole):

@@ -154,6 +154,8 @@ class DelimitedFile:
             for line, cells in self._records(strict=False):
                 any_row |= (filled := any(cell.strip() for cell in cells))
                 if filled and len(cells) != width:
+                    if "\n" in cells[-1] and self._quoting_fault.startswith(f"line {line}:"):
+                        return True
                     raise InputError(
                         f"{self._file.path}, line {line}: {len(cells)} cells where the table has {width} columns. "
                         f"Correct the line; a cell that holds {self._header.separator!r} needs quotes right around it."
