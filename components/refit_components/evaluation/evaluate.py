@@ -70,10 +70,15 @@ def evaluate(
 
 
 def _too_small(measured: Measurements) -> Iterator[str]:
-    """Too small: there are few keys, or a model could lose half its lead over the baseline unnoticed."""
+    """There are few keys, or a model could lose half its lead over the baseline unnoticed.
+
+    A model that is closely measured to have no lead is no fault of `eval`'s size.
+    """
     value, baseline = (measured.estimates[model][measured.primary].value for model in ("candidate", "baseline"))
     gap = measured.gaps.get("baseline")
     lead = abs(value - baseline) if value is not None and baseline is not None else 0
+    if gap and baseline and gap.high >= 0 and gap.high - gap.low < abs(baseline) / 100:
+        lead = 0
     if measured.groups < 3 * FEW_UNITS or (gap and lead and (gap.high - gap.low) / 2 > lead / 2):
         yield (
             f"eval is too small to tell models apart reliably ({measured.units:,} scored). "
