@@ -8,7 +8,7 @@ import apache_beam
 import fsspec
 import pandas as pd
 import pytest
-from apache_beam.options.pipeline_options import PortableOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.transforms.environments import DockerEnvironment
 
 from refit_components.data.ingest import stages as ingestion
@@ -184,3 +184,14 @@ def test_an_option_or_a_runner_that_beam_does_not_know_is_named():
     assert "beam.flink_mastr" in warning and "flink_master" in warning
     with pytest.raises(InputError, match=r"beam\.runner.*full path"):
         check_with_beam({"runner": "DaskRunner"})
+
+
+def test_an_option_is_known_by_its_flag_and_not_by_what_it_sets():
+    class LikeDask(PipelineOptions):
+        @classmethod
+        def _add_argparse_args(cls, parser):
+            parser.add_argument("--some_client_address", dest="where_it_is")
+
+    with progress.collected() as warnings:
+        check_with_beam({"some_client_address": "a", "experiment": "b", "experiments": ["c"], "where_it_is": "d"})
+    assert [warning.partition(":")[0] for warning in warnings] == ["beam.where_it_is"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 from collections.abc import Mapping
 from typing import Annotated
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, StrictBool, StrictFloat, StrictInt
 from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.runtime import progress
-from refit_components.runtime.workers import OWN_RUNNER, parsed_options
+from refit_components.runtime.workers import OWN_RUNNER
 from refit_models.errors import InputError
 
 IN_PROCESS = (
@@ -74,7 +75,16 @@ def check_with_beam(options: Mapping[str, Value]) -> None:
     except (ImportError, ValueError) as error:
         said = str(error).partition(". Valid")[0]
         raise InputError(f"beam.runner: {said}. Give a name such as DataflowRunner, or a class's full path.") from None
-    known = parsed_options([])
+    known = _declared_options()
     for name in options:
-        if name not in known and not name.startswith("no_") and f"{name}s" not in known:
+        if name not in known:
             progress.warn(f"beam.{name}: Beam knows no such option, and may ignore it. {nearest(name, known)}")
+
+
+def _declared_options() -> list[str]:
+    """As they are typed. Beam lists them by the attributes that they set, such as `address` for Dask's address."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    return [flag.lstrip("-") for flag in parsers[0]._option_string_actions]
