@@ -40,4 +40,6 @@ RUN pip install --no-cache-dir --no-deps /usr/src/refit \
     && HOME=/tmp NO_GCE_CHECK=true refit demo \
     && chmod -R a+rwX "$NUMBA_CACHE_DIR" \
     && find /tmp -mindepth 1 -delete
+# With its queue on, Dask's scheduler can leave a lost worker's tasks queued for good, while the others are idle.
+ENV DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION=inf
 USER 10001:10001

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.cluster.containers import docker
+from tests.cluster.containers import docker, wait_for
 from tests.pipeline.shop import orders
 from tests.scale.jobs import MODELS, add_span, small_job
 
@@ -38,6 +38,10 @@ def _runs(folder, bucket, files):
     return runs | {NEXT_NIGHT: runs["gbdt"] | {"as_of": "3", "loses_a_worker": True}}
 
 
+def _state(container):
+    return json.loads(docker("inspect", container.name))[0]["State"]
+
+
 @pytest.fixture(scope="module")
 def done(network, s3, tmp_path_factory):
     bucket = f"{s3.url}/{uuid.uuid4().hex}"
@@ -48,9 +52,10 @@ def done(network, s3, tmp_path_factory):
     workers = [network.start(f"worker-{index}", "dask", "worker", SCHEDULER, *options, env=env) for index in range(2)]
     program = Path(__file__).with_name("dask_runs.py").read_text()
     step = network.start("step", "python", "-c", program, bucket, json.dumps(runs), env=env)
+    wait_for(lambda: not _state(step)["Running"], "the runs on Dask", seconds=1200)
     assert step.wait() == 0, "\n\n".join(one.log()[-5000:] for one in (*workers, step))
     results = dict(json.loads(line[7:]) for line in step.log().splitlines() if line.startswith("RESULT "))
-    states = [json.loads(docker("inspect", worker.name))[0]["State"] for worker in workers]
+    states = [_state(worker) for worker in workers]
     docker("rm", "--force", *(one.name for one in (scheduler, *workers)))
     return SimpleNamespace(results=results, states=states, data=s3.files.du(f"{bucket}/data/{LARGE}"))
 
