@@ -19,7 +19,7 @@ def drift(request):
         ours = request.param == "refit"
         statistics = statistics_of(summarize(table)) if ours else generate_statistics_in_memory(table.to_batches()[0])
         deciles = Deciles.of(statistics.datasets[0].features[0].num_stats)
-        return deciles.divergence(deciles.counts(later))
+        return deciles.distance(deciles.counts(pa.array(later)))
 
     return between
 

@@ -60,7 +60,7 @@ def measure_columns(config: ChecksConfig, rows: pa.Table, earlier: Any, source: 
             continue
         if kind == "num_stats":
             deciles, noise = Deciles.of(statistics), 10 / min(len(values), count)
-            distance = deciles.divergence(deciles.counts(values.to_numpy(False))) if deciles else 0.0
+            distance = deciles.distance(deciles.counts(values)) if deciles else 0.0
         else:
             shares, earlier_shares = _shares(values), _earlier_shares(statistics)
             complete = len(earlier_shares) >= statistics.unique

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,14 @@ class Deciles:
         room = (first + 1) / len(buckets) - (np.cumsum(shares) - shares)
         return cls(np.float32(buckets[0].low_value), ends, shares, np.where(repeats > 1, room.clip(0), shares))
 
-    def counts(self, values: np.ndarray) -> np.ndarray:
+    def counts(self, cells: pa.Array) -> np.ndarray:
         """The values below the earlier range; for each bin, those below its end and those at it; and those above."""
-        values = values.astype(np.float32, copy=False)
+        values = cells.to_numpy(False).astype(np.float32, copy=False)
         places = np.searchsorted(self.ends, values, "left") + np.searchsorted(self.ends, values, "right")
         return np.bincount(places + (values >= self.least), minlength=2 * len(self.ends) + 2)
 
-    def divergence(self, counts: np.ndarray) -> float:
-        """Jensen-Shannon's, in bits. Within a bin, the earlier values are taken to lie as like these as they can."""
+    def distance(self, counts: np.ndarray) -> float:
+        """The Jensen-Shannon divergence in bits, with the earlier values of a bin lying as like these as they can."""
         below_end, at_end = counts[1:-1].reshape(-1, 2).T
         earlier_below = np.minimum(self.shares * below_end / np.maximum(below_end + at_end, 1), self.most_below_end)
         earlier = np.pad(np.column_stack([earlier_below, self.shares - earlier_below]).ravel(), 1)

@@ -26,6 +26,15 @@ class CommonValues:
     values: pa.Array
     shares: np.ndarray
 
+    def counts(self, cells: pa.Array) -> np.ndarray:
+        """Of each value, and last of all the others."""
+        places = pc.index_in(cells, self.values).fill_null(len(self.values))
+        return np.bincount(places.to_numpy(), minlength=len(self.values) + 1)
+
+    def distance(self, counts: np.ndarray) -> float:
+        """As in the nightly check, the largest change in a share."""
+        return float(np.abs(counts[:-1] / counts.sum() - self.shares).max())
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -33,21 +42,6 @@ class Baseline:
 
     gaps: float
     bins: Deciles | CommonValues | None = None
-
-    def counts(self, cells: pa.Array) -> np.ndarray:
-        """How many of the cells, which have no gap, fall in each bin."""
-        if isinstance(self.bins, Deciles):
-            return self.bins.counts(cells.to_numpy(False))
-        if self.bins:
-            places = pc.index_in(cells, self.bins.values).drop_null().to_numpy()
-            return np.bincount(places, minlength=len(self.bins.shares))
-        return np.zeros(0, int)
-
-    def distance(self, counts: np.ndarray, total: int) -> float:
-        """As in the nightly check: Jensen-Shannon divergence for a number, and for a category the largest change."""
-        if isinstance(self.bins, Deciles):
-            return self.bins.divergence(counts)
-        return float(np.abs(counts / total - self.bins.shares).max()) if self.bins else 0.0
 
 
 def baselines(statistics: bytes, columns: Sequence[Column]) -> dict[str, Baseline]:
@@ -123,14 +117,14 @@ class InputMonitor:
             known = pc.filter(vocabulary, pc.is_in(vocabulary, ids)) if len(vocabulary) > len(ids) else vocabulary
             unseen = pc.filter(ids, pc.invert(pc.is_in(ids, known)))
             counts.unseen, counts.example = len(unseen), unseen[0].as_py() if len(unseen) else None
-        if baseline := self.baselines.get(column.name):
-            counts.bins = baseline.counts(values)
+        if (baseline := self.baselines.get(column.name)) and baseline.bins:
+            counts.bins = baseline.bins.counts(values)
         return counts
 
     def drift(self) -> dict[str, float]:
         """Of each number and category that has had enough values."""
         return {
-            name: baseline.distance(np.asarray(counts.bins), counts.values)
+            name: baseline.bins.distance(np.asarray(counts.bins))
             for name, counts in self.counts.items()
             if (baseline := self.baselines.get(name)) and baseline.bins and counts.values >= ROWS_FOR_SHARES
         }
