@@ -22,7 +22,7 @@ from incident_stories import STORIES, Incident, Story
 from refit_components.data.sources.files import DataFile
 from refit_components.evaluation.results import Measurements
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.predict.labelled_file import measure_on_file
 from refit_pipelines.predict.stored_version import stored_model

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-from refit_models.cores import limit_library_threads, thread_count
+from refit_models.core.cores import limit_library_threads, thread_count
 from refit_models.gbdt.parallel import ThreadPool
 limit_library_threads()
 import pyarrow, threadpoolctl

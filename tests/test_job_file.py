@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 from tests.cli import refit
 

@@ -24,7 +24,7 @@ from refit_components.runtime.executor import Artifacts, Step, describe_examples
 from refit_components.screening.reference import Reference
 from refit_components.screening.screen import ingest_screened
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 class _Spec(types.ComponentSpec):

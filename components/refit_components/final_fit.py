@@ -29,6 +29,7 @@ from refit_components.evaluation.gate import FEW_UNITS, GateRule
 from refit_components.evaluation.objections import with_checks, with_memory
 from refit_components.evaluation.results import Evaluation
 from refit_components.evaluation.scoring import evaluator_for
+from refit_components.features.building import build_slots
 from refit_components.plan import REFERENCE, RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
@@ -36,11 +37,10 @@ from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.storage import Store, is_url
 from refit_components.screening.reference import Reference
 from refit_components.screening.results import SCREENING, Screening, Stretch
-from refit_components.slots.building import build_slots
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import Recipe
 from refit_components.training.notes import TrainingNotes
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _INPUTS = {
     "plan": standard_artifacts.ExternalArtifact,

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 from refit_components.data.names import nearest
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.runtime import user_code
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 KINDS = {
     "gbdt": "refit_components.kinds.gbdt:KIND",

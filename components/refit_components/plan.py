@@ -9,7 +9,7 @@ from refit_components.data.sources.files import DataFile
 from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
 from refit_components.runtime.storage import Store
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
 """TFX's names, which they keep in the registry. The champion's statistics are in the plan's artifact too."""

@@ -12,11 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from refit_components.features.plan import SlotPlan, read_vocabularies
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import ASSETS, SETTINGS_FILE
 from refit_components.runtime.storage import local_copy
-from refit_components.slots.plan import SlotPlan, read_vocabularies
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 class StoredModel:

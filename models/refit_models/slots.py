@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 
 class SparseSlot(Config):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ import pandas as pd
 from refit_components.predict.in_memory import FEW_ROWS, column_places
 from refit_components.predict.monitoring import InputMonitor
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job
 from refit_pipelines.predict import stored_version

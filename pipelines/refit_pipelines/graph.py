@@ -11,10 +11,10 @@ from refit_components import stock
 from refit_components.checks.component import Checks
 from refit_components.evaluation.component import Evaluator
 from refit_components.example_gen import ExampleGen
+from refit_components.features.component import Slots
 from refit_components.final_fit import FinalFit
 from refit_components.kind import column_section, kind_named, model_section
 from refit_components.runtime.launcher.launch import RUN_FN, Launcher
-from refit_components.slots.component import Slots
 from refit_components.statistics import StatisticsGen
 from refit_pipelines.commit_step import Commit
 from refit_pipelines.job.config import Job

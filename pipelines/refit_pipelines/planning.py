@@ -13,11 +13,11 @@ from typing import Any
 
 from refit_components.checks.freshness import staleness
 from refit_components.data.sources.files import digest_of, find_files
+from refit_components.features.plan import PLAN_FILE, SlotPlan
 from refit_components.kind import kind_named, model_config
 from refit_components.plan import ASSETS, JobEdits, RunPlan, SpanHistory
 from refit_components.runtime import progress, user_code
-from refit_components.slots.plan import PLAN_FILE, SlotPlan
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.edits import edits_since
 from refit_pipelines.registry.events import State

@@ -27,8 +27,8 @@ from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.training.notes import TrainingNotes
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import JOB_NAME
 from refit_pipelines.job.file import explain
 from refit_pipelines.job.notify import NotifyConfig

@@ -18,7 +18,7 @@ import pytest
 
 from refit_components.runtime.progress import LOGGER
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines import api
 from refit_pipelines.job.file import open_job
 from refit_pipelines.predict import stored_version

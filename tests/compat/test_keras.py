@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from refit_models.compat.keras import adam_moments, learning_rate_or_schedule, variable_index
+from refit_models.core.compat.keras import adam_moments, learning_rate_or_schedule, variable_index
 
 
 def test_get_variable_index_still_counts_variables_in_the_order_of_build():

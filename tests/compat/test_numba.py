@@ -1,4 +1,4 @@
-"""Each failure here names a private part of Numba that `refit_models.compat.numba` must follow."""
+"""Each failure here names a private part of Numba that `refit_models.core.compat.numba` must follow."""
 
 import importlib
 
@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 @pytest.fixture(scope="module")
 def compat():
     try:
-        return importlib.import_module("refit_models.compat.numba")
+        return importlib.import_module("refit_models.core.compat.numba")
     except ImportError as error:
         pytest.fail(f"Numba {numba.__version__} has moved a private name: {error}")
 

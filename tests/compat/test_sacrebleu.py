@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
 
-from refit_models.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
+from refit_models.core.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
 
 TRANSLATIONS = ["the cat sat on the mat", "a dog ran in the park"]
 REFERENCES = [["the cat sat on a mat", "a dog ran in the garden"], ["a cat is on the mat", "the dog ran"]]

@@ -40,7 +40,7 @@ OTHER_PATHS = [
     "refit_pipelines.cli.main",
     *(f"refit_components.trainers.{kind}.run_fn" for kind in runs.KINDS),
     # Callers of the exported functions have to make or catch these.
-    "refit_models.errors.InputError",
+    "refit_models.core.errors.InputError",
     "refit_models.embedding.descent.Checkpoints",
     *(
         f"refit_models.slots.{name}"

@@ -5,7 +5,7 @@ import pytest
 from refit_components.data.ingest import stages
 from refit_components.data.reading import ranges
 from refit_components.data.reading.reader import Reader
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def table(rows):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from refit_components.data.formats import delimited
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def numbered(rows, start=0):

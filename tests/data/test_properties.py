@@ -20,7 +20,7 @@ from refit_components.data.spec import Column
 from refit_components.data.values.convert import convert
 from refit_components.data.values.dates import parse_dates
 from refit_components.data.values.numbers import parse_numbers
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

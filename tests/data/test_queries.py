@@ -13,7 +13,7 @@ import pytest
 from refit_components.data.config import DataConfig
 from refit_components.data.sources.files import find_files
 from refit_components.data.values.cells import plain
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 ROWS = ", ".join(f"('2024-03-{1 + i % 10:02}', {i}.25, '{'ab'[i % 2]}:end', {i % 2})" for i in range(300))
 QUERY = "select * from sales where day < :end and day >= :start and kind <> ':start' order by x -- up to :end"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from refit_components.data.reading import ranges
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from tests.pipeline.shop import orders
 
 TABLE = orders(600, 0)[["Order", "unit price", "discount", "Region", "placed", "returned"]]

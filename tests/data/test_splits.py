@@ -14,7 +14,7 @@ from refit_components.data.reading import reader
 from refit_components.data.sources.files import find_files
 from refit_components.data.spec import RECENCY, Column
 from refit_components.data.splits.hashing import hash_keys
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 MASK = 2**64 - 1
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from refit_components.data.values.id_spellings import doubled_whole_number, known_spellings
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 HEADER = ["name", "amount", "day", "flag", "label"]
 ROWS = [

@@ -17,7 +17,7 @@ from refit_components.data.config import DataConfig
 from refit_components.data.formats import parquet
 from refit_components.data.sources.files import find_files
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 CSV = "x,label\n" + "".join(f"{i}.5,{i % 2}\n" for i in range(300))
 

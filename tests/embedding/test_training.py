@@ -9,6 +9,8 @@ import pytest
 import tensorflow as tf
 
 from refit_models import embedding
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Objective
 from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, EmbeddingModel, EmbeddingModule, SparseLookup
 from refit_models.embedding.importance import importances
 from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
@@ -17,8 +19,6 @@ from refit_models.embedding.training.checkpoints import CheckpointSettings
 from refit_models.embedding.training.initialization import initial_model
 from refit_models.embedding.training.statistics import compute_statistics
 from refit_models.embedding.training.warm_start import cold_reason, inherit
-from refit_models.errors import InputError
-from refit_models.objectives import Objective
 from refit_models.wals.factors import Factors, save_factors
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop

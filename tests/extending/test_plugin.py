@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from refit_components.kind import model_config
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 from tests.cli import refit, write_job
 

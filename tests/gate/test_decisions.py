@@ -7,7 +7,7 @@ from pytest import approx
 from sklearn.metrics import precision_recall_curve
 
 from refit_components.kind import model_config
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.metrics.decisions import DecisionCurve
 
 

@@ -6,8 +6,8 @@ from refit_components.data.spec import Column
 from refit_components.evaluation.accumulator import UNITS, Accumulator
 from refit_components.evaluation.gate import GateRule, decide
 from refit_components.evaluation.measure import measure
-from refit_components.slots.labels import settle_task
-from refit_models.errors import InputError
+from refit_components.features.labels import settle_task
+from refit_models.core.errors import InputError
 from refit_models.metrics import supervised
 from refit_models.metrics.resampling import GROUPS, group_sums
 

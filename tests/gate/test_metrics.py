@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from refit_models.core.objectives import Objective
 from refit_models.metrics import supervised
 from refit_models.metrics.objectives import row_losses
 from refit_models.metrics.resampling import Totals, bootstrap_draws, group_sums
-from refit_models.objectives import Objective
 
 RANDOM = np.random.default_rng(0)
 ROWS, GROUPS = 5000, 200

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from sklearn.datasets import make_friedman1
 
-from refit_models.distributed.group import SINGLE_WORKER
+from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.gbdt import Ensemble, TreeConfig, fit
 from refit_models.gbdt.boosting import selecting, tuning
 from refit_models.gbdt.boosting.blending import choose_shares

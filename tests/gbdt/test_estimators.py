@@ -8,7 +8,7 @@ import scipy.sparse
 from pytest import approx
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor
 from tests.gbdt.tables import plain
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from pytest import approx
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, fit
 from refit_models.gbdt.export import module, traversal
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import BoostedTreesRegressor, TreeConfig, fit
 from refit_models.slots import SparseRows
 from tests.gbdt.tables import dense, mixed, plain, scores

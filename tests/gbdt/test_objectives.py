@@ -7,7 +7,7 @@ from pytest import approx
 from scipy.special import expit
 from sklearn import metrics
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor, TreeConfig
 from refit_models.gbdt.losses.custom import custom_loss
 from refit_models.metrics.objectives import best_constant, row_losses

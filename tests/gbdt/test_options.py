@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from scipy.special import expit, softmax
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, contributions, fit
 from refit_models.gbdt.tree.builder import TreeBuilder
 from refit_models.gbdt.tree.small_trees import SmallTreeGrower

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import fit
 from refit_models.gbdt.data import profiling, spilling
 from refit_models.gbdt.data.binned_rows import BinLayout, bin_rows

@@ -4,7 +4,7 @@ import fsspec
 import pytest
 
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from tests.cli import refit
 from tests.gs.conftest import FORBIDDEN
 from tests.s3.test_registry import (  # noqa: F401

@@ -1,6 +1,6 @@
 import pytest
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 from refit_pipelines.job.schedule import checked_cron, kubeflow_cron
 from refit_pipelines.kubeflow.compile.placement import Placement

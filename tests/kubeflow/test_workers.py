@@ -9,7 +9,7 @@ import yaml
 from refit_components.runtime import log_relay, progress
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.step import WORKERS_VARIABLE
 from refit_pipelines.kubeflow.workers import launcher, watching
 from refit_pipelines.kubeflow.workers.manifests import INDEX

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.kubeflow import step
 from refit_pipelines.notify import webhook

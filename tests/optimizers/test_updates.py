@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.optimizers import SGLD, VariationalSGD
 
 GRADIENTS = np.random.default_rng(0).normal(0.1, 0.3, size=(5, 4, 2)).astype(np.float16).astype(np.float64)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import FORMAT
 from refit_pipelines.registry.registry import Registry

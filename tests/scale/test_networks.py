@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from refit_models import embedding, transformer
-from refit_models.distributed.group import SINGLE_WORKER
+from refit_models.core.distributed.group import SINGLE_WORKER
+from refit_models.core.errors import InputError
 from refit_models.embedding.training.checkpoints import CheckpointSettings
 from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
-from refit_models.errors import InputError
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus, sample
 from refit_models.transformer.data.vocabulary import Vocabulary

@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from refit_models.distributed.group import SINGLE_WORKER
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import SINGLE_WORKER
+from refit_models.core.errors import InputError
 from refit_models.recommender.reranker import RankerChoice
 from refit_models.recommender.training import train_second_stage
 from refit_models.wals import WALS, training

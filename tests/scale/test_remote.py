@@ -16,7 +16,7 @@ from refit_components.data.reading import ranges
 from refit_components.runtime import progress, transforms
 from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.workers import BeamWorkers, Workers
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import beam_arguments, check_with_beam
 from tests.cli import refit
 from tests.scale.jobs import add_span, small_job

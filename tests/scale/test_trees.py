@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, fit
 from refit_models.gbdt.boosting.booster import Booster
 from refit_models.gbdt.data import binning, profiling

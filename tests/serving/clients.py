@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import NUMBER
-from refit_pipelines.serve.server import serving
+from refit_pipelines.serving.server import serving
 
 
 @contextlib.contextmanager

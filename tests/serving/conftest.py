@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from refit_pipelines.serve import champion, server
+from refit_pipelines.serving import champion, server
 
 RELEASE = Path(__file__).parents[1] / "compatibility/format-1"
 

@@ -17,10 +17,10 @@ from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import WHITESPACE, as_text, clean
 from refit_components.data.values.convert import convert, reconvert
 from refit_components.data.values.distinct import decoded
-from refit_components.slots import parsing
-from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import from_arrow, from_examples
-from refit_components.slots.plan import SlotPlan, lay_out
+from refit_components.features import parsing
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import from_arrow, from_examples
+from refit_components.features.plan import SlotPlan, lay_out
 from tests.cli import refit, write_job
 from tests.serving.clients import ask, served
 

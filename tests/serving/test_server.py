@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
-from refit_pipelines.serve import champion, limits
+from refit_pipelines.serving import champion, limits
 from tests.cli import refit, write_job
 from tests.compatibility.runs import KINDS
 from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served

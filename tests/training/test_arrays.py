@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training import arrays as store
 
 ARRAYS = {"tables/user": np.arange(10, dtype=np.float32).reshape(5, 2), "ids/user": np.array(["a", "é"])}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training import checkpoints
 from refit_models.training.arrays import load_arrays, save_arrays
 from refit_models.training.checkpoints import Checkpointer

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import EmbeddingFeature
-from refit_models.errors import InputError
 from refit_models.transformer import TransformerConfig, train
 from refit_models.transformer.data.batching import PackedBatch, batch_shapes
 from refit_models.transformer.network.model import Transformer

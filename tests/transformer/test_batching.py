@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus, sample
 from refit_models.transformer.data.vocabulary import END, START, Vocabulary

@@ -4,7 +4,7 @@ import pytest
 
 from refit_components.data.formats.tables import open_table
 from refit_components.data.sources.files import DataFile
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 TMX = """<?xml version="1.0" encoding="{encoding}"?>
 <!DOCTYPE tmx SYSTEM "tmx14.dtd">

@@ -12,8 +12,8 @@ import pytest
 import tensorflow as tf
 
 from refit_components.kinds.transformer.export_ctranslate2 import write_folder
-from refit_models.distributed.group import SINGLE_WORKER
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import SINGLE_WORKER
+from refit_models.core.errors import InputError
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.data.vocabulary import PAD, UNKNOWN
 from refit_models.transformer.inference.beam_search import beam_search

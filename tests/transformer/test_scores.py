@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer import Scorer, TransformerConfig
 from refit_models.transformer.scores import tokenizer_for
 

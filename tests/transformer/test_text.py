@@ -9,7 +9,7 @@ import tensorflow_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data.vocabulary import END, UNKNOWN, Vocabulary
 from refit_models.transformer.inference.translator import loss_warnings
 from refit_models.transformer.text.sentences import split_sentences

@@ -13,7 +13,7 @@ from refit_components.kinds.wals.config import Catalogue, WalsConfig
 from refit_components.kinds.wals.item_features import feature_matrix
 from refit_components.kinds.wals.item_files import read_catalogue, warn_of_unknown_items
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 ITEM, LOGGED = Column(name="sku", type="category"), pa.array(["007", "7", "b"])
 CLEAN = """\

@@ -7,7 +7,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training.arrays import save_sharded
 from refit_models.wals import WALS
 from refit_models.wals.solver import sweep

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.wals import training
 from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.interactions import InteractionLog, Interactions

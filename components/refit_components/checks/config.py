@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from refit_components.data.config import Duration, listed
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
 
 CHECKS_FILE = "checks.json"
 Check = Literal["drift", "new_categories", "gaps", "row_count", "stale"]

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from refit_components.data.conditions import condition_columns, parse_condition
-from refit_models.config import Config, added_key
-from refit_models.errors import InputError
+from refit_models.core.config import Config, added_key
+from refit_models.core.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 

@@ -4,7 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 MAX_COLUMNS = 20_000
 

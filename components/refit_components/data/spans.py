@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 
 class Agreement(Config):

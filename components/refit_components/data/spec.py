@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from refit_components.data.config import ColumnType, DataConfig
-from refit_models.config import RELEASED_KEYS, Config, released_key
+from refit_models.core.config import RELEASED_KEYS, Config, released_key
 
 Task = Literal["binary", "multiclass", "regression"]
 

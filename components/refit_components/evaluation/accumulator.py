@@ -23,7 +23,7 @@ from refit_components.data.values.cells import as_text, firsts
 from refit_components.evaluation.kind_evaluator import KindEvaluator, ScoreFn, Scores
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel, failing_closed
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.metrics.resampling import GROUPS, group_sums
 
 UNITS = "units"

@@ -26,7 +26,7 @@ from refit_components.runtime.storage import Store, local_output
 from refit_components.screening.reference import Reference
 from refit_components.screening.results import SCREENING, Screening
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _ROLES = {"model": "candidate", "baseline_model": "champion", "anchor_model": "anchor"}
 

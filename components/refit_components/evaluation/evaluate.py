@@ -17,7 +17,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def evaluate(

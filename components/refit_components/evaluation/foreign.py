@@ -10,15 +10,15 @@ from refit_components.data.config import ColumnType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, Roles, TableSpec
 from refit_components.evaluation.signatures import default_signature
+from refit_components.features import measures, vocabulary_counts
+from refit_components.features.building import with_task
+from refit_components.features.plan import SlotPlan
 from refit_components.kind import ModelConfig, column_section, model_section
 from refit_components.plan import SETTINGS_FILE
 from refit_components.runtime.storage import local_output
 from refit_components.runtime.workers import Workers
-from refit_components.slots import measures, vocabulary_counts
-from refit_components.slots.building import with_task
-from refit_components.slots.plan import SlotPlan
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout
 
 DESCRIBED = "described"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pydantic import Field
 
 from refit_components.evaluation.results import Estimates, Measurements, Verdict
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 FEW_UNITS = 30
 

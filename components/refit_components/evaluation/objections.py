@@ -9,7 +9,7 @@ from refit_components.evaluation.results import Evaluation, Verdict
 from refit_components.screening.reference import Reference
 from refit_components.screening.results import Screening
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _FEW_ROWS = 200
 _SIGNS_OF_A_FAULT = ("drift", "gaps", "new_categories")

@@ -14,7 +14,7 @@ from refit_components.evaluation.results import ReferenceScores
 from refit_components.evaluation.scoring import score_examples
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _SAMPLES = 300
 _COLLAPSE, _SLIP = 0.5, 0.05  # shares of the champion's lead

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from refit_components.figures import ReportFigure
-from refit_models.config import RELEASED_KEYS, Config, added_key, released_key
+from refit_models.core.config import RELEASED_KEYS, Config, added_key, released_key
 
 
 class Estimate(Config):

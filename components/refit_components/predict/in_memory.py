@@ -21,7 +21,7 @@ from refit_components.data.spec import Column
 from refit_components.data.values import cells as c
 from refit_components.data.values.dates import parse_iso
 from refit_components.predict.request import InputRows, PredictRequest
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 Cells: TypeAlias = list[Any] | pa.Array
 """A column. Python's values may be of several types."""

@@ -27,7 +27,7 @@ from refit_components.predict.monitoring import InputMonitor
 from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
 _FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches

@@ -2,7 +2,7 @@
 
 import os
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
 """The environment variable in which a compiled pipeline names what a step has asked for: GPU or TPU."""

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _MODULES = {
     "ctranslate2": ("ctranslate2",),

@@ -20,7 +20,7 @@ from typing import IO
 
 import fsspec
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _REQUESTS = 16  # at a time, to object storage
 _DRAFT = ".draft"

@@ -20,7 +20,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Merge, Once, Stage
 from refit_components.runtime.storage import Store
 from refit_components.runtime.user_code import UserModules, explained
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _STATE = -1
 """The key of the state among a stage's tasks, which count from 0. What went wrong in cutting item n has -2 - n."""

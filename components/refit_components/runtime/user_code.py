@@ -21,8 +21,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 VARIABLE = "REFIT_MODULES"
 """The environment variable in which a compiled pipeline gives its steps the modules."""

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 from refit_components.runtime import progress
 from refit_components.runtime.stages import MERGED_AT_ONCE, Each, Once, Stage, Tasks
 from refit_components.runtime.storage import Store, is_url
-from refit_models.cores import thread_count
-from refit_models.errors import InputError
+from refit_models.core.cores import thread_count
+from refit_models.core.errors import InputError
 
 State = TypeVar("State")
 Result = TypeVar("Result")

@@ -15,7 +15,7 @@ from refit_components.screening.agreement import agreement, known_share, match
 from refit_components.screening.reference import Reference
 from refit_components.screening.standard import Standard
 from refit_components.stored_model import StoredModel, failing_closed
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 FEWEST_ROWS = 30
 

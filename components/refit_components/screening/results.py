@@ -7,7 +7,7 @@ from pathlib import Path
 from refit_components.data.spans import Agreement, SpanVerdict
 from refit_components.plan import JobEdits
 from refit_components.runtime.storage import Store
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 SCREENING = "screening"
 """The folder in an `Examples` artifact of Refit's own pipeline."""

@@ -34,7 +34,7 @@ from refit_components.screening.reference import Reference
 from refit_components.screening.repeats import Repeats
 from refit_components.screening.results import NEWEST_ROWS, SCREENING, Screening, Stretch
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _HASHED_ROWS = 500_000
 

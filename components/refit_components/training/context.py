@@ -19,21 +19,21 @@ from refit_components.data.examples import ExampleSet, read_examples
 from refit_components.data.spec import KEY, RECENCY
 from refit_components.data.splits.hashing import mix
 from refit_components.data.values.cells import firsts
+from refit_components.features.plan import SlotPlan, read_vocabularies
+from refit_components.features.stored import slot_rows
+from refit_components.features.vocabulary_counts import HELD_OUT
 from refit_components.figures import ReportFigure
 from refit_components.kind import ModelConfig, model_section
 from refit_components.plan import SETTINGS_FILE
 from refit_components.runtime import progress
 from refit_components.runtime.devices import require_device
 from refit_components.runtime.storage import Store, local_copy
-from refit_components.slots.plan import SlotPlan, read_vocabularies
-from refit_components.slots.stored import slot_rows
-from refit_components.slots.vocabulary_counts import HELD_OUT
 from refit_components.stored_model import StoredModel
 from refit_components.training.buckets import CheckpointFolder, OutputFolder
 from refit_components.training.notes import TrainingNotes
-from refit_models.config import Config
-from refit_models.distributed.mirrored import this_group
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.distributed.mirrored import this_group
+from refit_models.core.errors import InputError
 from refit_models.slots import SlotRows
 
 Settings = TypeVar("Settings", bound=ModelConfig)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from refit_components.figures import ReportFigure
-from refit_models.config import RELEASED_KEYS, Config, released_key
+from refit_models.core.config import RELEASED_KEYS, Config, released_key
 
 
 class TrainingNotes(Config):

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
+from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 from refit_models.embedding.tables.spec import AcceleratorName, Combiner, TableOptimizer
-from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 

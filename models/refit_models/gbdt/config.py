@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from refit_models.config import added_key
-from refit_models.objectives import Link, LossName, ObjectiveConfig, spelt_loss
+from refit_models.core.config import added_key
+from refit_models.core.objectives import Link, LossName, ObjectiveConfig, spelt_loss
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any]

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt.boosting.fitting import fit
 from refit_models.gbdt.boosting.warm_start import renumber
 from refit_models.gbdt.config import TreeConfig

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 
 

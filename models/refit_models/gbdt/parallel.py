@@ -11,8 +11,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from refit_models.compat.numba import NO_ALLOCATION_OPTIONS, emit_element_address, emit_prefetch
-from refit_models.cores import thread_count
+from refit_models.core.compat.numba import NO_ALLOCATION_OPTIONS, emit_element_address, emit_prefetch
+from refit_models.core.cores import thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")

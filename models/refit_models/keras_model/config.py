@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from refit_models.config import added_key
+from refit_models.core.config import added_key
+from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 from refit_models.embedding.config import BatchSize, EmbeddingConfig, Sampling
-from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
 
 
 class KerasConfig(ObjectiveConfig):

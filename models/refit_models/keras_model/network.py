@@ -9,9 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.network.architecture import Target
 from refit_models.embedding.network.inputs import slot_arrays, slot_tensors
-from refit_models.errors import InputError
 from refit_models.keras_model.inputs import Encoding, InputEncoder, Slots
 from refit_models.slots import SlotRows
 

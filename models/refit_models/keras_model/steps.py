@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.embedding.network.forward import losses
 from refit_models.embedding.network.inputs import slot_tensors
 from refit_models.embedding.training.steps import (

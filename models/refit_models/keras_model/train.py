@@ -11,7 +11,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.embedding.network.architecture import Target
 from refit_models.embedding.training.loop import EmbeddingTrainingLoop, Epoch
 from refit_models.embedding.training.posterior import sample_posterior

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from refit_models.errors import InputError
-from refit_models.objectives import Link, Objective
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Link, Objective
 
 _LEAST_MEAN = 1e-30  # keeps a deviance finite where another objective's model predicts zero or less
 _BISECTIONS = 60

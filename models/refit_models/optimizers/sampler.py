@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from refit_models.compat.keras import learning_rate_or_schedule, variable_index
-from refit_models.errors import InputError
+from refit_models.core.compat.keras import learning_rate_or_schedule, variable_index
+from refit_models.core.errors import InputError
 
 Tensor = Any
 Rate = Any  # a number, a constant tensor, a variable or a schedule

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.wals.interactions import Interactions
 
 _ARRAYS = ("rows", "columns", "values", "weights", "days")

@@ -24,7 +24,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 

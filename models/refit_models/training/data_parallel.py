@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 
 
 def pack_gradients(loss: tf.Tensor, gradients: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import pydantic
 from pydantic import Field
 
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
+from refit_models.core.errors import InputError
 from refit_models.embedding.tables.spec import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
-from refit_models.errors import InputError
 
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 

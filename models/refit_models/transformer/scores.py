@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from refit_models.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
-from refit_models.errors import InputError
+from refit_models.core.compat.sacrebleu import score_from_statistics, sentence_statistics, signature
+from refit_models.core.errors import InputError
 from refit_models.transformer.config import BleuTokenizer, TransformerConfig
 
 # BLEU has two lengths, then matches and totals for 4 orders; chrF has three counts for each of 6 orders.

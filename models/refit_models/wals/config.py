@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
 
 Regularization = Annotated[float, Field(ge=0, le=1e9)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training.arrays import UnreadableFileError, load_sharded, save_sharded
 
 _FOLDER = "assets.extra/factors"  # TensorFlow leaves this part of a SavedModel alone

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 
 _MAX_TOTAL = 1e30  # so that `inf` in a log is just a large value
 _MAX_INT32 = 2**31 - 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training.checkpoints import Checkpointer
 from refit_models.wals.checkpoints import search_and_fit_checkpointers
 from refit_models.wals.config import RecommenderConfig

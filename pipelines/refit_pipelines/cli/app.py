@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.cli import registry, serving, training
 from refit_pipelines.cli.kubeflow import compile_job, deploy
 from refit_pipelines.cli.options import Verbose

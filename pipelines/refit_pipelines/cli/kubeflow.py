@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Verbose
 
 if TYPE_CHECKING:

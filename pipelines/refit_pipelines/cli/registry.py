@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import JobPath, Root, open_job
 
 

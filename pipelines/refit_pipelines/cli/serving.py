@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from refit_components.runtime.extras import require_extra
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
 
 
@@ -104,7 +104,7 @@ def serve(
     from refit_pipelines.terminal.display import terminal
 
     with terminal(verbose) as screen:
-        serving = resolve_heavy("refit_pipelines.serve.server:serving")
+        serving = resolve_heavy("refit_pipelines.serving.server:serving")
         with serving(job, registry, host, port, overrides or (), log_requests) as url:
             stop = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import AsJson, JobPath, Overrides, Root, Verbose, open_job
 
 

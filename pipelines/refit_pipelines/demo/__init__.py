@@ -5,7 +5,7 @@ import pkgutil
 import tempfile
 from pathlib import Path
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.demo.story import Story
 from refit_pipelines.terminal.display import Terminal
 

@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from refit_components.runtime.extras import require_extra
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 from refit_pipelines.predict import stored_version
 from refit_pipelines.predict.input_files import input_file
@@ -74,7 +74,7 @@ class Story:
         except InputError as error:
             self.screen.results.print(str(error))
             return
-        from refit_pipelines.serve.server import serving
+        from refit_pipelines.serving.server import serving
 
         with serving(load_job(self.folder / name), self._registry(name)) as url:
             body = json.dumps({"rows": [row]}, ensure_ascii=False)

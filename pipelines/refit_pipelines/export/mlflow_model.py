@@ -14,7 +14,7 @@ import pandas as pd
 
 from refit_components.data.config import DataConfig
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.predict.predictor import Predictor
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from refit_components.kind import kind_named
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 
 _FOR_ANY_KIND = {"mlflow": "refit_pipelines.export.mlflow_model:export"}

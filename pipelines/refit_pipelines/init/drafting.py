@@ -19,7 +19,7 @@ from refit_components.data.sources.streams import split_compression
 from refit_components.data.spec import Column
 from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft
 from refit_pipelines.init.exports import Export, job_name

@@ -14,7 +14,7 @@ from refit_components.data.schema import inference
 from refit_components.data.schema.profile import DATES
 from refit_components.data.splits.newest import DAY
 from refit_components.data.values.dates import parse_dates
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft
 from refit_pipelines.init.sample import Sample

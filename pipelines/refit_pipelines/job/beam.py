@@ -13,7 +13,7 @@ from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.runtime import progress
 from refit_components.runtime.workers import OWN_RUNNER
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 IN_PROCESS = (
     f"--runner={OWN_RUNNER}",

@@ -12,7 +12,7 @@ from refit_components.data.config import DataConfig, Names
 from refit_components.data.names import nearest
 from refit_components.evaluation.gate import GateRule
 from refit_components.kind import KINDS, ModelConfig, kind_reference, model_config, model_section
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig
 from refit_pipelines.job.notify import NotifyConfig

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from refit_components.features.plan import SlotPlan
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import JobEdits
-from refit_components.slots.plan import SlotPlan
 from refit_pipelines.job.config import Job
 
 _SAME_ROWS = ("data.window", "data.half_life")

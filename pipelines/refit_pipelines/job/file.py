@@ -18,7 +18,7 @@ from refit_components.data.names import nearest
 from refit_components.kind import kind_name, kind_named
 from refit_components.plan import ASSETS, SETTINGS_FILE
 from refit_components.runtime.user_code import UserModules
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import JOB_NAME, Job
 from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 

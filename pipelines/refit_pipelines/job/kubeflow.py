@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from refit_components.data.config import listed, refuse_credentials
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
 TRAINING_STEPS = ("train", "final-fit")

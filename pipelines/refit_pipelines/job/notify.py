@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, field_validator
 
 from refit_components.data.config import listed
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 
 class NotifyConfig(Config):

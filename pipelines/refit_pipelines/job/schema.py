@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from refit_components.data.config import ColumnType
 from refit_components.kind import KINDS, kind_named
-from refit_models.config import Config
+from refit_models.core.config import Config
 from refit_pipelines.job.config import Job
 
 

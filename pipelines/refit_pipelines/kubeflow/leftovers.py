@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _ABANDONED_SECONDS = 7 * 86400
 

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from refit_components.runtime import log_relay, progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.compile.pipeline import pipeline_yaml
 from refit_pipelines.kubeflow.compile.placement import Placement
 from refit_pipelines.kubeflow.step import LOCAL_RUN

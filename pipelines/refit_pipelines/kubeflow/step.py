@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from refit_components.runtime import log_relay
 from refit_components.runtime.progress import LOGGER
-from refit_models.cores import limit_library_threads
-from refit_models.errors import InputError
+from refit_models.core.cores import limit_library_threads
+from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.skipping import skip
 from refit_pipelines.notify.termination import on_termination
 from refit_pipelines.runner.importing import resolve_heavy

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify import prometheus, webhook
 from refit_pipelines.notify.termination import on_termination

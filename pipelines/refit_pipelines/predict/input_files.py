@@ -14,7 +14,7 @@ from refit_components.data.config import FileFormat, Source
 from refit_components.data.sources.files import DataFile, expand, locate
 from refit_components.data.sources.partitions import partition_of
 from refit_components.data.sources.streams import file_system
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 
 

@@ -23,7 +23,7 @@ from refit_components.kind import kind_named
 from refit_components.runtime import progress
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.predict.input_files import input_file
 from refit_pipelines.predict.stored_version import stored_model

@@ -26,7 +26,7 @@ from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.runtime.workers import BeamWorkers
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import explain, with_overrides
 from refit_pipelines.registry.integrity import require_whole

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from refit_components.runtime.storage import DRAFTS
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Event, State, Version
 from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events

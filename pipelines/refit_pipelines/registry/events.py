@@ -11,7 +11,7 @@ from pydantic import Field
 
 from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import SplitRule
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 FORMAT = 2
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry import format_1
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import AFTER_THE_EVENT, MODEL, Registry

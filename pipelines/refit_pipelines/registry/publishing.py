@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import errno
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Event, State
 from refit_pipelines.registry.registry import GRAPH_FILE, MODEL, Registry

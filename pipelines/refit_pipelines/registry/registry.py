@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
 
 MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events, unlogged_runs

@@ -18,7 +18,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from refit_components.runtime.progress import LOGGER
-from refit_models.cores import limit_library_threads
+from refit_models.core.cores import limit_library_threads
 from refit_pipelines.printable import printable
 
 _TITLES = {

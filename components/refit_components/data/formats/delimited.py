@@ -22,7 +22,7 @@ from refit_components.data.names import respell
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange
 from refit_components.data.values.cells import matches, shown
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
 

@@ -14,7 +14,7 @@ from refit_components.data.names import folded
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import MAX_LINE, EmptyFileError
 from refit_components.data.values.cells import numeric_markers
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _HEAD_LINES = 60
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.sources.streams import FileRange, open_bytes
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _MAGIC, _GZIP = b"PAR1", b"\x1f\x8b\x08"
 _READS_ONE_GZIP_MEMBER = int(pa.__version__.partition(".")[0]) < 15  # and then makes up the rest of the page

@@ -28,7 +28,7 @@ from refit_components.data.sources.streams import (
 )
 from refit_components.data.values.cells import firsts, is_list, lengths, plain
 from refit_components.runtime.storage import on_disk
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 BATCH_ROWS = 65_536
 _EXTENSIONS = {"parquet|pq": "parquet", "jsonl|ndjson|json": "jsonl", "tfrecords?": "tfrecord", "tmx": "tmx"}

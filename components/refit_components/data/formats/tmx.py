@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from refit_components.data.sources.streams import open_bytes
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _SIDES = ("source", "target")

@@ -17,7 +17,7 @@ from refit_components.data.names import folded, nearest
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import open_bytes
 from refit_components.runtime.extras import require_extra
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def is_workbook(file: DataFile) -> bool:

@@ -15,8 +15,8 @@ import pydantic
 
 from refit_components.data.sources.files import DataFile
 from refit_components.runtime.storage import Store
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 Result = TypeVar("Result")
 _adapter: Any = functools.cache(pydantic.TypeAdapter)

@@ -15,7 +15,7 @@ from refit_components.data.schema.profile import DATES, NUMBERS, ColumnStatistic
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _FITTING_SORTS = {"number": {*NUMBERS, "code", "no number"}, "timestamp": {*DATES, "whole"}}
 

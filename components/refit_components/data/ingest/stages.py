@@ -30,7 +30,7 @@ from refit_components.data.splits.assignment import CachedShard, ShardTask, Spli
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Each, Once, Stage, Tasks, add_counts
 from refit_components.runtime.workers import Workers
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _KEPT_BYTES = 512 << 20
 

@@ -26,7 +26,7 @@ from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes, split_compression
 from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.workers import Workers
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 RANGE_BYTES = 16 << 20
 _SAMPLE_BYTES, _WIDE_LINE = 1 << 20, 900

@@ -19,8 +19,8 @@ from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import FileRange
 from refit_components.data.values.cells import CellError, clean, joined, plain
 from refit_components.data.values.distinct import by_value, encoded
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 
 class ReadOptions(Config):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import fsspec
 
 from refit_components.data.sources.files import DataFile, digest_of
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 class ChangeWatch:

@@ -17,8 +17,8 @@ from refit_components.data.sources.partitions import Partition, files_in, is_boo
 from refit_components.data.sources.queries import parameters_of, save_query
 from refit_components.data.sources.streams import file_system, open_bytes
 from refit_components.runtime import progress
-from refit_models.config import Config, added_key
-from refit_models.errors import InputError
+from refit_models.core.config import Config, added_key
+from refit_models.core.errors import InputError
 
 SplitName = Literal["train", "validation", "eval"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "eval")

@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 Partition = tuple[tuple[str, str], ...]
 """The columns that a file's folders give it, each with its cell."""

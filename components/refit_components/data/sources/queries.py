@@ -14,7 +14,7 @@ from typing import Any
 from refit_components.data.config import Source
 from refit_components.runtime.extras import require_extra
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 # Quoted text, comments and casts such as `x::end` come first, so that they are passed over.
 _PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::\w+|:(start|end)\b""", re.DOTALL)

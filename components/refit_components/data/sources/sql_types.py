@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def readable(table: pa.Table, key: str) -> pa.Table:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import fsspec
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 MAX_LINE = 8 << 20  # characters
 

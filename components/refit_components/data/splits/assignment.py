@@ -24,7 +24,7 @@ from refit_components.data.values.dates import unix_seconds
 from refit_components.data.values.distinct import decoded
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 FEW_KEYS = 100
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 EXACT_INTEGERS = 2**53  # beyond this, float64 cannot tell neighbouring integers apart
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))

@@ -11,12 +11,12 @@ from refit_components.kinds.tabular.epochs import EpochTraining
 from refit_components.kinds.tabular.export import serving_module
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import TrainingContext
+from refit_models.core.errors import InputError
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.importance import importances
 from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.embedding.training.checkpoints import CheckpointSettings
 from refit_models.embedding.training.train import train
-from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 
 _FOLDER = "embedding"

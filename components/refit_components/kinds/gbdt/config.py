@@ -3,7 +3,7 @@
 from typing import Literal
 
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
-from refit_models.config import added_key
+from refit_models.core.config import added_key
 from refit_models.gbdt.config import TreeConfig
 
 ENSEMBLE_FOLDER = "trees"

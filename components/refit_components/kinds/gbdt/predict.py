@@ -7,13 +7,13 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import by_column
+from refit_components.features.plan import SlotPlan
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular import predict as tabular
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.predict.request import PredictRequest
-from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import by_column
-from refit_components.slots.plan import SlotPlan
 from refit_components.stored_model import StoredModel
 from refit_models.slots import SlotRows, SparseRows
 

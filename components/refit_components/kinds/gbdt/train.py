@@ -15,7 +15,7 @@ from refit_components.kinds.tabular.rows import LabelledSplit
 from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
 from refit_models.gbdt.export.module import EnsembleModule
 from refit_models.gbdt.losses.standard import sigmoid

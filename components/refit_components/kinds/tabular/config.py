@@ -14,9 +14,9 @@ from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
 from refit_components.kind import FOREIGN, ModelConfig
 from refit_components.runtime.user_code import REFERENCE
-from refit_models.config import Config, added_key
-from refit_models.errors import InputError
-from refit_models.objectives import LossName, ObjectiveConfig, spelt_loss
+from refit_models.core.config import Config, added_key
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 
 CUSTOM_LOSS = "custom_loss"
 _METRICS = {

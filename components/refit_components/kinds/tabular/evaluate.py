@@ -15,10 +15,10 @@ from refit_components.kinds.tabular.predict import predict
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Objective
 from refit_models.metrics import objectives, supervised
 from refit_models.metrics.resampling import Metric, Totals
-from refit_models.objectives import Objective
 
 _ROWS_FOR_THE_CONSTANT = 500_000
 

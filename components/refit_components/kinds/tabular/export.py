@@ -7,12 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import from_examples, input_names, input_specs
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import settled_threshold
-from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import from_examples, input_names, input_specs
 from refit_components.training.context import TrainingContext
-from refit_models.objectives import Link
+from refit_models.core.objectives import Link
 from refit_models.slots import SlotTensors
 
 Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]

@@ -12,12 +12,12 @@ from scipy import special
 from refit_components.data.reading.reader import cells_of
 from refit_components.data.values.cells import as_lists, as_text, is_list, lengths, singletons
 from refit_components.evaluation.signatures import DefaultSignature, default_signature
+from refit_components.features.inputs import failure_reason
 from refit_components.kinds.tabular.config import ForeignConfig
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.runtime import progress
-from refit_components.slots.inputs import failure_reason
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _USUAL_OUTPUTS = ("probabilities", "logistic", "prediction")
 _ROUNDING = 1e-2  # of probabilities in half precision

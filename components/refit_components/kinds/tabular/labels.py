@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from refit_components.data.names import folded
 from refit_components.data.values.cells import as_text, has_value, numeric_markers
 from refit_components.kinds.tabular.config import TabularConfig
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def class_indices(labels: pa.Array, classes: Sequence[str]) -> np.ndarray:

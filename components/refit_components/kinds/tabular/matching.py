@@ -10,7 +10,7 @@ from refit_components.kinds.tabular.labels import class_indices
 from refit_components.kinds.tabular.predict import predict
 from refit_components.screening.agreement import Matching
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def matching(model: StoredModel, rows: pa.Table) -> Matching:

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from refit_components.compat.tensorflow import call_flat
 from refit_components.data.examples import typed
+from refit_components.features.inputs import from_arrow
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.foreign import foreign_outputs
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.predict.request import PredictRequest
-from refit_components.slots.inputs import from_arrow
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _ROWS_IN_A_CALL = 16_384
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.slots import LabelledRows
 
 

@@ -14,7 +14,7 @@ from refit_components.kinds.tabular.labels import positive_index
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.metrics.decisions import DecisionCurve
 
 THRESHOLD_FILE = "threshold.json"

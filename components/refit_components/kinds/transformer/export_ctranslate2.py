@@ -10,7 +10,7 @@ import numpy as np
 
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.inference import ctranslate2_client
 from refit_models.transformer.inference.ctranslate2_model import save_ctranslate2
 from refit_models.transformer.inference.translator import Translator, translate_with

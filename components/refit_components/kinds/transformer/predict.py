@@ -13,7 +13,7 @@ from refit_components.kinds.transformer.config import SEARCH_KEYS, TranslationCo
 from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.inference.translator import Translator, loss_warnings, translate_with
 
 

@@ -17,7 +17,7 @@ from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.kinds.transformer.statistics import sentence_statistics, translation_metrics
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.inference.translator import translate_with
 from refit_models.transformer.scores import Scorer, tokenizer_for
 

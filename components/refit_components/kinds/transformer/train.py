@@ -10,7 +10,7 @@ from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.inference.translator import Translator
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.train import train

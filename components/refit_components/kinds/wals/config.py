@@ -12,7 +12,7 @@ from refit_components.data.config import ColumnType, DeclaredType, FileFormat, N
 from refit_components.data.sources.files import DataFile, locate
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
-from refit_models.config import added_key
+from refit_models.core.config import added_key
 from refit_models.wals.config import RecommenderConfig
 
 TOP = 10

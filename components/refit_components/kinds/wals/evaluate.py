@@ -21,7 +21,7 @@ from refit_components.kinds.wals.evaluate_ratings import RatingsEvaluator
 from refit_components.kinds.wals.history import History, places
 from refit_components.kinds.wals.lists import recommendations
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals, ratio
 from refit_models.recommender.baselines import Baseline, best_baseline, line_counts
 from refit_models.wals.ranking import NO_ITEM, banned_mask, find_hits, relevant_items, user_metrics

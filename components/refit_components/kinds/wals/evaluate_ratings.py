@@ -10,7 +10,7 @@ from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.history import History, places
 from refit_components.kinds.wals.lists import item_ids, pair_scores
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.metrics import supervised
 from refit_models.metrics.resampling import Metric
 from refit_models.wals.ratings import Biases

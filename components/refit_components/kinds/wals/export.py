@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from refit_components.data.spec import Column
+from refit_components.features.inputs import from_examples
 from refit_components.kinds.wals.config import TOP
-from refit_components.slots.inputs import from_examples
 from refit_models.recommender.graph.module import RecommenderModule
 from refit_models.recommender.graph.ratings import RatingsModule
 from refit_models.recommender.graph.reranking import RerankingModule

@@ -10,10 +10,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_components.data.values.cells import as_text
+from refit_components.features.inputs import string_tensor
 from refit_components.kinds.wals.history import History, places
-from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 LINE = ("query", "rank", "column", "score", "known")
 _USERS_IN_A_CALL = 256

@@ -23,7 +23,7 @@ from refit_components.data.values.convert import convert
 from refit_components.data.values.id_spellings import known_spellings
 from refit_components.kinds.wals.config import Catalogue, ItemFile, WalsConfig
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 def with_lists_read(config: WalsConfig) -> WalsConfig:

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from refit_components.features.inputs import string_tensor
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.foreign import LINE, foreign_lists, foreign_scores
 from refit_components.kinds.wals.history import History
-from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
 from refit_models.wals.ranking import lists_at_once
 

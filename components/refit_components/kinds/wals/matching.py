@@ -12,7 +12,7 @@ from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.lists import pair_scores
 from refit_components.screening.agreement import Matching, known_share
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.wals.factors import load_factors
 
 

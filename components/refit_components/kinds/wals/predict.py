@@ -13,6 +13,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from refit_components.data.spec import Column
+from refit_components.features.inputs import string_tensor
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
@@ -20,9 +21,8 @@ from refit_components.kinds.wals.item_files import warn_of_unknown_items
 from refit_components.kinds.wals.lists import as_lines, calls, item_ids, pair_scores, recommendations
 from refit_components.predict.request import InputRows, PredictRequest
 from refit_components.runtime import progress
-from refit_components.slots.inputs import string_tensor
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.recommender.explaining import nearest_own_items
 from refit_models.wals.factors import load_factors
 from refit_models.wals.ranking import NO_ITEM, top_columns

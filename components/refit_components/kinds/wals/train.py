@@ -12,7 +12,7 @@ from refit_components.kinds.wals.item_files import warn_of_unknown_items
 from refit_components.kinds.wals.training_log import read_log
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.recommender.index import build_index
 from refit_models.recommender.reranker import RankerChoice
 from refit_models.recommender.training import SecondStage, train_second_stage

@@ -16,7 +16,7 @@ from refit_components.kinds.wals.item_features import feature_matrix
 from refit_components.kinds.wals.item_files import read_catalogue
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.recommender.lines import Lines, horizon_days
 from refit_models.wals.interactions import InteractionLog, SideInformation
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from refit_components.runtime.storage import Store
 from refit_components.runtime.user_code import UserModules
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 _FILE = "arguments.json"
 

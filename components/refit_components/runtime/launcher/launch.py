@@ -6,7 +6,7 @@ import pkgutil
 from typing import Any
 
 from refit_components.runtime.launcher.arguments import WorkerArguments
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 RUN_FN = f"{__name__}.run_fn"
 WORKER_MODULE = "refit_components.runtime.launcher.worker"

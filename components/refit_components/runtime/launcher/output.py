@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from refit_components.runtime import log_relay, progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 LOST = 1
 """The exit code of a worker that has lost another. It is worth starting again, as is one that a signal ended."""

@@ -15,8 +15,8 @@ from refit_components.runtime import log_relay
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.launcher.output import FAILED, LOST, REFUSED, print_error
 from refit_components.runtime.user_code import explained
-from refit_models.cores import limit_library_threads
-from refit_models.errors import InputError
+from refit_models.core.cores import limit_library_threads
+from refit_models.core.errors import InputError
 
 ATTACHED = "--attached"
 """After FOLDER: end when standard input does, which is when the process that started the worker is gone."""
@@ -27,7 +27,7 @@ def work(folder: str) -> int:
     limit_library_threads()
     import tensorflow as tf
 
-    from refit_models.distributed.mirrored import this_group
+    from refit_models.core.distributed.mirrored import this_group
 
     errors = tf.errors
     try:

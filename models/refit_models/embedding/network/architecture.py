@@ -1,8 +1,8 @@
 """What a wide-and-deep model is made of, apart from its arrays."""
 
-from refit_models.config import Config
+from refit_models.core.config import Config
+from refit_models.core.objectives import Objective
 from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature
-from refit_models.objectives import Objective
 from refit_models.slots import SlotLayout, SparseSlot
 
 WIDE = "__wide__"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.network.architecture import Architecture
 from refit_models.embedding.network.numeric import NumberEncoding
-from refit_models.errors import InputError
 from refit_models.training.arrays import (
     Arrays,
     UnreadableFileError,

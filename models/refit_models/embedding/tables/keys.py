@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.slots import SparseSlot
 
 RawIds = Sequence[str] | Sequence[bytes] | np.ndarray

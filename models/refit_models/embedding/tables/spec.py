@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field
 
-from refit_models.config import Config
-from refit_models.errors import InputError
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 Combiner = Literal["mean", "sum", "sqrtn"]
 AcceleratorName = (

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.network.model import FORMAT, EmbeddingModel
 from refit_models.embedding.training.statistics import EmbeddingStatistics

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig, TableSettings
 from refit_models.embedding.network.architecture import CROSSES, WIDE, Architecture, categorical_slots, output_count
 from refit_models.embedding.network.forward import initial_weights
@@ -15,7 +16,6 @@ from refit_models.embedding.network.numeric import fit_encoding
 from refit_models.embedding.tables.keys import UNSEEN, RawIds, fingerprints, rows_of, slot_keys
 from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Table
 from refit_models.embedding.training.statistics import EmbeddingStatistics
-from refit_models.errors import InputError
 from refit_models.slots import SlotLayout
 from refit_models.training.arrays import Arrays
 from refit_models.wals.factors import Factors, load_factors

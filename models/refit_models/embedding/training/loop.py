@@ -11,13 +11,13 @@ import numpy as np
 import pydantic
 import tensorflow as tf
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.network.architecture import Target
 from refit_models.embedding.network.regression import regression_metric
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import EmbeddingStatistics
 from refit_models.embedding.training.steps import Steps, read_variables, write_variables
-from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays, flatten_arrays, nest_arrays
 from refit_models.training.checkpoints import Checkpointer

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.embedding.network.architecture import WIDE
 from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.embedding.tables.keys import rows_of

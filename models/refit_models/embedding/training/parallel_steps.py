@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
+from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.network.inputs import slot_tensors
 from refit_models.embedding.network.model import EmbeddingModel
@@ -20,7 +21,6 @@ from refit_models.embedding.training.steps import (
     rows_arguments,
     rows_signature,
 )
-from refit_models.errors import InputError
 from refit_models.slots import LabelledRows
 from refit_models.training.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
 

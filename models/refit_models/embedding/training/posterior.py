@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.training.loop import EmbeddingTrainingLoop
 from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import EmbeddingStatistics
 from refit_models.embedding.training.steps import Steps, read_variables, write_variables
-from refit_models.errors import InputError
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.training.arrays import Arrays
 

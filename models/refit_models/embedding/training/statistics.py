@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Objective
 from refit_models.embedding.network.architecture import categorical_slots
 from refit_models.embedding.training.shuffling import arrays_of
-from refit_models.errors import InputError
 from refit_models.metrics.objectives import best_constant, check_labels
-from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.network.model import EmbeddingModel
 from refit_models.embedding.tables.keys import RawIds
@@ -25,7 +26,6 @@ from refit_models.embedding.training.shuffling import ShuffledRows
 from refit_models.embedding.training.statistics import compute_statistics
 from refit_models.embedding.training.steps import EmbeddingSteps
 from refit_models.embedding.training.warm_start import cold_reason, inherit
-from refit_models.errors import InputError
 from refit_models.slots import LabelledRows, SlotLayout
 from refit_models.training.warm_start import WarmStart
 

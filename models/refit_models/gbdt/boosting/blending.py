@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.gbdt.losses.standard import BoostingLoss
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.tree.row_blocks import HeldOut

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.errors import InputError
 from refit_models.gbdt.boosting.blending import blended_rounds
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress

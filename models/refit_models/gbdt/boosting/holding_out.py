@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.row_keys import mixed
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.defaults import ResolvedTreeConfig
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt.data.features import CATEGORY, CODES, MISSING, OTHER, TreeFeatures
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest

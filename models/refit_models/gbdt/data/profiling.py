@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Objective
 from refit_models.gbdt.data.batches import (
     MIXED_ROWS,
     TableShard,
@@ -21,7 +22,6 @@ from refit_models.gbdt.data.batches import (
 )
 from refit_models.gbdt.defaults import TableFacts
 from refit_models.metrics.objectives import check_labels
-from refit_models.objectives import Objective
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
 
 _MOST_SAMPLE_ROWS = 400_000

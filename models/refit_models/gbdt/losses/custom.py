@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.distributed.group import Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import Group
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Link
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.losses.standard import row_mean
 from refit_models.metrics.objectives import to_raw
-from refit_models.objectives import Link
 
 _MOST_BIAS_STEPS = 100
 _QUADRATURE = np.polynomial.legendre.leggauss(12)

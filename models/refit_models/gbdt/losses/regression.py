@@ -6,10 +6,10 @@ leaf's optimum. Gradients and hessians are scaled together, so that `l2` means t
 
 import numpy as np
 
-from refit_models.distributed.group import Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import Group
+from refit_models.core.errors import InputError
+from refit_models.core.objectives import Objective
 from refit_models.metrics import objectives
-from refit_models.objectives import Objective
 
 _BANDWIDTH = 0.6  # of the mean size of the residuals
 _RAMP = 0.3  # of the bandwidth, so about as wide as a round's step to either side

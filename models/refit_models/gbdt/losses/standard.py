@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 
 _LEAST_PRIOR = 1e-7  # keeps the score of a class without rows finite
 

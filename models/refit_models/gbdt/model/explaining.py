@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.model.predicting import find_leaves

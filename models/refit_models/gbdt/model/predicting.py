@@ -7,7 +7,7 @@ split of a small tree, which is faster where each split is a range of codes.
 
 import numpy as np
 
-from refit_models.compat.numba import trailing_zeros
+from refit_models.core.compat.numba import trailing_zeros
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.parallel import kernel
 

@@ -6,7 +6,7 @@ Units are as fine as the sum over all rows allows. Rounding is dithered, which l
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt.parallel import inlined, kernel, summing_kernel
 
 _MOST_ROWS = 1_500_000_000  # at which a typical row is already less than one unit

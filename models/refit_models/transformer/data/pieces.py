@@ -8,7 +8,14 @@ from pathlib import Path
 
 import sentencepiece
 
-from refit_models.compat.sentencepiece import BYTE_PIECE, CONTROL_PIECE, UNKNOWN_PIECE, UNUSED_PIECE, ModelProto, Piece
+from refit_models.core.compat.sentencepiece import (
+    BYTE_PIECE,
+    CONTROL_PIECE,
+    UNKNOWN_PIECE,
+    UNUSED_PIECE,
+    ModelProto,
+    Piece,
+)
 
 _SPECIAL = {"<pad>": CONTROL_PIECE, "</s>": CONTROL_PIECE, "<unk>": UNKNOWN_PIECE}  # in the order of their ids
 _LAST_TO_MERGE = -1e9

@@ -8,7 +8,7 @@ from typing import Any
 
 import sentencepiece
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data import pieces
 
 PAD, END, UNKNOWN = 0, 1, 2

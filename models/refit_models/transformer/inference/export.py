@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_text
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data.vocabulary import END, PAD, Vocabulary
 from refit_models.transformer.inference.beam_search import beam_search
 from refit_models.transformer.network.layers import Tensor

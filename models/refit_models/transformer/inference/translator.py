@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.training.arrays import check_format
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.data.vocabulary import Vocabulary

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from refit_models.config import Config
+from refit_models.core.config import Config
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
 

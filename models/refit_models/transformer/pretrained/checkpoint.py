@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data.vocabulary import Vocabulary
 from refit_models.transformer.network.variant import Activation, Variant
 from refit_models.transformer.pretrained.torch_file import read_torch_file

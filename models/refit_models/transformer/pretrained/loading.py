@@ -4,7 +4,7 @@ import importlib.util
 import re
 from typing import Any
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.data.vocabulary import Vocabulary
 from refit_models.transformer.inference.translator import Translator

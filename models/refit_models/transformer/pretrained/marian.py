@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.transformer.data import pieces
 from refit_models.transformer.data.vocabulary import Vocabulary, read_sentencepiece
 from refit_models.transformer.network.variant import Variant

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.training.arrays import Arrays, StoredArrays, load_arrays, reading, save_arrays
 from refit_models.training.checkpoints import Checkpointer
 from refit_models.transformer.training.schedule import TransformerProgress

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
+from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import Accelerator
-from refit_models.errors import InputError
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus
 from refit_models.transformer.network.model import Transformer

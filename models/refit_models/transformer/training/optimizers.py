@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from refit_models.compat.keras import adam_moments
+from refit_models.core.compat.keras import adam_moments
 from refit_models.embedding.tables.spec import TableOptimizer
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.transformer.config import ADAM, TransformerConfig

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.training.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
 from refit_models.transformer.data.batching import PackedBatch
 from refit_models.transformer.network.layers import BatchShard, Tensor

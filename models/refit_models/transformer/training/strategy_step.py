@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.compat.keras import skip_all_reduce
+from refit_models.core.compat.keras import skip_all_reduce
+from refit_models.core.errors import InputError
 from refit_models.embedding.tables.lookup import Lookup
 from refit_models.embedding.tables.spec import EmbeddingConfigSpec
 from refit_models.embedding.training.accelerator import Accelerator
-from refit_models.errors import InputError
 from refit_models.transformer.data.batching import PackedBatch, batch_shapes
 from refit_models.transformer.network.layers import BatchShard, Tensor
 from refit_models.transformer.network.model import Transformer

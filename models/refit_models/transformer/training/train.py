@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import find_accelerator
-from refit_models.errors import InputError
 from refit_models.training.warm_start import WarmStart
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.data.corpus import Corpus, Pairs

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from refit_models.distributed.group import Group
+from refit_models.core.distributed.group import Group
 from refit_models.transformer.data import batching
 from refit_models.transformer.data.corpus import Corpus, Pairs, sample
 from refit_models.transformer.data.vocabulary import PAD

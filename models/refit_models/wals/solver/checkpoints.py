@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.training.arrays import StoredArrays, UnreadableFileError, load_sharded
 from refit_models.training.checkpoints import Checkpointer
 

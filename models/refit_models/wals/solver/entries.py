@@ -10,8 +10,8 @@ import numba
 import numpy as np
 import scipy.sparse
 
-from refit_models.distributed.group import Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import Group
+from refit_models.core.errors import InputError
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _MAX_VALUE = 1e12  # the kernels square values in float32

@@ -11,8 +11,8 @@ import numpy as np
 import pydantic
 from numpy.typing import ArrayLike
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
-from refit_models.errors import InputError
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.errors import InputError
 from refit_models.training.arrays import StoredArrays
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.solver.checkpoints import checkpointer_in

@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from refit_models.compat.numba import emit_element_address, emit_prefetch
+from refit_models.core.compat.numba import emit_element_address, emit_prefetch
 
 SIMD_WIDTH = 16  # float32s in a cache line
 PREFETCH_DISTANCE = 12  # entries between a prefetch and its use

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.cores import thread_count
+from refit_models.core.cores import thread_count
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.solver import cholesky, conjugate_gradient
 from refit_models.wals.solver.entries import PackedRows

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines import graph
 from refit_pipelines.job.kubeflow import TRAINING_STEPS, StepConfig
 from refit_pipelines.kubeflow import pods

@@ -12,7 +12,7 @@ from refit_components.data.config import refuse_credentials
 from refit_components.data.sources.files import SPLITS, locate
 from refit_components.runtime import user_code
 from refit_components.runtime.user_code import UserModules
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.kubeflow import StepConfig
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from refit_components.compat.kfp import server_tag
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.kubeflow import KubeflowConfig
 
 _OLDEST = (2, 3)  # before it, only root may create the folder into which the launcher copies artifacts

@@ -13,7 +13,7 @@ import kfp_server_api
 import urllib3
 
 from refit_components.compat.kfp import last_content_type
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 TOKEN, COOKIES, TOKEN_FILE = "REFIT_KFP_TOKEN", "REFIT_KFP_COOKIES", "KF_PIPELINES_SA_TOKEN_PATH"
 _HOW_TO_SIGN_IN = f"Set {TOKEN} to a bearer token, {TOKEN_FILE} to a file that holds one, or {COOKIES} to a session."

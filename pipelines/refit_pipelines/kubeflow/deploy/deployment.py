@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.schedule import kubeflow_cron
 from refit_pipelines.kubeflow.deploy.client import named

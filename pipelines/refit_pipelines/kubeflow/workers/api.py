@@ -13,7 +13,7 @@ from kubernetes.client import ApiClient, ApiException, BatchV1Api, Configuration
 from kubernetes.config import ConfigException, incluster_config
 
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 Manifest = dict[str, Any]
 _REQUEST_SECONDS = 20

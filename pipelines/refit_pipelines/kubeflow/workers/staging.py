@@ -10,7 +10,7 @@ from posixpath import dirname
 
 from refit_components.runtime.launcher.arguments import WorkerArguments
 from refit_components.runtime.storage import Store, is_url
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.leftovers import discard, kept_until_success
 
 _INPUTS, _OUTPUTS = ("transform_graph_path", "base_model"), ("serving_model_dir", "model_run_dir")

@@ -8,7 +8,7 @@ import time
 
 from refit_components.runtime import progress
 from refit_components.runtime.launcher.output import WorkerOutput
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.workers import pod_status
 from refit_pipelines.kubeflow.workers.api import Api, Manifest, Unavailable
 

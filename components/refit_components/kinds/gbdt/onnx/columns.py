@@ -10,9 +10,9 @@ from onnx import TensorProto
 
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import WHITESPACE
+from refit_components.features.cleaning import MISSING, IdEntries, number_replacements
 from refit_components.kinds.gbdt.onnx.graph import GraphBuilder
-from refit_components.slots.cleaning import MISSING, IdEntries, number_replacements
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 _MOST_CHARACTERS = 100_000  # in the values that trees tell apart; RE2 refuses a larger pattern
 _OTHER = 0

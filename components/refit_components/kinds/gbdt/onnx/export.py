@@ -12,17 +12,17 @@ import onnxruntime
 import tensorflow as tf
 from onnx import TensorProto, helper
 
+from refit_components.features.cleaning import number_replacements
+from refit_components.features.inputs import input_names, input_specs
+from refit_components.features.plan import slot_names
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.gbdt.onnx.columns import as_matrix, category_places, cleaned_numbers
 from refit_components.kinds.gbdt.onnx.graph import ML, GraphBuilder
 from refit_components.kinds.gbdt.onnx.trees import SlotColumn, tree_attributes
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
-from refit_components.slots.cleaning import number_replacements
-from refit_components.slots.inputs import input_names, input_specs
-from refit_components.slots.plan import slot_names
 from refit_components.stored_model import StoredModel
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.gbdt import Ensemble
 from refit_models.gbdt.data.features import CATEGORY
 

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.slots.cleaning import IdEntries, number_replacements, text_replacements
-from refit_components.slots.parsing import substituted, time_parts, trimmed
-from refit_components.slots.plan import TIME_PARTS, slot_names
+from refit_components.features.cleaning import IdEntries, number_replacements, text_replacements
+from refit_components.features.parsing import substituted, time_parts, trimmed
+from refit_components.features.plan import TIME_PARTS, slot_names
 
 _ABSENT = -2
 

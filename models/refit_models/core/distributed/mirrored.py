@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from refit_models.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 
 _MIN_MESSAGE_LENGTH = 256  # elements
 _MAX_MESSAGE_LENGTH = 1 << 19  # TensorFlow and gRPC hold several copies of a message

@@ -15,9 +15,9 @@ import pyarrow as pa
 from refit_components.predict.monitoring import ROWS_FOR_SHARES, InputMonitor
 from refit_components.runtime import progress
 from refit_pipelines.predict.predictor import Answers
-from refit_pipelines.serve.champion import ServedVersion
-from refit_pipelines.serve.metrics import ServerMetrics
-from refit_pipelines.serve.request_log import RequestLog
+from refit_pipelines.serving.champion import ServedVersion
+from refit_pipelines.serving.metrics import ServerMetrics
+from refit_pipelines.serving.request_log import RequestLog
 
 WINDOW_ROWS = 1000
 """Drift is measured afresh after this many, so that yesterday's rows cannot hide today's."""

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from refit_components.data.spec import Column, Task
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 MAX_CLASSES = 1000
 _MAX_INFERRED_CLASSES = 20  # whole numbers beyond this are taken for a quantity

@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 from refit_components.data.names import folded
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.predict.predictor import Answers
-from refit_pipelines.serve.metrics import ServerMetrics
+from refit_pipelines.serving.metrics import ServerMetrics
 
 _SECONDS, _BYTES = 60, 32 << 20  # a file is written once its rows reach either
 _OTHER_FIELDS = 64  # in a file; clients choose their names

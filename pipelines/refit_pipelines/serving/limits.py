@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 MOST_BYTES = 8 << 20
 MOST_ROWS = 10_000

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import model_validator
 
-from refit_models.config import Config, added_key
+from refit_models.core.config import Config, added_key
 
 LossName = Literal["squared", "absolute", "huber", "poisson", "tweedie", "gamma", "quantile"]
 Link = Literal["identity", "log", "logit"]

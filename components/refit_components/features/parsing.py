@@ -13,7 +13,7 @@ from refit_components.data.splits.newest import DAY
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE, numeric_markers
 from refit_components.data.values.numbers import NO_NUMBER, ornaments
-from refit_components.slots.cleaning import text_replacements
+from refit_components.features.cleaning import text_replacements
 
 # Released in format 1: the graph took ISO 8601 with anything after it.
 _LOOSE_ISO = (

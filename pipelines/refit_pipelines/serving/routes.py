@@ -17,11 +17,11 @@ from starlette.routing import Route
 
 from refit_components.data.values.cells import shown
 from refit_components.runtime import progress
-from refit_models.errors import InputError
-from refit_pipelines.serve import limits
-from refit_pipelines.serve.champion import Champion, ServedVersion
-from refit_pipelines.serve.metrics import ServerMetrics
-from refit_pipelines.serve.traffic import Traffic
+from refit_models.core.errors import InputError
+from refit_pipelines.serving import limits
+from refit_pipelines.serving.champion import Champion, ServedVersion
+from refit_pipelines.serving.metrics import ServerMetrics
+from refit_pipelines.serving.traffic import Traffic
 
 _OVERLAY_NAME = "model"  # what the overlay's TensorFlow Serving calls every job
 _ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, with "top" for a recommender if you like.'

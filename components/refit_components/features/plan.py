@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.splits.newest import DAY
-from refit_models.config import Config, added_key
-from refit_models.errors import InputError
+from refit_models.core.config import Config, added_key
+from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout, SparseSlot
 
 FORMAT = 2

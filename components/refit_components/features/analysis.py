@@ -20,14 +20,14 @@ from tfx_bsl.public.tfxio import TensorAdapterConfig
 from refit_components.data.examples import read_examples, typed
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import as_lists
+from refit_components.features.cleaned import CleanedColumns
+from refit_components.features.inputs import by_column
+from refit_components.features.plan import SlotPlan, slot_names
+from refit_components.features.preprocessing import TRANSFORM_FN, derived_columns, input_specs_of
 from refit_components.runtime import progress, user_code
 from refit_components.runtime.storage import Store
 from refit_components.runtime.workers import Workers
-from refit_components.slots.cleaned import CleanedColumns
-from refit_components.slots.inputs import by_column
-from refit_components.slots.plan import SlotPlan, slot_names
-from refit_components.slots.preprocessing import TRANSFORM_FN, derived_columns, input_specs_of
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 @dataclass(frozen=True)

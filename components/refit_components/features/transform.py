@@ -10,10 +10,10 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from refit_components.compat.tft import write_graph
-from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import input_names, input_specs
-from refit_components.slots.plan import SlotPlan, Vocabularies
-from refit_components.slots.stored import stored_tensors
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import input_names, input_specs
+from refit_components.features.plan import SlotPlan, Vocabularies
+from refit_components.features.stored import stored_tensors
 
 
 def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: str) -> None:

@@ -16,13 +16,13 @@ from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import as_lists, as_text, is_list
 from refit_components.data.values.convert import WEIGHT_SUFFIX
 from refit_components.data.values.distinct import decoded, is_encoded
+from refit_components.features import text
+from refit_components.features.inputs import by_column, failure_reason, string_tensor
+from refit_components.features.labels import MAX_CLASSES
+from refit_components.features.plan import SlotPlan
+from refit_components.features.preprocessing import Preprocessing
 from refit_components.runtime.storage import local_copy
-from refit_components.slots import text
-from refit_components.slots.inputs import by_column, failure_reason, string_tensor
-from refit_components.slots.labels import MAX_CLASSES
-from refit_components.slots.plan import SlotPlan
-from refit_components.slots.preprocessing import Preprocessing
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 HELD_OUT = ("eval", "test")
 

@@ -13,8 +13,8 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.predict import stored_version
 from refit_pipelines.predict.predictor import Predictor
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.serve.metrics import ServerMetrics
-from refit_pipelines.serve.signatures import Signatures
+from refit_pipelines.serving.metrics import ServerMetrics
+from refit_pipelines.serving.signatures import Signatures
 
 _RETRY_SECONDS = 30
 

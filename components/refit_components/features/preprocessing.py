@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.slots.cleaned import CleanedColumns
-from refit_components.slots.plan import PREPROCESSING, SlotPlan
+from refit_components.features.cleaned import CleanedColumns
+from refit_components.features.plan import PREPROCESSING, SlotPlan
 
 TRANSFORM_FN = "transform_fn"
 

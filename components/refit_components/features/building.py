@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.id_spellings import doubled_whole_number
+from refit_components.features import measures, vocabulary_counts
+from refit_components.features.applying import FileTransformer
+from refit_components.features.labels import settle_task
+from refit_components.features.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of, lay_out
+from refit_components.features.transform import write_transform_graph
+from refit_components.features.vocabulary_counts import HELD_OUT, VocabularyCounts
 from refit_components.kind import model_config
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Each, Tasks
 from refit_components.runtime.storage import Store, is_url, local_output
 from refit_components.runtime.workers import Workers
-from refit_components.slots import measures, vocabulary_counts
-from refit_components.slots.applying import FileTransformer
-from refit_components.slots.labels import settle_task
-from refit_components.slots.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of, lay_out
-from refit_components.slots.transform import write_transform_graph
-from refit_components.slots.vocabulary_counts import HELD_OUT, VocabularyCounts
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout
 
 SpecFromMeasures = Callable[[measures.Measures], TableSpec]
@@ -93,7 +93,7 @@ class _Building:
         return [path for split, path in self.files if split not in HELD_OUT]
 
     def preprocess(self, stock_graph: str | None, workers: Workers) -> None:
-        from refit_components.slots.analysis import analyze, servable_outputs
+        from refit_components.features.analysis import analyze, servable_outputs
 
         roles = model_config(self.model).roles()
         with local_output(f"{self.graph_folder}/refit/{PREPROCESSING}") as folder:

@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.slots.cleaning import text_replacements
-from refit_components.slots.parsing import substituted, trimmed
+from refit_components.features.cleaning import text_replacements
+from refit_components.features.parsing import substituted, trimmed
 
 MOST_TERMS, LEAST_COUNT = 50_000, 2
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\pM*)"

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 import uvicorn
 
 from refit_components.runtime import progress
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.serve.champion import Champion
-from refit_pipelines.serve.metrics import ServerMetrics
-from refit_pipelines.serve.request_log import RequestLog
-from refit_pipelines.serve.routes import application
-from refit_pipelines.serve.traffic import Traffic
+from refit_pipelines.serving.champion import Champion
+from refit_pipelines.serving.metrics import ServerMetrics
+from refit_pipelines.serving.request_log import RequestLog
+from refit_pipelines.serving.routes import application
+from refit_pipelines.serving.traffic import Traffic
 
 _PERIOD = 1.0  # seconds between two looks at the registry, and at the traffic
 _GRACE = 20  # seconds for the requests that are under way at the end

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from refit_components.data.spec import Column
 from refit_components.data.values.convert import WEIGHT_SUFFIX
-from refit_components.slots.cleaned import IdTable, bounded_time_parts, cleaned_numbers, list_items
-from refit_components.slots.cleaning import MISSING, IdEntries
-from refit_components.slots.parsing import trimmed
-from refit_components.slots.plan import SlotPlan, Vocabularies, slot_names
-from refit_components.slots.preprocessing import Preprocessing
-from refit_components.slots.text import terms
+from refit_components.features.cleaned import IdTable, bounded_time_parts, cleaned_numbers, list_items
+from refit_components.features.cleaning import MISSING, IdEntries
+from refit_components.features.parsing import trimmed
+from refit_components.features.plan import SlotPlan, Vocabularies, slot_names
+from refit_components.features.preprocessing import Preprocessing
+from refit_components.features.text import terms
 from refit_models.slots import SlotTensors
 
 

@@ -16,12 +16,12 @@ from tfx.utils import io_utils
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
+from refit_components.features.building import SpecFromMeasures, build_slots
+from refit_components.features.schema import spec_from_schema
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
 from refit_components.runtime.storage import local_copy
-from refit_components.slots.building import SpecFromMeasures, build_slots
-from refit_components.slots.schema import spec_from_schema
-from refit_models.errors import InputError
+from refit_models.core.errors import InputError
 
 
 class _Spec(tfx_types.ComponentSpec):

@@ -8,8 +8,8 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column, Roles, TableSpec
-from refit_components.slots.measures import Measures
-from refit_models.errors import InputError
+from refit_components.features.measures import Measures
+from refit_models.core.errors import InputError
 
 _FEATURE_DTYPES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "bytes"}
 

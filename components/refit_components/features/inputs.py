@@ -19,7 +19,7 @@ import tensorflow as tf
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import as_text, is_list, joined, lengths, map_items, numeric_markers, substitute
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
-from refit_components.slots import parsing
+from refit_components.features import parsing
 
 _FEW_STRINGS = 64
 

@@ -19,12 +19,12 @@ from refit_components.data.spec import KEY, RECENCY
 from refit_components.data.splits.hashing import hash_keys
 from refit_components.data.values.cells import as_lists, firsts, is_list
 from refit_components.data.values.distinct import decoded, is_encoded
+from refit_components.features.cleaning import number_replacements
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import raw_tensor
+from refit_components.features.plan import SlotPlan, read_vocabularies, slot_names
+from refit_components.features.stored import stored_tensors, values_column
 from refit_components.runtime.storage import local_copy
-from refit_components.slots.cleaning import number_replacements
-from refit_components.slots.graph import SlotGraph
-from refit_components.slots.inputs import raw_tensor
-from refit_components.slots.plan import SlotPlan, read_vocabularies, slot_names
-from refit_components.slots.stored import stored_tensors, values_column
 
 _LOADING = threading.Lock()
 
