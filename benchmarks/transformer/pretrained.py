@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import real_data
 from benchmarks.transformer.speed import read_pairs
 from refit_models.transformer import TransformerConfig
-from refit_models.transformer.pretrained.loading import load_pretrained
+from refit_models.transformer.pretrained import load_pretrained
 
 
 def main() -> None:

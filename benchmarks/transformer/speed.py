@@ -22,12 +22,12 @@ import tensorflow as tf
 
 from benchmarks import real_data
 from refit_models.transformer import TransformerConfig, Translator, train
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus
-from refit_models.transformer.inference.ctranslate2_model import save_ctranslate2
-from refit_models.transformer.inference.translator import translate_with
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import epoch
+from refit_models.transformer.corpus import Corpus
+from refit_models.transformer.ctranslate2_model import save_ctranslate2
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.translator import translate_with
 
 PRECISIONS = ("float32", "bfloat16")
 
@@ -50,7 +50,7 @@ def compare_training(translator: Translator, pairs: pa.RecordBatch, options: arg
     script = Path(__file__).with_name("torch_peer.py")
     peer = json.loads(subprocess.check_output([python, "-W", "ignore", script], input=json.dumps(job), text=True))
     corpus = Corpus([pairs], vocabulary, config.max_length, scratch / "corpus")
-    batches = list(itertools.islice(batching.epoch(corpus, config.batch_tokens, seed=0), steps))
+    batches = list(itertools.islice(epoch(corpus, config.batch_tokens, seed=0), steps))
     print(f"Training, target tokens a second without padding; PyTorch {peer['version']}")
     for precision in precisions:
         model = Transformer(config.model_copy(update={"precision": precision}), len(vocabulary))

@@ -22,8 +22,8 @@ import tensorflow as tf
 from implicit.cpu.als import AlternatingLeastSquares
 
 from benchmarks.wals.quality import refit
+from refit_components.kinds.wals.client import recommendations
 from refit_components.kinds.wals.history import History
-from refit_components.kinds.wals.lists import recommendations
 from refit_components.stored_model import StoredModel
 from refit_models.wals import load_factors
 

@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_curve
 
 from refit_components.kind import model_config
 from refit_models.core.errors import InputError
-from refit_models.metrics.decisions import DecisionCurve
+from refit_models.metrics.supervised import DecisionCurve
 
 
 def config(kind="gbdt", **settings):

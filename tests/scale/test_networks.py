@@ -14,12 +14,12 @@ from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
 from refit_models.embedding.training.checkpoints import CheckpointSettings
 from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus, sample
-from refit_models.transformer.data.vocabulary import Vocabulary
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import epoch
+from refit_models.transformer.corpus import Corpus, sample
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training import step
 from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
+from refit_models.transformer.vocabulary import Vocabulary
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 from tests.scale.threads import in_group
@@ -101,7 +101,7 @@ def test_workers_resume_a_translator_and_go_by_the_chiefs_clock(translators, mon
 
 
 def test_workers_store_their_own_text_and_get_the_single_workers_sample_and_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "WINDOW", 3)
+    monkeypatch.setattr("refit_models.transformer.batches.WINDOW", 3)
     text = [["", *TEXT[0][1:]], TEXT[1]]
     vocabulary = Vocabulary.learn(TEXT[0] + TEXT[1], 100)
 
@@ -109,7 +109,7 @@ def test_workers_store_their_own_text_and_get_the_single_workers_sample_and_batc
         own = pairs(text, uneven_shard(group, 400))
         corpus = Corpus(own, vocabulary, 5, tmp_path / f"{group.rank}-of-{group.size}", group)
         counts = len(corpus), corpus.blank, corpus.too_long, corpus.target_tokens, corpus.checksum()
-        return corpus.tokens, [counts, sample(own, 50, 0, group), list(batching.epoch(corpus, 128, seed=1))]
+        return corpus.tokens, [counts, sample(own, 50, 0, group), list(epoch(corpus, 128, seed=1))]
 
     (tokens, expected), workers = work(SINGLE_WORKER), in_group(3, work)
     np.testing.assert_array_equal(np.concatenate([own for own, _ in workers]), tokens)
@@ -123,7 +123,7 @@ def test_a_sparse_table_a_sampler_and_a_worker_without_a_row(tmp_path, monkeypat
     config = transformer.TransformerConfig(**TRANSLATION | changes)
     vocabulary, worker = Vocabulary.learn(TEXT[0] + TEXT[1], 100), threading.local()
     corpus = Corpus(pairs(TEXT, slice(None)), vocabulary, 16, tmp_path)
-    batches = [next(batching.epoch(corpus, tokens, seed=0)) for tokens in (32, 96, 64)]
+    batches = [next(epoch(corpus, tokens, seed=0)) for tokens in (32, 96, 64)]
     monkeypatch.setattr(step, "faster_precision", lambda config: worker.faster)
 
     def work(group):

@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
-from refit_models.recommender.reranker import RankerChoice
-from refit_models.recommender.training import train_second_stage
-from refit_models.wals import WALS, training
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.solver import entries
+from refit_models.recommender import training
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.interactions import Interactions
+from refit_models.recommender.model import RankerChoice
+from refit_models.recommender.ranker import train_second_stage
+from refit_models.wals import WALS, entries
 from tests.scale.threads import in_group
 from tests.wals.logs import split_by_time, taste_log, weekly_lines
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import EmbeddingFeature
 from refit_models.transformer import TransformerConfig, train
-from refit_models.transformer.data.batching import PackedBatch, batch_shapes
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch, batch_shapes
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.strategy_step import StrategyTransformerStep
 from tests.embedding.pretend_tpu import operations, pretend_tpu
 from tests.transformer import toy

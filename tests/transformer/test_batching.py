@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from refit_models.core.errors import InputError
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus, sample
-from refit_models.transformer.data.vocabulary import END, START, Vocabulary
+from refit_models.transformer.batches import PackedBatch, epoch
+from refit_models.transformer.corpus import Corpus, sample
+from refit_models.transformer.vocabulary import END, START, Vocabulary
 from tests.transformer import toy
 
 
@@ -17,7 +17,7 @@ def vocabulary():
 def unpacked(batches):
     """Each pair's ids, after checking its positions and the decoder's input."""
     for batch in batches:
-        for row in map(batching.PackedBatch._make, zip(*batch, strict=True)):
+        for row in map(PackedBatch._make, zip(*batch, strict=True)):
             for number in range(1, row.source_sentences.max() + 1):
                 source, target = row.source_sentences == number, row.target_sentences == number
                 assert row.source_positions[source].tolist() == list(range(source.sum()))
@@ -27,25 +27,25 @@ def unpacked(batches):
 
 
 def test_an_epoch_holds_every_pair_once_in_few_well_filled_shapes(vocabulary, tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "WINDOW", 40)
+    monkeypatch.setattr("refit_models.transformer.batches.WINDOW", 40)
     rng = np.random.default_rng(0)
     lengths = np.clip(rng.lognormal(2.5, 0.5, 5000), 2, 60).astype(int)
     sides = [[" ".join(rng.choice(list(toy.WORDS), n + rng.integers(-1, 2))) for n in lengths] for _ in range(2)]
     corpus = Corpus(toy.as_pairs(*sides), vocabulary, 256, tmp_path)
-    batches = list(batching.epoch(corpus, 1024, seed=1))
+    batches = list(epoch(corpus, 1024, seed=1))
 
     assert sorted(unpacked(batches)) == sorted(zip(*map(vocabulary.encode, sides), strict=True))
     assert {batch.target.shape for batch in batches} == {(32, 32), (16, 64)}
     assert np.mean([np.mean(batch.target > 0) for batch in batches]) > 0.88
-    np.testing.assert_array_equal(next(batching.epoch(corpus, 1024, seed=1)), batches[0])
-    assert not np.array_equal(next(batching.epoch(corpus, 1024, seed=2)), batches[0])
+    np.testing.assert_array_equal(next(epoch(corpus, 1024, seed=1)), batches[0])
+    assert not np.array_equal(next(epoch(corpus, 1024, seed=2)), batches[0])
 
 
 def test_blank_and_long_pairs_are_left_out_and_nothing_shifts(vocabulary, tmp_path):
     sources = ["one", "", "two", None, "\x01", "three " * 9, "four\tfive"]
     targets = ["Eins", "zwei", " \u00a0", "drei", "vier", "drei", "vier\u2028Fünf"]
     corpus = Corpus(toy.as_pairs(sources, targets, rows=2), vocabulary, 8, tmp_path)
-    kept = {tuple(map(vocabulary.processor.decode, pair)) for pair in unpacked(batching.epoch(corpus, 64, seed=0))}
+    kept = {tuple(map(vocabulary.processor.decode, pair)) for pair in unpacked(epoch(corpus, 64, seed=0))}
     assert kept == {("one", "Eins"), ("four five", "vier\u2028Fünf")}
     assert (corpus.blank, corpus.too_long, np.count_nonzero(corpus.tokens == END)) == (4, 1, 4)
 

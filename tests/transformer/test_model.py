@@ -6,15 +6,15 @@ import pytest
 import tensorflow as tf
 
 from refit_models.transformer import TransformerConfig
-from refit_models.transformer.data.batching import PackedBatch
-from refit_models.transformer.data.vocabulary import END, PAD, UNKNOWN
-from refit_models.transformer.inference.beam_search import _top_k, beam_search
-from refit_models.transformer.network.layers import PooledDropout, normalize_in_training
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.beam_search import _top_k, beam_search
+from refit_models.transformer.layers import PooledDropout, normalize_in_training
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import LazyAdam
 from refit_models.transformer.training.precision import faster_precision
 from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.vocabulary import END, PAD, UNKNOWN
 from tests.transformer import toy
 from tests.transformer.toy import one_row
 

@@ -14,12 +14,11 @@ import tensorflow as tf
 from refit_components.kinds.transformer.export_ctranslate2 import write_folder
 from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
-from refit_models.transformer import TransformerConfig, Translator, train
-from refit_models.transformer.data.vocabulary import PAD, UNKNOWN
-from refit_models.transformer.inference.beam_search import beam_search
-from refit_models.transformer.pretrained import loading
-from refit_models.transformer.pretrained.loading import load_pretrained
+from refit_models.transformer import TransformerConfig, Translator, pretrained, train
+from refit_models.transformer.beam_search import beam_search
+from refit_models.transformer.pretrained import load_pretrained
 from refit_models.transformer.training.start import initial_translator
+from refit_models.transformer.vocabulary import PAD, UNKNOWN
 from tests.transformer import toy
 
 MODELS = Path(__file__).with_name("pretrained")
@@ -64,7 +63,7 @@ def test_fine_tuning_learns_new_characters_and_is_saved_and_warm_started(tmp_pat
     train(config, pairs, pairs).translator.save(tmp_path)
     parent = Translator.load(tmp_path)
     assert parent.translate(["one", "six"]) == ["m²", "sechs"]
-    monkeypatch.setattr(loading, "Transformer", None)  # a warm start needs no download
+    monkeypatch.setattr(pretrained, "Transformer", None)  # a warm start needs no download
     warm, start = initial_translator(config, pairs, parent, "source", SINGLE_WORKER)
     assert start.is_warm
     np.testing.assert_equal(warm.model.arrays(), parent.model.arrays())

@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refit_models.core.errors import InputError
-from refit_models.transformer.data.vocabulary import END, UNKNOWN, Vocabulary
-from refit_models.transformer.inference.translator import loss_warnings
-from refit_models.transformer.text.sentences import split_sentences
-from refit_models.transformer.text.spans import lost_spans, preserved_spans
+from refit_models.transformer.text import lost_spans, preserved_spans, split_sentences
+from refit_models.transformer.translator import loss_warnings
+from refit_models.transformer.vocabulary import END, UNKNOWN, Vocabulary
 from tests.transformer import toy
 
 AS_WRITTEN = [

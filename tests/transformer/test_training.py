@@ -13,8 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
 from refit_models.transformer import TransformerConfig, Translator, train
-from refit_models.transformer.inference import export
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.start import initial_translator
@@ -43,7 +42,9 @@ def trained(folder):
             (folder / "killed" / "checkpoint.npz.partial").write_bytes(b"PK")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(export, "SEARCH_TOKENS", 150)  # so that one call takes several batches
+        patch.setattr(
+            "refit_models.transformer.translator.SEARCH_TOKENS", 150
+        )  # so that one call takes several batches
         places = {"checkpoints": folder / "checkpoints", "tensorboard": folder / "logs"}
         return train(CONFIG, PAIRS, VALIDATION, source_column="en", on_step=copy_checkpoints, **places)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from refit_models.transformer.data.batching import PackedBatch
-from refit_models.transformer.data.vocabulary import START
+from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.vocabulary import START
 
 WORDS = {"one": "Eins", "two": "zwei", "three": "drei", "four": "vier", "five": "Fünf", "six": "sechs"}
 SMALL = {

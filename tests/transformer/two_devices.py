@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from refit_models.embedding.training.accelerator import Accelerator
 from refit_models.transformer import TransformerConfig
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus
-from refit_models.transformer.data.vocabulary import Vocabulary
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import epoch
+from refit_models.transformer.corpus import Corpus
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
 from refit_models.transformer.training.strategy_step import StrategyTransformerStep
+from refit_models.transformer.vocabulary import Vocabulary
 from tests.transformer import toy
 
 SETTINGS = toy.SMALL | {"width": 24, "dropout": 0.1, "batch_tokens": 96, "clipping_limit": 0.4}  # three rows
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     vocabulary = Vocabulary.learn(sources + targets, 100)
     with tempfile.TemporaryDirectory() as folder:
         corpus = Corpus(toy.as_pairs(sources, targets), vocabulary, 16, Path(folder))
-        batches = list(batching.epoch(corpus, SETTINGS["batch_tokens"], seed=0))[:6]
+        batches = list(epoch(corpus, SETTINGS["batch_tokens"], seed=0))[:6]
     accelerator = Accelerator(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), "/CPU:0")
     for tied in True, False:
         compare(batches, len(vocabulary), accelerator, tied_softmax=tied)

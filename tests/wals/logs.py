@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from refit_models.recommender.lines import Lines
-from refit_models.wals.interactions import InteractionLog, Interactions
+from refit_models.recommender.interactions import InteractionLog, Interactions, Lines
 
 GROUPS = 4
 

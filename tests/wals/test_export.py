@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from refit_components.data.spec import Column
 from refit_components.kinds.wals.export import serving_module
 from refit_models.core.errors import InputError
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.training import train_recommender
 from refit_models.wals import load_factors
-from refit_models.wals.config import RecommenderConfig
 from refit_models.wals.factors import save_factors
-from refit_models.wals.training import train_recommender
 from tests.wals.logs import taste_log
 from tests.wals.signatures import saved_signatures
 

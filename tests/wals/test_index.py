@@ -9,12 +9,12 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.recommender import index as index_module
-from refit_models.recommender.graph.module import RecommenderModule
-from refit_models.recommender.graph.top_items import top_items
+from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.index import build_index
-from refit_models.wals.config import RecommenderConfig
+from refit_models.recommender.serving_graph import RecommenderModule
+from refit_models.recommender.tensor_ops import top_items
+from refit_models.recommender.training import train_recommender
 from refit_models.wals.factors import Factors
-from refit_models.wals.training import train_recommender
 from tests.wals.logs import taste_log
 
 ITEMS = 30_000

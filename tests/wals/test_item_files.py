@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_components.data.spec import Column
 from refit_components.kinds.wals.config import Catalogue, WalsConfig
-from refit_components.kinds.wals.item_features import feature_matrix
-from refit_components.kinds.wals.item_files import read_catalogue, warn_of_unknown_items
+from refit_components.kinds.wals.item_files import feature_matrix, read_catalogue, warn_of_unknown_items
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 

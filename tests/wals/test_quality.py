@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import InteractionLog, Interactions
-from refit_models.wals.ranking import find_hits, top_columns, user_metrics
-from refit_models.wals.training import train_recommender
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.interactions import InteractionLog, Interactions
+from refit_models.recommender.top_k import find_hits, top_columns, user_metrics
+from refit_models.recommender.training import train_recommender
 
 
 def test_untuned_quality_on_movielens(shared_data):

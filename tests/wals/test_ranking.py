@@ -4,8 +4,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.metrics import average_precision_score, ndcg_score
 
-from refit_models.wals import ranking
-from refit_models.wals.ranking import NO_ITEM, find_hits, most_popular, top_columns, user_metrics
+from refit_models.recommender import top_k
+from refit_models.recommender.top_k import NO_ITEM, find_hits, most_popular, top_columns, user_metrics
 
 RANDOM = np.random.default_rng(0)
 SCORES, SEEN, BANNED = RANDOM.normal(size=(30, 25)), RANDOM.random((30, 25)) < 0.3, np.arange(25) == 3
@@ -18,7 +18,7 @@ def best(top, seen=SEEN, banned=BANNED):
 
 @pytest.mark.parametrize("top", [1, 10, 40])
 def test_top_columns_match_a_full_sort(top, monkeypatch):
-    monkeypatch.setattr(ranking, "_MAX_SCORES_AT_ONCE", 100)
+    monkeypatch.setattr(top_k, "_MAX_SCORES_AT_ONCE", 100)
     for listed, scores, seen in zip(best(top), SCORES, SEEN, strict=True):
         allowed = [item for item in np.argsort(-scores) if not seen[item] and not BANNED[item]]
         assert listed.tolist() == (allowed + [NO_ITEM] * top)[:top]

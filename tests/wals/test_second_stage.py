@@ -11,22 +11,26 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_components.data.spec import Column
 from refit_components.kinds.wals.export import serving_module
-from refit_models.recommender import training
+from refit_models.recommender import ranker, serving_graph
 from refit_models.recommender.baselines import Baseline, best_baseline, line_counts
-from refit_models.recommender.blend import Blend, search_blend
-from refit_models.recommender.examples import Snapshot
-from refit_models.recommender.explaining import nearest_own_items
-from refit_models.recommender.folds import folds
-from refit_models.recommender.graph import reranking
-from refit_models.recommender.lines import Lines, horizon_days
-from refit_models.recommender.neighbours import top_cosines
-from refit_models.recommender.profiles import TRENDING, PairProfile, Profiles, UserProfile
-from refit_models.recommender.reranker import RankerChoice
-from refit_models.recommender.training import train_second_stage
+from refit_models.recommender.candidates import Snapshot, folds
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.factorization import nearest_own_items
+from refit_models.recommender.interactions import Lines, horizon_days
+from refit_models.recommender.model import RankerChoice
+from refit_models.recommender.ranker import train_second_stage
+from refit_models.recommender.retrievers import (
+    TRENDING,
+    Blend,
+    PairProfile,
+    Profiles,
+    UserProfile,
+    search_blend,
+    top_cosines,
+)
+from refit_models.recommender.top_k import NO_ITEM, find_hits, user_metrics
+from refit_models.recommender.training import train_recommender
 from refit_models.slots import SlotRows
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.ranking import NO_ITEM, find_hits, user_metrics
-from refit_models.wals.training import train_recommender
 from tests.wals.logs import split_by_time, taste_lines, taste_log, weekly_lines
 from tests.wals.signatures import saved_signatures
 
@@ -50,7 +54,7 @@ def grocer(tmp_path_factory):
     trees = train_second_stage(recommender, log, PAST, 14, chosen.choice._replace(ranker="trees"))
     columns = (Column(name=name, type="category") for name in ("user", "item"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reranking, "lists_at_once", lambda _: 16)
+        patch.setattr(serving_graph, "lists_at_once", lambda _: 16)
         call = saved_signatures(
             *serving_module(recommender, *columns, trees.reranker), tmp_path_factory.mktemp("trees")
         )
@@ -202,12 +206,12 @@ def test_a_log_too_small_for_folds_keeps_wals():
 def test_a_log_without_repeats_does_not_teach_the_ranker_to_bury_a_user_s_own_items():
     log, (rows, columns) = taste_log(), taste_lines()
     lines = Lines(log.train.shape, rows.astype(np.int32), columns.astype(np.int32))
-    snapshot = next(training._snapshots(train_recommender(CONFIG, log), log, lines, None, 1, 1))
+    snapshot = next(ranker._snapshots(train_recommender(CONFIG, log), log, lines, None, 1, 1))
     assert snapshot.left_out.count_nonzero() > 8 * len(snapshot)
 
 
 def test_a_long_log_is_sampled_for_the_folds_and_whole_in_the_profiles(grocer, monkeypatch):
-    monkeypatch.setattr(training, "MAX_LINES", len(PAST) // 2)
+    monkeypatch.setattr(ranker, "MAX_LINES", len(PAST) // 2)
     sampled = train_second_stage(grocer.recommender, grocer.log, PAST, 14, RankerChoice("blend")).reranker
     assert_array_equal(sampled.profiles.pairs, grocer.trees.reranker.profiles.pairs)
     assert 0 < sampled.neighbours.nnz < grocer.trees.reranker.neighbours.nnz

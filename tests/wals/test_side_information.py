@@ -8,14 +8,14 @@ import scipy.sparse
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from refit_models.recommender.graph.module import RecommenderModule
-from refit_models.recommender.graph.ratings import RatingsModule
-from refit_models.wals import WALS, search
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import InteractionLog, Interactions, SideInformation
-from refit_models.wals.new_items import project_items
-from refit_models.wals.solver.feature_map import mapped_factors
-from refit_models.wals.training import train_recommender
+from refit_models.recommender import search
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.factorization import project_items
+from refit_models.recommender.interactions import InteractionLog, Interactions, SideInformation
+from refit_models.recommender.serving_graph import RatingsModule, RecommenderModule
+from refit_models.recommender.training import train_recommender
+from refit_models.wals import WALS
+from refit_models.wals.sweep import mapped_factors
 from tests.wals.logs import GROUPS, taste_log
 
 LOG, CONFIG = taste_log(), RecommenderConfig(row="user", column="item")

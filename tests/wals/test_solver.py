@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from refit_models.core.errors import InputError
 from refit_models.training.arrays import save_sharded
-from refit_models.wals import WALS
-from refit_models.wals.solver import sweep
+from refit_models.wals import WALS, sweep
 
 solvers = pytest.mark.parametrize("solver", ["cg", "exact"])
 RANDOM = np.random.default_rng(0)

@@ -5,12 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from refit_models.core.errors import InputError
-from refit_models.wals import training
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import InteractionLog, Interactions
-from refit_models.wals.settings import TunedSettings
-from refit_models.wals.training import train_recommender
-from refit_models.wals.warm_start import decide_warm_start
+from refit_models.recommender import training
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.factorization import TunedSettings
+from refit_models.recommender.interactions import InteractionLog, Interactions
+from refit_models.recommender.training import decide_warm_start, train_recommender
 from tests.wals.logs import GROUPS, taste_log
 
 LOG = taste_log()

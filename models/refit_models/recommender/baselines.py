@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from refit_models.recommender.lines import Lines
-from refit_models.wals.interactions import Interactions
-from refit_models.wals.ranking import NO_ITEM, find_hits, most_popular, relevant_items, user_metrics
+from refit_models.recommender.interactions import Interactions, Lines
+from refit_models.recommender.top_k import NO_ITEM, find_hits, most_popular, relevant_items, user_metrics
 
 _HALF_LIFE_SHARES = 2.0 ** -np.arange(1, 9)  # of the log's length
 _MAX_USERS = 3000

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from refit_models.wals.ranking import NO_ITEM, banned_mask, top_columns
-from refit_models.wals.recommender import Recommender
+from refit_models.recommender.model import Recommender
+from refit_models.recommender.top_k import NO_ITEM, banned_mask, top_columns
 
 FEWEST_ITEMS = 200_000
 _HEAD_SHARE, _BLOCK = 0.01, 128

@@ -1,205 +1,210 @@
-"""Chooses and fits a recommender's second stage.
+"""Trains a recommender: chooses its settings, then fits on train plus validation.
 
-It is learned on folds: WALS and the other retrievers are fitted on a past, and the ranker on what users took next. The
-newest folds judge what the older ones taught. The winner then learns from all of them.
+Whether a run can start from the champion's factors, and whether it can keep the champion's settings.
+
+The two checkpoints of a recommender's run: that of the search, and that of the final fit.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from refit_models.gbdt.boosting.fitting import fit
-from refit_models.gbdt.config import TreeConfig
-from refit_models.recommender.blend import Blend, search_blend
-from refit_models.recommender.examples import Candidates, Snapshot
-from refit_models.recommender.folds import folds
-from refit_models.recommender.lines import Lines
-from refit_models.recommender.neighbours import item_neighbours
-from refit_models.recommender.profiles import Profiles
-from refit_models.recommender.reranker import RankerChoice, RankingTrees, Reranker
-from refit_models.slots import LabelledRows, SlotLayout, SlotRows
-from refit_models.wals.config import RecommenderConfig
-from refit_models.wals.interactions import InteractionLog, Interactions, sample_of_users
-from refit_models.wals.ranking import banned_mask, relevant_items
-from refit_models.wals.recommender import Recommender
-from refit_models.wals.search import MIN_VALIDATION_USERS
+from refit_models.core.errors import InputError
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.factorization import Biases, TunedSettings
+from refit_models.recommender.interactions import InteractionLog, Interactions
+from refit_models.recommender.model import Recommender
+from refit_models.recommender.search import MIN_VALIDATION_USERS, SettingsSearch
+from refit_models.recommender.top_k import banned_mask
+from refit_models.training.checkpoints import Checkpointer
+from refit_models.training.warm_start import WarmStart
+from refit_models.wals.estimator import WALS, SweepResult, checkpointer_in
+from refit_models.wals.factors import Factors
 
-MAX_LINES = 3_000_000  # of a longer log, the folds and the neighbours hold a sample of the users
-_MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
-_MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
-_JUDGING_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
-_FEWEST_HITS_FOR_TREES = 2000
-_STANDARD_ERRORS = 2.0  # by which a second stage, which is the best of several, must beat WALS alone
-_FOLD_SWEEPS = 10
-_FOLD_DECAY = 0.85  # the weight of a fold against the next newer one
-_PERIODS_IN_A_LOG = 12
-# Oblivious trees, with few bins and a strong l2, follow little of the noise that a fold's few items and days hold.
-_TREES = TreeConfig(
-    trees=150,
-    max_depth=6,
-    oblivious=True,
-    learning_rate=0.1,
-    l2=30,
-    bins=64,
-    gradient_sampling=1,
-    feature_fraction_per_level=0.4,
-    early_stopping=False,
-)
+CHECKPOINT_SECONDS = 20.0
+_COLD_SWEEPS, _WARM_SWEEPS = 24, 8
 
 
-@dataclass(frozen=True)
-class SecondStage:
-    choice: RankerChoice = field(default_factory=RankerChoice)
-    reranker: Reranker | None = None
-    ndcg: dict[str, float] = field(default_factory=dict)
-    """On the judging folds, of each retriever alone and of each ranker that was tried."""
-
-
-def train_second_stage(
-    recommender: Recommender,
+def train_recommender(
+    config: RecommenderConfig,
     log: InteractionLog,
-    lines: Lines,
-    horizon_days: float | None,
-    choice: RankerChoice | None = None,
-    on_step: Callable[[str], None] = lambda _: None,
-) -> SecondStage:
-    """`lines` are all that `recommender` learned from, and are numbered as `log` is.
+    *,
+    parent: tuple[Factors, Factors] | None = None,
+    settings: TunedSettings | None = None,
+    checkpoints: Path | None = None,
+    on_trial: Callable[[int], None] = lambda _: None,
+    on_sweep: Callable[[SweepResult], None] = lambda _: None,
+) -> Recommender:
+    """Resumes from `checkpoints` if the same training left one there.
 
-    Every worker calls it, and only the chief gets a reranker. Given a `choice`, it compares nothing.
+    A warm start begins from `parent`, which `decide_warm_start` must have accepted. Workers whose interactions are
+    `sharded` among them all get the same recommender. Given `settings`, it searches for none.
     """
-    if choice and choice.ranker == "wals":
-        return SecondStage()
-    config = recommender.config
-    count = int(lines.group.all_reduce(np.array([len(lines)]))[0])
-    sample = lines.take(sample_of_users(lines.shape[0], MAX_LINES / count, config.seed)[lines.rows]).gathered()
-    period_days = _period_days(lines, horizon_days)
-    profiles = Profiles.of(lines, period_days)
-    noise_level = recommender.settings.noise_level(_pairs(lines))
-    if not lines.group.is_chief:
-        return SecondStage()
+    if not (config.explicit or log.train.global_sum(log.train.totals > 0)):
+        raise InputError(
+            f"No pair of {config.row} and {config.column} in the training rows has a positive total, so there is "
+            "nothing to recommend. Check data.where and model.value, or give more data."
+        )
+    pairs = Interactions.combine([log.train, log.validation]).normalized()
+    warnings = []
+    search_checkpointer = fit_checkpointer = None
+    if checkpoints:
+        search_checkpointer, fit_checkpointer = search_and_fit_checkpointers(
+            checkpoints, config, log, parent or (), CHECKPOINT_SECONDS
+        )
 
-    snapshots, ndcg = [], dict[str, float]()
-    if not choice or choice.ranker == "trees":
-        for snapshot in _snapshots(recommender, log, sample, horizon_days, period_days, noise_level):
-            snapshots.append(snapshot)
-            on_step(f"retrieving for fold {len(snapshots)}")
-    if not choice:
-        on_step("comparing rankers")
-        choice, ndcg = _choose(snapshots, config)
-    if choice.ranker == "wals":
-        return SecondStage(ndcg=ndcg)
-    trees = None
-    if choice.ranker == "trees":
-        on_step("training the ranker")
-        trees = _fit_trees([snapshot.candidates(choice.blend) for snapshot in snapshots], config)
-        choice = choice if trees else choice._replace(ranker="blend")
-
-    rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
-    columns = pd.Index(log.column_ids, dtype=object).get_indexer(recommender.columns.ids)
-    neighbours = item_neighbours(sample, period_days, config.threads)[columns][:, columns]
-    return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, choice.blend, trees), ndcg)
-
-
-def _period_days(lines: Lines, horizon_days: float | None) -> float:
-    """The unit of all ages. It lies between the horizon and a share of the log, since either may be extreme."""
-    first, last = lines.day_range()
-    if not first < last:
-        return 1.0
-    share = (last - first) / _PERIODS_IN_A_LOG
-    return float(np.sqrt(share * (horizon_days or share)))
-
-
-def _pairs(lines: Lines) -> Interactions:
-    return lines.pairs(dated=True).normalized()
-
-
-def _snapshots(
-    recommender: Recommender,
-    log: InteractionLog,
-    lines: Lines,
-    horizon_days: float | None,
-    period_days: float,
-    noise_level: float,
-) -> Iterator[Snapshot]:
-    """Newest first. `noise_level` is that of the recommender's own pairs."""
-    config, settings = recommender.config.model_copy(update={"max_steps": None}), recommender.settings
-    users, rows = np.unique(lines.rows, return_inverse=True)
-    lines = replace(lines, shape=(len(users), lines.shape[1]), rows=rows.astype(np.int32))
-    side = replace(log.side, row_weights=np.broadcast_to(log.side.row_weights, len(log.row_ids))[users])
+    # The settings are the parent's if they still fit, and are otherwise searched for or estimated.
+    search_config = config.model_copy(update={"rank": parent[0].vectors.shape[1]}) if parent else config
     banned = banned_mask(log.column_ids, config)
-    # A log without repeats would teach the ranker to bury a user's own items, which the job asks to keep.
-    repeats = not config.exclude_seen and len(lines.pairs()) < len(lines)
-    fold_count = int(np.clip(_LINES_IN_ALL_FOLDS // max(len(lines), 1), 1, _MAX_FOLDS))
-    most_users = max(min(_MAX_USERS, _MAX_SCORES // len(banned)) // fold_count, 2 * MIN_VALIDATION_USERS)
-    random = np.random.default_rng(config.seed)
+    search = SettingsSearch(search_config, log.train.normalized(), log.validation, log.side, banned)
+    inherited = inherited_settings(config, parent[0].notes, pairs.count) if parent else None
+    if not (settings or inherited) and search.free_settings:
+        if len(search.users) >= MIN_VALIDATION_USERS:
+            # The search never starts from the parent, which has learned from today's validation rows.
+            _run_search(search, search_checkpointer, on_trial)
+        else:
+            warnings.append(
+                f"Only {len(search.users)} users can be judged on validation, too few to search for settings, so they "
+                "were estimated from the size of the data."
+            )
+    settings = settings or inherited or search.best
+    notes = parent[0].notes if parent and inherited == settings else settings_notes(config, settings, pairs.count)
 
-    for past, future in itertools.islice(folds(lines, horizon_days, repeats, config.seed), fold_count):
-        pairs = _pairs(past)
-        left_out = pairs.seen * (not repeats)
-        relevant = relevant_items(future.pairs().liked, left_out, banned)
-        judged = np.sort(random.permutation(np.flatnonzero(np.diff(relevant.indptr)))[:most_users])
-        if len(judged) < MIN_VALIDATION_USERS or not pairs.liked.nnz:
-            continue
-        # From a random start: factors that have seen the future would make WALS look better than it is.
-        rescaled = settings.rescaled(settings.noise_level(pairs) / noise_level)
-        solver = rescaled.start_solver(config, pairs, side, _FOLD_SWEEPS, {})
-        for _ in solver.sweeps():
-            pass
-        factors = solver.row_factors_, solver.column_factors_or_priors()
-        retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days, config.threads), *factors
-        yield Snapshot(*retrievers, left_out, relevant, banned).take(judged)
+    # The final fit starts from the parent's factors, or from those of the best trial, or at random.
+    factors = search.best_factors
+    if parent:
+        factors = {"row_factors": parent[0].lookup(log.row_ids), "column_factors": parent[1].lookup(log.column_ids)}
+    sweeps = config.max_sweeps or (_WARM_SWEEPS if factors else _COLD_SWEEPS)
+    solver = settings.start_solver(config, pairs, log.side, sweeps, factors)
+    _run_fit(solver, fit_checkpointer, on_sweep)
+
+    # Ids that occur only in an eval file are no part of the model.
+    known_pairs = pairs if log.withheld is None else Interactions.combine([pairs, log.withheld])
+    seen = known_pairs.seen_by_all()
+    rows = np.flatnonzero(np.diff(seen.indptr))
+    is_known = np.bincount(seen.indices, minlength=seen.shape[1]) > 0
+    if log.side.item_features is not None:
+        is_known |= np.diff(log.side.item_features.indptr) > 0
+    columns = np.flatnonzero(is_known)
+    row_ids = np.array(log.row_ids, object)[rows].tolist()
+    column_ids = np.array(log.column_ids, object)[columns].tolist()
+    faded, biases = pairs.faded(settings.half_life_days), None
+    if config.explicit:
+        whole = Biases.of(faded)
+        biases = Biases(whole.mean, whole.rows[rows], whole.columns[columns])
+    pair_weights = np.full(seen.shape[1], np.mean(log.side.row_weights) * log.side.column_weights, np.float32)
+    # What it takes to project an item that comes after training.
+    column_notes = {
+        "ridge": dataclasses.asdict(solver.ridges_[1]),
+        "typical_total": pairs.typical_total,
+        "weight": log.side.mean_weight,
+    }
+    buyers = pairs.group.all_reduce(np.bincount(pairs.columns, minlength=seen.shape[1]))
+    seen = seen[rows][:, columns].sorted_indices()
+    return Recommender(
+        config=config,
+        settings=settings,
+        rows=Factors(config.row, row_ids, solver.row_factors_[rows], notes),
+        columns=Factors(config.column, column_ids, solver.column_factors_or_priors()[columns], column_notes),
+        seen=seen.astype(bool),
+        seen_is_liked=seen.data == 2,
+        popularity=pairs.popularity(log.latest)[columns],
+        buyers=buyers[columns],
+        biases=biases,
+        pair_weights=pair_weights[columns],
+        typical_total=pairs.typical_total,
+        ridge=solver.ridges_[0],
+        history=solver.history_,
+        trials=search.trials,
+        warnings=warnings,
+    )
 
 
-def _choose(snapshots: list[Snapshot], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
-    """The best of the retrievers, their blend and the trees; but WALS alone if chance could explain the gain."""
-    if not snapshots:
-        return RankerChoice(), {}
-    if len(snapshots) == 1:
-        snapshots = [snapshots[0].take(np.arange(half, len(snapshots[0]), 2)) for half in (0, 1)]
-    enough = int(np.searchsorted(np.cumsum([len(snapshot) for snapshot in snapshots]), _JUDGING_USERS)) + 1
-    judging_count = min(enough, len(snapshots) // 2)
-    judging, teaching = snapshots[:judging_count], snapshots[judging_count:]
-
-    taught, judged = (Candidates.concatenate([snapshot.pool() for snapshot in part]) for part in (teaching, judging))
-
-    def ndcg_of(pool: Candidates, blend: Blend) -> np.ndarray:
-        return pool.ndcg(pool.features @ np.array(blend, np.float32))
-
-    # Where a user's own items are left out, the history retrieves nothing.
-    scored = dict(zip(Blend._fields, taught.features[taught.filled].any(axis=0), strict=True))
-    retrievers = [name for name in Blend._fields if scored[name] or name == "wals"]
-    blend = search_blend(lambda blend: float(ndcg_of(taught, blend).mean()), retrievers)
-    choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
-    choices["blend"] = RankerChoice("blend", blend)
-    ndcg = {name: ndcg_of(judged, choice.blend) for name, choice in choices.items()}
-    if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config):
-        candidates = Candidates.concatenate([snapshot.candidates(blend) for snapshot in judging])
-        rows = SlotRows(trees.ensemble.layout, candidates.features.reshape(candidates.hits.size, -1))
-        ndcg["trees"] = candidates.ndcg(trees.ensemble.predict_raw(rows, config.threads).reshape(candidates.hits.shape))
-        choices["trees"] = RankerChoice("trees", blend)
-
-    means = {name: float(values.mean()) for name, values in ndcg.items()}
-    best = max(means, key=means.__getitem__)
-    gains = ndcg[best] - ndcg["wals"]
-    is_real = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    return choices[best] if is_real else RankerChoice(), means
+def _run_search(search: SettingsSearch, checkpointer: Checkpointer | None, on_trial: Callable[[int], None]) -> None:
+    if checkpointer and (checkpoint := checkpointer.load()):
+        search.set_state(checkpoint)
+    for _ in search.run():
+        if checkpointer and checkpointer.is_due():
+            checkpointer.save(*search.get_state())
+        on_trial(len(search.trials))
+    if checkpointer:  # so that a run which is killed in the final fit does not search again
+        checkpointer.save(*search.get_state())
 
 
-def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> RankingTrees | None:
-    """From each fold's candidates, newest first. None if they hold too few hits."""
-    if sum(part.hits.sum() for part in parts) < _FEWEST_HITS_FOR_TREES:
+def _run_fit(solver: WALS, checkpointer: Checkpointer | None, on_sweep: Callable[[SweepResult], None]) -> None:
+    if checkpointer and (checkpoint := checkpointer.load()):
+        solver.set_state(checkpoint)
+    for result in solver.sweeps():
+        if checkpointer and checkpointer.is_due():
+            checkpointer.save(*solver.get_state())
+        on_sweep(result)
+
+
+_MAX_SIZE_RATIO = 1.3  # settings are searched again once the data has grown or shrunk by this factor
+
+
+def decide_warm_start(
+    config: RecommenderConfig, log: InteractionLog, parent: tuple[Factors, Factors] | None
+) -> WarmStart[tuple[Factors, Factors]]:
+    """`parent` holds the users' and the items' factors."""
+
+    def cold_reason(factors: tuple[Factors, Factors]) -> str | None:
+        rows, columns = factors
+        if (rows.name, columns.name) != (config.row, config.column):
+            return f"the champion recommends {columns.name} to {rows.name}"
+        if bool(rows.notes["given"].get("explicit")) != bool(config.explicit):
+            return "only one of the champion and this job predicts ratings"
+        if config.rank not in (None, rows.vectors.shape[1]):
+            return f"the champion has rank {rows.vectors.shape[1]}, not {config.rank}"
+        if set(columns.ids).isdisjoint(log.column_ids):
+            return "the champion knows none of today's items"
         return None
-    features = np.concatenate([part.features[part.filled] for part in parts])
-    labels = np.concatenate([part.hits[part.filled] for part in parts]).astype(np.int32)
-    # NDCG counts every user once, so one with many relevant items should not weigh as much as all of them.
-    by_user = np.concatenate([_FOLD_DECAY**age * part.relevant_counts**-0.25 for age, part in enumerate(parts)])
-    weights = np.repeat(by_user, np.concatenate([part.filled.sum(axis=1) for part in parts]))
-    layout = SlotLayout(dense=tuple(f"feature {number:02d}" for number in range(features.shape[1])))
-    rows = LabelledRows(SlotRows(layout, features), labels, (weights / weights.mean()).astype(np.float32))
-    settings = _TREES.model_copy(update={"seed": config.seed % 2**32, "threads": config.threads})
-    return RankingTrees(fit(settings, rows, classes=2), float(labels.mean() / np.abs(features[:, 0]).mean()))
+
+    return WarmStart.decide(parent, cold_reason)
+
+
+def settings_notes(config: RecommenderConfig, settings: TunedSettings, pair_count: int) -> dict[str, Any]:
+    """What `inherited_settings` needs to know in a later run. It is stored with the users' factors."""
+    return {"settings": settings._asdict(), "given": _given_settings(config), "pairs": pair_count}
+
+
+def inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_count: int) -> TunedSettings | None:
+    """The settings in the parent's `notes`, if they still fit the job and the size of the data."""
+    size_ratio = pair_count / notes["pairs"]
+    if notes["given"] == _given_settings(config) and 1 / _MAX_SIZE_RATIO < size_ratio < _MAX_SIZE_RATIO:
+        return TunedSettings(**notes["settings"])
+    return None
+
+
+def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
+    """The part of the job that decides what a search would choose."""
+    weights = "value", "event_weights", "row_weights", "column_weights"
+    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"})
+
+
+def search_and_fit_checkpointers(
+    folder: Path, config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors], seconds: float
+) -> tuple[Checkpointer, Checkpointer]:
+    """Each problem has a subfolder of its own, so that runs which share `folder` keep their checkpoints."""
+    fingerprint = _fingerprint(config, log, parent)
+    return (
+        checkpointer_in(folder / fingerprint / "search", fingerprint, log.train.group, seconds),
+        checkpointer_in(folder / fingerprint / "fit", fingerprint, log.train.group, seconds),
+    )
+
+
+def _fingerprint(config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors]) -> str:
+    """Of the settings, every worker's pairs and the starting point."""
+    local = hashlib.sha256(config.model_dump_json(exclude={"threads"}).encode())
+    parent_vectors = [side.vectors for side in parent]
+    pairs = *log.train.arrays, *log.validation.arrays
+    for array in (np.array(log.train.shape), *pairs, *parent_vectors, *log.side.arrays):
+        local.update(np.ascontiguousarray(array).data)
+    digests = log.train.group.all_gather(np.frombuffer(local.digest(), np.uint8))
+    return hashlib.sha256(np.concatenate(digests).data).hexdigest()[:16]

@@ -20,11 +20,11 @@ from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from refit_models.transformer.config import TransformerConfig
-    from refit_models.transformer.inference.translator import Translator
     from refit_models.transformer.scores import Scorer
     from refit_models.transformer.training.train import train
+    from refit_models.transformer.translator import Translator
 
 __all__ = ["Scorer", "TransformerConfig", "Translator", "train"]
 __getattr__ = lazy_exports(
-    __name__, Scorer="scores", TransformerConfig="config", Translator="inference.translator", train="training.train"
+    __name__, Scorer="scores", TransformerConfig="config", Translator="translator", train="training.train"
 )

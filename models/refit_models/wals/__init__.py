@@ -14,4 +14,4 @@ It may import `training`, `distributed`, `compat` and the top-level modules of `
 from refit_models.lazy import lazy_exports
 
 __all__ = ["WALS", "Factors", "load_factors"]
-__getattr__ = lazy_exports(__name__, WALS="solver.estimator", Factors="factors", load_factors="factors")
+__getattr__ = lazy_exports(__name__, WALS="estimator", Factors="factors", load_factors="factors")

@@ -6,8 +6,8 @@ import numpy as np
 
 from refit_components.figures import ReportFigure
 from refit_models.metrics import supervised
-from refit_models.metrics.decisions import DecisionCurve
 from refit_models.metrics.resampling import Totals
+from refit_models.metrics.supervised import DecisionCurve
 
 _RECALLS = np.linspace(0, 1, 101)[1:]
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)

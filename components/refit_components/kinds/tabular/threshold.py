@@ -15,7 +15,7 @@ from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError
-from refit_models.metrics.decisions import DecisionCurve
+from refit_models.metrics.supervised import DecisionCurve
 
 THRESHOLD_FILE = "threshold.json"
 _FEW_POSITIVES = 30

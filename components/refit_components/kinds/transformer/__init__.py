@@ -12,7 +12,7 @@ KIND = Kind(
     evaluator="refit_components.kinds.transformer.evaluate:TranslationEvaluator",
     predict="refit_components.kinds.transformer.predict:predict_tables",
     matching="refit_components.kinds.transformer.matching:matching",
-    systems="refit_components.kinds.transformer.systems:compare_systems",
+    systems="refit_components.kinds.transformer.evaluate:compare_systems",
     reference_rows=400,
     exports={"ctranslate2": "refit_components.kinds.transformer.export_ctranslate2:export"},
 )

@@ -1,27 +1,43 @@
-"""Judges translators by sacreBLEU."""
+"""Judges translators by sacreBLEU.
+
+A translation's metrics, from statistics that add up over sentences.
+
+Scores the output of other systems, beside stored versions, for `refit evaluate`.
+"""
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
 from refit_components.data.examples import ExampleSet, read_examples, typed
+from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
+from refit_components.data.sources.files import DataFile
+from refit_components.data.sources.streams import read_lines
 from refit_components.data.spec import Column, TableSpec
+from refit_components.data.values.cells import as_text, plain
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
+from refit_components.evaluation.measure import compare
+from refit_components.evaluation.results import Comparison
 from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
-from refit_components.kinds.transformer.statistics import sentence_statistics, translation_metrics
 from refit_components.stored_model import StoredModel
+from refit_models.core.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals
 from refit_models.transformer import scores
-from refit_models.transformer.inference.translator import translate_with
-from refit_models.transformer.pretrained.loading import load_pretrained
+from refit_models.transformer.config import BleuTokenizer
+from refit_models.transformer.pretrained import load_pretrained
+from refit_models.transformer.scores import Scorer, tokenizer_for
+from refit_models.transformer.text import preserved_spans
+from refit_models.transformer.translator import translate_with
 
 _SHOWN = 10  # sentences in the report
 _SCRIPT_SAMPLE = 2000  # references that tell their script
@@ -116,3 +132,68 @@ def _most_changed(outputs: Iterator[pa.Table]) -> ReportFigure:
         | {"chrF change": [round(row["change"], 1) for row in rows]},
         caption="By the sentence's chrF. A positive change favours the candidate.",
     )
+
+
+def sentence_statistics(
+    scorer: Scorer, sources: Sequence[str], translations: Sequence[str], references: Sequence[Sequence[str]]
+) -> dict[str, np.ndarray]:
+    texts = (tf.constant(side, tf.string) for side in (sources, translations, references[0]))
+    return {"counts": scorer.statistics(translations, references), "spans": preserved_spans(*texts).numpy()}
+
+
+def translation_metrics(tokenizer: BleuTokenizer) -> list[Metric]:
+    scores = [
+        Metric(name, True, functools.partial(_score, name, tokenizer)) for name in ("bleu", "bleu_uncased", "chrf")
+    ]
+    return [*scores, Metric("preserved", True, _preserved)]
+
+
+def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
+    sacrebleu = Scorer(tokenizer)
+    return np.array([sacrebleu.score(name, sample) for sample in totals["counts"]])
+
+
+def _preserved(totals: Totals) -> np.ndarray:
+    """1 where there is nothing to preserve."""
+    kept, wanted = totals["spans"].T
+    return np.where(wanted > 0, kept / wanted, 1.0)
+
+
+def compare_systems(
+    config: TranslationConfig, file: DataFile, models: Mapping[int, StoredModel], systems: Sequence[str]
+) -> Comparison:
+    """Each of `systems` is a file with a line for each row of `file`."""
+    sources, *references = _texts(config, file)
+    from_files = {path: _lines(path, file, len(sources)) for path in systems}
+    outputs: dict[int | str, list[str]] = {
+        number: translate_with(signature_of(model), sources).texts for number, model in models.items()
+    }
+    outputs.update(from_files.items())
+    tokenizer = tokenizer_for(config, references[0])
+    scorer = Scorer(tokenizer)
+    statistics = {
+        name: sentence_statistics(scorer, sources, translations, references) for name, translations in outputs.items()
+    }
+    _, units = np.unique(np.array(sources, object), return_inverse=True)  # repeats of a sentence are no more evidence
+    return compare(statistics, units, translation_metrics(tokenizer), scorer.signatures(len(references)))
+
+
+def _texts(config: TranslationConfig, file: DataFile) -> list[list[str]]:
+    """The sources, and then each set of references."""
+    sides = config.source, config.target
+    reader = Reader(file, ReadOptions(known=sides, only=()))
+    columns: dict[str, list[str]] = {}
+    for batch in reader.batches():
+        names = batch.raw.column_names
+        reader.require({config.source: "model.source", config.target: "model.target, or --reference"}, names)
+        further = (f"{config.target}_{number}" for number in itertools.count(2))
+        for name in *sides, *itertools.takewhile(names.__contains__, further):
+            columns[name] = columns.get(name, []) + as_text(plain(cells_of(batch.raw, name))).fill_null("").to_pylist()
+    return list(columns.values())
+
+
+def _lines(path: str, file: DataFile, count: int) -> list[str]:
+    lines = list(read_lines(path, file.format.encoding))
+    if len(lines) < count or any(line.strip() for line in lines[count:]):
+        raise InputError(f"--system {path} has {len(lines):,} lines, and {file.path} has {count:,} to translate.")
+    return lines[:count]

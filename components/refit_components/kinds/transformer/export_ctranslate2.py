@@ -11,10 +11,10 @@ import numpy as np
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_models.transformer.inference import ctranslate2_client
-from refit_models.transformer.inference.ctranslate2_model import save_ctranslate2
-from refit_models.transformer.inference.translator import Translator, translate_with
-from refit_models.transformer.text.sentences import ABBREVIATION, CLOSERS
+from refit_models.transformer import ctranslate2_client
+from refit_models.transformer.ctranslate2_model import save_ctranslate2
+from refit_models.transformer.text import ABBREVIATION, CLOSERS
+from refit_models.transformer.translator import Translator, translate_with
 
 _TRIAL_SENTENCES = 40
 _AGREEMENT = 0.8  # the two round differently, and on made-up sentences beams are often close to a tie

@@ -12,7 +12,7 @@ from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.screening.agreement import Matching
 from refit_components.stored_model import StoredModel
-from refit_models.transformer.inference.translator import translate_with
+from refit_models.transformer.translator import translate_with
 
 # In scripts that are written without spaces, each character counts as a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|\w+")

@@ -14,7 +14,7 @@ from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_models.transformer.inference.translator import Translator, loss_warnings, translate_with
+from refit_models.transformer.translator import Translator, loss_warnings, translate_with
 
 
 def signature_of(model: StoredModel) -> Any:

@@ -11,9 +11,9 @@ from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError
-from refit_models.transformer.inference.translator import Translator
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.train import train
+from refit_models.transformer.translator import Translator
 
 
 @dataclass(frozen=True)

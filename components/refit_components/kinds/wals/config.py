@@ -13,7 +13,7 @@ from refit_components.data.sources.files import DataFile, locate
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
 from refit_models.core.config import added_key
-from refit_models.wals.config import RecommenderConfig
+from refit_models.recommender.config import RecommenderConfig
 
 TOP = 10
 """The length of the lists that are judged, and of those that `serving_default` gives."""

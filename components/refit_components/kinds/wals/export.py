@@ -9,12 +9,9 @@ import tensorflow as tf
 from refit_components.data.spec import Column
 from refit_components.features.inputs import from_examples
 from refit_components.kinds.wals.config import TOP
-from refit_models.recommender.graph.module import RecommenderModule
-from refit_models.recommender.graph.ratings import RatingsModule
-from refit_models.recommender.graph.reranking import RerankingModule
 from refit_models.recommender.index import BlockIndex
-from refit_models.recommender.reranker import Reranker
-from refit_models.wals.recommender import Recommender
+from refit_models.recommender.model import Recommender, Reranker
+from refit_models.recommender.serving_graph import RatingsModule, RecommenderModule, RerankingModule
 
 _LOG_INPUTS = {
     "row": ([None], tf.string),

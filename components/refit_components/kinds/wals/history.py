@@ -14,9 +14,8 @@ from refit_components.data.splits.newest import DAY
 from refit_components.data.values.dates import unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
-from refit_models.recommender.lines import Lines
+from refit_models.recommender.interactions import Interactions, Lines
 from refit_models.wals.factors import load_factors
-from refit_models.wals.interactions import Interactions
 
 
 @dataclass(frozen=True)

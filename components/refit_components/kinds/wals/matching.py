@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.data.examples import typed
+from refit_components.kinds.wals.client import pair_scores
 from refit_components.kinds.wals.config import WalsConfig
-from refit_components.kinds.wals.lists import pair_scores
 from refit_components.screening.agreement import Matching, known_share
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError

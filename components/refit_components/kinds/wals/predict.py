@@ -14,18 +14,18 @@ from scipy import sparse
 
 from refit_components.data.spec import Column
 from refit_components.features.inputs import string_tensor
+from refit_components.kinds.wals.client import as_lines, calls, item_ids, pair_scores, recommendations
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
 from refit_components.kinds.wals.item_files import warn_of_unknown_items
-from refit_components.kinds.wals.lists import as_lines, calls, item_ids, pair_scores, recommendations
 from refit_components.predict.request import InputRows, PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_models.recommender.explaining import nearest_own_items
+from refit_models.recommender.factorization import nearest_own_items
+from refit_models.recommender.top_k import NO_ITEM, top_columns
 from refit_models.wals.factors import load_factors
-from refit_models.wals.ranking import NO_ITEM, top_columns
 
 Answers = Iterator[tuple[pa.Table, int]]
 """Output, and how many of its queries the model knew nothing about."""
@@ -82,7 +82,7 @@ class _Queries:
 
     def _audience(self) -> Answers:
         """Each item of the input is new, and has just the input's lines. Its list holds users."""
-        from refit_models.wals.new_items import project_items  # Numba is slow to import
+        from refit_models.recommender.factorization import project_items  # Numba is slow to import
 
         users, items = load_factors(self._model.path)
         if not items.notes:

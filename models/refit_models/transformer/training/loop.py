@@ -14,9 +14,9 @@ import tensorflow as tf
 from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import Accelerator
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch, epoch
+from refit_models.transformer.corpus import Corpus
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
 from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
@@ -67,7 +67,7 @@ class TransformerTrainingLoop:
         origin = started - progress.seconds  # time spent before the checkpoint counts too
         saved_at = progress.seconds
         while not (limit := self.schedule.stopped_by(progress)):
-            batches = batching.epoch(self.corpus, config.batch_tokens, (config.seed, progress.epochs))
+            batches = epoch(self.corpus, config.batch_tokens, (config.seed, progress.epochs))
             for batch in itertools.islice(batches, progress.epoch_steps, None):
                 self._step(batch)
                 progress.seconds = float(self.group.broadcast(np.array([time.monotonic() - origin]))[0])
@@ -99,7 +99,7 @@ class TransformerTrainingLoop:
         self.model.assign(last)
         return False
 
-    def _step(self, batch: batching.PackedBatch) -> None:
+    def _step(self, batch: PackedBatch) -> None:
         progress = self.progress
         rate_factor = self.schedule.rate_factor(progress)
         loss, norm = map(float, self.train_step.step(batch, rate_factor))

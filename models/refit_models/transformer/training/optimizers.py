@@ -9,7 +9,7 @@ from refit_models.core.compat.keras import adam_moments
 from refit_models.embedding.tables.spec import TableOptimizer
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.transformer.config import ADAM, TransformerConfig
-from refit_models.transformer.network.layers import Tensor
+from refit_models.transformer.layers import Tensor
 
 
 class FusedAdam(keras.optimizers.Adam):

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
 from refit_models.training.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
-from refit_models.transformer.data.batching import PackedBatch
-from refit_models.transformer.network.layers import BatchShard, Tensor
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.layers import BatchShard, Tensor
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import BATCH_SPEC, TransformerStep, compiled
 
 

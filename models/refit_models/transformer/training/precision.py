@@ -5,7 +5,7 @@ import timeit
 import tensorflow as tf
 
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.network.layers import Tensor
+from refit_models.transformer.layers import Tensor
 
 
 def faster_precision(config: TransformerConfig) -> str:

@@ -5,12 +5,12 @@ import numpy as np
 from refit_models.core.distributed.group import Group
 from refit_models.training.warm_start import WarmStart
 from refit_models.transformer.config import SIZE_KEYS, TransformerConfig
-from refit_models.transformer.data.corpus import Pairs, sample
-from refit_models.transformer.data.vocabulary import SAMPLE, UNKNOWN, Vocabulary
-from refit_models.transformer.inference.translator import Translator
-from refit_models.transformer.network.model import Transformer
-from refit_models.transformer.pretrained.loading import load_pretrained
+from refit_models.transformer.corpus import Pairs, sample
+from refit_models.transformer.model import Transformer
+from refit_models.transformer.pretrained import load_pretrained
 from refit_models.transformer.training.warm_start import cold_reason
+from refit_models.transformer.translator import Translator
+from refit_models.transformer.vocabulary import SAMPLE, UNKNOWN, Vocabulary
 
 _NEW_ROW_SPREAD = 0.2  # of the spread of the table's rows: enough to tell bytes apart
 

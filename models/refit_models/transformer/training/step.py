@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from refit_models.transformer.data.batching import PackedBatch
-from refit_models.transformer.data.vocabulary import PAD
-from refit_models.transformer.network.layers import BatchShard, Tensor
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.layers import BatchShard, Tensor
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import dense_optimizer, table_optimizer
 from refit_models.transformer.training.precision import faster_precision
+from refit_models.transformer.vocabulary import PAD
 
 BATCH_SPEC = PackedBatch(*(tf.TensorSpec([None, None], tf.int32) for _ in PackedBatch._fields))
 

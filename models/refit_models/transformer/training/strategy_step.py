@@ -11,9 +11,9 @@ from refit_models.core.errors import InputError
 from refit_models.embedding.tables.lookup import Lookup
 from refit_models.embedding.tables.spec import EmbeddingConfigSpec
 from refit_models.embedding.training.accelerator import Accelerator
-from refit_models.transformer.data.batching import PackedBatch, batch_shapes
-from refit_models.transformer.network.layers import BatchShard, Tensor
-from refit_models.transformer.network.model import Transformer
+from refit_models.transformer.batches import PackedBatch, batch_shapes
+from refit_models.transformer.layers import BatchShard, Tensor
+from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
 
 _SLOTS = {"adam": ("/momenta", "/velocities"), "adagrad": ("/accumulators",), "sgd": ()}  # in Keras's order

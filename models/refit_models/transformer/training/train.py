@@ -14,12 +14,12 @@ from refit_models.core.errors import InputError
 from refit_models.embedding.training.accelerator import find_accelerator
 from refit_models.training.warm_start import WarmStart
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.data.corpus import Corpus, Pairs
-from refit_models.transformer.inference.translator import Translator
+from refit_models.transformer.corpus import Corpus, Pairs
 from refit_models.transformer.training.checkpoints import FORMAT_1_FILE
 from refit_models.transformer.training.loop import StepCallback, TransformerTrainingLoop
 from refit_models.transformer.training.start import initial_translator
 from refit_models.transformer.training.validation import TransformerValidation
+from refit_models.transformer.translator import Translator
 
 
 @dataclasses.dataclass(frozen=True)

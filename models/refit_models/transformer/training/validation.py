@@ -7,13 +7,13 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
-from refit_models.transformer.data import batching
-from refit_models.transformer.data.corpus import Corpus, Pairs, sample
-from refit_models.transformer.data.vocabulary import PAD
-from refit_models.transformer.inference.translator import Translator, translate_with
-from refit_models.transformer.network.layers import Tensor
+from refit_models.transformer.batches import PackedBatch, epoch
+from refit_models.transformer.corpus import Corpus, Pairs, sample
+from refit_models.transformer.layers import Tensor
 from refit_models.transformer.scores import Scorer, tokenizer_for
 from refit_models.transformer.training.step import BATCH_SPEC
+from refit_models.transformer.translator import Translator, translate_with
+from refit_models.transformer.vocabulary import PAD
 
 
 class TransformerValidation:
@@ -31,7 +31,7 @@ class TransformerValidation:
     def measure(self) -> dict[str, float]:
         """BLEU and chrF of its translations; accuracies and log perplexity when given the true prefix."""
         group = self._group
-        batches = list(batching.epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0))
+        batches = list(epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0))
         counts = [self._count(batch) for batch in batches[group.shard(len(batches))]]
         own_totals = tf.add_n(counts).numpy() if counts else np.zeros(4, np.float32)
         loss, top_1, top_5, wrong_sentences = group.all_reduce(own_totals).tolist()
@@ -45,7 +45,7 @@ class TransformerValidation:
             "sequence_accuracy": 1 - wrong_sentences / len(self._corpus),
         }
 
-    def _count_batch(self, batch: batching.PackedBatch) -> Tensor:
+    def _count_batch(self, batch: PackedBatch) -> Tensor:
         """The summed loss, tokens ranked first, tokens in the first five, and sentences with a mistake."""
         model = self._translator.model
         labels = tf.reshape(batch.target, [-1])  # [places]

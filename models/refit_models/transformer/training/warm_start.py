@@ -3,8 +3,8 @@
 import numpy as np
 
 from refit_models.transformer.config import SIZE_KEYS, TransformerConfig
-from refit_models.transformer.data.vocabulary import Vocabulary
-from refit_models.transformer.inference.translator import Translator
+from refit_models.transformer.translator import Translator
+from refit_models.transformer.vocabulary import Vocabulary
 
 _MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes, which makes sentences long
 _CHECKED = 20_000  # sentences

@@ -1,0 +1,131 @@
+"""Calls a stored recommender on Arrow arrays, for the Evaluator and for `refit predict`.
+
+Calls a recommender that another tool exported, through its signatures `recommend` and `score`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from refit_components.data.values.cells import as_text
+from refit_components.features.inputs import string_tensor
+from refit_components.kinds.wals.export import id_inputs
+from refit_components.kinds.wals.history import History, places
+from refit_components.stored_model import StoredModel
+from refit_models.core.errors import InputError
+from refit_models.recommender.top_k import lists_at_once
+
+
+def item_ids(model: StoredModel) -> pa.Array:
+    return pa.array(model.module.column_ids.numpy()[:-1], pa.string())
+
+
+def pair_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's score, and whether the model knows both of its sides."""
+    if model.plan.foreign:
+        return foreign_scores(model, users, items), np.ones(len(users), bool)
+    names = id_inputs(*model.plan.table.feature_columns)
+    outputs = model.module.signatures["score"](**dict(zip(names, map(string_tensor, (users, items)), strict=True)))
+    return outputs["score"].numpy(), outputs["known"].numpy()
+
+
+def calls(model: StoredModel, queries: int) -> Iterator[slice]:
+    """Parts small enough that their scores for the whole catalogue fit in memory."""
+    step = lists_at_once(model.module.column_ids.shape[0])
+    return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
+
+
+def as_lines(lists: dict[str, Any], part: slice) -> pa.Table:
+    """A signature's lists, as a line for each filled place, with the number of the `query` that it answers."""
+    queries, ranks = np.nonzero(np.arange(lists["score"].shape[1]) < lists["count"].numpy()[:, None])
+    items, scores = (lists[name].numpy()[queries, ranks] for name in ("column", "score"))
+    known = lists["known"].numpy()[queries]
+    return pa.table([queries + part.start, ranks + 1, pa.array(items, pa.string()), scores, known], LINE)
+
+
+def recommendations(
+    model: StoredModel,
+    users: pa.Array,
+    history: History | None,
+    *,
+    top: int,
+    exclude_seen: bool,
+    banned: pa.Array | None = None,
+) -> Iterator[pa.Table]:
+    """Lines for each user. A history, with a row for each, takes the place of what the model remembers as seen."""
+    if model.plan.foreign:
+        yield from foreign_lists(model, users, history if exclude_seen else None, top)
+        return
+    signature = model.module.signatures["recommend_from_log"]
+    offsets = history.pairs.seen.indptr if history else np.zeros(len(users) + 1, int)
+    never_recommend = string_tensor(users[:0] if banned is None else banned)
+    for part in calls(model, len(users)):
+        own = slice(offsets[part.start], offsets[part.stop])
+        lists = signature(
+            row=string_tensor(users[part]),
+            log_offsets=tf.constant(offsets[part.start : part.stop + 1] - own.start, tf.int64),
+            log_column=string_tensor(history.items.take(history.pairs.columns[own]) if history else users[:0]),
+            log_total=tf.constant(history.pairs.totals[own] if history else [], tf.float32),
+            log_weight=tf.constant(history.pairs.weights[own] if history else [], tf.float32),
+            exclude_log=tf.constant(exclude_seen),
+            exclude_seen=tf.constant(exclude_seen and not history),
+            never_recommend=never_recommend,
+            top=tf.constant(min(top, np.iinfo(np.int32).max), tf.int32),
+        )
+        yield as_lines(lists, part)
+
+
+LINE = ("query", "rank", "column", "score", "known")
+_USERS_IN_A_CALL = 256
+_SIGNATURES = {
+    "recommend": "from the users' ids `row`, and perhaps the number `top`, to a row of items `column` for each",
+    "score": "from the ids `row` and `column` to `score`",
+}
+
+
+def _call(model: StoredModel, name: str, ids: dict[str, pa.Array], top: int = 0) -> dict[str, Any]:
+    """An input may also bear the name of the job's column."""
+    function = model.module.signatures.get(name)
+    specs = dict(function.structured_input_signature[1]) if function is not None else {}
+    inputs = {"top": tf.constant(top, specs["top"].dtype)} if "top" in specs else {}
+    for side, values in ids.items():
+        for key in specs.keys() & {side, getattr(model.config, side)}:
+            texts = string_tensor(values)
+            inputs[key] = texts if specs[key].dtype == tf.string else tf.strings.to_number(texts, specs[key].dtype)
+    output = "column" if name == "recommend" else "score"
+    if specs.keys() != inputs.keys() or len(inputs) < len(ids) or output not in function.structured_outputs:
+        takes = f" It takes {', '.join(map(repr, sorted(specs)))}." if specs else ""
+        raise InputError(f"The model has no signature `{name}` {_SIGNATURES[name]}.{takes}")
+    return {key: values.numpy() for key, values in function(**inputs).items()}
+
+
+def foreign_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> np.ndarray:
+    return _call(model, "score", {"row": users, "column": items})["score"].ravel()
+
+
+def foreign_lists(model: StoredModel, users: pa.Array, seen: History | None, top: int) -> Iterator[pa.Table]:
+    """As `lists.recommendations`. It asks for more items, and drops those that a user has `seen`, and repeats."""
+    for start in range(0, len(users), _USERS_IN_A_CALL):
+        part = users[start : start + _USERS_IN_A_CALL]
+        own = seen.pairs.seen[start : start + len(part)] if seen else None
+        more = int(np.diff(own.indptr).max()) if own is not None else 0
+        outputs = _call(model, "recommend", {"row": part}, top + more)
+        listed = outputs["column"]
+        items = as_text(pa.array(listed.ravel(), pa.string() if listed.dtype == object else None))
+        queries = np.repeat(np.arange(len(part)), listed.shape[1])
+        kept = np.zeros(len(items), bool)
+        kept[np.unique(queries * len(items) + places(items, items.unique()), return_index=True)[1]] = True
+        kept &= items.to_numpy(False) != ""
+        if seen and own is not None:
+            numbers = places(items, seen.items)
+            kept &= (numbers < 0) | ~np.asarray(own[queries, np.maximum(numbers, 0)], bool).ravel()
+        ranks = np.cumsum(kept.reshape(listed.shape), 1).ravel()
+        lines = np.flatnonzero(kept & (ranks <= top))
+        scores = outputs.get("score", np.full(listed.shape, np.nan)).ravel().astype(np.float32)
+        columns = queries[lines] + start, ranks[lines], items.take(lines), scores[lines], np.ones(len(lines), bool)
+        yield pa.table(list(columns), LINE)

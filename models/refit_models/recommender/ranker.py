@@ -1,0 +1,200 @@
+"""Chooses and fits a recommender's second stage.
+
+It is learned on folds: WALS and the other retrievers are fitted on a past, and the ranker on what users took next. The
+newest folds judge what the older ones taught. The winner then learns from all of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from refit_models.gbdt.boosting.fitting import fit
+from refit_models.gbdt.config import TreeConfig
+from refit_models.recommender.candidates import Candidates, Snapshot, folds
+from refit_models.recommender.config import RecommenderConfig
+from refit_models.recommender.interactions import InteractionLog, Interactions, Lines, sample_of_users
+from refit_models.recommender.model import RankerChoice, RankingTrees, Recommender, Reranker
+from refit_models.recommender.retrievers import Blend, Profiles, item_neighbours, search_blend
+from refit_models.recommender.search import MIN_VALIDATION_USERS
+from refit_models.recommender.top_k import banned_mask, relevant_items
+from refit_models.slots import LabelledRows, SlotLayout, SlotRows
+
+MAX_LINES = 3_000_000  # of a longer log, the folds and the neighbours hold a sample of the users
+_MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
+_MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
+_JUDGING_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
+_FEWEST_HITS_FOR_TREES = 2000
+_STANDARD_ERRORS = 2.0  # by which a second stage, which is the best of several, must beat WALS alone
+_FOLD_SWEEPS = 10
+_FOLD_DECAY = 0.85  # the weight of a fold against the next newer one
+_PERIODS_IN_A_LOG = 12
+# Oblivious trees, with few bins and a strong l2, follow little of the noise that a fold's few items and days hold.
+_TREES = TreeConfig(
+    trees=150,
+    max_depth=6,
+    oblivious=True,
+    learning_rate=0.1,
+    l2=30,
+    bins=64,
+    gradient_sampling=1,
+    feature_fraction_per_level=0.4,
+    early_stopping=False,
+)
+
+
+@dataclass(frozen=True)
+class SecondStage:
+    choice: RankerChoice = field(default_factory=RankerChoice)
+    reranker: Reranker | None = None
+    ndcg: dict[str, float] = field(default_factory=dict)
+    """On the judging folds, of each retriever alone and of each ranker that was tried."""
+
+
+def train_second_stage(
+    recommender: Recommender,
+    log: InteractionLog,
+    lines: Lines,
+    horizon_days: float | None,
+    choice: RankerChoice | None = None,
+    on_step: Callable[[str], None] = lambda _: None,
+) -> SecondStage:
+    """`lines` are all that `recommender` learned from, and are numbered as `log` is.
+
+    Every worker calls it, and only the chief gets a reranker. Given a `choice`, it compares nothing.
+    """
+    if choice and choice.ranker == "wals":
+        return SecondStage()
+    config = recommender.config
+    count = int(lines.group.all_reduce(np.array([len(lines)]))[0])
+    sample = lines.take(sample_of_users(lines.shape[0], MAX_LINES / count, config.seed)[lines.rows]).gathered()
+    period_days = _period_days(lines, horizon_days)
+    profiles = Profiles.of(lines, period_days)
+    noise_level = recommender.settings.noise_level(_pairs(lines))
+    if not lines.group.is_chief:
+        return SecondStage()
+
+    snapshots, ndcg = [], dict[str, float]()
+    if not choice or choice.ranker == "trees":
+        for snapshot in _snapshots(recommender, log, sample, horizon_days, period_days, noise_level):
+            snapshots.append(snapshot)
+            on_step(f"retrieving for fold {len(snapshots)}")
+    if not choice:
+        on_step("comparing rankers")
+        choice, ndcg = _choose(snapshots, config)
+    if choice.ranker == "wals":
+        return SecondStage(ndcg=ndcg)
+    trees = None
+    if choice.ranker == "trees":
+        on_step("training the ranker")
+        trees = _fit_trees([snapshot.candidates(choice.blend) for snapshot in snapshots], config)
+        choice = choice if trees else choice._replace(ranker="blend")
+
+    rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
+    columns = pd.Index(log.column_ids, dtype=object).get_indexer(recommender.columns.ids)
+    neighbours = item_neighbours(sample, period_days, config.threads)[columns][:, columns]
+    return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, choice.blend, trees), ndcg)
+
+
+def _period_days(lines: Lines, horizon_days: float | None) -> float:
+    """The unit of all ages. It lies between the horizon and a share of the log, since either may be extreme."""
+    first, last = lines.day_range()
+    if not first < last:
+        return 1.0
+    share = (last - first) / _PERIODS_IN_A_LOG
+    return float(np.sqrt(share * (horizon_days or share)))
+
+
+def _pairs(lines: Lines) -> Interactions:
+    return lines.pairs(dated=True).normalized()
+
+
+def _snapshots(
+    recommender: Recommender,
+    log: InteractionLog,
+    lines: Lines,
+    horizon_days: float | None,
+    period_days: float,
+    noise_level: float,
+) -> Iterator[Snapshot]:
+    """Newest first. `noise_level` is that of the recommender's own pairs."""
+    config, settings = recommender.config.model_copy(update={"max_steps": None}), recommender.settings
+    users, rows = np.unique(lines.rows, return_inverse=True)
+    lines = replace(lines, shape=(len(users), lines.shape[1]), rows=rows.astype(np.int32))
+    side = replace(log.side, row_weights=np.broadcast_to(log.side.row_weights, len(log.row_ids))[users])
+    banned = banned_mask(log.column_ids, config)
+    # A log without repeats would teach the ranker to bury a user's own items, which the job asks to keep.
+    repeats = not config.exclude_seen and len(lines.pairs()) < len(lines)
+    fold_count = int(np.clip(_LINES_IN_ALL_FOLDS // max(len(lines), 1), 1, _MAX_FOLDS))
+    most_users = max(min(_MAX_USERS, _MAX_SCORES // len(banned)) // fold_count, 2 * MIN_VALIDATION_USERS)
+    random = np.random.default_rng(config.seed)
+
+    for past, future in itertools.islice(folds(lines, horizon_days, repeats, config.seed), fold_count):
+        pairs = _pairs(past)
+        left_out = pairs.seen * (not repeats)
+        relevant = relevant_items(future.pairs().liked, left_out, banned)
+        judged = np.sort(random.permutation(np.flatnonzero(np.diff(relevant.indptr)))[:most_users])
+        if len(judged) < MIN_VALIDATION_USERS or not pairs.liked.nnz:
+            continue
+        # From a random start: factors that have seen the future would make WALS look better than it is.
+        rescaled = settings.rescaled(settings.noise_level(pairs) / noise_level)
+        solver = rescaled.start_solver(config, pairs, side, _FOLD_SWEEPS, {})
+        for _ in solver.sweeps():
+            pass
+        factors = solver.row_factors_, solver.column_factors_or_priors()
+        retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days, config.threads), *factors
+        yield Snapshot(*retrievers, left_out, relevant, banned).take(judged)
+
+
+def _choose(snapshots: list[Snapshot], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
+    """The best of the retrievers, their blend and the trees; but WALS alone if chance could explain the gain."""
+    if not snapshots:
+        return RankerChoice(), {}
+    if len(snapshots) == 1:
+        snapshots = [snapshots[0].take(np.arange(half, len(snapshots[0]), 2)) for half in (0, 1)]
+    enough = int(np.searchsorted(np.cumsum([len(snapshot) for snapshot in snapshots]), _JUDGING_USERS)) + 1
+    judging_count = min(enough, len(snapshots) // 2)
+    judging, teaching = snapshots[:judging_count], snapshots[judging_count:]
+
+    taught, judged = (Candidates.concatenate([snapshot.pool() for snapshot in part]) for part in (teaching, judging))
+
+    def ndcg_of(pool: Candidates, blend: Blend) -> np.ndarray:
+        return pool.ndcg(pool.features @ np.array(blend, np.float32))
+
+    # Where a user's own items are left out, the history retrieves nothing.
+    scored = dict(zip(Blend._fields, taught.features[taught.filled].any(axis=0), strict=True))
+    retrievers = [name for name in Blend._fields if scored[name] or name == "wals"]
+    blend = search_blend(lambda blend: float(ndcg_of(taught, blend).mean()), retrievers)
+    choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
+    choices["blend"] = RankerChoice("blend", blend)
+    ndcg = {name: ndcg_of(judged, choice.blend) for name, choice in choices.items()}
+    if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config):
+        candidates = Candidates.concatenate([snapshot.candidates(blend) for snapshot in judging])
+        rows = SlotRows(trees.ensemble.layout, candidates.features.reshape(candidates.hits.size, -1))
+        ndcg["trees"] = candidates.ndcg(trees.ensemble.predict_raw(rows, config.threads).reshape(candidates.hits.shape))
+        choices["trees"] = RankerChoice("trees", blend)
+
+    means = {name: float(values.mean()) for name, values in ndcg.items()}
+    best = max(means, key=means.__getitem__)
+    gains = ndcg[best] - ndcg["wals"]
+    is_real = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+    return choices[best] if is_real else RankerChoice(), means
+
+
+def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> RankingTrees | None:
+    """From each fold's candidates, newest first. None if they hold too few hits."""
+    if sum(part.hits.sum() for part in parts) < _FEWEST_HITS_FOR_TREES:
+        return None
+    features = np.concatenate([part.features[part.filled] for part in parts])
+    labels = np.concatenate([part.hits[part.filled] for part in parts]).astype(np.int32)
+    # NDCG counts every user once, so one with many relevant items should not weigh as much as all of them.
+    by_user = np.concatenate([_FOLD_DECAY**age * part.relevant_counts**-0.25 for age, part in enumerate(parts)])
+    weights = np.repeat(by_user, np.concatenate([part.filled.sum(axis=1) for part in parts]))
+    layout = SlotLayout(dense=tuple(f"feature {number:02d}" for number in range(features.shape[1])))
+    rows = LabelledRows(SlotRows(layout, features), labels, (weights / weights.mean()).astype(np.float32))
+    settings = _TREES.model_copy(update={"seed": config.seed % 2**32, "threads": config.threads})
+    return RankingTrees(fit(settings, rows, classes=2), float(labels.mean() / np.abs(features[:, 0]).mean()))

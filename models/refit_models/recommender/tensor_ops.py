@@ -1,0 +1,117 @@
+"""Arrays, sparse matrices and ids inside a graph.
+
+The best of a catalogue's scores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from refit_models.recommender.index import BlockIndex
+
+
+class Log(NamedTuple):
+    """What a caller says that each user of a batch has had. Each field is [entries], in the order of the users."""
+
+    lists: tf.Tensor  # int64: the user's place in the batch
+    columns: tf.Tensor  # int64
+    totals: tf.Tensor  # float32
+    weights: tf.Tensor  # float32
+
+    @staticmethod
+    def empty() -> Log:
+        return Log(*(tf.zeros([0], dtype) for dtype in (tf.int64, tf.int64, tf.float32, tf.float32)))
+
+
+class IdTable(tf.Module):
+    """From raw ids to their places in `ids`. An unknown id gets `len(ids)`."""
+
+    def __init__(self, ids: Sequence[str], aliases: Mapping[str, str]) -> None:
+        super().__init__()
+        numbers = {name: number for number, name in enumerate(ids)}
+        numbers |= {alias: numbers.get(name, len(ids)) for alias, name in aliases.items()}
+        keys, values = np.array(list(numbers), object), np.fromiter(numbers.values(), np.int64)
+        self.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), len(ids))
+
+    def lookup(self, ids: tf.Tensor) -> tf.Tensor:
+        return self.table.lookup(tf.strings.strip(ids))
+
+
+def frozen(array: np.ndarray, length: int | None = None, fill: Any = 0) -> tf.Variable:
+    """The array, with its first axis padded to `length`. A variable, since a graph's constants are limited to 2 GB."""
+    if length is not None:
+        array = np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
+    return tf.Variable(array, trainable=False)
+
+
+def frozen_offsets(offsets: np.ndarray, rows: int) -> tf.Variable:
+    """The `indptr` of a sparse matrix that is padded with empty rows to `rows`."""
+    return frozen(offsets.astype(np.int64), rows + 1, offsets[-1])
+
+
+def entries_of(offsets: tf.Variable, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each entry of these rows of a sparse matrix: its row's place in `rows`, and its own among all entries."""
+    splits, places = tf.raw_ops.RaggedRange(
+        starts=tf.gather(offsets, rows), limits=tf.gather(offsets, rows + 1), deltas=tf.constant(1, tf.int64)
+    )
+    return segment_ids(splits), places
+
+
+def segment_ids(splits: tf.Tensor) -> tf.Tensor:
+    """For each entry, the row that these offsets put it in. `tf.repeat` would take memory for the longest row."""
+    starts = tf.math.unsorted_segment_sum(tf.ones_like(splits[1:]), splits[1:], splits[-1] + 1)
+    return tf.cumsum(starts[:-1])
+
+
+def is_nonzero(vectors: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(vectors != 0, axis=1)
+
+
+_BLOCK = 64
+
+
+def padded_width(items: int) -> int:
+    """Whole blocks, with at least one place left for the unknown item."""
+    return (items // _BLOCK + 1) * _BLOCK
+
+
+def mask_out(scores: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(scores, coordinates, tf.fill(tf.shape(coordinates)[:1], -np.inf))
+
+
+def top_items(scores: tf.Tensor, top: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `tf.math.top_k` on [lists, width], which is slow for each score that it looks at.
+
+    The best k items lie in the k blocks with the highest maxima, and a maximum is fast.
+    """
+    lists, blocks = tf.shape(scores)[0], scores.shape[1] // _BLOCK
+    kept = tf.minimum(top, blocks)
+    by_block = tf.reshape(scores, [lists * blocks, _BLOCK])
+    maxima = tf.reshape(tf.reduce_max(by_block, axis=1), [lists, blocks])
+    best_blocks = -tf.math.top_k(-tf.math.top_k(maxima, kept).indices, kept).values  # in order, so that ties are too
+    inside = tf.gather(by_block, best_blocks + blocks * tf.range(lists)[:, None])
+    values, places = tf.math.top_k(tf.reshape(inside, [lists, kept * _BLOCK]), top)
+    return values, tf.cast(tf.gather(best_blocks, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK, tf.int64)
+
+
+class IndexModule(tf.Module):
+    """The ops of `BlockIndex.probed`."""
+
+    def __init__(self, index: BlockIndex) -> None:
+        super().__init__()
+        self.head, self.blocks, self.means = frozen(index.head), frozen(index.blocks), frozen(index.means)
+        self._probes = index.probes
+
+    def products(self, vectors: tf.Tensor, factors: tf.Variable) -> tf.Tensor:
+        """[lists, width]: each vector's products with the items that it probes, and 0 for the others."""
+
+        def of_one(vector: tf.Tensor) -> tf.Tensor:
+            best = tf.math.top_k(tf.linalg.matvec(self.means, vector), self._probes, sorted=False).indices
+            items = tf.concat([self.head, tf.reshape(tf.gather(self.blocks, best), [-1])], axis=0)
+            return tf.scatter_nd(items[:, None], tf.linalg.matvec(tf.gather(factors, items), vector), factors.shape[:1])
+
+        return tf.map_fn(of_one, vectors, fn_output_signature=tf.TensorSpec(factors.shape[:1], tf.float32))

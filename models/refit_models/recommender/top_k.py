@@ -1,0 +1,116 @@
+"""Top items from the whole catalogue, and each user's metrics for such a list."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from refit_models.recommender.config import RecommenderConfig
+
+_MAX_SCORES_AT_ONCE = 1 << 22
+_SMALLEST_GROUP = 8
+NO_ITEM = -1  # fills a list when too few items are left
+
+
+def lists_at_once(items: int) -> int:
+    """Few enough that their scores for the whole catalogue fit in memory, and enough to share one pass over it."""
+    return max(_MAX_SCORES_AT_ONCE // items, 16)
+
+
+def top_columns(
+    scores: Callable[[slice], np.ndarray], left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int
+) -> np.ndarray:
+    """[users, top] items, best first, less each user's `left_out` and the `banned` mask.
+
+    `scores` makes a new [users, items] array for a slice of the users.
+    """
+    users, items = left_out.shape
+    result = np.full((users, top), NO_ITEM)
+    length = min(top, items)
+    batch_size = lists_at_once(items)
+    for start in range(0, users, batch_size):
+        batch = slice(start, min(start + batch_size, users))
+        costs = -scores(batch)  # [batch, items]; NumPy sorts upwards
+        costs[left_out[batch].nonzero()] = np.inf
+        costs[:, banned] = np.inf
+        # [batch, length], first in the order of the items, so that the stable sort breaks ties by that.
+        best = np.sort(_lowest(costs, length))
+        order = np.argsort(np.take_along_axis(costs, best, axis=1), kind="stable")
+        best = np.take_along_axis(best, order, axis=1)
+        allowed = np.take_along_axis(costs, best, axis=1) < np.inf
+        result[batch, :length] = np.where(allowed, best, NO_ITEM)
+    return result
+
+
+def _lowest(costs: np.ndarray, count: int) -> np.ndarray:
+    """[users, count]: the places of each row's lowest costs, in any order.
+
+    Partitioning is slow and a minimum is fast, so long rows are first narrowed to the groups with the lowest minima.
+    """
+    users, items = costs.shape
+    size = int((items / count) ** 0.5)
+    if size < _SMALLEST_GROUP:
+        return np.argpartition(costs, count - 1, axis=1)[:, :count]
+    groups = items // size  # group g holds every item i < groups · size with i % groups = g
+    minima = costs[:, : groups * size].reshape(users, size, groups).min(axis=1)
+    best_groups = np.argpartition(minima, count - 1, axis=1)[:, :count, None]
+    members = (best_groups + groups * np.arange(size)).reshape(users, -1)
+    places = np.concatenate([members, np.tile(np.arange(groups * size, items), (users, 1))], axis=1)
+    best = np.argpartition(np.take_along_axis(costs, places, axis=1), count - 1, axis=1)[:, :count]
+    return np.take_along_axis(places, best, axis=1)
+
+
+def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int) -> np.ndarray:
+    """As `top_columns` with the same scores for every user. It looks only as far down as the longest history needs."""
+    longest_history = np.diff(left_out.indptr).max(initial=0)
+    candidates = np.lexsort((-popularity, banned))[: top + longest_history]  # most popular first, banned last
+    falling_scores = -np.arange(len(candidates), dtype=float)
+
+    def scores(batch: slice) -> np.ndarray:
+        return np.tile(falling_scores, (batch.stop - batch.start, 1))
+
+    best = top_columns(scores, left_out[:, candidates], banned[candidates], top)
+    return np.where(best == NO_ITEM, NO_ITEM, candidates[best])
+
+
+def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
+    """bool [ids]."""
+    items = pd.Index(ids, dtype=object)
+    banned = items.isin(config.never_recommend)
+    return banned if config.only_recommend is None else banned | ~items.isin(config.only_recommend)
+
+
+def relevant_items(
+    liked: scipy.sparse.csr_matrix, left_out: scipy.sparse.csr_matrix, banned: np.ndarray
+) -> scipy.sparse.csr_matrix:
+    """bool [users, items]: the `liked` items that could be recommended."""
+    allowed = liked.multiply(~banned).tocsr()
+    # On booleans, `a > b` is `a and not b`. The comparison also drops the stored zeros.
+    return allowed > left_out
+
+
+def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarray:
+    """bool [users, top]: whether each place of `ranked` holds one of that user's `relevant` items, [users, items]."""
+    # A pair is compared as one number: user · items + item.
+    item_count = relevant.shape[1]
+    users, items = relevant.nonzero()
+    relevant_pairs = users.astype(np.int64) * item_count + items
+    ranked_pairs = np.arange(len(ranked))[:, None] * item_count + ranked
+    return np.isin(ranked_pairs, relevant_pairs) & (ranked != NO_ITEM)
+
+
+def user_metrics(hits: np.ndarray, relevant_counts: np.ndarray) -> dict[str, np.ndarray]:
+    """For lists of k places and users with n ≥ 1 relevant items, with hᵢ = 1 for a hit at place i:
+
+    ndcg = Σ hᵢ / log₂(i + 1), over that sum for min(n, k) hits in a row; recall = Σ hᵢ / n;
+    map = Σ hᵢ · (precision at i) / min(n, k).
+    """
+    places = np.arange(1, hits.shape[1] + 1)
+    discounts = 1 / np.log2(places + 1)
+    reachable = np.minimum(relevant_counts, hits.shape[1])  # [users]: the most hits that a list could have
+    return {
+        "ndcg": hits @ discounts / np.cumsum(discounts)[reachable - 1],
+        "recall": hits.sum(axis=1) / relevant_counts,
+        "map": (hits * hits.cumsum(axis=1) / places).sum(axis=1) / reachable,
+    }

@@ -1,0 +1,199 @@
+"""A trained model with its vocabulary.
+
+The graph that is served: strings in, strings out.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text
+
+from refit_models.core.errors import InputError
+from refit_models.training.arrays import check_format
+from refit_models.transformer.beam_search import beam_search
+from refit_models.transformer.config import TransformerConfig
+from refit_models.transformer.layers import Tensor, Variant
+from refit_models.transformer.model import Transformer
+from refit_models.transformer.text import lost_spans, split_sentences
+from refit_models.transformer.vocabulary import END, PAD, Vocabulary
+
+FORMAT = 2
+_SETTINGS, _SUBWORDS = "assets.extra/transformer.json", "assets.extra/sentencepiece.model"
+_TARGET_SUBWORDS = "assets.extra/sentencepiece.target.model"
+_LINES_NAMED = 20
+
+logger = logging.getLogger(__name__)
+
+
+class Translations(NamedTuple):
+    """One entry for each line."""
+
+    texts: list[str]
+    cut: np.ndarray
+    """Whether a sentence of it was cut at the length limit."""
+    lost: list[str]
+    """Its numbers, placeholders and the like that the translation lacks."""
+
+
+def translate_with(signature: Callable[..., Mapping[str, Any]], lines: Sequence[str]) -> Translations:
+    """Calls a `translate` signature. That of another tool, or of an earlier release, may give only the texts."""
+    source = tf.constant(lines, tf.string)
+    outputs = signature(source=source)
+    texts = tf.reshape(outputs["translation"], [-1])
+    cut = outputs["truncated"].numpy().ravel() if "truncated" in outputs else np.zeros(len(lines), bool)
+    lost = outputs["lost"] if "lost" in outputs else lost_spans(source, texts)
+    return Translations([text.decode() for text in texts.numpy()], cut, [spans.decode() for spans in lost.numpy()])
+
+
+def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[str]:
+    """One for each of the first lines that lost something, and one with the numbers of all the others."""
+    numbered = [(number, spans) for number, spans in enumerate(lost, first) if spans]
+    for number, spans in numbered[:_LINES_NAMED]:
+        yield f"{unit} {number}: the translation lacks or garbles {spans[:200]!r}."
+    if others := [str(number) for number, _ in numbered[_LINES_NAMED:]]:
+        yield f"{unit} {', '.join(others)}: these translations too lack or garble a number, a placeholder or the like."
+
+
+class Translator:
+    """Translates strings, and is stored as a SavedModel that does the same without Refit."""
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
+        """`source_column` is the feature of a `tf.Example` that `serving_default` translates."""
+        self.model, self.vocabulary, self.source_column = model, vocabulary, source_column
+
+    @cached_property
+    def module(self) -> TranslationModule:
+        return TranslationModule(self.model, self.vocabulary, self.source_column)
+
+    def translate(self, sentences: Sequence[str]) -> list[str]:
+        translations, cut, lost = translate_with(self.module.translate, sentences)
+        if cut.any():
+            logger.warning("%d sentence(s) ran over `max_length`, and were translated only that far.", cut.sum())
+        for warning in loss_warnings(lost, "Line"):
+            logger.warning("%s", warning)
+        return translations
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        self.save_assets(folder)
+        tf.saved_model.save(self.module, str(folder), self.module.signatures_by_name())
+
+    def save_assets(self, folder: str | os.PathLike[str]) -> None:
+        """What `load` needs besides the SavedModel of `module`. Call it first: saved_model.pb marks a whole folder."""
+        settings = {
+            "format": FORMAT,
+            "config": self.model.config.model_dump(mode="json", include=set(TransformerConfig.model_fields)),
+            "variant": self.model.variant.model_dump(mode="json"),
+            "source_column": self.source_column,
+            "embedding_spec": self.model.spec.model_dump(mode="json"),
+        }
+        tf.io.gfile.makedirs(f"{folder}/assets.extra")
+        contents = json.dumps(settings, indent=1), self.vocabulary.serialized, self.vocabulary.for_targets
+        for name, content in zip((_SETTINGS, _SUBWORDS, _TARGET_SUBWORDS), contents, strict=True):
+            with tf.io.gfile.GFile(f"{folder}/{name}", "wb") as file:
+                file.write(content)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], **changes: Any) -> Translator:
+        """What `save` wrote. `changes` are settings that leave the weights alone, such as `beam_size`."""
+        if not all(tf.io.gfile.exists(f"{folder}/{name}") for name in (_SETTINGS, "saved_model.pb")):
+            raise InputError(f"{folder} holds no Transformer of Refit's. Give the folder that has saved_model.pb.")
+        settings = json.loads(tf.io.read_file(f"{folder}/{_SETTINGS}").numpy())
+        if settings["format"] != 1:
+            check_format(settings["format"], FORMAT, folder)
+        names = _SUBWORDS, _TARGET_SUBWORDS
+        if settings["format"] == 1:  # Released in format 1: one SentencePiece model, and lines were not split.
+            names, settings["variant"], settings["config"]["split_sentences"] = (_SUBWORDS, _SUBWORDS), {}, False
+        config = TransformerConfig(**settings["config"] | changes)
+        source, target = (tf.io.read_file(f"{folder}/{name}").numpy() for name in names)
+        vocabulary = Vocabulary(source, target, config.prefix)
+        model = Transformer(config, len(vocabulary), Variant(**settings["variant"]))
+        stored = tf.train.load_checkpoint(f"{folder}/variables/variables")
+        for weight in model.trainable_weights:
+            weight.assign(stored.get_tensor(f"weights/{weight.name}/.ATTRIBUTES/VARIABLE_VALUE"))
+        return cls(model, vocabulary, settings["source_column"])
+
+
+SEARCH_TOKENS = 16_384  # source places times beams that are searched together, which bounds a request's memory
+
+
+class TranslationModule(tf.Module):
+    """Splits, tokenizes, searches, detokenizes and checks. It shares the model's variables."""
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
+        super().__init__(name="translation")
+        self.weights = {weight.name: weight.value for weight in model.trainable_weights}
+        self.tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.serialized)
+        self.detokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.for_targets)
+        most = model.config.max_length - 1 - len(vocabulary.prefix_ids)
+        if most < 1:
+            raise InputError(
+                f"`prefix` leaves no room for a sentence within a `max_length` of {model.config.max_length}."
+            )
+
+        def translate_each(sentences: Tensor) -> tuple[Tensor, Tensor]:
+            """The translations, and which sentences were cut."""
+            ids = self.tokenizer.tokenize(sentences)
+            return _translate(model, self.detokenizer, vocabulary.prefix_ids, ids[:, :most]), ids.row_lengths() > most
+
+        # Closures, so that the SavedModel tracks the variables and none of Keras's objects.
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "source")], autograph=False)
+        def translate(source: Tensor) -> dict[str, Tensor]:
+            if model.config.split_sentences is False:
+                translation, truncated = translate_each(source)
+            else:
+                sentences = split_sentences(source)
+                translations, cut = translate_each(sentences.text)
+                translation = sentences.joined(translations)
+                truncated = tf.math.unsorted_segment_sum(tf.cast(cut, tf.int32), sentences.lines, tf.size(source)) > 0
+            translation = tf.strings.regex_replace(translation, r"[\r\n]", " ")  # bytes can spell a line break
+            lost = lost_spans(source, translation, vocabulary.characters())
+            return {"translation": translation, "truncated": truncated, "lost": lost}
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
+        def from_examples(examples: Tensor) -> dict[str, Tensor]:
+            texts = tf.io.parse_example(examples, {source_column: tf.io.VarLenFeature(tf.string)})[source_column]
+            source = tf.strings.reduce_join(tf.sparse.to_dense(texts), axis=1, separator=" ")
+            # TFX's BulkInferrer needs [N, 1] strings, and takes no booleans.
+            outputs = translate(source)
+            return {name: outputs[name][:, None] for name in ("translation", "lost")}
+
+        self.translate, self.from_examples = translate, from_examples
+
+    def signatures_by_name(self) -> dict[str, Any]:
+        return {"translate": self.translate, "serving_default": self.from_examples}
+
+
+def _translate(
+    model: Transformer, tokenizer: tensorflow_text.SentencepieceTokenizer, prefix: list[int], ids: tf.RaggedTensor
+) -> Tensor:
+    """Searches in batches of like length, longest first. Blank sentences come last, and stay blank."""
+    config, lengths = model.config, tf.cast(ids.row_lengths(), tf.int32)
+    order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+    budget = SEARCH_TOKENS * (2 if config.width <= 128 else 1)  # a narrow model's steps are mostly overhead
+    not_blank = tf.math.count_nonzero(lengths, dtype=tf.int32)
+
+    def next_batch(start: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
+        longest = lengths[order[start]] + 1  # with END
+        batch_rows = tf.maximum(1, budget // (config.beam_size * (len(prefix) + longest)))
+        stop = tf.minimum(not_blank, start + batch_rows)
+        rows = order[start:stop]
+        padded = tf.pad(tf.gather(ids, rows).to_tensor(PAD), [[0, 0], [0, 1]])  # [rows, longest]
+        is_end = tf.equal(tf.range(longest), tf.gather(lengths, rows)[:, None])
+        prefixes = tf.tile(tf.constant([prefix], tf.int32), [stop - start, 1])
+        source = tf.concat([prefixes, tf.where(is_end, END, padded)], 1)
+        found = beam_search(model, source, config.beam_size, config.length_penalty)
+        is_text = tf.not_equal(found, PAD) & tf.not_equal(found, END)
+        translated = tokenizer.detokenize(tf.ragged.boolean_mask(found, is_text))
+        return stop, tf.tensor_scatter_nd_update(texts, rows[:, None], translated)
+
+    blank = tf.fill(tf.shape(lengths), "")
+    # Two batches at a time, since the last steps of one are too small to occupy several cores.
+    return tf.while_loop(lambda start, texts: start < not_blank, next_batch, (0, blank), parallel_iterations=2)[1]
