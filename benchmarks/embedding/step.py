@@ -17,11 +17,11 @@ import numpy as np
 
 from refit_models.core.objectives import Objective
 from refit_models.embedding import EmbeddingConfig
-from refit_models.embedding.training.accelerator import find_accelerator
-from refit_models.embedding.training.initialization import initial_model
-from refit_models.embedding.training.loop import STEPS_IN_A_BLOCK
-from refit_models.embedding.training.statistics import compute_statistics
-from refit_models.embedding.training.steps import EmbeddingSteps
+from refit_models.embedding.initialization import initial_model
+from refit_models.embedding.steps import EmbeddingSteps
+from refit_models.nn.accelerator import find_accelerator
+from refit_models.nn.loop import STEPS_IN_A_BLOCK
+from refit_models.nn.statistics import compute_statistics
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows, SparseSlot
 
 BATCH_SIZE = 1024

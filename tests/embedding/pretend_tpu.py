@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.tpu import tpu_embedding_v3
 from tensorflow.python.trackable.base import ShardInfo
 
-from refit_models.embedding.training.accelerator import Accelerator
+from refit_models.nn.accelerator import Accelerator
 
 CORES_ON_A_CHIP = 4
 

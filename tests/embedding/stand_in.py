@@ -9,9 +9,8 @@ from unittest import mock
 
 import tensorflow as tf
 
-from refit_models.embedding import SparseLookup
-from refit_models.embedding.training import train
-from refit_models.embedding.training.accelerator import Accelerator, EmbeddingFeature
+from refit_models.embedding import SparseLookup, training
+from refit_models.nn.accelerator import Accelerator, EmbeddingFeature
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
 
@@ -77,9 +76,9 @@ if __name__ == "__main__":
     slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "cpu"))
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     without_engine = Accelerator(strategy, "/CPU:0", EmbeddingFeature.UNSUPPORTED)
-    with mock.patch.object(train, "find_accelerator", return_value=without_engine):
+    with mock.patch.object(training, "find_accelerator", return_value=without_engine):
         slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "replicated"))
     stand_in = StandIn(strategy, "/CPU:0", EmbeddingFeature.V1)
-    with mock.patch.object(train, "find_accelerator", return_value=stand_in):
+    with mock.patch.object(training, "find_accelerator", return_value=stand_in):
         slotter.train(frame, validation, SETTINGS).model.save(Path(sys.argv[1], "tpu"))
     assert Engine.apply_gradients.called

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
+from refit_models.nn.shuffle import ShuffledRows, arrays_of
 from refit_models.slots import LabelledRows, SlotLayout
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop

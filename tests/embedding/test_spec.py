@@ -3,7 +3,7 @@ import tensorflow as tf
 
 from refit_models.core.errors import InputError
 from refit_models.embedding import EmbeddingConfigSpec, Feature, Table, TableOptimizer
-from refit_models.embedding.tables.spec import per_core_batch_size
+from refit_models.nn.tables import per_core_batch_size
 
 API = tf.tpu.experimental.embedding
 VIDEO = Table(name="video", vocabulary_size=50, dimension=4, combiner="sqrtn")

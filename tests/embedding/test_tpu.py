@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from refit_models.core.errors import InputError
 from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, EmbeddingModel, Feature, SparseLookup, Table
-from refit_models.embedding.training.accelerator import EmbeddingFeature, find_accelerator
+from refit_models.nn.accelerator import EmbeddingFeature, find_accelerator
 from tests.embedding.pretend_tpu import operations, pretend_tpu
 
 

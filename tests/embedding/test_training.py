@@ -13,12 +13,11 @@ from refit_models.core.errors import InputError
 from refit_models.core.objectives import Objective
 from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, EmbeddingModel, EmbeddingModule, SparseLookup
 from refit_models.embedding.importance import importances
-from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
-from refit_models.embedding.tables.keys import fingerprints, rows_of
-from refit_models.embedding.training.checkpoints import CheckpointSettings
-from refit_models.embedding.training.initialization import initial_model
-from refit_models.embedding.training.statistics import compute_statistics
-from refit_models.embedding.training.warm_start import cold_reason, inherit
+from refit_models.embedding.initialization import cold_reason, inherit, initial_model
+from refit_models.embedding.model import fingerprints, rows_of
+from refit_models.embedding.network import slot_arrays, slot_signature, slot_tensors
+from refit_models.embedding.training import CheckpointSettings
+from refit_models.nn.statistics import compute_statistics
 from refit_models.wals.factors import Factors, save_factors
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop
@@ -145,7 +144,7 @@ def test_an_incompatible_parent_is_explained(trained, frame, change, reason):
 
 
 def test_a_killed_run_resumes_to_the_same_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("refit_models.embedding.training.loop.STEPS_IN_A_BLOCK", 4)
+    monkeypatch.setattr("refit_models.nn.loop.STEPS_IN_A_BLOCK", 4)
     frame, validation = TRAIN[["user", "price", "score"]][:400], VALIDATION[["user", "price", "score"]]
     slotter, settings = Slotter(frame, "score"), {"hidden": [4], "epochs": 4, "table_optimizer": "adam"}
     checkpoints, epochs = CheckpointSettings(tmp_path, seconds=0), []

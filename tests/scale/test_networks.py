@@ -12,13 +12,13 @@ import pytest
 from refit_models import embedding, transformer
 from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
-from refit_models.embedding.training.checkpoints import CheckpointSettings
-from refit_models.embedding.training.shuffling import ShuffledRows, arrays_of
+from refit_models.embedding.training import CheckpointSettings
+from refit_models.nn.shuffle import ShuffledRows, arrays_of
 from refit_models.transformer.batches import epoch
 from refit_models.transformer.corpus import Corpus, sample
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training import step
-from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
+from refit_models.transformer.training.step import DataParallelTransformerStep
 from refit_models.transformer.vocabulary import Vocabulary
 from tests.embedding.frames import Slotter
 from tests.embedding.shop import shop

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.training.accelerator import EmbeddingFeature
+from refit_models.nn.accelerator import EmbeddingFeature
 from refit_models.transformer import TransformerConfig, train
 from refit_models.transformer.batches import PackedBatch, batch_shapes
 from refit_models.transformer.model import Transformer

@@ -12,8 +12,7 @@ from refit_models.transformer.layers import PooledDropout, normalize_in_training
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import LazyAdam
-from refit_models.transformer.training.precision import faster_precision
-from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.training.step import TransformerStep, faster_precision
 from refit_models.transformer.vocabulary import END, PAD, UNKNOWN
 from tests.transformer import toy
 from tests.transformer.toy import one_row

@@ -16,9 +16,8 @@ from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
-from refit_models.transformer.training.start import initial_translator
+from refit_models.transformer.training.start import cold_reason, initial_translator
 from refit_models.transformer.training.step import TransformerStep
-from refit_models.transformer.training.warm_start import cold_reason
 from tests.transformer import toy
 
 CONFIG = TransformerConfig(**toy.SMALL, steps=400, evaluate_every_steps=100, average_checkpoints=2)
@@ -183,12 +182,11 @@ def test_the_average_is_of_the_last_evaluations(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint.npz", "weights-2.npz", "weights-6.npz"]
 
 
-@pytest.mark.parametrize("name", ["checkpoint.npz", "latest.npz"])
-def test_a_damaged_checkpoint_is_set_aside_with_a_warning(name, tmp_path, caplog):
-    (tmp_path / name).write_bytes(b"PK")
+def test_a_damaged_checkpoint_is_set_aside_with_a_warning(tmp_path, caplog):
+    (tmp_path / "checkpoint.npz").write_bytes(b"PK")
     checkpoints = TransformerCheckpoints(tmp_path, TransformerStep(Transformer(CONFIG, 10), 100), "run")
     assert checkpoints.restore() == TransformerProgress()
-    assert [path.name for path in tmp_path.iterdir()] == [f"{name}.damaged"]
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint.npz.damaged"]
     assert "damaged" in caplog.text
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.training.accelerator import Accelerator
+from refit_models.nn.accelerator import Accelerator
 from refit_models.transformer import TransformerConfig
 from refit_models.transformer.batches import epoch
 from refit_models.transformer.corpus import Corpus

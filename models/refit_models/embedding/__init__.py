@@ -16,16 +16,14 @@ Of the other kinds it imports only the recommender's stored factors.
 from typing import TYPE_CHECKING
 
 from refit_models.lazy import lazy_exports
+from refit_models.nn.tables import EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
 if TYPE_CHECKING:
     from refit_models.embedding.config import EmbeddingConfig
     from refit_models.embedding.export import EmbeddingModule
-    from refit_models.embedding.network.model import EmbeddingModel
-    from refit_models.embedding.tables.factors import export_factors
-    from refit_models.embedding.tables.lookup import SparseLookup
-    from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Feature, Table, TableOptimizer
-    from refit_models.embedding.tables.tpu_lookup import TPULookup
-    from refit_models.embedding.training.train import train
+    from refit_models.embedding.model import EmbeddingModel
+    from refit_models.embedding.tables import SparseLookup, TPULookup, export_factors
+    from refit_models.embedding.training import train
 
 __all__ = [
     "EmbeddingConfig",
@@ -43,14 +41,10 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     EmbeddingConfig="config",
-    EmbeddingConfigSpec="tables.spec",
-    EmbeddingModel="network.model",
+    EmbeddingModel="model",
     EmbeddingModule="export",
-    Feature="tables.spec",
-    SparseLookup="tables.lookup",
-    TPULookup="tables.tpu_lookup",
-    Table="tables.spec",
-    TableOptimizer="tables.spec",
-    export_factors="tables.factors",
-    train="training.train",
+    SparseLookup="tables",
+    TPULookup="tables",
+    export_factors="tables",
+    train="training",
 )

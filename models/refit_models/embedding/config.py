@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from refit_models.core.config import Config, added_key
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
-from refit_models.embedding.tables.spec import AcceleratorName, Combiner, TableOptimizer
+from refit_models.nn.tables import AcceleratorName, Combiner, TableOptimizer
 
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 

@@ -3,11 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import Target
-from refit_models.embedding.network.forward import forward, predictions
-from refit_models.embedding.network.inputs import InputEncoder, slot_arrays, slot_tensors
-from refit_models.embedding.network.model import EmbeddingModel
-from refit_models.embedding.tables.lookup import look_up
+from refit_models.embedding.model import EmbeddingModel, Target
+from refit_models.embedding.network import InputEncoder, forward, predictions, slot_arrays, slot_tensors
+from refit_models.nn.lookup import look_up
 from refit_models.slots import SlotRows, SlotTensors
 
 

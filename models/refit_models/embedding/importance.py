@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.embedding.export import EmbeddingModule
-from refit_models.embedding.network.inputs import slot_arrays, slot_signature, slot_tensors
-from refit_models.embedding.network.model import EmbeddingModel
+from refit_models.embedding.model import EmbeddingModel
+from refit_models.embedding.network import slot_arrays, slot_signature, slot_tensors
 from refit_models.metrics.objectives import row_losses
 from refit_models.slots import LabelledRows, SlotRows
 

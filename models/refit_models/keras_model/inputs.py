@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.network.architecture import categorical_slots
-from refit_models.embedding.network.numeric import LARGEST, fit_encoding
-from refit_models.embedding.training.statistics import EmbeddingStatistics
+from refit_models.embedding.model import categorical_slots
+from refit_models.nn.inputs import LARGEST, fit_encoding
+from refit_models.nn.statistics import EmbeddingStatistics
 from refit_models.slots import SlotLayout, SlotTensors
 
 GAP, UNSEEN, _FIRST_ID = 0, 1, 2

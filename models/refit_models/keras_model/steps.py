@@ -10,9 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
-from refit_models.embedding.network.forward import losses
-from refit_models.embedding.network.inputs import slot_tensors
-from refit_models.embedding.training.steps import (
+from refit_models.embedding.network import losses, slot_tensors
+from refit_models.embedding.steps import (
     BlockRunner,
     prior_penalty,
     read_variables,
@@ -22,9 +21,9 @@ from refit_models.embedding.training.steps import (
     write_variables,
 )
 from refit_models.keras_model.network import KerasNetwork, embedding_weights
+from refit_models.nn.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays
-from refit_models.training.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
 
 _VALIDATION_ROWS = 1024
 

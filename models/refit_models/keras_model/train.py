@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,21 +11,19 @@ import keras
 import tensorflow as tf
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
-from refit_models.embedding.network.architecture import Target
-from refit_models.embedding.training.loop import EmbeddingTrainingLoop, Epoch
-from refit_models.embedding.training.posterior import sample_posterior
-from refit_models.embedding.training.shuffling import ShuffledRows
-from refit_models.embedding.training.statistics import compute_statistics
-from refit_models.embedding.training.steps import write_variables
-from refit_models.embedding.training.train import SAMPLE_ROWS, default_batch_size
+from refit_models.embedding.model import Target
+from refit_models.embedding.steps import write_variables
+from refit_models.embedding.training import SAMPLE_ROWS, default_batch_size
 from refit_models.keras_model.config import KerasConfig
-from refit_models.keras_model.export import KerasModule
 from refit_models.keras_model.inputs import Encoding
-from refit_models.keras_model.network import Build, KerasNetwork
+from refit_models.keras_model.network import Build, KerasModule, KerasNetwork
 from refit_models.keras_model.steps import KerasSteps
 from refit_models.keras_model.warm_start import Parent
+from refit_models.nn.loop import EmbeddingTrainingLoop, Epoch, sample_posterior
+from refit_models.nn.shuffle import ShuffledRows
+from refit_models.nn.statistics import compute_statistics
 from refit_models.slots import LabelledRows, SlotLayout
-from refit_models.training.checkpoints import Checkpointer
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 
 _CHECKPOINT_SECONDS = 30
 
@@ -76,7 +73,8 @@ def train(
         elif parent:
             parent.hand_down(network)
 
-        fingerprint = _fingerprint(config, statistics.digest, network)
+        first_values = (weight.numpy() for weight in network.model.weights)
+        fingerprint = run_fingerprint(f"{statistics.digest} {config.model_dump_json()}", first_values)
         path = checkpoints / f"keras-{fingerprint}.npz"
         checkpointer = Checkpointer(path, fingerprint, group, seconds=_CHECKPOINT_SECONDS)
         batch_size, settings = config.batch_size or default_batch_size(statistics.rows), config.for_the_loop
@@ -92,10 +90,3 @@ def train(
         write_variables(steps.weights, loop.best_weights)
     module = KerasModule(network, samples)
     return KerasResult(network, module, loop.progress.curve, loop.progress.best_epoch, batch_size, cold_reason)
-
-
-def _fingerprint(config: KerasConfig, rows: str, network: KerasNetwork) -> str:
-    digest = hashlib.sha256(f"{rows} {config.model_dump_json()}".encode())
-    for weight in network.model.weights:
-        digest.update(weight.numpy().tobytes())
-    return digest.hexdigest()[:16]

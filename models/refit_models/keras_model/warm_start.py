@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from refit_models.embedding.network.architecture import Target
+from refit_models.embedding.model import Target
 from refit_models.keras_model.inputs import UNSEEN, Encoding
 from refit_models.keras_model.network import KerasNetwork, embedding_weights
 from refit_models.slots import SlotLayout

@@ -8,7 +8,6 @@ The two checkpoints of a recommender's run: that of the search, and that of the 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from refit_models.recommender.interactions import InteractionLog, Interactions
 from refit_models.recommender.model import Recommender
 from refit_models.recommender.search import MIN_VALIDATION_USERS, SettingsSearch
 from refit_models.recommender.top_k import banned_mask
-from refit_models.training.checkpoints import Checkpointer
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.warm_start import WarmStart
 from refit_models.wals.estimator import WALS, SweepResult, checkpointer_in
 from refit_models.wals.factors import Factors
@@ -192,19 +191,10 @@ def search_and_fit_checkpointers(
     folder: Path, config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors], seconds: float
 ) -> tuple[Checkpointer, Checkpointer]:
     """Each problem has a subfolder of its own, so that runs which share `folder` keep their checkpoints."""
-    fingerprint = _fingerprint(config, log, parent)
+    pairs = *log.train.arrays, *log.validation.arrays
+    arrays = np.array(log.train.shape), *pairs, *(side.vectors for side in parent), *log.side.arrays
+    fingerprint = run_fingerprint(config.model_dump_json(exclude={"threads"}), arrays, log.train.group)
     return (
         checkpointer_in(folder / fingerprint / "search", fingerprint, log.train.group, seconds),
         checkpointer_in(folder / fingerprint / "fit", fingerprint, log.train.group, seconds),
     )
-
-
-def _fingerprint(config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors]) -> str:
-    """Of the settings, every worker's pairs and the starting point."""
-    local = hashlib.sha256(config.model_dump_json(exclude={"threads"}).encode())
-    parent_vectors = [side.vectors for side in parent]
-    pairs = *log.train.arrays, *log.validation.arrays
-    for array in (np.array(log.train.shape), *pairs, *parent_vectors, *log.side.arrays):
-        local.update(np.ascontiguousarray(array).data)
-    digests = log.train.group.all_gather(np.frombuffer(local.digest(), np.uint8))
-    return hashlib.sha256(np.concatenate(digests).data).hexdigest()[:16]

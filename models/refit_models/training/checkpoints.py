@@ -9,11 +9,12 @@ while step < steps:
         checkpointer.save({"step": step}, weights)
 """
 
+import hashlib
 import json
 import logging
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,23 @@ _SLOW_SAVE_SECONDS = 1.0
 _PAUSE_AFTER_SLOW_SAVE = 9  # times as long as the save took, which keeps saving to a tenth of the run
 
 _logger = logging.getLogger("refit")
+
+
+def run_fingerprint(settings: str, arrays: Iterable[np.ndarray], group: Group = SINGLE_WORKER) -> str:
+    """Returns 16 hex digits that identify a run, so that it resumes from no other run's checkpoint.
+
+    Args:
+        settings: Whatever decides the result and is no array, as text. Leave out what may change when a run resumes,
+            such as the number of threads.
+        arrays: The data and the starting point.
+        group: Give it if each worker has arrays of its own. Every worker must then call this, and all get the same
+            answer. Without it, a run may resume with another number of workers.
+    """
+    digest = hashlib.sha256(settings.encode())
+    for array in arrays:
+        digest.update(array.ravel().data)
+    digests = group.all_gather(np.frombuffer(digest.digest(), np.uint8))
+    return hashlib.sha256(np.concatenate(digests).data).hexdigest()[:16]
 
 
 class Checkpointer:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from refit_models.core.config import Config, added_key
 from refit_models.core.errors import InputError
-from refit_models.embedding.tables.spec import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
+from refit_models.nn.tables import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 

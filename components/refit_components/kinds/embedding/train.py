@@ -14,9 +14,8 @@ from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.importance import importances
-from refit_models.embedding.network.model import EmbeddingModel
-from refit_models.embedding.training.checkpoints import CheckpointSettings
-from refit_models.embedding.training.train import train
+from refit_models.embedding.model import EmbeddingModel
+from refit_models.embedding.training import CheckpointSettings, train
 from refit_models.slots import LabelledRows
 
 _FOLDER = "embedding"

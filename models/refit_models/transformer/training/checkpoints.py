@@ -1,16 +1,13 @@
 """What a Transformer's training saves: its latest state, for resuming, and recent weights, for averaging."""
 
 import dataclasses
-import json
 from pathlib import Path
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
-from refit_models.training.arrays import Arrays, StoredArrays, load_arrays, reading, save_arrays
+from refit_models.training.arrays import Arrays, load_arrays, save_arrays
 from refit_models.training.checkpoints import Checkpointer
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.step import TransformerStep
-
-FORMAT_1_FILE = "latest.npz"
 
 
 class TransformerCheckpoints:
@@ -24,13 +21,7 @@ class TransformerCheckpoints:
         self._model = train_step.model
         self._variables = {weight.name: weight for weight in train_step.model.trainable_weights}
         self._variables |= {f"state_{index}": variable for index, variable in enumerate(train_step.variables)}
-        self._format_1_path = folder / FORMAT_1_FILE
-        self._checkpointer = Checkpointer(
-            folder / "checkpoint.npz",
-            fingerprint,
-            group,
-            read_format_1=lambda: _read_format_1(self._format_1_path, fingerprint),
-        )
+        self._checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, group)
 
     def restore(self) -> TransformerProgress:
         """Sets the variables from the checkpoint, if there is one of this same run."""
@@ -48,7 +39,6 @@ class TransformerCheckpoints:
             save_arrays(recent[-1], self._model.arrays())
         arrays = {name: variable.numpy() for name, variable in self._variables.items()}
         self._checkpointer.save(dataclasses.asdict(progress), arrays)
-        self._format_1_path.unlink(missing_ok=True)
         for stale in set(self._folder.glob("weights-*.npz")) - set(recent):
             stale.unlink()
 
@@ -64,13 +54,3 @@ class TransformerCheckpoints:
     def _recent_weights(self, progress: TransformerProgress) -> list[Path]:
         evaluations = progress.evaluations[-self._model.config.average_checkpoints :]
         return [self._folder / f"weights-{evaluation['step']}.npz" for evaluation in evaluations]
-
-
-def _read_format_1(path: Path, fingerprint: str) -> StoredArrays | None:
-    # Released in format 1: no header, and the fingerprint and progress as JSON in an array.
-    if not path.exists():
-        return None
-    arrays = load_arrays(path, format_number=None).arrays
-    with reading(path):
-        record = json.loads(arrays.pop("record").item())
-        return StoredArrays(record["progress"], arrays) if record["identity"]["fingerprint"] == fingerprint else None

@@ -1,6 +1,5 @@
 """The training loop: steps, evaluations and checkpoints, until a limit is reached."""
 
-import hashlib
 import itertools
 import math
 import os
@@ -9,18 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
-from refit_models.embedding.training.accelerator import Accelerator
+from refit_models.nn.accelerator import Accelerator
+from refit_models.training.checkpoints import run_fingerprint
+from refit_models.training.summaries import SummaryWriter
 from refit_models.transformer.batches import PackedBatch, epoch
 from refit_models.transformer.corpus import Corpus
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.checkpoints import TransformerCheckpoints
-from refit_models.transformer.training.parallel_step import DataParallelTransformerStep
 from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
-from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.training.step import DataParallelTransformerStep, TransformerStep
 from refit_models.transformer.training.strategy_step import StrategyTransformerStep
 from refit_models.transformer.training.validation import TransformerValidation
 
@@ -44,9 +43,7 @@ class TransformerTrainingLoop:
         accelerator: Accelerator,
     ) -> None:
         self.model, self.corpus, self.validation, self.group = model, corpus, validation, group
-        self.writer = (
-            tf.summary.create_file_writer(str(tensorboard)) if tensorboard else tf.summary.create_noop_writer()
-        )
+        self.writer = SummaryWriter(tensorboard)
         tokens = corpus.target_tokens
         self.schedule = TransformerSchedule(model.config, tokens)
         self.train_step: TransformerStep
@@ -57,7 +54,8 @@ class TransformerTrainingLoop:
             self.train_step = DataParallelTransformerStep(model, tokens, group, xla=on_gpu)
         else:
             self.train_step = TransformerStep(model, tokens, xla=on_gpu)
-        self.checkpoints = TransformerCheckpoints(folder, self.train_step, _fingerprint(model, corpus, group), group)
+        fingerprint = _chiefs_fingerprint(model, corpus, group)
+        self.checkpoints = TransformerCheckpoints(folder, self.train_step, fingerprint, group)
         self.progress = self.checkpoints.restore()
         self.train_step.to_devices()
 
@@ -121,15 +119,11 @@ class TransformerTrainingLoop:
         self._summarize("validation", metrics)
 
     def _summarize(self, prefix: str, values: dict[str, float]) -> None:
-        with self.writer.as_default(step=self.progress.steps):
-            for name, value in values.items():
-                tf.summary.scalar(f"{prefix}/{name}", value)
-        self.writer.flush()
+        self.writer.write([(self.progress.steps, {f"{prefix}/{name}": value for name, value in values.items()})])
 
 
-def _fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str:
-    """Of the settings, the tokens and the first weights. It is the chief's, as processors may round differently."""
-    settings = model.config.model_dump_json(exclude={"accelerator"})  # a run may go on on other hardware
-    digest = hashlib.sha256(f"{settings} {len(corpus)} {corpus.checksum()}".encode())
-    digest.update(model.table.numpy().data)
-    return group.broadcast(np.frombuffer(digest.digest(), np.uint8)).tobytes().hex()
+def _chiefs_fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str:
+    """Identifies the run by its settings, tokens and first weights, which other processors may round differently."""
+    settings = model.config.model_dump_json(exclude={"accelerator"})  # a run may resume on other hardware
+    own = run_fingerprint(f"{settings} {len(corpus)} {corpus.checksum()}", [model.table.numpy()])
+    return group.broadcast(np.frombuffer(own.encode(), np.uint8)).tobytes().decode()

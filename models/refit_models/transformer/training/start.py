@@ -1,4 +1,7 @@
-"""The translator before its first step: an earlier one, a pretrained one, or a new one."""
+"""The translator before its first step: an earlier one, a pretrained one, or a new one.
+
+Whether training can start from an earlier model's weights and vocabulary.
+"""
 
 import numpy as np
 
@@ -8,7 +11,6 @@ from refit_models.transformer.config import SIZE_KEYS, TransformerConfig
 from refit_models.transformer.corpus import Pairs, sample
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.pretrained import load_pretrained
-from refit_models.transformer.training.warm_start import cold_reason
 from refit_models.transformer.translator import Translator
 from refit_models.transformer.vocabulary import SAMPLE, UNKNOWN, Vocabulary
 
@@ -16,34 +18,28 @@ _NEW_ROW_SPREAD = 0.2  # of the spread of the table's rows: enough to tell bytes
 
 
 def initial_translator(
-    config: TransformerConfig,
-    pairs: Pairs,
-    parent: Translator | None,
-    source_column: str,
-    group: Group,
-    as_released: bool = False,
+    config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str, group: Group
 ) -> tuple[Translator, WarmStart[Translator]]:
-    """Also says whether it starts from `parent`. `as_released` gives the vocabulary of a checkpoint in format 1."""
+    """Also says whether it starts from `parent`."""
     sources, targets = sample(pairs, SAMPLE, config.seed, group)
     sentences = sources + targets
     start = WarmStart.decide(parent, lambda parent: cold_reason(parent, config, sentences))
     earlier = start.parent or (load_pretrained(config) if config.pretrained else None)
     if earlier:
-        vocabulary = earlier.vocabulary if as_released else earlier.vocabulary.lossless()
+        vocabulary = earlier.vocabulary.lossless()
         model = _continued(earlier.model, config, len(vocabulary))
     else:
-        vocabulary = _new_vocabulary(config, sentences, group, as_released)
+        vocabulary = _new_vocabulary(config, sentences, group)
         model = Transformer(config, len(vocabulary))
     return Translator(model, vocabulary.with_prefix(config.prefix), source_column), start
 
 
-def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Group, as_released: bool) -> Vocabulary:
+def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Group) -> Vocabulary:
     if config.vocabulary:
         return Vocabulary.read(config.vocabulary)
     models = b"", b""
     if group.is_chief:
-        learn = Vocabulary.learn_normalized if as_released else Vocabulary.learn
-        learned = learn(sentences, config.vocabulary_size, config.character_coverage)
+        learned = Vocabulary.learn(sentences, config.vocabulary_size, config.character_coverage)
         models = learned.serialized, learned.for_targets
     source, target = (group.broadcast(np.frombuffer(model, np.uint8)).tobytes() for model in models)
     return Vocabulary(source, target)
@@ -63,3 +59,25 @@ def _continued(earlier: Transformer, config: TransformerConfig, subwords: int) -
             arrays[weight.name] = np.concatenate([rows, new_rows], dtype=np.float32)
     model.assign(arrays)
     return model
+
+
+_MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes, which makes sentences long
+_CHECKED = 20_000  # sentences
+
+
+def cold_reason(parent: Translator, config: TransformerConfig, sentences: list[str]) -> str | None:
+    """Why `parent` does not suit today's settings and text, or None if it does."""
+    earlier = parent.model.config
+    sizes = () if config.pretrained else SIZE_KEYS if config.vocabulary else ("vocabulary_size", *SIZE_KEYS)
+    for key in "pretrained", *sizes:
+        if (before := getattr(earlier, key)) != (now := getattr(config, key)):
+            return f"`{key}` was {before} and is now {now}".replace("None", "not set")
+    if config.vocabulary and Vocabulary.read(config.vocabulary).serialized != parent.vocabulary.serialized:
+        return "`vocabulary` is not the earlier model's"
+    if config.pretrained or config.vocabulary:  # a cold start would have no better vocabulary
+        return None
+    known, text = parent.vocabulary.characters(), "".join(sentences[:: 1 + len(sentences) // _CHECKED])
+    unknown_share = np.mean([character not in known for character in text if not character.isspace()] or [False])
+    if unknown_share > _MAX_UNKNOWN_SHARE:
+        return f"the earlier vocabulary lacks {unknown_share:.0%} of the characters in today's text"
+    return None

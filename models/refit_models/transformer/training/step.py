@@ -1,16 +1,26 @@
-"""One step of training: the loss, its gradient and the optimizers, as one compiled graph."""
+"""One step of training: the loss, its gradient and the optimizers, as one compiled graph.
 
+One step of training by several workers: each takes some rows of the batch, and all apply the summed gradient.
+
+Chooses between float32 and bfloat16 by timing both on this machine.
+"""
+
+import math
+import timeit
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from refit_models.core.distributed.group import Group
+from refit_models.nn.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
 from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.layers import BatchShard, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import dense_optimizer, table_optimizer
-from refit_models.transformer.training.precision import faster_precision
 from refit_models.transformer.vocabulary import PAD
 
 BATCH_SPEC = PackedBatch(*(tf.TensorSpec([None, None], tf.int32) for _ in PackedBatch._fields))
@@ -102,3 +112,75 @@ class TransformerStep:
     def clip_table(self) -> None:
         if limit := self.model.spec.clipping_limit:
             self.model.table.assign(tf.clip_by_value(tf.convert_to_tensor(self.model.table), -limit, limit))
+
+
+class DataParallelTransformerStep(TransformerStep):
+    """Every worker calls `step` with the whole batch.
+
+    A tied table's gradient is dense, and is summed with the others. An untied table's is sparse, so the workers
+    gather its entries instead: token ids, [entries], and their gradients, [entries, width].
+    """
+
+    def __init__(self, model: Transformer, target_tokens: int, group: Group, xla: bool = False) -> None:
+        self._group = group
+        super().__init__(model, target_tokens)
+        self._tied = model.config.tied_softmax
+        row_spec = tf.TensorSpec([], tf.int32)
+        sparse_spec = () if self._tied else (tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, model.config.width]))
+        self._before_exchange = compiled(self._shard_gradients, BATCH_SPEC, row_spec, row_spec, xla=xla)
+        self._after_exchange = compiled(
+            self._apply_summed, tf.TensorSpec([None]), sparse_spec, tf.TensorSpec([]), xla=xla
+        )
+        self.step = self._parallel_step
+
+    def _faster_precision(self) -> str:
+        measured = super()._faster_precision() if self._group.is_chief else ""
+        return self._group.broadcast(np.frombuffer(measured.encode(), np.uint8)).tobytes().decode()
+
+    def _parallel_step(self, batch: PackedBatch, rate_factor: float) -> tuple[float, Tensor]:
+        rows = self._group.shard(len(batch.target))
+        packed, own_sparse = self._before_exchange(batch, rows.start, rows.stop)
+        loss, summed = all_reduce_gradients(self._group, packed)
+        sparse = tuple(np.concatenate(self._group.all_gather(part.numpy())) for part in own_sparse)
+        return loss, self._after_exchange(summed, sparse, rate_factor)
+
+    def _shard_gradients(self, batch: PackedBatch, start: Tensor, stop: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """For the rows from `start` to `stop`: the packed loss and dense gradients, and an untied table's entries."""
+        # A worker that gets no row computes one all the same, since the layers cannot take an empty batch.
+        # Dividing its loss by infinitely many tokens makes that row count for nothing.
+        shard = BatchShard(first=start, size=tf.maximum(stop - start, 1), total=tf.shape(batch.target)[0])
+        tokens = tf.where(stop > start, tf.math.count_nonzero(batch.target, dtype=tf.float32), math.inf)
+        own_rows = PackedBatch(*(field[shard.first : shard.first + shard.size] for field in batch))
+        loss, to_table, to_dense = self.gradients(own_rows, tokens, shard)
+        if self._tied:
+            return pack_gradients(loss, [*to_dense, to_table]), ()
+        return pack_gradients(loss, to_dense), (tf.cast(to_table.indices, tf.int32), to_table.values)
+
+    def _apply_summed(self, summed: Tensor, sparse: tuple[Tensor, ...], rate_factor: Tensor) -> Tensor:
+        table = self.model.table
+        dense_shapes = [weight.shape for weight in self.dense]
+        if self._tied:
+            *to_dense, to_table = unpack_gradients(summed, [*dense_shapes, table.shape])
+        else:
+            ids, values = sparse
+            to_dense = unpack_gradients(summed, dense_shapes)
+            to_table = tf.IndexedSlices(values, ids, tf.shape(table))
+        return self._apply(to_table, to_dense, rate_factor)
+
+
+def faster_precision(config: TransformerConfig) -> str:
+    """bfloat16 if a feed-forward layer of this model measures clearly faster in it, else float32."""
+
+    def seconds(dtype: str) -> float:
+        x = tf.ones([min(config.batch_tokens, 4096), config.width], dtype)
+        kernel = tf.ones([config.width, config.filter], dtype)
+
+        @tf.function(autograph=False)
+        def layers(x: Tensor, kernel: Tensor) -> Tensor:
+            for _ in range(4):
+                x = tf.matmul(tf.matmul(x, kernel), kernel, transpose_b=True)
+            return x[0, 0]
+
+        return min(timeit.repeat(lambda: layers(x, kernel).numpy(), number=1, repeat=12))
+
+    return "bfloat16" if 1.2 * seconds("bfloat16") < seconds("float32") else "float32"  # casts eat a smaller gain

@@ -6,16 +6,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
-from refit_models.embedding.training.accelerator import find_accelerator
-from refit_models.training.warm_start import WarmStart
+from refit_models.nn.accelerator import find_accelerator
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.corpus import Corpus, Pairs
-from refit_models.transformer.training.checkpoints import FORMAT_1_FILE
 from refit_models.transformer.training.loop import StepCallback, TransformerTrainingLoop
 from refit_models.transformer.training.start import initial_translator
 from refit_models.transformer.training.validation import TransformerValidation
@@ -33,16 +30,12 @@ class TransformerResult:
     """`epochs`, `steps`, `max_minutes` or `bleu_threshold`."""
     averaged: bool
     """Whether the weights are the mean of the last checkpoints."""
-    cold_because: str | None  # Released in format 1: the name of `cold_reason`.
+    cold_reason: str | None
+    """Why a parent was given but not used."""
     resumed_at: int
     """The step of the checkpoint that this call went on from, or 0."""
     precision: str
     warnings: list[str]
-
-    @property
-    def cold_reason(self) -> str | None:
-        """Why a parent was given but not used."""
-        return self.cold_because
 
 
 def train(
@@ -79,22 +72,12 @@ def train(
     with tempfile.TemporaryDirectory(prefix="refit-transformer-") as name, tf.device(accelerator.device):
         scratch = Path(name)
         folder = Path(checkpoints or scratch / "checkpoints")
-
-        def prepare(as_released: bool) -> tuple[Translator, WarmStart[Translator], TransformerTrainingLoop]:
-            translator, start = initial_translator(config, pairs, parent, source_column, group, as_released)
-            text = scratch / f"as-released-{as_released}"
-            corpus = Corpus(pairs, translator.vocabulary, config.max_length, text / "training", group)
-            measure = TransformerValidation(translator, validation, text / "validation", group)
-            summaries = tensorboard if group.is_chief else None
-            loop = TransformerTrainingLoop(translator.model, corpus, measure, folder, summaries, group, accelerator)
-            return translator, start, loop
-
-        # Released in format 1: such a checkpoint goes on only with the vocabulary that its release learnt.
-        as_released = bool(group.broadcast(np.array([int((folder / FORMAT_1_FILE).exists())]))[0])
-        translator, start, loop = prepare(as_released)
-        if as_released and not loop.progress.steps:
-            translator, start, loop = prepare(as_released=False)
-        left_out = (loop.corpus.blank, "a blank side"), (loop.corpus.too_long, f"over {config.max_length} tokens")
+        translator, start = initial_translator(config, pairs, parent, source_column, group)
+        corpus = Corpus(pairs, translator.vocabulary, config.max_length, scratch / "training", group)
+        validator = TransformerValidation(translator, validation, scratch / "validation", group)
+        summaries = tensorboard if group.is_chief else None
+        loop = TransformerTrainingLoop(translator.model, corpus, validator, folder, summaries, group, accelerator)
+        left_out = (corpus.blank, "a blank side"), (corpus.too_long, f"over {config.max_length} tokens")
         warnings = [f"{count:,} training pair(s) with {fault} were left out." for count, fault in left_out if count]
         resumed_at = loop.progress.steps
         stopped_by = loop.run(started, on_step)

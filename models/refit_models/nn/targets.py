@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from refit_models.embedding.network.architecture import Target
+from refit_models.embedding.model import Target
 
 _LARGEST_LOG = 30.0  # of a prediction over the mean
 

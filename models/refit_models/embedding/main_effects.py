@@ -9,9 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from refit_models.core.distributed.group import Group
-from refit_models.embedding.network.architecture import WIDE
-from refit_models.embedding.network.model import EmbeddingModel
-from refit_models.embedding.tables.keys import rows_of
+from refit_models.embedding.model import WIDE, EmbeddingModel, rows_of
 from refit_models.slots import LabelledRows
 
 _MOST_CELLS = 20_000_000  # rows × columns, which are held in memory

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.tables.core_lookup import ReplicatedLookup
-from refit_models.embedding.tables.lookup import Lookup, SparseLookup
-from refit_models.embedding.tables.sparse_core_lookup import SparseCoreLookup
-from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Rate, per_core_batch_size
-from refit_models.embedding.tables.tpu_lookup import TPULookup
+from refit_models.nn.distributed_lookup import ReplicatedLookup, SparseCoreLookup, TPULookup
+from refit_models.nn.lookup import Lookup, SparseLookup
+from refit_models.nn.tables import EmbeddingConfigSpec, Rate, per_core_batch_size
 
 EmbeddingFeature = tf.tpu.experimental.HardwareFeature.EmbeddingFeature
 _ENGINES = {EmbeddingFeature.V1: TPULookup, EmbeddingFeature.V2: SparseCoreLookup}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.tables.spec import Combiner, EmbeddingConfigSpec, Feature, Rate
+from refit_models.nn.tables import Combiner, EmbeddingConfigSpec, Feature, Rate
 
 Ids = Mapping[str, tf.SparseTensor]  # by feature; [rows, longest row]
 Weights = Mapping[str, tf.SparseTensor]  # for the weighted features only, with the indices of their ids

@@ -1,13 +1,19 @@
-"""A recommender's factors as embedding tables."""
+"""Embedding tables for a user's own network: the lookups of `nn`, and a recommender's factors as tables.
+
+The package exports the lookups from here, so that importing it does not import TensorFlow.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
 
-from refit_models.embedding.tables.lookup import SparseLookup
-from refit_models.embedding.tables.spec import EmbeddingConfigSpec, Table, TableOptimizer
+from refit_models.nn.distributed_lookup import TPULookup
+from refit_models.nn.lookup import SparseLookup
+from refit_models.nn.tables import EmbeddingConfigSpec, Table, TableOptimizer
 from refit_models.wals.factors import load_factors
+
+__all__ = ["SparseLookup", "TPULookup", "export_factors"]
 
 
 def export_factors(

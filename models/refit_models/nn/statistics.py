@@ -8,9 +8,9 @@ import numpy as np
 
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Objective
-from refit_models.embedding.network.architecture import categorical_slots
-from refit_models.embedding.training.shuffling import arrays_of
+from refit_models.embedding.model import categorical_slots
 from refit_models.metrics.objectives import best_constant, check_labels
+from refit_models.nn.shuffle import arrays_of
 from refit_models.slots import LabelledRows, SlotLayout
 
 

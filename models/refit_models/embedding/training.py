@@ -1,4 +1,7 @@
-"""From streams of rows to a trained model."""
+"""Where an embedding model's checkpoint is kept, and what makes it belong to a run.
+
+From streams of rows to a trained model.
+"""
 
 import dataclasses
 import math
@@ -13,21 +16,26 @@ import tensorflow as tf
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig
-from refit_models.embedding.network.model import EmbeddingModel
-from refit_models.embedding.tables.keys import RawIds
-from refit_models.embedding.training.accelerator import find_accelerator
-from refit_models.embedding.training.checkpoints import CheckpointSettings, open_checkpointer
-from refit_models.embedding.training.initialization import initial_model, pretrained_factors, table_columns
-from refit_models.embedding.training.loop import EmbeddingTrainingLoop, Epoch
-from refit_models.embedding.training.main_effects import can_solve, solve_main_effects
-from refit_models.embedding.training.parallel_steps import DataParallelEmbeddingSteps
-from refit_models.embedding.training.posterior import sample_posterior
-from refit_models.embedding.training.shuffling import ShuffledRows
-from refit_models.embedding.training.statistics import compute_statistics
-from refit_models.embedding.training.steps import EmbeddingSteps
-from refit_models.embedding.training.warm_start import cold_reason, inherit
+from refit_models.embedding.initialization import cold_reason, inherit, initial_model, pretrained_factors, table_columns
+from refit_models.embedding.main_effects import can_solve, solve_main_effects
+from refit_models.embedding.model import EmbeddingModel, RawIds
+from refit_models.embedding.steps import DataParallelEmbeddingSteps, EmbeddingSteps
+from refit_models.nn.accelerator import find_accelerator
+from refit_models.nn.loop import EmbeddingTrainingLoop, Epoch, sample_posterior
+from refit_models.nn.shuffle import ShuffledRows
+from refit_models.nn.statistics import compute_statistics
 from refit_models.slots import LabelledRows, SlotLayout
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.warm_start import WarmStart
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    """Where training keeps its state, and how often. It resumes from there if data and settings are the same."""
+
+    folder: Path
+    seconds: float = 30.0
+
 
 SAMPLE_ROWS = 100_000  # for the quantiles of numbers
 
@@ -93,7 +101,7 @@ def train(
             # Again, without the rows and dimensions that the parent brought in.
             model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained)
 
-        checkpointer = open_checkpointer(checkpoints, model, config, statistics, group) if checkpoints else None
+        checkpointer = _open_checkpointer(checkpoints, model, config, statistics.digest, group) if checkpoints else None
         if is_solved := not start.parent and can_solve(model, statistics.rows):
             model.weights["bias"][:] = first_bias = solve_main_effects(
                 model, shuffled.blocks(0, SAMPLE_ROWS), [], group
@@ -126,3 +134,13 @@ def train(
 def default_batch_size(rows: int) -> int:
     """The power of two that makes an epoch about 128 steps, within limits."""
     return int(np.clip(2 ** round(math.log2(rows / 128)), 32, 1024))
+
+
+def _open_checkpointer(
+    settings: CheckpointSettings, model: EmbeddingModel, config: EmbeddingConfig, rows_digest: str, group: Group
+) -> Checkpointer:
+    """Returns the checkpointer of the run that starts from `model`. Runs that share a folder each have a file."""
+    options = config.model_dump_json(exclude={"accelerator"})  # a run may resume on other hardware
+    first_values = *model.slot_keys.values(), *model.tables.values(), *model.weights.values()
+    fingerprint = run_fingerprint(f"{rows_digest} {options}", first_values)
+    return Checkpointer(settings.folder / f"embedding-{fingerprint}.npz", fingerprint, group, seconds=settings.seconds)
