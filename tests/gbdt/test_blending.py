@@ -10,9 +10,9 @@ from sklearn.datasets import make_friedman1
 
 from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.gbdt import Ensemble, TreeConfig, fit
-from refit_models.gbdt.boosting import selecting, tuning
-from refit_models.gbdt.boosting.blending import choose_shares
-from refit_models.gbdt.losses.standard import SquaredLoss
+from refit_models.gbdt.boosting import model_selection
+from refit_models.gbdt.boosting.model_selection import choose_shares
+from refit_models.gbdt.losses import SquaredLoss
 from refit_models.gbdt.tree.row_blocks import HeldOut
 from tests.gbdt.tables import dense, same_model
 from tests.scale.test_trees import assert_as_alone
@@ -47,7 +47,7 @@ def test_a_small_table_gets_the_mean_of_its_folds_which_beats_one_ensemble(bag, 
 
 
 def test_a_bag_that_is_too_large_is_trained_afresh_as_a_final_fit_trains_it(bag, monkeypatch):
-    monkeypatch.setattr(selecting, "_MOST_TREES_IN_A_BAG", 0)
+    monkeypatch.setattr(model_selection, "_MOST_TREES_IN_A_BAG", 0)
     afresh = fit(TreeConfig(), TRAIN, classes=0)
     assert afresh.forest.hessian_sums[afresh.forest.roots] == approx(300, rel=1e-4)
     assert rmse(afresh) == approx(rmse(bag), rel=0.03)
@@ -63,7 +63,7 @@ def test_workers_agree_on_a_blend_with_folds_by_key():
 @pytest.mark.parametrize("train_on_validation", [True, False])
 def test_tuning_improves_what_is_unset_until_the_time_is_up(monkeypatch, train_on_validation):
     ticks = itertools.count()  # a second passes whenever the search looks at the clock
-    monkeypatch.setattr(tuning, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(model_selection, "monotonic", lambda: next(ticks))
     given = {"trees": 25, "learning_rate": 0.3, "l2": 0.0, "patience": 3, "train_on_validation": train_on_validation}
     losses = []
 

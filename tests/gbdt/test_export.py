@@ -8,8 +8,7 @@ import tensorflow as tf
 from pytest import approx
 
 from refit_models.core.errors import InputError
-from refit_models.gbdt import TreeConfig, fit
-from refit_models.gbdt.export import module, traversal
+from refit_models.gbdt import TreeConfig, export, fit
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot
 from tests.gbdt.tables import dense, mixed, plain, same_model, sparse, tensors
 
@@ -17,7 +16,7 @@ from tests.gbdt.tables import dense, mixed, plain, same_model, sparse, tensors
 def predict(model, slots):
     """The Python predictor's scores, once the graph has given the same."""
     expected = model.predict_raw(slots)
-    found = module.EnsembleModule(model)(tensors(slots, model.used_slots)).numpy()
+    found = export.EnsembleModule(model)(tensors(slots, model.used_slots)).numpy()
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, expected, rtol=2e-7, atol=1e-7)
     return expected[:, 0]
@@ -54,19 +53,19 @@ def learn(slots, labels):
 )
 @pytest.mark.parametrize("bitmask_features", [0, 1000], ids=["levels", "bitmask"])
 def test_every_option_survives_export(monkeypatch, classes, settings, bitmask_features):
-    monkeypatch.setattr(traversal, "_MOST_BITMASK_FEATURES", bitmask_features)
-    monkeypatch.setattr(module, "_CELLS", 2000)
+    monkeypatch.setattr(export, "_MOST_BITMASK_FEATURES", bitmask_features)
+    monkeypatch.setattr(export, "_CELLS", 2000)
     model = fit(TreeConfig(trees=6, early_stopping=False, **settings), mixed(400, classes), classes=classes)
     slots = mixed(900, seed=1).slots
     assert predict(model, slots).std() > 0
-    leaves = module.EnsembleModule(model).leaf_indices(tensors(slots, model.used_slots))
+    leaves = export.EnsembleModule(model).leaf_indices(tensors(slots, model.used_slots))
     np.testing.assert_array_equal(leaves, model.leaf_indices(slots))
 
 
 def test_a_saved_graph_takes_any_number_of_rows(tmp_path):
     model = fit(plain(trees=20, max_depth=4, learning_rate=0.3), mixed(400), classes=0)
     root = tf.Module()
-    root.trees = module.EnsembleModule(model)
+    root.trees = export.EnsembleModule(model)
     example = tensors(mixed(2).slots, model.used_slots)
 
     def any_size(part):

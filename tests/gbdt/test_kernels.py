@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from refit_models.gbdt import fit
 from refit_models.gbdt.data.binned_rows import TOTAL, BinLayout, bin_rows
 from refit_models.gbdt.data.binning import choose_features
-from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.data.features import CATEGORY
 from refit_models.gbdt.parallel import ThreadPool
-from refit_models.gbdt.tree import gradient_pairs, partitioning
-from refit_models.gbdt.tree.histograms import HistogramPool
+from refit_models.gbdt.tree import gradient_pairs, partition
+from refit_models.gbdt.tree.histogram import HistogramPool
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton
 from refit_models.gbdt.tree.splitting import LevelHistograms, SplitFinder
 from tests.gbdt.tables import dense, mixed, plain
@@ -61,7 +61,7 @@ def histograms_of(table, all_pairs, thread_pool):
     """One node with all rows, and a histogram for each channel."""
     histograms, histogram_ids = HistogramPool(table.layout, thread_pool), np.arange(len(all_pairs))[None]
     histograms.reserve(len(all_pairs))
-    root = partitioning.RowPartition(table, np.arange(len(table), dtype=np.uint32)[None], thread_pool)
+    root = partition.RowPartition(table, np.arange(len(table), dtype=np.uint32)[None], thread_pool)
     histograms.add(histogram_ids, np.array([0]), histogram_ids, root, all_pairs, clear=True)
     return histograms, histogram_ids
 
@@ -117,12 +117,12 @@ def test_pairs_round_to_a_neighbour_without_bias_or_overflow(seed, rows, exponen
 @quick
 @given(seeds, st.integers(1, 400), st.sampled_from([4, 255]), threads)
 def test_partition_histograms_and_subtraction(monkeypatch, seed, rows, bins, threads):
-    monkeypatch.setattr(partitioning, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(partition, "CHUNK_ROWS", 64)
     random, thread_pool = np.random.default_rng(seed), ThreadPool(threads)
     table, codes = binned(seed, rows, bins, thread_pool)
     all_pairs = packed(*random.integers(-1000, 1000, (2, 2, rows)))
     parts, node_of_row = (
-        partitioning.RowPartition(table, np.arange(rows, dtype=np.uint32)[None], thread_pool),
+        partition.RowPartition(table, np.arange(rows, dtype=np.uint32)[None], thread_pool),
         np.zeros(rows, int),
     )
     for nodes in (1, 2):

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from refit_models.core.errors import InputError
 from refit_models.gbdt import BoostedTreesClassifier, BoostedTreesRegressor, TreeConfig
-from refit_models.gbdt.losses.custom import custom_loss
+from refit_models.gbdt.custom_losses import custom_loss
 from refit_models.metrics.objectives import best_constant, row_losses
 from tests.gbdt.tables import LOSSES, plain
 

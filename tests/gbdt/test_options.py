@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, contributions, fit
-from refit_models.gbdt.tree.builder import TreeBuilder
+from refit_models.gbdt.tree.nodes import TreeBuilder
 from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot
 from tests.gbdt.tables import LAYOUT, dense, mixed, plain, same_model, scores, sparse

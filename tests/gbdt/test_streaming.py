@@ -4,10 +4,10 @@ from pytest import approx
 
 from refit_models.core.errors import InputError
 from refit_models.gbdt import fit
-from refit_models.gbdt.data import profiling, spilling
+from refit_models.gbdt.data import binned_rows, profile
 from refit_models.gbdt.data.binned_rows import BinLayout, bin_rows
 from refit_models.gbdt.data.binning import choose_features
-from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 from tests.gbdt.tables import dense, mixed, plain, same_model, scores
@@ -28,9 +28,9 @@ def test_batches_that_cannot_be_read_again_are_refused():
 
 
 def test_beyond_the_memory_budget_blocks_go_to_disk(monkeypatch):
-    files, map_file = [], spilling._map_file
-    monkeypatch.setattr(spilling, "_SEGMENT", 2**20)
-    monkeypatch.setattr(spilling, "_map_file", lambda size: files.append(size) or map_file(size))
+    files, map_file = [], binned_rows._map_file
+    monkeypatch.setattr(binned_rows, "_SEGMENT", 2**20)
+    monkeypatch.setattr(binned_rows, "_map_file", lambda size: files.append(size) or map_file(size))
     rows, settings = mixed(20_000), {"trees": 3, "max_depth": 4}
     in_memory = scores(plain(**settings), rows)
     assert not files
@@ -58,8 +58,8 @@ def test_a_block_catches_up_with_the_rounds_that_it_missed():
 
 
 def test_the_sample_is_bounded_and_even(monkeypatch):
-    monkeypatch.setattr(profiling, "_MOST_SAMPLE_ROWS", 1000)
-    found = profiling.profile_tables([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
+    monkeypatch.setattr(profile, "_MOST_SAMPLE_ROWS", 1000)
+    found = profile.profile_tables([in_batches(dense(np.arange(20_000), np.arange(20_000.0)), 50)], 0, 0)
     assert found.counts == [20_000]
     assert 500 <= len(found.sample) <= 1000
     assert np.quantile(found.sample.labels, [0.25, 0.5, 0.75]) == approx([5000, 10_000, 15_000], abs=1000)

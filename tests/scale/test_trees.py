@@ -9,7 +9,7 @@ from pytest import approx
 from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, fit
 from refit_models.gbdt.boosting.booster import Booster
-from refit_models.gbdt.data import binning, profiling
+from refit_models.gbdt.data import binning, profile
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree import gradient_pairs
 from refit_models.gbdt.tree.row_blocks import RowBlock
@@ -80,7 +80,7 @@ def test_options(classes, settings, cuts):
 
 
 def test_thresholds_come_from_the_same_sample(monkeypatch):
-    monkeypatch.setattr(profiling, "_MOST_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(profile, "_MOST_SAMPLE_ROWS", 300)
     monkeypatch.setattr(binning, "_DENSE_SAMPLE", 50)
     monkeypatch.setattr(binning, "_DENSE_SLOTS_AT_ONCE", 2)
     assert_as_alone(3, plain(trees=2, max_depth=4), with_weights(mixed(2000)), with_weights(mixed(900, seed=1)))

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import refit_pipelines
-from refit_components.kinds.gbdt.onnx import export as onnx_export
+from refit_components.kinds.gbdt import onnx_export
 from refit_components.runtime import extras
 from tests.cli import refit, write_job
 from tests.compatibility.runs import KINDS

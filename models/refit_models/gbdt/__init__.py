@@ -28,7 +28,7 @@ __getattr__ = lazy_exports(
     BoostedTreesRegressor="estimators",
     Ensemble="model.ensemble",
     TreeConfig="config",
-    contributions="model.explaining",
-    fit="boosting.fitting",
+    contributions="model.explanations",
+    fit="boosting.fit",
     renumber="boosting.warm_start",
 )

@@ -13,13 +13,13 @@ from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
 from refit_models.core.errors import InputError
-from refit_models.gbdt.boosting.fitting import fit
+from refit_models.gbdt.boosting.fit import fit
 from refit_models.gbdt.boosting.warm_start import renumber
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.frames import InputColumns, find_categories, numbers_of, slot_name
-from refit_models.gbdt.losses.standard import sigmoid, softmax
+from refit_models.gbdt.losses import sigmoid, softmax
 from refit_models.gbdt.model.ensemble import Ensemble
-from refit_models.gbdt.model.explaining import Method, grouped_contributions
+from refit_models.gbdt.model.explanations import Method, grouped_contributions
 from refit_models.metrics.objectives import from_raw
 from refit_models.slots import LabelledRows, SlotRows
 

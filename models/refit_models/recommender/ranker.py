@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from refit_models.gbdt.boosting.fitting import fit
+from refit_models.gbdt.boosting.fit import fit
 from refit_models.gbdt.config import TreeConfig
 from refit_models.recommender.candidates import Candidates, Snapshot, folds
 from refit_models.recommender.config import RecommenderConfig

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from refit_models.gbdt.export.module import EnsembleModule
+from refit_models.gbdt.export import EnsembleModule
 from refit_models.recommender.factorization import BIAS_DAMPING, Biases
 from refit_models.recommender.index import BlockIndex
 from refit_models.recommender.model import CANDIDATES, RankingTrees, Recommender, Reranker

@@ -13,5 +13,5 @@ KIND = dataclasses.replace(
     evaluator="refit_components.kinds.gbdt.evaluate:GbdtEvaluator",
     predict="refit_components.kinds.gbdt.predict:predict_tables",
     flags={"--shap": "explanation", "--leaves": "leaf_indices"},
-    exports={"onnx": "refit_components.kinds.gbdt.onnx.export:export"},
+    exports={"onnx": "refit_components.kinds.gbdt.onnx_export:export"},
 )

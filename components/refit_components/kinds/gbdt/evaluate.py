@@ -11,7 +11,7 @@ from scipy import optimize
 from refit_components.kinds.gbdt.config import GbdtConfig
 from refit_components.kinds.tabular.config import CUSTOM_LOSS
 from refit_components.kinds.tabular.evaluate import TabularEvaluator
-from refit_models.gbdt.losses.custom import GivenDerivativesLoss, custom_loss
+from refit_models.gbdt.custom_losses import GivenDerivativesLoss, custom_loss
 from refit_models.metrics.objectives import to_raw
 
 _ROWS_FOR_THE_CONSTANT = 50_000

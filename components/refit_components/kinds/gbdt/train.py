@@ -1,13 +1,17 @@
-"""Trains boosted trees."""
+"""Trains boosted trees.
+
+What the report shows of a tree model.
+"""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 
 from refit_components.data.spec import TableSpec
-from refit_components.kinds.gbdt import figures
+from refit_components.figures import ReportFigure
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular.export import from_raw_scores, serving_module
 from refit_components.kinds.tabular.labels import positive_index
@@ -17,8 +21,8 @@ from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
-from refit_models.gbdt.export.module import EnsembleModule
-from refit_models.gbdt.losses.standard import sigmoid
+from refit_models.gbdt.export import EnsembleModule
+from refit_models.gbdt.losses import sigmoid
 from refit_models.gbdt.tree.row_blocks import HeldOut
 from refit_models.slots import SlotTensors
 
@@ -62,15 +66,15 @@ def run_fn(fn_args: Any) -> None:
 
     loss, blend = _loss_name(config, classes), ensemble.settings.get("blend")
     _write_summaries(training, curve)
-    importances = [figures.importances(ensemble.gains())] if ensemble.used_slots else []
+    importances = [_importance_bars(ensemble.gains())] if ensemble.used_slots else []
     counts = {name: getattr(ensemble, name) for name in ("rounds", "attempted_trees", "finalized_trees")}
     training.finish(
         *serving_module(training, trees, head, ensemble.settings, ensemble.used_slots),
         chosen=counts | {name: value for name, value in ensemble.settings.items() if _is_chosen(config, name)},
         figures=(
-            *([figures.learning_curve(curve, loss)] if curve else []),
+            *([_learning_curve(curve, loss)] if curve else []),
             *importances,
-            *([figures.blend(blend)] if blend else []),
+            *([_blend_table(blend)] if blend else []),
         ),
     )
 
@@ -151,3 +155,37 @@ def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:
     except InputError as error:
         training.start_cold(str(error).rstrip("."))
         return None
+
+
+_MOST_POINTS = 200
+_MOST_BARS = 20
+
+
+def _learning_curve(curve: Sequence[tuple[int, float, float | None]], loss: str) -> ReportFigure:
+    places = np.unique(np.linspace(0, len(curve) - 1, _MOST_POINTS).round().astype(int))
+    rounds, train, validation = map(list, zip(*(curve[place] for place in places), strict=True))
+    columns = {"round": rounds, "train": train} | ({} if None in validation else {"validation": validation})
+    return ReportFigure(
+        title="Learning curve", form="lines", columns=columns, caption=f"The mean {loss} after each round."
+    )
+
+
+def _blend_table(members: Sequence[Mapping[str, Any]]) -> ReportFigure:
+    names = ("share", "max_depth", "oblivious", "l2", "random_thresholds", "category_penalty")
+    columns = {name: [member.get(name) for member in members] for name in names}
+    return ReportFigure(
+        title="Blend",
+        form="table",
+        columns=columns | {"oblivious": ["yes" if member["oblivious"] else "no" for member in members]},
+        caption="The model is the weighted mean of these ensembles. The learning curve is that of the first one tried.",
+    )
+
+
+def _importance_bars(gains: Mapping[str, float]) -> ReportFigure:
+    names, total = list(gains)[:_MOST_BARS], sum(gains.values())
+    return ReportFigure(
+        title="Feature importance",
+        form="bars",
+        columns={"feature": [*names], "share of gain": [gains[name] / total for name in names]},
+        caption=f"How much of the fall in training loss came from splits on each feature. The trees use {len(gains)}.",
+    )

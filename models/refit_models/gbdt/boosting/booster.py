@@ -11,15 +11,14 @@ from refit_models.core.errors import InputError
 from refit_models.gbdt.data.binned_rows import BinLayout
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.defaults import ResolvedTreeConfig
-from refit_models.gbdt.losses.regression import ResidualLoss
-from refit_models.gbdt.losses.standard import BoostingLoss
+from refit_models.gbdt.losses import BoostingLoss, ResidualLoss
 from refit_models.gbdt.model.forest import Forest, WeightedForest
 from refit_models.gbdt.parallel import ThreadPool
-from refit_models.gbdt.tree.feature_sampling import FeatureSampler
+from refit_models.gbdt.tree.feature_sampler import FeatureSampler
 from refit_models.gbdt.tree.gradient_pairs import rounded
-from refit_models.gbdt.tree.growing import TreeGrower
+from refit_models.gbdt.tree.grower import TreeGrower
+from refit_models.gbdt.tree.histogram import HistogramPool
 from refit_models.gbdt.tree.histogram_sources import FreshRowsSource, SameRowsSource
-from refit_models.gbdt.tree.histograms import HistogramPool
 from refit_models.gbdt.tree.leaf_values import leaf_rule
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable, HeldOut, RowBlock
 from refit_models.gbdt.tree.small_trees import SmallTreeGrower

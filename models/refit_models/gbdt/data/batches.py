@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refit_models.core.errors import InputError
-from refit_models.gbdt.data.encoding import slice_entries
+from refit_models.gbdt.data.encoder import slice_entries
 from refit_models.gbdt.parallel import spans
 from refit_models.slots import LabelledRows, SlotRows
 

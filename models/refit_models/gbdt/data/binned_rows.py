@@ -1,9 +1,17 @@
-"""Training rows as codes: by row for histograms, and by column for sending rows down a tree."""
+"""Training rows as codes: by row for histograms, and by column for sending rows down a tree.
+
+Arrays in memory up to a budget, and on disk beyond it.
+
+A hash of each row's codes, by which repeated rows are kept in one fold.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+import mmap
+import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +19,7 @@ import numpy as np
 import scipy.sparse
 
 from refit_models.gbdt.data.binning import COMMON_FRACTION
-from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.data.features import CATEGORY, CODES, TreeFeatures, concatenate_ranges
 from refit_models.gbdt.parallel import ThreadPool, spans
 from refit_models.slots import SlotRows
@@ -142,3 +150,51 @@ def allocate_copy(array: np.ndarray, dtype: type, allocate: Allocator) -> np.nda
     copy = allocate(array.shape, dtype)
     copy[:] = array
     return copy
+
+
+_ALIGNMENT = 64  # bytes; a cache line
+_SEGMENT = 2**26  # bytes; many arrays share a file, because each mapping holds a file descriptor
+
+
+class SpillingAllocator:
+    """Files go to the temporary folder (`TMPDIR`) and have no name, so nothing outlasts the process."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._free = np.zeros(0, np.uint8)
+
+    def zeros(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size <= self._budget:
+            self._budget -= size
+            return np.full(shape, 0, dtype)  # unlike np.zeros, it asks for huge pages, which speed up random access
+        if size > len(self._free):
+            self._free = _map_file(max(size, _SEGMENT))
+        array = self._free[:size]
+        self._free = self._free[math.ceil(size / _ALIGNMENT) * _ALIGNMENT :]
+        return array.view(dtype).reshape(shape)
+
+
+def _map_file(size: int) -> np.ndarray:
+    with tempfile.TemporaryFile(prefix="refit-") as file:
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a signal in a kernel
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+
+
+def mixed(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finalizer (Steele, Lea and Flood 2014), on uint64."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def content_keys(rows: BinnedRows) -> np.ndarray:
+    """Uint64 [rows]: a random linear function of the codes."""
+    factors = mixed(np.arange(1, rows.layout.words_per_row + 1, dtype=np.uint64)) | np.uint64(1)
+    keys = np.concatenate([rows.by_row[span] @ factors for span in spans(len(rows), _SPAN)])
+    if len(rows.row_bins):
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(rows.row_bins.astype(np.uint64)))])
+        keys += np.diff(sums[rows.row_offsets])
+    return keys

@@ -6,7 +6,7 @@ import numpy as np
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.data.encoding import merged_entries
+from refit_models.gbdt.data.encoder import merged_entries
 from refit_models.gbdt.data.features import CATEGORY, CODES, TreeFeatures
 from refit_models.gbdt.parallel import ThreadPool, kernel, spans
 from refit_models.slots import SlotRows, SparseRows, SparseSlot

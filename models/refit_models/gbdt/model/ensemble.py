@@ -13,10 +13,10 @@ import numpy as np
 
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Link
-from refit_models.gbdt.data.encoding import BinEncoder
+from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.model.forest import Forest
-from refit_models.gbdt.model.predicting import add_scores, find_leaves
+from refit_models.gbdt.model.predictor import add_scores, find_leaves
 from refit_models.gbdt.parallel import ThreadPool, spans
 from refit_models.slots import SlotLayout, SlotRows
 from refit_models.training.arrays import UnreadableFileError, load_arrays, reading, save_arrays

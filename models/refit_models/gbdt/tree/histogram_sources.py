@@ -9,14 +9,14 @@ import numpy as np
 from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.losses.custom import import_function
-from refit_models.gbdt.losses.standard import BoostingLoss
+from refit_models.gbdt.custom_losses import import_function
+from refit_models.gbdt.losses import BoostingLoss
 from refit_models.gbdt.model.forest import WeightedForest
-from refit_models.gbdt.tree.builder import TreeBuilder
 from refit_models.gbdt.tree.gradient_pairs import choose_units, rounded, sampling_rates
-from refit_models.gbdt.tree.histograms import HistogramPool
+from refit_models.gbdt.tree.histogram import HistogramPool
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
-from refit_models.gbdt.tree.partitioning import RowPartition, count_rows
+from refit_models.gbdt.tree.nodes import TreeBuilder
+from refit_models.gbdt.tree.partition import RowPartition, count_rows
 from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
 from refit_models.gbdt.tree.splitting import LevelHistograms
 

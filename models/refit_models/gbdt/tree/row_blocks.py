@@ -10,14 +10,13 @@ import numpy as np
 
 from refit_models.core.distributed.group import Group
 from refit_models.gbdt.data.batches import uniform_by_position
-from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows
-from refit_models.gbdt.data.row_keys import content_keys
-from refit_models.gbdt.losses.standard import BoostingLoss
+from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows, content_keys
+from refit_models.gbdt.losses import BoostingLoss
 from refit_models.gbdt.model.forest import Forest, WeightedForest
-from refit_models.gbdt.model.predicting import add_scores
+from refit_models.gbdt.model.predictor import add_scores
 from refit_models.gbdt.parallel import ThreadPool, equal_part, spans
 from refit_models.gbdt.tree import gradient_pairs
-from refit_models.gbdt.tree.partitioning import RowPartition
+from refit_models.gbdt.tree.partition import RowPartition
 
 _CELLS = 65_536  # scores in a span, so that NumPy's temporaries stay in the cache
 

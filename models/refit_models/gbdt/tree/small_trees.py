@@ -12,18 +12,18 @@ from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.defaults import ResolvedTreeConfig
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.parallel import ThreadPool, equal_part, kernel
+from refit_models.gbdt.tree.histogram import add_rows, subtract_children
 from refit_models.gbdt.tree.histogram_sources import HistogramSource
-from refit_models.gbdt.tree.histograms import add_rows, subtract_children
-from refit_models.gbdt.tree.partitioning import CHUNK_ROWS, split_rows
+from refit_models.gbdt.tree.partition import CHUNK_ROWS, split_rows
 from refit_models.gbdt.tree.row_blocks import BlockTable
-from refit_models.gbdt.tree.splitting import BATCH_BINS, MOST_CANDIDATES, SplitFinder
-from refit_models.gbdt.tree.splitting_kernels import (
+from refit_models.gbdt.tree.split_kernels import (
     CANDIDATES_PER_FEATURE,
     describe_splits,
     find_best_candidates,
     gradient_of,
     hessian_of,
 )
+from refit_models.gbdt.tree.splitting import BATCH_BINS, MOST_CANDIDATES, SplitFinder
 
 _DEEPEST = 8
 _CELLS_FOR_ONE_THREAD = 400_000  # a larger tree's levels are worth sharing among threads

@@ -10,7 +10,7 @@ from refit_models.gbdt.defaults import ResolvedTreeConfig
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree.gradient_pairs import unpack
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
-from refit_models.gbdt.tree.splitting_kernels import (
+from refit_models.gbdt.tree.split_kernels import (
     CANDIDATES_PER_FEATURE,
     describe_splits,
     find_best_candidates,

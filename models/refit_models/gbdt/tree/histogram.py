@@ -6,7 +6,7 @@ from refit_models.core.distributed.group import Group
 from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, PACKED, TOTAL, BinLayout
 from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.parallel import ThreadPool, equal_part, inlined, kernel, prefetch
-from refit_models.gbdt.tree.partitioning import RowPartition, count_rows
+from refit_models.gbdt.tree.partition import RowPartition, count_rows
 
 _PREFETCH_ROWS = 8  # about one trip to memory
 

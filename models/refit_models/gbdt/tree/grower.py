@@ -7,11 +7,11 @@ import numpy as np
 from refit_models.gbdt.defaults import ResolvedTreeConfig
 from refit_models.gbdt.model.forest import Forest, WeightedForest
 from refit_models.gbdt.parallel import spans
-from refit_models.gbdt.tree.builder import TreeBuilder, TreeLayer
-from refit_models.gbdt.tree.feature_sampling import FeatureSampler
+from refit_models.gbdt.tree.feature_sampler import FeatureSampler
 from refit_models.gbdt.tree.histogram_sources import HistogramSource
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton, FullNewton
 from refit_models.gbdt.tree.monotone import MonotoneBounds
+from refit_models.gbdt.tree.nodes import TreeBuilder, TreeLayer
 from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.gbdt.tree.splitting import LevelHistograms, LevelSplits, SplitFinder
 

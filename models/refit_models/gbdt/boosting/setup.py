@@ -9,16 +9,14 @@ from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
 from refit_models.gbdt.boosting.booster import BoostingSetup
 from refit_models.gbdt.boosting.warm_start import merge_features
+from refit_models.gbdt.custom_losses import custom_loss
 from refit_models.gbdt.data.batches import PositionedBatches, rebatch
-from refit_models.gbdt.data.binned_rows import BinLayout, allocate_copy, bin_rows
+from refit_models.gbdt.data.binned_rows import BinLayout, SpillingAllocator, allocate_copy, bin_rows
 from refit_models.gbdt.data.binning import choose_features
-from refit_models.gbdt.data.encoding import BinEncoder
-from refit_models.gbdt.data.profiling import TableProfile
-from refit_models.gbdt.data.spilling import SpillingAllocator
+from refit_models.gbdt.data.encoder import BinEncoder
+from refit_models.gbdt.data.profile import TableProfile
 from refit_models.gbdt.defaults import ResolvedTreeConfig
-from refit_models.gbdt.losses.custom import custom_loss
-from refit_models.gbdt.losses.regression import DevianceLoss, ResidualLoss
-from refit_models.gbdt.losses.standard import BoostingLoss, LogisticLoss, SoftmaxLoss, SquaredLoss
+from refit_models.gbdt.losses import BoostingLoss, DevianceLoss, LogisticLoss, ResidualLoss, SoftmaxLoss, SquaredLoss
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree.histogram_sources import examples_at_depth

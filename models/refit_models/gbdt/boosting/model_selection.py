@@ -1,19 +1,25 @@
-"""Tries several settings on the same held-out rows, and chooses the best or a blend."""
+"""Tries several settings on the same held-out rows, and chooses the best or a blend.
+
+A blend: the weighted mean of the raw scores of ensembles with different settings, which err in different ways.
+
+The search of `tune_minutes`: random changes to the best settings so far, while the time lasts.
+"""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refit_models.gbdt.boosting.blending import blended_rounds, choose_shares, mean_of_folds
+from refit_models.core.distributed.group import Group
 from refit_models.gbdt.boosting.booster import BoostingSetup
 from refit_models.gbdt.boosting.checkpoints import BoostingProgress
-from refit_models.gbdt.boosting.holding_out import SearchRows
-from refit_models.gbdt.boosting.stopping import OnRound, search_rounds
-from refit_models.gbdt.boosting.tuning import Deadline, proposals
+from refit_models.gbdt.boosting.early_stopping import OnRound, SearchRows, search_rounds
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.defaults import ResolvedTreeConfig, chosen_settings
+from refit_models.gbdt.losses import BoostingLoss
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.tree.row_blocks import HeldOut
 
@@ -97,3 +103,78 @@ def _member(trial: _Trial, share: float, kept_share: float, is_blended: bool) ->
         settings |= {"learning_rate": trial.config.learning_rate / 2, "learning_rate_growth": growth / 2}
         rounds *= 2
     return {"share": share, "rounds": round(rounds), **settings}
+
+
+_PICKS = 6
+
+
+def choose_shares(candidates: Sequence[HeldOut], loss: BoostingLoss, group: Group) -> np.ndarray:
+    """Picks, again and again, the candidate that most improves the mean of those picked (Caruana et al. 2004).
+
+    The shares are coarse, so they follow little of the held-out rows' noise.
+    """
+    counts, total = np.zeros(len(candidates)), np.zeros_like(candidates[0].scores)
+    for picked in range(1, _PICKS + 1):
+        means = (one._replace(scores=(total + one.scores) / picked) for one in candidates)
+        losses = group.all_reduce(np.array([mean.total_loss(loss)[0] for mean in means]))
+        best = int(losses.astype(np.float32).argmin())  # rounded, or ties would fall by the number of workers
+        counts[best] += 1
+        total += candidates[best].scores
+    return counts / _PICKS
+
+
+def mean_of_folds(trees: Forest, outputs: int, folds: int) -> Forest:
+    """A round of trees that grew side by side, as a round of their mean."""
+    return dataclasses.replace(trees, outputs=trees.outputs % np.int32(outputs)).scaled(1 / folds)
+
+
+def blended_rounds(members: Sequence[Sequence[Forest]], shares: Sequence[float]) -> list[Forest]:
+    """Round i has each member's round i, so that the first rounds of a blend are a model too."""
+    scaled = ([trees.scaled(share) for trees in rounds] for rounds, share in zip(members, shares, strict=True))
+    return [Forest.concatenate(trees) for trees in itertools.zip_longest(*scaled, fillvalue=Forest.empty())]
+
+
+_CHANGE = 0.35  # the chance of each setting
+_DEEPEST = 8
+
+
+class Deadline:
+    """By the chief's clock, so that all workers agree."""
+
+    def __init__(self, minutes: float, group: Group) -> None:
+        self._start, self._seconds, self._group = monotonic(), 60 * minutes, group
+
+    def has_passed(self) -> bool:
+        elapsed = self._group.broadcast(np.array([monotonic() - self._start]))[0]
+        return bool(elapsed >= self._seconds)
+
+
+def proposals(
+    given: TreeConfig, best: Callable[[], ResolvedTreeConfig], deadline: Deadline
+) -> Iterator[ResolvedTreeConfig]:
+    """Whatever `given` sets stays as it is."""
+    random = np.random.default_rng([given.seed, 2])
+    while not deadline.has_passed():
+        start = best()
+        free = {name: value for name, value in _neighbours(start, random).items() if getattr(given, name) is None}
+        if not free:
+            return
+        if changes := {name: value for name, value in free.items() if random.random() < _CHANGE}:
+            yield start.model_copy(update=changes)
+
+
+def _neighbours(config: ResolvedTreeConfig, random: np.random.Generator) -> dict[str, Any]:
+    def scaled(value: float, spread: float, low: float = 0, high: float = np.inf) -> float:
+        return float(f"{np.clip(value * spread ** random.uniform(-1, 1), low, high):.2g}")
+
+    return {
+        "max_depth": int(np.clip(config.max_depth + random.choice([-2, -1, 1, 2]), 1, _DEEPEST)),
+        "oblivious": not config.oblivious,
+        "learning_rate": scaled(config.learning_rate, 2, 0.005, 0.5),
+        "l2": scaled(config.l2, 10),
+        "min_child_weight": scaled(config.min_child_weight, 100),
+        "feature_fraction": scaled(config.feature_fraction, 2, 0.1, 1),
+        "feature_fraction_per_level": scaled(config.feature_fraction_per_level, 2.5, 0.05, 1),
+        "random_thresholds": int(random.choice([2, 4, 8, 16, 64, 255])),
+        "category_penalty": float(random.choice([0, 0.1, 0.3, 0.6, 1])),
+    }

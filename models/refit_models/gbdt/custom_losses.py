@@ -10,7 +10,7 @@ from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Link
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.losses.standard import row_mean
+from refit_models.gbdt.losses import row_mean
 from refit_models.metrics.objectives import to_raw
 
 _MOST_BIAS_STEPS = 100

@@ -10,16 +10,14 @@ import numpy as np
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
-from refit_models.gbdt.boosting.blending import blended_rounds
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
-from refit_models.gbdt.boosting.holding_out import ValidationKind, hold_out
-from refit_models.gbdt.boosting.preparing import BlockMaker, set_up
-from refit_models.gbdt.boosting.selecting import Member, select
-from refit_models.gbdt.boosting.stopping import OnRound, search_rounds
+from refit_models.gbdt.boosting.early_stopping import OnRound, ValidationKind, hold_out, search_rounds
+from refit_models.gbdt.boosting.model_selection import Member, blended_rounds, select
+from refit_models.gbdt.boosting.setup import BlockMaker, set_up
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.batches import TrainingRows
-from refit_models.gbdt.data.profiling import profile_tables
+from refit_models.gbdt.data.profile import profile_tables
 from refit_models.gbdt.defaults import chosen_settings, default_candidates
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest

@@ -1,1 +1,0 @@
-"""Trees as an ONNX model, with the inputs and outputs of `from_columns`. It needs the extra `onnx`."""
