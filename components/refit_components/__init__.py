@@ -7,5 +7,5 @@ from refit_models.lazy import lazy_exports
 
 __all__ = ["Evaluator", "ExampleGen", "Slots"]
 __getattr__ = lazy_exports(
-    __name__, ExampleGen="example_gen", Slots="slots.component", Evaluator="evaluation.component"
+    __name__, ExampleGen="components.example_gen", Slots="features.component", Evaluator="components.evaluator"
 )

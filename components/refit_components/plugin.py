@@ -13,12 +13,11 @@ if TYPE_CHECKING:
     from refit_components.kind import Kind, ModelConfig
     from refit_components.kinds.tabular import tabular_kind
     from refit_components.kinds.tabular.config import TabularConfig
-    from refit_components.kinds.tabular.export import from_raw_scores, serving_module
-    from refit_components.kinds.tabular.rows import LabelledSplit
+    from refit_components.kinds.tabular.train import LabelledSplit, from_raw_scores, serving_module
     from refit_components.predict.request import PredictRequest
-    from refit_components.screening.agreement import Matching
     from refit_components.stored_model import StoredModel
     from refit_components.training.context import TrainingContext
+    from refit_components.validation.agreement import Matching
     from refit_models.metrics.resampling import Metric
 
 __all__ = [  # noqa: RUF022
@@ -47,8 +46,8 @@ __getattr__ = lazy_exports(
     InputSpec="data.spec",
     Kind="kind",
     KindEvaluator="evaluation.kind_evaluator",
-    LabelledSplit="kinds.tabular.rows",
-    Matching="screening.agreement",
+    LabelledSplit="kinds.tabular.train",
+    Matching="validation.agreement",
     Metric="evaluation.kind_evaluator",
     ModelConfig="kind",
     PredictRequest="predict.request",
@@ -57,7 +56,7 @@ __getattr__ = lazy_exports(
     StoredModel="stored_model",
     TabularConfig="kinds.tabular.config",
     TrainingContext="training.context",
-    from_raw_scores="kinds.tabular.export",
-    serving_module="kinds.tabular.export",
+    from_raw_scores="kinds.tabular.train",
+    serving_module="kinds.tabular.train",
     tabular_kind="kinds.tabular",
 )

@@ -7,7 +7,7 @@ from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from refit_pipelines.api import Model, Record, load, run
-    from refit_pipelines.registry_components import ChampionResolver, RegistryPusher
+    from refit_pipelines.runner.registry_components import ChampionResolver, RegistryPusher
 
 __all__ = ["ChampionResolver", "InputError", "Model", "Record", "RegistryPusher", "load", "run"]
 __getattr__ = lazy_exports(
@@ -16,6 +16,6 @@ __getattr__ = lazy_exports(
     Record="api",
     load="api",
     run="api",
-    ChampionResolver="registry_components",
-    RegistryPusher="registry_components",
+    ChampionResolver="runner.registry_components",
+    RegistryPusher="runner.registry_components",
 )

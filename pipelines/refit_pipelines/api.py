@@ -15,8 +15,8 @@ from typing import Any, Literal, TypedDict, cast
 import pandas as pd
 
 from refit_components.predict.in_memory import FEW_ROWS, column_places
-from refit_components.predict.monitoring import InputMonitor
 from refit_components.stored_model import StoredModel
+from refit_components.validation.monitor import InputMonitor
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job

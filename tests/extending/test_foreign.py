@@ -15,7 +15,7 @@ from tfx.types import standard_artifacts
 
 import refit_pipelines
 from refit_components import Evaluator
-from refit_components.evaluation.results import Evaluation
+from refit_components.gate.evidence import Evaluation
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import IN_PROCESS
 from tests.cli import refit

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import expit
 
 from refit_components.data.spec import Column
-from refit_components.evaluation.accumulator import UNITS, Accumulator
-from refit_components.evaluation.gate import GateRule, decide
 from refit_components.evaluation.measure import measure
+from refit_components.evaluation.scoring import UNITS, Accumulator
 from refit_components.features.labels import settle_task
+from refit_components.gate.rules import GateRule, decide
 from refit_models.core.errors import InputError
 from refit_models.metrics import supervised
 from refit_models.metrics.resampling import GROUPS, group_sums

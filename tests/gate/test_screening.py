@@ -6,16 +6,14 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from refit_components.checks.columns import is_calendar
-from refit_components.checks.leaks import strengths
-from refit_components.data.spans import Agreement
 from refit_components.data.splits.hashing import mix
 from refit_components.data.splits.newest import DAY, day_counts, newest_time
 from refit_components.data.splits.sampling import sample_rows
-from refit_components.screening.agreement import Matching, agreement
-from refit_components.screening.digest import EVERY_KEY, Digest
-from refit_components.screening.repeats import Repeats
-from refit_components.screening.standard import Standard
+from refit_components.gate.spans import Agreement, Standard
+from refit_components.validation.agreement import Matching, agreement
+from refit_components.validation.checks import strengths
+from refit_components.validation.comparison import is_calendar
+from refit_components.validation.known_rows import EVERY_KEY, Digest, Repeats
 
 
 def scored(seed, rows=1000, noise=0.0, prevalence=0.0):

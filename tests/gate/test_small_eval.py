@@ -1,7 +1,7 @@
 import pytest
 
 from refit_components.evaluation.evaluate import _too_small
-from refit_components.evaluation.results import Estimate, Gap, Measurements
+from refit_components.gate.evidence import Estimate, Gap, Measurements
 
 
 @pytest.mark.parametrize(

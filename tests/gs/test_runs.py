@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
 
 def test_the_second_night_parses_only_its_new_span(root, tmp_path):
     from refit_components.runtime import tfx_files
-    from refit_pipelines import graph
+    from refit_pipelines.runner import graph
 
     tfx_files.register("gs")  # TensorFlow's own client knows no emulator
     data, model = {"train": "day-{SPAN}.csv", "window": 2}, {"kind": "gbdt", "label": "y", "trees": 5}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from refit_components.evaluation.results import Slice
 from refit_components.figures import ReportFigure
+from refit_components.gate.evidence import Slice
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.report import page

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from refit_components.evaluation.serving_check import SERVING_CHECK
 from refit_components.stored_model import StoredModel
 from refit_pipelines.job.file import open_job
-from refit_pipelines.predict.serving_check import SERVING_CHECK
 from refit_pipelines.registry import actions
 from tests.cli import refit
 from tests.nights.story import TREES, Story, dated

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfx import v1 as tfx
 
 from refit_components import Evaluator
-from refit_components.evaluation.results import Evaluation
+from refit_components.gate.evidence import Evaluation
 from refit_pipelines.job.beam import IN_PROCESS
 from tests.cli import refit, write_job
 from tests.transformer import toy

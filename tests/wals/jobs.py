@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from refit_components.evaluation.results import Evaluation
+from refit_components.gate.evidence import Evaluation
 from tests.cli import refit
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from refit_components.data.spans import SpanVerdict
-from refit_components.evaluation.results import Measurements, Verdict
-from refit_components.screening.results import Screening
+from refit_components.gate.evidence import Measurements, Screening, Verdict
+from refit_components.gate.spans import SpanVerdict
 
 
 def with_blame(

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.spec import NEWEST, Column
-from refit_components.evaluation.gate import FEW_UNITS, GateRule, decide
 from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.measure import SliceSums, measure
-from refit_components.evaluation.results import Evaluation, Measurements
 from refit_components.evaluation.scoring import score_examples
+from refit_components.gate.evidence import Evaluation, Measurements
+from refit_components.gate.rules import FEW_UNITS, GateRule, decide
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_components.runtime.workers import Workers

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from refit_components.checks.config import CheckResults
 from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.reference import described, score_reference
-from refit_components.evaluation.results import Evaluation, Verdict
-from refit_components.screening.reference import Reference
-from refit_components.screening.results import Screening
+from refit_components.gate.evidence import Evaluation, Screening, Verdict
 from refit_components.stored_model import StoredModel
+from refit_components.validation.config import CheckResults
+from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError
 
 _FEW_ROWS = 200

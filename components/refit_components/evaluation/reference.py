@@ -7,11 +7,11 @@ import tempfile
 import numpy as np
 
 from refit_components.data.examples import ExampleSet
-from refit_components.evaluation.gate import FEW_UNITS, shown
 from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.measure import SliceSums
-from refit_components.evaluation.results import ReferenceScores
 from refit_components.evaluation.scoring import score_examples
+from refit_components.gate.evidence import ReferenceScores
+from refit_components.gate.rules import FEW_UNITS, shown
 from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError

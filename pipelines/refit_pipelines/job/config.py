@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
-from refit_components.checks.config import ChecksConfig
 from refit_components.data.config import DataConfig, Names
 from refit_components.data.names import nearest
-from refit_components.evaluation.gate import GateRule
+from refit_components.gate.rules import GateRule
 from refit_components.kind import KINDS, ModelConfig, kind_reference, model_config, model_section
+from refit_components.validation.config import ChecksConfig
 from refit_models.core.config import Config, added_key
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig

@@ -94,7 +94,7 @@ def _path(artifact: Any) -> Path:
 def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
     from google.protobuf import json_format
 
-    graph = resolve_heavy("refit_pipelines.graph:")
+    graph = resolve_heavy("refit_pipelines.runner.graph:")
     from refit_components.runtime.storage import Store
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.job.config import Job

@@ -13,7 +13,7 @@ from refit_components.runtime.user_code import UserModules
 from refit_pipelines.kubeflow.skipping import skip
 
 _BUCKET = "gs://"
-_LAST = "refit_pipelines.commit_step.Executor"
+_LAST = "refit_pipelines.runner.steps.CommitExecutor"
 
 
 def main(arguments: list[str], mount: str = "/gcs/") -> None:

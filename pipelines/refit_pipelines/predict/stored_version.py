@@ -21,11 +21,11 @@ from refit_components.data.spec import InputSpec
 from refit_components.kind import ModelConfig, kind_named, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk
-from refit_components.predict.monitoring import InputMonitor, baselines
 from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.runtime.workers import BeamWorkers
 from refit_components.stored_model import StoredModel
+from refit_components.validation.monitor import InputMonitor, baselines
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import explain, with_overrides

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from refit_components.data.spans import SpanVerdict
 from refit_components.data.spec import SplitRule
+from refit_components.gate.spans import SpanVerdict
 from refit_models.core.config import Config
 
 FORMAT = 2

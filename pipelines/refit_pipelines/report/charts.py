@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from refit_components.evaluation.results import Estimate
+from refit_components.gate.evidence import Estimate
 from refit_pipelines.registry.events import Version
 
 BLUE, AMBER, VIOLET, GREY, GREEN, RED = "#2563eb", "#d97706", "#7c3aed", "#7b8494", "#15803d", "#dc2626"

@@ -11,10 +11,10 @@ from typing import Any
 import jinja2
 import yaml
 
-from refit_components.checks.config import CheckResults
-from refit_components.evaluation.gate import shown
-from refit_components.evaluation.results import Estimate, Evaluation, Measurements, Slice
+from refit_components.gate.evidence import Estimate, Evaluation, Measurements, Slice
+from refit_components.gate.rules import shown
 from refit_components.training.notes import TrainingNotes
+from refit_components.validation.config import CheckResults
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.report import charts

@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from refit_components.evaluation.serving_check import SERVING_CHECK
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
-from refit_pipelines.predict.serving_check import SERVING_CHECK
 
 _WORTH_A_PROCESS = 16 << 20  # bytes of new files
 

@@ -9,13 +9,13 @@ from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.notify import NotifyConfig
 from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
-from refit_pipelines.planning import make_plan, outcome, remote_folder
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state, trial_state
 from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.arguments import RunArguments
 from refit_pipelines.runner.head_start import head_start
 from refit_pipelines.runner.importing import resolve_heavy
+from refit_pipelines.runner.lifecycle import make_plan, outcome, remote_folder
 from refit_pipelines.runner.workspace import Workspace
 from refit_pipelines.trial import trial_record
 

@@ -16,8 +16,8 @@ from refit_components.runtime.storage import is_url
 from refit_components.runtime.user_code import explained
 from refit_components.runtime.workers import OWN_RUNNER
 from refit_models.core.errors import InputError
-from refit_pipelines import graph
 from refit_pipelines.job.beam import beam_arguments
+from refit_pipelines.runner import graph
 from refit_pipelines.runner.arguments import RunArguments
 
 

@@ -11,8 +11,8 @@ from tensorflow.core.framework import types_pb2
 
 from refit_components.data.names import nearest
 from refit_components.data.values.cells import shown
+from refit_components.evaluation.session_check import trial_input
 from refit_components.features.inputs import failure_reason
-from refit_components.predict.session_check import trial_input
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.serving.limits import refuse_rows

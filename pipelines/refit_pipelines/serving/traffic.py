@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from refit_components.predict.monitoring import ROWS_FOR_SHARES, InputMonitor
 from refit_components.runtime import progress
+from refit_components.validation.monitor import ROWS_FOR_SHARES, InputMonitor
 from refit_pipelines.predict.predictor import Answers
 from refit_pipelines.serving.champion import ServedVersion
 from refit_pipelines.serving.metrics import ServerMetrics

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from refit_components.evaluation.gate import shown
-from refit_components.evaluation.results import Comparison, Estimate, Evaluation, Measurements
+from refit_components.gate.evidence import Comparison, Estimate, Evaluation, Measurements
+from refit_components.gate.rules import shown
 from refit_pipelines.registry.registry import TRIAL, Registry
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}

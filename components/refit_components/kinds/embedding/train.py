@@ -8,7 +8,7 @@ import numpy as np
 from refit_components.figures import ReportFigure
 from refit_components.kinds.embedding.config import EmbeddingKindConfig
 from refit_components.kinds.tabular.epochs import EpochTraining
-from refit_components.kinds.tabular.export import serving_module
+from refit_components.kinds.tabular.train import serving_module
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError

@@ -13,10 +13,9 @@ import tensorflow as tf
 from refit_components.data.spec import TableSpec
 from refit_components.figures import ReportFigure
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
-from refit_components.kinds.tabular.export import from_raw_scores, serving_module
 from refit_components.kinds.tabular.labels import positive_index
-from refit_components.kinds.tabular.rows import LabelledSplit
 from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
+from refit_components.kinds.tabular.train import LabelledSplit, from_raw_scores, serving_module
 from refit_components.runtime import progress
 from refit_components.training.context import TrainingContext
 from refit_models.core.errors import InputError

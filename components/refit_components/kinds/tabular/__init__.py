@@ -14,7 +14,7 @@ def tabular_kind(config: type[TabularConfig], run_fn: str) -> Kind:
         run_fn=run_fn,
         evaluator=f"{__name__}.evaluate:TabularEvaluator",
         predict=f"{__name__}.predict:predict_tables",
-        matching=f"{__name__}.matching:matching",
+        matching=f"{__name__}.predict:matching",
     )
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_components.figures import ReportFigure
-from refit_components.kinds.tabular.rows import LabelledSplit
 from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
+from refit_components.kinds.tabular.train import LabelledSplit
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_components.training.context import TrainingContext

@@ -1,4 +1,7 @@
-"""Judges classifiers and regressors."""
+"""Judges classifiers and regressors.
+
+What the report shows of a classifier on `eval`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.evaluation.kind_evaluator import ContractChange, Findings, KindEvaluator, ScoreFn, Scores
-from refit_components.kinds.tabular import figures
+from refit_components.figures import ReportFigure
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.kinds.tabular.predict import predict
@@ -19,6 +22,7 @@ from refit_models.core.errors import InputError
 from refit_models.core.objectives import Objective
 from refit_models.metrics import objectives, supervised
 from refit_models.metrics.resampling import Metric, Totals
+from refit_models.metrics.supervised import DecisionCurve
 
 _ROWS_FOR_THE_CONSTANT = 500_000
 
@@ -157,12 +161,66 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
             return Findings()
         own = totals["candidate"]
         if len(classes) > 2:
-            return Findings(figures=(figures.calibration(own, "the predicted class"),))
+            return Findings(figures=(calibration(own, "the predicted class"),))
         positive = classes[positive_index(self.config, classes)]
         trained = self.candidate.config  # its threshold is the one in the graph
         threshold = threshold_of(self.candidate, trained) if isinstance(trained, TabularConfig) else 0.5
-        shown = [figures.calibration(own, repr(positive))]
+        shown = [calibration(own, repr(positive))]
         if own["positives"].sum():
             curves = {m: supervised.decision_curve(totals[m]) for m in ("candidate", "champion") if m in totals}
-            shown += figures.precision_recall(curves, positive), figures.thresholds(own, positive, threshold)
+            shown += precision_recall(curves, positive), thresholds(own, positive, threshold)
         return Findings({"positive_class": positive, "threshold": float(f"{threshold:.4g}")}, tuple(shown))
+
+
+_RECALLS = np.linspace(0, 1, 101)[1:]
+_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+
+def calibration(totals: Totals, subject: str) -> ReportFigure:
+    weight, expected, observed = (totals[f"bin_{name}"][0] for name in ("weight", "expected", "observed"))
+    used = weight > 0
+    return ReportFigure(
+        title="Calibration",
+        form="calibration",
+        columns={
+            "predicted": (expected[used] / weight[used]).tolist(),
+            "observed": (observed[used] / weight[used]).tolist(),
+        },
+        caption=f"The probability given to {subject}, against how often it was right.",
+    )
+
+
+def precision_recall(curves: dict[str, DecisionCurve], positive: str) -> ReportFigure:
+    """`curves` are by model."""
+    columns = {
+        model: curve.precision[np.searchsorted(curve.recall, _RECALLS - 1e-9)].tolist()
+        for model, curve in curves.items()
+    }
+    return ReportFigure(
+        title="Precision and recall",
+        form="lines",
+        columns={"recall": _RECALLS.tolist(), **columns},
+        caption=f"The precision for {positive!r} at each recall.",
+    )
+
+
+def thresholds(totals: Totals, positive: str, in_use: float) -> ReportFigure:
+    curve = supervised.decision_curve(totals)
+    flagged, found, weight, positives = (totals[name][0, 0] for name in ("flagged", "found", "weight", "positives"))
+    sums = {in_use: (flagged, found)}  # exact, where the curve's scores are binned
+    for threshold in _THRESHOLDS:
+        if count := int((curve.scores > threshold).sum()):
+            sums.setdefault(threshold, (curve.flagged[count - 1], curve.found[count - 1]))
+    rows = [(threshold, *map(float, pair)) for threshold, pair in sorted(sums.items())]
+    return ReportFigure(
+        title="Thresholds",
+        form="table",
+        columns={
+            "threshold": [threshold for threshold, _, _ in rows],
+            "share flagged": [flagged / weight for _, flagged, _ in rows],
+            "precision": [found / flagged if flagged else None for _, flagged, found in rows],
+            "recall": [found / positives for _, _, found in rows],
+            "in use": ["yes" if threshold == in_use else "" for threshold, _, _ in rows],
+        },
+        caption=f"What the candidate would do on eval if it predicted {positive!r} above each probability.",
+    )

@@ -25,8 +25,8 @@ from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import as_text, plain
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.evaluation.measure import compare
-from refit_components.evaluation.results import Comparison
 from refit_components.figures import ReportFigure
+from refit_components.gate.evidence import Comparison
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.stored_model import StoredModel

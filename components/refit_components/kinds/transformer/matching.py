@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
-from refit_components.screening.agreement import Matching
 from refit_components.stored_model import StoredModel
+from refit_components.validation.agreement import Matching
 from refit_models.transformer.translator import translate_with
 
 # In scripts that are written without spaces, each character counts as a word.

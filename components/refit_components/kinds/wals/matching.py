@@ -10,8 +10,8 @@ import pyarrow as pa
 from refit_components.data.examples import typed
 from refit_components.kinds.wals.client import pair_scores
 from refit_components.kinds.wals.config import WalsConfig
-from refit_components.screening.agreement import Matching, known_share
 from refit_components.stored_model import StoredModel
+from refit_components.validation.agreement import Matching, known_share
 from refit_models.core.errors import InputError
 from refit_models.wals.factors import load_factors
 

@@ -1,0 +1,1 @@
+"""The TFX components, one module for each."""

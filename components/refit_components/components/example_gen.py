@@ -1,0 +1,108 @@
+"""The ExampleGen component."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from tfx import types
+from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.types import standard_artifacts
+from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.utils import path_utils
+
+from refit_components.data.config import DataConfig
+from refit_components.data.ingest.cache import check_usable
+from refit_components.data.ingest.stages import ingest
+from refit_components.data.sources.files import SPLITS, find_files
+from refit_components.data.spec import Roles
+from refit_components.kind import ModelConfig, model_config, model_json
+from refit_components.plan import REFERENCE, RunPlan
+from refit_components.runtime import progress
+from refit_components.runtime.executor import Artifacts, Step, describe_examples
+from refit_components.stored_model import StoredModel
+from refit_components.validation.reference import Reference
+from refit_components.validation.screening import ingest_screened
+from refit_models.core.errors import InputError
+
+
+class _Spec(types.ComponentSpec):
+    PARAMETERS: ClassVar = {
+        "data": ExecutionParameter(type=str),
+        "model": ExecutionParameter(type=str, optional=True),
+        "slices": ExecutionParameter(type=str),
+        "tf_examples": ExecutionParameter(type=int),
+        "folder": ExecutionParameter(type=str),
+    }
+    INPUTS: ClassVar = {"plan": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True)}
+    OUTPUTS: ClassVar = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
+
+
+class Executor(Step):
+    name, in_place = "ingest", True
+
+    def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        data = DataConfig.model_validate_json(settings["data"])
+        roles = model_config(settings["model"]).roles() if settings.get("model") else Roles()
+        plan = (
+            RunPlan.read(inputs["plan"].uri)
+            if "plan" in inputs
+            else RunPlan(files=find_files(data, settings["folder"], results=self.workers.new_folder()))
+        )
+        request = plan.request(data, roles, json.loads(settings["slices"]))
+        workers, examples, tf_examples = self.workers, outputs["examples"], bool(settings["tf_examples"])
+        cache = self._cache(plan)
+        if "plan" in inputs and not tf_examples:
+            stored = workers.sent(inputs["plan"].uri)
+            champion, reference = StoredModel(path_utils.serving_model_dir(stored)), Reference(f"{stored}/{REFERENCE}")
+            ingest_screened(request, plan, champion, reference, examples.uri, cache, workers)
+        else:
+            ingest(request, plan.files, examples.uri, cache, workers, tf_examples)
+        describe_examples(examples, SPLITS, tf_examples)
+
+    def _cache(self, plan: RunPlan) -> str:
+        if plan.cache and self.workers.reaches(plan.cache):
+            try:
+                check_usable(plan.cache)
+                return plan.cache
+            except InputError as error:  # on a cluster, only the first and the last step must have the root's keys
+                progress.warn(f"Every run parses all the files again. {error}")
+        return self.workers.new_folder()
+
+
+class ExampleGen(base_beam_component.BaseBeamComponent):
+    """Reads tables or line-aligned text into `examples`, split into train, validation and eval.
+
+    Args:
+        data: A job's `data` section.
+        model: A job's `model` section. It keeps the label out of the split key, and says which columns are ids.
+        slices: Columns to keep for the Evaluator even if the model does not use them.
+        tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
+        folder: What relative paths start from.
+        plan: The files and the champion, frozen by the first step of Refit's own pipeline. With it, spans get verdicts.
+    """
+
+    SPEC_CLASS = _Spec
+    EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
+
+    def __init__(
+        self,
+        data: DataConfig | Mapping[str, Any],
+        model: ModelConfig | Mapping[str, Any] | None = None,
+        *,
+        slices: Sequence[str] = (),
+        tf_examples: bool = False,
+        folder: str = ".",
+        plan: types.BaseChannel | None = None,
+    ) -> None:
+        spec = _Spec(
+            data=DataConfig.model_validate(data).model_dump_json(exclude_unset=True),
+            model=model_json(model) if model else None,
+            slices=json.dumps(list(slices)),
+            tf_examples=int(tf_examples),
+            folder=folder,
+            plan=plan,
+            examples=types.Channel(type=standard_artifacts.Examples),
+        )
+        super().__init__(spec=spec)

@@ -1,0 +1,168 @@
+"""How well a model's answers go with the labels of some rows, in one measure for every kind of model.
+
+Take two rows with different labels, and let them trade labels. The agreement is the share of such pairs in which the
+model prefers the labels as they are, less the share in which it prefers them traded (Somers, 1962). For two classes it
+is 2·AUC − 1. It is 0 for shuffled labels and negative for inverted ones, and a shift in the classes' shares or in the
+items' popularity leaves it alone.
+
+The champion as a judge of tonight's rows.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.splits.sampling import sample_rows
+from refit_components.gate.spans import Agreement, Standard
+from refit_components.kind import kind_named
+from refit_components.stored_model import StoredModel, failing_closed
+from refit_components.validation.reference import Reference
+from refit_models.core.errors import InputError
+
+_PARTNERS = 8  # for each row
+_MOST_ROWS = 3000
+
+
+@dataclass(frozen=True)
+class Matching:
+    """What a kind says of some rows. Each array is `[rows]`."""
+
+    labels: np.ndarray
+    """Equal for rows with the same label."""
+    scores: Callable[[np.ndarray], np.ndarray]
+    """Given `others`: how well the label of row `others[i]` suits the inputs of row i. NaN where it cannot say."""
+    misses: np.ndarray | None = None
+    """A regressor's absolute errors."""
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """Of a classifier's classes, among the labels."""
+    known: Mapping[str, float] = field(default_factory=dict)
+    """For a column without which the model is lost, the share of the values that it knows."""
+    fault: str | None = None
+    """What is plainly wrong with the rows."""
+
+    @staticmethod
+    def of_quantities(values: np.ndarray, predictions: np.ndarray) -> Matching:
+        """The score is minus the squared error."""
+        values = values.astype(np.float64)
+        scale = values.std() or 1
+        return Matching(
+            values, lambda others: -(((predictions - values[others]) / scale) ** 2), np.abs(predictions - values)
+        )
+
+
+def match(model: StoredModel, rows: pa.Table) -> Matching:
+    """`rows` are in a random order. Raises InputError if they lack something that the model needs."""
+    kind = kind_named(model.config.kind)
+    found: Matching = pkgutil.resolve_name(kind.matching)(
+        model, rows.slice(0, min(_MOST_ROWS, kind.reference_rows // 2))
+    )
+    return found
+
+
+def known_share(values: pa.ChunkedArray, vocabulary: pa.Array) -> float:
+    values = values.drop_null()
+    return pc.is_in(values, value_set=vocabulary).to_numpy().mean().item() if len(values) else 1.0
+
+
+def agreement(matching: Matching) -> Agreement:
+    """The standard error is that of a ratio of U-statistics, from each row's part in the pairs."""
+    count = len(matching.labels)
+    own, rows = matching.scores(np.arange(count)), np.arange(count)
+    signs, pairs, varied = np.zeros(count), np.zeros(count), []
+    for shift in range(1, min(_PARTNERS, count - 1) + 1):
+        later, earlier = np.roll(rows, -shift), np.roll(rows, shift)
+        preference = own + own[later] - matching.scores(later) - matching.scores(earlier)[later]
+        differ = matching.labels != matching.labels[later]
+        counted = differ & np.isfinite(preference)
+        sign = np.where(counted, np.sign(np.round(preference, 9)), 0)
+        signs += sign + sign[earlier]
+        pairs += counted.astype(float) + counted[earlier]
+        varied.append(differ.mean())
+    value = signs.sum() / pairs.sum() if pairs.any() else None
+    misses = matching.misses
+    return Agreement(
+        rows=count,
+        value=value,
+        standard_error=0 if value is None else 2 * np.linalg.norm(signs - value * pairs) / pairs.sum(),
+        varied=np.mean(varied or [0]),
+        miss=None if misses is None else misses.mean(),
+        miss_standard_error=0 if misses is None else misses.std() / np.sqrt(count),
+        squared_miss=None if misses is None else (misses**2).mean(),
+        squared_miss_standard_error=0 if misses is None else (misses**2).std() / np.sqrt(count),
+        shares=dict(matching.shares),
+        known=dict(matching.known),
+    )
+
+
+FEWEST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Opinion:
+    agreement: Agreement | None = None
+    fault: str | None = None
+    doubt: str | None = None
+
+
+class Champion:
+    def __init__(self, model: StoredModel, reference: Reference) -> None:
+        self._model, self._reference = model, reference
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self._model.plan.classes)
+
+    def opinion(self, rows: pa.Table | None) -> Opinion:
+        """It has none of rows that it cannot score. The gate decides later whether the job excuses that."""
+        if rows is None or len(rows) < FEWEST_ROWS:
+            return Opinion()
+        with failing_closed():
+            try:
+                found, fault, needed = self._measure(rows)
+            except InputError:
+                return Opinion()
+            doubt = self._standard.doubt(found)
+            # New categories explain a fall, and they are what tonight's model is meant to learn.
+            if doubt and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
+                doubt = self._standard.doubt(self._measure(familiar)[0]) and doubt
+            return Opinion(found, fault or self._standard.fault(found, needed), doubt)
+
+    def _categories(self, rows: pa.Table) -> dict[str, pa.Array]:
+        """The vocabularies of the categories that the rows hold as text."""
+        return {
+            column.name: self._model.known_values[column.name]
+            for column in self._model.plan.table.feature_columns
+            if column.type == "category"
+            and column.name in self._model.known_values
+            and pa.types.is_string(rows[column.name].type)
+        }
+
+    def _familiar(self, rows: pa.Table) -> pa.Table:
+        """Those without a category that is new to the champion."""
+        for name, vocabulary in self._categories(rows).items():
+            rows = rows.filter(pc.or_(rows[name].is_null(), pc.is_in(rows[name], value_set=vocabulary)))
+        return rows
+
+    def _measure(self, rows: pa.Table) -> tuple[Agreement, str | None, list[str]]:
+        matching = match(self._model, rows)
+        known = {name: known_share(rows[name], vocabulary) for name, vocabulary in self._categories(rows).items()}
+        found = agreement(dataclasses.replace(matching, known=known | dict(matching.known)))
+        return found, matching.fault, list(matching.known)
+
+    @functools.cached_property
+    def _standard(self) -> Standard:
+        screening, examples = self._reference.screening, self._reference.examples
+        if screening and screening.standards:
+            return Standard(screening.standards, from_spans=True)
+        if examples is None or examples.spec is None:
+            return Standard((), from_spans=False)
+        rows = sample_rows(examples.tables("eval", examples.spec.columns), examples.spec.rows["eval"])
+        return Standard([self._measure(rows)[0]], from_spans=False)
