@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refit_components.kind import KINDS, kind_named
-from refit_pipelines.job.schema import job_schema
+from refit_pipelines.job.file import job_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
 _INTRODUCTION = """\

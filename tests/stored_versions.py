@@ -5,7 +5,7 @@ import uuid
 
 from refit_components.data.spec import SplitRule
 from refit_components.gate.evidence import Estimate, Evaluation, Gap, Measurements, Verdict
-from refit_components.training.notes import TrainingNotes
+from refit_components.training_notes import TrainingNotes
 from refit_components.validation.config import CheckResults
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Version

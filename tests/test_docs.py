@@ -8,8 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from refit_pipelines.job.file import load_job
-from refit_pipelines.job.schema import job_schema
+from refit_pipelines.job.file import job_schema, load_job
 from tests.pipeline.shop import orders
 
 REPOSITORY = Path(__file__).parents[1]

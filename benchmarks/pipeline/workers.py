@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from refit_components.runtime.launcher.local import free_addresses
+from refit_components.runtime.launcher import free_addresses
 from refit_models import embedding, gbdt, transformer
 from refit_models.core.distributed.mirrored import this_group
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows

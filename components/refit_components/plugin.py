@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from refit_components.kinds.tabular.train import LabelledSplit, from_raw_scores, serving_module
     from refit_components.predict.request import PredictRequest
     from refit_components.stored_model import StoredModel
-    from refit_components.training.context import TrainingContext
+    from refit_components.training import TrainingContext
     from refit_components.validation.agreement import Matching
     from refit_models.metrics.resampling import Metric
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from refit_components.runtime import log_relay
+from refit_components.runtime import progress
 from tests.cli import refit
 from tests.cluster.cluster import POD_IMAGE, RESTRICTED_CONTAINER, RESTRICTED_POD
 from tests.cluster.conftest import KEYS
@@ -36,7 +36,7 @@ def edited(job, **sections):
 
 def progress_in(log):
     """The training's own, without the wait for its workers."""
-    records = filter(None, map(log_relay.parse, log.splitlines()))
+    records = filter(None, map(progress.parse, log.splitlines()))
     return [record for record in records if hasattr(record, "done") and "waiting for" not in record.msg]
 
 

@@ -11,7 +11,7 @@ def test_tf_transform_writes_a_graph_without_beam(tmp_path):
     import tensorflow as tf
     import tensorflow_transform as tft
 
-    from refit_components.compat.tft import write_graph
+    from refit_components.compat import write_graph
 
     write_graph(lambda inputs: {"y": inputs["x"] * 2}, {"x": tf.TensorSpec([None], tf.float32)}, str(tmp_path))
     graph = tf.saved_model.load(tft.TFTransformOutput(str(tmp_path)).transform_savedmodel_dir)
@@ -21,7 +21,7 @@ def test_tf_transform_writes_a_graph_without_beam(tmp_path):
 def test_tfx_s_vertex_entry_point_parses_given_arguments(monkeypatch):
     from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as entry
 
-    from refit_components.compat.tfx import run_vertex_executor
+    from refit_components.compat import run_vertex_executor
 
     calls = []
     monkeypatch.setattr(entry, "main", calls.append)
@@ -33,7 +33,7 @@ def test_tfx_s_vertex_compiler_takes_an_external_artifact():
     from tfx.orchestration.kubeflow.v2 import compiler_utils
     from tfx.types import standard_artifacts
 
-    from refit_components.compat.tfx import external_artifacts_as_files
+    from refit_components.compat import external_artifacts_as_files
 
     with external_artifacts_as_files():
         schema = compiler_utils.get_artifact_schema(standard_artifacts.ExternalArtifact)
@@ -43,7 +43,7 @@ def test_tfx_s_vertex_compiler_takes_an_external_artifact():
 def test_beam_s_default_runner_can_be_replaced_and_comes_back():
     from apache_beam.options.pipeline_options import StandardOptions
 
-    from refit_components.compat.tfx import dag_runner_on, without_program_arguments
+    from refit_components.compat import dag_runner_on, without_program_arguments
 
     before = StandardOptions.DEFAULT_RUNNER, sys.argv
     with dag_runner_on("Other"), without_program_arguments():
@@ -54,7 +54,7 @@ def test_beam_s_default_runner_can_be_replaced_and_comes_back():
 def test_kfp_s_client_keeps_its_last_reply():
     import kfp
 
-    from refit_components.compat.kfp import last_content_type, server_tag
+    from refit_components.compat import last_content_type, server_tag
     from tests.kubeflow.server import TOKEN, serving
 
     with serving() as server:

@@ -11,7 +11,7 @@ from refit_components.data.ingest.stages import ingest
 from refit_components.data.sources.files import SPLITS, find_files
 from refit_components.data.spec import IngestRequest
 from refit_components.kind import model_config
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Workers
 
 
 @dataclass

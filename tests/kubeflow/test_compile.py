@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec import pipeline_spec_pb2
 
-from refit_components.runtime.devices import REQUIRED_DEVICE
+from refit_components.runtime.requirements import REQUIRED_DEVICE
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import load_job
 from refit_pipelines.job.kubeflow import StepName

@@ -2,8 +2,8 @@ import pytest
 
 from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
-from refit_pipelines.job.schedule import checked_cron, kubeflow_cron
-from refit_pipelines.kubeflow.compile.placement import Placement
+from refit_pipelines.job.kubeflow import checked_cron, kubeflow_cron
+from refit_pipelines.kubeflow.placement import Placement
 from tests.kubeflow.jobs import ON_S3, shop_job
 
 VOLUME = {"/mnt/refit": "claim"}

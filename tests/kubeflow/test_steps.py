@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from refit_pipelines import notify
 from refit_pipelines.kubeflow import vertex_step
-from refit_pipelines.notify import webhook
 from tests.cli import refit
 from tests.kubeflow import backend
 from tests.kubeflow.jobs import ON_S3, add_span, shop_job
@@ -74,7 +74,7 @@ def test_a_skipped_step_imports_nothing_heavy(nights, tmp_path):
 
 def test_bad_input_ends_the_step_with_its_message_and_is_notified(tmp_path, capsys, monkeypatch):
     sent = []
-    monkeypatch.setattr(webhook, "post", lambda _, message: sent.append(message))
+    monkeypatch.setattr(notify, "post", lambda _, message: sent.append(message))
     job = shop_job(tmp_path, notify={"webhook_env": "CHAT"})
     refit("compile", job, "--image", "refit:1", "--output", tmp_path / "pipeline.yaml")
     with pytest.raises(SystemExit, match="2"):

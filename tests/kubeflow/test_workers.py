@@ -6,13 +6,15 @@ import logging
 import pytest
 import yaml
 
-from refit_components.runtime import log_relay, progress
-from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime import progress
+from refit_components.runtime import progress as log_relay
+from refit_components.runtime.launcher import WorkerArguments
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
+from refit_pipelines.kubeflow import workers
+from refit_pipelines.kubeflow import workers as watching
+from refit_pipelines.kubeflow.manifests import INDEX
 from refit_pipelines.kubeflow.step import WORKERS_VARIABLE
-from refit_pipelines.kubeflow.workers import launcher, watching
-from refit_pipelines.kubeflow.workers.manifests import INDEX
 from tests.cli import refit
 from tests.kubeflow.jobs import shop_job
 
@@ -81,13 +83,13 @@ def compiled(folder, **settings):
 def run(tmp_path, monkeypatch):
     def run_on(cluster, **settings):
         (variable,) = [each for each in compiled(tmp_path)[0]["env"] if each["name"] == WORKERS_VARIABLE]
-        monkeypatch.setattr(launcher, "Api", lambda: cluster)
+        monkeypatch.setattr(workers, "Api", lambda: cluster)
         monkeypatch.setattr(watching, "POLL_SECONDS", 0)
         Store(tmp_path / "examples").create("Split-train/a", b"rows")
         folders = {key: str(tmp_path / key) for key in ("transform_graph_path", "serving_model_dir", "model_run_dir")}
         files = {"train_files": [f"{tmp_path}/examples/Split-train/*"], "eval_files": []}
         arguments = WorkerArguments(run_fn="a.b", base_model=None, custom_config={}, **files, **folders)
-        launcher.KubernetesLauncher(**json.loads(variable["value"]) | settings, training="t").train(arguments)
+        workers.KubernetesLauncher(**json.loads(variable["value"]) | settings, training="t").train(arguments)
 
     return run_on
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from refit_models.core.errors import InputError
-from refit_pipelines.job.notify import NotifyConfig
+from refit_pipelines import notify as webhook
+from refit_pipelines.job.config import NotifyConfig
 from refit_pipelines.kubeflow import step
-from refit_pipelines.notify import webhook
-from refit_pipelines.notify.notifications import notify_failure, notify_verdict, notifying_failure
+from refit_pipelines.notify import notify_failure, notify_verdict, notifying_failure
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.runner.workspace import Workspace

@@ -19,7 +19,7 @@ from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_arrow, input_specs
 from refit_components.features.plan import SlotPlan, last_day_of, lay_out
 from refit_components.kind import model_config
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Workers
 
 pytestmark = pytest.mark.pipeline
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER
-from refit_components.runtime.launcher.launch import WORKER_MODULE
+from refit_components.runtime.launcher import WORKER_MODULE
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from tests.cli import refit

@@ -14,8 +14,7 @@ from apache_beam.transforms.environments import DockerEnvironment
 from refit_components.data.ingest import stages as ingestion
 from refit_components.data.reading import ranges
 from refit_components.runtime import progress, transforms
-from refit_components.runtime.stages import Each, Tasks
-from refit_components.runtime.workers import BeamWorkers, Workers
+from refit_components.runtime.stages import BeamWorkers, Each, Tasks, Workers
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import beam_arguments, check_with_beam
 from tests.cli import refit

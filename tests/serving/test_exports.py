@@ -10,7 +10,7 @@ import yaml
 
 import refit_pipelines
 from refit_components.kinds.gbdt import onnx_export
-from refit_components.runtime import extras
+from refit_components.runtime import requirements
 from tests.cli import refit, write_job
 from tests.compatibility.runs import KINDS
 from tests.serving.clients import rows_of
@@ -82,7 +82,7 @@ def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypa
     assert "kind gbdt; use onnx or mlflow" in export(released("gbdt"), "ctranslate2", tmp_path / "a", code=2)
     assert "Cannot write" in export(released("gbdt"), "mlflow", tmp_path / "a/b", code=2)
     assert "name a new one" in export(released("gbdt"), "mlflow", released("gbdt").parent, code=2)
-    monkeypatch.setitem(extras._MODULES, "onnx", ("a_module_that_is_absent",))
+    monkeypatch.setitem(requirements._MODULES, "onnx", ("a_module_that_is_absent",))
     assert "the extra `onnx`" in export(released("gbdt"), "onnx", tmp_path / "a", code=2)
     assert not list(tmp_path.iterdir())
 

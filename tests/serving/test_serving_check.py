@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from refit_components.evaluation.serving_check import SERVING_CHECK
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from tests.cli import refit, write_job
 from tests.compatibility.runs import KINDS
 from tests.pipeline.shop import orders

@@ -32,11 +32,11 @@ from refit_components.gate.rules import FEW_UNITS, GateRule
 from refit_components.plan import REFERENCE, RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
-from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime.launcher import WorkerArguments
 from refit_components.runtime.storage import Store, is_url
 from refit_components.stored_model import StoredModel
-from refit_components.training.context import Recipe
-from refit_components.training.notes import TrainingNotes
+from refit_components.training import Recipe
+from refit_components.training_notes import TrainingNotes
 from refit_components.validation.config import CheckResults
 from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError

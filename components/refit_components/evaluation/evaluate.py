@@ -14,8 +14,8 @@ from refit_components.evaluation.scoring import score_examples
 from refit_components.gate.evidence import Evaluation, Measurements
 from refit_components.gate.rules import FEW_UNITS, GateRule, decide
 from refit_components.runtime import progress
+from refit_components.runtime.stages import Workers
 from refit_components.runtime.storage import Store
-from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 

@@ -15,8 +15,8 @@ from refit_components.features.building import with_task
 from refit_components.features.plan import SlotPlan
 from refit_components.kind import ModelConfig, column_section, model_section
 from refit_components.plan import SETTINGS_FILE
+from refit_components.runtime.stages import Workers
 from refit_components.runtime.storage import local_output
-from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout

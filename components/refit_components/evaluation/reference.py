@@ -12,7 +12,7 @@ from refit_components.evaluation.measure import SliceSums
 from refit_components.evaluation.scoring import score_examples
 from refit_components.gate.evidence import ReferenceScores
 from refit_components.gate.rules import FEW_UNITS, shown
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 

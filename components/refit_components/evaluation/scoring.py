@@ -29,9 +29,8 @@ from refit_components.data.values.cells import as_text, firsts
 from refit_components.evaluation.kind_evaluator import KindEvaluator, ScoreFn, Scores
 from refit_components.kind import ModelConfig, kind_named
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Each, Tasks, add_counts
+from refit_components.runtime.stages import Each, Tasks, Workers, add_counts
 from refit_components.runtime.storage import Store
-from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel, failing_closed
 from refit_models.core.errors import InputError
 from refit_models.metrics.resampling import GROUPS, group_sums

@@ -25,8 +25,8 @@ from refit_components.features.inputs import by_column
 from refit_components.features.plan import SlotPlan, slot_names
 from refit_components.features.preprocessing import TRANSFORM_FN, derived_columns, input_specs_of
 from refit_components.runtime import progress, user_code
+from refit_components.runtime.stages import Workers
 from refit_components.runtime.storage import Store
-from refit_components.runtime.workers import Workers
 from refit_models.core.errors import InputError
 
 

@@ -17,9 +17,8 @@ from refit_components.features.transform import write_transform_graph
 from refit_components.features.vocabulary_counts import HELD_OUT, VocabularyCounts
 from refit_components.kind import model_config
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Each, Tasks
+from refit_components.runtime.stages import Each, Tasks, Workers
 from refit_components.runtime.storage import Store, is_url, local_output
-from refit_components.runtime.workers import Workers
 from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from refit_components.compat.tft import write_graph
+from refit_components.compat import write_graph
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import input_names, input_specs
 from refit_components.features.plan import SlotPlan, Vocabularies

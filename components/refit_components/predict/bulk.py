@@ -13,8 +13,8 @@ import pyarrow as pa
 from refit_components.data.reading.ranges import sent_file
 from refit_components.predict.request import InputShard, PredictRequest
 from refit_components.runtime import progress
+from refit_components.runtime.stages import Workers
 from refit_components.runtime.storage import Store
-from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor
 

@@ -24,7 +24,7 @@ from refit_components.data.values.convert import convert
 from refit_components.data.values.id_spellings import known_spellings
 from refit_components.kind import ModelConfig
 from refit_components.runtime import progress
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Workers
 from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor
 from refit_models.core.errors import InputError

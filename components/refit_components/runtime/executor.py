@@ -15,10 +15,10 @@ from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 from tfx.proto import example_gen_pb2
 from tfx.types import Artifact, artifact_utils, standard_artifacts
 
-from refit_components.compat.tfx import without_program_arguments
+from refit_components.compat import without_program_arguments
 from refit_components.runtime import progress, tfx_files
+from refit_components.runtime.stages import BeamWorkers, parsed_options
 from refit_components.runtime.storage import Store, is_url, local_output
-from refit_components.runtime.workers import BeamWorkers, parsed_options
 
 _LOG = "refit_step"
 _EXAMPLES = standard_artifacts.Examples.TYPE_NAME

@@ -40,9 +40,8 @@ from refit_components.gate.evidence import NEWEST_ROWS, SCREENING, Screening, St
 from refit_components.gate.spans import Agreement, SpanVerdict
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Each, Once, Stage, Tasks
+from refit_components.runtime.stages import Each, Once, Stage, Tasks, Workers
 from refit_components.runtime.storage import Store
-from refit_components.runtime.workers import Workers
 from refit_components.stored_model import StoredModel
 from refit_components.validation.agreement import FEWEST_ROWS, Champion
 from refit_components.validation.known_rows import EVERY_KEY, Digest, Repeats

@@ -72,7 +72,7 @@ def init(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a job file, for editors."""
-    from refit_pipelines.job.schema import job_schema
+    from refit_pipelines.job.file import job_schema
 
     print(json.dumps(job_schema(), indent=1))
 

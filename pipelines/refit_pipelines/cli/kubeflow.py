@@ -12,11 +12,11 @@ from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Verbose
 
 if TYPE_CHECKING:
-    from refit_pipelines.kubeflow.compile.placement import Placement
+    from refit_pipelines.kubeflow.placement import Placement
 
 _TARGETS = {
-    "kubeflow": "refit_pipelines.kubeflow.compile.pipeline:pipeline_yaml",
-    "vertex": "refit_pipelines.kubeflow.compile.vertex:pipeline_yaml",
+    "kubeflow": "refit_pipelines.kubeflow.compiler:pipeline_yaml",
+    "vertex": "refit_pipelines.kubeflow.vertex:pipeline_yaml",
 }
 _IMAGE = typer.Option("--image", metavar="IMAGE", help="The steps' image, built from kubernetes/Dockerfile.")
 ClusterRoot = Annotated[
@@ -27,7 +27,7 @@ ClusterRoot = Annotated[
 
 def _place(path: Path, root: str | None, overrides: list[str] | None) -> "Placement":
     from refit_pipelines.job.file import load_job
-    from refit_pipelines.kubeflow.compile.placement import Placement
+    from refit_pipelines.kubeflow.placement import Placement
 
     return Placement.of(load_job(path, overrides or ()), os.path.dirname(os.path.abspath(path)), root)
 
@@ -103,9 +103,7 @@ def deploy(
     from refit_pipelines.terminal.display import terminal
 
     with terminal(verbose) as screen:
-        from refit_pipelines.kubeflow.deploy.back_end import check_back_end
-        from refit_pipelines.kubeflow.deploy.client import connected
-        from refit_pipelines.kubeflow.deploy.deployment import Deployment
+        from refit_pipelines.kubeflow.deploy import Deployment, check_back_end, connected
 
         with connected(host, job.kubeflow.namespace, str(ca_file) if ca_file else None) as client:
             deployment = Deployment(client, job, functools.partial(print, file=screen.stdout, flush=True))

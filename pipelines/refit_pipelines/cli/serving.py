@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from refit_components.runtime.extras import require_extra
+from refit_components.runtime.requirements import require_extra
 from refit_models.core.errors import InputError
 from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
 

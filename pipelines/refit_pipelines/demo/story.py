@@ -14,7 +14,7 @@ from typing import Any
 from rich.padding import Padding
 from rich.text import Text
 
-from refit_components.runtime.extras import require_extra
+from refit_components.runtime.requirements import require_extra
 from refit_models.core.errors import InputError
 from refit_pipelines.job.file import load_job
 from refit_pipelines.predict import stored_version

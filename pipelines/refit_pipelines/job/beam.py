@@ -12,7 +12,7 @@ from pydantic import AfterValidator, StrictBool, StrictFloat, StrictInt
 from refit_components.data.config import refuse_credentials
 from refit_components.data.names import nearest
 from refit_components.runtime import progress
-from refit_components.runtime.workers import OWN_RUNNER
+from refit_components.runtime.stages import OWN_RUNNER
 from refit_models.core.errors import InputError
 
 IN_PROCESS = (

@@ -12,10 +12,11 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from refit_components.runtime import log_relay, progress
+from refit_components.runtime import progress
+from refit_components.runtime import progress as log_relay
 from refit_models.core.errors import InputError
-from refit_pipelines.kubeflow.compile.pipeline import pipeline_yaml
-from refit_pipelines.kubeflow.compile.placement import Placement
+from refit_pipelines.kubeflow.compiler import pipeline_yaml
+from refit_pipelines.kubeflow.placement import Placement
 from refit_pipelines.kubeflow.step import LOCAL_RUN
 from refit_pipelines.runner.arguments import RunArguments
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from refit_components.runtime.devices import REQUIRED_DEVICE
+from refit_components.runtime.requirements import REQUIRED_DEVICE
 from refit_models.core.errors import InputError
 from refit_pipelines.job.kubeflow import StepConfig
 

@@ -1,4 +1,7 @@
-"""What runs in each pod. Compiled pipelines call `run_step`, so its name and arguments are fixed."""
+"""What runs in each pod. Compiled pipelines call `run_step`, so its name and arguments are fixed.
+
+How the steps after an unchanged plan learn that they have nothing to do. Each tells the next.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +14,19 @@ import math
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from refit_components.runtime import log_relay
+from refit_components.runtime import progress
 from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
-from refit_pipelines.kubeflow.skipping import skip
-from refit_pipelines.notify.termination import on_termination
+from refit_pipelines.notify import on_termination
 from refit_pipelines.runner.importing import resolve_heavy
 
 if TYPE_CHECKING:
-    from refit_components.runtime.launcher.launch import Launcher
+    from refit_components.runtime.launcher import Launcher
 
 LAST = "commit"
 LOCAL_RUN = "REFIT_LOCAL_RUN"
@@ -63,7 +66,7 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         if LOCAL_RUN not in os.environ:  # the command that started a local run tells of it
             _notify_failure(job, root, data, error)
 
-    with log_relay.printed(), on_termination(failed):
+    with progress.printed(), on_termination(failed):
         try:
             _execute(name, job, root, data, inputs, outputs)
         except Exception as error:
@@ -79,7 +82,7 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
 
 def _notify_failure(job_json: str, root: str, data: str, error: Exception | str) -> None:
     from refit_pipelines.job.config import Job
-    from refit_pipelines.notify.notifications import notify_failure
+    from refit_pipelines.notify import notify_failure
     from refit_pipelines.registry.registry import Registry
 
     with contextlib.suppress(ValueError, InputError):  # the job or the root may be what failed
@@ -99,7 +102,7 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.job.config import Job
     from refit_pipelines.job.kubeflow import TRAINING_STEPS
-    from refit_pipelines.kubeflow.leftovers import kept_until_success
+    from refit_pipelines.kubeflow.staging import kept_until_success
 
     job = Job.model_validate_json(job_json)
     # A retry has the same inputs, so it finds the checkpoints of the attempt before it.
@@ -130,11 +133,11 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
 def _launcher(local_workers: int | None, training: str) -> Launcher | None:
     """A local run goes by its --workers, whatever the job asks of a cluster."""
     if local_workers:
-        from refit_components.runtime.launcher.local import LocalLauncher
+        from refit_components.runtime.launcher import LocalLauncher
 
         return LocalLauncher(workers=local_workers) if local_workers > 1 else None
     if WORKERS_VARIABLE in os.environ:
-        from refit_pipelines.kubeflow.workers.launcher import KubernetesLauncher
+        from refit_pipelines.kubeflow.workers import KubernetesLauncher
 
         return KubernetesLauncher(**json.loads(os.environ[WORKERS_VARIABLE]), training=training)
     return None
@@ -157,3 +160,20 @@ def _show(folder: Path, metrics: Any, report: Any) -> None:
     page = folder / "report.html"
     _path(report).write_bytes(page.read_bytes() if page.exists() else f"<p>{html.escape(summary)}</p>".encode())
     print(summary)
+
+
+_MARK = "SKIPPED"
+
+
+def skip(inputs: Iterable[Path], outputs: Iterable[Path]) -> bool:
+    """Whether the step is skipped, in which case its output folders now say so."""
+    if not any(map(_is_unchanged, inputs)):
+        return False
+    for folder in outputs:
+        (folder / _MARK).write_text("Neither the data, the job nor the libraries have changed.\n")
+    return True
+
+
+def _is_unchanged(folder: Path) -> bool:
+    plan = folder / "plan.json"
+    return bool(json.loads(plan.read_bytes())["unchanged"]) if plan.exists() else (folder / _MARK).exists()

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from refit_components.compat.tfx import run_vertex_executor
-from refit_components.runtime import log_relay
+from refit_components.compat import run_vertex_executor
+from refit_components.runtime import progress
 from refit_components.runtime.user_code import UserModules
-from refit_pipelines.kubeflow.skipping import skip
+from refit_pipelines.kubeflow.step import skip
 
 _BUCKET = "gs://"
 _LAST = "refit_pipelines.runner.steps.CommitExecutor"
@@ -29,7 +29,7 @@ def main(arguments: list[str], mount: str = "/gcs/") -> None:
         return
 
     UserModules.from_environment().install()
-    with log_relay.printed():
+    with progress.printed():
         run_vertex_executor([*arguments[:position], json.dumps(call), *arguments[position + 1 :]])
     reply = json.loads(result.read_bytes())
     _moved(reply, mount, _BUCKET)

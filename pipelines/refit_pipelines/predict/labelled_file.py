@@ -21,7 +21,7 @@ from refit_components.evaluation.scoring import evaluator_for, score_examples
 from refit_components.gate.evidence import Comparison, Estimate, Measurements
 from refit_components.kind import kind_named
 from refit_components.runtime import progress
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from refit_components.compat.tensorflow import runtime_has_started
+from refit_components.compat import runtime_has_started
 from refit_components.data.config import DataConfig, FileFormat
 from refit_components.data.sources.files import DataFile
 from refit_components.data.spec import Column

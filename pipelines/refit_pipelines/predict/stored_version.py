@@ -23,7 +23,7 @@ from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk
 from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
-from refit_components.runtime.workers import BeamWorkers
+from refit_components.runtime.stages import BeamWorkers
 from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor, baselines
 from refit_models.core.errors import InputError

@@ -13,7 +13,7 @@ import yaml
 
 from refit_components.gate.evidence import Estimate, Evaluation, Measurements, Slice
 from refit_components.gate.rules import shown
-from refit_components.training.notes import TrainingNotes
+from refit_components.training_notes import TrainingNotes
 from refit_components.validation.config import CheckResults
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry

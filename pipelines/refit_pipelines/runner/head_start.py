@@ -50,7 +50,7 @@ def head_start(job: Job, plan: RunPlan, work: Path) -> Iterator[None]:
 
 def fill_cache(job: Job, plan: RunPlan) -> None:
     from refit_components.data.ingest.stages import TYPING, Ingestion
-    from refit_components.runtime.workers import Workers, data_threads
+    from refit_components.runtime.stages import Workers, data_threads
 
     assert plan.cache
     request, workers = plan.request(job.data, job.model.roles(), job.sliced), Workers(data_threads())

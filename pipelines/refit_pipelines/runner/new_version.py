@@ -18,7 +18,7 @@ from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.progress import StepLog
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
-from refit_components.training.notes import TrainingNotes
+from refit_components.training_notes import TrainingNotes
 from refit_components.validation.config import CHECKS_FILE, CheckResults
 from refit_pipelines.job.config import Job
 from refit_pipelines.registry.actions import OWN_NUMBER

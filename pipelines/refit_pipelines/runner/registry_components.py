@@ -26,14 +26,13 @@ from refit_components.plan import ASSETS, VERSION_FILE
 from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
-from refit_components.training.notes import TrainingNotes
+from refit_components.training_notes import TrainingNotes
 from refit_components.validation.config import CheckResults, ChecksConfig
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
-from refit_pipelines.job.config import JOB_NAME
+from refit_pipelines.job.config import JOB_NAME, NotifyConfig
 from refit_pipelines.job.file import explain
-from refit_pipelines.job.notify import NotifyConfig
-from refit_pipelines.notify.notifications import notify_verdict
+from refit_pipelines.notify import notify_verdict
 from refit_pipelines.registry import actions, integrity
 from refit_pipelines.registry.events import Version
 from refit_pipelines.registry.registry import EVALUATION, JOB_FILE, MODEL, Registry

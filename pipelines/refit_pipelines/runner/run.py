@@ -6,9 +6,8 @@ import time
 from typing import Any
 
 from refit_components.runtime import progress
-from refit_pipelines.job.config import Job
-from refit_pipelines.job.notify import NotifyConfig
-from refit_pipelines.notify.notifications import notify_verdict, notifying_failure
+from refit_pipelines.job.config import Job, NotifyConfig
+from refit_pipelines.notify import notify_verdict, notifying_failure
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state, trial_state
 from refit_pipelines.report.stored import complete_reports

@@ -20,7 +20,7 @@ from refit_components.runtime.storage import Store
 from refit_components.validation.config import CHECKS_FILE
 from refit_pipelines.job.beam import check_with_beam
 from refit_pipelines.job.config import Job
-from refit_pipelines.notify.notifications import notify_verdict
+from refit_pipelines.notify import notify_verdict
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import TRIAL, Registry
 from refit_pipelines.registry.verify import ready_state

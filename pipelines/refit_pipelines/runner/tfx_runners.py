@@ -9,12 +9,12 @@ from tfx.orchestration import metadata, pipeline
 from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 
-from refit_components.compat.tfx import dag_runner_on
+from refit_components.compat import dag_runner_on
 from refit_components.runtime import tfx_files
-from refit_components.runtime.launcher.local import LocalLauncher
+from refit_components.runtime.launcher import LocalLauncher
+from refit_components.runtime.stages import OWN_RUNNER
 from refit_components.runtime.storage import is_url
 from refit_components.runtime.user_code import explained
-from refit_components.runtime.workers import OWN_RUNNER
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import beam_arguments
 from refit_pipelines.runner import graph

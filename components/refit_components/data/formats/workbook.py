@@ -16,7 +16,7 @@ from refit_components.data.config import FileFormat
 from refit_components.data.names import folded, nearest
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import open_bytes
-from refit_components.runtime.extras import require_extra
+from refit_components.runtime.requirements import require_extra
 from refit_models.core.errors import InputError
 
 

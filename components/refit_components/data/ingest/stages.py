@@ -28,8 +28,7 @@ from refit_components.data.sources.streams import EmptyFileError
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits.assignment import CachedShard, ShardTask, SplitAssigner
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Each, Once, Stage, Tasks, add_counts
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Each, Once, Stage, Tasks, Workers, add_counts
 from refit_models.core.errors import InputError
 
 _KEPT_BYTES = 512 << 20

@@ -24,8 +24,7 @@ from refit_components.data.reading.reader import FileProfile, Reader, ReadOption
 from refit_components.data.schema.profile import ColumnStatistics
 from refit_components.data.sources.files import DataFile
 from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange, open_bytes, split_compression
-from refit_components.runtime.stages import Each, Tasks
-from refit_components.runtime.workers import Workers
+from refit_components.runtime.stages import Each, Tasks, Workers
 from refit_models.core.errors import InputError
 
 RANGE_BYTES = 16 << 20

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from refit_components.data.config import Source
-from refit_components.runtime.extras import require_extra
+from refit_components.runtime.requirements import require_extra
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
 

@@ -10,7 +10,7 @@ from refit_components.kinds.embedding.config import EmbeddingKindConfig
 from refit_components.kinds.tabular.epochs import EpochTraining
 from refit_components.kinds.tabular.train import serving_module
 from refit_components.stored_model import StoredModel
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.importance import importances

@@ -17,7 +17,7 @@ from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
 from refit_components.kinds.tabular.train import LabelledSplit, from_raw_scores, serving_module
 from refit_components.runtime import progress
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
 from refit_models.gbdt.export import EnsembleModule

@@ -6,7 +6,7 @@ from refit_components.kinds.keras.config import KerasKindConfig
 from refit_components.kinds.tabular.epochs import EpochTraining
 from refit_components.kinds.tabular.train import serving_module
 from refit_components.runtime import progress, user_code
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.keras_model import warm_start
 from refit_models.keras_model.train import train
 

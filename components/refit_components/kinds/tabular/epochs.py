@@ -13,7 +13,7 @@ from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_r
 from refit_components.kinds.tabular.train import LabelledSplit
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.nn.loop import Epoch
 from refit_models.slots import LabelledRows, SlotRows
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from refit_components.compat.tensorflow import call_flat
+from refit_components.compat import call_flat
 from refit_components.data.examples import typed
 from refit_components.data.values.cells import as_text
 from refit_components.features.inputs import from_arrow

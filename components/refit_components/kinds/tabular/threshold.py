@@ -13,7 +13,7 @@ from refit_components.kinds.tabular.config import TabularConfig, ThresholdGoal
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.metrics.supervised import DecisionCurve
 

@@ -16,7 +16,7 @@ from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_examples, input_names, input_specs
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.kinds.tabular.threshold import settled_threshold
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Link
 from refit_models.slots import LabelledRows, SlotTensors

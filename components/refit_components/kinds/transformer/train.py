@@ -9,7 +9,7 @@ import pyarrow as pa
 from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.runtime import progress
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.train import train

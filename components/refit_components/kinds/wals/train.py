@@ -21,7 +21,7 @@ from refit_components.kinds.wals.export import serving_module
 from refit_components.kinds.wals.history import line_days, line_values, places
 from refit_components.kinds.wals.item_files import feature_matrix, read_catalogue, warn_of_unknown_items
 from refit_components.runtime import progress
-from refit_components.training.context import TrainingContext
+from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
 from refit_models.recommender.factorization import TunedSettings
 from refit_models.recommender.index import build_index

@@ -8,13 +8,13 @@ import yaml
 from tfx.orchestration import data_types, pipeline
 from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as tfx_compiler
 
-from refit_components.compat.tfx import external_artifacts_as_files
+from refit_components.compat import external_artifacts_as_files
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import beam_arguments
 from refit_pipelines.job.kubeflow import StepConfig
 from refit_pipelines.kubeflow import pods
-from refit_pipelines.kubeflow.compile.placement import Placement
+from refit_pipelines.kubeflow.placement import Placement
 from refit_pipelines.runner import graph
 
 _KUBERNETES_ONLY = ("secrets", "secret_files", "volumes", "node_selector", "tolerations")

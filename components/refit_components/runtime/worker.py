@@ -1,4 +1,4 @@
-"""One worker: `python -m refit_components.runtime.launcher.worker FOLDER`, with `TF_CONFIG` set."""
+"""One worker: `python -m refit_components.runtime.worker FOLDER`, with `TF_CONFIG` set."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import traceback
 
 import numpy as np
 
-from refit_components.runtime import log_relay
-from refit_components.runtime.launcher.arguments import WorkerArguments
-from refit_components.runtime.launcher.output import FAILED, LOST, REFUSED, print_error
+from refit_components.runtime import progress
+from refit_components.runtime.launcher import FAILED, LOST, REFUSED, WorkerArguments, print_error
 from refit_components.runtime.user_code import explained
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
@@ -33,7 +32,7 @@ def work(folder: str) -> int:
     try:
         group, arguments = this_group(), WorkerArguments.read(folder)
         arguments.modules.install()
-        with log_relay.printed(ATTACHED in sys.argv) if group.is_chief else contextlib.nullcontext():
+        with progress.printed(ATTACHED in sys.argv) if group.is_chief else contextlib.nullcontext():
             pkgutil.resolve_name(arguments.run_fn)(arguments)
         group.all_reduce(np.zeros(1))  # TensorFlow ends the chief if another worker leaves while it exports
         return 0

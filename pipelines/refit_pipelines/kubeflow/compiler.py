@@ -16,7 +16,7 @@ import yaml
 from refit_models.core.errors import InputError
 from refit_pipelines.job.kubeflow import TRAINING_STEPS, StepConfig
 from refit_pipelines.kubeflow import pods
-from refit_pipelines.kubeflow.compile.placement import Placement
+from refit_pipelines.kubeflow.placement import Placement
 from refit_pipelines.kubeflow.step import LAST, WORKERS_VARIABLE, inert
 from refit_pipelines.runner import graph
 

@@ -1,4 +1,7 @@
-"""KFP gives a step copies of its artifacts on its own disk. The workers get theirs on a volume or in a bucket."""
+"""KFP gives a step copies of its artifacts on its own disk. The workers get theirs on a volume or in a bucket.
+
+Folders that a step leaves for its next try, on a volume or in a bucket.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from posixpath import dirname
 
-from refit_components.runtime.launcher.arguments import WorkerArguments
+from refit_components.runtime.launcher import WorkerArguments
 from refit_components.runtime.storage import Store, is_url
 from refit_models.core.errors import InputError
-from refit_pipelines.kubeflow.leftovers import discard, kept_until_success
 
 _INPUTS, _OUTPUTS = ("transform_graph_path", "base_model"), ("serving_model_dir", "model_run_dir")
 
@@ -51,3 +53,22 @@ def staged(arguments: WorkerArguments, staging: Store, training: str) -> Iterato
                 folder.download(f"{own}/{key}", local[key])
         finally:
             discard(folder, own)
+
+
+_ABANDONED_SECONDS = 7 * 86400
+
+
+@contextlib.contextmanager
+def kept_until_success(store: Store, prefix: str, run: str) -> Iterator[str]:
+    """The location of this run's folder. Those with the same prefix that other runs gave up long ago are deleted."""
+    for name in store.names(""):
+        if name.startswith(prefix) and name != prefix + run and store.age(name) > _ABANDONED_SECONDS:
+            discard(store, name)
+    yield store.location(prefix + run)
+    discard(store, prefix + run)
+
+
+def discard(store: Store, name: str) -> None:
+    """A job needs no right to delete."""
+    with contextlib.suppress(InputError, OSError):
+        store.remove(name)

@@ -7,10 +7,10 @@ import math
 import os
 from typing import Any
 
-from refit_components.runtime.launcher.output import FAILED, REFUSED
+from refit_components.runtime.launcher import FAILED, REFUSED
 from refit_pipelines.job.kubeflow import StepConfig
+from refit_pipelines.kubeflow.kubernetes_api import Manifest
 from refit_pipelines.kubeflow.pods import accelerator, environment, tolerations
-from refit_pipelines.kubeflow.workers.api import Manifest
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 WORKER = "worker"

@@ -1,0 +1,90 @@
+"""What TFX has no argument for. Each function imports only the part of TFX that it needs.
+
+tf.Transform's way to write a graph without starting a Beam pipeline.
+
+TensorFlow's private names.
+
+What the client of Kubeflow Pipelines keeps to itself.
+"""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def without_program_arguments() -> contextlib.AbstractContextManager[None]:
+    """A new Beam executor parses the program's arguments as Abseil flags, and fails on another program's `-v`."""
+    return _replaced(sys, "argv", sys.argv[:1])
+
+
+def dag_runner_on(beam_runner: str) -> contextlib.AbstractContextManager[None]:
+    """BeamDagRunner takes no options for its own pipeline, and Beam's default runner may download Prism."""
+    from apache_beam.options.pipeline_options import StandardOptions
+
+    return _replaced(StandardOptions, "DEFAULT_RUNNER", beam_runner)
+
+
+def external_artifacts_as_files() -> contextlib.AbstractContextManager[None]:
+    """The compiler for Vertex AI has no schema for ExternalArtifact, the type of the plan and the record."""
+    from tfx.orchestration.kubeflow.v2 import compiler_utils
+    from tfx.types import standard_artifacts
+    from tfx.types.experimental import simple_artifacts
+
+    schema_of = compiler_utils.get_artifact_schema
+    as_file = {standard_artifacts.ExternalArtifact: simple_artifacts.File}
+    return _replaced(compiler_utils, "get_artifact_schema", lambda kind: schema_of(as_file.get(kind, kind)))
+
+
+def run_vertex_executor(arguments: Sequence[str]) -> None:
+    """TFX's entry point on Vertex AI, which otherwise takes only the program's own arguments."""
+    from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as entry
+
+    entry.main(entry._parse_flags(list(arguments)))
+
+
+def write_graph(preprocessing_fn: Callable[..., Any], input_specs: Mapping[str, Any], folder: str) -> None:
+    """For a function with no analyzers. `tft.TFTransformOutput(folder)` opens the result."""
+    from tensorflow_transform import impl_helper
+
+    impl_helper.analyze_in_place(
+        preprocessing_fn,
+        force_tf_compat_v1=False,
+        feature_specs={},
+        type_specs=input_specs,
+        transform_output_path=folder,
+    )
+
+
+def call_flat(signature: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """As `signature(**inputs)`, for tensors that are known to fit. Binding them takes longer than one row's answer."""
+    outputs = signature.inference_fn.call_flat(*map(inputs.get, signature._arg_keywords), *signature.captured_inputs)
+    return dict(zip(sorted(signature.structured_outputs), outputs, strict=True))
+
+
+def runtime_has_started() -> bool:
+    """Whether TensorFlow has started its threads, which a forked process would wait for in vain."""
+    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    return bool(context and context._initialized)
+
+
+def last_content_type(client: Any) -> str:
+    """Of the reply to a `kfp.Client`'s last call about experiments."""
+    return str(client._experiment_api.api_client.last_response.getheader("Content-Type", ""))
+
+
+def server_tag(client: Any) -> str:
+    """The back end's version, which the client's model of the reply drops. Empty if the server does not say."""
+    client.get_kfp_healthz()
+    return str(json.loads(client._healthz_api.api_client.last_response.data).get("tag_name", ""))

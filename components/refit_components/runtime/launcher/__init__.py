@@ -1,4 +1,0 @@
-"""Training by several workers: what starts and watches them, and what each one runs.
-
-It may import the rest of `runtime`.
-"""

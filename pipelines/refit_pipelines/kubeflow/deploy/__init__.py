@@ -1,1 +1,0 @@
-"""Puts a compiled pipeline on a Kubeflow server, on a schedule. It may import `job`."""

@@ -1,0 +1,259 @@
+"""The two ways in which a run ends. Whatever goes wrong in telling of them is a warning.
+
+Posts JSON to a secret URL. No error that leaves this module holds any part of it.
+
+A job's state as a Prometheus text file.
+
+SIGTERM, by which systemd, Kubernetes and `timeout` stop a run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import html
+import json
+import os
+import queue
+import signal
+import threading
+import time
+import urllib.parse
+import urllib.request
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from refit_components.runtime import progress
+from refit_models.core.errors import InputError
+from refit_pipelines.job.config import NotifyConfig
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.registry import NOTIFIED, Registry
+
+_MAX_TEXT = 2000  # characters; chat services refuse long messages
+
+
+def notify_verdict(config: NotifyConfig, registry: Registry, record: dict[str, Any]) -> None:
+    """A verdict is sent once. An unchanged run sends the one that an outage or a kill kept from arriving."""
+    _write_metrics(config, registry, record["status"])
+    verdict = record.get("verdict", record["status"])
+    if not config.webhook_env or verdict not in config.events:
+        return
+    with _warning("The webhook was not told of the verdict"):
+        receipt = f"{registry.folder(registry.state(), record['version'])}/{NOTIFIED}"
+        if not registry.store.exists(receipt):
+            lines = [f"{registry.job} version {record['version']} was {verdict}.", *record["reasons"]]
+            lines += [f"Warning: {warning}" for warning in record["warnings"]]
+            fields = {key: value for key, value in record.items() if key != "verdict"}
+            post(config.webhook_env, {"text": _chat_text(lines), **fields, "status": verdict})
+            registry.store.create(receipt, b"")
+
+
+def notify_failure(config: NotifyConfig, registry: Registry, error: BaseException | str) -> None:
+    _write_metrics(config, registry, "failed")
+    if config.webhook_env and "failed" in config.events:
+        with _warning("The webhook was not told of the failure"):
+            message = _described(error)[:_MAX_TEXT]
+            text = _chat_text([f"A run of {registry.job} failed.", message])
+            post(config.webhook_env, {"text": text, "job": registry.job, "status": "failed", "error": message})
+
+
+@contextlib.contextmanager
+def notifying_failure(config: NotifyConfig, registry: Registry) -> Iterator[None]:
+    try:
+        with on_termination(lambda message: notify_failure(config, registry, message)):
+            yield
+    except Exception as error:
+        notify_failure(config, registry, error)
+        raise
+
+
+def _write_metrics(config: NotifyConfig, registry: Registry, status: str) -> None:
+    if config.prometheus:
+        with _warning(f"{config.prometheus} was not written"):
+            write(config.prometheus, registry, status)
+
+
+def _chat_text(lines: list[str]) -> str:
+    """Escaped as Slack asks, or a cell that reads <!channel> would ring everybody."""
+    return html.escape("\n".join(lines)[:_MAX_TEXT], quote=False)
+
+
+def _described(error: BaseException | str) -> str:
+    return str(error) if isinstance(error, str | InputError | Undelivered) else f"{type(error).__name__}: {error}"
+
+
+@contextlib.contextmanager
+def _warning(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        progress.warn(f"{subject}: {_described(error).rstrip('.')}.")
+
+
+DEADLINE = 15.0  # seconds, for all attempts together
+PAUSES = (0.0, 1.0, 3.0)  # seconds before each attempt
+
+
+class Undelivered(Exception):
+    pass
+
+
+def post(variable: str, payload: dict[str, Any]) -> None:
+    """`variable` names the environment variable that holds the URL."""
+    url = os.environ.get(variable, "").strip()
+    if not url:
+        raise Undelivered("the environment variable that notify.webhook_env names is not set")
+    if not url.lower().startswith(("http://", "https://")):
+        raise Undelivered(f"{variable} must hold a URL that starts with https:// or http://")
+    body, end = json.dumps(payload).encode(), time.monotonic() + DEADLINE
+    # A socket's timeout bounds neither a name lookup nor an answer that trickles in.
+    results: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    threading.Thread(target=lambda: results.put(_deliver(url, body, end)), daemon=True).start()
+    try:
+        problem = results.get(timeout=DEADLINE)
+    except queue.Empty:
+        problem = f"no answer within {DEADLINE:g} s"
+    if problem:
+        raise Undelivered(problem)
+
+
+def _deliver(url: str, body: bytes, end: float) -> str | None:
+    """What went wrong, if anything."""
+    problem = "no time was left"
+    for pause in PAUSES:
+        if time.monotonic() + pause >= end:
+            break
+        time.sleep(pause)
+        try:
+            status = _send(url, body)
+        except OSError as error:
+            problem = f"it could not be reached ({type(getattr(error, 'reason', error)).__name__})"
+            continue
+        except Exception as error:
+            return f"its URL or its answer is malformed ({type(error).__name__})"
+        if 200 <= status < 300:
+            return None
+        problem = f"it answered HTTP {status}"
+        if status < 500 and status != 429:
+            break
+    return problem
+
+
+def _send(url: str, body: bytes) -> int:
+    """Follows no redirect, which would turn the POST into a GET and lose the message."""
+    parts, credentials = urllib.parse.urlsplit(url), urllib.request.HTTPPasswordMgrWithPriorAuth()
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    if parts.username is not None:
+        user, password = (urllib.parse.unquote(part or "") for part in (parts.username, parts.password))
+        credentials.add_password(None, url, user, password, is_authenticated=True)
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler())
+    opener.add_handler(urllib.request.HTTPBasicAuthHandler(credentials))
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler())
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json", "User-Agent": "tfx-refit"})
+    with opener.open(request, timeout=DEADLINE) as answer:
+        return int(answer.status)
+
+
+_STATUSES = ("promoted", "rejected", "unchanged", "failed")
+_LAST_SUCCESS = "refit_last_success_timestamp_seconds"
+_GAUGES = {
+    "refit_last_run_timestamp_seconds": "When the last run ended.",
+    "refit_last_run_status": "1 for the way in which the last run ended.",
+    _LAST_SUCCESS: "When a run last ended without failing; 0 if none has.",
+    "refit_promotions_held": "1 while promotions are on hold.",
+    "refit_version": "The number of the champion and of the newest version.",
+    "refit_version_timestamp_seconds": "When the version was trained.",
+    "refit_version_warnings": "How many warnings its run gave.",
+    "refit_version_run_seconds": "How long its run took.",
+    "refit_metric": "Its metrics, on the eval data of its own run.",
+}
+_Sample = tuple[str, dict[str, str], float]
+
+
+def write(path: str, registry: Registry, status: str) -> None:
+    """The file is replaced whole, so a scrape never sees half of it."""
+    from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
+
+    state = State()
+    with contextlib.suppress(Exception):  # a registry that is out of reach may be the very failure to tell of
+        state = registry.state()
+    now = round(time.time())
+    samples: list[_Sample] = [
+        ("refit_last_run_timestamp_seconds", {}, now),
+        (_LAST_SUCCESS, {}, _last_success(Path(path), state) if status == "failed" else now),
+        *(("refit_last_run_status", {"status": name}, name == status) for name in _STATUSES),
+        *_of_registry(state),
+    ]
+    collected, gauges = CollectorRegistry(), {}
+    for name, labels, value in samples:
+        labels = {"refit_job": registry.job, **labels}  # Prometheus keeps the label `job` for itself
+        if name not in gauges:
+            gauges[name] = Gauge(name, _GAUGES[name], list(labels), registry=collected)
+        gauges[name].labels(**labels).set(value)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_to_textfile(path, collected)
+
+
+def _of_registry(state: State) -> Iterator[_Sample]:
+    if state.events:
+        yield "refit_promotions_held", {}, state.hold is not None
+    for role, number in (("champion", state.champion), ("newest", state.newest)):
+        if number:
+            version, labels = state.versions[number], {"role": role}
+            yield "refit_version", labels, number
+            yield "refit_version_timestamp_seconds", labels, _timestamp(state.created[number])
+            yield "refit_version_warnings", labels, len(version.warnings)
+            yield "refit_version_run_seconds", labels, version.seconds["total"]
+            for metric, value in version.metrics.items():
+                yield "refit_metric", {**labels, "metric": metric}, float("nan") if value is None else value
+
+
+def _last_success(path: Path, state: State) -> float:
+    """An unchanged run leaves no event in the log, so the old file may know of a later success."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    times = [_timestamp(created) for created in state.created.values()]
+    with contextlib.suppress(OSError, ValueError):
+        for family in text_string_to_metric_families(path.read_text()):
+            times += [sample.value for sample in family.samples if sample.name == _LAST_SUCCESS]
+    return max(times, default=0)
+
+
+def _timestamp(created: str) -> float:
+    return datetime.datetime.fromisoformat(created).timestamp()
+
+
+_STATUS = 128 + signal.SIGTERM
+_MESSAGE = "It was stopped by SIGTERM. The next run goes on from what it had finished."
+
+
+@contextlib.contextmanager
+def on_termination(tell: Callable[[str], None]) -> Iterator[None]:
+    """Calls `tell`, and then lets the signal end the process. A program's own handler stays in charge.
+
+    The handler raises nothing: Beam wraps exceptions and thread pools hold them up, and SIGKILL follows in seconds.
+    """
+    owner = os.getpid()
+
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it to the process and again to its group
+        try:
+            if os.getpid() == owner:  # a forked child inherits the handler
+                tell(_MESSAGE)
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(_STATUS)  # a container's process 1 survives the default action
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, handle))
+        try:
+            yield
+        except SystemExit as stop:
+            if stop.code == _STATUS:  # from another handler, such as the one that removes a training's workers
+                tell(_MESSAGE)
+            raise
