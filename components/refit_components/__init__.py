@@ -3,9 +3,14 @@
 It may import `refit_models`.
 """
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 __all__ = ["Evaluator", "ExampleGen", "Slots"]
-__getattr__ = lazy_exports(
-    __name__, ExampleGen="components.example_gen", Slots="features.component", Evaluator="components.evaluator"
+__getattr__, _, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "components.evaluator": ["Evaluator"],
+        "components.example_gen": ["ExampleGen"],
+        "features.component": ["Slots"],
+    },
 )

@@ -5,7 +5,7 @@ A module that defines a `Kind` is imported to check a job file, so it should tak
 
 from typing import TYPE_CHECKING
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 if TYPE_CHECKING:
     from refit_components.data.spec import InputSpec, Roles
@@ -41,22 +41,18 @@ __all__ = [  # noqa: RUF022
     "PredictRequest",
     "Scores",
 ]
-__getattr__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     "refit_components",
-    InputSpec="data.spec",
-    Kind="kind",
-    KindEvaluator="evaluation.kind_evaluator",
-    LabelledSplit="kinds.tabular.train",
-    Matching="validation.agreement",
-    Metric="evaluation.kind_evaluator",
-    ModelConfig="kind",
-    PredictRequest="predict.request",
-    Roles="data.spec",
-    Scores="evaluation.kind_evaluator",
-    StoredModel="stored_model",
-    TabularConfig="kinds.tabular.config",
-    TrainingContext="training.context",
-    from_raw_scores="kinds.tabular.train",
-    serving_module="kinds.tabular.train",
-    tabular_kind="kinds.tabular",
+    submod_attrs={
+        "data.spec": ["InputSpec", "Roles"],
+        "evaluation.kind_evaluator": ["KindEvaluator", "Metric", "Scores"],
+        "kind": ["Kind", "ModelConfig"],
+        "kinds.tabular": ["tabular_kind"],
+        "kinds.tabular.config": ["TabularConfig"],
+        "kinds.tabular.train": ["LabelledSplit", "from_raw_scores", "serving_module"],
+        "predict.request": ["PredictRequest"],
+        "stored_model": ["StoredModel"],
+        "training": ["TrainingContext"],
+        "validation.agreement": ["Matching"],
+    },
 )

@@ -2,20 +2,19 @@
 
 from typing import TYPE_CHECKING
 
+import lazy_loader
+
 from refit_models.core.errors import InputError
-from refit_models.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from refit_pipelines.api import Model, Record, load, run
     from refit_pipelines.runner.registry_components import ChampionResolver, RegistryPusher
 
 __all__ = ["ChampionResolver", "InputError", "Model", "Record", "RegistryPusher", "load", "run"]
-__getattr__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    Model="api",
-    Record="api",
-    load="api",
-    run="api",
-    ChampionResolver="runner.registry_components",
-    RegistryPusher="runner.registry_components",
+    submod_attrs={
+        "api": ["Model", "Record", "load", "run"],
+        "runner.registry_components": ["ChampionResolver", "RegistryPusher"],
+    },
 )

@@ -15,7 +15,8 @@ Of the other kinds it imports only the recommender's stored factors.
 
 from typing import TYPE_CHECKING
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
+
 from refit_models.nn.tables import EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
 if TYPE_CHECKING:
@@ -38,13 +39,13 @@ __all__ = [
     "export_factors",
     "train",
 ]
-__getattr__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    EmbeddingConfig="config",
-    EmbeddingModel="model",
-    EmbeddingModule="export",
-    SparseLookup="tables",
-    TPULookup="tables",
-    export_factors="tables",
-    train="training",
+    submod_attrs={
+        "config": ["EmbeddingConfig"],
+        "export": ["EmbeddingModule"],
+        "model": ["EmbeddingModel"],
+        "tables": ["SparseLookup", "TPULookup", "export_factors"],
+        "training": ["train"],
+    },
 )

@@ -11,7 +11,7 @@ From the top down. Each may import only those below it:
     parallel              Numba kernels and the threads that run them
 """
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 __all__ = [
     "BoostedTreesClassifier",
@@ -22,13 +22,14 @@ __all__ = [
     "fit",
     "renumber",
 ]
-__getattr__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    BoostedTreesClassifier="estimators",
-    BoostedTreesRegressor="estimators",
-    Ensemble="model.ensemble",
-    TreeConfig="config",
-    contributions="model.explanations",
-    fit="boosting.fit",
-    renumber="boosting.warm_start",
+    submod_attrs={
+        "boosting.fit": ["fit"],
+        "boosting.warm_start": ["renumber"],
+        "config": ["TreeConfig"],
+        "estimators": ["BoostedTreesClassifier", "BoostedTreesRegressor"],
+        "model.ensemble": ["Ensemble"],
+        "model.explanations": ["contributions"],
+    },
 )

@@ -6,11 +6,11 @@
 
 from typing import TYPE_CHECKING
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 if TYPE_CHECKING:
     from refit_models.optimizers.sgld import SGLD
     from refit_models.optimizers.variational_sgd import VariationalSGD
 
 __all__ = ["SGLD", "VariationalSGD"]
-__getattr__ = lazy_exports(__name__, SGLD="sgld", VariationalSGD="variational_sgd")
+__getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"sgld": ["SGLD"], "variational_sgd": ["VariationalSGD"]})

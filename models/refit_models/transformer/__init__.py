@@ -16,7 +16,7 @@ Of the other kinds it imports only the embedding tables and the choice of an acc
 
 from typing import TYPE_CHECKING
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 if TYPE_CHECKING:
     from refit_models.transformer.config import TransformerConfig
@@ -25,6 +25,12 @@ if TYPE_CHECKING:
     from refit_models.transformer.translator import Translator
 
 __all__ = ["Scorer", "TransformerConfig", "Translator", "train"]
-__getattr__ = lazy_exports(
-    __name__, Scorer="scores", TransformerConfig="config", Translator="translator", train="training.train"
+__getattr__, _, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "config": ["TransformerConfig"],
+        "scores": ["Scorer"],
+        "training.train": ["train"],
+        "translator": ["Translator"],
+    },
 )

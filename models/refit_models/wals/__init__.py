@@ -11,7 +11,9 @@ From the top layer down:
 It may import `training`, `distributed`, `compat` and the top-level modules of `refit_models`, and no other kind.
 """
 
-from refit_models.lazy import lazy_exports
+import lazy_loader
 
 __all__ = ["WALS", "Factors", "load_factors"]
-__getattr__ = lazy_exports(__name__, WALS="estimator", Factors="factors", load_factors="factors")
+__getattr__, _, _ = lazy_loader.attach(
+    __name__, submod_attrs={"estimator": ["WALS"], "factors": ["Factors", "load_factors"]}
+)
