@@ -1,27 +1,97 @@
-"""Describes Refit's public surface as nested mappings, and says what one description has lost from another."""
+"""Describes Refit's public surface as nested mappings, and says what one description has lost from another.
 
-import ast
+The surface is what the manual shows: commands, job keys and Python names. On a release's own code,
+`python -m tests.compatibility.surface` writes it to `surface.yaml`.
+"""
+
 import enum
-import importlib
 import inspect
 import json
 import pkgutil
-import textwrap
-import typing
+import re
 from importlib import metadata
 from pathlib import Path
 
 import pydantic
 import typer
-from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow.python.framework.dtypes import as_dtype
+import yaml
 
-from refit_models.transformer import TransformerConfig
 from tests.cli import main, refit
 
-PACKAGES = ("refit_models", "refit_components", "refit_pipelines")
+FILE = Path(__file__).with_name("surface.yaml")
 REQUIRED = "required"
-_EVALUATION = "evaluation/evaluation.json"
+_LOOKUP = "enqueue dequeue apply_gradients save restore write"
+_ESTIMATOR = "fit predict contributions apply save load"
+PYTHON_NAMES = {
+    "refit_pipelines": {
+        "run": "",
+        "load": "",
+        "Model": "predict explain",
+        "InputError": "",
+        "ChampionResolver": "",
+        "RegistryPusher": "",
+    },
+    "refit_pipelines.testing": {"KindContract": "write_job starts_warm interrupted_at"},
+    "refit_components": {"ExampleGen": "", "Slots": "", "Evaluator": ""},
+    "refit_components.trainers": {
+        f"{kind}.run_fn": "" for kind in ("gbdt", "embedding", "keras", "wals", "transformer")
+    },
+    "refit_components.plugin": {
+        "InputSpec": "",
+        "Kind": "",
+        "KindEvaluator": "",
+        "LabelledSplit": "",
+        "Matching": "",
+        "Metric": "",
+        "ModelConfig": "",
+        "PredictRequest": "",
+        "Roles": "",
+        "Scores": "",
+        "StoredModel": "",
+        "TabularConfig": "roles",
+        "TrainingContext": "advance start_cold renumbering finish learnt_splits",
+        "from_raw_scores": "",
+        "serving_module": "",
+        "tabular_kind": "",
+    },
+    "refit_models.slots": {"LabelledRows": "", "SlotLayout": "numbers", "SlotRows": "numbers", "SlotTensors": "number"},
+    "refit_models.training.checkpoints": {"Checkpointer": ""},
+    "refit_models.gbdt": {
+        "BoostedTreesClassifier": f"{_ESTIMATOR} predict_proba",
+        "BoostedTreesRegressor": _ESTIMATOR,
+        "Ensemble": "",
+        "TreeConfig": "",
+        "contributions": "",
+        "fit": "",
+        "renumber": "",
+    },
+    "refit_models.embedding": {
+        "EmbeddingConfigSpec": "table_configs feature_configs tpu_optimizer split classic_names",
+        "Feature": "",
+        "SparseLookup": _LOOKUP,
+        "TPULookup": _LOOKUP,
+        "Table": "",
+        "export_factors": "",
+    },
+    "refit_models.optimizers": {"SGLD": "", "VariationalSGD": ""},
+    "refit_models.transformer": {
+        "Scorer": "scores statistics",
+        "TransformerConfig": "",
+        "Translator": "save load translate",
+        "train": "",
+    },
+    "refit_models.wals": {
+        "WALS": "fit start sweeps update save restore project_rows project_columns",
+        "load_factors": "",
+    },
+}
+"""By module, the names that the manual shows, each with the members that it shows."""
+_NOT_CONSTRUCTED = {
+    *("Model", "InputError", "KindContract", "InputSpec", "KindEvaluator", "Matching", "Metric", "PredictRequest"),
+    *("Roles", "Scores", "StoredModel", "LabelledRows", "SlotLayout", "SlotRows", "SlotTensors", "Checkpointer"),
+    "Ensemble",
+}
+"""Classes whose constructors the manual does not show."""
 
 
 def losses(released, current, place=()):
@@ -67,6 +137,8 @@ def console_scripts():
 
 def job_keys():
     """By section, each key with its default, and the words that a key accepts. Class names play no part."""
+    from refit_models.transformer import TransformerConfig
+
     schema, described = refit("schema").json, {}
 
     def visit(node, path):
@@ -97,102 +169,34 @@ def job_keys():
     return described
 
 
-def exported_names():
-    """The dotted path of each name in any package's `__all__`."""
-    packages = list(PACKAGES)
-    for package in packages:
-        modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
-        packages += [module.name for module in modules if module.ispkg]
-    return [
-        f"{package}.{name}"
-        for package in sorted(packages)
-        for name in getattr(importlib.import_module(package), "__all__", ())
-    ]
-
-
-def python_names(paths):
-    """What each dotted path leads to. One that leads nowhere is left out."""
+def python_names():
+    """The parameters of each function, class and method in `PYTHON_NAMES`. A name that leads nowhere is left out."""
     described = {}
-    for path in paths:
-        try:
-            target = pkgutil.resolve_name(path)
-        except (ImportError, AttributeError):
-            continue
-        if inspect.ismodule(target):
-            runs = 'if __name__ == "__main__":' in inspect.getsource(target) or _has_main(target)
-            described[path] = "runs with python -m" if runs else "module"
-        elif inspect.isclass(target):
-            described[path] = "TFX executor" if hasattr(target, "Do") else _class(target)
-        else:
-            described[path] = {"()": _parameters(target)} | _result(target)
+    for module, names in PYTHON_NAMES.items():
+        for name, members in names.items():
+            try:
+                target = pkgutil.resolve_name(f"{module}.{name}")
+            except (ImportError, AttributeError):
+                continue
+            described[f"{module}.{name}"] = about = {} if name in _NOT_CONSTRUCTED else {"()": _parameters(target)}
+            for member in members.split():
+                if callable(found := getattr(target, member, None)):
+                    about[f"{member}()"] = _parameters(found)
+                elif hasattr(target, member):
+                    about[member] = "ok"
+            if hasattr(target, "SPEC_CLASS"):
+                about["outputs"] = {key: each.type.TYPE_NAME for key, each in target.SPEC_CLASS.OUTPUTS.items()}
     return described
 
 
-def _has_main(module):
-    return hasattr(module, "__path__") and Path(module.__path__[0], "__main__.py").exists()
-
-
-def _is_ours(target):
-    return inspect.isclass(target) and target.__module__.startswith(PACKAGES)
-
-
-def _result(function):
-    """The fields of a returned object, whose class need not have a public name."""
-    returned = inspect.signature(function).return_annotation
-    if isinstance(returned, str):
-        returned = inspect.unwrap(function).__globals__.get(returned)
-    return {"returns": dict.fromkeys(_attributes(returned), "ok")} if _is_ours(returned) else {}
-
-
-def _class(cls):
-    described = {}
-    if issubclass(cls, Exception):
-        described["is a"] = {base.__name__: "ok" for base in cls.__mro__ if base.__module__ == "builtins"}
-    elif issubclass(cls, pydantic.BaseModel):
-        described["()"] = {
-            name: REQUIRED if field.is_required() else f"= {_literal(field.get_default(call_default_factory=True))}"
-            for name, field in cls.model_fields.items()
-        }
-    elif not typing.is_typeddict(cls):
-        described["()"] = _parameters(cls.__init__ if inspect.isfunction(cls.__init__) else cls)
-    for name, member in _members(cls).items():
-        if inspect.isfunction(member) or isinstance(member, classmethod | staticmethod):
-            described[f"{name}()"] = _parameters(getattr(cls, name))
-    if hasattr(cls, "SPEC_CLASS"):
-        for side in ("PARAMETERS", "INPUTS", "OUTPUTS"):
-            described[side.lower()] = {
-                key: getattr(about.type, "TYPE_NAME", "value")
-                + ("" if about.optional or side == "OUTPUTS" else f" {REQUIRED}")
-                for key, about in getattr(cls.SPEC_CLASS, side).items()
-            }
-    if attributes := [name for name in _attributes(cls) if name not in getattr(cls, "model_fields", ())]:
-        described["attributes"] = dict.fromkeys(attributes, "ok")
-    return described
-
-
-def _members(cls):
-    """The public members that Refit defines, as opposed to those of Keras, pydantic, scikit-learn or TFX."""
-    members = {name: member for base in reversed(cls.__mro__) if _is_ours(base) for name, member in vars(base).items()}
-    special = ("__call__", "__len__", "__iter__", "__getitem__")
-    return {name: member for name, member in members.items() if name in special or not name.startswith("_")}
-
-
-def _attributes(cls):
-    """Fields, properties, and whatever the methods assign to `self`."""
-    names = {
-        name for name, member in _members(cls).items() if isinstance(member, property) or hasattr(member, "attrname")
-    }
-    for base in filter(_is_ours, cls.__mro__):
-        names |= inspect.get_annotations(base).keys()
-        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
-            assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-            if assigned and getattr(node.value, "id", None) == "self":
-                names.add(node.attr)
-    return sorted(name for name in names if not name.startswith("_"))
-
-
-def _parameters(function):
+def _parameters(target):
     """Each parameter's position, unless it is keyword-only, and its default."""
+    if inspect.isclass(target) and target.__init__ is pydantic.BaseModel.__init__:
+        return {
+            name: REQUIRED if field.is_required() else f"= {_literal(field.get_default(call_default_factory=True))}"
+            for name, field in target.model_fields.items()
+        }
+    function = target.__init__ if inspect.isclass(target) and inspect.isfunction(target.__init__) else target
     described = {}
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     for position, parameter in enumerate(parameters, 1):
@@ -218,40 +222,11 @@ def _literal(value):
     return json.dumps(value, default=plain)
 
 
-def fields(documents):
-    """For each object in some JSON documents, by its path, the type of each field."""
-    described = {}
-
-    def visit(value, path):
-        if isinstance(value, list):
-            for item in value:
-                visit(item, f"{path}[]")
-        elif isinstance(value, dict) and not path.endswith(".columns"):  # a figure's columns are prose
-            for key, inner in value.items():
-                known = described.setdefault(path, {})
-                if known.get(key, "null") == "null":
-                    known[key] = _JSON_TYPES[type(inner)]
-                by_model_or_metric = path.endswith((".estimates", ".estimates.*", ".gaps"))
-                visit(inner, f"{path}.{'*' if by_model_or_metric else key}")
-
-    for document in documents:
-        visit(document, "$")
-    return described
-
-
-_JSON_TYPES = {
-    dict: "object",
-    list: "list",
-    str: "text",
-    int: "number",
-    float: "number",
-    bool: "boolean",
-    type(None): "null",
-}
-
-
 def signatures(folder):
     """The dtype and shape of each input and output of a SavedModel. -1 is any size."""
+    from tensorflow.core.protobuf import saved_model_pb2
+    from tensorflow.python.framework.dtypes import as_dtype
+
     (graph,) = saved_model_pb2.SavedModel.FromString(Path(folder, "saved_model.pb").read_bytes()).meta_graphs
 
     def tensors(side, suffix):
@@ -271,17 +246,23 @@ def _shape(shape):
     return "of any shape" if shape.unknown_rank else f"({' '.join(str(axis.size) for axis in shape.dim)})"
 
 
-def stored_by(job, records):
-    """What the runs of a job left behind, given the `records` that they printed."""
-    registry = job.parent / ".refit" / job.stem
-    return {
-        "run --json": fields(records),
-        "history --json": fields([refit("history", job, "--json").json]),
-        "log events": fields(_read(sorted(registry.glob("log/*.json")))),
-        "evaluation.json": fields(_read(Path(each["saved_model"]).parent / _EVALUATION for each in records)),
-        "signatures": signatures(records[0]["saved_model"]),
-    }
+PARTS = {"commands": commands, "console scripts": console_scripts, "job keys": job_keys, "python": python_names}
 
 
-def _read(paths):
-    return [json.loads(path.read_bytes()) for path in paths]
+def _record():
+    """Of a Python name's optional parameters and outputs, only those that the manual names are a promise."""
+    repository = Path(__file__).parents[2]
+    pages = [repository / "README.md", *repository.glob("docs/*.md")]
+    code = re.findall(r"```.*?```|`.*?`", "".join(page.read_text() for page in pages), re.DOTALL)
+    shown = {*re.findall(r"\w+", " ".join(code)), "**"}
+    described = {part: describe() for part, describe in PARTS.items()}
+    for about in described["python"].values():
+        for member, found in about.items():
+            if isinstance(found, dict):
+                about[member] = {key: text for key, text in found.items() if key in shown or text.endswith(REQUIRED)}
+    text = yaml.safe_dump(described, default_flow_style=None, sort_keys=False, width=116, allow_unicode=True)
+    FILE.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    _record()
