@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from refit_components.figures import ReportFigure
-from refit_models.core.config import RELEASED_KEYS, Config, released_key
+from refit_models.core.config import Config
 
 
 class TrainingNotes(Config):
-    model_config = RELEASED_KEYS
-
     warm: bool
     chosen: dict[str, Any]
-    figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")]
+    figures: Annotated[tuple[ReportFigure, ...], Field(alias="exhibits")]
 
     @staticmethod
     def read(folder: Path) -> TrainingNotes:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from refit_components.data.conditions import condition_columns, parse_condition
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -59,7 +59,7 @@ class FileFormat(Config):
     """The decimal mark. Needed only where the numbers cannot tell, as in 1,234."""
     day_first: bool | None = None
     """Whether 01/02/2024 is in February. Needed only where no date tells."""
-    sheet: str | None = added_key()
+    sheet: str | None = None
     """Of an .xlsx workbook. Needed only where several sheets hold something."""
 
     @field_validator("encoding")
@@ -77,9 +77,9 @@ class Source(FileFormat):
 
     path: Names = ()
     """Files, folders or globs, which may hold {SPAN} or {YYYY}, {MM} and {DD}."""
-    sql: str | None = added_key(min_length=1)
+    sql: str | None = Field(None, min_length=1)
     """A query. In it, `:start` is the window's first day and `:end` the day after its last."""
-    url_env: str | None = added_key()
+    url_env: str | None = None
     """With `sql`: the environment variable that holds the database's URL."""
     source: str | None = None
     """A text file with one sentence on each line."""

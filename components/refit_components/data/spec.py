@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from refit_components.data.config import ColumnType, DataConfig
-from refit_models.core.config import RELEASED_KEYS, Config, released_key
+from refit_models.core.config import Config
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -28,8 +28,6 @@ class Column(Config):
     list `id:weight` strings, and a vector float32. Null is missing.
     """
 
-    model_config = RELEASED_KEYS
-
     name: str
     type: ColumnType
     separator: str | None = None
@@ -42,7 +40,7 @@ class Column(Config):
     replace: dict[str, str] = Field(default_factory=dict)
     spellings: tuple[str, ...] = ()
     """If any, letter case does not matter in this category, and each value is spelt as it is here."""
-    feature_dtype: Annotated[Literal["int64", "float", "bytes"] | None, released_key("wire")] = None
+    feature_dtype: Annotated[Literal["int64", "float", "bytes"] | None, Field(alias="wire")] = None
     """The list that carries it in a tf.Example, where the data came as tf.Examples."""
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None

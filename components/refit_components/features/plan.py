@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.splits.newest import DAY
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout, SparseSlot
 
@@ -37,9 +37,9 @@ class SlotPlan(Config):
     """Of the label, in the order of the model's outputs."""
     last_day: float | None = None
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
-    derived: tuple[Column, ...] | None = added_key()
+    derived: tuple[Column, ...] | None = None
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
-    foreign: bool | None = added_key()
+    foreign: bool | None = None
     """Whether another tool exported the model, which then has no slots."""
 
     @property
@@ -77,7 +77,9 @@ class SlotPlan(Config):
     def write(self, folder: Path, vocabularies: Vocabularies, known_values: Vocabularies | None = None) -> None:
         """`known_values` are those of the raw columns, where the slots are of derived ones."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / PLAN_FILE).write_bytes(self.model_dump_json().encode())
+        # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
+        unused = {key for key in ("derived", "foreign") if getattr(self, key) is None}
+        (folder / PLAN_FILE).write_bytes(self.model_dump_json(exclude=unused).encode())
         _write_values(folder / _VOCABULARIES, vocabularies)
         if self.derived is not None:
             _write_values(folder / _KNOWN_VALUES, known_values or {})

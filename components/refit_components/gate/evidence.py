@@ -14,7 +14,7 @@ from refit_components.figures import ReportFigure
 from refit_components.gate.spans import Agreement, SpanVerdict
 from refit_components.plan import JobEdits
 from refit_components.runtime.storage import Store
-from refit_models.core.config import RELEASED_KEYS, Config, added_key, released_key
+from refit_models.core.config import Config
 
 
 class Estimate(Config):
@@ -129,16 +129,14 @@ class ReferenceScores(Config):
 
 
 class Evaluation(Config):
-    model_config = RELEASED_KEYS
-
     measurements: Measurements
     verdict: Verdict
     reference: ReferenceScores | None = None
     doubts: tuple[str, ...] = ()
     """Signs of wrong data that are too weak to reject a model by themselves."""
     facts: dict[str, str | int | float] = Field(default_factory=dict)
-    figures: Annotated[tuple[ReportFigure, ...], released_key("exhibits")] = ()
-    rows: dict[str, int] | None = added_key()
+    figures: Annotated[tuple[ReportFigure, ...], Field(alias="exhibits")] = ()
+    rows: dict[str, int] | None = None
     """For each split."""
 
     @staticmethod

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from refit_components.data.config import Duration, listed
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 
 CHECKS_FILE = "checks.json"
 Check = Literal["drift", "new_categories", "gaps", "row_count", "stale"]
@@ -25,7 +25,7 @@ class ChecksConfig(Config):
     """The largest share by which the newest span, or all the data, may shrink. It may grow by the same factor."""
     max_age: Duration | None = None
     """How old the newest data may be. Default, for spans: three times their usual distance, and at least 3 days."""
-    reference_rows: int | None = added_key(ge=0, le=10_000_000)
+    reference_rows: int | None = Field(None, ge=0, le=10_000_000)
     """How many rows a version keeps for later gates; 0 for data that may not be stored. Default: 10,000; 100,000
     interactions for a recommender, and 400 sentences for a translator."""
     fail_on: Annotated[tuple[Check, ...], BeforeValidator(listed)] = ()

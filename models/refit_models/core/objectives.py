@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 
 LossName = Literal["squared", "absolute", "huber", "poisson", "tweedie", "gamma", "quantile"]
 Link = Literal["identity", "log", "logit"]
@@ -58,11 +58,11 @@ class Objective:
 class ObjectiveConfig(Config):
     """The parameters of the named losses. Each learner declares `loss` itself, as some also take a function there."""
 
-    quantile: float | None = added_key(gt=0, lt=1)
+    quantile: float | None = Field(None, gt=0, lt=1)
     """For `loss: quantile`, which needs it: the share of labels that should lie below the prediction."""
-    huber_delta: float | None = added_key(gt=0)
+    huber_delta: float | None = Field(None, gt=0)
     """For `loss: huber`: the error, in the label's unit, beyond which the loss is linear. Default: 1."""
-    tweedie_power: float | None = added_key(gt=1, lt=2)
+    tweedie_power: float | None = Field(None, gt=1, lt=2)
     """For `loss: tweedie`: near 1 it is like `poisson`, and near 2 like `gamma`. Default: 1.5."""
 
     @property

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 from refit_models.nn.tables import AcceleratorName, Combiner, TableOptimizer
 
@@ -48,7 +48,7 @@ class Sampling(Config):
 class EmbeddingConfig(ObjectiveConfig):
     """A wide-and-deep network over embedding tables."""
 
-    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = added_key()
+    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = None
     """A regression's loss. Default: `squared`."""
     tables: dict[str, TableSettings] = Field(default_factory=dict)
     """Settings for tables, by name. A list of column names gives each the defaults."""

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from refit_models.core.config import added_key
 from refit_models.core.objectives import Link, LossName, ObjectiveConfig, spelt_loss
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -21,7 +20,7 @@ class TreeConfig(ObjectiveConfig):
     """The most splits between a root and a leaf. Default: 5 or 6, or from 2 to 6 in a blend."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """The factor on each Newton step. Default: 0.03 to 0.2, rising with the rows."""
-    learning_rate_growth: float | None = added_key(ge=0, le=1)
+    learning_rate_growth: float | None = Field(None, ge=0, le=1)
     """Each round adds this share of `learning_rate` to it, up to six times. A table with little noise ends sooner."""
     early_stopping: bool = True
     """Keep the number of rounds with the least validation loss."""
@@ -29,7 +28,7 @@ class TreeConfig(ObjectiveConfig):
     """Rounds without a better validation loss before stopping."""
     train_on_validation: bool = True
     """After early stopping, train that many rounds afresh on the training and validation rows together."""
-    tune_minutes: float | None = added_key(gt=0, le=10_080)
+    tune_minutes: float | None = Field(None, gt=0, le=10_080)
     """Spend about this long on a search among the settings that are left unset, by the validation loss."""
 
     l1: float = Field(0.0, ge=0)
@@ -47,13 +46,13 @@ class TreeConfig(ObjectiveConfig):
     """The most bins that a number is cut into."""
     hessian_quantiles: int | None = Field(None, ge=2, le=255)
     """Let each round split only at this many quantiles, weighted by its hessians, chosen among the bin edges."""
-    random_thresholds: int | None = added_key(ge=1, le=255)
+    random_thresholds: int | None = Field(None, ge=1, le=255)
     """Let each level try only about this many of a number's thresholds, drawn at random. 255 tries all."""
     category_splits: Literal["sets", "single"] = "sets"
     """Whether a single-valued categorical is split by a set of ids or by one id."""
     category_smoothing: float = Field(50.0, gt=0)
     """Ids are ordered by G / (H + this) when looking for a set."""
-    category_penalty: float | None = added_key(ge=0)
+    category_penalty: float | None = Field(None, ge=0)
     """Taken off a set's gain for each id in the node, in units of what a split gains on noise. Default: 0 to 1."""
     min_id_rows: int = Field(5, ge=1)
     """An id in fewer rows gets no split of its own."""
@@ -66,14 +65,14 @@ class TreeConfig(ObjectiveConfig):
     """Refuse splits that gain nothing, or grow fully and collapse them from the leaves up."""
     multiclass: Literal["tree_per_class", "diagonal_hessian", "full_hessian"] = "tree_per_class"
     """With several outputs: a tree for each, or one tree with vector leaves."""
-    monotone: dict[str, Literal["increasing", "decreasing"]] | None = added_key()
+    monotone: dict[str, Literal["increasing", "decreasing"]] | None = None
     """Numbers with which the prediction, or the positive class's probability, may only rise or only fall."""
     center_bias: bool = True
     """Start from the constant with the least loss, not from zero."""
 
     row_fraction: Fraction = 1.0
     """The share of rows that each round sees."""
-    gradient_sampling: Fraction | None = added_key()
+    gradient_sampling: Fraction | None = None
     """The share of rows that each round sums, drawn by the size of their gradients. 1, the default for under 200,000
     rows, is the exact fit."""
     feature_fraction: Fraction | None = None
@@ -92,7 +91,7 @@ class TreeConfig(ObjectiveConfig):
     ops. Default: `squared`, or log loss for classes."""
     loss_derivatives: Function | None = None
     """`module:function` from (labels, raw scores) to (gradients, hessians), in NumPy."""
-    link: Link | None = added_key()
+    link: Link | None = None
     """For a regression with a custom loss: the raw score is this function of the prediction. Default: `identity`."""
     reduction: Literal["sum", "mean"] = "sum"
     """Whether the loss is summed over rows or averaged, which sets the unit of `l1`, `l2` and the other limits."""

@@ -4,13 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from refit_models.core.config import added_key
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 from refit_models.embedding.config import BatchSize, EmbeddingConfig, Sampling
 
 
 class KerasConfig(ObjectiveConfig):
-    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = added_key()
+    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = None
     """A regression's loss. Default: `squared`."""
     min_count: int = Field(2, ge=1)
     """A value in fewer training rows gets the id of unseen ones, and so trains it."""

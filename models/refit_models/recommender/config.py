@@ -1,8 +1,7 @@
 """The settings of a recommender."""
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from refit_models.core.config import added_key
 from refit_models.wals.config import Exponent, Rank, Regularization, SweepConfig, Sweeps, Weight
 
 
@@ -32,21 +31,21 @@ class RecommenderConfig(SweepConfig):
     """Whether to leave out the items that a user already has in `data.train`."""
     never_recommend: tuple[str, ...] = ()
     """Items that are learned from but never recommended, such as postage."""
-    only_recommend: tuple[str, ...] | None = added_key(min_length=1)
+    only_recommend: tuple[str, ...] | None = Field(None, min_length=1)
     """The only items that may be recommended, such as those in stock. Default: all."""
-    rerank: bool | None = added_key()
+    rerank: bool | None = None
     """Whether a blend or boosted trees may rank the items of several retrievers, where that beats WALS alone on
     validation. Default: true, except for ratings."""
-    explicit: bool | None = added_key()
+    explicit: bool | None = None
     """Whether `value` holds ratings, which are predicted themselves and judged by RMSE. Default: false."""
-    event: str | None = added_key()
+    event: str | None = None
     """A column that names each line's type of event."""
-    event_weights: dict[str, float] | None = added_key(min_length=1)
+    event_weights: dict[str, float] | None = Field(None, min_length=1)
     """What a line of each type counts, such as `{view: 1, purchase: 5, return: -5}`. It multiplies `value`."""
-    row_weights: Weight | str | None = added_key()
+    row_weights: Weight | str | None = None
     """R, a factor on the weight of a user's pairs: a number, or a column whose mean over the user's lines gives it.
     Default: 1."""
-    column_weights: Weight | str | None = added_key()
+    column_weights: Weight | str | None = None
     """C, the same for an item's pairs."""
 
     @model_validator(mode="after")

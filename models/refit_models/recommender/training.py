@@ -176,7 +176,8 @@ def settings_notes(config: RecommenderConfig, settings: TunedSettings, pair_coun
 def inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_count: int) -> TunedSettings | None:
     """The settings in the parent's `notes`, if they still fit the job and the size of the data."""
     size_ratio = pair_count / notes["pairs"]
-    if notes["given"] == _given_settings(config) and 1 / _MAX_SIZE_RATIO < size_ratio < _MAX_SIZE_RATIO:
+    given = {key: value for key, value in notes["given"].items() if value is not None}
+    if given == _given_settings(config) and 1 / _MAX_SIZE_RATIO < size_ratio < _MAX_SIZE_RATIO:
         return TunedSettings(**notes["settings"])
     return None
 
@@ -184,7 +185,7 @@ def inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_co
 def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
     """The part of the job that decides what a search would choose."""
     weights = "value", "event_weights", "row_weights", "column_weights"
-    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"})
+    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"}, exclude_none=True)
 
 
 def search_and_fit_checkpointers(

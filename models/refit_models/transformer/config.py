@@ -5,7 +5,7 @@ from typing import Any, Literal
 import pydantic
 from pydantic import Field
 
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 from refit_models.nn.tables import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
@@ -50,11 +50,11 @@ class TransformerConfig(Config):
 
     size: Literal["tiny", "base", "big"] = "tiny"
     """`tiny` is tuned for a CPU; `base` and `big` are those of Vaswani et al."""
-    pretrained: str | None = added_key(min_length=1)
+    pretrained: str | None = Field(None, min_length=1)
     """A Marian (OPUS-MT) or T5 model to fine-tune: a Hugging Face name, or a folder. It brings its own sizes."""
-    prefix: str | None = added_key(max_length=200)
+    prefix: str | None = Field(None, max_length=200)
     """Goes before every source: T5's task, such as `translate English to German:`, or Marian's `>>deu<<`."""
-    vocabulary: str | None = added_key(min_length=1)
+    vocabulary: str | None = Field(None, min_length=1)
     """A SentencePiece model file, to use instead of learning one."""
     vocabulary_size: int = Field(4000, ge=8, le=262_144)
     """The most subwords to learn, shared by both languages, besides the 256 bytes. A small corpus yields fewer."""
@@ -74,7 +74,7 @@ class TransformerConfig(Config):
     """The softmax shares the token table. Otherwise it has weights of its own, and the table's gradient is sparse."""
     max_length: int = Field(256, ge=2, le=2048)
     """Tokens in a sentence, its end mark included. Longer pairs are not trained on; a longer source is cut."""
-    split_sentences: bool | None = added_key()
+    split_sentences: bool | None = None
     """Translate a line sentence by sentence. Default: true. False hands the model each line as it is."""
 
     dropout: float = Field(0.2, ge=0, le=0.9)
@@ -89,7 +89,7 @@ class TransformerConfig(Config):
     """Trains every weight but the token table."""
     table_optimizer: TableOptimizer = Field(default_factory=lambda: TableOptimizer(name="adam"))
     """Trains the token table, on the same schedule. Default: lazy Adam, with the model's values for what is unset."""
-    clipping_limit: float | None = added_key(gt=0)
+    clipping_limit: float | None = Field(None, gt=0)
     """Keeps every weight of the token table within this magnitude."""
     learning_rate: float | None = Field(0.005, gt=0, le=1)
     """The peak rate. If null, the classic 2/√(width · warmup_steps), or with `pretrained` its family's."""
@@ -101,7 +101,7 @@ class TransformerConfig(Config):
     """Adam's decoupled weight decay, on the matrices of the layers."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products in training. `auto` times both on this machine. Weights and serving are float32."""
-    accelerator: AcceleratorName | None = added_key()
+    accelerator: AcceleratorName | None = None
     """Where to train, or a TPU pod's `grpc://HOST:PORT`. Default: `auto`, which is all the GPUs, or else the CPU."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes the first weights, the order of batches and dropout."""

@@ -17,7 +17,7 @@ from refit_components.data.names import nearest
 from refit_components.gate.rules import GateRule
 from refit_components.kind import KINDS, ModelConfig, kind_reference, model_config, model_section
 from refit_components.validation.config import ChecksConfig
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig, checked_cron
 
@@ -74,7 +74,7 @@ class Job(Config):
     slices: Names = ()
     """Columns for whose values the metrics are given too."""
     checks: ChecksConfig = ChecksConfig()
-    final_fit: bool | None = added_key()
+    final_fit: bool | None = None
     """Whether the served model also learns `eval`. Default: true with `data.holdout`, otherwise false."""
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
@@ -114,6 +114,11 @@ class Job(Config):
     def resolved(self) -> dict[str, Any]:
         """Every setting that can change a version, defaults included."""
         return self.model_dump(mode="json", exclude=_OPERATIONAL)
+
+    def non_defaults(self) -> dict[str, Any]:
+        """Those of the `resolved` settings that are not at their defaults, and the model's kind."""
+        settings = self.model_dump(mode="json", exclude=_OPERATIONAL, exclude_defaults=True)
+        return settings | {"model": settings["model"] | {"kind": self.model.kind}}
 
     def to_json(self, exclude: set[str] | None = None) -> str:
         """Only the keys that were set."""

@@ -8,6 +8,7 @@ from typing import Any
 from refit_components.features.plan import SlotPlan
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import JobEdits
+from refit_models.core import migrations
 from refit_pipelines.job.config import Job
 
 _SAME_ROWS = ("data.window", "data.half_life")
@@ -16,6 +17,7 @@ _BY_COLUMN = ("data.replace", "data.types")
 
 def edits_since(job: Job, earlier: Mapping[str, Any], plan: SlotPlan) -> JobEdits:
     """`earlier` is the version's resolved job, and `plan` its slot plan."""
+    earlier = migrations.job_settings(earlier, job.resolved(), job.non_defaults())
     now, then = dict(_flattened(job.resolved())), dict(_flattened(earlier))
     keys = [key for key in now | then if now.get(key) != then.get(key)]
     if "model.kind" in keys:

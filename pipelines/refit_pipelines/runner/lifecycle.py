@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import hashlib
 import json
 import time
 import uuid
@@ -19,6 +18,7 @@ from refit_components.runtime import progress, user_code
 from refit_components.validation.freshness import staleness
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
+from refit_pipelines.job.digests import digest, run_digests
 from refit_pipelines.job.edits import edits_since
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
@@ -63,8 +63,7 @@ def make_plan(
         contents.append(code)
     if accepted := sorted({digest for event in state.events for digest in event.spans}):
         contents.append(accepted)
-    settings = job.resolved()
-    fingerprint = _digest([contents, settings, libraries])
+    digests = run_digests(job, contents, libraries, registry, state)
     newest = state.versions[state.newest] if state.newest else None
 
     stale = None
@@ -99,10 +98,10 @@ def make_plan(
         files=files,
         run=new_run_id(),
         started=time.time(),
-        fingerprint=fingerprint,
-        recipe=_digest([contents, settings["data"], settings["model"]]),
+        fingerprint=digests.fingerprint,
+        recipe=digests.recipe,
         libraries=libraries,
-        unchanged=state.repeats(fingerprint) and not (force or trial),
+        unchanged=digests.repeats_newest and not (force or trial),
         forced=force,
         champion=state.champion,
         anchor=None if state.anchor == state.champion else state.anchor,
@@ -129,16 +128,12 @@ def remote_folder(job: Job, registry: Registry) -> str | None:
     """With `beam.temp_location`, the job's own folder there: for what Beam's workers read and write."""
     if not (shared := job.beam.get("temp_location")):
         return None
-    return f"{str(shared).rstrip('/')}/refit-{job.name}-{_digest(registry.store.location())[:12]}"
+    return f"{str(shared).rstrip('/')}/refit-{job.name}-{digest(registry.store.location())[:12]}"
 
 
 def work_folder(job: Job, registry: Registry) -> str:
     """One that outlasts a pod."""
     return remote_folder(job, registry) or registry.store.location("work")
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def outcome(

@@ -17,7 +17,7 @@ from refit_components.data.sources.partitions import Partition, files_in, is_boo
 from refit_components.data.sources.queries import parameters_of, save_query
 from refit_components.data.sources.streams import file_system, open_bytes
 from refit_components.runtime import progress
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
 SplitName = Literal["train", "validation", "eval"]
@@ -34,8 +34,8 @@ class DataFile(Config):
     """If any, `path` is the source side of line-aligned text and these are its translations."""
     format: FileFormat = FileFormat()
     split: SplitName = "train"
-    partition: Partition | None = added_key()
-    is_part: bool | None = added_key()
+    partition: Partition | None = None
+    is_part: bool | None = None
     """Whether a folder or a glob gave it, so that it may be empty."""
     span: int | None = None
     """Its {SPAN}, or the ordinal of its date."""

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
-from refit_models.core.config import added_key
 from refit_models.gbdt.config import TreeConfig
 
 ENSEMBLE_FOLDER = "trees"
@@ -17,7 +16,7 @@ class GbdtConfig(TreeConfig, TabularConfig):
     kind: Literal["gbdt"] = "gbdt"
     leaf_indices: bool = False
     """Add the node of each tree at which a row ends: to the SavedModel as `leaves`, and to `refit predict`."""
-    explanation: Literal["saabas", "shap"] | None = added_key()
+    explanation: Literal["saabas", "shap"] | None = None
     """How `--explain` divides a score: along each row's path, or by exact Shapley values. Default: `saabas`."""
 
     @property

@@ -14,7 +14,7 @@ from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
 from refit_components.kind import FOREIGN, ModelConfig
 from refit_components.runtime.user_code import REFERENCE
-from refit_models.core.config import Config, added_key
+from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
 
@@ -37,9 +37,9 @@ def _all_or_names(value: Any) -> Any:
 class ThresholdGoal(Config):
     """What the threshold must give on the validation rows."""
 
-    precision: float | None = added_key(gt=0, le=1)
+    precision: float | None = Field(None, gt=0, le=1)
     """The least precision. The threshold then finds as many positives as it can."""
-    recall: float | None = added_key(gt=0, le=1)
+    recall: float | None = Field(None, gt=0, le=1)
     """The least recall. The threshold is then as precise as it can be."""
 
 
@@ -47,7 +47,7 @@ def _number_or_goal(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     with contextlib.suppress(ValidationError):
-        if len(ThresholdGoal.model_validate(value).model_dump()) == 1:
+        if len(ThresholdGoal.model_validate(value).model_dump(exclude_none=True)) == 1:
             return value
     raise ValueError("give a probability, or one goal between 0 and 1: {precision: 0.9} or {recall: 0.8}")
 
@@ -90,15 +90,15 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
     """A column of row weights, for training and for the metrics."""
     exclude: Names = ()
     """Columns that are not features, such as ids."""
-    features: Annotated[Literal["all"] | tuple[str, ...] | None, BeforeValidator(_all_or_names)] = added_key()
+    features: Annotated[Literal["all"] | tuple[str, ...] | None, BeforeValidator(_all_or_names)] = None
     """The feature columns, or `all`. Default: the champion's; with no champion, all."""
-    preprocessing: FunctionName | None = added_key()
+    preprocessing: FunctionName | None = None
     """As `module:function`, a tf.Transform `preprocessing_fn`. The model learns its outputs in place of the columns."""
     positive: str | None = None
     """Of two classes, the one that `pr_auc`, `precision`, `recall` and `threshold` speak of. Default: the later."""
     threshold: Annotated[Annotated[float, Field(gt=0, lt=1)] | ThresholdGoal, BeforeValidator(_number_or_goal)] = 0.5
     """The probability above which a binary model predicts the positive class, or a goal that sets it."""
-    metric: Annotated[str | None, BeforeValidator(_lower_case)] = added_key()
+    metric: Annotated[str | None, BeforeValidator(_lower_case)] = None
     """The primary metric, by which the gate compares models. Default: the loss's own."""
 
     @model_validator(mode="after")
@@ -177,7 +177,7 @@ class ForeignConfig(TabularConfig):
     """How to read a classifier or a regressor that another tool exported."""
 
     kind: str = FOREIGN
-    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = added_key()
+    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = None
     """What a regression was trained for, which sets its metric and its baseline. Default: `squared`."""
     classes: Names = ()
     """In the order of the model's output. Default: the training labels, sorted."""

@@ -12,7 +12,6 @@ from refit_components.data.config import ColumnType, DeclaredType, FileFormat, N
 from refit_components.data.sources.files import DataFile, locate
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
-from refit_models.core.config import added_key
 from refit_models.recommender.config import RecommenderConfig
 
 TOP = 10
@@ -61,13 +60,13 @@ class WalsConfig(RecommenderConfig, ModelConfig):
     kind: Literal["wals"] = "wals"
     never_recommend: Names = ()
     """Items that are learned from but never recommended, such as postage."""
-    only_recommend: Names | None = added_key(min_length=1)
+    only_recommend: Names | None = Field(None, min_length=1)
     """The only items that may be recommended, such as those in stock. Default: all."""
-    never_recommend_file: ItemFile | None = added_key()
+    never_recommend_file: ItemFile | None = None
     """More of `never_recommend`: an id on each line, or a table with the item's column."""
-    only_recommend_file: ItemFile | None = added_key()
+    only_recommend_file: ItemFile | None = None
     """More of `only_recommend`, in the same form."""
-    items: Catalogue | None = added_key()
+    items: Catalogue | None = None
     """A catalogue, whose features let an item with few interactions or none be recommended."""
     query: Literal["recommend", "similar", "score", "history", "audience"] = "recommend"
     """What `refit predict` gives: items for each user, items like each item, each pair's score, items for new users

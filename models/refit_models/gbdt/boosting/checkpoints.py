@@ -74,12 +74,7 @@ def _fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[
 
     Checkpoints store it, so a change to any part or to their order makes existing ones useless.
     """
-    fields = type(setup.config).model_fields
-    settings = {
-        key: getattr(value, "__qualname__", value)
-        for key, value in setup.config
-        if key != "threads" and not (value is None and fields[key].exclude_if)  # see `added_key`
-    }
+    settings = {key: getattr(value, "__qualname__", value) for key, value in setup.config if key != "threads"}
     checksum = zlib.crc32(repr((settings, setup.outputs, layout)).encode())
     parent_forest = Forest.concatenate(setup.parent_rounds)
     for array in [*vars(setup.features).values(), *vars(parent_forest).values(), *row_arrays]:
