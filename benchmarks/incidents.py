@@ -19,7 +19,7 @@ import pandas as pd
 import real_data
 from incident_stories import STORIES, Incident, Story
 
-from refit_components.data.sources.files import DataFile
+from refit_components.data.files import DataFile
 from refit_components.gate.evidence import Measurements
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError

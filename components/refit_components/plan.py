@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from refit_components.data.config import DataConfig
-from refit_components.data.sources.files import DataFile
+from refit_components.data.files import DataFile
 from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
 from refit_components.gate.spans import SpanVerdict
 from refit_components.runtime.storage import Store

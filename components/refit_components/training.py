@@ -25,12 +25,12 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from refit_components.data.examples import ExampleSet, read_examples
+from refit_components.data.hashes import mix
 from refit_components.data.spec import KEY, RECENCY
-from refit_components.data.splits.hashing import mix
 from refit_components.data.values.cells import firsts
 from refit_components.features.plan import SlotPlan, read_vocabularies
-from refit_components.features.stored import slot_rows
-from refit_components.features.vocabulary_counts import HELD_OUT
+from refit_components.features.transformed_examples import slot_rows
+from refit_components.features.vocabularies import HELD_OUT
 from refit_components.figures import ReportFigure
 from refit_components.kind import ModelConfig, model_section
 from refit_components.plan import SETTINGS_FILE

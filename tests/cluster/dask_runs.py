@@ -59,7 +59,7 @@ def disk_peaks():
 
 def die_in_a_task(bucket):
     """On each worker. The first that is asked to write examples ends on the spot, with all that it holds."""
-    from refit_components.data.splits.assignment import SplitAssigner
+    from refit_components.data.splits import SplitAssigner
     from refit_components.runtime.storage import Store
 
     real = SplitAssigner.assign

@@ -7,8 +7,8 @@ import pytest
 
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet
+from refit_components.data.files import SPLITS, find_files
 from refit_components.data.ingest.stages import ingest
-from refit_components.data.sources.files import SPLITS, find_files
 from refit_components.data.spec import IngestRequest
 from refit_components.kind import model_config
 from refit_components.runtime.stages import Workers

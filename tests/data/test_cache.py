@@ -2,9 +2,9 @@ from unittest import mock
 
 import pytest
 
+from refit_components.data import ranges
 from refit_components.data.ingest import stages
-from refit_components.data.reading import ranges
-from refit_components.data.reading.reader import Reader
+from refit_components.data.reader import Reader
 from refit_models.core.errors import InputError
 
 

@@ -4,12 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from refit_components.data.hashes import hash_keys, mix, sample_rows
 from refit_components.data.spec import Column
-from refit_components.data.splits.hashing import hash_keys, mix
-from refit_components.data.splits.sampling import sample_rows
-from refit_components.data.values.cells import CellError, clean
+from refit_components.data.values.cells import CellError, by_value, clean, encoded
 from refit_components.data.values.convert import convert
-from refit_components.data.values.distinct import by_value, encoded
 
 CELLS = {
     "number": ["1", " 1", "1,200", "2.5", "NA"],

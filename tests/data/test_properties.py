@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from refit_components.data.conditions import parse_condition
 from refit_components.data.config import FileFormat
-from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
-from refit_components.data.sources.files import DataFile
+from refit_components.data.files import DataFile
+from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column
 from refit_components.data.values.convert import convert
 from refit_components.data.values.dates import parse_dates

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from refit_components.data.config import DataConfig
-from refit_components.data.sources.files import find_files
+from refit_components.data.files import find_files
 from refit_components.data.values.cells import plain
 from refit_models.core.errors import InputError
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from refit_components.data.reading import ranges
+from refit_components.data import ranges
 from refit_models.core.errors import InputError
 from tests.pipeline.shop import orders
 
@@ -52,16 +52,16 @@ def test_a_reader_can_be_dropped_while_it_reads_ahead():
     """In a process of its own, since the fault would freeze this one."""
     script = """if True:
         import io, time, pyarrow.csv
-        from refit_components.data.formats import read_ahead
+        from refit_components.data.formats import delimited
 
         class Slow(io.BytesIO):
             def read(self, size):
                 time.sleep(0.02)
                 return super().read(size)
 
-        read_ahead._GRACE_SECONDS = 0.5
+        delimited._GRACE_SECONDS = 0.5
         options = pyarrow.csv.ReadOptions(block_size=1000, use_threads=False)
-        print(len(next(read_ahead.csv_batches(Slow(b"a,b\\n" * 100_000), read_options=options))))
+        print(len(next(delimited.csv_batches(Slow(b"a,b\\n" * 100_000), read_options=options))))
         time.sleep(1)
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).stdout == b"249\n"

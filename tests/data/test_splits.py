@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from refit_components.data import reader
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import read_examples
-from refit_components.data.reading import reader
-from refit_components.data.sources.files import find_files
+from refit_components.data.files import find_files
+from refit_components.data.hashes import hash_keys
 from refit_components.data.spec import RECENCY, Column
-from refit_components.data.splits.hashing import hash_keys
 from refit_models.core.errors import InputError
 
 MASK = 2**64 - 1

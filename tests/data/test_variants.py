@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from refit_components.data.values.id_spellings import doubled_whole_number, known_spellings
+from refit_components.data.values.convert import doubled_whole_number, known_spellings
 from refit_models.core.errors import InputError
 
 HEADER = ["name", "amount", "day", "flag", "label"]

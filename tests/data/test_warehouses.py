@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from refit_components.data.config import DataConfig
+from refit_components.data.files import find_files
 from refit_components.data.formats import parquet
-from refit_components.data.sources.files import find_files
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import refit_pipelines
 from refit_components.data.examples import ExampleSet, read_examples
-from refit_components.features.stored import slot_rows
+from refit_components.features.transformed_examples import slot_rows
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from refit_models.keras_model import train

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 from tensorflow_data_validation.statistics.stats_impl import generate_statistics_in_memory
 
-from refit_components.statistics import statistics_of, summarize
+from refit_components.data.statistics import statistics_of, summarize
 from refit_components.validation.comparison import Deciles
 
 ROWS = 10_000

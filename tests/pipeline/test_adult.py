@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from refit_components.data.examples import read_examples
-from refit_components.features.stored import slot_rows
+from refit_components.features.transformed_examples import slot_rows
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_pipelines.job.file import load_job

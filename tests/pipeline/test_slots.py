@@ -11,13 +11,14 @@ import tensorflow_transform as tft
 
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet, read_examples
+from refit_components.data.files import find_files
 from refit_components.data.ingest.stages import ingest
-from refit_components.data.sources.files import find_files
 from refit_components.data.spec import Column, IngestRequest, SplitRule, TableSpec
-from refit_components.features.building import build_slots
+from refit_components.features.feature_types import lay_out
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_arrow, input_specs
-from refit_components.features.plan import SlotPlan, last_day_of, lay_out
+from refit_components.features.plan import SlotPlan, last_day_of
+from refit_components.features.stages import build_slots
 from refit_components.kind import model_config
 from refit_components.runtime.stages import Workers
 

@@ -6,8 +6,7 @@ import pytest
 import tensorflow_data_validation as tfdv
 from tensorflow_data_validation.statistics.stats_impl import generate_statistics_in_memory
 
-from refit_components.data.summaries import merge
-from refit_components.statistics import statistics_of, summarize
+from refit_components.data.statistics import merge, statistics_of, summarize
 
 pytestmark = pytest.mark.pipeline
 ROWS = 30_000

@@ -11,8 +11,8 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.transforms.environments import DockerEnvironment
 
+from refit_components.data import ranges
 from refit_components.data.ingest import stages as ingestion
-from refit_components.data.reading import ranges
 from refit_components.runtime import progress, transforms
 from refit_components.runtime.stages import BeamWorkers, Each, Tasks, Workers
 from refit_models.core.errors import InputError

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import refit_pipelines
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.cells import WHITESPACE, as_text, clean
+from refit_components.data.values.cells import WHITESPACE, as_text, clean, decoded
 from refit_components.data.values.convert import convert, reconvert
-from refit_components.data.values.distinct import decoded
-from refit_components.features import parsing
+from refit_components.features import ops
+from refit_components.features.feature_types import lay_out
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_arrow, from_examples
-from refit_components.features.plan import SlotPlan, lay_out
+from refit_components.features.plan import SlotPlan
 from tests.cli import refit, write_job
 from tests.serving.clients import ask, served
 
@@ -130,7 +130,7 @@ def test_values_that_a_job_swaps_stay_apart():
 @given(st.lists(FLOATS | st.floats(-1, 1, width=32, allow_subnormal=False), min_size=100, max_size=100))
 def test_the_graph_spells_a_float_as_the_reader_does(numbers):
     expected = as_text(pa.array(numbers, pa.float32())).to_pylist()
-    assert [text.decode() for text in parsing.as_text(tf.constant(numbers)).numpy()] == expected
+    assert [text.decode() for text in ops.as_text(tf.constant(numbers)).numpy()] == expected
 
 
 @pytest.fixture(scope="module")

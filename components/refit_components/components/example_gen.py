@@ -13,9 +13,9 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import path_utils
 
 from refit_components.data.config import DataConfig
+from refit_components.data.files import SPLITS, find_files
 from refit_components.data.ingest.cache import check_usable
 from refit_components.data.ingest.stages import ingest
-from refit_components.data.sources.files import SPLITS, find_files
 from refit_components.data.spec import Roles
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import REFERENCE, RunPlan

@@ -21,12 +21,12 @@ from tfx.utils import path_utils
 
 from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.spec import RECENCY, TableSpec
-from refit_components.data.splits.assignment import recency
+from refit_components.data.splits import recency
 from refit_components.data.values.dates import unix_seconds
 from refit_components.evaluation.evaluate import evaluate
 from refit_components.evaluation.objections import with_checks, with_memory
 from refit_components.evaluation.scoring import evaluator_for
-from refit_components.features.building import build_slots
+from refit_components.features.stages import build_slots
 from refit_components.gate.evidence import SCREENING, Evaluation, Screening, Stretch
 from refit_components.gate.rules import FEW_UNITS, GateRule
 from refit_components.plan import REFERENCE, RunPlan

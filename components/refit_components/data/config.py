@@ -12,6 +12,11 @@ from refit_components.data.conditions import condition_columns, parse_condition
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
+FormatName = Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"]
+"""The file formats. Each has an entry in `formats.catalog.FORMATS`."""
+ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
+"""The kinds of feature. Each has a converter in `values.convert` and a class in `features.feature_types`."""
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -45,7 +50,7 @@ Duration = Annotated[str, BeforeValidator(_duration)]
 class FileFormat(Config):
     """How a file is written. What is not set is found from the file."""
 
-    format: Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"] | None = None
+    format: FormatName | None = None
     """Default: by the file's extension, and delimited text if that says nothing."""
     columns: Names | None = None
     """Column names, for files with no header."""
@@ -104,7 +109,6 @@ class Source(FileFormat):
 
 
 Sources = Annotated[tuple[Source, ...], BeforeValidator(listed)]
-ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
 
 
 class DeclaredType(Config):

@@ -10,12 +10,21 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components.data.formats.tables import BATCH_ROWS, decode_examples
-from refit_components.data.reading.reader import cells_of
+from refit_components.data.formats.base import BATCH_ROWS
+from refit_components.data.formats.tfrecord import decode_examples
+from refit_components.data.reader import cells_of
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.cells import as_lists, is_list, joined, lengths, plain, singletons
+from refit_components.data.values.cells import (
+    as_lists,
+    decoded,
+    is_encoded,
+    is_list,
+    joined,
+    lengths,
+    plain,
+    singletons,
+)
 from refit_components.data.values.convert import reconvert
-from refit_components.data.values.distinct import decoded, is_encoded
 from refit_components.runtime.storage import Store
 
 _SPEC = "table.json"

@@ -10,9 +10,9 @@ from refit_components.data.config import ColumnType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, Roles, TableSpec
 from refit_components.evaluation.signatures import default_signature
-from refit_components.features import measures, vocabulary_counts
-from refit_components.features.building import with_task
+from refit_components.features import stock_examples, vocabularies
 from refit_components.features.plan import SlotPlan
+from refit_components.features.stages import with_task
 from refit_components.kind import ModelConfig, column_section, model_section
 from refit_components.plan import SETTINGS_FILE
 from refit_components.runtime.stages import Workers
@@ -29,9 +29,11 @@ _SPLITS = ("train", "validation", "eval")
 def stock_spec(examples: ExampleSet, candidate: StoredModel, roles: Roles, workers: Workers) -> TableSpec:
     """Of the features that `eval` has. One that few training rows have may be in none of its rows."""
     files = [(split, path) for split in _SPLITS for path in examples.files(split)]
-    measured = list(zip(files, workers.map("Measure", measures.measure_file, [path for _, path in files]), strict=True))
-    by_split = {name: measures.merge(one for (split, _), one in measured if split == name) for name in _SPLITS}
-    whole, train = measures.merge(by_split.values()), by_split["train"]
+    measured = list(
+        zip(files, workers.map("Measure", stock_examples.measure_file, [path for _, path in files]), strict=True)
+    )
+    by_split = {name: stock_examples.merge(one for (split, _), one in measured if split == name) for name in _SPLITS}
+    whole, train = stock_examples.merge(by_split.values()), by_split["train"]
     present = [
         name for name in whole.features if by_split["eval"].of(name).rows or 2 * train.of(name).rows < train.rows
     ]
@@ -44,7 +46,7 @@ def stock_spec(examples: ExampleSet, candidate: StoredModel, roles: Roles, worke
     return spec.model_copy(update={"columns": columns, "rows": rows})
 
 
-def _column(name: str, found: measures.FeatureMeasures, roles: Roles) -> Column:
+def _column(name: str, found: stock_examples.FeatureMeasures, roles: Roles) -> Column:
     """Types under which every value comes back as it was: a float32 would round a long integer."""
     kind: ColumnType
     if found.dtype == "float" or (found.dtype == "int64" and name in roles.carried):
@@ -89,8 +91,8 @@ def _with_classes(plan: SlotPlan, roles: Roles, examples: ExampleSet, workers: W
     task = roles.task or (("binary" if len(roles.classes) == 2 else "multiclass") if roles.classes else plan.table.task)
     plan = plan.model_copy(update={"table": plan.table.model_copy(update={"task": task})})
     files = [(split, path) for split in _SPLITS for path in examples.files(split)]
-    count = functools.partial(vocabulary_counts.count_file, plan.table.model_copy(update={"features": ()}), False)
-    found = vocabulary_counts.merge(workers.map("CountLabels", count, files))
+    count = functools.partial(vocabularies.count_file, plan.table.model_copy(update={"features": ()}), False)
+    found = vocabularies.merge(workers.map("CountLabels", count, files))
     found.labels.setdefault(False, found.labels.get(True, set()))  # the examples may have only `eval`
     plan = with_task(plan, found)
     if unlisted := [name for name in plan.classes if roles.classes and name not in roles.classes]:

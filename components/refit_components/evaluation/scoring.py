@@ -22,9 +22,9 @@ import pyarrow.parquet as pq
 from scipy import sparse
 
 from refit_components.data.examples import ExampleSet, read_examples, typed
-from refit_components.data.reading.reader import cells_of
+from refit_components.data.hashes import hash_keys, hash_text, mix
+from refit_components.data.reader import cells_of
 from refit_components.data.spec import KEY, Column, TableSpec
-from refit_components.data.splits.hashing import hash_keys, hash_text, mix
 from refit_components.data.values.cells import as_text, firsts
 from refit_components.evaluation.kind_evaluator import KindEvaluator, ScoreFn, Scores
 from refit_components.kind import ModelConfig, kind_named

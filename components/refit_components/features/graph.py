@@ -8,93 +8,44 @@ from typing import Any
 
 import tensorflow as tf
 
-from refit_components.data.spec import Column
-from refit_components.data.values.convert import WEIGHT_SUFFIX
-from refit_components.features.cleaned import IdTable, bounded_time_parts, cleaned_numbers, list_items
-from refit_components.features.cleaning import MISSING, IdEntries
-from refit_components.features.parsing import trimmed
-from refit_components.features.plan import SlotPlan, Vocabularies, slot_names
+from refit_components.features.feature_types import GraphContext, IdFeature, feature_of, slot_names
+from refit_components.features.plan import SlotPlan, Vocabularies
 from refit_components.features.preprocessing import Preprocessing
-from refit_components.features.text import terms
 from refit_models.slots import SlotTensors
 
 
 class SlotGraph(tf.Module):
-    """Makes the named slots, or all. It holds no vocabulary and runs no op for any other."""
+    """The TensorFlow ops that turn a model's raw columns into its slots.
+
+    Args:
+        plan: The columns and their slots.
+        vocabularies: Of the slots that hold ids.
+        folder: The one that holds the plan, and with it any preprocessing graph.
+        slots: The names of those to make. None is all. It holds no vocabulary and runs no op for any other.
+    """
 
     def __init__(
         self, plan: SlotPlan, vocabularies: Vocabularies, folder: Path, slots: Collection[str] | None = None
     ) -> None:
-        """`folder` is the one that holds the plan."""
         super().__init__()
         wanted = frozenset(plan.layout.names if slots is None else slots)
-        self._wanted, self._dense, self._last_day = wanted, frozenset(plan.layout.dense), plan.last_days.get
+        self._dense, self._last_day = wanted.intersection(plan.layout.dense), plan.last_days.get
         self._sources = tuple(column for column in plan.slot_columns if wanted.intersection(slot_names(column)))
         self._preprocessing = None if plan.derived is None else Preprocessing(folder, plan)
         self.columns = self._sources if plan.derived is None else tuple(plan.features)
         """The raw columns that it needs."""
+        # The tables lie in a plain list of this module, where a SavedModel finds them.
         self._tables = [
-            IdTable(IdEntries.of(column, vocabularies[column.name].to_pylist()))
-            if column.name in vocabularies
-            else None
-            for column in self._sources
+            feature.id_table(vocabularies[feature.name].to_pylist()) if isinstance(feature, IdFeature) else None
+            for feature in map(feature_of, self._sources)
         ]
 
     def __call__(self, inputs: Mapping[str, tf.Tensor], rows: Any) -> SlotTensors:
-        """`inputs` are by column name, in the form that `slots.inputs` describes."""
+        """Computes the slots. `inputs` are by column name, in the form that `features.inputs` describes."""
         slots = SlotTensors(rows, {}, {}, {})
         if self._preprocessing is not None:
             inputs = self._preprocessing(inputs)
         for column, table in zip(self._sources, self._tables, strict=True):
-            raw, name = inputs[column.name], column.name
-            if table is not None:
-                ids, weights = _ids(raw, column, table)
-                if weights is None:
-                    slots.sparse_ints[name] = ids
-                else:
-                    slots.sparse_floats[name] = (ids, weights)
-            elif column.type == "number" and name not in self._dense:
-                values = cleaned_numbers(raw, column)[:, None]
-                where = tf.where(~tf.math.is_nan(values))
-                shape = tf.shape(values, tf.int64)
-                stored = tf.SparseTensor(where, tf.gather_nd(values, where), shape)
-                slots.sparse_floats[name] = (tf.SparseTensor(where, where[:, 1], shape), stored)
-            elif column.type == "number":
-                slots.dense[name] = cleaned_numbers(raw, column)
-            else:
-                parts = (
-                    bounded_time_parts(raw, column, self._last_day(name))
-                    if column.type == "timestamp"
-                    else cleaned_numbers(raw, column)
-                )
-                for index, slot in enumerate(slot_names(column)):
-                    if slot in self._wanted:
-                        slots.dense[slot] = parts[:, index]
+            context = GraphContext(self._dense, table, self._last_day(column.name))
+            feature_of(column).add_slots(inputs[column.name], context, slots)
         return slots
-
-
-def _ids(raw: tf.Tensor, column: Column, table: IdTable) -> tuple[tf.SparseTensor, tf.SparseTensor | None]:
-    if column.type == "category":
-        ids = table.lookup(trimmed(raw))[:, None]
-        where = tf.where(ids != MISSING)
-        return tf.SparseTensor(where, tf.gather_nd(ids, where), tf.shape(ids, tf.int64)), None
-
-    if column.type == "text":
-        found = terms(raw, column)
-        ids = found.with_values(table.lookup(found.values))
-        return tf.ragged.boolean_mask(ids, ids != MISSING).to_sparse(), None
-
-    items = list_items(raw, column)
-    texts = items.values
-    ids = table.lookup(tf.strings.regex_replace(texts, WEIGHT_SUFFIX, "") if column.type == "weighted" else texts)
-    kept = ids != MISSING
-    rows = tf.RaggedTensor.from_value_rowids(ids[kept], items.value_rowids()[kept], items.nrows(), validate=False)
-    sparse = rows.to_sparse()
-    if column.type == "list":
-        return sparse, None
-    pattern = f"(?s)^.*{WEIGHT_SUFFIX}"
-    written = tf.where(
-        tf.strings.regex_full_match(texts, pattern), tf.strings.regex_replace(texts, pattern, r"\1"), "1"
-    )
-    weights = tf.cast(tf.strings.to_number(written[kept], tf.float64), tf.float32)  # rounded as Arrow rounds
-    return sparse, sparse.with_values(weights)

@@ -19,9 +19,8 @@ import tensorflow as tf
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import as_text, is_list, joined, lengths, map_items, numeric_markers, substitute
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
-from refit_components.features import parsing
-
-_FEW_STRINGS = 64
+from refit_components.features import ops
+from refit_components.features.feature_types import feature_of
 
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
@@ -45,24 +44,14 @@ def _input_names(columns: tuple[str, ...]) -> dict[str, str]:
     return names
 
 
-def _is_float(column: Column) -> bool:
-    return column.type in ("number", "vector")
-
-
-def _is_padded(column: Column) -> bool:
-    return column.type == "vector" or (column.type in ("list", "weighted") and not column.separator)
-
-
 def input_specs(columns: Sequence[Column]) -> dict[str, tf.TensorSpec]:
     """By input name."""
     names = input_names(columns)
     return {
-        names[column.name]: tf.TensorSpec(
-            [None, column.width] if _is_padded(column) else [None],
-            tf.float32 if _is_float(column) else tf.string,
-            name=names[column.name],
+        names[one.name]: tf.TensorSpec(
+            [None, one.column.width] if one.is_padded else [None], one.dtype, names[one.name]
         )
-        for column in columns
+        for one in map(feature_of, columns)
     }
 
 
@@ -74,20 +63,17 @@ def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tenso
 
 def raw_tensor(cells: pa.Array, column: Column) -> tf.Tensor:
     """Of one typed column."""
-    cells = _unreplaced(cells, column)
-    if _is_padded(column):
+    cells, feature = _unreplaced(cells, column), feature_of(column)
+    if feature.is_padded:
         counts = lengths(cells)
         width = column.width or int(counts.max(initial=1))
-        values = (
-            np.full((len(cells), width), np.nan, np.float32)
-            if _is_float(column)
-            else np.full((len(cells), width), "", object)
-        )
+        shape = (len(cells), width)
+        values = np.full(shape, np.nan, np.float32) if feature.is_float else np.full(shape, "", object)
         values[np.arange(width) < counts[:, None]] = cells.flatten().to_numpy(False)
-        return tf.constant(values, tf.float32 if _is_float(column) else tf.string)
-    if _is_float(column):
+        return tf.constant(values, feature.dtype)
+    if feature.is_float:
         return tf.constant(cells.to_numpy(False), tf.float32)
-    return string_tensor(pc.binary_join(cells, column.separator) if column.separator else cells)
+    return ops.string_tensor(pc.binary_join(cells, column.separator) if column.separator else cells)
 
 
 def by_column(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
@@ -111,19 +97,13 @@ def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
     return map_items(cells, undo) if is_list(cells) else undo(cells)
 
 
-def string_tensor(cells: pa.Array) -> tf.Tensor:
-    """With "" for null. Of many, only the distinct values pass through Python."""
-    if len(cells) <= _FEW_STRINGS:
-        return tf.constant([text or "" for text in cells.to_pylist()], tf.string)
-    encoded = cells.fill_null("").dictionary_encode()
-    return tf.gather(tf.constant(encoded.dictionary.to_numpy(False), tf.string), encoded.indices.to_numpy())
-
-
 def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
     """Parses just these columns, by column name. Any feature may be absent or empty."""
     dtypes = {"float": tf.float32, "int64": tf.int64, "bytes": tf.string}
     specs = {
-        column.name: tf.io.RaggedFeature(dtypes[column.feature_dtype or ("float" if _is_float(column) else "bytes")])
+        column.name: tf.io.RaggedFeature(
+            dtypes[column.feature_dtype] if column.feature_dtype else feature_of(column).dtype
+        )
         for column in columns
     }
     parsed = tf.io.parse_example(serialized, specs) if specs else {}
@@ -143,23 +123,24 @@ def _first_numbers(features: Sequence[tf.RaggedTensor]) -> list[tf.Tensor]:
 
 
 def _shaped(values: Any, column: Column) -> tf.Tensor:
-    if values.dtype == tf.string and _is_float(column):
-        texts = values.with_values(parsing.trimmed(values.values))
+    feature = feature_of(column)
+    if values.dtype == tf.string and feature.is_float:
+        texts = values.with_values(ops.trimmed(values.values))
         if column.type == "vector":  # an item may be a whole cell
             separator = re.escape(column.separator) if column.separator else VECTOR_SEPARATOR
             spaced = tf.strings.regex_replace(texts, f"{separator}|[{re.escape(VECTOR_BRACKETS)}]", " ")
             texts = tf.strings.split(spaced.with_row_splits_dtype(tf.int64)).merge_dims(1, 2)
             column = column.model_copy(update={"decimal": "."})
-        values = texts.with_values(parsing.parse_numbers(texts.values, column))
-    elif _is_float(column):
+        values = texts.with_values(ops.parse_numbers(texts.values, column))
+    elif feature.is_float:
         values = tf.cast(values, tf.float32)
     elif values.dtype != tf.string:
-        texts = parsing.as_text(values.values)
+        texts = ops.as_text(values.values)
         for marker in numeric_markers(column.missing):  # such as -999.0, which the text would not match
             texts = tf.where(tf.cast(values.values, tf.float64) == marker, "", texts)
         values = values.with_values(texts)
-    gap = np.nan if _is_float(column) else ""
-    if _is_padded(column):
+    gap = np.nan if feature.is_float else ""
+    if feature.is_padded:
         return values.to_tensor(gap, shape=[None, column.width])
     if column.separator:
         return tf.strings.reduce_join(values.to_tensor(gap), axis=1, separator=column.separator)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.splits.newest import DAY
+from refit_components.data.values.dates import DAY
+from refit_models.core import migrations
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
-from refit_models.slots import SlotLayout, SparseSlot
+from refit_models.slots import SlotLayout
 
 FORMAT = 2
 PLAN_FILE, PREPROCESSING = "slots.json", "preprocessing"
 _VOCABULARIES, _KNOWN_VALUES = "vocabularies.parquet", "known_values.parquet"
-TIME_PARTS = ("days", "month", "day", "weekday", "hour")
+
 Vocabularies = Mapping[str, pa.Array]
 """For each slot, its raw values as strings. A value's id is its index; the next id stands for unseen ones."""
 
@@ -41,6 +41,17 @@ class SlotPlan(Config):
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
     foreign: bool | None = None
     """Whether another tool exported the model, which then has no slots."""
+    graph_replace: dict[str, dict[str, str]] | None = None
+    """For columns whose replacements are not the same in the graph as in the reader, the graph's."""
+
+    @property
+    def features(self) -> list[Column]:
+        """The raw columns that the graph takes."""
+        own = self.graph_replace or {}
+        return [
+            column.model_copy(update={"replace": own[column.name]}) if column.name in own else column
+            for column in self.table.feature_columns
+        ]
 
     @property
     def last_days(self) -> dict[str, float | None]:
@@ -50,19 +61,6 @@ class SlotPlan(Config):
     def slot_columns(self) -> list[Column]:
         return self.features if self.derived is None else list(self.derived)
 
-    @property
-    def features(self) -> list[Column]:
-        """As the graph takes them."""
-        if self.format > 1:
-            return self.table.feature_columns
-        # Released in format 1: a replacement's result was replaced again, in training too. So none may be undone.
-        return [
-            column.model_copy(update={"replace": {a: b for a, b in column.replace.items() if b not in column.replace}})
-            if column.replace
-            else column
-            for column in self.table.feature_columns
-        ]
-
     @staticmethod
     def read(folder: Path) -> SlotPlan:
         return SlotPlan.parse((folder / PLAN_FILE).read_bytes(), str(folder))
@@ -70,15 +68,15 @@ class SlotPlan(Config):
     @staticmethod
     def parse(content: bytes, origin: str) -> SlotPlan:
         """The format number comes first, since a newer file may have keys that would be refused."""
-        if json.loads(content)["format"] > FORMAT:
+        if (stored := json.loads(content))["format"] > FORMAT:
             raise InputError(f"{origin} was written by a newer Refit; upgrade tfx-refit.")
-        return SlotPlan.model_validate_json(content)
+        return SlotPlan.model_validate(migrations.slot_plan(stored))
 
     def write(self, folder: Path, vocabularies: Vocabularies, known_values: Vocabularies | None = None) -> None:
         """`known_values` are those of the raw columns, where the slots are of derived ones."""
         folder.mkdir(parents=True, exist_ok=True)
         # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
-        unused = {key for key in ("derived", "foreign") if getattr(self, key) is None}
+        unused = {key for key in ("derived", "foreign", "graph_replace") if getattr(self, key) is None}
         (folder / PLAN_FILE).write_bytes(self.model_dump_json(exclude=unused).encode())
         _write_values(folder / _VOCABULARIES, vocabularies)
         if self.derived is not None:
@@ -97,14 +95,6 @@ def read_vocabularies(folder: Path, of_raw_columns: bool = False) -> dict[str, p
     return {slot.as_py(): values.values for slot, values in zip(table["slot"], table["values"], strict=True)}
 
 
-def slot_names(column: Column) -> list[str]:
-    if column.type == "timestamp":
-        return [f"{column.name}_{part}" for part in TIME_PARTS]
-    if column.type == "vector" and (column.width or 0) > 1:
-        return [f"{column.name}_{index}" for index in range(column.width or 0)]
-    return [column.name]
-
-
 def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
     """The start of the last holdout's length of time that a model learns, in days since 1970.
 
@@ -114,27 +104,3 @@ def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
     if table.split.cutoff is None:
         return None
     return (table.split.cutoff - (0 if learns_eval else table.holdout)) / DAY
-
-
-def lay_out(columns: Sequence[Column], gaps: Collection[str], vocabularies: Vocabularies) -> SlotLayout:
-    """`gaps` names the number columns that lack a value in some training row."""
-    dense: list[str] = []
-    floats: list[SparseSlot] = []
-    ints: list[SparseSlot] = []
-    for column in sorted(columns, key=lambda column: column.name):
-        if column.name in vocabularies:
-            slot = SparseSlot(
-                name=column.name, size=len(vocabularies[column.name]) + 1, multivalued=column.type != "category"
-            )
-            (floats if column.type == "weighted" else ints).append(slot)
-        elif column.type == "number" and column.name in gaps:
-            floats.append(SparseSlot(name=column.name))
-        else:
-            dense += slot_names(column)
-    layout = SlotLayout(dense=tuple(dense), sparse_floats=tuple(floats), sparse_ints=tuple(ints))
-    for name, count in collections.Counter(layout.names).most_common(1):
-        if count > 1:
-            raise InputError(
-                f"The column {name!r} has the name of a part of a vector or timestamp; rename or exclude it."
-            )
-    return layout

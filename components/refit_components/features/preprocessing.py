@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_components.data.spec import Column
-from refit_components.features.cleaned import CleanedColumns
+from refit_components.features.feature_types import feature_of
+from refit_components.features.ops import IdEntries, IdTable, trimmed
 from refit_components.features.plan import PREPROCESSING, SlotPlan
 
 TRANSFORM_FN = "transform_fn"
@@ -31,6 +32,33 @@ class Preprocessing(tf.Module):
         specs = input_specs_of(self._graph)
         outputs = self._graph.transform_fn({name: _fitted(given.get(name), specs[name], rows) for name in specs})
         return {one.name: _as_column(one.name, outputs[one.name], one.type) for one in self._derived}
+
+
+class CleanedColumns(tf.Module):
+    """The ops that turn raw tensors into what a `preprocessing_fn` gets.
+
+    Missing markers, replacements and spellings are applied. A list is ragged, a timestamp comes with its parts, and the
+    rest is dense.
+    """
+
+    def __init__(self, columns: Sequence[Column], last_days: Mapping[str, float | None]) -> None:
+        super().__init__()
+        self._columns, self._last_day = tuple(columns), dict(last_days).get
+        self._spellings = [
+            IdTable(IdEntries.of(column, list(column.spellings))) if column.spellings else None for column in columns
+        ]
+
+    def __call__(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        cleaned: dict[str, Any] = {}
+        for column, spellings in zip(self._columns, self._spellings, strict=True):
+            raw, name = inputs[column.name], column.name
+            cleaned |= feature_of(column).cleaned(raw, self._last_day(name))
+            if spellings is not None:
+                # The usual spellings serve as a vocabulary. A value that is not among them stays as it is.
+                ids = spellings.lookup(trimmed(raw))
+                usual = tf.gather(list(column.spellings), tf.clip_by_value(ids, 0, len(column.spellings) - 1))
+                cleaned[name] = tf.where((ids >= 0) & (ids < len(column.spellings)), usual, cleaned[name])
+        return cleaned
 
 
 def input_specs_of(graph: Any) -> dict[str, tf.TypeSpec]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from refit_components.data.reading.ranges import sent_file
+from refit_components.data.ranges import sent_file
 from refit_components.predict.request import InputShard, PredictRequest
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from refit_components.data import inference
+from refit_components.data.inference import profile_column, sort_cells
 from refit_components.data.names import nearest, respell
-from refit_components.data.schema import inference
-from refit_components.data.schema.profile import profile_column, sort_cells
 from refit_components.data.spec import Column
 from refit_components.data.values import cells as c
 from refit_components.data.values.dates import parse_iso

@@ -11,17 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from refit_components.data import inference
 from refit_components.data.config import DataConfig
-from refit_components.data.formats.tables import BATCH_ROWS
-from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
-from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions, cells_of
-from refit_components.data.schema import inference
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import FileRange, read_lines, split_compression
+from refit_components.data.files import DataFile
+from refit_components.data.formats.base import BATCH_ROWS
+from refit_components.data.ranges import PROFILING, Profiling, sent_file
+from refit_components.data.reader import FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, InputSpec
+from refit_components.data.streams import FileRange, read_lines, split_compression
 from refit_components.data.values.cells import is_numeric, substitute
-from refit_components.data.values.convert import convert
-from refit_components.data.values.id_spellings import known_spellings
+from refit_components.data.values.convert import convert, known_spellings
 from refit_components.kind import ModelConfig
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.splits.sampling import sample_rows
+from refit_components.data.hashes import sample_rows
 from refit_components.gate.spans import Agreement, Standard
 from refit_components.kind import kind_named
 from refit_components.stored_model import StoredModel, failing_closed

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from refit_components.data.hashes import mix
 from refit_components.data.ingest.shards import ANSWER, IDENTITY
-from refit_components.data.splits.hashing import mix
 from refit_components.runtime.storage import Store
 
 EVERY_KEY = 2**64 - 1

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.data.examples import ExampleSet, read_examples
-from refit_components.data.reading.reader import cells_of
-from refit_components.data.sources.files import SPLITS
-from refit_components.data.splits.hashing import hash_text
-from refit_components.data.splits.sampling import sample_rows
+from refit_components.data.files import SPLITS
+from refit_components.data.hashes import hash_text, sample_rows
+from refit_components.data.reader import cells_of
 from refit_components.data.values.cells import as_text
 from refit_components.gate.evidence import SCREENING, Screening
 from refit_components.validation.known_rows import Digest

@@ -23,18 +23,18 @@ import pyarrow as pa
 
 from refit_components.data.config import seconds
 from refit_components.data.examples import ExampleSet
+from refit_components.data.files import SPLITS, DataFile
+from refit_components.data.hashes import sample_rows
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
 from refit_components.data.ingest.stages import SPLITTING, TYPING, Ingestion, TypedFiles
-from refit_components.data.reading.ranges import sent_file
-from refit_components.data.reading.reader import cells_of
-from refit_components.data.sources.files import SPLITS, DataFile
+from refit_components.data.ranges import sent_file
+from refit_components.data.reader import cells_of
 from refit_components.data.spec import IngestRequest, SplitRule, TableSpec
-from refit_components.data.splits.assignment import part_name
-from refit_components.data.splits.sampling import sample_rows
+from refit_components.data.splits import part_name
+from refit_components.data.values.cells import decoded
 from refit_components.data.values.convert import respelt
 from refit_components.data.values.dates import unix_seconds
-from refit_components.data.values.distinct import decoded
 from refit_components.gate import spans
 from refit_components.gate.evidence import NEWEST_ROWS, SCREENING, Screening, Stretch
 from refit_components.gate.spans import Agreement, SpanVerdict

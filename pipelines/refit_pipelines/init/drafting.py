@@ -11,12 +11,12 @@ from typing import Any
 
 import pydantic
 
+from refit_components.data import inference
 from refit_components.data.config import FileFormat, refuse_credentials
+from refit_components.data.files import DataFile
 from refit_components.data.names import nearest
-from refit_components.data.schema import inference
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import split_compression
 from refit_components.data.spec import Column
+from refit_components.data.streams import split_compression
 from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
 from refit_models.core.errors import InputError

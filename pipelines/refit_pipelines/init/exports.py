@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from refit_components.data.config import DataConfig, Source
-from refit_components.data.sources.files import DataFile, expand
-from refit_components.data.sources.streams import file_system
+from refit_components.data.files import DataFile, expand
+from refit_components.data.streams import file_system
 
 _DATE = re.compile(
     r"(?<!\d)(?:19|20)\d\d(?:([-_./]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])|([-_./])(?:0[1-9]|1[0-2]))(?!\d)"

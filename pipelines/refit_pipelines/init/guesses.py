@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.schema.profile import FEW_VALUES, NUMBERS
+from refit_components.data.inference import FEW_VALUES, NUMBERS
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.data.values.dates import COMPACT, parse_dates, unnamed

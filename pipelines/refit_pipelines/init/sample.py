@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from refit_components.data.files import DataFile
+from refit_components.data.formats.catalog import format_of
 from refit_components.data.formats.header import find_header
-from refit_components.data.formats.tables import format_of
+from refit_components.data.inference import ColumnStatistics, profile_column
 from refit_components.data.names import folded
-from refit_components.data.reading.reader import Reader, ReadOptions
-from refit_components.data.schema.profile import ColumnStatistics, profile_column
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import EmptyFileError
+from refit_components.data.reader import Reader, ReadOptions
+from refit_components.data.streams import EmptyFileError
 from refit_components.data.values.cells import clean, matches, plain
 from refit_components.data.values.dates import CERTAIN_DATE
 from refit_components.data.values.numbers import NUMBER

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.schema import inference
-from refit_components.data.schema.profile import DATES
-from refit_components.data.splits.newest import DAY
-from refit_components.data.values.dates import parse_dates
+from refit_components.data import inference
+from refit_components.data.inference import DATES
+from refit_components.data.values.dates import DAY, parse_dates
 from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.draft import Draft

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import fsspec
 
 from refit_components.data.config import refuse_credentials
-from refit_components.data.sources.files import SPLITS, locate
+from refit_components.data.files import SPLITS, locate
 from refit_components.runtime import user_code
 from refit_components.runtime.user_code import UserModules
 from refit_models.core.errors import InputError

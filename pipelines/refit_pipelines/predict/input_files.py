@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from refit_components.data.config import FileFormat, Source
-from refit_components.data.sources.files import DataFile, expand, locate
-from refit_components.data.sources.partitions import partition_of
-from refit_components.data.sources.streams import file_system
+from refit_components.data.files import DataFile, expand, locate, partition_of
+from refit_components.data.streams import file_system
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 

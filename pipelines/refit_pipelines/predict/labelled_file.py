@@ -12,9 +12,9 @@ from pathlib import Path
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet
-from refit_components.data.formats.tables import open_table
+from refit_components.data.files import DataFile, digest_of, locate
+from refit_components.data.formats.catalog import open_table
 from refit_components.data.ingest.stages import ingest
-from refit_components.data.sources.files import DataFile, digest_of, locate
 from refit_components.data.spec import IngestRequest
 from refit_components.evaluation.measure import measure
 from refit_components.evaluation.scoring import evaluator_for, score_examples

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from refit_components.compat import runtime_has_started
 from refit_components.data.config import DataConfig, FileFormat
-from refit_components.data.sources.files import DataFile
+from refit_components.data.files import DataFile
 from refit_components.data.spec import Column
 from refit_components.kind import kind_named
 from refit_components.predict.in_memory import InMemoryRequest, RowReader

@@ -15,9 +15,9 @@ from pathlib import Path
 import pyarrow as pa
 import pydantic
 
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import EmptyFileError
+from refit_components.data.files import DataFile
 from refit_components.data.spec import InputSpec
+from refit_components.data.streams import EmptyFileError
 from refit_components.kind import ModelConfig, kind_named, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.predict.bulk import PredictFn, predict_in_bulk

@@ -12,10 +12,10 @@ from refit_components.components.checks import Checks
 from refit_components.components.evaluator import Evaluator
 from refit_components.components.example_gen import ExampleGen
 from refit_components.components.final_fit import FinalFit
-from refit_components.features.component import Slots
+from refit_components.components.slots import Slots
+from refit_components.components.statistics_gen import StatisticsGen
 from refit_components.kind import column_section, kind_named, model_section
 from refit_components.runtime.launcher import RUN_FN, Launcher
-from refit_components.statistics import StatisticsGen
 from refit_pipelines.job.config import Job
 from refit_pipelines.runner.steps import Commit, Plan
 

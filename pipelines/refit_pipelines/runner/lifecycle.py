@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from refit_components.data.sources.files import digest_of, find_files
+from refit_components.data.files import digest_of, find_files
 from refit_components.features.plan import PLAN_FILE, SlotPlan
 from refit_components.kind import kind_named, model_config
 from refit_components.plan import ASSETS, JobEdits, RunPlan, SpanHistory

@@ -1,4 +1,10 @@
-"""Reads CSV and TSV as batches of text. Arrow does the work; Python's reader runs only to find a line."""
+"""Reads CSV and TSV as batches of text. Arrow does the work; Python's reader runs only to find a line.
+
+Lets go of Arrow's CSV reader before the end of a file.
+
+The reader reads ahead on a thread of its own, which calls into Python. Dropping it waits for that thread, and
+pyarrow 10 holds the interpreter's lock meanwhile, so both would wait for ever.
+"""
 
 from __future__ import annotations
 
@@ -6,40 +12,45 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import io
 import itertools
+import threading
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from refit_components.data.formats.header import find_header
-from refit_components.data.formats.read_ahead import csv_batches
-from refit_components.data.formats.text import delimited_bytes, delimited_lines, encoding_of
+from refit_components.data.files import DataFile
+from refit_components.data.formats.base import TableFile
+from refit_components.data.formats.header import delimited_bytes, delimited_lines, encoding_of, find_header
+from refit_components.data.formats.xlsx import is_workbook
 from refit_components.data.names import respell
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, EmptyFileError, FileRange
+from refit_components.data.streams import MAX_LINE, EmptyFileError, FileRange, line_edges
 from refit_components.data.values.cells import matches, shown
 from refit_models.core.errors import InputError
 
+_GRACE_SECONDS = 2.0
 _TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
 
 
-class DelimitedFile:
+class DelimitedFile(TableFile):
     """Rows are numbered as Arrow parses them, which is before blank ones are dropped."""
-
-    sparse = False
-    numbered = blank_rows = 0
 
     def __init__(
         self, file: DataFile, known: Sequence[str], optional: Collection[str] = (), file_range: FileRange | None = None
     ) -> None:
-        self._file, self._range = file, file_range
+        super().__init__(file, known, optional, file_range)
         header = find_header(file, known, optional)
         self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
         self.skips_a_row = header.skips_a_row
+
+    @staticmethod
+    def range_edges(file: DataFile, range_bytes: int) -> list[int]:
+        return [] if is_workbook(file) else line_edges(file.path, file.format.encoding, range_bytes)
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         last, self.blank_rows = None, 0
@@ -70,9 +81,8 @@ class DelimitedFile:
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=positions,
                 skip_rows=0 if file_range and file_range.start else header.lines_above,
-                block_size=file_range.stop - file_range.start + 1
-                if file_range
-                else MAX_LINE,  # each batch costs by the column
+                # Blocks are as large as can be, since each batch costs by the column.
+                block_size=file_range.stop - file_range.start + 1 if file_range else MAX_LINE,
                 encoding="utf8" if encoding == "utf-8" else encoding,
                 use_threads=False,
             ),
@@ -204,3 +214,35 @@ class DelimitedFile:
 def _holds_line_break(cells: pa.Array) -> bool:
     characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
     return bool(((characters == 10) | (characters == 13)).any())
+
+
+class _StoppableStream(io.RawIOBase):
+    """A stream that can be made to end."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        with self._lock:
+            return self._stream.read(size)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stream = io.BytesIO()
+
+
+def csv_batches(stream: IO[bytes], **options: Any) -> Generator[pa.RecordBatch, None, None]:
+    """Close this generator before the stream."""
+    reader = pyarrow.csv.open_csv(source := _StoppableStream(stream), **options)
+    try:
+        for batch in reader:  # noqa: UP028 (`yield from` would close the reader)
+            yield batch
+    except BaseException:
+        source.stop()
+        timer = threading.Timer(_GRACE_SECONDS, id, [reader])
+        timer.daemon = True
+        timer.start()
+        raise

@@ -1,18 +1,23 @@
-"""Finds where the table in a delimited file starts, what separates its cells and what its columns are called."""
+"""Finds where the table in a delimited file starts, what separates its cells and what its columns are called.
+
+Opens a delimited file, or the workbook that stands for one.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import csv
+import io
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from refit_components.data.formats.text import delimited_lines
-from refit_components.data.formats.workbook import is_workbook
+from refit_components.data.files import DataFile
+from refit_components.data.formats.xlsx import is_workbook, sheet_as_csv
 from refit_components.data.names import folded
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import MAX_LINE, EmptyFileError
+from refit_components.data.streams import MAX_LINE, EmptyFileError, FileRange, decoded_lines, open_bytes
 from refit_components.data.values.cells import numeric_markers
 from refit_models.core.errors import InputError
 
@@ -118,3 +123,17 @@ def _given_names(file: DataFile, given: Sequence[str], records: list[_Record], o
         return list(given)
     line = next(record.start + 1 for record in records if len(record.cells) == width)
     raise InputError(f"{file.path}, line {line}: {width} cells, but data.columns names {len(given)} columns.")
+
+
+def encoding_of(file: DataFile) -> str | None:
+    return None if is_workbook(file) else file.format.encoding
+
+
+def delimited_bytes(file: DataFile, file_range: FileRange | None = None) -> contextlib.AbstractContextManager[Any]:
+    return io.BytesIO(sheet_as_csv(file)) if is_workbook(file) else open_bytes(file.path, file_range=file_range)
+
+
+@contextlib.contextmanager
+def delimited_lines(file: DataFile) -> Iterator[Iterator[str]]:
+    with delimited_bytes(file) as stream:
+        yield decoded_lines(stream, file.path, encoding_of(file))

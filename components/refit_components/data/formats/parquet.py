@@ -9,7 +9,9 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refit_components.data.sources.streams import FileRange, open_bytes
+from refit_components.data.files import DataFile
+from refit_components.data.formats.base import BATCH_ROWS, RecordFile
+from refit_components.data.streams import open_bytes
 from refit_models.core.errors import InputError
 
 _MAGIC, _GZIP = b"PAR1", b"\x1f\x8b\x08"
@@ -17,28 +19,51 @@ _READS_ONE_GZIP_MEMBER = int(pa.__version__.partition(".")[0]) < 15  # and then 
 _REMEDY = "Write it with Snappy or zstd and Parquet's version 1 encodings, or run Refit on Python 3.11 or newer."
 
 
-def parquet_tables(path: str, file_range: FileRange | None, rows: int) -> Iterator[pa.Table]:
-    with open_bytes(path) as stream:
-        if not stream.read(1):
-            return
-        try:
-            # In nanoseconds, the default, dates after 2262 wrap around.
-            parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
-            groups = range(file_range.start, file_range.stop) if file_range else range(parquet.num_row_groups)
-            if _READS_ONE_GZIP_MEMBER and any(_splits_gzip(stream, parquet.metadata.row_group(one)) for one in groups):
+class ParquetFile(RecordFile):
+    """A Parquet file. Its ranges are runs of row groups."""
+
+    @staticmethod
+    def range_edges(file: DataFile, range_bytes: int) -> list[int]:
+        with open_bytes(file.path) as stream:
+            try:
+                metadata = pq.read_metadata(stream)
+            except (pa.ArrowInvalid, OSError):  # reading it whole says what is wrong
+                return []
+        edges, size = [0], 0
+        for group in range(metadata.num_row_groups):
+            size += metadata.row_group(group).total_byte_size
+            if size >= range_bytes or group + 1 == metadata.num_row_groups:
+                edges, size = [*edges, group + 1], 0
+        return edges
+
+    def _tables(self) -> Iterator[pa.Table]:
+        path = self._file.path
+        with open_bytes(path) as stream:
+            if not stream.read(1):
+                return
+            try:
+                yield from self._decode(stream)
+            except (pa.ArrowException, OSError) as error:
+                if not _is_framed(stream):
+                    raise InputError(f"{path} is cut off or is not Parquet; write it again. ({error})") from None
                 raise InputError(
-                    f"{path} has pages of several gzip members, which pyarrow {pa.__version__} misreads. {_REMEDY}"
-                )
-            kept = [at for at, name in enumerate(parquet.schema_arrow.names) if not name.startswith("__index_level_")]
-            for batch in parquet.iter_batches(rows, list(groups)) if groups else ():
-                yield pa.Table.from_batches([batch]).select(kept)
-        except (pa.ArrowException, OSError) as error:
-            if not _is_framed(stream):
-                raise InputError(f"{path} is cut off or is not Parquet; write it again. ({error})") from None
+                    f"{path} is damaged inside, or uses something that pyarrow {pa.__version__} lacks "
+                    f"({str(error).strip()}). {_REMEDY}"
+                ) from None
+
+    def _decode(self, stream: IO[bytes]) -> Iterator[pa.Table]:
+        # In nanoseconds, the default, dates after 2262 wrap around.
+        parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
+        groups = range(self._range.start, self._range.stop) if self._range else range(parquet.num_row_groups)
+        if _READS_ONE_GZIP_MEMBER and any(_splits_gzip(stream, parquet.metadata.row_group(one)) for one in groups):
             raise InputError(
-                f"{path} is damaged inside, or uses something that pyarrow {pa.__version__} lacks "
-                f"({str(error).strip()}). {_REMEDY}"
-            ) from None
+                f"{self._file.path} has pages of several gzip members, which pyarrow {pa.__version__} misreads. "
+                f"{_REMEDY}"
+            )
+        # pandas stores an index without a name as a column, which is no part of the data.
+        kept = [at for at, name in enumerate(parquet.schema_arrow.names) if not name.startswith("__index_level_")]
+        for batch in parquet.iter_batches(BATCH_ROWS, list(groups)) if groups else ():
+            yield pa.Table.from_batches([batch]).select(kept)
 
 
 def _is_framed(stream: IO[bytes]) -> bool:

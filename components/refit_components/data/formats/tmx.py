@@ -8,32 +8,38 @@ from xml.etree import ElementTree
 
 import pyarrow as pa
 
-from refit_components.data.sources.streams import open_bytes
+from refit_components.data.formats.base import BATCH_ROWS, RecordFile
+from refit_components.data.streams import open_bytes
 from refit_models.core.errors import InputError
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _SIDES = ("source", "target")
 Unit = dict[str, str]
+"""A translation unit: its segment's text for each language code."""
 
 
-def tmx_tables(path: str, known: Sequence[str], rows: int) -> Iterator[pa.Table]:
-    """A `known` name such as `de` takes `de-DE` too, and `source` and `target` go by the header's `srclang`."""
-    # A language may first occur anywhere, so the columns are settled in a pass of their own.
-    header: dict[str, str] = {}
-    languages = list(dict.fromkeys(language for unit in _units(path, header) for language in unit))
-    if not languages:
-        return
-    source_language = _code(header.get("srclang", ""))
-    languages.sort(key=lambda code: code != source_language)  # `refit init` takes the first column for the source
-    columns = _columns(path, languages, known, source_language)
-    units = _units(path, header)
-    while block := list(itertools.islice(units, rows)):
-        yield pa.table(
-            {
-                name: pa.array([_text(path, unit, codes) for unit in block], pa.string())
-                for name, codes in columns.items()
-            }
-        )
+class TmxFile(RecordFile):
+    """A translation memory.
+
+    A known name such as `de` takes `de-DE` too, and `source` and `target` go by the header's `srclang`.
+    """
+
+    unit = "unit"
+
+    def _tables(self) -> Iterator[pa.Table]:
+        path = self._file.path
+        # A language may first occur anywhere, so the columns are settled in a pass of their own.
+        header: dict[str, str] = {}
+        languages = list(dict.fromkeys(language for unit in _units(path, header) for language in unit))
+        if not languages:
+            return
+        source_language = _code(header.get("srclang", ""))
+        languages.sort(key=lambda code: code != source_language)  # `refit init` takes the first column for the source
+        columns = _columns(path, languages, self._known, source_language)
+        units = _units(path, header)
+        while block := list(itertools.islice(units, BATCH_ROWS)):
+            texts = {name: [_text(path, unit, codes) for unit in block] for name, codes in columns.items()}
+            yield pa.table({name: pa.array(cells, pa.string()) for name, cells in texts.items()})
 
 
 def _text(path: str, unit: Unit, codes: list[str]) -> str | None:

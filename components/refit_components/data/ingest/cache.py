@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from refit_components.data.sources.files import DataFile
+from refit_components.data.files import DataFile
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError

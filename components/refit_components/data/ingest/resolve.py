@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from refit_components.data import inference
 from refit_components.data.config import ColumnType, DeclaredType
-from refit_components.data.formats.tables import format_of
+from refit_components.data.files import DataFile
+from refit_components.data.formats.catalog import FORMATS, format_of
+from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics, merged_by_float32
 from refit_components.data.names import nearest
-from refit_components.data.reading.reader import FileProfile, Reader, ReadOptions
-from refit_components.data.schema import inference
-from refit_components.data.schema.profile import DATES, NUMBERS, ColumnStatistics, merged_by_float32
-from refit_components.data.sources.files import DataFile
+from refit_components.data.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
@@ -170,7 +170,7 @@ class Resolver:
                 return False
         elif name in self._roles.listed and self._is_past(file):
             return False
-        if format_of(file) not in ("jsonl", "tfrecord"):
+        if not FORMATS[format_of(file)].reader.sparse:
             return True
         return not (self._pinned[name].rare if self._pinned and name in self._pinned else self._is_rare(name))
 

@@ -9,19 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.reading.kept import KeptCells
-from refit_components.data.reading.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
-from refit_components.data.schema import inference
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import FileRange
+from refit_components.data import inference
+from refit_components.data.files import DataFile
+from refit_components.data.hashes import hash_keys
+from refit_components.data.ranges import KeptCells
+from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
-from refit_components.data.splits.assignment import FEW_KEYS, CachedShard
-from refit_components.data.splits.hashing import hash_keys
-from refit_components.data.splits.newest import day_counts, merged
-from refit_components.data.values.cells import blanked, clean, has_value, matches, naming, plain, refuse
+from refit_components.data.splits import FEW_KEYS, CachedShard, day_counts, merge_day_counts
+from refit_components.data.streams import FileRange
+from refit_components.data.values.cells import (
+    blanked,
+    by_value,
+    clean,
+    encoded,
+    has_value,
+    matches,
+    naming,
+    plain,
+    refuse,
+)
 from refit_components.data.values.convert import convert, convert_encoded
 from refit_components.data.values.dates import unix_seconds
-from refit_components.data.values.distinct import by_value, encoded
 from refit_components.runtime.storage import Store
 
 IDENTITY, ANSWER = "refit_identity", "refit_answer"
@@ -120,5 +128,5 @@ def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str])
                 shard.keys = np.union1d(np.array(shard.keys, np.int64), table[KEY].to_numpy())[:FEW_KEYS].tolist()
             if time := task.split.time:
                 times = unix_seconds(cells_of(table, time))[table[IDENTITY].is_valid().to_numpy()]
-                shard.days = merged([shard.days, day_counts(times[np.isfinite(times)])])
+                shard.days = merge_day_counts([shard.days, day_counts(times[np.isfinite(times)])])
     return shard

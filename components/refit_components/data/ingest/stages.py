@@ -15,18 +15,16 @@ from pathlib import Path
 
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.examples import ExampleSet
-from refit_components.data.formats.tables import open_table
+from refit_components.data.files import SPLITS, ChangeWatch, DataFile
+from refit_components.data.formats.catalog import open_table
 from refit_components.data.ingest.cache import Cache
 from refit_components.data.ingest.resolve import Resolver
 from refit_components.data.ingest.shards import ConversionTask, write_shard
-from refit_components.data.reading.kept import KeptCells
-from refit_components.data.reading.ranges import PROFILING, Profiling, sent_file
-from refit_components.data.reading.reader import FileProfile, ReadOptions
-from refit_components.data.sources.changes import ChangeWatch
-from refit_components.data.sources.files import SPLITS, DataFile
-from refit_components.data.sources.streams import EmptyFileError
+from refit_components.data.ranges import PROFILING, KeptCells, Profiling, sent_file
+from refit_components.data.reader import FileProfile, ReadOptions
 from refit_components.data.spec import IngestRequest, TableSpec
-from refit_components.data.splits.assignment import CachedShard, ShardTask, SplitAssigner
+from refit_components.data.splits import CachedShard, ShardTask, SplitAssigner
+from refit_components.data.streams import EmptyFileError
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Each, Once, Stage, Tasks, Workers, add_counts
 from refit_models.core.errors import InputError

@@ -1,16 +1,22 @@
-"""Gives cleaned cells the type of their column."""
+"""Gives cleaned cells the type of their column.
+
+Spellings of one value that programs swap unasked: composed and separate accents, and `12`, `12.0` and `012`.
+"""
 
 import functools
+import re
+import unicodedata
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refit_components.data.config import ColumnType
 from refit_components.data.spec import Column
 from refit_components.data.values import cells as c
+from refit_components.data.values.cells import by_value, decoded, encoded
 from refit_components.data.values.dates import parse_dates
-from refit_components.data.values.distinct import by_value, decoded, encoded
-from refit_components.data.values.id_spellings import accent_forms
 from refit_components.data.values.numbers import parse_numbers
 
 WEIGHT_SUFFIX = r"\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)$"
@@ -27,25 +33,36 @@ def convert_encoded(cells: pa.Array, column: Column) -> pa.Array:
     return by_value(decoded(cells) if column.type == "text" else cells, functools.partial(_typed, column=column))
 
 
+def reconvert(cells: pa.Array, column: Column) -> pa.Array:
+    """For stored examples, whose replacements have been made. A category or timestamp may come out encoded."""
+    if column.type == "text":
+        return convert(cells, column)
+    if column.type in ("category", "timestamp") and c.is_list(cells) and c.lengths(cells).max(initial=0) == 1:
+        items = c.firsts(cells)
+        cells = encoded(items) if pa.types.is_string(items.type) else cells
+    return convert_encoded(by_value(cells, lambda values: c.clean(values, column.missing, {})), column)
+
+
 def _typed(cells: pa.Array, column: Column) -> pa.Array:
     with c.naming(column.name):
-        if column.type == "number":
-            return _numbers(cells, column)
-        if column.type in ("list", "weighted", "vector"):
-            return _lists(cells, column)
-        cells = c.firsts(cells) if c.is_list(cells) else cells
-        if column.type == "timestamp":
-            return parse_dates(cells, column.day_first).cast(pa.string())
-        if column.type == "text":
-            return c.as_text(cells).fill_null("")
-        return respelt(_ids(cells), column)
+        return CONVERTERS[column.type](cells, column)
 
 
-def respelt(values: pa.Array, column: Column) -> pa.Array:
-    if not column.spellings:
-        return values
-    usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
-    return by_value(values, lambda texts: c.substitute(texts, pc.ascii_lower(texts), list(usual), list(usual.values())))
+def _single(cells: pa.Array) -> pa.Array:
+    """Unwraps lists of one value, which is how tf.Examples and stored examples hold every cell."""
+    return c.firsts(cells) if c.is_list(cells) else cells
+
+
+def _categories(cells: pa.Array, column: Column) -> pa.Array:
+    return respelt(_ids(_single(cells)), column)
+
+
+def _timestamps(cells: pa.Array, column: Column) -> pa.Array:
+    return parse_dates(_single(cells), column.day_first).cast(pa.string())
+
+
+def _texts(cells: pa.Array, column: Column) -> pa.Array:
+    return c.as_text(_single(cells)).fill_null("")
 
 
 def _ids(cells: pa.Array) -> pa.Array:
@@ -56,7 +73,7 @@ def _ids(cells: pa.Array) -> pa.Array:
 
 
 def _numbers(cells: pa.Array, column: Column) -> pa.Array:
-    cells, markers = c.firsts(cells) if c.is_list(cells) else cells, c.numeric_markers(column.missing)
+    cells, markers = _single(cells), c.numeric_markers(column.missing)
     if pa.types.is_float32(cells.type) and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
         return cells
     numbers = parse_numbers(cells, column.decimal or ".")
@@ -65,27 +82,33 @@ def _numbers(cells: pa.Array, column: Column) -> pa.Array:
     return numbers.cast(pa.float32(), safe=False)
 
 
-def _lists(cells: pa.Array, column: Column) -> pa.Array:
-    if c.is_list(cells) and pa.types.is_string(cells.type.value_type) and (column.separator or column.type == "vector"):
+def _split(cells: pa.Array, column: Column) -> pa.Array:
+    """Returns the items of each cell as a list, whether it is a native list or is written with separators."""
+    is_vector = column.type == "vector"
+    if c.is_list(cells) and pa.types.is_string(cells.type.value_type) and (column.separator or is_vector):
         cells = pc.binary_join(cells, column.separator or ",")  # an item may itself be a whole cell
-    if c.is_numeric(cells) or not (c.is_list(cells) or column.separator or column.type == "vector"):
-        cells = c.singletons(cells)
-    elif not c.is_list(cells) and column.separator:
-        cells = pc.split_pattern(c.as_text(cells), column.separator)
-    elif not c.is_list(cells):
-        cells = pc.split_pattern_regex(pc.utf8_trim(c.as_text(cells), VECTOR_BRACKETS), VECTOR_SEPARATOR)
+    if c.is_list(cells):
+        return cells
+    if c.is_numeric(cells) or not (column.separator or is_vector):
+        return c.singletons(cells)
+    if column.separator:
+        return pc.split_pattern(c.as_text(cells), column.separator)
+    return pc.split_pattern_regex(pc.utf8_trim(c.as_text(cells), VECTOR_BRACKETS), VECTOR_SEPARATOR)
 
-    if column.type == "vector":
-        vectors = c.map_items(cells, lambda items: parse_numbers(c.clean(items, column.missing, {})).fill_null(np.nan))
-        counts = c.lengths(vectors)
-        uneven = (counts > 0) & (counts != column.width)
-        c.refuse(
-            cells,
-            uneven,
-            f"where {column.width} numbers were expected; correct it, or accept a new width with data.types",
-        )
-        return c.as_lists(vectors.flatten().cast(pa.float32(), safe=False), counts)
 
+def _vectors(cells: pa.Array, column: Column) -> pa.Array:
+    cells = _split(cells, column)
+    # A missing item becomes NaN and not null, so that the items after it keep their places.
+    vectors = c.map_items(cells, lambda items: parse_numbers(c.clean(items, column.missing, {})).fill_null(np.nan))
+    counts = c.lengths(vectors)
+    uneven = (counts > 0) & (counts != column.width)
+    c.refuse(
+        cells, uneven, f"where {column.width} numbers were expected; correct it, or accept a new width with data.types"
+    )
+    return c.as_lists(vectors.flatten().cast(pa.float32(), safe=False), counts)
+
+
+def _lists(cells: pa.Array, column: Column) -> pa.Array:
     def items(values: pa.Array) -> pa.Array:
         values = c.clean(_ids(values), column.missing, column.replace)
         if column.type == "weighted":
@@ -93,14 +116,51 @@ def _lists(cells: pa.Array, column: Column) -> pa.Array:
             c.refuse(values, bad, "where `id:weight` was expected; correct it")
         return values
 
-    return c.map_items(cells, items)
+    return c.map_items(_split(cells, column), items)
 
 
-def reconvert(cells: pa.Array, column: Column) -> pa.Array:
-    """For stored examples, whose replacements have been made. A category or timestamp may come out encoded."""
-    if column.type == "text":
-        return convert(cells, column)
-    if column.type in ("category", "timestamp") and c.is_list(cells) and c.lengths(cells).max(initial=0) == 1:
-        items = c.firsts(cells)
-        cells = encoded(items) if pa.types.is_string(items.type) else cells
-    return convert_encoded(by_value(cells, lambda values: c.clean(values, column.missing, {})), column)
+CONVERTERS: dict[ColumnType, Callable[[pa.Array, Column], pa.Array]] = {
+    "number": _numbers,
+    "category": _categories,
+    "list": _lists,
+    "weighted": _lists,
+    "vector": _vectors,
+    "timestamp": _timestamps,
+    "text": _texts,
+}
+"""For each type, the function from cleaned cells to the Arrow form that `Column` describes."""
+
+
+_WHOLE = r"^(-?(?:0|[1-9]\d*))(\.0)?$"
+
+
+def respelt(values: pa.Array, column: Column) -> pa.Array:
+    if not column.spellings:
+        return values
+    usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
+    return by_value(values, lambda texts: c.substitute(texts, pc.ascii_lower(texts), list(usual), list(usual.values())))
+
+
+def accent_forms(value: str) -> set[str]:
+    return {value} if value.isascii() else {value, *(unicodedata.normalize(form, value) for form in ("NFC", "NFD"))}
+
+
+def _other_spellings(value: str) -> set[str]:
+    whole = re.match(_WHOLE, value)
+    return {whole[1], f"{whole[1]}.0", *map(whole[1].zfill, range(17))} if whole else accent_forms(value)
+
+
+def known_spellings(values: pa.Array, vocabulary: pa.Array) -> dict[str, str]:
+    """For each of the values that the vocabulary lacks, another spelling that it has."""
+    distinct = values.drop_null().unique()
+    unknown = pc.filter(distinct, pc.invert(pc.is_in(distinct, value_set=vocabulary))).to_pylist()
+    candidates = {spelling: value for value in unknown for spelling in _other_spellings(value)}
+    found = pc.filter(vocabulary, pc.is_in(vocabulary, value_set=pa.array(list(candidates), pa.string())))
+    return {candidates[spelling]: spelling for spelling in found.to_pylist()}
+
+
+def doubled_whole_number(vocabulary: pa.Array) -> str | None:
+    """A value such as `12.0` whose other spelling, `12`, is in the vocabulary too."""
+    pointed = pc.filter(vocabulary, pc.ends_with(vocabulary, ".0"))
+    doubled = pc.filter(pointed, pc.is_in(pc.replace_substring_regex(pointed, _WHOLE, r"\1"), value_set=vocabulary))
+    return next((value for value in doubled.to_pylist() if re.match(_WHOLE, value)), None)

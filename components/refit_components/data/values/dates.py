@@ -1,101 +1,156 @@
-"""Dates and times as people write them. A time zone is ignored: the clock time counts as it is written."""
+"""Dates and times as people write them. A time zone is ignored: the clock time counts as it is written.
 
+`FORMATS` is the one table of the ways to write a date, and `calendar_seconds` the one rule for which dates exist.
+`parse_dates` applies them to Arrow's cells, and `features.ops.time_parts` to the tensors of a SavedModel.
+
+The formats are regular expressions, since a SavedModel cannot call Arrow's `strptime`. That would also read worse: it
+takes 2023-02-30 for March 2 and 1/31/24 for the year 24, shifts a time by its zone, and refuses a fraction of a second.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.values.cells import as_text, matches, refuse
-from refit_components.data.values.distinct import decoded
+from refit_components.data.values.cells import as_text, decoded, matches, refuse
 
+DAY = 86_400  # seconds
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+MARCH_OF_YEAR_0 = -719_468  # in days since 1970
+FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")
+"""The named groups of each format's pattern. `half` is "am", "pm" or empty."""
+
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_MONTH_NAME = rf"(?P<month>(?:{'|'.join(MONTHS)})[a-z]*\.?)"
+_MONTH_TO_12 = r"(?P<month>0?[1-9]|1[0-2])"
+_DAY = r"(?P<day>\d\d?)"
 _TIME = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_CERTAIN = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)" + _TIME,
-    r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})" + _TIME,
-    rf"(?P<day>\d\d?)\.?[- ](?P<month>{_MONTH})[- ,]+{_YEAR}" + _TIME,
-    rf"(?P<month>{_MONTH}) (?P<day>\d\d?),? {_YEAR}" + _TIME,
-)
-_ORDERED = {
-    True: rf"(?P<day>\d\d?)[-/](?P<month>0?[1-9]|1[0-2])[-/]{_YEAR}" + _TIME,
-    False: rf"(?P<month>0?[1-9]|1[0-2])[-/](?P<day>\d\d?)[-/]{_YEAR}" + _TIME,
-}
-# Only a column that is known to hold dates is read by the next three, as they are numbers too.
+
+# The next three are numbers too, so only a column that is known to hold dates is read by them.
 COMPACT = (
     r"(?P<year>19\d\d|20\d\d|9999)(?P<month>\d\d)(?P<day>\d\d)"
     r"(?:(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d))?(?P<half>)(?:\.0*)?"
 )
 SERIAL = r"[2-7]\d{4}(?:\.\d{0,20})?"
 """A spreadsheet's count of days, from 1954 to 2119."""
-SERIAL_OF_1970 = 25_569
 UNIX = r"\d{9,13}(?:\.\d*)?"
-MOST_UNIX_SECONDS = 1e11
-"""A larger count is of milliseconds."""
-FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")
-"""The groups of each pattern."""
+"""A count of seconds or milliseconds since 1970."""
 
 
-def patterns(day_first: bool | None) -> tuple[str, ...]:
-    return (*_CERTAIN, *(() if day_first is None else (_ORDERED[day_first],)), COMPACT)
+@dataclass(frozen=True)
+class DateFormat:
+    """One way to write a date."""
+
+    example: str
+    pattern: str
+    day_first: bool | None = None
+    """The value of `data.day_first` under which it applies. None: under any."""
 
 
-def full_year(two_digits: Any) -> Any:
-    """By the POSIX rule."""
-    return 1969 + (two_digits - 69) % 100
+FORMATS = (
+    DateFormat("2024-01-31", rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.]{_DAY}{_TIME}"),
+    DateFormat("31.01.2024", rf"{_DAY}\.(?P<month>\d\d?)\.(?P<year>\d{{4}}){_TIME}"),
+    DateFormat("31 Jan 2024", rf"{_DAY}\.?[- ]{_MONTH_NAME}[- ,]+{_YEAR}{_TIME}"),
+    DateFormat("Jan 31, 2024", rf"{_MONTH_NAME} {_DAY},? {_YEAR}{_TIME}"),
+    DateFormat("31/01/2024", rf"{_DAY}[-/]{_MONTH_TO_12}[-/]{_YEAR}{_TIME}", day_first=True),
+    DateFormat("1/31/24", rf"{_MONTH_TO_12}[-/]{_DAY}[-/]{_YEAR}{_TIME}", day_first=False),
+    DateFormat("20240131", COMPACT),
+)
+
+
+def patterns(day_first: bool | None) -> list[str]:
+    """Returns the patterns of the formats that apply to a column. No text matches two of them."""
+    return [one.pattern for one in FORMATS if one.day_first in (None, day_first)]
 
 
 def unnamed(pattern: str) -> str:
-    for name in FIELDS:
-        pattern = pattern.replace(f"?P<{name}>", "?:")
-    return pattern
+    """Drops the names of a pattern's groups, so that it can be joined with others that use the same names."""
+    return re.sub(r"\?P<\w+>", "?:", pattern)
 
 
-CERTAIN_DATE = "|".join(map(unnamed, _CERTAIN))
-DAY_FIRST, MONTH_FIRST = unnamed(_ORDERED[True]), unnamed(_ORDERED[False])
+# For inferring a column's type: the dates that leave no doubt, and those in each order of day and month.
+CERTAIN_DATE, DAY_FIRST, MONTH_FIRST = (
+    "|".join(unnamed(one.pattern) for one in FORMATS if one.day_first is order and one.pattern != COMPACT)
+    for order in (None, True, False)
+)
 
 
 def is_date(text: str) -> bool:
+    """Tells whether a text looks like a date, in any format that is not also a number."""
     return bool(matches(pa.array([text]), f"{CERTAIN_DATE}|{DAY_FIRST}|{MONTH_FIRST}")[0])
 
 
-def parse_iso(texts: pa.Array) -> pa.Array | None:
-    """None unless all are written as 2024-01-31 or 2024-01-31 23:59:59, which Arrow reads without a pattern."""
-    if not set(pc.binary_length(texts).unique().to_pylist()) <= {10, 19, None}:
-        return None
-    if pc.any(pc.starts_with(texts, "00")).as_py():  # a year of two digits
-        return None
-    try:
-        return texts.cast(pa.timestamp("s"))
-    except pa.ArrowInvalid:
-        return None
+# The arithmetic that the reader and the graph share. `xp` is the module of the arrays: numpy or tensorflow.
+
+
+def calendar_seconds(fields: Sequence[Any], is_am: Any, is_pm: Any, xp: Any) -> tuple[Any, Any]:
+    """Returns the Unix time of each date, and whether there is such a date: there is no February 30, and no 25:00.
+
+    `fields` are the year, month, day, hour, minute and second, each of shape [dates].
+    """
+    year, month, day, hour, minute, second = fields
+    year = xp.where(year < 100, 1969 + (year - 69) % 100, year)  # the POSIX rule for two digits
+    hour = xp.where(is_pm, hour % 12 + 12, xp.where(is_am, hour % 12, hour))
+    months = 12 * year + month - 3
+    days = _first_day(months) + day - 1
+    is_real_day = (month >= 1) & (month <= 12) & (day >= 1) & (days < _first_day(months + 1))
+    is_real_time = (hour < 24) & (minute < 60) & (second < 61)  # 60 is a leap second
+    return days * DAY + hour * 3600 + minute * 60 + second, is_real_day & is_real_time
+
+
+def _first_day(months: Any) -> Any:
+    """Returns the first day, counted from 1970, of the month that is so many after March of the year 0.
+
+    This is Hinnant's `days_from_civil`. In a year that starts in March, the leap day comes last, and every five months
+    have 153 days.
+    """
+    years = months // 12
+    return 365 * years + years // 4 - years // 100 + years // 400 + (153 * (months % 12) + 2) // 5 + MARCH_OF_YEAR_0
+
+
+def unix_count_seconds(count: Any, xp: Any) -> Any:
+    """Returns whole seconds for numbers that match UNIX. 10¹¹ seconds would be the year 5138, so more are millis."""
+    return xp.floor(xp.where(count > 1e11, count / 1000, count))
+
+
+def serial_seconds(days: Any, xp: Any) -> Any:
+    """Returns whole seconds for numbers that match SERIAL. A spreadsheet's day 25,569 is 1970-01-01."""
+    return xp.round((days - 25_569) * DAY)
+
+
+# Arrow's cells
 
 
 def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = True) -> pa.Array:
-    """Cells as timestamps in seconds. Strict reading also takes Unix times and serial dates; else no date is null."""
+    """Reads cells as timestamps in seconds.
+
+    Strict reading is for a column that is known to hold dates. It also takes Unix times and serial dates, and raises
+    CellError for anything else. Otherwise, a cell that is no date becomes null.
+    """
     texts = as_text(cells)
     if (parsed := parse_iso(texts)) is not None:
         return parsed
     encoded = texts.dictionary_encode()
     values = encoded.dictionary
-    moments = np.full(len(values), np.datetime64("NaT"), "M8[s]")
+    moments = np.full(len(values), np.datetime64("NaT"), "M8[s]")  # one for each distinct value
     # Every date has a day and a year. One short pattern compiles far faster than all the others.
     for pattern in patterns(day_first) if pc.any(pc.match_substring_regex(values, r"\d\D*\d\D*\d")).as_py() else ():
         (todo,) = np.isnat(moments).nonzero()
         parts = pc.extract_regex(values.take(todo), f"(?i)^{pattern}$")
         if parts.null_count < len(parts):
             moments[todo[parts.is_valid().to_numpy(False)]] = _assemble(parts.drop_null())
-    if strict and np.isnat(moments).any() and (unix := matches(values, UNIX)).any():
-        count = pc.filter(values, unix).cast(pa.float64()).to_numpy()
-        moments[unix] = np.where(count > MOST_UNIX_SECONDS, count / 1000, count).astype(np.int64)
-    if strict and np.isnat(moments).any() and (serial := matches(values, SERIAL)).any():
-        days = pc.filter(values, serial).cast(pa.float64()).to_numpy()
-        moments[serial] = np.round((days - SERIAL_OF_1970) * 86_400).astype(np.int64)
+    for pattern, to_seconds in ((UNIX, unix_count_seconds), (SERIAL, serial_seconds)):
+        if strict and np.isnat(moments).any() and (found := matches(values, pattern)).any():
+            moments[found] = to_seconds(pc.filter(values, found).cast(pa.float64()).to_numpy(), np).astype(np.int64)
     parsed = pa.array(moments, from_pandas=True).take(encoded.indices)
     if strict:
         refuse(
@@ -107,22 +162,32 @@ def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = T
     return parsed
 
 
+def parse_iso(texts: pa.Array) -> pa.Array | None:
+    """Reads texts with Arrow's own fast parser, if all are like 2024-01-31 or 2024-01-31 23:59:59. Otherwise None."""
+    if not set(pc.binary_length(texts).unique().to_pylist()) <= {10, 19, None}:
+        return None
+    if pc.any(pc.starts_with(texts, "00")).as_py():  # a year of two digits
+        return None
+    try:
+        return texts.cast(pa.timestamp("s"))
+    except pa.ArrowInvalid:
+        return None
+
+
 def _assemble(parts: pa.StructArray) -> np.ndarray:
+    """Turns the texts of the FIELDS into datetime64, with NaT where there is no such date."""
+
     def number(name: str) -> np.ndarray:
-        return pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()
+        return pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()  # an absent field is 0
 
     named = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts.field("month")), 0, 3), pa.array(MONTHS))
     month = number("month") if named.null_count else named.to_numpy() + 1
-    year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
-    year = np.where(year < 100, full_year(year), year)
+    fields = [month if name == "month" else number(name) for name in FIELDS[:-1]]
     half = pc.ascii_lower(parts.field("half")).to_numpy(False)
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
-    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1)
-    real = (days.astype("M8[M]") == months) & (month >= 1) & (month <= 12) & (hour < 24) & (minute < 60) & (second < 61)
-    return np.where(real, days.astype("M8[s]") + (hour * 3600 + minute * 60 + second), np.datetime64("NaT"))
+    seconds, is_real = calendar_seconds(fields, half == "am", half == "pm", np)
+    return np.where(is_real, seconds.astype("M8[s]"), np.datetime64("NaT"))
 
 
 def unix_seconds(timestamps: pa.Array) -> np.ndarray:
-    """Of a timestamp column, which holds ISO text; NaN where it is missing."""
+    """Returns the Unix times of a typed timestamp column, which holds ISO text. A missing one is NaN."""
     return decoded(timestamps).cast(pa.timestamp("s")).cast(pa.int64()).to_numpy(False).astype(np.float64)

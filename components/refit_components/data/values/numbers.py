@@ -22,7 +22,7 @@ NO_NUMBER = r"-?nan|na|n/a|#n/a|<na>|null|none|\\N"
 """What programs write for a missing number. Among text these stay values: NA is Namibia."""
 
 
-def ornaments(decimal: str) -> str:
+def ignorable_marks(decimal: str) -> str:
     """The pattern of what a number can do without: a plus sign, and the marks between its thousands."""
     return rf"^\+|[{'.,'.replace(decimal, '')}{_SPACES}]"
 
@@ -51,5 +51,5 @@ def _parse_written(cells: pa.Array, decimal: str, strict: bool) -> pa.Array:
             "which is not a number; correct it, list it under data.missing, or accept the change with "
             "data.types (category) or model.exclude",
         )
-    digits = pc.replace_substring_regex(blanked(cells, ~good), ornaments(decimal), "")
+    digits = pc.replace_substring_regex(blanked(cells, ~good), ignorable_marks(decimal), "")
     return pc.replace_substring(pc.replace_substring(digits, "−", "-"), ",", ".").cast(pa.float64())

@@ -23,10 +23,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import WHITESPACE
-from refit_components.features.cleaning import MISSING as MISSING_ID
-from refit_components.features.cleaning import IdEntries, number_replacements
+from refit_components.features.feature_types import slot_names
 from refit_components.features.inputs import input_names, input_specs
-from refit_components.features.plan import slot_names
+from refit_components.features.ops import MISSING as MISSING_ID
+from refit_components.features.ops import IdEntries, number_replacements
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.kinds.tabular.threshold import threshold_of

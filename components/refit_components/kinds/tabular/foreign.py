@@ -9,7 +9,7 @@ import pyarrow as pa
 import tensorflow as tf
 from scipy import special
 
-from refit_components.data.reading.reader import cells_of
+from refit_components.data.reader import cells_of
 from refit_components.data.values.cells import as_lists, as_text, is_list, lengths, singletons
 from refit_components.evaluation.signatures import DefaultSignature, default_signature
 from refit_components.features.inputs import failure_reason

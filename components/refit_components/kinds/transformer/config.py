@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import model_validator
 
-from refit_components.data.sources.files import locate
+from refit_components.data.files import locate
 from refit_components.data.spec import Column, InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
 from refit_models.transformer.config import TransformerConfig

@@ -18,10 +18,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_components.data.examples import ExampleSet, read_examples, typed
-from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import read_lines
+from refit_components.data.files import DataFile
+from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, TableSpec
+from refit_components.data.streams import read_lines
 from refit_components.data.values.cells import as_text, plain
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.evaluation.measure import compare

@@ -13,7 +13,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_components.data.values.cells import as_text
-from refit_components.features.inputs import string_tensor
+from refit_components.features.ops import string_tensor
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
 from refit_components.stored_model import StoredModel

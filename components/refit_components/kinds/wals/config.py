@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from refit_components.data.config import ColumnType, DeclaredType, FileFormat, Names, refuse_credentials
-from refit_components.data.sources.files import DataFile, locate
+from refit_components.data.files import DataFile, locate
 from refit_components.data.spec import InputSpec, Roles, TableSpec, Task
 from refit_components.kind import ModelConfig
 from refit_models.recommender.config import RecommenderConfig

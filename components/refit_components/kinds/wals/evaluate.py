@@ -15,8 +15,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from refit_components.data.examples import ExampleSet
+from refit_components.data.hashes import hash_text
 from refit_components.data.spec import RECENCY, Column, TableSpec
-from refit_components.data.splits.hashing import hash_text
 from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
 from refit_components.kinds.wals.client import item_ids, pair_scores, recommendations

@@ -13,20 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from refit_components.data.formats.header import find_header
-from refit_components.data.formats.tables import format_of
-from refit_components.data.formats.text import delimited_lines
+from refit_components.data import inference
+from refit_components.data.files import DataFile
+from refit_components.data.formats.catalog import format_of
+from refit_components.data.formats.header import delimited_lines, find_header
+from refit_components.data.inference import ColumnStatistics
 from refit_components.data.names import folded
-from refit_components.data.reading.reader import Reader, ReadOptions, cells_of
-from refit_components.data.schema import inference
-from refit_components.data.schema.profile import ColumnStatistics
-from refit_components.data.sources.files import DataFile
-from refit_components.data.sources.streams import EmptyFileError
+from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column
+from refit_components.data.streams import EmptyFileError
 from refit_components.data.values.cells import lengths, singletons
-from refit_components.data.values.convert import WEIGHT_SUFFIX, convert
+from refit_components.data.values.convert import WEIGHT_SUFFIX, convert, known_spellings
 from refit_components.data.values.dates import unix_seconds
-from refit_components.data.values.id_spellings import known_spellings
 from refit_components.kinds.wals.config import Catalogue, ItemFile, WalsConfig
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError

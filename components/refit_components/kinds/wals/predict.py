@@ -13,7 +13,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from refit_components.data.spec import Column
-from refit_components.features.inputs import string_tensor
+from refit_components.features.ops import string_tensor
 from refit_components.kinds.wals.client import as_lines, calls, item_ids, pair_scores, recommendations
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs

@@ -1,0 +1,354 @@
+"""Finds the files of each split: globs, folders, queries, spans, dates and the rolling window.
+
+Folders as Hive, Spark, DuckDB and Arrow write them: `day=2024-03-01/region=eu/part-0.parquet`.
+
+Notices a file that is written while a run reads it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import glob
+import hashlib
+import itertools
+import os
+import re
+import statistics
+import urllib.parse
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Literal
+
+import fsspec
+
+from refit_components.data.config import DataConfig, FileFormat, Source
+from refit_components.data.streams import file_system, open_bytes
+from refit_components.runtime import progress
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
+
+SplitName = Literal["train", "validation", "eval"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "eval")
+_PLACEHOLDERS = {"SPAN": r"\d+", "YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?"}
+_PLACEHOLDER = re.compile(r"\{(SPAN|YYYY|MM|DD)(?::\d+)?\}", re.IGNORECASE)
+
+
+class DataFile(Config):
+    """One file to read."""
+
+    path: str
+    targets: tuple[str, ...] = ()
+    """If any, `path` is the source side of line-aligned text and these are its translations."""
+    format: FileFormat = FileFormat()
+    split: SplitName = "train"
+    partition: Partition | None = None
+    is_part: bool | None = None
+    """Whether a folder or a glob gave it, so that it may be empty."""
+    span: int | None = None
+    """Its {SPAN}, or the ordinal of its date."""
+    dated: bool = False
+    digest: str = ""
+    """SHA-256 of the contents."""
+    modified: float = 0
+
+    @property
+    def in_a_span(self) -> bool:
+        """Whether it is part of one delivery of training data among several."""
+        return self.split == "train" and self.span is not None
+
+    @property
+    def contents(self) -> str:
+        """Equal for files that give the same rows."""
+        return self.digest + (repr(self.partition) if self.partition else "")
+
+    @property
+    def span_name(self) -> str:
+        """As `--as-of` takes it."""
+        if self.span is None:
+            return ""
+        return datetime.date.fromordinal(self.span).isoformat() if self.dated else str(self.span)
+
+
+def locate(path: str, folder: str) -> str:
+    """The path as seen from the job's folder, which may be a URL."""
+    if "://" in path:
+        return path
+    joined = os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))
+    return joined if "://" in joined else os.path.abspath(joined)
+
+
+def find_files(data: DataConfig, folder: str, as_of: str | None = None, results: str = "") -> tuple[DataFile, ...]:
+    """Every file of the job, oldest first within a split.
+
+    `as_of` is the last span or date to know of. Each query's rows become a file in the folder `results`.
+    """
+    files: list[DataFile] = []
+    parameters: set[str] = set()  # of the queries of `train`
+    for split in SPLITS:
+        sources: tuple[Source, ...] = getattr(data, split)
+        for number, source in enumerate(sources, 1):
+            if source.sql:
+                path = f"{results}/{split}-query-{number}.parquet"
+                from refit_components.data.sql import save_query  # it imports Arrow, which quick commands do without
+
+                bound = save_query(source, f"data.{split}", folder, data.window, as_of, path)
+                parameters.update(bound if split == "train" else ())
+                form = data.format_of(source).model_copy(update={"format": "parquet"})
+                files.append(DataFile(path=path, format=form, split=split))
+        matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
+        found = list(matched.values())
+        if data.window or as_of:
+            found = _without_undated(found)
+        known = [file for file in found if file.span is None or as_of is None or file.span <= _span_of(as_of, file)]
+        if found and not known:
+            raise InputError(f"No file of data.{split} is as old as {as_of}; give a later --as-of.")
+        files += sorted(_window(_without_future(known), data.window), key=lambda file: file.span or 0)
+    spans = "{SPAN}, {YYYY}-{MM}-{DD}, a date partition or a query with"
+    if data.window and "start" not in parameters and not any(file.in_a_span for file in files):
+        raise InputError(f"data.window needs {spans} :start in data.train.")
+    if as_of is not None and "end" not in parameters and all(file.span is None for file in files):
+        raise InputError(f"--as-of needs {spans} :end in data.train.")
+    held_out = {file.path: file.split for file in files if file.split != "train"}
+    for file in files:
+        if held_out.get(file.path, file.split) != file.split:
+            raise InputError(
+                f"{file.path} is in both data.{file.split} and data.{held_out[file.path]}; keep it in one."
+            )
+    return tuple(map(_with_digest, files))
+
+
+def _without_undated(files: list[DataFile]) -> list[DataFile]:
+    """Those of a date partition's null would never leave the window."""
+    undated = [file for file in files if file.dated and file.span is None]
+    if undated:
+        progress.warn(f"The partition of {undated[0].path} has no date, so it is in no window and is left out.")
+    return [file for file in files if file not in undated]
+
+
+def _without_future(files: list[DataFile]) -> list[DataFile]:
+    """A mistyped year would become the newest span for decades. Files that run on steadily past today are kept."""
+    days = sorted({file.span for file in files if file.dated and file.span})
+    steps = list(itertools.pairwise(days))
+    tomorrow = datetime.date.today().toordinal() + 1
+    for index, (before, day) in enumerate(steps):
+        usual = statistics.median([later - earlier for earlier, later in steps[:index]] or [31])
+        if day > tomorrow and day - before > 3 * usual:
+            future = [file for file in files if file.dated and (file.span or 0) >= day]
+            for file in future:
+                progress.warn(f"{file.path} is dated in the future and is set aside. Rename it, or remove it.")
+            return [file for file in files if file not in future]
+    return files
+
+
+def _window(files: list[DataFile], window: int | None) -> list[DataFile]:
+    spans = sorted({file.span for file in files if file.span is not None})
+    if not window or not spans:
+        return files
+    oldest = spans[-1] - window + 1 if any(file.dated for file in files) else spans[-window:][0]
+    return [file for file in files if file.span is None or file.span >= oldest]
+
+
+def _span_of(as_of: str, file: DataFile) -> int:
+    try:
+        return datetime.date.fromisoformat(as_of).toordinal() if file.dated else int(as_of)
+    except ValueError:
+        wanted = "a date such as 2024-01-31" if file.dated else "a span number"
+        raise InputError(f"--as-of {as_of}: this job's files need {wanted}.") from None
+
+
+def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> list[DataFile]:
+    """All the files that a source names, unread."""
+    shared = DataFile(path="", format=data.format_of(source), split=split)
+    if not source.source:
+        return [file for pattern in source.path for file in _matches(pattern, folder, shared, data.named)]
+    files, *targets = (_matches(pattern, folder, shared) for pattern in (source.source, *source.target))
+    if any([file.span for file in side] != [file.span for file in files] for side in targets):
+        raise InputError(f"data.{split}: each file of {source.source} needs one file of {', '.join(source.target)}.")
+    return [
+        file.model_copy(update={"targets": tuple(other.path for other in others)})
+        for file, *others in zip(files, *targets, strict=True)
+    ]
+
+
+def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str] = ()) -> list[DataFile]:
+    """A partition that the pattern spells with a placeholder is a column only if it is `named`."""
+    pattern = pattern if "://" in pattern else pattern.replace("\\", "/")
+    literal = locate(pattern, folder)
+    system, path = file_system(literal, f"data.{shared.split}")
+    if system.isfile(path):
+        return [shared.model_copy(update={"path": literal})]
+    base, paths = _listing(pattern, folder)
+    spanned, files = _span_pattern(pattern), []
+    unnamed = {name for name, cell in partition_of(pattern.split("/")) if _PLACEHOLDER.search(cell)}.difference(named)
+    for name in sorted(paths):
+        below = name.removeprefix(base).strip("/").split("/")
+        itself_and_folders = ("/".join(below[:depth]) for depth in range(len(below), 0, -1))
+        match = next(filter(None, map(spanned.search, itself_and_folders)), None)
+        unasked = [one for one in below[:-1] if one not in pattern.split("/")]
+        if match and not is_bookkeeping([*unasked, below[-1]]):
+            fields = {
+                "path": system.unstrip_protocol(name) if "://" in literal else name,
+                "partition": tuple(pair for pair in partition_of(below[:-1]) if pair[0] not in unnamed) or None,
+                "is_part": True,
+            }
+            files.append(shared.model_copy(update=fields | _span_fields(name, match.groupdict())))
+    if not files:
+        raise InputError(f"data.{shared.split}: no file matches {literal}. Paths are relative to the job file.")
+    if _PLACEHOLDER.search(pattern):
+        return files
+    days = partition_days([file.partition or () for file in files])
+    return [
+        file.model_copy(update={"span": day and day.toordinal(), "dated": any(days)})
+        for file, day in zip(files, days, strict=True)
+    ]
+
+
+def _listing(pattern: str, folder: str) -> tuple[str, list[str]]:
+    """The folder above the pattern's first wildcard, and the files that it matches. A folder stands for its files."""
+    system, path = file_system(locate(pattern, folder))
+    if system.isdir(path):
+        return path.rstrip("/"), files_in(system, path.rstrip("/"))
+    wildcard = re.sub(r"(?<!/)\*{2,}|\*{2,}(?!/)", "*", _PLACEHOLDER.sub("*", pattern))
+    above = re.split(r"[*?[]", wildcard)[0].rpartition("/")
+    found = system.glob(locate(wildcard, glob.escape(folder)), detail=True)
+    files = [name for name, details in found.items() if details["type"] != "directory"]
+    # As in `day=*`. Beside files, a folder that happens to match is not meant.
+    files = files or [name for matched in found for name in files_in(system, matched)]
+    return file_system(locate(above[0] + above[1], folder))[1].rstrip("/"), files
+
+
+def _span_pattern(pattern: str) -> re.Pattern[str]:
+    """Finds the placeholders' values in a path, from the first folder or file name that holds one."""
+    first = _PLACEHOLDER.search(pattern)
+    if not first:
+        return re.compile("")
+    expression, seen = "(?:^|/)", set()
+    for index, part in enumerate(_PLACEHOLDER.split(pattern[pattern.rfind("/", 0, first.start()) + 1 :])):
+        if index % 2 == 0:
+            expression += re.escape(part).replace(r"\*", ".*?").replace(r"\?", ".")
+        else:
+            name = part.upper()
+            expression += f"(?P={name})" if name in seen else f"(?P<{name}>{_PLACEHOLDERS[name]})"
+            seen.add(name)
+    return re.compile(expression.removesuffix("/") + "$")
+
+
+def _span_fields(path: str, parts: dict[str, str]) -> dict[str, int | bool]:
+    if "YYYY" not in parts:
+        return {"span": int(parts["SPAN"])} if "SPAN" in parts else {}
+    try:
+        day = datetime.date(int(parts["YYYY"]), int(parts.get("MM", 1)), int(parts.get("DD", 1)))
+    except ValueError as error:
+        raise InputError(f"{path} is not named for a real date ({error}); check the pattern's order.") from None
+    return {"span": day.toordinal(), "dated": True}
+
+
+def digest_of(paths: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with open_bytes(path, unzip=False) as stream:
+            while block := stream.read(1 << 22):
+                digest.update(block)
+        digest.update(b"\0end of file")
+    return digest.hexdigest()
+
+
+def _with_digest(file: DataFile) -> DataFile:
+    system, name = file_system(file.path)
+    digest = digest_of([file.path, *file.targets])
+    return file.model_copy(update={"digest": digest, "modified": system.modified(name).timestamp()})
+
+
+Partition = tuple[tuple[str, str], ...]
+"""The columns that a file's folders give it, each with its cell."""
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+
+
+def partition_of(folders: Iterable[str]) -> Partition:
+    pairs = (map(urllib.parse.unquote, folder.split("=", 1)) for folder in folders if _is_partition(folder))
+    return tuple({name: "" if cell == _NULL else cell for name, cell in pairs}.items())
+
+
+def _is_partition(folder: str) -> bool:
+    return "=" in folder[1:]
+
+
+def is_bookkeeping(names: Sequence[str]) -> bool:
+    """For the folders and the name of a file: whether it is such as `_SUCCESS`, or under `_temporary/`."""
+    *folders, file = names
+    hidden = (name.startswith(".") or (name.startswith("_") and not _is_partition(name)) for name in folders)
+    return any(hidden) or file.startswith((".", "_", "~$")) or file.endswith(("_$folder$", "._COPYING_"))
+
+
+def files_in(system: Any, folder: str) -> list[str]:
+    """Those in the folder itself and in its partitions. Other folders in it are no part of the table."""
+    files = []
+    for entry in system.ls(folder, detail=True):
+        path = entry["name"].rstrip("/")
+        name = path.rpartition("/")[2]
+        if name in _TABLE_LOGS:
+            raise InputError(
+                f"{folder} is a {_TABLE_LOGS[name]} table, whose files hold deleted rows too. Export it as Parquet."
+            )
+        if path == folder:  # a bucket's marker of the folder
+            continue
+        if not system.isdir(path) if entry["type"] == "link" else entry["type"] != "directory":
+            files.append(path)
+        elif _is_partition(name):
+            files += files_in(system, path)
+        elif _is_partition(folder.rpartition("/")[2]) and not name.startswith((".", "_")):
+            raise InputError(
+                f"{path} is a folder inside a partition, as when a value holds a slash. Write the slash as %2F, or "
+                "give a glob with ** to read such folders as parts."
+            )
+    return files
+
+
+def partition_days(partitions: Sequence[Partition]) -> list[datetime.date | None]:
+    """Each file's day, by the outermost partition that holds only dates, or else by `year=`, `month=` and `day=`."""
+    cells = [{name.lower(): cell for name, cell in partition} for partition in partitions]
+    candidates = [[own.get(name, "") for own in cells] for name in cells[0]]
+    if {"year", "month"} <= cells[0].keys():
+        candidates.append(
+            [own.get("year", "") and f"{own['year']}-{own.get('month')}-{own.get('day', 1)}" for own in cells]
+        )
+    for texts in candidates:
+        with contextlib.suppress(ValueError):
+            if any(days := [_day(text) if text else None for text in texts]):
+                return days
+    return [None] * len(cells)
+
+
+def _day(text: str) -> datetime.date:
+    match = re.fullmatch(r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T][\d:.]+Z?)?|(19\d\d|20\d\d)(\d\d)(\d\d)", text)
+    if not match:
+        raise ValueError(text)
+    return datetime.date(*map(int, filter(None, match.groups())))
+
+
+class ChangeWatch:
+    """The digest alone would pass a file that was half written when it was read, and is whole again by now."""
+
+    def __init__(self, files: Iterable[DataFile]) -> None:
+        self._stamps = {path: _stamp(path) for file in files for path in (file.path, *file.targets)}
+
+    def check(self, files: Iterable[DataFile]) -> None:
+        """Raises unless what was read of these files so far is what their digests describe."""
+        for paths, digest in {(file.path, *file.targets): file.digest for file in files}.items():
+            if any(_stamp(path) != self._stamps[path] for path in paths) or digest_of(paths) != digest:
+                raise InputError(
+                    f"{' or '.join(paths)} changed during the run. Run again once it is written; to be safe, write "
+                    "it under another name and then rename it."
+                ) from None
+
+
+def _stamp(path: str) -> str | None:
+    """It changes whenever the file is written. None for a file that is gone."""
+    system, name = fsspec.core.url_to_fs(path)
+    system.invalidate_cache(name)
+    try:
+        return str(system.ukey(name))
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,115 @@
+"""The hash `refit-key-1`, which sends a row to the same split for ever. Any change to its result needs a new name.
+
+A bounded sample of a stream of tables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.names import folded
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import as_text, is_encoded, is_list, is_numeric, joined, matches
+from refit_components.data.values.dates import parse_dates
+from refit_components.data.values.numbers import NO_NUMBER, parse_numbers
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 step (Steele, Lea and Flood 2014), on uint64."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def hash_text(texts: pa.Array) -> np.ndarray:
+    """mix(Σᵢ mix(256·i + byteᵢ)) over the UTF-8 bytes of each text."""
+    texts = texts.fill_null("").cast(pa.large_binary())
+    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
+    places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix((places * 256 + data).astype(np.uint64)))])
+    return mix(np.diff(sums[offsets]))
+
+
+def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
+    """A uint64 for each row of cleaned cells. The order of the columns does not count, nor does a missing cell."""
+    total = np.zeros(len(table), np.uint64)
+    names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
+    for column, salt in zip(key, salts, strict=True):
+        if column.name in names and (cells := _hashable(joined(table[column.name]))) is not None:
+            hashes, present = _hash_values(cells.dictionary, column)
+            terms = np.append(np.where(present, mix(hashes ^ salt), np.uint64(0)), np.uint64(0))  # the last is a null's
+            total += terms[(cells.indices.fill_null(len(hashes)) if cells.null_count else cells.indices).to_numpy()]
+    return mix(total)
+
+
+def buckets(hashes: np.ndarray) -> np.ndarray:
+    """0 to 9 are `eval`, 10 to 19 `validation`, and the rest train."""
+    return hashes % np.uint64(100)
+
+
+def _hashable(cells: pa.Array) -> pa.DictionaryArray | None:
+    """None for cells that add nothing to a key."""
+    if is_list(cells) and not pa.types.is_nested(cells.type.value_type):
+        cells = as_text(cells)
+    if cells.null_count == len(cells):
+        return None
+    if is_numeric(cells) or pa.types.is_string(cells.type):
+        return cells.dictionary_encode()
+    return cells if is_encoded(cells) else None
+
+
+def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
+    numbers = parse_numbers(values, column.decimal or ".", strict=False).to_numpy(False)
+    # Whole numbers may be ids and keep every digit. Others are equal if they are as float32.
+    with np.errstate(over="ignore"):
+        hashes = mix(
+            (np.where(numbers == np.trunc(numbers), numbers, numbers.astype(np.float32)) + 0.0).view(np.uint64)
+        )
+    present = ~np.isnan(numbers)
+    if not is_numeric(values) and not present.all():
+        (others,) = (~present).nonzero()
+        texts = pc.utf8_trim_whitespace(values.take(others))
+        moments = parse_dates(texts, column.day_first, strict=False).cast(pa.string())
+        hashes[others] = hash_text(pc.coalesce(moments, pc.ascii_lower(texts)))
+        present[others] = ~matches(texts, f"{NO_NUMBER}|")
+    return hashes, present
+
+
+def sample_rows(
+    tables: Iterable[pa.Table], count: int, units: Callable[[pa.Table], np.ndarray] | None = None
+) -> pa.Table | None:
+    """Up to `count` rows in a random but repeatable order, or None if there is no row.
+
+    `units` gives each row a uint64 hash. Rows that share one are kept together or not at all.
+    """
+    kept: list[pa.Table] = []
+    ranks, seen, beyond = np.zeros(0, np.uint64), 0, None
+    for table in tables:
+        own = mix(units(table) if units else np.arange(seen, seen + len(table), dtype=np.uint64))
+        seen += len(table)
+        if len(ranks) + len(own) > count:
+            limit = np.partition(np.append(ranks, own), count)[count]
+            beyond = limit if beyond is None else min(beyond, limit)
+        if beyond is not None and not (within := own < beyond).all():
+            table, own = table.filter(within), own[within]
+        kept, ranks = [*kept, table], np.append(ranks, own)
+        if len(ranks) > 2 * count:  # each `take` costs by the column, so it waits until there is much to drop
+            rows, ranks = _ranked(kept, ranks, beyond)
+            kept = [rows]
+    rows = _ranked(kept, ranks, beyond)[0] if len(ranks) else None
+    return rows.combine_chunks() if rows is not None and len(rows) else None
+
+
+def _ranked(tables: list[pa.Table], ranks: np.ndarray, beyond: np.uint64 | None) -> tuple[pa.Table, np.ndarray]:
+    """The rows whose rank is below `beyond`, in the order of their ranks, and those ranks."""
+    order = np.argsort(ranks, kind="stable")
+    order = order if beyond is None else order[ranks[order] < beyond]
+    return pa.concat_tables(tables).take(order), ranks[order]

@@ -1,0 +1,303 @@
+"""Counts what sorts of cells each column holds, over every row, so that no type rests on a sample.
+
+Decides a column's type, and how a file spells its numbers and dates, from the column's statistics.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.config import ColumnType, FileFormat
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import (
+    EXACT_INTEGERS,
+    CellError,
+    as_text,
+    is_encoded,
+    is_list,
+    is_numeric,
+    lengths,
+    matches,
+    shown,
+)
+from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
+from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST, MONTHS
+from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
+
+FEW_VALUES = 256
+_EXACT_IN_FLOAT32 = 2**24
+_THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
+_AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
+_NO_WORD = rf"(?:{'|'.join(MONTHS)}|inf|{NO_NUMBER})(?s:.*)"  # all that starts with a letter and may be of another sort
+
+# A cell is of the first sort whose patterns all match.
+_SORTS = {
+    "code": [r"0\d+|\d{17,}|9\d{15}"],  # digits that a float would not give back
+    "whole": [r"[-+]?\d+"],
+    "point or thousands": [_THREE_DECIMALS % r"\."],
+    "comma or thousands": [_THREE_DECIMALS % ","],
+    "whole with point": [r"[-+]?\d+\.0*"],
+    "number": [NUMBER["."], NUMBER[","]],
+    "point": [NUMBER["."]],
+    "comma": [NUMBER[","]],
+    "no number": [NO_NUMBER],
+    "date": [CERTAIN_DATE],
+    "day or month first": [DAY_FIRST, MONTH_FIRST],
+    "day first": [DAY_FIRST],
+    "month first": [MONTH_FIRST],
+    "dressed number": [
+        rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}(?:[-%]|\p{{Sc}}| [\p{{L}}°/²]{{1,5}})|\({_AMOUNT}\)|[０-９．]+"
+    ],
+    "text": [r"(?s:.*)"],
+}
+NUMBERS = ("whole", "whole with point", "point or thousands", "comma or thousands", "number", "point", "comma")
+DATES = ("date", "day or month first", "day first", "month first")
+
+
+@dataclass
+class ColumnStatistics:
+    """What one column holds. Those of batches and files add up, in any order."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    """Cells of each sort."""
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The row and text of the first cell of each sort."""
+    values: dict[str, int] | None = field(default_factory=dict)
+    """The count of each value, while there are few."""
+    words: list[str] = field(default_factory=list)
+    """Up to three different cells of the sort `text`."""
+    width: int = 0
+    """Of the longest list."""
+    feature_dtype: str | None = None
+    merged: tuple[int, ...] = ()
+    """Two whole numbers of one batch that are the same float32."""
+
+    def count(self, *sorts: str) -> int:
+        return sum(self.counts.get(sort, 0) for sort in sorts)
+
+    def add(self, other: ColumnStatistics) -> None:
+        self.counts = dict(collections.Counter(self.counts) + collections.Counter(other.counts))
+        self.first, self.merged = other.first | self.first, self.merged or other.merged
+        self.words = sorted({*self.words, *other.words})[:3]
+        self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
+        if self.values is not None and other.values is not None:
+            self.values = dict(collections.Counter(self.values) + collections.Counter(other.values))
+        if other.values is None or len(self.values or ()) > FEW_VALUES:
+            self.values = None
+
+
+def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
+    """The statistics of one batch of cleaned cells."""
+    statistics = ColumnStatistics()
+    if cells.null_count == len(cells):
+        return statistics
+    if cells.null_count:
+        rows, cells = rows[cells.is_valid().to_numpy(False)], cells.drop_null()
+    items = cells.flatten() if is_list(cells) else cells
+    statistics.feature_dtype = "int64" if pa.types.is_integer(items.type) else "float" if is_numeric(items) else "bytes"
+
+    def note(sort: str, which: np.ndarray) -> None:
+        if which.any():
+            index = int(which.argmax())
+            example = cells.type if sort == "other" else cells[index].as_py()  # Python lacks some of Arrow's values
+            statistics.counts[sort], statistics.first[sort] = int(which.sum()), (int(rows[index]), str(example))
+
+    if is_list(cells) or not (is_numeric(cells) or is_encoded(cells) or pa.types.is_string(cells.type)):
+        readable = is_list(cells) and (is_numeric(items) or pa.types.is_string(items.type))
+        note(
+            ("floats" if statistics.feature_dtype == "float" else "items") if readable else "other",
+            np.ones(len(cells), bool),
+        )
+        statistics.values, statistics.width = None, int(lengths(cells).max()) if readable else 0
+        return statistics
+
+    encoded = cells if is_encoded(cells) else cells.dictionary_encode()
+    distinct, indices = encoded.dictionary, encoded.indices.to_numpy()
+    few = len(distinct) <= FEW_VALUES
+    statistics.values = (
+        dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None
+    )
+    for sort, which in sort_cells(distinct).items():
+        if which.any():
+            note(sort, np.ones(len(cells), bool) if which.all() else which[indices])
+        if sort == "text" and which.any():
+            statistics.words = pc.filter(distinct, which)[:3].to_pylist()
+        elif sort == "whole" and which.any():
+            statistics.merged = merged_by_float32(pc.filter(distinct, which))
+    return statistics
+
+
+def merged_by_float32(values: pa.Array) -> tuple[int, ...]:
+    """Two of these whole numbers that float32 cannot tell apart, if there are any."""
+    numbers = parse_numbers(values, strict=False).to_numpy(False)
+    large = np.unique(numbers[(np.abs(numbers) >= _EXACT_IN_FLOAT32) & (np.abs(numbers) <= EXACT_INTEGERS)])
+    (same,) = (np.diff(large.astype(np.float32)) == 0).nonzero()
+    return tuple(map(int, large[same[0] : same[0] + 2])) if len(same) else ()
+
+
+def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
+    """For each sort, which of the values are of it. None is null."""
+    if is_numeric(values):
+        numbers = values.to_numpy()
+        code = (np.abs(numbers) >= EXACT_INTEGERS) & pa.types.is_integer(values.type)
+        whole = ~code & (numbers == np.trunc(numbers))
+        return {"code": code, "whole": whole, "number": ~code & ~whole}
+
+    sorts, todo = {}, np.arange(len(values))
+    with contextlib.suppress(pa.ArrowInvalid):
+        # Most of a column of measurements is settled without the patterns.
+        numbers = values.cast(pa.float64()).to_numpy()
+        widths = pc.binary_length(values).to_numpy()
+        decimals = widths - pc.find_substring(values, ".").to_numpy() - 1
+        unpadded = (widths == 1) | ~pc.starts_with(values, "0").to_numpy(False)
+        sorts["whole"] = pc.ascii_is_decimal(values).to_numpy(False) & unpadded & (widths < 16)
+        sorts["point"] = (numbers != np.trunc(numbers)) & np.isfinite(numbers) & (decimals != 3)
+        (todo,) = (~(sorts["whole"] | sorts["point"])).nonzero()
+    if len(todo):
+        # And most of a column of words, whose patterns would take longer to compile than to match.
+        left = values.take(todo)
+        words = matches(left, "[a-z](?s:.*)") & ~matches(left, _NO_WORD)
+        sorts["text"] = np.zeros(len(values), bool)
+        sorts["text"][todo[words]], todo = True, todo[~words]
+    for sort, patterns in _SORTS.items():
+        if not len(todo):
+            break
+        left = values.take(todo)
+        found = np.logical_and.reduce([matches(left, pattern) for pattern in patterns])
+        sorts.setdefault(sort, np.zeros(len(values), bool))[todo[found]] = True
+        todo = todo[~found]
+    return sorts
+
+
+_STRAY_SHARE = 0.02
+
+
+class StrayCells(Exception):
+    """Some cells do not fit their column. The caller finds the first file that has one of these sorts."""
+
+    def __init__(self, sorts: Sequence[str], problem: str) -> None:
+        super().__init__(problem)
+        self.sorts, self.problem = sorts, problem
+
+    def located_in(self, column: str, statistics: ColumnStatistics) -> CellError | None:
+        found = min((statistics.first[sort] for sort in self.sorts if sort in statistics.first), default=None)
+        return CellError(f"holds {shown(found[1])}, {self.problem}", found[0], column) if found else None
+
+
+def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
+    """None for a column with no values."""
+    if statistics.count("other"):
+        raise StrayCells(["other"], "a type that no model takes; add the column to model.exclude")
+    if statistics.count("floats", "items"):
+        return "vector" if statistics.count("floats") else "list"
+    total = sum(statistics.counts.values()) - statistics.count("no number")
+    numbers, dates = statistics.count(*NUMBERS), statistics.count(*DATES)
+    fractions = numbers - statistics.count("whole", "whole with point")
+    distinct = len(statistics.values) if statistics.values is not None else total
+    if not total:
+        return None
+    if statistics.count("code") and 2 * fractions <= numbers + statistics.count("code"):
+        return "category"
+    numbers += statistics.count("code")
+    if numbers == total or dates == total:
+        return "number" if numbers else "timestamp"
+
+    dressed = statistics.count("dressed number")
+    if dressed and numbers + dressed == total and (numbers or distinct > 20):
+        raise StrayCells(
+            ["dressed number"],
+            "which is a number with a unit or in a special notation; write it plainly, or set the column to "
+            "`category` under data.types",
+        )
+    kinds = (
+        ("numbers", numbers, (*DATES, "dressed number", "text")),
+        ("dates", dates, (*NUMBERS, "dressed number", "text")),
+    )
+    for name, count, others in kinds:
+        rare = total - count <= max(1, _STRAY_SHARE * total) and count > total - count
+        symbols = all(re.fullmatch(r"\W+|#.*", word) for word in statistics.words)  # such as ? and #DIV/0!
+        marker = (symbols or (len(statistics.words) <= 2 and distinct > 12)) and count + statistics.count(
+            "text"
+        ) == total
+        if count and (rare or marker or 2 * max(fractions, dates) > total):
+            raise StrayCells(
+                others,
+                f"among {count:,} {name}; correct it, list it under data.missing, or set the column to `category` "
+                "under data.types",
+            )
+    return "category"
+
+
+def spellings(statistics: ColumnStatistics, pinned: Sequence[str]) -> tuple[str, ...]:
+    """The usual spelling of each value of a small category, in which `Yes` and `YES` are one value.
+
+    Empty where letter case may carry meaning: among many values, or between codes and single letters.
+    """
+    if statistics.values is None:
+        return tuple(pinned)
+
+    def key(value: str) -> bytes:
+        return unicodedata.normalize("NFC", value).encode().lower()
+
+    usual = {key(value): value for value in pinned}
+    for value in sorted(statistics.values, key=lambda value: (-(statistics.values or {})[value], value)):
+        if usual.setdefault(key(value), value) != value and re.search(r"^.$|\d", value) and not pinned:
+            return ()
+    return tuple(sorted(usual.values()))
+
+
+def decimal_mark(statistics: Iterable[ColumnStatistics]) -> Literal[".", ","] | None:
+    """The mark that all these statistics agree on, if they show one."""
+    marks = {sort for one in statistics for sort in ("point", "comma") if one.count(sort)}
+    return "." if marks == {"point"} else "," if marks == {"comma"} else None
+
+
+def day_is_first(statistics: Iterable[ColumnStatistics]) -> bool | None:
+    orders = {sort for one in statistics for sort in ("day first", "month first") if one.count(sort)}
+    return orders == {"day first"} if len(orders) == 1 else None
+
+
+def as_written(columns: Sequence[Column], file: dict[str, ColumnStatistics], stated: FileFormat) -> list[Column]:
+    """The columns with the decimal mark and date order of one file.
+
+    What the job states comes first; then a column's own cells, the file's other columns, and the other files.
+    """
+    sorts = {sort for statistics in file.values() if not statistics.count("text") for sort in statistics.counts}
+    peers = [ColumnStatistics(dict.fromkeys(sorts, 1))]
+    return [_as_written(column, file.get(column.name, ColumnStatistics()), peers, stated) for column in columns]
+
+
+def _as_written(column: Column, own: ColumnStatistics, peers: list[ColumnStatistics], stated: FileFormat) -> Column:
+    decimal = stated.decimal or decimal_mark([own]) or decimal_mark(peers) or column.decimal
+    orders = (stated.day_first, day_is_first([own]), day_is_first(peers), column.day_first)
+    day_first = next((order for order in orders if order is not None), None)
+    if own.feature_dtype in ("int64", "float") or not own.count("comma", "comma or thousands", "point or thousands"):
+        decimal = "."
+    doubt = None
+    if column.type == "number" and decimal is None and own.count("comma or thousands"):
+        doubt = StrayCells(
+            ["comma or thousands"], 'whose comma may mark decimals or thousands; set data.decimal to "," or "."'
+        )
+    if column.type == "timestamp" and day_first is None and own.count("day or month first"):
+        doubt = StrayCells(
+            ["day or month first"], "where day and month cannot be told apart; set data.day_first to true or false"
+        )
+    if doubt and (error := doubt.located_in(column.name, own)):
+        raise error
+    return column.model_copy(update={"decimal": decimal or ".", "day_first": day_first})
+
+
+def written_width(statistics: ColumnStatistics, separator: str | None) -> int:
+    """Of a vector that is written in one cell: the number of items in the first."""
+    _, cell = min(statistics.first.values(), default=(0, ""))
+    return len(cell.split(separator) if separator else re.split(VECTOR_SEPARATOR, cell.strip(VECTOR_BRACKETS)))

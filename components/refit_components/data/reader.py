@@ -1,0 +1,201 @@
+"""Reads one file in two passes: the first looks at every cell, the second gives them their types.
+
+Applies `data.where` to cells.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refit_components.data.conditions import Comparison, Junction, condition_columns, parse_condition
+from refit_components.data.config import ColumnType, FileFormat
+from refit_components.data.files import DataFile
+from refit_components.data.formats.catalog import open_table
+from refit_components.data.inference import ColumnStatistics, as_written, profile_column
+from refit_components.data.names import folded, nearest, respell
+from refit_components.data.spec import Column
+from refit_components.data.streams import FileRange
+from refit_components.data.values.cells import (
+    CellError,
+    as_text,
+    blanked,
+    by_value,
+    clean,
+    encoded,
+    has_value,
+    joined,
+    matches,
+    naming,
+    plain,
+    refuse,
+)
+from refit_components.data.values.dates import is_date, parse_dates
+from refit_components.data.values.numbers import parse_numbers
+from refit_models.core.config import Config
+from refit_models.core.errors import InputError
+
+
+class ReadOptions(Config):
+    """What decides the cells that a file yields, besides the file itself."""
+
+    known: tuple[str, ...]
+    """Column names as the job spells them."""
+    only: tuple[str, ...] | None = None
+    """The columns to look at. None: all."""
+    skipped: tuple[str, ...] = ()
+    """Columns not to look at."""
+    verbatim: tuple[str, ...] = ()
+    """Columns of running text, which are not cleaned."""
+    missing: tuple[str, ...] = ()
+    replace: dict[str, dict[str, str]] = {}  # noqa: RUF012
+    where: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CellBatch:
+    cells: pa.Table  # cleaned; text may be encoded, as `values.distinct` describes
+    raw: pa.Table  # as stored, with every column
+    rows: np.ndarray  # for `Reader.locating`
+
+
+@dataclass
+class FileProfile:
+    names: list[str]
+    """Every column of the file."""
+    statistics: dict[str, ColumnStatistics]
+    ranges: list[FileRange | None]
+    """In which it can be read; None is all of it."""
+    rows: int = 0
+    """That meet `where`."""
+    numbered: int = 0
+    blank_rows: int = 0
+
+
+class Reader:
+    def __init__(
+        self, file: DataFile, reading: ReadOptions, optional: Collection[str] = (), file_range: FileRange | None = None
+    ) -> None:
+        self.file, self._reading, self._range = file, reading, file_range
+        self.table = open_table(file, reading.known, optional, file_range)
+
+    def batches(self) -> Iterator[CellBatch]:
+        """The rows that meet `where`."""
+        reading = self._reading
+        conditions = [parse_condition(text) for text in reading.where]
+        filtered = [name for condition in conditions for name in condition_columns(condition)]
+        for raw, rows in self.table.batches():
+            raw = self._with_partition(raw)
+            rows = rows + (self._range.first_row if self._range else 0)
+            self.require(dict.fromkeys(filtered, "data.where"), raw.column_names)
+            columns = {}
+            for name, chunks in zip(raw.column_names, raw.columns, strict=True):
+                if name in reading.verbatim:
+                    columns[name] = plain(joined(chunks))
+                elif name in reading.skipped:
+                    continue
+                elif reading.only is None or name in reading.only or name in filtered:
+                    stored = plain(joined(chunks))
+                    cleaning = functools.partial(clean, missing=reading.missing, replace=reading.replace.get(name, {}))
+                    # A filter would leave values in a dictionary that no row has.
+                    columns[name] = by_value(stored if conditions else encoded(stored), cleaning)
+            cells = pa.table(columns)
+            if conditions:
+                with self.locating(rows):
+                    kept = np.logical_and.reduce([meets(one, cells, self.file.format) for one in conditions])
+                cells, raw, rows = cells.filter(kept), raw.filter(kept), rows[kept]
+            yield CellBatch(cells, raw, rows)
+
+    def _with_partition(self, raw: pa.Table) -> pa.Table:
+        """A column that the file holds itself stays as it is."""
+        if not self.file.partition:
+            return raw
+        present = set(map(folded, raw.column_names))
+        for name, cell in self.file.partition:
+            if folded(name) not in present:
+                (name,) = respell([name], self._reading.known, self.file.path)
+                raw = raw.append_column(name, pa.repeat(cell, len(raw)))
+        return raw
+
+    def profile(self, batches: Iterable[CellBatch] | None = None) -> FileProfile:
+        """`batches` are this reader's own, for a caller that wants to see them too."""
+        names: dict[str, None] = {}
+        statistics: dict[str, ColumnStatistics] = {}
+        rows = 0
+        for batch in batches or self.batches():
+            rows += len(batch.rows)
+            names |= dict.fromkeys(batch.raw.column_names)
+            for name, cells in zip(batch.cells.column_names, batch.cells.columns, strict=True):
+                found = statistics.setdefault(name, ColumnStatistics())
+                if len(cells) and name not in self._reading.verbatim:
+                    found.add(profile_column(joined(cells), batch.rows))
+        return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
+
+    def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
+        """`wanted` says, for each column, which key asks for it."""
+        for name, key in wanted.items():
+            if name not in names:
+                headless = "" if self.file.format.columns else " If the file has no header, set data.columns."
+                raise InputError(f"{self.file.path} has no column {name!r} ({key}). {nearest(name, names)}{headless}")
+
+    @contextlib.contextmanager
+    def locating(self, rows: np.ndarray | None = None) -> Iterator[None]:
+        """Adds the file and line to a CellError, whose row is an index into `rows` if those are given."""
+        try:
+            yield
+        except CellError as error:
+            place = self.table.place(error.row if rows is None else int(rows[error.row]))
+            raise InputError(f"{self.file.path}, {place}: {error}.") from None
+
+
+def cells_of(table: pa.Table, name: str) -> pa.Array:
+    """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
+    if table.schema.get_field_index(name) >= 0:
+        return joined(table[name])
+    return pa.nulls(len(table), pa.string())
+
+
+def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) -> np.ndarray:
+    """Which rows meet the condition. A missing value equals only "" and None, and is neither less nor greater."""
+    if isinstance(condition, Junction):
+        parts = np.array([meets(part, table, style) for part in condition.parts], bool).reshape(-1, len(table))
+        return {"and": parts.all(0), "or": parts.any(0), "not": ~parts.any(0)}[condition.operator]
+
+    cells, value = table[condition.column].combine_chunks(), condition.value
+    if value in ("", None):
+        return cells.is_null().to_numpy(False) == (condition.operator == "equal")
+    with naming(condition.column):
+        if isinstance(value, bool):
+            truth = matches(texts := as_text(cells), "true|yes|1")
+            refuse(texts, ~truth & ~matches(texts, "false|no|0") & has_value(texts), "which is neither true nor false")
+            cells = blanked(pa.array(truth), texts.is_null())
+        elif not isinstance(value, str):
+            cells, value = (
+                parse_numbers(cells, _spelling(table, condition.column, "number", style).decimal or "."),
+                float(value),
+            )
+        elif is_date(value):
+            day_first = _spelling(table, condition.column, "timestamp", style).day_first
+            cells, value = parse_dates(cells, day_first), parse_dates(pa.array([value]), day_first)[0]
+        else:
+            cells = as_text(cells)
+    return (
+        pc.call_function(condition.operator, [cells, value])
+        .fill_null(condition.operator == "not_equal")
+        .to_numpy(False)
+    )
+
+
+def _spelling(table: pa.Table, name: str, kind: ColumnType, style: FileFormat) -> Column:
+    """The filter comes before the profile, so it goes by this batch: by the other columns only if it must."""
+    rows = np.arange(len(table))
+    statistics = {name: profile_column(table[name].combine_chunks(), rows)}
+    if statistics[name].count("point or thousands", "comma or thousands", "day or month first"):
+        statistics = {other: profile_column(table[other].combine_chunks(), rows) for other in table.column_names}
+    return as_written([Column(name=name, type=kind)], statistics, style)[0]

@@ -1,1 +1,0 @@
-"""What a column holds, and the type that follows from it. It may import `data.values`."""

@@ -1,0 +1,216 @@
+"""Gives each typed row its split: train, validation or eval.
+
+Finds when the data ends, whatever a few mistyped dates say.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import datetime
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.config import DataConfig, seconds
+from refit_components.data.examples import ExampleSet
+from refit_components.data.files import SPLITS, DataFile, SplitName
+from refit_components.data.hashes import buckets, mix
+from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
+from refit_components.data.values.cells import decoded, has_value, map_items
+from refit_components.data.values.convert import respelt
+from refit_components.data.values.dates import DAY, unix_seconds
+from refit_components.runtime import progress
+from refit_components.runtime.storage import Store
+from refit_models.core.errors import InputError
+
+FEW_KEYS = 100
+
+
+def part_name(number: int) -> str:
+    """What the names of a shard's files of examples start with."""
+    return f"part-{number:05d}"
+
+
+def recency(ages: np.ndarray, half_life: str) -> pa.Array:
+    """The weights of rows that are so many seconds old."""
+    return pa.array(np.exp2(-np.clip(ages / seconds(half_life), 0, 30)), pa.float32())
+
+
+@dataclass
+class CachedShard:
+    """The typed rows of a file, or of a range of one, in the cache."""
+
+    name: str
+    rows: int = 0
+    keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
+    days: dict[int, tuple[int, float]] = field(default_factory=dict)  # `DayCounts` of the usable rows
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """A shard as a worker gets it."""
+
+    number: int
+    location: str
+    split: SplitName
+    span: int | None
+    position: int  # of its first row in the file
+
+
+@dataclass(frozen=True)
+class SplitAssigner:
+    data: DataConfig
+    spec: TableSpec
+    required: tuple[str, ...]
+    latest: float
+    newest_span: int | None
+
+    @staticmethod
+    def of(request: IngestRequest, spec: TableSpec, sources: Sequence[tuple[CachedShard, DataFile]]) -> SplitAssigner:
+        data, last = request.data, request.last_split
+        train = [shard for shard, file in sources if file.split == "train"]
+        spans = [file.span for _, file in sources if file.split == "train" and file.span is not None]
+        distinct = len({key for shard in train for key in shard.keys})
+        if last and last.key == spec.split.key:
+            by_position = last.by_position and not data.key
+        else:
+            by_position = not data.key and distinct < min(FEW_KEYS, sum(shard.rows for shard in train) / 2)
+        if by_position and spec.split.by == "hash":
+            progress.warn(
+                "Few rows differ from one another, so the split also goes by a row's place in its file. "
+                "If the order of rows may change, set data.key to an id column."
+            )
+        holdout = seconds(data.holdout) if data.holdout else 0
+        latest = newest_time(merge_day_counts(shard.days for shard in train), holdout, time.time())
+        cutoff = latest - holdout if spec.split.by == "time" else None
+        split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
+        required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
+        span_rows = tuple(
+            sum(shard.rows for shard, file in sources if (file.split, file.span) == ("train", span))
+            for span in sorted(set(spans))
+        )
+        spec = spec.model_copy(update={"split": split, "span_rows": span_rows, "newest_time": latest or None})
+        return SplitAssigner(data, spec, required, latest, max(spans, default=None))
+
+    def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[str]:
+        """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
+        position, prefix = task.position, part_name(task.number)
+        counts: collections.Counter[str] = collections.Counter()
+        with contextlib.ExitStack() as stack:
+            writers = {split: stack.enter_context(output.writer(split, prefix, tf_examples)) for split in SPLITS}
+            for batch in pa.ipc.open_stream(stack.enter_context(Store(task.location).open())):
+                columns = {
+                    column.name: self._finished(batch.column(column.name), column, tf_examples)
+                    for column in self.spec.columns
+                }
+                keys = batch.column(KEY).to_numpy().view(np.uint64)
+                if self.spec.split.by_position:
+                    keys = mix(keys + np.arange(position, position + len(batch), dtype=np.uint64))
+                position += len(batch)
+                usable = np.ones(len(batch), bool)
+                for name in self.required:
+                    present = has_value(columns[name])
+                    counts[f"no {name}"] += int((usable & ~present).sum())
+                    usable &= present
+                ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
+                if task.split == "train":
+                    counts["stray"] += int((stray := usable & (ages < 0)).sum())
+                    usable &= ~stray
+                if self.data.half_life:
+                    newest = self.latest - (self.spec.split.cutoff or self.latest)
+                    columns[RECENCY] = recency(ages - newest, self.data.half_life)
+                if self.spec.marks_newest:
+                    columns[NEWEST] = pa.array(np.full(len(batch), task.span == self.newest_span, np.int64))
+                table = pa.table({**columns, KEY: keys.view(np.int64)})
+                chosen = self._splits(keys, ages) if task.split == "train" else {task.split: usable}
+                for split, which in chosen.items():
+                    writers[split](rows := table.filter(usable & which))
+                    counts[split] += len(rows)
+        return counts
+
+    def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
+        if not (tf_examples and column.feature_dtype == "int64"):
+            return respelt(cells, column)
+        # The serving signature expects these features as the source had them.
+        if column.type in ("list", "vector"):
+            return map_items(cells, lambda items: items.cast(pa.int64(), safe=False))
+        return cells if column.type == "timestamp" else decoded(cells).cast(pa.int64(), safe=False)
+
+    def _splits(self, keys: np.ndarray, ages: np.ndarray) -> dict[SplitName, np.ndarray]:
+        """Which rows each gets. A split that is given as files returns its share to training."""
+        data = self.data
+        if data.holdout:
+            stretch = ages // seconds(data.holdout)
+            held_out, validation = stretch == 0, stretch == (0 if data.eval else 1)
+        else:
+            held_out, validation = buckets(keys) < 10, buckets(keys) // 10 == 1
+        held_out, validation = held_out & (not data.eval), validation & (not data.validation)
+        return {"train": ~(held_out | validation), "validation": validation, "eval": held_out}
+
+    def review(self, counts: collections.Counter[str], needed: Sequence[str]) -> None:
+        """Warns of the rows left out, and refuses a needed split that is empty."""
+        for name in self.required:
+            if count := counts[f"no {name}"]:
+                progress.warn(f"{count:,} {'row has' if count == 1 else 'rows have'} no {name!r}: left out.")
+        if count := counts["stray"]:
+            last = datetime.date(1970, 1, 1) + datetime.timedelta(seconds=self.latest)
+            progress.warn(
+                f"{count:,} {'row is' if count == 1 else 'rows are'} dated long after all the others, which end on "
+                f"{last}: set aside. Check {self.data.time!r}."
+            )
+        total = sum(counts[split] for split in SPLITS)
+        for split in needed:
+            if counts[split]:
+                continue
+            if not total or (self.data.eval and split == "eval"):
+                remedy = f"Check data.where, and that rows have a value in {', '.join(self.required) or 'each column'}."
+            elif self.data.holdout:
+                remedy = "The data must span more than twice data.holdout; shorten it."
+            else:
+                remedy = "Give more rows, a data.key with more distinct values, or files under data.eval."
+            raise InputError(f"Of {total:,} usable rows, none is left for {split}. {remedy}")
+
+
+DayCounts = Mapping[int, tuple[int, float]]
+"""For each day since 1970 that has rows, their number and the Unix time of the last."""
+
+
+def day_counts(times: np.ndarray) -> DayCounts:
+    times = np.sort(times)
+    days, counts = np.unique(times // DAY, return_counts=True)
+    return dict(zip(map(int, days), zip(counts.tolist(), times[np.cumsum(counts) - 1].tolist())))  # noqa: B905
+
+
+def merge_day_counts(parts: Iterable[DayCounts]) -> dict[int, tuple[int, float]]:
+    total: dict[int, tuple[int, float]] = {}
+    for part in parts:
+        for day, (count, last) in part.items():
+            before, last_before = total.get(day, (0, last))
+            total[day] = (before + count, max(last_before, last))
+    return total
+
+
+def newest_time(counts: DayCounts, holdout: float, now: float) -> float:
+    """The time of the last row that is not stray.
+
+    Rows are stray if a long silence comes before them, and they are few: under half of all rows if they lie in the
+    future, 1% if the silence lasted a year, and otherwise too few to judge a model on.
+    """
+    if not counts:
+        return 0.0
+    days = np.array(sorted(counts))
+    rows = np.array([counts[day][0] for day in days])
+    silences, later_rows = np.diff(days) * DAY, rows.sum() - np.cumsum(rows)[:-1]
+    usual = np.quantile(silences, 0.5, method="lower") if len(silences) > 1 else 0
+    share = later_rows / rows.sum()
+    few = np.select(
+        [days[1:] * DAY > now + DAY, silences > 365 * DAY],
+        [share < 0.5, share <= 0.01],
+        (share <= 0.01) & (later_rows < 30),
+    )
+    stray = few & (silences > max(min(holdout / 2, 30 * DAY), 3 * DAY, min(10 * usual, 400 * DAY)))
+    return counts[days[stray.argmax() if stray.any() else -1]][1]

@@ -1,0 +1,181 @@
+"""Streams a query's rows through ADBC into a Parquet file, which is then read and fingerprinted like any other.
+
+The types that ADBC's PostgreSQL driver hands over in a form that would be misread.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import os
+import re
+import urllib.parse
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refit_components.data.config import Source
+from refit_components.runtime.requirements import require_extra
+from refit_components.runtime.storage import Store
+from refit_models.core.errors import InputError
+
+# Quoted text, comments and casts such as `x::end` come first, so that they are passed over.
+_PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::\w+|:(start|end)\b""", re.DOTALL)
+_FIRST_DAY = datetime.date(1, 1, 1)
+_SQLITE_BATCH_ROWS = 250_000  # its driver takes a column's type from the first batch
+_ROW_GROUP_ROWS = 65_536
+
+
+def save_query(source: Source, key: str, folder: str, window: int | None, as_of: str | None, path: str) -> list[str]:
+    """`key` names the source for a message, and a database file's path starts from `folder`."""
+    require_extra("sql")
+    import adbc_driver_manager as adbc
+
+    assert source.sql and source.url_env
+    if not (url := os.environ.get(source.url_env, "").strip()):
+        raise InputError(f"{key}.url_env: set the environment variable {source.url_env} to the database's URL.")
+    engine = url.partition("://")[0].partition("+")[0].lower().replace("postgresql", "postgres")
+    if "://" not in url or engine not in ("postgres", "sqlite", "duckdb"):
+        raise InputError(f"{key}.url_env: {source.url_env} must start with postgresql://, sqlite:/// or duckdb:///.")
+    names, days = list(dict.fromkeys(filter(None, _PARAMETER.findall(source.sql)))), _window_days(window, as_of)
+    mark = "?" if engine == "sqlite" else "$"
+    sql = _PARAMETER.sub(lambda match: f"{mark}{names.index(match[1]) + 1}" if match[1] else match[0], source.sql)
+    sql = sql.strip().rstrip(";")
+    values = [days[name].isoformat() if engine == "sqlite" else days[name] for name in names]  # SQLite has no dates
+    parent, _, name = path.rpartition("/")
+    try:
+        with (
+            _statement(engine, url.partition("://")[2], folder) as statement,
+            Store(parent).replacing(name) as draft,
+        ):
+            execute = functools.partial(_execute, statement, values)
+            batches = execute(sql)
+            schema, rows = batches.schema, _write(batches, draft, f"{key}.sql")
+            if engine == "postgres":
+                refuse_money(sql, schema, execute, f"{key}.sql")
+    except (adbc.Error, pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):  # of this machine's disk
+            raise
+        raise InputError(f"{key}.sql failed on {source.url_env}: {_without_secrets(str(error), url)}") from None
+    if not rows:
+        bound = "".join(f" :{name} is {days[name]}." for name in names)
+        raise InputError(f"{key}.sql gives no rows.{bound}")
+    return names
+
+
+def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.date]:
+    try:
+        last = datetime.date.fromisoformat(as_of) if as_of else datetime.datetime.now(datetime.timezone.utc).date()
+        end = last + datetime.timedelta(1)
+    except (ValueError, OverflowError):
+        raise InputError(f"--as-of {as_of}: a query needs a date such as 2024-01-31.") from None
+    return {"start": datetime.date.fromordinal(max(end.toordinal() - window, 1)) if window else _FIRST_DAY, "end": end}
+
+
+@contextlib.contextmanager
+def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
+    """On a connection that cannot write. After `sqlite://`, `/a.db` is relative and `//a.db` absolute."""
+    import adbc_driver_duckdb
+    import adbc_driver_manager as adbc
+    import adbc_driver_postgresql
+    import adbc_driver_sqlite
+
+    file = os.path.join(folder, address.removeprefix("/"))
+    if engine == "postgres":
+        database = adbc_driver_postgresql.connect(f"postgresql://{address}")
+    elif engine == "sqlite":
+        database = adbc_driver_sqlite.connect(f"file:{urllib.parse.quote(file)}?mode=ro")
+    else:
+        stored = {} if address.strip("/") in ("", ":memory:") else {"path": file, "access_mode": "READ_ONLY"}
+        database = adbc.AdbcDatabase(driver=adbc_driver_duckdb.driver_path(), entrypoint="duckdb_adbc_init", **stored)
+    with database, adbc.AdbcConnection(database) as connection, adbc.AdbcStatement(connection) as statement:
+        if engine == "postgres":
+            statement.set_sql_query("set default_transaction_read_only = on")
+            statement.execute_update()
+        if engine == "sqlite":
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_SQLITE_BATCH_ROWS)})
+        else:  # or the hours, and the window's edges, would depend on the machine
+            statement.set_sql_query("set timezone = 'UTC'")
+            statement.execute_update()
+        yield statement
+
+
+def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
+    """A reader of Arrow batches. ADBC's DB-API binds only with a newer pyarrow than TFX 1.16 allows."""
+    import adbc_driver_manager as adbc
+
+    statement.set_sql_query(sql)
+    if values:
+        statement.prepare()
+        array, schema = adbc.ArrowArrayHandle(), adbc.ArrowSchemaHandle()
+        row = pa.record_batch([pa.array([value]) for value in values], [str(place + 1) for place in range(len(values))])
+        row._export_to_c(array.address, schema.address)
+        statement.bind(array, schema)
+    stream, _ = statement.execute_query()
+    return pa.RecordBatchReader._import_from_c(stream.address)
+
+
+def _write(batches: Any, path: str, key: str) -> int:
+    """Returns the number of rows. Row groups have one size, so that the same rows give the same bytes."""
+
+    rows, waiting = 0, readable(pa.Table.from_batches([], batches.schema), key)
+    with batches, pq.ParquetWriter(path, waiting.schema, version="2.6") as writer:
+        for batch in batches:
+            rows, waiting = (
+                rows + len(batch),
+                pa.concat_tables([waiting, readable(pa.Table.from_batches([batch]), key)]),
+            )
+            while len(waiting) >= _ROW_GROUP_ROWS:
+                writer.write_table(waiting.slice(0, _ROW_GROUP_ROWS).combine_chunks())
+                waiting = waiting.slice(_ROW_GROUP_ROWS)
+        writer.write_table(waiting.combine_chunks())
+    return rows
+
+
+def _without_secrets(message: str, url: str) -> str:
+    """A driver may repeat the URL, or any piece of a password that it took for something else."""
+    passwords = re.findall(r"://[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url)
+    pieces = {piece for password in passwords for piece in (password, *re.split(r"[@/:?#]", password))}
+    for secret in sorted({url, *pieces, *map(urllib.parse.unquote, pieces)} - {""}, key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return " ".join(message.split())
+
+
+def readable(table: pa.Table, key: str) -> pa.Table:
+    """With a UUID as text, and an array of `numeric` as a vector. `key` names the query for a message."""
+    columns = [_readable(field, cells, key) for field, cells in zip(table.schema, table.columns, strict=True)]
+    return pa.table(columns, table.column_names)
+
+
+def _readable(field: pa.Field, cells: pa.ChunkedArray, key: str) -> pa.ChunkedArray | pa.Array:
+    if pa.types.is_interval(field.type):
+        raise InputError(f"{key}: {field.name!r} is an interval. Select its seconds, by extract(epoch from ...).")
+    if pa.types.is_list(field.type) and _type_name(field.type.value_field) == "numeric":
+        vectors = [items and [item and float(item) for item in items] for items in cells.to_pylist()]
+        return pa.array(vectors, pa.list_(pa.float64()))
+    if _type_name(field) in ("uuid", "arrow.uuid"):
+        stored = (value for chunk in cells.chunks for value in getattr(chunk, "storage", chunk).to_pylist())
+        return pa.array([value and str(uuid.UUID(bytes=value)) for value in stored], pa.string())
+    return cells
+
+
+def _type_name(field: pa.Field) -> str:
+    """The database's own. A newer pyarrow moves it from the field into the type."""
+    name = getattr(field.type, "type_name", "") or getattr(field.type, "extension_name", "")
+    return name or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
+
+
+def refuse_money(sql: str, schema: pa.Schema, execute: Callable[[str], pa.RecordBatchReader], key: str) -> None:
+    """It arrives as a count of cents, like any `bigint`, so only the server can tell."""
+    if not (names := [field.name for field in schema if field.type in (pa.int64(), pa.list_(pa.int64()))]):
+        return
+    types = ", ".join('pg_typeof(q."{}")::text'.format(name.replace('"', '""')) for name in names)
+    no_rows = f"select * from (\n{sql}\n) q limit 0"
+    found = execute(f"select {types} from (select 1) one left join ({no_rows}) q on true").read_all()
+    for name, cells in zip(names, found.columns, strict=True):
+        if cells[0].as_py().startswith("money"):
+            raise InputError(f"{key}: {name!r} has the type money, which would be read in cents. Cast it to numeric.")

@@ -1,0 +1,220 @@
+"""A column's missing markers, replacements and spellings as tables, for the graphs that take raw values.
+
+The rules of `data.values` as TensorFlow ops, built from its patterns, so that a graph reads what the reader does.
+
+Raw tensors with the job's missing markers, replacements and spellings applied, as numbers, texts and ids.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from refit_components.data.spec import Column
+from refit_components.data.values import dates
+from refit_components.data.values.cells import WHITESPACE, numeric_markers
+from refit_components.data.values.convert import accent_forms
+from refit_components.data.values.dates import DAY
+from refit_components.data.values.numbers import NO_NUMBER, ignorable_marks
+
+TIME_PARTS = ("days", "month", "day", "weekday", "hour")
+MISSING = -1
+"""The id of a gap."""
+_NOT_EXACT = -2  # the id of a text that is still to be looked up in lower case
+_FEW_STRINGS = 64
+
+# Texts and numbers
+
+
+def text_replacements(column: Column) -> dict[str, str]:
+    """What each trimmed cell is read as, if not as itself. A gap is ""."""
+    replaced = {old: new.strip(WHITESPACE) for old, new in column.replace.items()}
+    gaps = dict.fromkeys(column.missing, "")
+    return gaps | {old: gaps.get(new, new) for old, new in replaced.items()}
+
+
+def number_replacements(column: Column) -> dict[float, float]:
+    """The same for numbers. A gap is NaN."""
+    gaps = dict.fromkeys(numeric_markers(column.missing), math.nan)
+    replaced = {
+        number: next(iter(numeric_markers([new])), math.nan)
+        for old, new in column.replace.items()
+        for number in numeric_markers([old])
+    }
+    return {old: gaps.get(new, new) for old, new in (gaps | replaced).items() if not math.isnan(old)}
+
+
+def trimmed(texts: tf.Tensor) -> tf.Tensor:
+    """`tf.strings.strip` knows only ASCII's spaces."""
+    return tf.strings.regex_replace(texts, f"^[{WHITESPACE}]+|[{WHITESPACE}]+$", "")
+
+
+def substituted(texts: tf.Tensor, replacements: Mapping[str, str]) -> tf.Tensor:
+    result = texts
+    for old, new in replacements.items():
+        result = tf.where(texts == old, new, result)
+    return result
+
+
+def cleaned_texts(raw: tf.Tensor, column: Column) -> tf.Tensor:
+    """Trims raw texts and applies the column's replacements. A gap becomes ""."""
+    return substituted(trimmed(raw), text_replacements(column))
+
+
+def cleaned_numbers(raw: tf.Tensor, column: Column) -> tf.Tensor:
+    values = raw
+    for old, new in number_replacements(column).items():
+        values = tf.where(raw == old, new, values)
+    return values
+
+
+def string_tensor(cells: pa.Array) -> tf.Tensor:
+    """Converts Arrow's strings to a tensor, with "" for null. Of many, only the distinct values pass through Python."""
+    if len(cells) <= _FEW_STRINGS:
+        return tf.constant([text or "" for text in cells.to_pylist()], tf.string)
+    encoded = cells.fill_null("").dictionary_encode()
+    return tf.gather(tf.constant(encoded.dictionary.to_numpy(False), tf.string), encoded.indices.to_numpy())
+
+
+def as_text(numbers: tf.Tensor) -> tf.Tensor:
+    """As `cells.as_text`: a whole number has no point, and any other the fewest digits that give its float32 back."""
+    if numbers.dtype.is_integer:
+        return tf.strings.as_string(numbers)
+    whole = numbers == tf.round(numbers)
+    fractions = tf.where(whole, 0.5, numbers)  # `to_number` takes at most 31 characters
+    fixed = [tf.strings.as_string(fractions, precision=digits) for digits in range(1, 15)]
+    scientific = [tf.strings.as_string(fractions, precision=min(digits, 8), scientific=True) for digits in range(14)]
+    forms = tf.where(tf.abs(fractions)[:, None] < 1e-6, tf.stack(scientific, 1), tf.stack(fixed, 1))
+    exact = tf.cast(tf.strings.to_number(forms, tf.float64), tf.float32) == fractions[:, None]
+    shortest = tf.gather(forms, tf.argmax(tf.cast(exact, tf.int32), 1), batch_dims=1)
+    texts = tf.where(whole, tf.strings.as_string(numbers, precision=0), shortest)
+    return tf.where(tf.math.is_nan(numbers), "", tf.strings.regex_replace(texts, r"(e-)0|^-(0)$", r"\1\2"))
+
+
+def parse_numbers(texts: tf.Tensor, column: Column) -> tf.Tensor:
+    """Of trimmed text, as float32 with NaN for a gap. Text that is no number fails the call."""
+    # Numbers that stand for others are left to the slot graph, which would replace them again.
+    cleaning = text_replacements(column)
+    texts = substituted(texts, {old: new for old, new in cleaning.items() if not numeric_markers([old])})
+    gaps = tf.strings.regex_full_match(texts, f"(?i)|{NO_NUMBER}")
+    digits = tf.strings.regex_replace(texts, ignorable_marks(column.decimal or "."), "")
+    digits = tf.strings.regex_replace(tf.strings.regex_replace(digits, "−", "-"), ",", ".")
+    return tf.cast(tf.strings.to_number(tf.where(gaps, "nan", digits), tf.float64), tf.float32)
+
+
+# Dates
+
+
+def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
+    """Reads raw texts as dates, and returns their calendar parts as float32 of shape [rows, TIME_PARTS].
+
+    Those are the days since 1970, the month, the day, the weekday (Monday is 0) and the hour. A text that is no date
+    gives NaN in each.
+    """
+    texts = cleaned_texts(raw, column)
+    written, is_written = _written_seconds(texts, column.day_first)
+    # Every op runs on every row, so rows of another format get a 0, on which `to_number` does not fail.
+    is_unix, is_serial = (tf.strings.regex_full_match(texts, pattern) for pattern in (dates.UNIX, dates.SERIAL))
+    count = tf.strings.to_number(tf.where(is_unix, tf.strings.regex_replace(texts, r"\..*", ""), "0"), tf.float64)
+    serial = dates.serial_seconds(tf.strings.to_number(tf.where(is_serial, texts, "0"), tf.float64), tf)
+    seconds = tf.where(is_written, written, tf.where(is_serial, serial, dates.unix_count_seconds(count, tf)))
+
+    days, clock = seconds // DAY, seconds % DAY
+    # Hinnant's `civil_from_days`: the calendar repeats every 146,097 days, and month lengths every five months.
+    # Its years start in March.
+    of_era = (days - dates.MARCH_OF_YEAR_0) % 146_097
+    years = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+    of_year = of_era - (365 * years + years // 4 - years // 100)
+    months = (5 * of_year + 2) // 153
+    month, day = (months + 2) % 12 + 1, of_year - (153 * months + 2) // 5 + 1
+    hours = clock // 3600 + clock // 60 % 60 / 60 + clock % 60 / 3600
+    weekday = (days + 3) % 7  # 1970 began on a Thursday
+    parts = tf.cast(tf.stack([days + hours / 24, month, day, weekday, hours], axis=1), tf.float32)
+    return tf.where((is_written | is_unix | is_serial)[:, None], parts, np.nan)
+
+
+def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the Unix time of each text by `dates.FORMATS`, and whether it is a date."""
+    patterns = dates.patterns(day_first)
+    matched = tf.strings.regex_full_match(texts, "(?i)" + "|".join(map(dates.unnamed, patterns)))
+    texts = tf.where(matched, texts, "1970-01-01")
+    # TensorFlow cannot extract groups, so each date is rewritten as its fields, which no other pattern matches. A 0 in
+    # front keeps an absent field a number: "31 Jan 2024" becomes "02024;0Jan;031;0;0;0;0".
+    for pattern in patterns:
+        groups = re.compile(pattern).groupindex
+        fields = ";".join(f"0\\{groups[name]}" for name in dates.FIELDS)
+        texts = tf.strings.regex_replace(texts, f"(?i)^{pattern}$", fields)
+    cells = tf.reshape(tf.strings.split(tf.strings.lower(texts), ";").values, [-1, len(dates.FIELDS)])
+    named = tf.strings.substr(cells[:, 1:2], 1, 3) == dates.MONTHS  # [rows, 12]
+    numbers = tf.strings.to_number(tf.strings.regex_replace(cells[:, :-1], "[a-z].*", ""), tf.float64)
+    year, month, *rest = tf.unstack(numbers, axis=1)
+    month += tf.linalg.matvec(tf.cast(named, tf.float64), np.arange(1.0, 13))
+    half = cells[:, -1]
+    seconds, is_real = dates.calendar_seconds([year, month, *rest], half == "0am", half == "0pm", tf)
+    return seconds, matched & is_real
+
+
+# Ids
+
+
+@dataclass(frozen=True)
+class IdEntries:
+    """A trimmed text has its id in `exact`, or else by its ASCII lower case in `folded`, or else is `unseen`."""
+
+    exact: dict[str, int]
+    folded: dict[str, int]
+    unseen: int
+
+    @staticmethod
+    def of(column: Column, vocabulary: list[str]) -> IdEntries:
+        """Missing markers and replacements are entries too, so that a raw value gets the id of its cleaned form."""
+
+        def key(value: str) -> str:
+            return value.encode().lower().decode() if column.spellings else value
+
+        ids = {}
+        if column.spellings:
+            ids = {key(form): index for index, value in enumerate(vocabulary) for form in accent_forms(value)}
+        ids |= {key(value): index for index, value in reversed(list(enumerate(vocabulary)))}
+        cleaned = {
+            old: ids.get(key(new), len(vocabulary)) if new else MISSING
+            for old, new in ({"": ""} | text_replacements(column)).items()
+        }
+        if not column.spellings:
+            return IdEntries(ids | cleaned, {}, len(vocabulary))
+        # A text without letters needs no table of its own, and most columns then need only one.
+        caseless = {text: number for text, number in cleaned.items() if text.lower() == text.upper()}
+        exact = {text: number for text, number in cleaned.items() if text not in caseless}
+        return IdEntries(exact, ids | caseless, len(vocabulary))
+
+
+class IdTable(tf.Module):
+    """From trimmed text to ids."""
+
+    def __init__(self, entries: IdEntries) -> None:
+        super().__init__()
+        self._folded = _hash_table(entries.folded, entries.unseen)
+        self._exact = _hash_table(entries.exact, _NOT_EXACT if entries.folded else entries.unseen)
+
+    def lookup(self, texts: tf.Tensor) -> tf.Tensor:
+        if self._folded is None:
+            return self._exact.lookup(texts)
+        folded = self._folded.lookup(tf.strings.lower(texts))
+        if self._exact is None:
+            return folded
+        exact = self._exact.lookup(texts)
+        return tf.where(exact == _NOT_EXACT, folded, exact)
+
+
+def _hash_table(ids: Mapping[str, int], default: int) -> Any:
+    if not ids:
+        return None
+    entries = tf.lookup.KeyValueTensorInitializer(list(ids), np.fromiter(ids.values(), np.int64), tf.string, tf.int64)
+    return tf.lookup.StaticHashTable(entries, default)

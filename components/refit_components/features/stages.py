@@ -1,0 +1,183 @@
+"""From files of raw examples to the slot plan, its vocabularies, the transform graph and the transformed examples.
+
+Writes the slot graph as a tf.Transform graph, for the stock components that read one.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from refit_components.compat import write_graph
+from refit_components.data.examples import ExampleSet
+from refit_components.data.spec import Column, TableSpec
+from refit_components.data.values.convert import doubled_whole_number
+from refit_components.features import stock_examples
+from refit_components.features import vocabularies as vocabulary_counts
+from refit_components.features.feature_types import lay_out
+from refit_components.features.graph import SlotGraph
+from refit_components.features.inputs import input_names, input_specs
+from refit_components.features.labels import settle_task
+from refit_components.features.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of
+from refit_components.features.transformed_examples import FileTransformer, stored_tensors
+from refit_components.features.vocabularies import HELD_OUT, VocabularyCounts
+from refit_components.kind import model_config
+from refit_components.runtime import progress
+from refit_components.runtime.stages import Each, Tasks, Workers
+from refit_components.runtime.storage import Store, is_url, local_output
+from refit_models.core.errors import InputError
+from refit_models.slots import SlotLayout
+
+SpecFromMeasures = Callable[[stock_examples.Measures], TableSpec]
+"""For the examples of a stock component."""
+
+
+def build_slots(
+    model: str,
+    spec: TableSpec | SpecFromMeasures,
+    files: Sequence[tuple[str, str]],
+    graph_folder: str,
+    examples_folder: str,
+    workers: Workers,
+    gated: Sequence[str] = (),
+    learns_eval: bool = False,
+    stock_graph: str | None = None,
+) -> None:
+    """`model` is a `model` section as JSON, and `files` are splits with paths that the workers can read.
+
+    `stock_graph` is the `transform_graph` of a stock Transform, whose outputs become the slots.
+    """
+    measuring = (
+        []
+        if isinstance(spec, TableSpec)
+        else [Each("Measure", _Building.measured, _Building.settle_spec, stock_examples.merge)]
+    )
+    counting = [Each("CountValues", _Building.counts, _Building.settle_plan, vocabulary_counts.merge)]
+    with workers.receiving(graph_folder) as graph, workers.receiving(examples_folder) as examples:
+        state = _Building(model, spec, files, graph, examples, gated, learns_eval)
+        if stock_graph or model_config(model).roles().preprocessing:
+            # tf.Transform makes its own pipeline, from the columns' types.
+            state, measuring = workers.run(state, measuring) if measuring else state, []
+            state.preprocess(stock_graph, workers)
+            counting.append(
+                Each("CountDerived", _Building.derived_counts, _Building.write_graph, vocabulary_counts.merge)
+            )
+        workers.run(state, [*measuring, *counting, Each("TransformExamples", _Building.transforms)])
+
+
+@dataclass
+class _Building:
+    """The state of the stages."""
+
+    model: str
+    spec: TableSpec | SpecFromMeasures
+    files: Sequence[tuple[str, str]]
+    graph_folder: str
+    examples_folder: str
+    gated: Sequence[str]
+    learns_eval: bool
+    derived: tuple[Column, ...] | None = None
+    known_values: Vocabularies | None = None
+
+    def measured(self) -> Tasks:
+        return Tasks(stock_examples.measure_file, [path for _, path in self.files])
+
+    def settle_spec(self, found: stock_examples.Measures) -> None:
+        assert callable(self.spec)
+        self.spec = self.spec(found)
+
+    @property
+    def _plan(self) -> SlotPlan:
+        """So far: it has no layout yet."""
+        assert isinstance(self.spec, TableSpec)
+        last_day = last_day_of(self.spec, self.learns_eval)
+        return SlotPlan(model=self.model, table=self.spec, layout=SlotLayout(), last_day=last_day, derived=self.derived)
+
+    @property
+    def _learnt_files(self) -> list[str]:
+        return [path for split, path in self.files if split not in HELD_OUT]
+
+    def preprocess(self, stock_graph: str | None, workers: Workers) -> None:
+        from refit_components.features.analyzers import analyze, servable_outputs
+
+        roles = model_config(self.model).roles()
+        with local_output(f"{self.graph_folder}/refit/{PREPROCESSING}") as folder:
+            if stock_graph:
+                for part in ("transform_fn", "transformed_metadata"):
+                    Store(stock_graph).download(part, folder / part)
+            else:
+                analyze(roles.preprocessing or "", self._plan, roles.carried, self._learnt_files, folder, workers)
+            self.derived = tuple(servable_outputs(folder, self._plan, roles.carried))
+
+    def counts(self) -> Tasks:
+        spec, from_eval = self._plan.table, model_config(self.model).roles().vocabulary_from_eval
+        count = functools.partial(vocabulary_counts.count_file, spec, from_eval)
+        return Tasks(count, self.files if spec.features else ())
+
+    def settle_plan(self, found: VocabularyCounts) -> None:
+        config = model_config(self.model)
+        self._settled = with_task(self._plan, found)
+        task = self._settled.table.task
+        if lacking := set(self.gated).difference(metrics := config.metrics(task)):
+            raise InputError(f"gate.{min(lacking)}: a {task} model has no such metric; it has {', '.join(metrics)}.")
+        if self.derived is None:
+            self.write_graph(found)
+        else:
+            self.known_values = found.vocabularies(self._settled.features, config.roles().max_vocabulary)
+
+    def derived_counts(self) -> Tasks:
+        count = functools.partial(vocabulary_counts.count_derived, self._settled, f"{self.graph_folder}/refit")
+        return Tasks(count, self._learnt_files)
+
+    def write_graph(self, found: VocabularyCounts) -> None:
+        """`found` are the counts of the columns that become slots."""
+        columns = self._settled.slot_columns
+        vocabularies = found.vocabularies(columns, model_config(self.model).roles().max_vocabulary)
+        for name, vocabulary in vocabularies.items():
+            if doubled := doubled_whole_number(vocabulary):
+                progress.warn(f"{name!r} holds both {doubled!r} and {doubled[:-2]!r}, which count as different ids.")
+        self._settled = plan = self._settled.model_copy(update={"layout": lay_out(columns, found.gaps, vocabularies)})
+        progress.advance(1, 3, f"{len(plan.layout.names)} slots")
+        with local_output(self.graph_folder) as folder:
+            if plan.derived is not None and is_url(self.graph_folder):
+                Store(self.graph_folder).download("refit", folder / "refit")
+            plan.write(folder / "refit", vocabularies, self.known_values)
+            if plan.table.features:
+                write_transform_graph(plan, vocabularies, str(folder))
+        progress.advance(2, 3, f"{len(plan.layout.names)} slots")
+
+    def transforms(self) -> Tasks:
+        plan = self._settled
+        carried = model_config(self.model).roles().carried_in(plan.table)
+        return Tasks(FileTransformer(plan, carried, self.graph_folder, ExampleSet(self.examples_folder)), self.files)
+
+
+def with_task(plan: SlotPlan, found: VocabularyCounts) -> SlotPlan:
+    """With the task and the classes that the labels call for."""
+    if not (label := plan.table.label):
+        return plan
+    trained, held_out = (found.labels.get(side, set()) for side in (False, True))
+    task, classes = settle_task(plan.table[label], plan.table.task, trained, held_out, found.rows)
+    return plan.model_copy(update={"table": plan.table.model_copy(update={"task": task}), "classes": classes})
+
+
+def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: str) -> None:
+    """Its inputs are those of the signature `from_columns`; its outputs are named as the transformed examples'."""
+    names = input_names(plan.features)
+
+    def preprocessing_fn(inputs: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        graph = tft.make_and_track_object(lambda: SlotGraph(plan, vocabularies, Path(folder, "refit")), name="slots")
+        slots = graph({column: inputs[name] for column, name in names.items()}, rows=None)
+        return {
+            stored: tensor
+            for index, name in enumerate(plan.layout.names)
+            for stored, tensor in stored_tensors(slots, name, index).items()
+        }
+
+    write_graph(preprocessing_fn, input_specs(plan.features), folder)
