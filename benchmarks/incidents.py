@@ -24,11 +24,11 @@ from refit_components.gate.evidence import Measurements
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.predict.labelled_file import measure_on_file
-from refit_pipelines.predict.stored_version import stored_model
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.report.terminal import terminal
 from refit_pipelines.runner.run import run_job
-from refit_pipelines.terminal.display import terminal
+from refit_pipelines.serving.evaluation import measure_on_file
+from refit_pipelines.serving.stored_version import stored_model
 
 Say = Callable[[str], None]
 

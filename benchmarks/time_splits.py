@@ -22,8 +22,8 @@ from incident_stories import Story, retail, taxi
 from incidents import Replay
 
 from refit_components.stored_model import StoredModel
-from refit_pipelines.predict.stored_version import stored_model
-from refit_pipelines.terminal.display import terminal
+from refit_pipelines.report.terminal import terminal
+from refit_pipelines.serving.stored_version import stored_model
 
 
 def flights(_: Path) -> Story:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from refit_pipelines.predict.output import write_answers
+from refit_pipelines.serving.output import write_answers
 
 TEXTS = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\tx", " =x", "-1", "a,b", 'say "hi"', "two\rlines\n", "a;=1", "007"]
 TABLE = pa.table({"=name": TEXTS, "score": pa.array([-0.1] * len(TEXTS), pa.float32())})

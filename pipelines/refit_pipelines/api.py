@@ -20,11 +20,11 @@ from refit_components.validation.monitor import InputMonitor
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job
-from refit_pipelines.predict import stored_version
-from refit_pipelines.predict.predictor import Answers, Predictor, refuse_after_fork
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.report.terminal import terminal
 from refit_pipelines.runner.run import run_job
-from refit_pipelines.terminal.display import terminal
+from refit_pipelines.serving import stored_version
+from refit_pipelines.serving.predictor import Answers, Predictor, refuse_after_fork
 
 PathLike = str | os.PathLike[str]
 

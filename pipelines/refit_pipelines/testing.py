@@ -21,8 +21,8 @@ from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines import api
 from refit_pipelines.job.file import open_job
-from refit_pipelines.predict import stored_version
-from refit_pipelines.predict.input_files import input_file
+from refit_pipelines.serving import stored_version
+from refit_pipelines.serving.batch import answers, input_file
 
 __all__ = ["KindContract"]
 
@@ -128,5 +128,5 @@ def _answers(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     rows.to_csv(name := path.with_name("input.csv"), index=False)
     with stored_version.stored_model(registry, 1) as model:
         file = input_file(job, folder, str(name))
-        _, tables = stored_version.answers(job, model, [file], (), (), 1, explained=False)
+        _, tables = answers(job, model, [file], (), (), 1, explained=False)
         return pd.concat([table.to_pandas() for table in tables], ignore_index=True)

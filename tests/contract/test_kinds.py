@@ -9,10 +9,28 @@ import pytest
 from refit_components.stored_model import StoredModel
 from refit_pipelines.testing import KindContract
 from tests.cli import write_job
-from tests.compatibility.record_release import INTERRUPTED_AT, MODELS, write_inputs
+from tests.compatibility.record import JOBS
 from tests.pipeline.shop import TYPES, orders
 
 pytestmark = pytest.mark.pipeline
+MODELS = {
+    "gbdt": {"trees": 20, "early_stopping": False},
+    "embedding": {"epochs": 8, "early_stopping": False},
+    "wals": {"max_sweeps": 8},
+    "transformer": {"steps": 120, "evaluate_every_steps": 40, "precision": "float32", "beam_size": 1},
+}
+INTERRUPTED_AT = {"gbdt": "round 10", "embedding": "epoch 4", "wals": "sweep 4", "transformer": "step 90"}
+SLICES = {"gbdt": ["Region"], "embedding": ["Region"]}
+
+
+def write_inputs(kind, folder):
+    rows, data, model = JOBS[kind]
+    folder.mkdir()
+    half = len(rows) // 2
+    for span, part in enumerate((rows[:half], rows[half:]), 1):
+        part.to_csv(folder / f"day-{span}.csv", index=False)
+    model = {"kind": kind, **model, **MODELS[kind]}
+    return write_job(folder, data={"train": "day-{SPAN}.csv", **data}, model=model, slices=SLICES.get(kind, []))
 
 
 class ReleasedKind(KindContract):

@@ -8,7 +8,7 @@ from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import examine, ready_state
 from tests.cli import refit
-from tests.compatibility.runs import KINDS
+from tests.compatibility import FORMAT_1_KINDS
 from tests.registry.versions import MODEL_FILES, commit, contents, path_of, served
 
 GRAPH = "saved_model/saved_model.pb"
@@ -122,7 +122,7 @@ def test_a_folder_that_somebody_put_into_serving_is_outnumbered_and_never_delete
     assert registry.store.names("serving") == ["1700000000", "1700000003", "1700000004"]
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=FORMAT_1_KINDS)
 def released(request, tmp_path):
     """A registry of the first release, whose versions have no digests. It has no serving copy yet."""
     shutil.unpack_archive(Path(__file__).parents[1] / f"compatibility/format-1/{request.param}.zip", tmp_path)

@@ -14,8 +14,8 @@ from s3fs.errors import translate_boto_error
 
 from refit_components.runtime.storage import Store
 from refit_pipelines.registry import actions
-from refit_pipelines.registry.publishing import PublishError
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.registry.serving_copy import PublishError
 from refit_pipelines.registry.verify import ready_state
 from refit_pipelines.report.stored import open_in_browser, stored_report
 from tests.cli import refit, write_job

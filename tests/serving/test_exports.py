@@ -12,7 +12,7 @@ import refit_pipelines
 from refit_components.kinds.gbdt import onnx_export
 from refit_components.runtime import requirements
 from tests.cli import refit, write_job
-from tests.compatibility.runs import KINDS
+from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import rows_of
 from tests.serving.onnx_runtime import assert_onnx_matches
 
@@ -87,7 +87,9 @@ def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypa
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "gbdt")) for kind in KINDS])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "gbdt")) for kind in FORMAT_1_KINDS]
+)
 def test_mlflow_loads_each_kind_wherever_it_is_moved(released, kind, tmp_path):
     export(released(kind), "mlflow", tmp_path / "model")
     loaded = mlflow.pyfunc.load_model(str((tmp_path / "model").rename(tmp_path / "moved")))

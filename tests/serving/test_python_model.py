@@ -12,7 +12,7 @@ import pytest
 import refit_pipelines
 from refit_pipelines import InputError
 from tests.cli import refit
-from tests.compatibility.runs import KINDS
+from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import rows_of
 
 pytestmark = pytest.mark.pipeline
@@ -28,7 +28,7 @@ def frame(released):
     return pd.read_csv(released("gbdt").with_name("rows.csv"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FORMAT_1_KINDS)
 def test_dicts_get_the_answers_that_the_release_gave(released, kind):
     model, rows = refit_pipelines.load(released(kind)), rows_of(released(kind))
     expected = pd.read_json(released(kind).with_name("answers.jsonl"), lines=True, dtype=False)

@@ -4,14 +4,14 @@ import tensorflow as tf
 from refit_components.evaluation.serving_check import SERVING_CHECK
 from refit_components.training import TrainingContext
 from tests.cli import refit, write_job
-from tests.compatibility.runs import KINDS
+from tests.compatibility import FORMAT_1_KINDS
 from tests.pipeline.shop import orders
 
 pytestmark = pytest.mark.pipeline
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FORMAT_1_KINDS)
 def test_each_kind_passes(released, kind):
     (model,) = released(kind).parent.glob(".refit/job/versions/*/saved_model")
     assert SERVING_CHECK.objections(model) == []

@@ -1,12 +1,19 @@
-"""What a kind is given to answer `refit predict`."""
+"""What a kind is given to answer `refit predict`.
+
+Answers a file in shards, on several workers.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +31,7 @@ from refit_components.data.values.convert import convert, known_spellings
 from refit_components.kind import ModelConfig
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers
+from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor
 from refit_models.core.errors import InputError
@@ -177,3 +185,39 @@ class PredictRequest:
             "Ids are text; write them as the training data does."
         )
         return values
+
+
+PredictFn = Callable[[PredictRequest], Iterator[pa.Table]]
+
+
+def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers) -> Iterator[pa.Table]:
+    """The tables of `answer(request)`, in order."""
+    with progress.collected() as warned, tempfile.TemporaryDirectory(prefix="refit-") as local:
+        shards = request.shards(workers)
+        sent = {"model": StoredModel(workers.sent(request.model.path)), "file": sent_file(request.file, workers)}
+        with workers.receiving(local) as folder:
+            work = functools.partial(_predict_shard, answer, dataclasses.replace(request, **sent), folder)  # type: ignore[arg-type]
+            results = workers.map("Predict", work, shards)
+        for warning in (workers.with_own_paths(warning) for some, _ in results for warning in some):
+            if warning not in warned:
+                progress.warn(warning)
+        for _, monitor in results:
+            if request.monitor and monitor:
+                request.monitor.merge(monitor.counts)
+        for path in sorted(Path(local).glob("*.arrow")):
+            with pa.ipc.open_stream(str(path)) as batches:
+                yield from (pa.Table.from_batches([batch]) for batch in batches)
+
+
+def _predict_shard(
+    answer: PredictFn, request: PredictRequest, folder: str, shard: InputShard
+) -> tuple[list[str], InputMonitor | None]:
+    """Returns the warnings, so that each is given once, and the shard's own counts."""
+    monitor = request.monitor and request.monitor.emptied()
+    with progress.withheld() as warnings:
+        # A file for each table, since the kept columns of JSON Lines may change their type along the way.
+        for number, table in enumerate(answer(dataclasses.replace(request, shard=shard, monitor=monitor))):
+            name = f"{shard.first_row:015d}-{number:09d}.arrow"
+            with Store(folder).replacing(name) as path, pa.ipc.new_stream(path, table.schema) as writer:
+                writer.write_table(table)
+    return warnings, monitor

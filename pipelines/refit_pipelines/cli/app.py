@@ -14,7 +14,6 @@ from refit_models.core.errors import InputError
 from refit_pipelines.cli import registry, serving, training
 from refit_pipelines.cli.kubeflow import compile_job, deploy
 from refit_pipelines.cli.options import Verbose
-from refit_pipelines.printable import printable
 
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")  # the last is SQLite's
 
@@ -59,7 +58,8 @@ def init(
     output: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")] = Path("job.yaml"),
 ) -> None:
     """Look at the data and write a commented job file."""
-    from refit_pipelines.init.drafting import Hints, write_job
+    from refit_pipelines.init.job_file import Hints, write_job
+    from refit_pipelines.report.terminal import printable
 
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
     draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding, sheet))
@@ -89,11 +89,11 @@ def demo(
     verbose: Verbose = False,
 ) -> None:
     """Run a whole retraining story, with no network and no files of yours."""
-    from refit_pipelines.demo import tell
-    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.demo import run_demo
+    from refit_pipelines.report.terminal import terminal
 
     with terminal(verbose) as screen:
-        tell(screen, folder)
+        run_demo(screen, folder)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -101,10 +101,12 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="refit")
     except InputError as error:
+        from refit_pipelines.report.terminal import printable
+
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
-        from refit_pipelines.registry.publishing import PublishError
+        from refit_pipelines.registry.serving_copy import PublishError
 
         if isinstance(error, PublishError):
             print(f"Error: {error}", file=sys.stderr)

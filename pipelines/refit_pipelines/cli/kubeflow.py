@@ -55,7 +55,7 @@ def compile_job(
     """Write the job as a Kubeflow Pipelines v2 pipeline."""
     placement = _place(job_file, root, overrides)
     from refit_components.runtime import progress
-    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.report.terminal import terminal
 
     if target not in _TARGETS:
         raise InputError(f"--target {target}: choose one of {', '.join(_TARGETS)}.")
@@ -100,7 +100,7 @@ def deploy(
             raise InputError(" ".join(problems))
         if not (job.schedule or now):
             raise InputError(f'{job_file} has no schedule. Add one, as in schedule: "0 3 * * *", or give --now.')
-    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.report.terminal import terminal
 
     with terminal(verbose) as screen:
         from refit_pipelines.kubeflow.deploy import Deployment, check_back_end, connected

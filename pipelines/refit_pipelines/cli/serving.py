@@ -53,15 +53,10 @@ def predict(
     """Answer each row of a file with the champion, or any stored version."""
     job, folder, registry = open_job(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
-    from refit_pipelines.predict.input_files import input_files
-    from refit_pipelines.predict.output import write_answers
-    from refit_pipelines.predict.stored_version import (
-        answers,
-        flag_overrides,
-        stored_model,
-        training_statistics,
-    )
-    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.report.terminal import terminal
+    from refit_pipelines.serving.batch import answers, flag_overrides, input_files
+    from refit_pipelines.serving.output import write_answers
+    from refit_pipelines.serving.stored_version import stored_model, training_statistics
 
     flags = {
         "--query": query,
@@ -100,8 +95,8 @@ def serve(
     job, _, registry = open_job(job_file, root, overrides)
     require_extra("serve")
     registry.champion(registry.state())  # refused before TensorFlow's import
+    from refit_pipelines.report.terminal import terminal
     from refit_pipelines.runner.importing import resolve_heavy
-    from refit_pipelines.terminal.display import terminal
 
     with terminal(verbose) as screen:
         serving = resolve_heavy("refit_pipelines.serving.server:serving")
@@ -125,9 +120,9 @@ def export(
     """Write the champion, or any stored version, in another runtime's format."""
     job, _, registry = open_job(job_file, root)
     require_extra(format_.value)
-    from refit_pipelines.export.writing import write_export
-    from refit_pipelines.predict.stored_version import stored_model
-    from refit_pipelines.terminal.display import terminal
+    from refit_pipelines.export import write_export
+    from refit_pipelines.report.terminal import terminal
+    from refit_pipelines.serving.stored_version import stored_model
 
     with terminal(verbose) as screen, stored_model(registry, version) as model:
         checked = write_export(job, model, format_.value, output)

@@ -29,9 +29,9 @@ def run(
 ) -> None:
     """Ingest, train, evaluate, and promote or reject."""
     job, folder, registry = open_job(job_file, root, overrides, needs_file=True)
+    from refit_pipelines.report.summaries import show_run
+    from refit_pipelines.report.terminal import terminal
     from refit_pipelines.runner.run import RUNNERS, run_job
-    from refit_pipelines.terminal.display import terminal
-    from refit_pipelines.terminal.summaries import show_run
 
     if runner not in RUNNERS:
         raise InputError(f"--runner {runner}: choose one of {', '.join(RUNNERS)}.")
@@ -64,9 +64,9 @@ def evaluate(
 ) -> None:
     """Score stored versions, and other translators' output, side by side on a labelled file."""
     job, folder, registry = open_job(job_file, root, overrides)
-    from refit_pipelines.predict.labelled_file import score_file
-    from refit_pipelines.terminal.display import terminal
-    from refit_pipelines.terminal.summaries import scores_as_json, show_scores
+    from refit_pipelines.report.summaries import scores_as_json, show_scores
+    from refit_pipelines.report.terminal import terminal
+    from refit_pipelines.serving.evaluation import score_file
 
     if not versions:
         state = registry.state()
@@ -87,8 +87,8 @@ def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> No
     if as_json:
         print(json.dumps(records))
     elif records:
-        from refit_pipelines.terminal.display import plain_console
-        from refit_pipelines.terminal.summaries import show_history
+        from refit_pipelines.report.summaries import show_history
+        from refit_pipelines.report.terminal import plain_console
 
         show_history(plain_console(sys.stdout), records)
     else:

@@ -16,7 +16,7 @@ from refit_components.data.config import DataConfig
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.predict.predictor import Predictor
+from refit_pipelines.serving.predictor import Predictor
 
 _MODEL, _READING = "saved_model", "reading.json"
 _TRIAL_ROWS = 20

@@ -10,8 +10,8 @@ from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Event, State, Version
 from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events
-from refit_pipelines.registry.publishing import is_published, publish, superseded_copies
 from refit_pipelines.registry.registry import NUMBER, Registry
+from refit_pipelines.registry.serving_copy import is_published, publish, superseded_copies
 
 OWN_NUMBER = "{version}"
 """In a reason, the number that the version is about to get."""

@@ -10,8 +10,8 @@ from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events, unlogged_runs
-from refit_pipelines.registry.publishing import publish, serving_fault
 from refit_pipelines.registry.registry import MODEL, Registry
+from refit_pipelines.registry.serving_copy import publish, serving_fault
 
 
 @dataclass

@@ -25,9 +25,9 @@ from refit_components.runtime.stages import Workers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.predict.input_files import input_file
-from refit_pipelines.predict.stored_version import stored_model
 from refit_pipelines.registry.registry import Registry
+from refit_pipelines.serving.batch import input_file
+from refit_pipelines.serving.stored_version import stored_model
 
 
 def score_file(

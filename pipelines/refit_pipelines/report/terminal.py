@@ -1,4 +1,7 @@
-"""Keeps the libraries' chatter off the terminal, and draws the steps of a run in its place."""
+"""Keeps the libraries' chatter off the terminal, and draws the steps of a run in its place.
+
+Users' text stays text on a terminal, which would take an escape character for the start of a command.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,6 @@ from rich.text import Text
 
 from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
-from refit_pipelines.printable import printable
 
 _TITLES = {
     "start": "Start TFX",
@@ -145,3 +147,10 @@ class _Display(logging.Handler):
     def close(self) -> None:
         self._stop()
         super().close()
+
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"}
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)

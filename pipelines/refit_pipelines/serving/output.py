@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 
 from refit_components.data.values.cells import CellError, as_text, is_numeric, matches, plain
 from refit_models.core.errors import InputError
-from refit_pipelines.printable import printable
+from refit_pipelines.report.terminal import printable
 
 _JSON = json.JSONEncoder(ensure_ascii=False)
 

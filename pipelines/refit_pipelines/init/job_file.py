@@ -1,11 +1,15 @@
-"""Decides what goes into the job."""
+"""A job file in the making: keys with their comments, written as YAML that a person would have typed.
+
+Decides what goes into the job.
+"""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +25,45 @@ from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
 from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
-from refit_pipelines.init.draft import Draft
-from refit_pipelines.init.exports import Export, job_name
-from refit_pipelines.init.sample import Sample, headless_width, read_samples
-from refit_pipelines.init.time_split import propose_time_split
+from refit_pipelines.init.sample import Export, Sample, headless_width, job_name, read_samples
+
+
+@dataclass
+class Draft:
+    name: str
+    sections: dict[str, dict[str, tuple[Any, str]]] = field(default_factory=lambda: {"data": {}, "model": {}})
+    warnings: list[str] = field(default_factory=list)
+
+    def set(self, key: str, value: Any, comment: str = "") -> None:
+        """An empty value is left out."""
+        section, _, name = key.partition(".")
+        if value:
+            self.sections[section][name] = (value, comment)
+
+    def text(self) -> str:
+        lines = ["# Run it with `refit run`. `refit schema` prints every key, for your editor to complete."]
+        lines += [f"# Check: {_one_line(warning)}" for warning in self.warnings]
+        lines.append(f"name: {self.name}")
+        for section, keys in self.sections.items():
+            lines.append(f"{section}:")
+            for name, (value, comment) in keys.items():
+                entry = f"  {name}: {_flow(value)}"
+                lines.append(f"{entry:<44}  # {_one_line(comment)}" if comment else entry)
+        return "\n".join(lines) + "\n"
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    bare = re.fullmatch(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_./][\w./-]*|\d+[dhm]", str(value), re.ASCII)
+    return str(value) if bare else json.dumps(value, ensure_ascii=not str(value).isprintable())
+
 
 _SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
@@ -123,7 +162,7 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     _choose_model(draft, sample, others, hints)
     model = {key: value for key, (value, _) in draft.sections["model"].items()}
     if len(exports) == 1 and "source" not in model:
-        propose_time_split(draft, [sample, *earlier], model.get("label"))
+        _propose_time_split(draft, guesses.time_columns([sample, *earlier], model.get("label")))
     return draft
 
 
@@ -231,3 +270,17 @@ def _respellings(sample: Sample, others: Sequence[Sample], label: str) -> dict[s
         value: value.rstrip(".") for value in sorted(found) if value not in trained and value.rstrip(".") in trained
     }
     return {label: pairs} if pairs else {}
+
+
+def _propose_time_split(draft: Draft, holdouts: dict[str, str]) -> None:
+    """Splits by the likeliest time column, and warns if that choice is in doubt."""
+    if not holdouts:
+        return
+    name, *others = holdouts
+    draft.set("data.time", name, "when a row happened")
+    draft.set("data.holdout", holdouts[name], "the newest rows judge the model, as it will meet later ones")
+    if others or guesses.dates_a_customer(name):
+        instead = f"name another column, such as {others[0]!r}, or " if others else ""
+        draft.warnings.append(
+            f"The split is by {name!r}. If that is not when a row happened, {instead}take out time and holdout."
+        )

@@ -1,4 +1,4 @@
-"""Answers a file with a stored version."""
+"""What `--input` names: a file, a pipe, standard input, or a folder of parts."""
 
 from __future__ import annotations
 
@@ -8,65 +8,64 @@ import json
 import os
 import pkgutil
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
-import pydantic
 
-from refit_components.data.files import DataFile
+from refit_components.data.config import FileFormat, Source
+from refit_components.data.files import DataFile, expand, locate, partition_of
 from refit_components.data.spec import InputSpec
-from refit_components.data.streams import EmptyFileError
-from refit_components.kind import ModelConfig, kind_named, model_config
-from refit_components.plan import STATISTICS_FILE
-from refit_components.predict.bulk import PredictFn, predict_in_bulk
-from refit_components.predict.request import PredictRequest
-from refit_components.runtime import progress
+from refit_components.data.streams import EmptyFileError, file_system
+from refit_components.kind import kind_named
+from refit_components.predict.request import PredictFn, PredictRequest, predict_in_bulk
 from refit_components.runtime.stages import BeamWorkers
 from refit_components.stored_model import StoredModel
-from refit_components.validation.monitor import InputMonitor, baselines
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.job.file import explain, with_overrides
-from refit_pipelines.registry.integrity import require_whole
-from refit_pipelines.registry.registry import MODEL, Registry
+from refit_pipelines.serving.stored_version import input_monitor, settings_of, warn_of_findings
 
 
 @contextlib.contextmanager
-def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
-    """The champion, or any version, on the local disk."""
-    state = registry.state()
-    number = registry.champion(state) if version is None else version
-    name = f"{require_whole(registry, state, number, within=f'{MODEL}/')}/{MODEL}"
-    if registry.store.is_local:
-        yield StoredModel(registry.store.location(name))
-    else:
-        folder, owner = tempfile.mkdtemp(prefix="refit-"), os.getpid()
+def input_files(job: Job, folder: str, path: str) -> Iterator[list[DataFile]]:
+    """A pipe is copied, as every file is read twice."""
+    if path != "-" and not (Path(path).is_fifo() or path == "/dev/stdin"):
+        file = input_file(job, folder, path)
+        system, name = file_system(file.path, "--input")
+        if not system.isdir(name):
+            yield [file]
+            return
+        parts = expand(job.data, Source(path=(file.path,), **file.format.model_dump()), "eval", "")
+        yield [
+            DataFile(path=one.path, format=one.format, partition=partition_of(one.path.split("/")[:-1]))
+            for one in parts
+        ]
+        return
+    with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
+        copy = Path(scratch, "standard input" if path == "-" else Path(path).name)
+        with (
+            contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe,
+            copy.open("wb") as sink,
+        ):
+            shutil.copyfileobj(pipe, sink)
         try:
-            registry.store.download(name, Path(folder))
-            yield StoredModel(folder)
-        finally:
-            if os.getpid() == owner:  # a forked worker that ends leaves the copy to the others
-                shutil.rmtree(folder, ignore_errors=True)
+            yield [input_file(job, folder, str(copy))]
+        except InputError as error:
+            raise InputError(str(error).replace(f"{scratch}/", "")) from None
 
 
-def training_statistics(registry: Registry, version: int) -> bytes:
-    """Empty if the version's file is gone, which only leaves drift and gaps unmeasured."""
-    try:
-        return registry.store.read(f"{registry.folder(registry.state(), version)}/{STATISTICS_FILE}")
-    except FileNotFoundError:
-        return b""
-
-
-def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> InputMonitor:
-    columns = inputs.columns if inputs.like_training else ()
-    return InputMonitor(columns, baselines(statistics, columns), job.checks)
-
-
-def warn_of_findings(monitor: InputMonitor) -> None:
-    for _, _, sentence in monitor.findings():
-        progress.warn(sentence)
+def input_file(job: Job, folder: str, path: str) -> DataFile:
+    """In the format of the job's entry for that very file, or else in that of the job's data."""
+    data, path = job.data, locate(path, os.getcwd())
+    file = DataFile(path=path, partition=partition_of(path.split("/")[:-1]) or None)
+    for source in (*data.eval, *data.validation, *data.train):
+        if path in (locate(own, folder) for own in (*source.path, source.source or "")):
+            return file.model_copy(update={"format": data.format_of(source)})
+    # The lines above one entry's table say nothing of another file's.
+    general = data.train[0].model_dump(include=set(FileFormat.model_fields) - {"skip_rows"})
+    return file.model_copy(update={"format": data.format_of(FileFormat(**general))})
 
 
 def answers(
@@ -121,15 +120,3 @@ def flag_overrides(model: StoredModel, flags: Mapping[str, object]) -> list[str]
     if lacking := given.keys() - keys.keys():
         raise InputError(f"{min(lacking)}: a model of the kind {model.config.kind} has no such option.")
     return [f"model.{keys[flag]}={json.dumps(value, ensure_ascii=False)}" for flag, value in given.items()]
-
-
-def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
-    settings = with_overrides({"model": model.settings}, overrides)
-    try:
-        config = model_config(settings["model"])
-    except pydantic.ValidationError as error:
-        raise InputError(explain(error, settings, "--set model")) from None
-    changed = (key for key, value in config if value != getattr(model.config, key, None))
-    if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
-        progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
-    return config.inlined()

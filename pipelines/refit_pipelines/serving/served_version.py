@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,27 @@ from refit_components.evaluation.session_check import trial_input
 from refit_components.features.inputs import failure_reason
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.serving import stored_version
 from refit_pipelines.serving.limits import refuse_rows
+from refit_pipelines.serving.predictor import Predictor
+
+
+class ServedVersion:
+    """Loaded and warm. A request keeps the one that it began with, so its files last as long as it does."""
+
+    def __init__(self, job: Job, registry: Registry, number: int, overrides: Sequence[str]) -> None:
+        files = contextlib.ExitStack()
+        weakref.finalize(self, files.close)
+        model = files.enter_context(stored_version.stored_model(registry, number))
+        self.number, self.predictor = number, Predictor(model, job.data, overrides)
+        statistics = stored_version.training_statistics(registry, number)
+        self.monitor = stored_version.input_monitor(job, self.predictor.input_spec, statistics)
+        self.signatures = Signatures(model)
+        # TensorFlow optimizes each signature on its first call.
+        self.signatures.warm_up()
+        self.predictor.answer(self.predictor.trial_rows(1))
 
 
 class Signatures:

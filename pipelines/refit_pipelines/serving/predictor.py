@@ -21,7 +21,7 @@ from refit_components.predict.in_memory import InMemoryRequest, RowReader
 from refit_components.predict.request import InputRows
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_pipelines.predict.stored_version import settings_of
+from refit_pipelines.serving.stored_version import settings_of
 
 Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 _POSITION = "refit_position"

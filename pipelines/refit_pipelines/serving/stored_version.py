@@ -1,0 +1,72 @@
+"""Answers a file with a stored version."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pydantic
+
+from refit_components.data.spec import InputSpec
+from refit_components.kind import ModelConfig, model_config
+from refit_components.plan import STATISTICS_FILE
+from refit_components.runtime import progress
+from refit_components.stored_model import StoredModel
+from refit_components.validation.monitor import InputMonitor, baselines
+from refit_models.core.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.file import explain, with_overrides
+from refit_pipelines.registry.integrity import require_whole
+from refit_pipelines.registry.registry import MODEL, Registry
+
+
+@contextlib.contextmanager
+def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
+    """The champion, or any version, on the local disk."""
+    state = registry.state()
+    number = registry.champion(state) if version is None else version
+    name = f"{require_whole(registry, state, number, within=f'{MODEL}/')}/{MODEL}"
+    if registry.store.is_local:
+        yield StoredModel(registry.store.location(name))
+    else:
+        folder, owner = tempfile.mkdtemp(prefix="refit-"), os.getpid()
+        try:
+            registry.store.download(name, Path(folder))
+            yield StoredModel(folder)
+        finally:
+            if os.getpid() == owner:  # a forked worker that ends leaves the copy to the others
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def training_statistics(registry: Registry, version: int) -> bytes:
+    """Empty if the version's file is gone, which only leaves drift and gaps unmeasured."""
+    try:
+        return registry.store.read(f"{registry.folder(registry.state(), version)}/{STATISTICS_FILE}")
+    except FileNotFoundError:
+        return b""
+
+
+def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> InputMonitor:
+    columns = inputs.columns if inputs.like_training else ()
+    return InputMonitor(columns, baselines(statistics, columns), job.checks)
+
+
+def warn_of_findings(monitor: InputMonitor) -> None:
+    for _, _, sentence in monitor.findings():
+        progress.warn(sentence)
+
+
+def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
+    settings = with_overrides({"model": model.settings}, overrides)
+    try:
+        config = model_config(settings["model"])
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error, settings, "--set model")) from None
+    changed = (key for key, value in config if value != getattr(model.config, key, None))
+    if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
+        progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
+    return config.inlined()
