@@ -12,7 +12,7 @@ from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
 from refit_models.recommender import training
 from refit_models.recommender.config import RecommenderConfig
-from refit_models.recommender.interactions import Interactions
+from refit_models.recommender.interactions import Interactions, Lines
 from refit_models.recommender.model import RankerChoice
 from refit_models.recommender.ranker import train_second_stage
 from refit_models.wals import WALS, entries
@@ -67,7 +67,7 @@ def sharded_log(group):
         share = [[1], [0.25, 0.75], [0, 0.5, 0.5]][group.size - 1][group.rank]
         count = len(pairs) if share else 0
         fields = pairs.rows[:count], pairs.columns[:count], pairs.totals[:count] * share
-        return Interactions.merge(pairs.shape, *fields).sharded(group)
+        return Lines(pairs.shape, *fields).sharded(group).pairs()
 
     validation = part(LOG.validation)
     parts = {"train": part(LOG.train), "validation": validation, "withheld": part(LOG.withheld), "latest": validation}
@@ -131,7 +131,7 @@ def test_a_group_resumes_from_the_chiefs_checkpoint(tmp_path, monkeypatch):
 @pytest.mark.parametrize("count", [1, 2, 7, 500])
 def test_the_typical_total_is_the_median_over_all_workers(count):
     totals = np.random.default_rng(count).normal(size=count).astype(np.float32)
-    pairs = Interactions.merge((count, 1), np.arange(count), np.zeros(count), totals)
-    nothing = Interactions.merge((count, 1), np.array([]), np.array([]))
-    found = in_group(3, lambda group: (pairs if group.is_chief else nothing).sharded(group).typical_total)
+    lines = Lines((count, 1), np.arange(count), np.zeros(count, int), totals)
+    nothing = lines.take(slice(0))
+    found = in_group(3, lambda group: (lines if group.is_chief else nothing).sharded(group).pairs().typical_total)
     assert found == [np.median(np.abs(totals))] * 3

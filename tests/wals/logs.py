@@ -40,7 +40,7 @@ def weekly_lines(users=150, items=200, weeks=16, seed=0):
 
 
 def split_by_time(lines, days=14):
-    """A log whose validation is the last stretch of these lines. Ids are `u0`… and `i0`…."""
+    """A log whose validation is the last period of these lines. Ids are `u0`… and `i0`…."""
     is_late = lines.days > lines.day_range()[1] - days
     parts = (lines.take(mask).pairs(dated=True) for mask in (~is_late, is_late))
     return InteractionLog(

@@ -13,7 +13,7 @@ from refit_components.data.spec import Column
 from refit_components.kinds.wals.export import serving_module
 from refit_models.recommender import ranker, serving_graph
 from refit_models.recommender.baselines import Baseline, best_baseline, line_counts
-from refit_models.recommender.candidates import Snapshot, folds
+from refit_models.recommender.candidates import Fold, split_into_folds
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.factorization import nearest_own_items
 from refit_models.recommender.interactions import Lines, horizon_days
@@ -92,7 +92,7 @@ def test_the_neighbours_are_those_of_a_dense_product():
 
 
 def test_folds_in_time_never_look_ahead():
-    found = list(folds(PAST, 14, True, seed=0))
+    found = list(split_into_folds(PAST, 14, True, seed=0))
     assert [future.day_range()[1] - 19_000 for _, future in found] == [105, 91, 77, 63, 49, 35]
     for past, future in found:
         assert horizon_days(past, future) == 14
@@ -102,7 +102,7 @@ def test_folds_in_time_never_look_ahead():
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_random_folds_hold_repeats_only_if_those_are_wanted(repeats):
-    (past, future), older, *_ = folds(PAST, None, repeats, seed=0)
+    (past, future), older, *_ = split_into_folds(PAST, None, repeats, seed=0)
     assert len(past) + len(future) == len(PAST)
     assert sum(map(len, older)) == len(past)
     assert np.isin(future.pair_keys(), past.pair_keys()).any() == repeats
@@ -157,7 +157,7 @@ def test_the_served_scores_are_the_trees_on_the_features_of_training(grocer):
     model, reranker = grocer.recommender, grocer.trees.reranker
     nothing, banned = model.seen * False, np.array(model.columns.ids) == "i3"
     factors = model.rows.vectors, model.columns.vectors
-    candidates = Snapshot(reranker.profiles, reranker.neighbours, *factors, nothing, model.seen, banned).candidates(
+    candidates = Fold(reranker.profiles, reranker.neighbours, *factors, nothing, model.seen, banned).candidates(
         reranker.blend
     )
     ensemble = reranker.trees.ensemble
@@ -206,7 +206,7 @@ def test_a_log_too_small_for_folds_keeps_wals():
 def test_a_log_without_repeats_does_not_teach_the_ranker_to_bury_a_user_s_own_items():
     log, (rows, columns) = taste_log(), taste_lines()
     lines = Lines(log.train.shape, rows.astype(np.int32), columns.astype(np.int32))
-    snapshot = next(ranker._snapshots(train_recommender(CONFIG, log), log, lines, None, 1, 1))
+    snapshot = next(ranker._retrieve_for_folds(train_recommender(CONFIG, log), log, lines, None, 1, 1))
     assert snapshot.left_out.count_nonzero() > 8 * len(snapshot)
 
 

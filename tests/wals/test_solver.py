@@ -137,7 +137,7 @@ def test_a_checkpoint_resumes_exactly_even_mid_sweep_and_with_other_shards(stop,
         WALS(rank=4).start(MATRIX).restore(tmp_path)
 
 
-def test_the_last_finished_checkpoint_of_format_1_is_restored_and_a_damaged_one_set_aside(tmp_path):
+def test_the_last_finished_checkpoint_of_format_1_is_restored_and_a_damaged_one_named(tmp_path):
     for steps in (2, 10):
         metadata, arrays = WALS(rank=8, batch_size=50, max_steps=steps).fit(MATRIX).get_state()
         save_sharded(tmp_path / f"checkpoint-{steps}", arrays, metadata, shards=3)
@@ -148,9 +148,20 @@ def test_the_last_finished_checkpoint_of_format_1_is_restored_and_a_damaged_one_
     assert_array_equal(restored.row_factors_, arrays["rows"])
 
     (tmp_path / "checkpoint-10/rows-1.npy").write_bytes(b"")
-    with pytest.raises(InputError, match="no checkpoint"):
+    with pytest.raises(InputError, match="checkpoint-10 is missing or damaged"):
         restored.restore(tmp_path)
-    assert (tmp_path / "checkpoint-10.damaged").is_dir()
+
+
+def test_a_solver_of_format_1_takes_its_settings_and_weights_from_the_object_that_restores_it(tmp_path):
+    options = {"regularization": 3, "row_weights": R, "column_weights": C}
+    saved = WALS(rank=8, max_sweeps=2, **options).fit(MATRIX)
+    metadata, arrays = saved.get_state()
+    save_sharded(tmp_path / "checkpoint-1", arrays, metadata, shards=2)
+    assert_array_equal(WALS(**options).restore(tmp_path).project_rows(MATRIX[:5]), saved.project_rows(MATRIX[:5]))
+    with pytest.raises(InputError, match="lacks the counts"):
+        WALS(frequency_exponent=1).restore(tmp_path)
+    with pytest.raises(InputError, match="no checkpoint"):
+        WALS().restore(tmp_path / "elsewhere")
 
 
 def test_projection_uses_its_own_weight_and_changes_nothing():

@@ -84,10 +84,10 @@ def test_one_huge_value_does_not_dominate(untuned, value):
 
 
 def test_only_the_ratios_of_weights_matter(untuned):
-    def faded(part):
+    def decayed(part):
         return dataclasses.replace(part, weights=part.weights / 1024)
 
-    log = dataclasses.replace(LOG, train=faded(LOG.train), validation=faded(LOG.validation))
+    log = dataclasses.replace(LOG, train=decayed(LOG.train), validation=decayed(LOG.validation))
     assert_array_equal(scores(train(log)), scores(untuned))
 
 

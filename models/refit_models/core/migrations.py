@@ -8,7 +8,11 @@ Format 1 is commit 7f3915c, and format 2 is commit cd37cab.
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import Any
+
+from refit_models.core.errors import InputError
 
 # The registry: events, versions and job settings
 
@@ -69,4 +73,60 @@ def slot_plan(stored: dict[str, Any]) -> dict[str, Any]:
 # Translators
 
 
+def upgrade_translator(settings: dict[str, Any], models: tuple[str, str]) -> tuple[dict[str, Any], tuple[str, str]]:
+    """Returns a translator's `transformer.json`, and the files of its source and target SentencePiece models.
+
+    `models` are those files' names today. Format 1 had one model for both languages, only Refit's own variant of the
+    network, and did not split a line into sentences.
+    """
+    if settings["format"] != 1:
+        return settings, models
+    config = settings["config"] | {"split_sentences": False}
+    return settings | {"format": 2, "variant": {}, "config": config}, (models[0], models[0])
+
+
 # Recommenders
+
+
+def upgrade_seen_pairs(variables: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `seen_` variables of a recommender's SavedModel. Format 1 did not say which pairs are liked."""
+    import numpy as np
+
+    return {"seen_is_liked": np.ones(len(variables["seen_columns"]), bool)} | variables
+
+
+def upgrade_search_inputs(given: dict[str, Any]) -> dict[str, Any]:
+    """Returns the job's keys that are noted with the users' factors. Formats 1 and 2 listed some unset ones as null."""
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def find_sharded_solver(folder: Path) -> Path | None:
+    """Returns the subfolder in which format 1 of `WALS.save` left its newest state, if there is one.
+
+    They are `checkpoint-1`, `checkpoint-2` and so on. A subfolder's index was written last, so one whose index cannot
+    be read was never finished.
+    """
+    suffixes = {path.name.removeprefix("checkpoint-"): path for path in folder.glob("checkpoint-*")}
+    for number in sorted(filter(str.isdecimal, suffixes), key=int, reverse=True):
+        try:
+            json.loads((suffixes[number] / "state.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            continue
+        return suffixes[number]
+    return None
+
+
+def upgrade_saved_solver(
+    metadata: dict[str, Any], arrays: dict[str, Any], settings: dict[str, Any], weights: dict[str, Any], folder: object
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the metadata and arrays of a saved `WALS`.
+
+    Format 1 held only the factors and the progress, so the rest is taken from the `settings` and the `weights` of the
+    solver that restores it.
+    """
+    if "settings" in metadata:
+        return metadata, arrays
+    if settings["frequency_exponent"]:
+        raise InputError(f"{folder} lacks the counts that `frequency_exponent` needs. Call start() first.")
+    flat_ridge = [settings["regularization"], 0, 0, 1]  # λ, and an exponent, a floor and a mean that leave it as it is
+    return metadata | {"settings": {"rank": arrays["rows"].shape[1]}, "ridges": [flat_ridge] * 2}, arrays | weights

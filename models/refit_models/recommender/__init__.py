@@ -1,13 +1,17 @@
-"""A recommender in two stages: WALS and three other retrievers find candidates, and a blend or trees rank them.
+"""A recommender in two stages: WALS and three other retrievers find candidates, and a blend or boosted trees rank them.
 
-From the top layer down:
+Users are rows and items are columns, as in the matrix that `refit_models.wals` factorizes. From the top down:
 
-- `training`: chooses and fits the second stage. `examples`: the candidates that it learns from.
-- `graph/`: every kind of recommender as TensorFlow ops. Training computes its features with the same ops.
-- `reranker`: what training returns. `folds`: pasts and futures of a log. `baselines`: the lists to beat.
-- `blend`, `profiles`, `neighbours`: the retrievers' weights; statistics of users, items and pairs; similar items.
-- `index`: a shortcut through a large catalogue. `explaining`: "because you bought".
-- `lines`: the log, before its lines are merged into pairs.
-
-It may import `wals`, `gbdt` and what they import.
+- `training`: the first stage, from a log to factors. `search`: the choice of its settings on validation.
+- `ranker`: chooses and fits the second stage. `candidates`: the folds and the candidates that it learns from.
+- `serving_graph`: the TensorFlow modules that answer every query.
+- `signals`: the retrievers' scores and the ranker's features, as ops that training and serving share.
+- `tensor_ops`: ids, sparse rows and top-k inside a graph.
+- `index`: approximate search through a large catalogue.
+- `model`: a trained recommender, as plain arrays.
+- `factorization`: how interactions become a problem for WALS, and what its factors say of new items.
+- `retrievers`: the statistics that the other three retrievers score by, and the blend of all four.
+- `baselines`: the simple lists that a recommender has to beat.
+- `interactions`: the log, as lines and as pairs. `top_k`: lists of the best items, and their metrics.
+- `config`: the settings.
 """

@@ -16,6 +16,8 @@ _MAX_USERS = 3000
 
 @dataclass(frozen=True)
 class Baseline:
+    """A recommender without a model: the popular items, perhaps after the user's own."""
+
     half_life_days: float | None = None
     """Of a pair's weight in the items' popularity."""
     weighted: bool = False
@@ -24,9 +26,9 @@ class Baseline:
     """Whether the user's own items come first, by their number of lines."""
 
     def popularity(self, pairs: Interactions) -> np.ndarray:
-        """float32 [items]."""
+        """Returns each item's popularity under this baseline's weights, float32 [items]."""
         pairs = pairs.normalized() if self.weighted else replace(pairs, weights=np.ones_like(pairs.weights))
-        return pairs.faded(self.half_life_days).popularity()
+        return pairs.decayed(self.half_life_days).popularity()
 
     def lists(
         self,
@@ -36,10 +38,11 @@ class Baseline:
         banned: np.ndarray,
         top: int,
     ) -> np.ndarray:
-        """[users, top] items. `counts`, from `line_counts`, and `left_out` are [users, items]."""
+        """Returns each user's items, [users, top]. `counts`, from `line_counts`, and `left_out` are [users, items]."""
         if not self.most_bought:
             return most_popular(popularity, left_out, banned, top)
         own = counts.multiply(relevant_items(counts > 0, left_out, banned)).tocoo()
+        # By user, then by the number of lines, with popularity breaking ties.
         order = np.lexsort((-popularity[own.col], -own.data, own.row))
         users, items = own.row[order], own.col[order]
         places = np.arange(len(users)) - np.searchsorted(users, users)
@@ -48,17 +51,21 @@ class Baseline:
         first[users, places] = items
         listed = scipy.sparse.csr_matrix((np.ones(len(users), bool), (users, items)), counts.shape)
         both = np.concatenate([first, most_popular(popularity, left_out + listed, banned, top)], axis=1)
+        # Empty places move to the end, so that popular items fill what the user's own leave.
         return np.take_along_axis(both, np.argsort(both == NO_ITEM, axis=1, kind="stable")[:, :top], axis=1)
 
 
 def line_counts(lines: Lines) -> scipy.sparse.csr_matrix:
-    """[users, items]: the lines of each liked pair."""
+    """Counts the lines of each liked pair, as a matrix of [users, items]."""
     liked = lines.likings()
     return scipy.sparse.csr_matrix((np.ones(len(liked), np.float32), (liked.rows, liked.columns)), lines.shape)
 
 
 def best_baseline(train: Lines, validation: Lines, exclude_seen: bool, banned: np.ndarray, top: int) -> Baseline:
-    """By NDCG on `validation`, with the half-life first. Without a user to judge by, plain popularity."""
+    """Chooses the baseline with the best NDCG on `validation`: first its half-life, then whether own items come first.
+
+    Without a user to judge by, popularity has no half-life.
+    """
     pairs = train.pairs(dated=True)
     left_out = pairs.seen * exclude_seen
     relevant = relevant_items(validation.pairs().liked, left_out, banned)

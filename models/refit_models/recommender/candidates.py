@@ -1,6 +1,7 @@
-"""Divides a log into a past to retrieve from and a future to rank for, several times over.
+"""The training data of the second stage.
 
-What the second stage learns from: the candidates that a past gives some users, and which of them they then took.
+A log is divided into a past and a future, several times over. In each such *fold*, retrievers that know only the past
+find candidates for some users, and the future says which of those the users then took.
 """
 
 from __future__ import annotations
@@ -16,39 +17,42 @@ from refit_models.recommender.interactions import Lines
 from refit_models.recommender.model import CANDIDATES
 from refit_models.recommender.retrievers import Blend, Profiles
 from refit_models.recommender.signals import Retrieval, Signals, list_coordinates
-from refit_models.recommender.tensor_ops import Log, frozen, mask_out, padded_width, top_items
+from refit_models.recommender.tensor_ops import RequestLog, frozen, mask_out, padded_width, top_items
 from refit_models.recommender.top_k import NO_ITEM, find_hits, lists_at_once, user_metrics
 
 _LEAST_PAST = 0.2  # of the lines; a shorter past is too unlike the one that is served
 _RANDOM_PARTS = 16
 
-
-def folds(lines: Lines, horizon_days: float | None, repeats: bool, seed: int) -> Iterator[tuple[Lines, Lines]]:
-    """With a horizon, the futures are stretches of that length, from the newest back.
-
-    Without one, random parts stand for the stretches: of the lines if `repeats` are wanted, and otherwise of the pairs.
-    There too no past holds a newer future. If it did, a ranker could learn which pairs occur in no future, and so look
-    good on the newest folds while it buries the pairs that are still to come.
-    """
-    if horizon_days is None or lines.days is None:
-        units = np.arange(len(lines)) if repeats else np.unique(lines.pair_keys(), return_inverse=True)[1]
-        stretches = np.random.default_rng(seed).integers(_RANDOM_PARTS, size=len(lines))[units]
-    else:
-        stretches = (lines.day_range()[1] - lines.days) // horizon_days
-    for stretch in np.unique(stretches):
-        past = stretches > stretch
-        if past.mean() < _LEAST_PAST and (stretch or not past.any()):
-            return
-        yield lines.take(past), lines.take(stretches == stretch)
-
-
 TOP = 10
 _FROM_EACH_RETRIEVER = 25
 
 
+def split_into_folds(
+    lines: Lines, horizon_days: float | None, repeats: bool, seed: int
+) -> Iterator[tuple[Lines, Lines]]:
+    """Yields the past and the future of each fold, newest first.
+
+    With a horizon, the futures are periods of that length, from the newest back. Without one, random parts stand for
+    the periods: of the lines if `repeats` are wanted, and otherwise of the pairs. There too no past holds a newer
+    future. If it did, a ranker could learn which pairs occur in no future, and so look good on the newest folds while
+    it buries the pairs that are still to come.
+    """
+    if horizon_days is None or lines.days is None:
+        units = np.arange(len(lines)) if repeats else np.unique(lines.pair_keys(), return_inverse=True)[1]
+        periods = np.random.default_rng(seed).integers(_RANDOM_PARTS, size=len(lines))[units]
+    else:
+        periods = (lines.day_range()[1] - lines.days) // horizon_days
+    for period in np.unique(periods):
+        past = periods > period
+        # The newest fold is kept however short its past, since there would otherwise be none.
+        if past.mean() < _LEAST_PAST and (period or not past.any()):
+            return
+        yield lines.take(past), lines.take(periods == period)
+
+
 @dataclass(frozen=True)
 class Candidates:
-    """Lists of one length, some of whose places may be empty."""
+    """A list of candidate items for each user, with their features and labels. Some places may be empty."""
 
     features: np.ndarray  # float32 [users, length, features]
     filled: np.ndarray  # bool [users, length]
@@ -62,7 +66,7 @@ class Candidates:
         )
 
     def ndcg(self, scores: np.ndarray) -> np.ndarray:
-        """[users]: NDCG@10 of the order that `scores`, [users, length], gives."""
+        """Returns each user's NDCG@10 in the order that `scores`, [users, length], gives."""
         costs, top = np.where(self.filled, -scores, np.inf), min(TOP, scores.shape[1])
         best = np.argpartition(costs, top - 1, axis=1)[:, :top]
         best = np.take_along_axis(best, np.argsort(np.take_along_axis(costs, best, axis=1), axis=1), axis=1)
@@ -70,8 +74,8 @@ class Candidates:
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """The retrievers as a fold's past left them, for users who like something in its future."""
+class Fold:
+    """The retrievers as a fold's past left them, and the items that its users like in its future."""
 
     profiles: Profiles
     neighbours: scipy.sparse.csr_matrix
@@ -85,26 +89,33 @@ class Snapshot:
     def __len__(self) -> int:
         return len(self.user_factors)
 
-    def take(self, users: np.ndarray) -> Snapshot:
+    def take(self, users: np.ndarray) -> Fold:
+        """Returns the fold of only these users."""
         profiles = self.profiles.take(users, np.arange(len(self.banned)))
         matrices = self.left_out[users], self.relevant[users]
-        return Snapshot(profiles, self.neighbours, self.user_factors[users], self.item_factors, *matrices, self.banned)
+        return Fold(profiles, self.neighbours, self.user_factors[users], self.item_factors, *matrices, self.banned)
 
     def candidates(self, blend: Blend) -> Candidates:
-        """The blend's best items, with all their features."""
+        """Returns the blend's best items, with all their features. They are cached between choosing and fitting."""
         if blend not in self._candidates:
             batches = self._batches(blend, [(blend, CANDIDATES)], slice(None))
             self._candidates[blend] = Candidates.concatenate(list(batches))
         return self._candidates[blend]
 
     def pool(self) -> Candidates:
-        """The items that any blend is likely to put first, with the retrievers' scores as their features."""
+        """Returns the items that any blend is likely to put first, with the four retrievers' scores as their features.
+
+        A blend is then judged by one product with those features, and need not score the catalogue again.
+        """
         sources = [(Blend(), 2 * _FROM_EACH_RETRIEVER), (Blend(history=0), 2 * _FROM_EACH_RETRIEVER)]
         sources += [(Blend.only(name), _FROM_EACH_RETRIEVER) for name in Blend._fields]
         return Candidates.concatenate(list(self._batches(Blend(), sources, slice(1, 1 + len(Blend._fields)))))
 
     def _batches(self, blend: Blend, sources: list[tuple[Blend, int]], kept_features: slice) -> Iterator[Candidates]:
-        """Each list holds, once each, the best items of every source: a blend, and how many to take from it."""
+        """Yields the candidates of a few users at a time.
+
+        Each list holds, once each, the best items of every source: a blend, and how many items to take from it.
+        """
         signals, width = Signals(self.profiles, self.neighbours), padded_width(len(self.banned))
         factors = frozen(self.item_factors, width)
         mask = frozen(np.where(self.banned, -np.inf, 0).astype(np.float32), width, -np.inf)
@@ -117,10 +128,11 @@ class Snapshot:
             rows = np.arange(start, min(start + lists_at_once(width), len(self)))
             vectors, relevant = tf.constant(self.user_factors[rows]), self.relevant[rows]
             found = signals.retrieve(
-                tf.constant(rows), Log.empty(), vectors, tf.matmul(vectors, factors, transpose_b=True)
+                tf.constant(rows), RequestLog.empty(), vectors, tf.matmul(vectors, factors, transpose_b=True)
             )
             left_out = np.stack(self.left_out[rows].nonzero(), axis=1).astype(np.int64)
             columns = np.sort(np.concatenate([best(found, left_out, *source) for source in sources], axis=1))
+            # An item that several sources found keeps one place.
             columns[np.diff(columns, prepend=NO_ITEM) == 0] = NO_ITEM
             features = signals.features(found, factors, list_coordinates(tf.constant(columns.clip(0))), blend)
             features = features[:, kept_features].numpy().reshape(*columns.shape, -1)

@@ -1,10 +1,7 @@
-"""The settings that the data decides, and the solver that they make.
+"""The recommender's use of WALS: how interactions become its matrix, and what its factors say afterwards.
 
-Ratings as a mean, a bias for each user and each item, and a residual for the factors (Koren et al. 2009).
-
-Projects items that came after training, from the users who have had them.
-
-Which of a user's items a recommendation is owed to.
+`TunedSettings` turns pairs into targets and weights, and starts a solver on them. Ratings first lose their `Biases`.
+After training, `project_items` gives new items their factors, and `nearest_own_items` explains a recommendation.
 """
 
 from __future__ import annotations
@@ -26,9 +23,15 @@ from refit_models.wals.factors import Factors
 from refit_models.wals.simd import aligned_zeros
 from refit_models.wals.sweep import RidgePenalty, solve_exactly
 
+BIAS_DAMPING = 5.0
+"""A bias is the mean of its residuals and of this many zeros."""
+_BIAS_ROUNDS = 5
+
+_MOST_ITEMS = 1024  # listed items at once, which bounds the matrix of products
+
 
 class TunedSettings(NamedTuple):
-    """The fields of `RecommenderConfig` that the data decides unless the job does, and the pairs' half-life."""
+    """The settings that the search decides unless the job does: five of `RecommenderConfig`, and the half-life."""
 
     rank: int
     regularization: float
@@ -42,16 +45,18 @@ class TunedSettings(NamedTuple):
 
     @staticmethod
     def from_json(chosen: dict[str, Any]) -> TunedSettings:
+        """Picks the settings out of a record's `chosen`, which holds other keys too."""
         return TunedSettings(**{name: chosen[name] for name in TunedSettings._fields if name in chosen})
 
     def start_solver(
         self, config: RecommenderConfig, pairs: Interactions, side: SideInformation, sweeps: int, factors: Arrays
     ) -> WALS:
-        """A solver on these pairs, before its first sweep.
+        """Returns a solver on these pairs, before its first sweep.
 
         `factors` holds the `row_factors` and `column_factors` to start near, or is empty for a random start.
         """
         settings = config.model_dump(include=set(SweepConfig.model_fields)) | self._asdict()
+        # These two shape the matrix, and the solver does not know them.
         del settings["value_exponent"], settings["half_life_days"]
         matrix, weights = self.targets_and_weights(pairs)
         solver = WALS(**settings, max_sweeps=sweeps, row_weights=side.row_weights, column_weights=side.column_weights)
@@ -64,14 +69,14 @@ class TunedSettings(NamedTuple):
         )
 
     def targets_and_weights(self, pairs: Interactions) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
-        """The solver's matrix, and a weight for each of its entries."""
-        pairs = pairs.faded(self.half_life_days)
+        """Returns the solver's matrix, [users, items], and a weight for each of its entries."""
+        pairs = pairs.decayed(self.half_life_days)
         if pairs.are_ratings:
             return pairs.matrix(Biases.of(pairs).residuals(pairs)), pairs.weights
         return pairs.targets_and_weights(self.value_exponent)
 
     def noise_level(self, pairs: Interactions) -> float:
-        """The λ that would prune all that noise alone puts into the factors.
+        """Estimates the λ that would prune all that noise alone puts into the factors.
 
         λ prunes the components whose singular value is below about λ / (w₀ + mean entry weight). Noise makes singular
         values up to √(entries per user) + √(entries per item), times the size of a target.
@@ -79,38 +84,21 @@ class TunedSettings(NamedTuple):
         matrix, weights = self.targets_and_weights(pairs)
         sizes = np.abs(matrix.data) + 1e-12  # in the mean weight, each entry counts as much as its target
         mean_weight = self.unobserved_weight + pairs.global_sum(weights * sizes) / pairs.global_sum(sizes)
-        targets = matrix.data if pairs.are_ratings else pairs.faded(self.half_life_days).weights
+        targets = matrix.data if pairs.are_ratings else pairs.decayed(self.half_life_days).weights
         users, items = pairs.active_counts()
         return float(np.sqrt(pairs.global_sum(targets**2)) * (users**-0.5 + items**-0.5) * mean_weight) or 1.0
 
     def rescaled(self, ratio: float) -> TunedSettings:
-        """For a problem whose `noise_level` is `ratio` times as high."""
+        """Returns the settings for a problem whose `noise_level` is `ratio` times as high."""
         return self._replace(regularization=rounded(self.regularization * ratio))
-
-
-def rounded(value: float) -> float:
-    """To three significant digits."""
-    return float(f"{value:.3g}")
-
-
-def _perturbed(factors: Arrays, seed: int) -> Arrays:
-    """The factors with a little noise. Alternating least squares cannot regrow a component that λ pruned to zero."""
-    if not factors:
-        return {}
-    columns = factors["column_factors"]  # [items, rank]
-    noise = np.random.default_rng(seed).standard_normal(columns.shape, np.float32)
-    root_mean_squares = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
-    return factors | {"column_factors": columns + 0.2 * root_mean_squares * noise}
-
-
-BIAS_DAMPING = 5.0
-"""A bias is the mean of its residuals and of this many zeros."""
-_ROUNDS = 5
 
 
 @dataclass(frozen=True)
 class Biases:
-    """A rating is about `mean + rows[user] + columns[item]`."""
+    """The part of ratings that needs no factors: a rating is about `mean + rows[user] + columns[item]`.
+
+    WALS factorizes what is left (Koren, Bell and Volinsky 2009).
+    """
 
     mean: float
     rows: np.ndarray  # float32 [users]
@@ -118,7 +106,7 @@ class Biases:
 
     @staticmethod
     def of(pairs: Interactions) -> Biases:
-        """By alternating least squares. The pairs' totals are their ratings."""
+        """Fits them by alternating least squares. The pairs' totals are their ratings."""
         mean = pairs.global_sum(pairs.totals * pairs.weights) / pairs.global_sum(pairs.weights)
 
         def damped_means(indices: np.ndarray, residuals: np.ndarray, size: int) -> np.ndarray:
@@ -127,25 +115,27 @@ class Biases:
             return (totals / (weights + BIAS_DAMPING)).astype(np.float32)
 
         rows = np.zeros(pairs.shape[0], np.float32)
-        for _ in range(_ROUNDS):
+        for _ in range(_BIAS_ROUNDS):
             columns = damped_means(pairs.columns, pairs.totals - mean - rows[pairs.rows], pairs.shape[1])
             rows = damped_means(pairs.rows, pairs.totals - mean - columns[pairs.columns], pairs.shape[0])
         return Biases(mean, rows, columns)
 
     def residuals(self, pairs: Interactions) -> np.ndarray:
-        """float32 [pairs]: what is left of each rating."""
+        """Returns what is left of each rating, float32 [pairs]."""
         return pairs.totals - np.float32(self.mean) - self.rows[pairs.rows] - self.columns[pairs.columns]
 
 
 def project_items(
     users: Factors, items: Factors, pairs: Interactions, user_means: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The new items' factors, [new items, rank], and their biases. Each has the mean weight of the model's pairs.
+    """Solves for items that came after training, from the users who have had them.
 
+    It returns their factors, [new items, rank], and their biases. Each item has the mean weight of the model's pairs.
     `pairs` are [the model's users, new items]. For ratings, `user_means` is the mean plus each user's bias; otherwise
     it is None, and the biases are zero.
     """
     settings, count = TunedSettings(**users.notes["settings"]), pairs.shape[1]
+    # A user without factors says nothing about an item, and must not count towards its λ.
     pairs = pairs.take(users.vectors[pairs.rows].any(axis=1))
     biases = np.zeros(count, np.float32)
     if user_means is None:
@@ -165,18 +155,17 @@ def project_items(
     return solve_exactly(config, packed, RidgePenalty(**items.notes["ridge"]), fixed), biases
 
 
-_MOST_ITEMS = 1024  # listed items at once, which bounds the matrix of products
-
-
 def nearest_own_items(
     factors: np.ndarray, liked: scipy.sparse.csr_matrix, users: np.ndarray, items: np.ndarray
 ) -> np.ndarray:
-    """For each user and listed item, [lines] in order of user, the user's `liked` item that explains it best.
+    """Returns, for each recommendation, the user's `liked` item that explains it best, or `NO_ITEM`.
 
-    That is the item itself if the user has had it, and otherwise the one whose factors have the largest positive
-    product with its own. WALS scores an item by a weighted sum of much the same products. `NO_ITEM` if there is none.
+    `users` and `items` are [recommendations], in order of user, and `factors` are the items'. The explanation is the
+    item itself if the user has had it, and otherwise the one whose factors have the largest positive product with its
+    own. WALS scores an item by a weighted sum of much the same products.
     """
     reasons = np.full(len(items), NO_ITEM)
+    # A batch ends with its user, or after `_MOST_ITEMS`.
     starts = np.flatnonzero((np.diff(users, prepend=-1) != 0) | (np.arange(len(users)) % _MOST_ITEMS == 0))
     for lines in np.split(np.arange(len(users)), starts)[1:]:
         user, listed = users[lines[0]], items[lines]
@@ -185,3 +174,18 @@ def nearest_own_items(
             nearest = np.where(products.max(axis=1) > 0, own[products.argmax(axis=1)], NO_ITEM)
             reasons[lines] = np.where(np.isin(listed, own), listed, nearest)
     return reasons
+
+
+def rounded(value: float) -> float:
+    """Rounds to three significant digits, so that a search which comes back to a setting knows it again."""
+    return float(f"{value:.3g}")
+
+
+def _perturbed(factors: Arrays, seed: int) -> Arrays:
+    """Adds a little noise, since alternating least squares cannot regrow a component that λ pruned to zero."""
+    if not factors:
+        return {}
+    columns = factors["column_factors"]  # [items, rank]
+    noise = np.random.default_rng(seed).standard_normal(columns.shape, np.float32)
+    root_mean_squares = np.sqrt(np.mean(columns**2, axis=1, keepdims=True))
+    return factors | {"column_factors": columns + 0.2 * root_mean_squares * noise}

@@ -1,7 +1,8 @@
-"""A shortcut to the largest products with a vector, for catalogues too large to score whole for each query.
+"""Approximate search for the largest products with a vector, in a catalogue too large to score whole.
 
-An inverted file: items of like direction and length share a block, and a query scores only the blocks whose means suit
-it best. The longest vectors, which are in most lists, are always scored.
+The index is an inverted file: items of like direction and length share a block, and a query scores only the blocks
+whose means suit it best. The longest vectors, which are in most lists, are always scored. It is built here, and not by
+a library such as Faiss or ScaNN, because a query must run inside the SavedModel, in plain TensorFlow ops.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ _ITEMS_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class BlockIndex:
+    """The items' factors in blocks, and how many of the blocks a query probes."""
+
     head: np.ndarray  # int32 [items that are always scored]
     blocks: np.ndarray  # int32 [blocks, _BLOCK]: the other items, padded with the unknown one
     means: np.ndarray  # float32 [blocks, rank]
@@ -32,14 +35,14 @@ class BlockIndex:
     """The share of the exact top ten that it finds, on a sample of the users."""
 
     def probed(self, vector: np.ndarray) -> np.ndarray:
-        """The items that a query scores."""
+        """Returns the items that a query with this vector scores."""
         return np.append(self.head, self.blocks[np.argsort(-self.means @ vector)[: self.probes]])
 
 
 def build_index(recommender: Recommender) -> BlockIndex | None:
-    """With the fewest probes that find nearly all of a user's best unseen items.
+    """Builds an index with the fewest probes that find nearly all of a user's best unseen items.
 
-    None for a small catalogue, for ratings, or where the most probes would still miss many.
+    It returns None for a small catalogue, for ratings, or where the most probes would still miss many.
     """
     users, items, seen = recommender.rows.vectors, recommender.columns.vectors, recommender.seen
     if len(items) < FEWEST_ITEMS or recommender.biases or not users.any():
@@ -59,6 +62,7 @@ def build_index(recommender: Recommender) -> BlockIndex | None:
 
 
 def _blocks(items: np.ndarray, random: np.random.Generator) -> BlockIndex:
+    """Clusters the items by direction, and cuts each cluster into blocks from its longest vectors down."""
     norms = np.sqrt(np.einsum("ij,ij->i", items, items))
     longest_first = np.argsort(-norms, kind="stable").astype(np.int32)
     head, rest = np.split(longest_first, [int(_HEAD_SHARE * len(items))])
@@ -73,7 +77,7 @@ def _blocks(items: np.ndarray, random: np.random.Generator) -> BlockIndex:
 
 
 def _spherical_centres(items: np.ndarray, among: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Unit vectors, [clusters, rank], by k-means on the directions of a sample."""
+    """Returns unit vectors, [clusters, rank], by k-means on the directions of a sample of the items `among`."""
 
     def unit(vectors: np.ndarray) -> np.ndarray:
         return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-30))

@@ -1,6 +1,10 @@
-"""The lines of an interaction log, with users and items as numbers.
+"""A log of interactions, with users and items as numbers.
 
-From the lines of a log to one entry for each user-item pair, and to that entry's target and weight.
+The log has two forms. `Lines` are its events, in which a user may meet an item many times. `Interactions` merge those
+into one entry for each pair of a user and an item, which is what WALS factorizes.
+
+Several workers divide a log by user. A method that says "all workers'" is then a collective, which every worker must
+call at the same point.
 """
 
 from __future__ import annotations
@@ -17,10 +21,14 @@ from refit_models.core.distributed.group import SINGLE_WORKER, Group
 
 _ARRAYS = ("rows", "columns", "values", "weights", "days")
 
+_MAX_TOTAL = 1e30  # so that `inf` in a log is just a large value
+_MAX_INT32 = 2**31 - 1
+_MAX_HALVINGS = 30  # so that the oldest pair's weight, and its square, stay above zero in float32
+
 
 @dataclass(frozen=True)
 class Lines:
-    """In a group, they are all the lines of this worker's shard of the users."""
+    """The events of a log. In a group, they are all the lines of this worker's shard of the users."""
 
     shape: tuple[int, int]
     rows: np.ndarray  # int32 [lines]
@@ -38,7 +46,7 @@ class Lines:
         return replace(self, **arrays)  # type: ignore[arg-type]
 
     def take(self, lines: np.ndarray) -> Lines:
-        """By a mask or by indices."""
+        """Returns the lines that a mask or indices select."""
         return self._mapped(lambda array: array[lines])
 
     @staticmethod
@@ -50,66 +58,56 @@ class Lines:
         return self.take(np.argsort(self.rows, kind="stable"))
 
     def sharded(self, group: Group) -> Lines:
-        """Given any part of the log on each worker, all lines of this worker's users."""
+        """Exchanges lines, so that a worker that held any part of the log gets all the lines of its own users."""
         if group.size == 1:
             return self
         ordered = self.by_user()
         cuts = np.searchsorted(ordered.rows, group.shard_bounds(self.shape[0])[1:-1])
-        dealt = ordered._mapped(lambda array: np.concatenate(group.all_to_all(np.split(array, cuts))))
-        return replace(dealt, group=group)
+        received = ordered._mapped(lambda array: np.concatenate(group.all_to_all(np.split(array, cuts))))
+        return replace(received, group=group)
 
     def gathered(self) -> Lines:
-        """Every worker's lines, in an order that does not depend on the number of workers."""
+        """Returns all workers' lines, in an order that does not depend on the number of workers."""
         everything = self._mapped(lambda array: np.concatenate(self.group.all_gather(array)))
         return replace(everything, group=SINGLE_WORKER).by_user()
 
     def day_range(self) -> tuple[float, float]:
-        """The first and the last of all workers' times; (inf, −inf) if there are none."""
+        """Returns the first and the last of all workers' times, or (inf, −inf) if there are none."""
         days = np.zeros(0) if self.days is None else self.days[~np.isnan(self.days)]
         ends = np.array(self.group.all_gather(np.array([days.min(initial=np.inf), days.max(initial=-np.inf)])))
         return float(ends[:, 0].min()), float(ends[:, 1].max())
 
     def with_every_day(self) -> Lines:
-        """A line without a time counts as the oldest."""
+        """Fills in the missing times: a line without one counts as the oldest."""
         if self.days is None:
             return self
         first = self.day_range()[0]
         return replace(self, days=np.nan_to_num(self.days, nan=first) if first < np.inf else None)
 
     def pairs(self, *, dated: bool = False, are_ratings: bool = False) -> Interactions:
-        """With `dated`, the pairs keep their times, so that they can be `faded`."""
+        """Merges the lines of each pair. With `dated`, the pairs keep their times, so that they can be `decayed`."""
         days = self.days if dated else None
         pairs = Interactions.merge(self.shape, self.rows, self.columns, self.values, self.weights, days, are_ratings)
         return replace(pairs, group=self.group)
 
     def pair_keys(self) -> np.ndarray:
-        """int64 [lines]: one number for each pair, which ascends with the user and then the item."""
+        """Returns int64 [lines]: one number for each pair, which ascends with the user and then the item."""
         return self.rows.astype(np.int64) * self.shape[1] + self.columns
 
     def likings(self) -> Lines:
-        """The lines with a positive value, of the pairs with a positive total."""
+        """Returns the lines with a positive value, of the pairs with a positive total, which leaves out returns."""
         if self.values is None:
             return self
         pair = np.unique(self.pair_keys(), return_inverse=True)[1]
         return self.take((self.values > 0) & (np.bincount(pair, np.nan_to_num(self.values))[pair] > 0))
 
 
-def horizon_days(train: Lines, validation: Lines) -> float | None:
-    """How far `validation` reaches beyond `train`; None unless all of it comes after."""
-    (_, end), (first, last) = train.day_range(), validation.day_range()
-    return last - end if -np.inf < end < first <= last else None
-
-
-_MAX_TOTAL = 1e30  # so that `inf` in a log is just a large value
-_MAX_INT32 = 2**31 - 1
-_MAX_HALVINGS = 30
-
-
 @dataclass(frozen=True)
 class Interactions:
-    """Distinct pairs, in order of user and then item.
+    """The distinct pairs of a user and an item in a log, in order of user and then item.
 
-    In a group they are those of this worker's shard of the users. So are the matrices; statistics are the whole log's.
+    In a group they are those of this worker's shard of the users, and so are the matrices. Statistics are the whole
+    log's.
     """
 
     shape: tuple[int, int]
@@ -131,7 +129,7 @@ class Interactions:
         days: np.ndarray | None = None,
         are_ratings: bool = False,
     ) -> Interactions:
-        """From lines in any order. Without values each line counts 1; a missing value counts 0."""
+        """Makes pairs from lines in any order. Without values each line counts 1, and a missing value counts 0."""
         keys = np.asarray(rows, np.int64) * shape[1] + np.asarray(columns, np.int64)  # [lines], one number for a pair
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
@@ -156,52 +154,41 @@ class Interactions:
     @staticmethod
     def combine(parts: Sequence[Interactions]) -> Interactions:
         """Merges the pairs of several parts of one log."""
-        arrays = [np.concatenate(pieces) for pieces in zip(*(part.arrays for part in parts), strict=True)]
-        return parts[0]._merged(arrays, parts[0].group)
-
-    def _merged(self, arrays: Sequence[np.ndarray], group: Group) -> Interactions:
-        rows, columns, totals, weights, *days = arrays
+        first = parts[0]
+        rows, columns, totals, weights, *days = map(np.concatenate, zip(*(part.arrays for part in parts), strict=True))
         merged = Interactions.merge(
-            self.shape, rows, columns, totals, weights, next(iter(days), None), self.are_ratings
+            first.shape, rows, columns, totals, weights, next(iter(days), None), first.are_ratings
         )
-        return replace(merged, group=group)
+        return replace(merged, group=first.group)
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """Those with an element for each pair, in the order that `merge` takes them."""
+        """The arrays with an element for each pair, in the order in which `merge` takes them."""
         return self.rows, self.columns, self.totals, self.weights, *(() if self.days is None else (self.days,))
 
     def take(self, kept: np.ndarray) -> Interactions:
-        """The pairs of the mask `kept`."""
+        """Returns the pairs of the mask `kept`."""
         rows, columns, totals, weights, *days = (array[kept] for array in self.arrays)
         return replace(self, rows=rows, columns=columns, totals=totals, weights=weights, days=next(iter(days), None))
 
-    def sharded(self, group: Group) -> Interactions:
-        """Given the pairs of any part of the log on each worker, all pairs of this worker's users."""
-        if group.size == 1:
-            return self
-        cuts = np.searchsorted(self.rows, group.shard_bounds(self.shape[0])[1:-1])
-        arrays = [np.concatenate(group.all_to_all(np.split(array, cuts))) for array in self.arrays]
-        return self._merged(arrays, group)
-
     def normalized(self) -> Interactions:
-        """With weights up to 1, as `targets_and_weights` needs them."""
+        """Scales the weights so that the largest is 1, as `targets_and_weights` needs them."""
         return replace(self, weights=self.weights / (self.global_max(self.weights) or np.float32(1)))
 
-    def faded(self, half_life_days: float | None) -> Interactions:
-        """With each weight halved for every half-life between its pair and the newest one."""
+    def decayed(self, half_life_days: float | None) -> Interactions:
+        """Halves each pair's weight for every half-life between it and the newest pair."""
         if half_life_days is None or self.days is None:
             return self
         halvings = np.minimum((self.global_max(self.days, -np.inf) - self.days) / half_life_days, _MAX_HALVINGS)
         return replace(self, weights=self.weights * np.exp2(-halvings, dtype=np.float32), days=None)
 
     def span_days(self) -> float:
-        """From the oldest pair to the newest."""
+        """Returns the time from the oldest pair to the newest."""
         assert self.days is not None
         return float(self.global_max(self.days, -np.inf) + self.global_max(-self.days, -np.inf))
 
     def active_counts(self) -> tuple[int, int]:
-        """How many users, and how many items, have a pair."""
+        """Counts the users, and the items, that have a pair."""
         users, items = (
             int(np.count_nonzero(self.group.all_reduce(np.bincount(indices, minlength=size))))
             for indices, size in zip((self.rows, self.columns), self.shape, strict=True)
@@ -209,11 +196,11 @@ class Interactions:
         return users, items
 
     def global_sum(self, values: np.ndarray) -> float:
-        """The sum of all workers' values."""
+        """Returns the sum of all workers' values."""
         return float(self.group.all_reduce(values.sum(dtype=np.float64, keepdims=True))[0])
 
     def global_max(self, values: np.ndarray, initial: float = 0) -> np.float32:
-        """The largest of `initial` and all workers' values."""
+        """Returns the largest of `initial` and all workers' values."""
         return np.concatenate(self.group.all_gather(values.max(initial=initial, keepdims=True))).max()
 
     @cached_property
@@ -225,7 +212,7 @@ class Interactions:
         return len(self.rows)
 
     def matrix(self, values: np.ndarray, keep: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
-        """[users, items], from `values` of [pairs]. With the mask `keep`, only those pairs are stored."""
+        """Returns `values`, [pairs], as a matrix of [users, items]. A mask `keep` limits the pairs stored."""
         kept = slice(None) if keep is None else keep
         offsets = np.searchsorted(self.rows[kept], np.arange(self.shape[0] + 1))
         return scipy.sparse.csr_matrix((values[kept], self.columns[kept], offsets), self.shape)
@@ -236,13 +223,14 @@ class Interactions:
         return self.matrix(np.ones(len(self), bool))
 
     def is_liked(self) -> np.ndarray:
-        """bool [pairs]: a positive total, or a rating no lower than the mean."""
+        """Returns bool [pairs]: whether the total is positive, or the rating no lower than the mean."""
         return self.totals >= self.global_sum(self.totals) / self.count if self.are_ratings else self.totals > 0
 
     def seen_by_all(self) -> scipy.sparse.csr_matrix:
-        """int8 [users, items], with every worker's users: 2 for a liked pair, and 1 for any other."""
+        """Returns all workers' pairs as int8 [users, items]: 2 for a liked pair, and 1 for any other."""
         marks = np.concatenate(self.group.all_gather(self.is_liked().view(np.uint8))).astype(np.int8) + 1
         columns = np.concatenate(self.group.all_gather(self.columns))
+        # Workers hold consecutive shards of the users, so the sum of their offsets is the whole matrix's.
         offsets = self.group.all_reduce(self.seen.indptr.astype(np.int64))
         return scipy.sparse.csr_matrix((marks, columns, offsets), self.shape)
 
@@ -270,11 +258,12 @@ class Interactions:
         return float(np.array(middle_bits, np.int32).view(np.float32).mean())
 
     def popularity(self, latest: Interactions | None = None) -> np.ndarray:
-        """float32 [items]: the share of users who like each item, each counted with the pair's weight.
+        """Returns float32 [items]: the share of users who like each item, each counted with the pair's weight.
 
         Given the log's `latest` period, it is the share in that, and the whole log only breaks ties.
         """
         if latest is not None and latest.count:
+            # One user's liking in `latest` is worth at least 1 / users, and the second term stays below half of that.
             return latest.popularity() + self.popularity() / np.float32(2 * self.shape[0])
         likes = np.bincount(self.columns, self._targets(), minlength=self.shape[1]).astype(np.float64)
         all_likes = self.group.all_reduce(likes)
@@ -284,10 +273,10 @@ class Interactions:
     def targets_and_weights(
         self, value_exponent: float, typical_total: float | None = None
     ) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
-        """The solver's matrix, [users, items], and a weight for each of its entries.
+        """Returns the solver's matrix, [users, items], and a weight for each of its entries.
 
         A pair of weight t has target t if it is liked and 0 if disliked, and adds t · log₂(1 + |total| / median)^p to
-        w₀. So the logarithm damps a huge order, and a pair fades into an unobserved one as t falls to 0.
+        w₀. So the logarithm damps a huge order, and a pair turns into an unobserved one as t falls to 0.
         """
         keep = self.totals != 0
         sizes = np.abs(self.totals[keep], dtype=np.float64) / (typical_total or self.typical_total)
@@ -296,11 +285,6 @@ class Interactions:
 
     def _targets(self) -> np.ndarray:
         return np.where(self.totals > 0, self.weights, np.float32(0))
-
-
-def sample_of_users(users: int, share: float, seed: int) -> np.ndarray:
-    """bool [users], the same on every worker."""
-    return np.random.default_rng(seed).random(users) < share
 
 
 @dataclass(frozen=True)
@@ -313,11 +297,12 @@ class SideInformation:
 
     @property
     def mean_weight(self) -> float:
+        """The mean of RᵢCⱼ over all pairs."""
         return float(np.mean(self.row_weights) * np.mean(self.column_weights)) or 1.0
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        """For a fingerprint."""
+        """The arrays that a run's fingerprint must cover."""
         arrays = [weights for weights in (self.row_weights, self.column_weights) if isinstance(weights, np.ndarray)]
         features = self.item_features
         return arrays if features is None else [*arrays, features.indptr, features.indices, features.data]
@@ -325,7 +310,7 @@ class SideInformation:
 
 @dataclass(frozen=True)
 class InteractionLog:
-    """A job's interactions, numbered by two lists of raw ids."""
+    """All that the first stage trains on: the pairs of each split, numbered by two lists of raw ids."""
 
     row_ids: Sequence[str]
     column_ids: Sequence[str]
@@ -334,3 +319,14 @@ class InteractionLog:
     withheld: Interactions | None = None  # the eval bucket of `data.train`: seen, but never learned from
     latest: Interactions | None = None  # the newest period that is learned from, if popularity should go by that
     side: SideInformation = SideInformation()
+
+
+def horizon_days(train: Lines, validation: Lines) -> float | None:
+    """Returns how far `validation` reaches beyond `train`, or None unless all of it comes after."""
+    (_, end), (first, last) = train.day_range(), validation.day_range()
+    return last - end if -np.inf < end < first <= last else None
+
+
+def sample_of_users(users: int, share: float, seed: int) -> np.ndarray:
+    """Draws about this share of the users, as bool [users]. Every worker draws the same."""
+    return np.random.default_rng(seed).random(users) < share

@@ -1,7 +1,4 @@
-"""A trained recommender, as plain arrays.
-
-A trained second stage, as plain arrays.
-"""
+"""A trained recommender as plain arrays: what training returns, and what the serving graph is built from."""
 
 from __future__ import annotations
 
@@ -19,10 +16,13 @@ from refit_models.wals.estimator import SweepResult
 from refit_models.wals.factors import Factors
 from refit_models.wals.sweep import RidgePenalty
 
+CANDIDATES = 150
+"""How many of the blend's best items the trees rank, unless a longer list is asked for."""
+
 
 @dataclass(frozen=True)
 class Recommender:
-    """All that is served, and how it came about."""
+    """The first stage: the factors, all else that is served with them, and how they came about."""
 
     config: RecommenderConfig
     settings: TunedSettings
@@ -41,17 +41,37 @@ class Recommender:
     warnings: list[str]
 
 
-CANDIDATES = 150
-"""How many of the blend's best items the trees rank, unless a longer list is asked for."""
+@dataclass(frozen=True)
+class Reranker:
+    """The second stage: what the other retrievers score by, and the blend and the trees that rank the candidates.
+
+    Users and items are numbered as in the `Recommender` that it goes with.
+    """
+
+    profiles: Profiles
+    neighbours: scipy.sparse.csr_matrix  # float32 [items, items]
+    blend: Blend
+    trees: RankingTrees | None
+
+
+@dataclass(frozen=True)
+class RankingTrees:
+    """The boosted trees that rank candidates."""
+
+    ensemble: Ensemble
+    """From `Signals.features` to the log-odds that the user takes the item."""
+    chance_per_blend: float
+    """Turns a blended score into such a chance, for an item that nobody has had, of which the trees know nothing."""
 
 
 class RankerChoice(NamedTuple):
-    """What validation decided, and a final fit repeats."""
+    """Which ranker is served, and with which blend. Validation decides it, and a final fit repeats it."""
 
     ranker: Literal["wals", "blend", "trees"] = "wals"
     blend: Blend = Blend()
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the keys that go into a record's `chosen`."""
         weights = {} if self.ranker == "wals" else self.blend._asdict()
         return {"ranker": self.ranker} | {f"{name}_weight": weight for name, weight in weights.items()}
 
@@ -60,21 +80,3 @@ class RankerChoice(NamedTuple):
         if chosen.get("ranker", "wals") == "wals":
             return RankerChoice()
         return RankerChoice(chosen["ranker"], Blend(*(chosen[f"{name}_weight"] for name in Blend._fields)))
-
-
-@dataclass(frozen=True)
-class RankingTrees:
-    ensemble: Ensemble
-    """From `Signals.features` to the log-odds that the user takes the item."""
-    chance_per_blend: float
-    """Turns a blended score into such a chance, for an item that nobody has had, of which the trees know nothing."""
-
-
-@dataclass(frozen=True)
-class Reranker:
-    """Users and items are numbered as in the `Recommender` that it goes with."""
-
-    profiles: Profiles
-    neighbours: scipy.sparse.csr_matrix  # float32 [items, items]
-    blend: Blend
-    trees: RankingTrees | None

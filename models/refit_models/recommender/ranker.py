@@ -1,7 +1,7 @@
-"""Chooses and fits a recommender's second stage.
+"""Chooses and fits a recommender's second stage: WALS alone, a blend of the retrievers, or boosted trees.
 
 It is learned on folds: WALS and the other retrievers are fitted on a past, and the ranker on what users took next. The
-newest folds judge what the older ones taught. The winner then learns from all of them.
+rankers are compared on the newest folds, after learning from the older ones. The winner then learns from all of them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import pandas as pd
 
 from refit_models.gbdt.boosting.fit import fit
 from refit_models.gbdt.config import TreeConfig
-from refit_models.recommender.candidates import Candidates, Snapshot, folds
+from refit_models.recommender.candidates import Candidates, Fold, split_into_folds
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.interactions import InteractionLog, Interactions, Lines, sample_of_users
 from refit_models.recommender.model import RankerChoice, RankingTrees, Recommender, Reranker
@@ -27,7 +27,7 @@ from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 MAX_LINES = 3_000_000  # of a longer log, the folds and the neighbours hold a sample of the users
 _MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
 _MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
-_JUDGING_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
+_HELD_OUT_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
 _FEWEST_HITS_FOR_TREES = 2000
 _STANDARD_ERRORS = 2.0  # by which a second stage, which is the best of several, must beat WALS alone
 _FOLD_SWEEPS = 10
@@ -49,10 +49,12 @@ _TREES = TreeConfig(
 
 @dataclass(frozen=True)
 class SecondStage:
+    """The outcome of training the second stage. It has no reranker if WALS alone is served."""
+
     choice: RankerChoice = field(default_factory=RankerChoice)
     reranker: Reranker | None = None
     ndcg: dict[str, float] = field(default_factory=dict)
-    """On the judging folds, of each retriever alone and of each ranker that was tried."""
+    """On the held-out folds, of each retriever alone and of each ranker that was tried."""
 
 
 def train_second_stage(
@@ -63,13 +65,15 @@ def train_second_stage(
     choice: RankerChoice | None = None,
     on_step: Callable[[str], None] = lambda _: None,
 ) -> SecondStage:
-    """`lines` are all that `recommender` learned from, and are numbered as `log` is.
+    """Trains the second stage over a first one. Given a `choice`, it compares nothing.
 
-    Every worker calls it, and only the chief gets a reranker. Given a `choice`, it compares nothing.
+    `lines` are all that `recommender` learned from, and are numbered as `log` is. `horizon_days` is how far ahead lists
+    are judged, if the split is by time. Every worker calls this, and only the chief gets a reranker.
     """
     if choice and choice.ranker == "wals":
         return SecondStage()
     config = recommender.config
+    # These steps are collectives, and so come before the other workers leave.
     count = int(lines.group.all_reduce(np.array([len(lines)]))[0])
     sample = lines.take(sample_of_users(lines.shape[0], MAX_LINES / count, config.seed)[lines.rows]).gathered()
     period_days = _period_days(lines, horizon_days)
@@ -78,51 +82,40 @@ def train_second_stage(
     if not lines.group.is_chief:
         return SecondStage()
 
-    snapshots, ndcg = [], dict[str, float]()
+    folds, ndcg = [], dict[str, float]()
     if not choice or choice.ranker == "trees":
-        for snapshot in _snapshots(recommender, log, sample, horizon_days, period_days, noise_level):
-            snapshots.append(snapshot)
-            on_step(f"retrieving for fold {len(snapshots)}")
+        for fold in _retrieve_for_folds(recommender, log, sample, horizon_days, period_days, noise_level):
+            folds.append(fold)
+            on_step(f"retrieving for fold {len(folds)}")
     if not choice:
         on_step("comparing rankers")
-        choice, ndcg = _choose(snapshots, config)
+        choice, ndcg = _choose(folds, config)
     if choice.ranker == "wals":
         return SecondStage(ndcg=ndcg)
     trees = None
     if choice.ranker == "trees":
         on_step("training the ranker")
-        trees = _fit_trees([snapshot.candidates(choice.blend) for snapshot in snapshots], config)
+        trees = _fit_trees([fold.candidates(choice.blend) for fold in folds], config)
         choice = choice if trees else choice._replace(ranker="blend")
 
+    # The recommender has dropped the ids that it learned nothing about, so its numbers are not the log's.
     rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
     columns = pd.Index(log.column_ids, dtype=object).get_indexer(recommender.columns.ids)
     neighbours = item_neighbours(sample, period_days, config.threads)[columns][:, columns]
     return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, choice.blend, trees), ndcg)
 
 
-def _period_days(lines: Lines, horizon_days: float | None) -> float:
-    """The unit of all ages. It lies between the horizon and a share of the log, since either may be extreme."""
-    first, last = lines.day_range()
-    if not first < last:
-        return 1.0
-    share = (last - first) / _PERIODS_IN_A_LOG
-    return float(np.sqrt(share * (horizon_days or share)))
-
-
-def _pairs(lines: Lines) -> Interactions:
-    return lines.pairs(dated=True).normalized()
-
-
-def _snapshots(
+def _retrieve_for_folds(
     recommender: Recommender,
     log: InteractionLog,
     lines: Lines,
     horizon_days: float | None,
     period_days: float,
     noise_level: float,
-) -> Iterator[Snapshot]:
-    """Newest first. `noise_level` is that of the recommender's own pairs."""
+) -> Iterator[Fold]:
+    """Fits the retrievers on each fold's past, newest first. `noise_level` is that of the recommender's own pairs."""
     config, settings = recommender.config.model_copy(update={"max_steps": None}), recommender.settings
+    # The lines may be those of a sample of the users, who are renumbered so that WALS solves for no others.
     users, rows = np.unique(lines.rows, return_inverse=True)
     lines = replace(lines, shape=(len(users), lines.shape[1]), rows=rows.astype(np.int32))
     side = replace(log.side, row_weights=np.broadcast_to(log.side.row_weights, len(log.row_ids))[users])
@@ -133,7 +126,7 @@ def _snapshots(
     most_users = max(min(_MAX_USERS, _MAX_SCORES // len(banned)) // fold_count, 2 * MIN_VALIDATION_USERS)
     random = np.random.default_rng(config.seed)
 
-    for past, future in itertools.islice(folds(lines, horizon_days, repeats, config.seed), fold_count):
+    for past, future in itertools.islice(split_into_folds(lines, horizon_days, repeats, config.seed), fold_count):
         pairs = _pairs(past)
         left_out = pairs.seen * (not repeats)
         relevant = relevant_items(future.pairs().liked, left_out, banned)
@@ -147,46 +140,53 @@ def _snapshots(
             pass
         factors = solver.row_factors_, solver.column_factors_or_priors()
         retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days, config.threads), *factors
-        yield Snapshot(*retrievers, left_out, relevant, banned).take(judged)
+        yield Fold(*retrievers, left_out, relevant, banned).take(judged)
 
 
-def _choose(snapshots: list[Snapshot], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
-    """The best of the retrievers, their blend and the trees; but WALS alone if chance could explain the gain."""
-    if not snapshots:
+def _choose(folds: list[Fold], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
+    """Returns the best of the retrievers, their blend and the trees, and the NDCG of each.
+
+    The choice is WALS alone if chance could explain the best one's gain over it.
+    """
+    if not folds:
         return RankerChoice(), {}
-    if len(snapshots) == 1:
-        snapshots = [snapshots[0].take(np.arange(half, len(snapshots[0]), 2)) for half in (0, 1)]
-    enough = int(np.searchsorted(np.cumsum([len(snapshot) for snapshot in snapshots]), _JUDGING_USERS)) + 1
-    judging_count = min(enough, len(snapshots) // 2)
-    judging, teaching = snapshots[:judging_count], snapshots[judging_count:]
+    if len(folds) == 1:
+        # A lone fold is cut in two by user: one half to learn from, and one to compare on.
+        folds = [folds[0].take(np.arange(half, len(folds[0]), 2)) for half in (0, 1)]
+    enough = int(np.searchsorted(np.cumsum([len(fold) for fold in folds]), _HELD_OUT_USERS)) + 1
+    held_out_count = min(enough, len(folds) // 2)
+    held_out, learned = folds[:held_out_count], folds[held_out_count:]
 
-    taught, judged = (Candidates.concatenate([snapshot.pool() for snapshot in part]) for part in (teaching, judging))
+    learned_pool, held_out_pool = (
+        Candidates.concatenate([fold.pool() for fold in part]) for part in (learned, held_out)
+    )
 
     def ndcg_of(pool: Candidates, blend: Blend) -> np.ndarray:
         return pool.ndcg(pool.features @ np.array(blend, np.float32))
 
     # Where a user's own items are left out, the history retrieves nothing.
-    scored = dict(zip(Blend._fields, taught.features[taught.filled].any(axis=0), strict=True))
+    scored = dict(zip(Blend._fields, learned_pool.features[learned_pool.filled].any(axis=0), strict=True))
     retrievers = [name for name in Blend._fields if scored[name] or name == "wals"]
-    blend = search_blend(lambda blend: float(ndcg_of(taught, blend).mean()), retrievers)
+    blend = search_blend(lambda blend: float(ndcg_of(learned_pool, blend).mean()), retrievers)
     choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
     choices["blend"] = RankerChoice("blend", blend)
-    ndcg = {name: ndcg_of(judged, choice.blend) for name, choice in choices.items()}
-    if trees := _fit_trees([snapshot.candidates(blend) for snapshot in teaching], config):
-        candidates = Candidates.concatenate([snapshot.candidates(blend) for snapshot in judging])
+    ndcg = {name: ndcg_of(held_out_pool, choice.blend) for name, choice in choices.items()}
+    if trees := _fit_trees([fold.candidates(blend) for fold in learned], config):
+        candidates = Candidates.concatenate([fold.candidates(blend) for fold in held_out])
         rows = SlotRows(trees.ensemble.layout, candidates.features.reshape(candidates.hits.size, -1))
         ndcg["trees"] = candidates.ndcg(trees.ensemble.predict_raw(rows, config.threads).reshape(candidates.hits.shape))
         choices["trees"] = RankerChoice("trees", blend)
 
     means = {name: float(values.mean()) for name, values in ndcg.items()}
     best = max(means, key=means.__getitem__)
+    # A paired test over the users.
     gains = ndcg[best] - ndcg["wals"]
-    is_real = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    return choices[best] if is_real else RankerChoice(), means
+    is_significant = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+    return choices[best] if is_significant else RankerChoice(), means
 
 
 def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> RankingTrees | None:
-    """From each fold's candidates, newest first. None if they hold too few hits."""
+    """Fits the trees on each fold's candidates, newest first. It returns None if those hold too few hits."""
     if sum(part.hits.sum() for part in parts) < _FEWEST_HITS_FOR_TREES:
         return None
     features = np.concatenate([part.features[part.filled] for part in parts])
@@ -198,3 +198,16 @@ def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> Rankin
     rows = LabelledRows(SlotRows(layout, features), labels, (weights / weights.mean()).astype(np.float32))
     settings = _TREES.model_copy(update={"seed": config.seed % 2**32, "threads": config.threads})
     return RankingTrees(fit(settings, rows, classes=2), float(labels.mean() / np.abs(features[:, 0]).mean()))
+
+
+def _period_days(lines: Lines, horizon_days: float | None) -> float:
+    """Returns the unit of all ages: the geometric mean of the horizon and a share of the log, to temper both."""
+    first, last = lines.day_range()
+    if not first < last:
+        return 1.0
+    share = (last - first) / _PERIODS_IN_A_LOG
+    return float(np.sqrt(share * (horizon_days or share)))
+
+
+def _pairs(lines: Lines) -> Interactions:
+    return lines.pairs(dated=True).normalized()

@@ -1,11 +1,11 @@
-"""The weights with which the four retrievers' scores add up.
+"""The retrievers besides WALS, as statistics of a log, and the blend of all four.
 
-What a log says about each user, each item and each liked pair, as of its last line.
+- `neighbours` scores an item by its cosines with the user's items, which `item_neighbours` finds.
+- `history` scores it by the share of the user's visits that held it, and `trending` by its recent popularity. Both read
+  `Profiles`, which are also the features of the ranker.
 
-A *visit* is one user's lines of one day, or without times all of that user's lines. Ages are in *periods*, and a
-count "over h periods" is one in which a line h periods old counts half. So no feature depends on the log's pace.
-
-Each item's nearest neighbours, by the cosine of the visits and the users that they share.
+A *visit* is one user's lines of one day, or without times all of that user's lines. Ages are in *periods*, and a count
+"over h periods" is one in which a line h periods old counts half. So no feature depends on the log's pace.
 """
 
 from __future__ import annotations
@@ -22,12 +22,23 @@ from refit_models.recommender.interactions import Lines
 from refit_models.wals.sweep import map_on_threads
 
 _TIE_BREAKER = 0.001  # no weight is zero, so that the others order what one retriever cannot
-_GRID = (_TIE_BREAKER, 0.1, 0.2, 0.35, 0.6, 1.0, 1.7, 3.0, 5.0, 10.0)
-_ROUNDS = 2
+_BLEND_WEIGHTS = (_TIE_BREAKER, 0.1, 0.2, 0.35, 0.6, 1.0, 1.7, 3.0, 5.0, 10.0)
+_BLEND_ROUNDS = 2
+
+TRENDING = 1
+"""The column of `Profiles.items` that holds the popularity over a quarter of a period."""
+_POPULARITY_PERIODS = (1 / 8, 1 / 4, 1, 3)
+_SMOOTHING = 0.07  # added to both sides of a ratio of popularities, whose mean is 1
+_OLDEST = 3.5  # periods; beyond that, an item's age only says how long the log is
+
+NEIGHBOURS = 50
+_SHRINKAGE = 1.0  # added to the product of the norms, so that two rare items are not alike by one coincidence
+_LARGEST_BASKET = 3000  # a basket costs the square of its size, and a huge one says little
+_TASKS = 64
 
 
 class Blend(NamedTuple):
-    """Each retriever scores from about 0 to 1."""
+    """The weights with which the four retrievers' scores add up. Each retriever scores from about 0 to 1."""
 
     wals: float = 1.0
     neighbours: float = 1.0
@@ -36,23 +47,24 @@ class Blend(NamedTuple):
 
     @staticmethod
     def only(name: str) -> Blend:
+        """Returns the blend in which one retriever decides, and the others only break its ties."""
         return Blend(*(1.0 if field == name else _TIE_BREAKER for field in Blend._fields))
 
 
 def search_blend(quality: Callable[[Blend], float], retrievers: Sequence[str]) -> Blend:
-    """A coordinate search from the best one of these retrievers, whose weight stays 1."""
+    """Maximizes `quality` by a coordinate search, from the best one of these retrievers, whose weight stays 1."""
     tried = {Blend.only(name): quality(Blend.only(name)) for name in retrievers}
     start = max(tried, key=tried.__getitem__)
-    for name in [name for name in retrievers if getattr(start, name) != 1] * _ROUNDS:
+    for name in [name for name in retrievers if getattr(start, name) != 1] * _BLEND_ROUNDS:
         best = max(tried, key=tried.__getitem__)
-        for weight in _GRID:
+        for weight in _BLEND_WEIGHTS:
             if (blend := best._replace(**{name: weight})) not in tried:
                 tried[blend] = quality(blend)
     return max(tried, key=tried.__getitem__)
 
 
 class PairProfile(NamedTuple):
-    """The defaults are those of an item that a stranger has just taken."""
+    """The statistics of one user's visits with one item. The defaults are those of a first purchase, just now."""
 
     visits: float = 1
     last_age: float = 0
@@ -64,7 +76,7 @@ class PairProfile(NamedTuple):
 
 
 class UserProfile(NamedTuple):
-    """The defaults are those of a stranger."""
+    """The statistics of one user's visits. The defaults are those of a new user's first visit, just now."""
 
     visits: float = 1
     last_age: float = 0
@@ -74,15 +86,48 @@ class UserProfile(NamedTuple):
     repeat_share: float = 0
 
 
-TRENDING = 1
-"""The column of `Profiles.items` that holds the popularity over a quarter of a period."""
-_POPULARITY_PERIODS = (1 / 8, 1 / 4, 1, 3)
-_SMOOTHING = 0.07  # added to both sides of a ratio of popularities, whose mean is 1
-_OLDEST = 3.5  # periods; beyond that, an item's age only says how long the log is
+@dataclass(frozen=True)
+class Purchases:
+    """One entry for each liked item of each visit, in order of user, item and time. Each array is [entries].
+
+    Without times, every line is an entry.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    ages: np.ndarray
+    visits: np.ndarray  # the number of the entry's visit
+    visit_sizes: np.ndarray
+    is_first: np.ndarray  # of its pair
+
+    @staticmethod
+    def of(lines: Lines, period_days: float) -> Purchases:
+        """Merges the likings of one pair within one visit."""
+        now, lines = lines.day_range()[1], lines.likings()
+        keys, ages, slots = lines.pair_keys(), np.zeros(len(lines)), np.zeros(len(lines), np.int64)
+        if lines.days is not None:
+            ages = np.minimum((now - lines.days) / period_days, 90)  # beyond that, weights leave float32
+            # A visit lasts a day, or less in a log so short that a day would be a large part of it.
+            slots = (lines.days // min(1.0, period_days / 4)).astype(np.int64)
+        order = np.lexsort((slots, keys))
+        keys, slots = keys[order], slots[order]
+        is_first = np.diff(keys, prepend=-1) != 0
+        starts = np.flatnonzero(is_first | (np.diff(slots, prepend=0) != 0) | (lines.days is None))
+        values = np.ones(len(lines)) if lines.values is None else lines.values[order].astype(np.float64)
+        kept, slots = order[starts], slots[starts] - slots.min(initial=0)
+        visit_keys = lines.rows[kept].astype(np.int64) * (slots.max(initial=0) + 1) + slots
+        _, visits, sizes = np.unique(visit_keys, return_inverse=True, return_counts=True)
+        values = np.add.reduceat(values, starts)
+        return Purchases(
+            lines.rows[kept], lines.columns[kept], values, ages[kept], visits, sizes[visits], is_first[starts]
+        )
 
 
 @dataclass(frozen=True)
 class Profiles:
+    """What a log says about each user, each item and each liked pair, as of its last line."""
+
     places: scipy.sparse.csr_matrix  # int64 [users, items]: 1 + each liked pair's row in `pairs`
     pairs: np.ndarray  # float32 [liked pairs, PairProfile]
     users: np.ndarray  # float32 [users, UserProfile]
@@ -90,7 +135,7 @@ class Profiles:
 
     @staticmethod
     def of(lines: Lines, period_days: float) -> Profiles:
-        """Of all workers' lines."""
+        """Computes the profiles of all workers' lines."""
         typical_total, group = lines.pairs().typical_total, lines.group
         purchases = Purchases.of(lines, period_days)
         rows, columns, ages = purchases.rows, purchases.columns, purchases.ages
@@ -98,12 +143,14 @@ class Profiles:
         counts = np.diff(starts, append=len(rows))
         recent, lasting, smallness = np.exp2(-ages), np.exp2(-ages / 3), purchases.visit_sizes**-0.5
 
+        # `pairs` and `users` list their columns in the order of `PairProfile` and `UserProfile`.
         summed = (recent, lasting, lasting * smallness, np.minimum(purchases.values / typical_total, 1e6))
         pairs = [counts, ages[starts + counts - 1], ages[starts], *(np.add.reduceat(each, starts) for each in summed)]
 
         def by_user(values: np.ndarray | None) -> np.ndarray:
             return np.bincount(rows, values, lines.shape[0])
 
+        # The entries of one visit have weights that add up to 1.
         once_a_visit = 1 / purchases.visit_sizes
         users = [
             by_user(once_a_visit).round(),
@@ -126,47 +173,12 @@ class Profiles:
         )
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> Profiles:
-        """With users and items numbered by their places in these indices."""
+        """Returns the profiles of these users and items, numbered by their places in `rows` and `columns`."""
         return Profiles(self.places[rows][:, columns], self.pairs, self.users[rows], self.items[columns])
 
 
-@dataclass(frozen=True)
-class Purchases:
-    """One entry for each liked item of each visit, in order of user, item and time. Each array is [entries].
-
-    Without times, every line is an entry.
-    """
-
-    rows: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-    ages: np.ndarray
-    visits: np.ndarray  # the number of the entry's visit
-    visit_sizes: np.ndarray
-    is_first: np.ndarray  # of its pair
-
-    @staticmethod
-    def of(lines: Lines, period_days: float) -> Purchases:
-        now, lines = lines.day_range()[1], lines.likings()
-        keys, ages, slots = lines.pair_keys(), np.zeros(len(lines)), np.zeros(len(lines), np.int64)
-        if lines.days is not None:
-            ages = np.minimum((now - lines.days) / period_days, 90)  # beyond that, weights leave float32
-            slots = (lines.days // min(1.0, period_days / 4)).astype(np.int64)
-        order = np.lexsort((slots, keys))
-        keys, slots = keys[order], slots[order]
-        is_first = np.diff(keys, prepend=-1) != 0
-        starts = np.flatnonzero(is_first | (np.diff(slots, prepend=0) != 0) | (lines.days is None))
-        values = np.ones(len(lines)) if lines.values is None else lines.values[order].astype(np.float64)
-        kept, slots = order[starts], slots[starts] - slots.min(initial=0)
-        visit_keys = lines.rows[kept].astype(np.int64) * (slots.max(initial=0) + 1) + slots
-        _, visits, sizes = np.unique(visit_keys, return_inverse=True, return_counts=True)
-        values = np.add.reduceat(values, starts)
-        return Purchases(
-            lines.rows[kept], lines.columns[kept], values, ages[kept], visits, sizes[visits], is_first[starts]
-        )
-
-
 def _item_profiles(purchases: Purchases, lines: Lines) -> np.ndarray:
+    """Returns float32 [items, features]. Popularities are relative to their mean, to suit a log of any size."""
     columns, ages, items = purchases.columns, purchases.ages, lines.shape[1]
 
     def by_item(values: np.ndarray | None) -> np.ndarray:
@@ -184,6 +196,7 @@ def _item_profiles(purchases: Purchases, lines: Lines) -> np.ndarray:
     last_ages, first_ages = np.stack(lines.group.all_gather(np.array(_age_range(columns, ages, items))), 1)
     features = [
         *overall,
+        # Trends: each popularity against the next slower one.
         *map(ratio, overall, overall[1:]),
         in_small_visits,
         ratio(in_small_visits, overall[2]),
@@ -192,32 +205,29 @@ def _item_profiles(purchases: Purchases, lines: Lines) -> np.ndarray:
         ratio(among_newcomers, overall[2]),
         np.fmin.reduce(last_ages),
         np.minimum(np.fmax.reduce(first_ages), _OLDEST),
+        # The share of repeat purchases.
         by_item(~purchases.is_first) / (by_item(None) + 1),
     ]
     return np.stack(features, 1, dtype=np.float32)
 
 
 def _age_range(indices: np.ndarray, ages: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest age for each index; NaN for one without any."""
+    """Returns the least and the greatest age for each index, or NaN for one without any."""
     least, greatest = np.full(size, np.inf), np.full(size, -np.inf)
     np.minimum.at(least, indices, ages)
     np.maximum.at(greatest, indices, ages)
     return np.where(least <= greatest, least, np.nan), np.where(least <= greatest, greatest, np.nan)
 
 
-NEIGHBOURS = 50
-_SHRINKAGE = 1.0  # added to the product of the norms, so that two rare items are not alike by one coincidence
-_LARGEST_BASKET = 3000  # a basket costs the square of its size, and a huge one says little
-_TASKS = 64
-
-
 def item_neighbours(lines: Lines, period_days: float, threads: int | None) -> scipy.sparse.csr_matrix:
-    """float32 [items, items], with up to `NEIGHBOURS` cosines in each row.
+    """Finds each item's nearest neighbours, by the cosine of the baskets that they share.
 
-    A basket is a visit, or all of a user's items. An item weighs less in an old basket and in a large one.
+    It returns float32 [items, items], with up to `NEIGHBOURS` cosines in each row. A basket is a visit, or all of a
+    user's items. An item weighs less in an old basket and in a large one.
     """
     purchases = Purchases.of(lines, period_days)
     is_last = np.roll(purchases.is_first, -1)
+    # The users' baskets are numbered first, and hold each item once, as of its newest purchase. The visits follow.
     baskets = np.concatenate([purchases.rows[is_last], lines.shape[0] + purchases.visits])
     columns, ages = (np.concatenate([array[is_last], array]) for array in (purchases.columns, purchases.ages))
     sizes = np.bincount(baskets)[baskets]
@@ -229,7 +239,10 @@ def item_neighbours(lines: Lines, period_days: float, threads: int | None) -> sc
 
 
 def top_cosines(baskets: scipy.sparse.csr_matrix, count: int, threads: int | None) -> scipy.sparse.csr_matrix:
-    """For each column of `baskets`, [baskets, items], the `count` others with the largest xᵢ·xⱼ / (‖xᵢ‖‖xⱼ‖ + s)."""
+    """Keeps, for each column of `baskets`, [baskets, items], the `count` others with the largest cosine.
+
+    The cosine is shrunk: xᵢ·xⱼ / (‖xᵢ‖‖xⱼ‖ + s). SciPy's sparse product would hold all pairs of items at once.
+    """
     by_item, items = baskets.T.tocsr(), baskets.shape[1]
     norms = np.sqrt(np.bincount(baskets.indices, baskets.data**2, items))
     best, cosines = np.zeros((items, count), np.int32), np.zeros((items, count), np.float32)
@@ -253,6 +266,8 @@ def _top_cosines(
     best: np.ndarray,  # int32 [items, count], written
     cosines: np.ndarray,  # float32 [items, count]: zeros, written from the largest down
 ) -> None:
+    """Computes one row of the sparse product at a time, and keeps its best in an insertion sort."""
+    # `touched` lists the nonzero places of `products`, so that a row costs its entries and not the whole catalogue.
     products, touched = np.zeros(len(norms)), np.zeros(len(norms), np.int32)
     for item in items:
         count = 0

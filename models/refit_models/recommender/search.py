@@ -1,4 +1,4 @@
-"""Chooses regularization, weights and recency on the validation split."""
+"""The search for the first stage's regularization, weights and half-life, on the validation split."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class SettingsSearch:
         side: SideInformation,
         banned: np.ndarray,
     ) -> None:
-        """`banned` is bool [items]."""
+        """Picks the users to judge by, and the settings that are free to move. `banned` is bool [items]."""
         self._config = config.model_copy(update={"max_steps": None})
         self._whole, self._side, self._banned = train, side, banned
         if train.count > MAX_SEARCH_PAIRS:
@@ -49,6 +49,7 @@ class SettingsSearch:
             train = train.take(sampled[train.rows])
         self._train, self._validation = train, validation
 
+        # A user can be judged who has something to find in validation, and factors from train.
         relevant = relevant_items(validation.liked, train.seen * config.exclude_seen, banned)
         judged, learned = (validation.seen, train.seen) if config.explicit else (relevant, train.liked)
         can_be_scored = (np.diff(judged.indptr) > 0) & (np.diff(learned.indptr) > 0)
@@ -56,16 +57,18 @@ class SettingsSearch:
         most_users = np.clip(_MAX_VALIDATION_SCORES // train.shape[1], MIN_VALIDATION_USERS, _MAX_VALIDATION_USERS)
         self.users = np.sort(np.random.default_rng(config.seed).permutation(users)[:most_users])
 
+        # Each worker scores those of the users whose pairs it holds.
         shard = train.group.shard(train.shape[0])
         self._local_users = self.users[(self.users >= shard.start) & (self.users < shard.stop)]
         self._relevant = relevant[self._local_users]
         self._left_out = train.seen[self._local_users] * config.exclude_seen
 
-        self._given = _given_settings(config)
-        self.free_settings = [name for name in _SEARCHED if name not in self._given]
+        self._fixed = _fixed_settings(config)
+        self.free_settings = [name for name in _SEARCHED if name not in self._fixed]
         if "value_exponent" in self.free_settings and _totals_have_one_magnitude(train):
             self.free_settings.remove("value_exponent")
         if self.free_settings and train.days is not None:
+            # It goes first, since it changes the weight of every pair.
             self.free_settings.insert(0, "half_life_days")
         self.trials: dict[TunedSettings, float] = {}
         """Each one's NDCG@100, or for ratings its negated RMSE."""
@@ -74,14 +77,14 @@ class SettingsSearch:
 
     @property
     def best(self) -> TunedSettings:
-        """For the whole of `train`."""
+        """The best settings so far. If the trials learn from a sample, λ is rescaled to the whole of `train`."""
         best = self._best
-        if self._train is self._whole or "regularization" in self._given:
+        if self._train is self._whole or "regularization" in self._fixed:
             return best
         return best.rescaled(best.noise_level(self._whole) / best.noise_level(self._train))
 
     def run(self) -> Iterator[TunedSettings]:
-        """Yields each trial that it trains."""
+        """Searches, and yields after each trial that it trains, so that the caller can save a checkpoint."""
         yield from self._try(self._best)
         for name in self.free_settings:
             yield from self._line_search(name, 1.0)
@@ -90,7 +93,7 @@ class SettingsSearch:
                 yield from self._line_search(name, 0.5)
 
     def get_state(self) -> StoredArrays:
-        """What a checkpoint holds."""
+        """Returns what a checkpoint holds."""
         return StoredArrays({"trials": list(self.trials.items())}, self.best_factors)
 
     def set_state(self, state: StoredArrays) -> None:
@@ -112,7 +115,10 @@ class SettingsSearch:
                 return
 
     def _first_guess(self) -> TunedSettings:
-        """The best λ is a share of the noise level, and the best half-life a share of the log's length."""
+        """Estimates the settings from the size of the data.
+
+        The best λ is a share of the noise level, and the best half-life a share of the log's length.
+        """
         train, explicit = self._train, self._config.explicit
         active = self._whole.active_counts()
         power_of_two_within_a_quarter = 2 ** int(np.log2(min(active)) - 2)
@@ -125,18 +131,21 @@ class SettingsSearch:
             guess = guess._replace(frequency_exponent=0.5)
         if "half_life_days" in self.free_settings:
             guess = guess._replace(half_life_days=rounded(train.span_days() / 4) or 1.0)
-        guess = guess._replace(**self._given)
+        guess = guess._replace(**self._fixed)
         noise = guess.noise_level(train) * self._side.mean_weight
-        return guess._replace(regularization=rounded((1 if explicit else 0.35) * noise))._replace(**self._given)
+        return guess._replace(regularization=rounded((1 if explicit else 0.35) * noise))._replace(**self._fixed)
 
     def _moved(self, name: str, step: float) -> TunedSettings:
-        """The best settings with one changed. A whole step multiplies it by its factor, or adds ½ to an exponent."""
+        """Returns the best settings with one changed.
+
+        A whole step multiplies it by its factor, or adds ½ to an exponent.
+        """
         best = self._best
         value = getattr(best, name)
         value = value * _STEP_FACTORS[name] ** step if name in _STEP_FACTORS else np.clip(value + step / 2, 0, 1.5)
         change: dict[str, Any] = {name: rounded(value)}
         moved = best._replace(**change)
-        if name == "regularization" or "regularization" in self._given:
+        if name == "regularization" or "regularization" in self._fixed:
             return moved
         # λ follows the noise level, which makes the settings nearly independent.
         return moved.rescaled(moved.noise_level(self._train) / best.noise_level(self._train))
@@ -156,20 +165,22 @@ class SettingsSearch:
         yield settings
 
     def _validation_ndcg(self, solver: WALS) -> float:
+        """Returns the mean NDCG of all workers' validation users."""
         users, items = solver.row_factors_[self._local_users], solver.column_factors_or_priors()
         ranked = top_columns(lambda batch: users[batch] @ items.T, self._left_out, self._banned, _NDCG_CUTOFF)
         local_ndcg = user_metrics(find_hits(ranked, self._relevant), np.diff(self._relevant.indptr))["ndcg"]
         return float(np.concatenate(self._train.group.all_gather(local_ndcg)).mean())
 
     def _validation_rmse(self, solver: WALS, settings: TunedSettings) -> float:
+        """Returns the error of the predicted ratings of all workers' validation users."""
         pairs = self._validation.take(np.isin(self._validation.rows, self._local_users))
         users, items = solver.row_factors_[pairs.rows], solver.column_factors_or_priors()[pairs.columns]
-        residuals = Biases.of(self._train.faded(settings.half_life_days)).residuals(pairs)
+        residuals = Biases.of(self._train.decayed(settings.half_life_days)).residuals(pairs)
         return float(np.sqrt(pairs.global_sum((residuals - np.einsum("ij,ij->i", users, items)) ** 2) / pairs.count))
 
 
-def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
-    """Those that the job states, or settles by another key."""
+def _fixed_settings(config: RecommenderConfig) -> dict[str, Any]:
+    """Returns the settings that are not searched: the job states them, or settles them by another key."""
     implied: dict[str, Any] = {}
     if config.explicit:
         implied = {"unobserved_weight": 0.0, "value_exponent": 0.0}
@@ -179,7 +190,7 @@ def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
 
 
 def _totals_have_one_magnitude(pairs: Interactions) -> bool:
-    """Then `value_exponent` changes nothing."""
+    """Whether all totals are equally large, in which case `value_exponent` changes nothing."""
     magnitudes = np.abs(pairs.totals[pairs.totals != 0])
     largest = pairs.global_max(magnitudes)
     smallest = -pairs.global_max(-magnitudes, initial=-np.inf)

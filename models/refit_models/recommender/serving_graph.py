@@ -1,10 +1,8 @@
-"""Every query of a recommender, answered by WALS alone.
+"""A recommender in plain TensorFlow ops, which take and give raw ids.
 
-A recommender whose scores are predicted ratings.
-
-A recommender in two stages: a blend of the retrievers picks the candidates, and trees may rank them.
-
-The factors of users who came after training, as `WALS.project_rows` finds them.
+`RecommenderModule` answers every query by WALS alone. `RatingsModule` and `RerankingModule` change how it scores, by
+overriding `_ranked` and `_pair_scores`. The modules' attributes are saved under their names, and the Evaluator and
+`refit predict` read some of them from stored versions, so those names must stay. `tensor_ops` explains the shapes.
 """
 
 from __future__ import annotations
@@ -23,7 +21,7 @@ from refit_models.recommender.signals import Retrieval, Signals, list_coordinate
 from refit_models.recommender.tensor_ops import (
     IdTable,
     IndexModule,
-    Log,
+    RequestLog,
     entries_of,
     frozen,
     frozen_offsets,
@@ -42,21 +40,23 @@ Aliases = Sequence[Mapping[str, str]]
 
 _LONGEST_INDEXED_LIST = 200
 _LEAST_INDEXED_SHARE = 0.5  # of the items; with fewer allowed, the index may find too few of them
-_THIN_EVIDENCE = 2.0  # off a cosine, which puts it below all others
+_RARE_ITEM_PENALTY = 2.0  # off a cosine, which puts it below all others
 
 
 class Request(NamedTuple):
-    """Asks for a list for each of some users."""
+    """A query for one list for each of some users. Every method that lists items for users is reduced to it."""
 
     rows: tf.Tensor  # int64 [lists]
-    log: Log
+    log: RequestLog
     left_out: tf.Tensor  # int64 [any, 2]: a list and an item
     mask: tf.Tensor  # float32 [width]: 0, or −∞ for an item that no list may hold
     top: tf.Tensor  # int32
 
 
 class RecommenderModule(tf.Module):
-    """A list of items comes as `column` and `score`, [lists, top], of which the first `count` places are filled.
+    """The queries of a recommender, answered by WALS alone.
+
+    A list of items comes as `column` and `score`, [lists, top], of which the first `count` places are filled.
 
     Where `known` is false, the model knew nothing about the query, and lists the popular items.
     """
@@ -85,18 +85,18 @@ class RecommenderModule(tf.Module):
         # Traced once for all signatures. The lambda keeps tf.Module from saving it as a method.
         ids, numbers = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None], tf.float32)
         left_out, mask = tf.TensorSpec([None, 2], tf.int64), tf.TensorSpec([width], tf.float32)
-        spec = Request(ids, Log(ids, ids, numbers, numbers), left_out, mask, tf.TensorSpec([], tf.int32))
+        spec = Request(ids, RequestLog(ids, ids, numbers, numbers), left_out, mask, tf.TensorSpec([], tf.int32))
         traced = tf.function(lambda request: self._lists(*self._ranked(request)), [spec], autograph=False)
         self._answer = lambda request: traced(request._replace(top=self._clipped(request.top)))
 
     def recommend(self, row: tf.Tensor, top: tf.Tensor) -> Lists:
-        """A list for each user id of `row`, [lists]."""
+        """Returns a list for each user id of `row`, [lists]."""
         return self._recommend(row, self.mask, top)
 
     def recommend_among(
         self, row: tf.Tensor, only_recommend: tf.Tensor, never_recommend: tf.Tensor, top: tf.Tensor
     ) -> Lists:
-        """`recommend`, with items to allow and to ban in this call. An empty `only_recommend` allows all."""
+        """Does as `recommend`, with items to allow and to ban in this call. An empty `only_recommend` allows all."""
         allowed = tf.scatter_nd(
             self.column_table.lookup(only_recommend)[:, None], tf.ones_like(only_recommend, tf.int32), [self._width]
         )
@@ -104,7 +104,7 @@ class RecommenderModule(tf.Module):
         return self._recommend(row, mask, top)
 
     def similar(self, column: tf.Tensor, top: tf.Tensor) -> Lists:
-        """A list for each item id of `column`, [lists], by the cosine of the factors.
+        """Returns a list for each item id of `column`, [lists], by the cosine of the factors.
 
         The direction of a rare item is that of its few users, and is close to any other by chance. So an item with
         fewer users than the root of the query's, rounded down, comes after all that have enough.
@@ -114,26 +114,29 @@ class RecommenderModule(tf.Module):
             tf.gather(self.column_factors, columns), tf.gather(self.column_norms, columns)[:, None]
         )
         products = tf.matmul(directions, self.column_factors, transpose_b=True)
-        is_thin = self.buyers < tf.floor(tf.sqrt(tf.gather(self.buyers, columns)))[:, None]
-        cosines = tf.math.divide_no_nan(products, self.column_norms) - _THIN_EVIDENCE * tf.cast(is_thin, tf.float32)
+        is_rare = self.buyers < tf.floor(tf.sqrt(tf.gather(self.buyers, columns)))[:, None]
+        cosines = tf.math.divide_no_nan(products, self.column_norms) - _RARE_ITEM_PENALTY * tf.cast(is_rare, tf.float32)
         known = is_nonzero(directions)
         itself = tf.stack([tf.range(tf.size(columns, tf.int64)), columns], axis=1)
         scores = mask_out(tf.where(known[:, None], cosines, self.popularity) + self.mask, itself)
         return self._lists(*top_items(scores, self._clipped(top)), known)
 
     def score(self, row: tf.Tensor, column: tf.Tensor) -> dict[str, tf.Tensor]:
-        """What `recommend` would score the pair."""
+        """Returns the score that `recommend` would give each pair of `row` and `column`, [pairs]."""
         rows, columns = self.row_table.lookup(row), self.column_table.lookup(column)
         users, items = tf.gather(self.row_factors, rows), tf.gather(self.column_factors, columns)  # [pairs, rank]
         scores = self._pair_scores(rows, columns, tf.reduce_sum(users * items, axis=1), is_nonzero(users))
         return {"score": scores, "known": is_nonzero(users) & is_nonzero(items)}
 
     def from_history(self, column: tf.Tensor, top: tf.Tensor) -> Lists:
-        """`column` is [lists, longest history], padded with "". Each distinct item is one typical interaction."""
+        """Returns a list for each new user, who is known only by some item ids.
+
+        `column` is [lists, longest history], padded with "". Each distinct item is one typical interaction.
+        """
         columns = self.column_table.lookup(column)
         distinct = tf.sets.union(columns, columns)  # sparse; a set's union with itself drops its repeats
         weights = tf.ones_like(distinct.values, tf.float32)
-        log = Log(distinct.indices[:, 0], distinct.values, weights * self._recommender.typical_total, weights)
+        log = RequestLog(distinct.indices[:, 0], distinct.values, weights * self._recommender.typical_total, weights)
         rows = self.row_table.lookup(tf.fill(tf.shape(column)[:1], ""))
         left_out = _all_or_none(tf.stack([log.lists, log.columns], axis=1), self._recommender.config.exclude_seen)
         return self._answer(Request(rows, log, left_out, tf.identity(self.mask), top))
@@ -150,11 +153,14 @@ class RecommenderModule(tf.Module):
         never_recommend: tf.Tensor,
         top: tf.Tensor,
     ) -> Lists:
-        """`recommend` for a caller who knows more than the model: user i's distinct items, merged as in training, are
-        at `log_offsets[i]:log_offsets[i + 1]`. They project the users that the model lacks. NaN is a typical total."""
+        """Does as `recommend`, for a caller who knows more of the users than the model does.
+
+        User i's distinct items, merged as in training, are at `log_offsets[i]:log_offsets[i + 1]`. They project the
+        users that the model lacks. A total of NaN stands for a typical one.
+        """
         rows = self.row_table.lookup(row)
         totals = tf.where(tf.math.is_nan(log_total), self._recommender.typical_total, log_total)
-        log = Log(segment_ids(log_offsets), self.column_table.lookup(log_column), totals, log_weight)
+        log = RequestLog(segment_ids(log_offsets), self.column_table.lookup(log_column), totals, log_weight)
         left_out = [
             _all_or_none(tf.stack([log.lists, log.columns], axis=1), exclude_log),
             _all_or_none(self._seen_coordinates(rows), exclude_seen),
@@ -162,33 +168,37 @@ class RecommenderModule(tf.Module):
         return self._answer(Request(rows, log, tf.concat(left_out, axis=0), self._mask_without(never_recommend), top))
 
     def _ranked(self, request: Request) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The best scores and their items, [lists, top], and which users are known, [lists]."""
+        """Returns the best scores and their items, [lists, top], and which users are known, [lists]."""
         vectors = self._vectors(request)
         known = is_nonzero(vectors)
-        strangers = tf.where(~known)
-        popular = tf.broadcast_to(self.popularity, [tf.shape(strangers)[0], self._width])
-        scores = tf.tensor_scatter_nd_update(self._products(vectors, request), strangers, popular)
+        unknown = tf.where(~known)
+        popular = tf.broadcast_to(self.popularity, [tf.shape(unknown)[0], self._width])
+        scores = tf.tensor_scatter_nd_update(self._products(vectors, request), unknown, popular)
         return *self._best(scores + request.mask, request, request.top), known
 
     def _pair_scores(self, rows: tf.Tensor, columns: tf.Tensor, products: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        """Each argument is [pairs]. `known` is about the user."""
+        """Scores pairs, given their factors' products. Each argument is [pairs], and `known` is about the user."""
         return tf.where(known, products, tf.gather(self.popularity, columns))
 
     def _vectors(self, request: Request) -> tf.Tensor:
-        """The users' factors, [lists, rank]. The entries are those of `Interactions.targets_and_weights`."""
+        """Returns the users' factors, [lists, rank]. Entries are as in `Interactions.targets_and_weights`."""
         recommender, log = self._recommender, request.log
         sizes = tf.math.log1p(tf.abs(log.totals) / recommender.typical_total) / np.log(2)
         confident = log._replace(weights=log.weights * sizes**recommender.settings.value_exponent)
         targets = log.weights * tf.cast(log.totals > 0, tf.float32)
         return self._projected(request.rows, confident, log.totals != 0, targets)
 
-    def _projected(self, rows: tf.Tensor, log: Log, counts: tf.Tensor | bool, targets: tf.Tensor) -> tf.Tensor:
+    def _projected(self, rows: tf.Tensor, log: RequestLog, counts: tf.Tensor | bool, targets: tf.Tensor) -> tf.Tensor:
+        """Returns the users' stored factors, or else those that their entries give. `counts` masks the log."""
         is_entry = (tf.gather(self.column_norms, log.columns) > 0) & counts
         log = log._replace(weights=log.weights * tf.gather(self.pair_weights, log.columns))
         return self.projection(tf.gather(self.row_factors, rows), self.column_factors, log, is_entry, targets)
 
     def _products(self, vectors: tf.Tensor, request: Request) -> tf.Tensor:
-        """[lists, width]. Where the index is used, they are 0 but for the items that it probes and the user's own."""
+        """Returns WALS's scores, [lists, width].
+
+        Where the index is used, they are 0 but for the items that it probes and the user's own.
+        """
 
         def exact() -> tf.Tensor:
             return tf.matmul(vectors, self.column_factors, transpose_b=True)
@@ -207,18 +217,19 @@ class RecommenderModule(tf.Module):
         return tf.cond((request.top <= _LONGEST_INDEXED_LIST) & (allowed_share > _LEAST_INDEXED_SHARE), indexed, exact)
 
     def _best(self, scores: tf.Tensor, request: Request, top: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The request's `mask` has been added to `scores`."""
+        """Returns the best scores that are not left out, and their items. `scores` already hold the `mask`."""
         return top_items(mask_out(scores, request.left_out), top)
 
     def _recommend(self, row: tf.Tensor, mask: tf.Tensor, top: tf.Tensor) -> Lists:
         rows = self.row_table.lookup(row)
         left_out = _all_or_none(self._seen_coordinates(rows), self._recommender.config.exclude_seen)
-        return self._answer(Request(rows, Log.empty(), left_out, tf.identity(mask), top))
+        return self._answer(Request(rows, RequestLog.empty(), left_out, tf.identity(mask), top))
 
     def _mask_without(self, items: tf.Tensor) -> tf.Tensor:
         return mask_out(self.mask, self.column_table.lookup(items)[:, None])
 
     def _seen_coordinates(self, rows: tf.Tensor) -> tf.Tensor:
+        """Returns the pairs that these users had in training, as [entries, 2]: a list and an item."""
         lists, places = entries_of(self.seen_offsets, rows)
         return tf.stack([lists, tf.cast(tf.gather(self.seen_columns, places), tf.int64)], axis=1)
 
@@ -226,6 +237,7 @@ class RecommenderModule(tf.Module):
         return tf.clip_by_value(top, 0, self._unknown_column)
 
     def _lists(self, scores: tf.Tensor, columns: tf.Tensor, known: tf.Tensor) -> Lists:
+        """Turns items' numbers into the outputs of a signature."""
         filled = scores > -np.inf
         return {
             "column": tf.gather(
@@ -237,12 +249,8 @@ class RecommenderModule(tf.Module):
         }
 
 
-def _all_or_none(coordinates: tf.Tensor, wanted: tf.Tensor | bool) -> tf.Tensor:
-    return coordinates[: tf.where(wanted, tf.shape(coordinates)[0], 0)]
-
-
 class RatingsModule(RecommenderModule):
-    """An unknown user or item has no bias and no factors."""
+    """A recommender whose scores are predicted ratings. An unknown user or item has no bias and no factors."""
 
     def __init__(self, recommender: Recommender, aliases: Aliases, biases: Biases) -> None:
         super().__init__(recommender, aliases)
@@ -257,6 +265,7 @@ class RatingsModule(RecommenderModule):
             for values in (residuals * log.weights, log.weights)
         )
         is_learned = is_nonzero(tf.gather(self.row_factors, rows))
+        # A new user's bias is the damped mean of the log's residuals, as in `Biases.of`.
         biases = tf.where(is_learned, tf.gather(self.row_biases, rows), sums / (weights + BIAS_DAMPING))
         vectors = self._projected(rows, log, True, residuals - tf.gather(biases, log.lists))
         scores = self._products(vectors, request) + (self.item_means + request.mask) + biases[:, None]
@@ -267,6 +276,8 @@ class RatingsModule(RecommenderModule):
 
 
 class RerankingModule(RecommenderModule):
+    """A recommender in two stages: a blend of the retrievers picks the candidates, and trees may rank them."""
+
     def __init__(
         self, recommender: Recommender, aliases: Aliases, index: BlockIndex | None, reranker: Reranker
     ) -> None:
@@ -287,7 +298,7 @@ class RerankingModule(RecommenderModule):
         return scores, tf.gather(columns, places, batch_dims=1), known
 
     def _pair_scores(self, rows: tf.Tensor, columns: tf.Tensor, products: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        """The retrievers score the whole catalogue for each distinct user, so those are taken a few at a time."""
+        """Scores pairs, a few users at a time, since the retrievers score the whole catalogue for each user."""
         users, lists = tf.unique(rows, tf.int64)
         order, step = tf.argsort(lists), lists_at_once(self._width)
         coordinates = tf.gather(tf.stack([lists, columns], axis=1), order)
@@ -295,7 +306,7 @@ class RerankingModule(RecommenderModule):
 
         def add_part(part: tf.Tensor, scores: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
             some = users[part * step : (part + 1) * step]
-            found = self._retrieve(Request(some, Log.empty(), None, tf.identity(self.mask), tf.constant(1)))
+            found = self._retrieve(Request(some, RequestLog.empty(), None, tf.identity(self.mask), tf.constant(1)))
             own = coordinates[bounds[part] : bounds[part + 1]] - tf.cast([part * step, 0], tf.int64)
             return part + 1, scores.write(part, self._candidate_scores(found, own))
 
@@ -309,39 +320,30 @@ class RerankingModule(RecommenderModule):
         return self.signals.retrieve(request.rows, request.log, vectors, self._products(vectors, request))
 
     def _candidate_scores(self, found: Retrieval, coordinates: tf.Tensor) -> tf.Tensor:
+        """Returns the trees' chance of each candidate, [candidates], or without trees its blended score."""
         features = self.signals.features(found, self.column_factors, coordinates, self._reranker.blend)
         if not self._chances:
             return features[:, 0]
         return self._chances(features, tf.gather(self.buyers, coordinates[:, 1]) > 0)
 
 
-def _traced_chances(trees: RankingTrees) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-    """From features, and whether anybody has had each item, to chances. Traced once, so the trees are stored once."""
-    names = trees.ensemble.layout.dense
-
-    def chances(features: tf.Tensor, is_tried: tf.Tensor) -> tf.Tensor:
-        dense = dict(zip(names, tf.unstack(tf.transpose(features)), strict=True))
-        log_odds = EnsembleModule(trees.ensemble)(SlotTensors(tf.shape(features)[0], dense, {}, {}))[:, 0]
-        return tf.where(is_tried, tf.sigmoid(log_odds), trees.chance_per_blend * features[:, 0])
-
-    signature = tf.TensorSpec([None, len(names)], tf.float32), tf.TensorSpec([None], tf.bool)
-    traced = tf.function(chances, signature, autograph=False)
-    return lambda features, is_tried: traced(features, is_tried)
-
-
 class Projection(tf.Module):
+    """Solves for the factors of users who came after training, as `WALS.project_rows` does outside a graph."""
+
     def __init__(self, recommender: Recommender) -> None:
         super().__init__()
         self._ridge, self._unobserved_weight = recommender.ridge, recommender.settings.unobserved_weight
+        # An item without buyers is served with its prior, but had zero factors in the Gramian of training.
         learned = recommender.columns.vectors[recommender.buyers > 0].astype(np.float64)
         self.gramian = frozen(self._unobserved_weight * (learned.T @ learned))
 
     def __call__(
-        self, vectors: tf.Tensor, factors: tf.Variable, log: Log, is_entry: tf.Tensor, targets: tf.Tensor
+        self, vectors: tf.Tensor, factors: tf.Variable, log: RequestLog, is_entry: tf.Tensor, targets: tf.Tensor
     ) -> tf.Tensor:
-        """`vectors`, [users, rank], with each zero one solved for from its entries and the items' `factors`.
+        """Returns `vectors`, [users, rank], with each zero one solved for from its entries and the items' `factors`.
 
-        `is_entry` and `targets` go with the log, whose `weights` are what each entry adds to w₀.
+        `is_entry` and `targets` go with the log, whose `weights` e are what each entry adds to w₀. With targets a, a
+        user's factors u solve (w₀VᵀV + Σ eⱼvⱼvⱼᵀ + λI)u = Σ (w₀ + eⱼ)aⱼvⱼ.
         """
         ridge, identity = self._ridge, tf.eye(self.gramian.shape[0], dtype=tf.float64)
         counted = tf.cast(is_entry, tf.float64)
@@ -363,3 +365,25 @@ class Projection(tf.Module):
         users = tf.where(~is_nonzero(vectors) & (offsets[1:] > offsets[:-1]))
         solved = tf.map_fn(solve, users[:, 0], fn_output_signature=tf.TensorSpec([vectors.shape[1]], tf.float32))
         return tf.tensor_scatter_nd_update(vectors, users, solved)
+
+
+def _all_or_none(coordinates: tf.Tensor, wanted: tf.Tensor | bool) -> tf.Tensor:
+    """Returns the coordinates if they are `wanted`, and otherwise none. A slice needs no branch in the graph."""
+    return coordinates[: tf.where(wanted, tf.shape(coordinates)[0], 0)]
+
+
+def _traced_chances(trees: RankingTrees) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+    """Returns a function from features, and whether anybody has had each item, to chances.
+
+    It is traced once, so that the trees are stored once for all signatures.
+    """
+    names = trees.ensemble.layout.dense
+
+    def chances(features: tf.Tensor, has_buyers: tf.Tensor) -> tf.Tensor:
+        dense = dict(zip(names, tf.unstack(tf.transpose(features)), strict=True))
+        log_odds = EnsembleModule(trees.ensemble)(SlotTensors(tf.shape(features)[0], dense, {}, {}))[:, 0]
+        return tf.where(has_buyers, tf.sigmoid(log_odds), trees.chance_per_blend * features[:, 0])
+
+    signature = tf.TensorSpec([None, len(names)], tf.float32), tf.TensorSpec([None], tf.bool)
+    traced = tf.function(chances, signature, autograph=False)
+    return lambda features, has_buyers: traced(features, has_buyers)

@@ -1,4 +1,7 @@
-"""The four retrievers' scores, and the features of a candidate. Training and serving both run these ops."""
+"""The four retrievers' scores and the ranker's features, as TensorFlow ops.
+
+Training and serving both run these ops, so the ranker is served the very features that it learned from.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from refit_models.recommender.retrievers import TRENDING, Blend, PairProfile, Profiles, UserProfile
-from refit_models.recommender.tensor_ops import Log, entries_of, frozen, frozen_offsets, padded_width
+from refit_models.recommender.tensor_ops import RequestLog, entries_of, frozen, frozen_offsets, padded_width
 
 _NEVER_HAD = PairProfile(0, np.nan, np.nan, 0, 0, 0, 0)
 _QUERY_HALF_LIFE = 2.0  # periods, of the weight with which a user's item calls up its neighbours
@@ -32,6 +35,12 @@ class Retrieval(NamedTuple):
 
 
 class Signals(tf.Module):
+    """Holds the profiles and the neighbours in a graph, and scores items by them.
+
+    `retrieve` comes first. From its result, `blended` scores the whole catalogue, and `features` describes some
+    candidates.
+    """
+
     def __init__(self, profiles: Profiles, neighbours: scipy.sparse.csr_matrix) -> None:
         super().__init__()
         users, self._items = profiles.places.shape
@@ -44,23 +53,27 @@ class Signals(tf.Module):
         self.trending = frozen(trending / (trending.max() or np.float32(1)), width)
         self.neighbours, self.cosines = (frozen(table, width) for table in _padded_rows(neighbours))
 
-    def retrieve(self, rows: tf.Tensor, log: Log, vectors: tf.Tensor, products: tf.Tensor) -> Retrieval:
-        """A user with no stored history has the likings of the log, as if from one visit just now."""
+    def retrieve(self, rows: tf.Tensor, log: RequestLog, vectors: tf.Tensor, products: tf.Tensor) -> Retrieval:
+        """Runs the retrievers for the users `rows`, [lists], given their factors and WALS's scores.
+
+        A user with no stored history has the likings of `log`, as if from one visit just now.
+        """
         count = tf.size(rows, tf.int64)
         lists, places = entries_of(self.history_offsets, rows)
-        is_stranger = tf.gather(self.history_offsets, rows) == tf.gather(self.history_offsets, rows + 1)
-        told = tf.where(tf.gather(is_stranger, log.lists) & (log.totals > 0) & (log.columns < self._items))[:, 0]
-        lists = tf.concat([lists, tf.gather(log.lists, told)], axis=0)
+        is_new = tf.gather(self.history_offsets, rows) == tf.gather(self.history_offsets, rows + 1)
+        logged = tf.where(tf.gather(is_new, log.lists) & (log.totals > 0) & (log.columns < self._items))[:, 0]
+        lists = tf.concat([lists, tf.gather(log.lists, logged)], axis=0)
         columns = tf.concat(
-            [tf.cast(tf.gather(self.history_columns, places), tf.int64), tf.gather(log.columns, told)], 0
+            [tf.cast(tf.gather(self.history_columns, places), tf.int64), tf.gather(log.columns, logged)], 0
         )
-        told_pairs = tf.tile(np.array([PairProfile()], np.float32), [tf.size(told), 1])
-        pairs = tf.concat([tf.gather(self.pairs, places), told_pairs], axis=0)
+        logged_pairs = tf.tile(np.array([PairProfile()], np.float32), [tf.size(logged), 1])
+        pairs = tf.concat([tf.gather(self.pairs, places), logged_pairs], axis=0)
 
         weights = 0.5 ** (_pair_fields(pairs).last_age / _QUERY_HALF_LIFE)
         sums = tf.math.unsorted_segment_sum(tf.stack([tf.ones_like(weights), weights], axis=1), lists, count)
-        profiles = tf.where(is_stranger[:, None], np.array(UserProfile(), np.float32), tf.gather(self.users, rows))
+        profiles = tf.where(is_new[:, None], np.array(UserProfile(), np.float32), tf.gather(self.users, rows))
 
+        # Each of a user's items votes for its neighbours: [entries, neighbours], as places in the flattened scores.
         cells = (lists * self._width)[:, None] + tf.cast(tf.gather(self.neighbours, columns), tf.int64)
         votes = weights[:, None] * tf.gather(self.cosines, columns)
         neighbours = tf.reshape(tf.math.unsorted_segment_sum(votes, cells, count * self._width), [-1, self._width])
@@ -69,7 +82,8 @@ class Signals(tf.Module):
         return Retrieval(vectors, users, coordinates, pairs, products, neighbours, tf.maximum(maxima, 1e-20))
 
     def blended(self, found: Retrieval, blend: Blend, mask: tf.Tensor) -> tf.Tensor:
-        """[lists, width]: the retrievers' scores of every item, weighted by the blend, plus `mask`, [width]."""
+        """Returns the blend's score of every item, [lists, width], plus `mask`, [width]."""
+        # These two retrievers have no scale of their own, so each is divided by the user's best score.
         scales = np.array([blend.wals, blend.neighbours], np.float32) / found.maxima
         common = blend.trending * self.trending + mask
         scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:] + common
@@ -77,11 +91,14 @@ class Signals(tf.Module):
         return tf.tensor_scatter_nd_add(scores, found.coordinates, blend.history * _share_of_visits(found.pairs, users))
 
     def features(self, found: Retrieval, factors: tf.Tensor, coordinates: tf.Tensor, blend: Blend) -> tf.Tensor:
-        """[candidates, features], for `coordinates` of [candidates, 2]. `factors` are the items', [width, rank].
+        """Returns the ranker's input, [candidates, features], for `coordinates` of [candidates, 2]: a list and an item.
 
-        The first feature is the blended score, and the next four are its parts, in the order of `Blend`.
+        `factors` are the items', [width, rank]. The first feature is the blended score, and the next four are its
+        parts, in the order of `Blend`.
         """
         lists, columns = tf.unstack(coordinates, axis=1)
+        # Each candidate's place among the entries, from 1. It is 0, the place of `_NEVER_HAD`, if the user has not had
+        # it.
         numbers = tf.range(1, tf.shape(found.pairs)[0] + 1)
         places = tf.gather_nd(
             tf.scatter_nd(found.coordinates, numbers, tf.shape(found.products, tf.int64)), coordinates
@@ -111,6 +128,7 @@ class Signals(tf.Module):
             tf.math.divide_no_nan(products, item_norms * tf.gather(tf.norm(found.vectors, axis=1), lists)),
             neighbours,
             tf.math.divide_no_nan(neighbours, users[:, -1]),
+            # How overdue a repeat is.
             pair.last_age / (usual_gap + 1e-4),
             pair.last_age - user.last_age,
         ]
@@ -118,13 +136,16 @@ class Signals(tf.Module):
 
 
 def list_coordinates(columns: tf.Tensor) -> tf.Tensor:
-    """[lists · length, 2], from items of [lists, length]."""
+    """Turns items of [lists, length] into pairs of a list and an item, [lists · length, 2]."""
     lists = tf.broadcast_to(tf.range(tf.shape(columns, tf.int64)[0])[:, None], tf.shape(columns))
     return tf.reshape(tf.stack([lists, columns], axis=2), [-1, 2])
 
 
 def _padded_rows(matrix: scipy.sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's columns and values, [rows, longest row], padded with zeros. TensorFlow gathers whole rows quickly."""
+    """Returns each row's columns and values, [rows, longest row], padded with zeros.
+
+    TensorFlow gathers whole rows faster than ragged ones.
+    """
     counts = np.diff(matrix.indptr)
     filled = np.arange(counts.max(initial=1)) < counts[:, None]
     columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)

@@ -1,6 +1,7 @@
-"""Arrays, sparse matrices and ids inside a graph.
+"""The parts that a recommender's graphs are made of: ids, stored arrays, sparse rows and top-k, in TensorFlow.
 
-The best of a catalogue's scores.
+A batch has one *list* for each user that it asks about. A graph has one user more than the model, who stands for all
+unknown ones. Items are padded likewise, up to a *width* that `top_items` can cut into blocks.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ import tensorflow as tf
 
 from refit_models.recommender.index import BlockIndex
 
+_BLOCK = 64
 
-class Log(NamedTuple):
+
+class RequestLog(NamedTuple):
     """What a caller says that each user of a batch has had. Each field is [entries], in the order of the users."""
 
     lists: tf.Tensor  # int64: the user's place in the batch
@@ -23,12 +26,12 @@ class Log(NamedTuple):
     weights: tf.Tensor  # float32
 
     @staticmethod
-    def empty() -> Log:
-        return Log(*(tf.zeros([0], dtype) for dtype in (tf.int64, tf.int64, tf.float32, tf.float32)))
+    def empty() -> RequestLog:
+        return RequestLog(*(tf.zeros([0], dtype) for dtype in (tf.int64, tf.int64, tf.float32, tf.float32)))
 
 
 class IdTable(tf.Module):
-    """From raw ids to their places in `ids`. An unknown id gets `len(ids)`."""
+    """A lookup from raw ids to their places in `ids`. An unknown id gets `len(ids)`, and an alias that of its id."""
 
     def __init__(self, ids: Sequence[str], aliases: Mapping[str, str]) -> None:
         super().__init__()
@@ -41,20 +44,45 @@ class IdTable(tf.Module):
         return self.table.lookup(tf.strings.strip(ids))
 
 
+class IndexModule(tf.Module):
+    """A `BlockIndex` inside a graph."""
+
+    def __init__(self, index: BlockIndex) -> None:
+        super().__init__()
+        self.head, self.blocks, self.means = frozen(index.head), frozen(index.blocks), frozen(index.means)
+        self._probes = index.probes
+
+    def products(self, vectors: tf.Tensor, factors: tf.Variable) -> tf.Tensor:
+        """Returns [lists, width]: each vector's products with the items that it probes, and 0 for the others."""
+
+        def of_one(vector: tf.Tensor) -> tf.Tensor:
+            best = tf.math.top_k(tf.linalg.matvec(self.means, vector), self._probes, sorted=False).indices
+            items = tf.concat([self.head, tf.reshape(tf.gather(self.blocks, best), [-1])], axis=0)
+            return tf.scatter_nd(items[:, None], tf.linalg.matvec(tf.gather(factors, items), vector), factors.shape[:1])
+
+        return tf.map_fn(of_one, vectors, fn_output_signature=tf.TensorSpec(factors.shape[:1], tf.float32))
+
+
 def frozen(array: np.ndarray, length: int | None = None, fill: Any = 0) -> tf.Variable:
-    """The array, with its first axis padded to `length`. A variable, since a graph's constants are limited to 2 GB."""
+    """Stores an array in a graph, with its first axis padded to `length`.
+
+    It becomes a variable, since a graph's constants are limited to 2 GB.
+    """
     if length is not None:
         array = np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
     return tf.Variable(array, trainable=False)
 
 
 def frozen_offsets(offsets: np.ndarray, rows: int) -> tf.Variable:
-    """The `indptr` of a sparse matrix that is padded with empty rows to `rows`."""
+    """Stores the `indptr` of a sparse matrix that is padded with empty rows to `rows`."""
     return frozen(offsets.astype(np.int64), rows + 1, offsets[-1])
 
 
 def entries_of(offsets: tf.Variable, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each entry of these rows of a sparse matrix: its row's place in `rows`, and its own among all entries."""
+    """Lists the entries of these rows of a sparse matrix.
+
+    For each entry it returns its row's place in `rows`, and its own place among all the matrix's entries.
+    """
     splits, places = tf.raw_ops.RaggedRange(
         starts=tf.gather(offsets, rows), limits=tf.gather(offsets, rows + 1), deltas=tf.constant(1, tf.int64)
     )
@@ -62,7 +90,7 @@ def entries_of(offsets: tf.Variable, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Ten
 
 
 def segment_ids(splits: tf.Tensor) -> tf.Tensor:
-    """For each entry, the row that these offsets put it in. `tf.repeat` would take memory for the longest row."""
+    """Returns the row of each entry, from the rows' offsets. `tf.repeat` would take memory for the longest row."""
     starts = tf.math.unsorted_segment_sum(tf.ones_like(splits[1:]), splits[1:], splits[-1] + 1)
     return tf.cumsum(starts[:-1])
 
@@ -71,22 +99,21 @@ def is_nonzero(vectors: tf.Tensor) -> tf.Tensor:
     return tf.reduce_any(vectors != 0, axis=1)
 
 
-_BLOCK = 64
-
-
 def padded_width(items: int) -> int:
-    """Whole blocks, with at least one place left for the unknown item."""
+    """Rounds up to whole blocks, with at least one place left for the unknown item."""
     return (items // _BLOCK + 1) * _BLOCK
 
 
 def mask_out(scores: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
+    """Sets the scores at these coordinates to −∞, which keeps their items out of any list."""
     return tf.tensor_scatter_nd_update(scores, coordinates, tf.fill(tf.shape(coordinates)[:1], -np.inf))
 
 
 def top_items(scores: tf.Tensor, top: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
-    """As `tf.math.top_k` on [lists, width], which is slow for each score that it looks at.
+    """Returns the best scores of [lists, width] and their items, as `tf.math.top_k` would, but faster.
 
-    The best k items lie in the k blocks with the highest maxima, and a maximum is fast.
+    That op is slow for each score that it looks at. The best k items lie in the k blocks with the highest maxima, and a
+    maximum is fast.
     """
     lists, blocks = tf.shape(scores)[0], scores.shape[1] // _BLOCK
     kept = tf.minimum(top, blocks)
@@ -96,22 +123,3 @@ def top_items(scores: tf.Tensor, top: tf.Tensor | int) -> tuple[tf.Tensor, tf.Te
     inside = tf.gather(by_block, best_blocks + blocks * tf.range(lists)[:, None])
     values, places = tf.math.top_k(tf.reshape(inside, [lists, kept * _BLOCK]), top)
     return values, tf.cast(tf.gather(best_blocks, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK, tf.int64)
-
-
-class IndexModule(tf.Module):
-    """The ops of `BlockIndex.probed`."""
-
-    def __init__(self, index: BlockIndex) -> None:
-        super().__init__()
-        self.head, self.blocks, self.means = frozen(index.head), frozen(index.blocks), frozen(index.means)
-        self._probes = index.probes
-
-    def products(self, vectors: tf.Tensor, factors: tf.Variable) -> tf.Tensor:
-        """[lists, width]: each vector's products with the items that it probes, and 0 for the others."""
-
-        def of_one(vector: tf.Tensor) -> tf.Tensor:
-            best = tf.math.top_k(tf.linalg.matvec(self.means, vector), self._probes, sorted=False).indices
-            items = tf.concat([self.head, tf.reshape(tf.gather(self.blocks, best), [-1])], axis=0)
-            return tf.scatter_nd(items[:, None], tf.linalg.matvec(tf.gather(factors, items), vector), factors.shape[:1])
-
-        return tf.map_fn(of_one, vectors, fn_output_signature=tf.TensorSpec(factors.shape[:1], tf.float32))

@@ -1,4 +1,7 @@
-"""Top items from the whole catalogue, and each user's metrics for such a list."""
+"""Lists of the best items from the whole catalogue, and the ranking metrics of such lists, in NumPy.
+
+A list is a row of item numbers, best first. The search, the baselines and the Evaluator all judge lists here.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -14,16 +17,20 @@ NO_ITEM = -1  # fills a list when too few items are left
 
 
 def lists_at_once(items: int) -> int:
-    """Few enough that their scores for the whole catalogue fit in memory, and enough to share one pass over it."""
+    """Returns how many lists to score in one batch.
+
+    They are few enough that their scores for the whole catalogue fit in memory, and enough to share one pass over it.
+    """
     return max(_MAX_SCORES_AT_ONCE // items, 16)
 
 
 def top_columns(
     scores: Callable[[slice], np.ndarray], left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int
 ) -> np.ndarray:
-    """[users, top] items, best first, less each user's `left_out` and the `banned` mask.
+    """Returns each user's best items, [users, top], without that user's `left_out` and the `banned` ones.
 
-    `scores` makes a new [users, items] array for a slice of the users.
+    `scores` makes a new array of [users, items] for a slice of the users. `left_out` is [users, items], and `banned` is
+    bool [items].
     """
     users, items = left_out.shape
     result = np.full((users, top), NO_ITEM)
@@ -44,11 +51,12 @@ def top_columns(
 
 
 def _lowest(costs: np.ndarray, count: int) -> np.ndarray:
-    """[users, count]: the places of each row's lowest costs, in any order.
+    """Returns the places of each row's lowest costs, [users, count], in any order.
 
     Partitioning is slow and a minimum is fast, so long rows are first narrowed to the groups with the lowest minima.
     """
     users, items = costs.shape
+    # This size makes the two partitions equally long: items / size minima, and count · size members.
     size = int((items / count) ** 0.5)
     if size < _SMALLEST_GROUP:
         return np.argpartition(costs, count - 1, axis=1)[:, :count]
@@ -62,7 +70,10 @@ def _lowest(costs: np.ndarray, count: int) -> np.ndarray:
 
 
 def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, banned: np.ndarray, top: int) -> np.ndarray:
-    """As `top_columns` with the same scores for every user. It looks only as far down as the longest history needs."""
+    """Returns what `top_columns` would if every user scored items by `popularity`.
+
+    It looks only as far down the order as the longest history needs.
+    """
     longest_history = np.diff(left_out.indptr).max(initial=0)
     candidates = np.lexsort((-popularity, banned))[: top + longest_history]  # most popular first, banned last
     falling_scores = -np.arange(len(candidates), dtype=float)
@@ -75,7 +86,7 @@ def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, bann
 
 
 def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
-    """bool [ids]."""
+    """Returns bool [ids]: which items the job's `never_recommend` and `only_recommend` rule out."""
     items = pd.Index(ids, dtype=object)
     banned = items.isin(config.never_recommend)
     return banned if config.only_recommend is None else banned | ~items.isin(config.only_recommend)
@@ -84,14 +95,14 @@ def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
 def relevant_items(
     liked: scipy.sparse.csr_matrix, left_out: scipy.sparse.csr_matrix, banned: np.ndarray
 ) -> scipy.sparse.csr_matrix:
-    """bool [users, items]: the `liked` items that could be recommended."""
+    """Returns bool [users, items]: the `liked` items that could be recommended."""
     allowed = liked.multiply(~banned).tocsr()
     # On booleans, `a > b` is `a and not b`. The comparison also drops the stored zeros.
     return allowed > left_out
 
 
 def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarray:
-    """bool [users, top]: whether each place of `ranked` holds one of that user's `relevant` items, [users, items]."""
+    """Returns bool [users, top]: whether each place of `ranked` holds one of that user's `relevant` items."""
     # A pair is compared as one number: user · items + item.
     item_count = relevant.shape[1]
     users, items = relevant.nonzero()
@@ -101,10 +112,13 @@ def find_hits(ranked: np.ndarray, relevant: scipy.sparse.csr_matrix) -> np.ndarr
 
 
 def user_metrics(hits: np.ndarray, relevant_counts: np.ndarray) -> dict[str, np.ndarray]:
-    """For lists of k places and users with n ≥ 1 relevant items, with hᵢ = 1 for a hit at place i:
+    """Returns each user's NDCG, recall and mean average precision, [users], from `hits` of [users, k].
 
-    ndcg = Σ hᵢ / log₂(i + 1), over that sum for min(n, k) hits in a row; recall = Σ hᵢ / n;
-    map = Σ hᵢ · (precision at i) / min(n, k).
+    For a user with n ≥ 1 relevant items, and hᵢ = 1 for a hit at place i:
+
+        ndcg   = Σ hᵢ / log₂(i + 1), over that sum for min(n, k) hits in a row
+        recall = Σ hᵢ / n
+        map    = Σ hᵢ · (precision at i) / min(n, k)
     """
     places = np.arange(1, hits.shape[1] + 1)
     discounts = 1 / np.log2(places + 1)

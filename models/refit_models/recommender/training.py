@@ -1,8 +1,7 @@
-"""Trains a recommender: chooses its settings, then fits on train plus validation.
+"""Trains a recommender's first stage: chooses the settings, then fits WALS on train plus validation.
 
-Whether a run can start from the champion's factors, and whether it can keep the champion's settings.
-
-The two checkpoints of a recommender's run: that of the search, and that of the final fit.
+A warm start takes the champion's factors and, while they still fit the data, its settings. The search and the fit each
+keep a checkpoint, from which a run that was killed resumes.
 """
 
 from __future__ import annotations
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from refit_models.core import migrations
 from refit_models.core.errors import InputError
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.factorization import Biases, TunedSettings
@@ -23,11 +23,13 @@ from refit_models.recommender.search import MIN_VALIDATION_USERS, SettingsSearch
 from refit_models.recommender.top_k import banned_mask
 from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.warm_start import WarmStart
-from refit_models.wals.estimator import WALS, SweepResult, checkpointer_in
+from refit_models.wals.estimator import WALS, SweepResult
 from refit_models.wals.factors import Factors
 
 CHECKPOINT_SECONDS = 20.0
 _COLD_SWEEPS, _WARM_SWEEPS = 24, 8
+
+_MAX_SIZE_RATIO = 1.3  # settings are searched again once the data has grown or shrunk by this factor
 
 
 def train_recommender(
@@ -40,10 +42,12 @@ def train_recommender(
     on_trial: Callable[[int], None] = lambda _: None,
     on_sweep: Callable[[SweepResult], None] = lambda _: None,
 ) -> Recommender:
-    """Resumes from `checkpoints` if the same training left one there.
+    """Trains the first stage on a log. In a group, every worker gives its own users' pairs and gets the same result.
 
-    A warm start begins from `parent`, which `decide_warm_start` must have accepted. Workers whose interactions are
-    `sharded` among them all get the same recommender. Given `settings`, it searches for none.
+    - `parent`: the users' and the items' factors to start from, which `decide_warm_start` must have accepted.
+    - `settings`: those of an earlier run, which a final fit repeats. There is then no search.
+    - `checkpoints`: a folder. Training resumes from it if the same run left a checkpoint there.
+    - `on_trial`, `on_sweep`: are called after each trial of the search, and after each sweep of the fit.
     """
     if not (config.explicit or log.train.global_sum(log.train.totals > 0)):
         raise InputError(
@@ -52,17 +56,15 @@ def train_recommender(
         )
     pairs = Interactions.combine([log.train, log.validation]).normalized()
     warnings = []
-    search_checkpointer = fit_checkpointer = None
-    if checkpoints:
-        search_checkpointer, fit_checkpointer = search_and_fit_checkpointers(
-            checkpoints, config, log, parent or (), CHECKPOINT_SECONDS
-        )
+    search_checkpointer, fit_checkpointer = (
+        _checkpointers(checkpoints, config, log, parent or ()) if checkpoints else (None, None)
+    )
 
     # The settings are the parent's if they still fit, and are otherwise searched for or estimated.
     search_config = config.model_copy(update={"rank": parent[0].vectors.shape[1]}) if parent else config
     banned = banned_mask(log.column_ids, config)
     search = SettingsSearch(search_config, log.train.normalized(), log.validation, log.side, banned)
-    inherited = inherited_settings(config, parent[0].notes, pairs.count) if parent else None
+    inherited = _inherited_settings(config, parent[0].notes, pairs.count) if parent else None
     if not (settings or inherited) and search.free_settings:
         if len(search.users) >= MIN_VALIDATION_USERS:
             # The search never starts from the parent, which has learned from today's validation rows.
@@ -73,7 +75,8 @@ def train_recommender(
                 "were estimated from the size of the data."
             )
     settings = settings or inherited or search.best
-    notes = parent[0].notes if parent and inherited == settings else settings_notes(config, settings, pairs.count)
+    # Inherited settings keep the size of the data at their search, so that slow growth also leads to a new one.
+    notes = parent[0].notes if parent and inherited == settings else _settings_notes(config, settings, pairs.count)
 
     # The final fit starts from the parent's factors, or from those of the best trial, or at random.
     factors = search.best_factors
@@ -82,20 +85,111 @@ def train_recommender(
     sweeps = config.max_sweeps or (_WARM_SWEEPS if factors else _COLD_SWEEPS)
     solver = settings.start_solver(config, pairs, log.side, sweeps, factors)
     _run_fit(solver, fit_checkpointer, on_sweep)
+    return _assemble(config, log, pairs, settings, solver, notes, search.trials, warnings)
 
+
+def decide_warm_start(
+    config: RecommenderConfig, log: InteractionLog, parent: tuple[Factors, Factors] | None
+) -> WarmStart[tuple[Factors, Factors]]:
+    """Decides whether a run can start from `parent`, the champion's factors of users and of items."""
+
+    def cold_reason(factors: tuple[Factors, Factors]) -> str | None:
+        rows, columns = factors
+        if (rows.name, columns.name) != (config.row, config.column):
+            return f"the champion recommends {columns.name} to {rows.name}"
+        if bool(rows.notes["given"].get("explicit")) != bool(config.explicit):
+            return "only one of the champion and this job predicts ratings"
+        if config.rank not in (None, rows.vectors.shape[1]):
+            return f"the champion has rank {rows.vectors.shape[1]}, not {config.rank}"
+        if set(columns.ids).isdisjoint(log.column_ids):
+            return "the champion knows none of today's items"
+        return None
+
+    return WarmStart.decide(parent, cold_reason)
+
+
+def _inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_count: int) -> TunedSettings | None:
+    """Returns the settings in the parent's `notes`, if they still fit the job and the size of the data."""
+    size_ratio = pair_count / notes["pairs"]
+    is_same_job = migrations.upgrade_search_inputs(notes["given"]) == _search_inputs(config)
+    if is_same_job and 1 / _MAX_SIZE_RATIO < size_ratio < _MAX_SIZE_RATIO:
+        return TunedSettings(**notes["settings"])
+    return None
+
+
+def _settings_notes(config: RecommenderConfig, settings: TunedSettings, pair_count: int) -> dict[str, Any]:
+    """Returns what `_inherited_settings` needs to know in a later run. It is stored with the users' factors."""
+    return {"settings": settings._asdict(), "given": _search_inputs(config), "pairs": pair_count}
+
+
+def _search_inputs(config: RecommenderConfig) -> dict[str, Any]:
+    """Returns the part of the job that decides what a search would choose."""
+    weights = "value", "event_weights", "row_weights", "column_weights"
+    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"}, exclude_none=True)
+
+
+def _checkpointers(
+    folder: Path, config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors]
+) -> tuple[Checkpointer, Checkpointer]:
+    """Returns the checkpointer of the search, and that of the final fit.
+
+    Each problem has a subfolder of its own, so that runs which share `folder` keep their checkpoints.
+    """
+    group, pairs = log.train.group, (*log.train.arrays, *log.validation.arrays)
+    arrays = np.array(log.train.shape), *pairs, *(side.vectors for side in parent), *log.side.arrays
+    fingerprint = run_fingerprint(config.model_dump_json(exclude={"threads"}), arrays, group)
+    search, fit = (
+        Checkpointer(folder / fingerprint / stage / "checkpoint.npz", fingerprint, group, seconds=CHECKPOINT_SECONDS)
+        for stage in ("search", "fit")
+    )
+    return search, fit
+
+
+def _run_search(search: SettingsSearch, checkpointer: Checkpointer | None, on_trial: Callable[[int], None]) -> None:
+    if checkpointer and (checkpoint := checkpointer.load()):
+        search.set_state(checkpoint)
+    for _ in search.run():
+        if checkpointer and checkpointer.is_due():
+            checkpointer.save(*search.get_state())
+        on_trial(len(search.trials))
+    if checkpointer:  # so that a run which is killed in the final fit does not search again
+        checkpointer.save(*search.get_state())
+
+
+def _run_fit(solver: WALS, checkpointer: Checkpointer | None, on_sweep: Callable[[SweepResult], None]) -> None:
+    if checkpointer and (checkpoint := checkpointer.load()):
+        solver.set_state(checkpoint)
+    for result in solver.sweeps():
+        if checkpointer and checkpointer.is_due():
+            checkpointer.save(*solver.get_state())
+        on_sweep(result)
+
+
+def _assemble(
+    config: RecommenderConfig,
+    log: InteractionLog,
+    pairs: Interactions,
+    settings: TunedSettings,
+    solver: WALS,
+    notes: dict[str, Any],
+    trials: dict[TunedSettings, float],
+    warnings: list[str],
+) -> Recommender:
+    """Gathers all that is served from the `solver`, which was fitted on `pairs`, and from the log."""
     # Ids that occur only in an eval file are no part of the model.
     known_pairs = pairs if log.withheld is None else Interactions.combine([pairs, log.withheld])
     seen = known_pairs.seen_by_all()
     rows = np.flatnonzero(np.diff(seen.indptr))
     is_known = np.bincount(seen.indices, minlength=seen.shape[1]) > 0
     if log.side.item_features is not None:
+        # An item of the catalogue is served even without a pair, with the factors that its features predict.
         is_known |= np.diff(log.side.item_features.indptr) > 0
     columns = np.flatnonzero(is_known)
     row_ids = np.array(log.row_ids, object)[rows].tolist()
     column_ids = np.array(log.column_ids, object)[columns].tolist()
-    faded, biases = pairs.faded(settings.half_life_days), None
+    decayed, biases = pairs.decayed(settings.half_life_days), None
     if config.explicit:
-        whole = Biases.of(faded)
+        whole = Biases.of(decayed)
         biases = Biases(whole.mean, whole.rows[rows], whole.columns[columns])
     pair_weights = np.full(seen.shape[1], np.mean(log.side.row_weights) * log.side.column_weights, np.float32)
     # What it takes to project an item that comes after training.
@@ -120,82 +214,6 @@ def train_recommender(
         typical_total=pairs.typical_total,
         ridge=solver.ridges_[0],
         history=solver.history_,
-        trials=search.trials,
+        trials=trials,
         warnings=warnings,
-    )
-
-
-def _run_search(search: SettingsSearch, checkpointer: Checkpointer | None, on_trial: Callable[[int], None]) -> None:
-    if checkpointer and (checkpoint := checkpointer.load()):
-        search.set_state(checkpoint)
-    for _ in search.run():
-        if checkpointer and checkpointer.is_due():
-            checkpointer.save(*search.get_state())
-        on_trial(len(search.trials))
-    if checkpointer:  # so that a run which is killed in the final fit does not search again
-        checkpointer.save(*search.get_state())
-
-
-def _run_fit(solver: WALS, checkpointer: Checkpointer | None, on_sweep: Callable[[SweepResult], None]) -> None:
-    if checkpointer and (checkpoint := checkpointer.load()):
-        solver.set_state(checkpoint)
-    for result in solver.sweeps():
-        if checkpointer and checkpointer.is_due():
-            checkpointer.save(*solver.get_state())
-        on_sweep(result)
-
-
-_MAX_SIZE_RATIO = 1.3  # settings are searched again once the data has grown or shrunk by this factor
-
-
-def decide_warm_start(
-    config: RecommenderConfig, log: InteractionLog, parent: tuple[Factors, Factors] | None
-) -> WarmStart[tuple[Factors, Factors]]:
-    """`parent` holds the users' and the items' factors."""
-
-    def cold_reason(factors: tuple[Factors, Factors]) -> str | None:
-        rows, columns = factors
-        if (rows.name, columns.name) != (config.row, config.column):
-            return f"the champion recommends {columns.name} to {rows.name}"
-        if bool(rows.notes["given"].get("explicit")) != bool(config.explicit):
-            return "only one of the champion and this job predicts ratings"
-        if config.rank not in (None, rows.vectors.shape[1]):
-            return f"the champion has rank {rows.vectors.shape[1]}, not {config.rank}"
-        if set(columns.ids).isdisjoint(log.column_ids):
-            return "the champion knows none of today's items"
-        return None
-
-    return WarmStart.decide(parent, cold_reason)
-
-
-def settings_notes(config: RecommenderConfig, settings: TunedSettings, pair_count: int) -> dict[str, Any]:
-    """What `inherited_settings` needs to know in a later run. It is stored with the users' factors."""
-    return {"settings": settings._asdict(), "given": _given_settings(config), "pairs": pair_count}
-
-
-def inherited_settings(config: RecommenderConfig, notes: dict[str, Any], pair_count: int) -> TunedSettings | None:
-    """The settings in the parent's `notes`, if they still fit the job and the size of the data."""
-    size_ratio = pair_count / notes["pairs"]
-    given = {key: value for key, value in notes["given"].items() if value is not None}
-    if given == _given_settings(config) and 1 / _MAX_SIZE_RATIO < size_ratio < _MAX_SIZE_RATIO:
-        return TunedSettings(**notes["settings"])
-    return None
-
-
-def _given_settings(config: RecommenderConfig) -> dict[str, Any]:
-    """The part of the job that decides what a search would choose."""
-    weights = "value", "event_weights", "row_weights", "column_weights"
-    return config.model_dump(include={*TunedSettings._fields, *weights, "explicit", "exclude_seen"}, exclude_none=True)
-
-
-def search_and_fit_checkpointers(
-    folder: Path, config: RecommenderConfig, log: InteractionLog, parent: Sequence[Factors], seconds: float
-) -> tuple[Checkpointer, Checkpointer]:
-    """Each problem has a subfolder of its own, so that runs which share `folder` keep their checkpoints."""
-    pairs = *log.train.arrays, *log.validation.arrays
-    arrays = np.array(log.train.shape), *pairs, *(side.vectors for side in parent), *log.side.arrays
-    fingerprint = run_fingerprint(config.model_dump_json(exclude={"threads"}), arrays, log.train.group)
-    return (
-        checkpointer_in(folder / fingerprint / "search", fingerprint, log.train.group, seconds),
-        checkpointer_in(folder / fingerprint / "fit", fingerprint, log.train.group, seconds),
     )

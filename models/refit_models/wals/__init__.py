@@ -1,14 +1,12 @@
-"""Recommenders by weighted alternating least squares (Hu, Koren and Volinsky 2008).
+"""Weighted alternating least squares (Hu, Koren and Volinsky 2008), which factorizes a sparse matrix.
 
-From the top layer down:
+It knows rows and columns, and nothing of users or items: `refit_models.recommender` builds on it. From the top down:
 
-- `training`: the whole run, from a log to a recommender. `new_items`: the factors of items that come after it.
-- `warm_start`, `checkpoints`, `recommender`: where a run starts, how it resumes, and what it returns.
-- `search`: the choice of settings on the validation split. `settings`: the solver that a choice makes.
-- `solver/`: `WALS`, which factorizes any sparse matrix, and its kernels. `ratings`: the biases of explicit values.
-- `interactions` (the log), `factors` (vectors by raw id), `ranking` (top items and their metrics), `config`.
-
-It may import `training`, `distributed`, `compat` and the top-level modules of `refit_models`, and no other kind.
+- `estimator`: `WALS`, which alternates between the two sides, projects new rows, and saves and restores itself.
+- `sweep`: one pass over one side, on threads, with the regularization and the priors that it solves under.
+- `conjugate_gradient`, `cholesky`: the two Numba kernels that solve for a row, approximately and exactly.
+- `entries`: the matrix as the kernels read it. `simd`: the vector type that they compute with.
+- `factors`: trained vectors under their raw ids, as a version stores them. `config`: the settings.
 """
 
 import lazy_loader

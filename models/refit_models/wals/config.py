@@ -1,4 +1,4 @@
-"""The settings of the solver, and of a recommender that is trained with it."""
+"""The settings of the solver, and the ranges that a recommender's settings share with them."""
 
 from typing import Annotated, Literal
 

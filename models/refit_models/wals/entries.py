@@ -1,4 +1,7 @@
-"""A sparse matrix as the kernels read it: each entry's index, target and weight side by side."""
+"""The input of the solver: checks of a sparse matrix and its weights, and the layout in which the kernels read them.
+
+It is CSR with each entry's index, target and weight side by side, so that a pass over a row reads one stream of memory.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,20 @@ _MESSAGE_ENTRIES = 1 << 17  # a message is copied several times on its way
 
 
 class PackedRows(NamedTuple):
-    """Row `i` holds `entries[offsets[i]:offsets[i + 1]]`. An entry's weight is what it adds to w₀."""
+    """The entries of a matrix, row by row.
+
+    Row `i` holds `entries[offsets[i]:offsets[i + 1]]`. An entry's weight is what it adds to w₀.
+    """
 
     offsets: np.ndarray  # int64 [rows + 1]
     entries: np.ndarray  # ENTRY [entries]
 
 
 def canonical_csr(matrix: Any) -> scipy.sparse.csr_matrix:
-    """The matrix as float32 CSR with repeated entries added up. Stored zeros stay, and the original is not touched."""
+    """Returns the matrix as float32 CSR with repeated entries added up.
+
+    Stored zeros stay, since they carry a weight. The original is not touched.
+    """
     if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
         raise InputError(f"WALS takes a SciPy sparse matrix, not a {type(matrix).__name__}. Wrap it in csr_matrix().")
     result = scipy.sparse.csr_matrix(matrix, dtype=np.float32)
@@ -45,7 +54,7 @@ def canonical_csr(matrix: Any) -> scipy.sparse.csr_matrix:
 
 
 def checked_weights(name: str, weights: Any, count: int) -> np.ndarray:
-    """One weight for each of `count` indices or entries, from a number or a sequence. None adds nothing to w₀."""
+    """Returns float32 [count] from a number or a sequence. None gives zeros, which add nothing to w₀."""
     result = np.asarray(0 if weights is None else weights, np.float32)
     if result.shape not in ((), (count,)):
         raise InputError(f"{name} has shape {result.shape}. Give one number, or {count} of them.")
@@ -63,7 +72,11 @@ def pack(
     confidence: bool,
     transpose: bool,
 ) -> PackedRows:
-    """The rows of a canonical matrix or, with `transpose`, its columns. `confidence` is as in `SolverConfig.values`."""
+    """Lays out the rows of a canonical matrix for the kernels or, with `transpose`, its columns.
+
+    An entry's weight is the product of its row's, its column's and its own. `confidence` is as in
+    `SolverConfig.values`.
+    """
     packed_rows = matrix.shape[1] if transpose else matrix.shape[0]
     offsets = np.zeros(packed_rows + 1, np.int64)
     entries = np.empty(matrix.nnz, ENTRY)
@@ -133,7 +146,10 @@ def _pack(
     offsets: np.ndarray,  # int64 [packed rows + 1]: zeros, written
     entries: np.ndarray,  # ENTRY [entries], written
 ) -> None:
-    """A counting sort. `offsets[i + 1]` serves as the place of packed row i's next entry, and so ends up at its end."""
+    """Fills `offsets` and `entries` by a counting sort.
+
+    `offsets[i + 1]` serves as the place of packed row i's next entry, and so ends up at that row's end.
+    """
     if transpose:
         for column in columns:
             offsets[column + 1] += 1

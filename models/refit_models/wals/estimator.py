@@ -1,12 +1,12 @@
-"""Weighted alternating least squares on a sparse matrix.
+"""The estimator `WALS`: weighted alternating least squares on a sparse matrix.
 
-Where the solver's checkpoint lies in a folder.
+With the columns' factors fixed, the loss is a separate ridge regression for each row, and the other way round. So
+training alternates between the two sides, and `sweep` solves those regressions.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ import numpy as np
 import pydantic
 from numpy.typing import ArrayLike
 
+from refit_models.core import migrations
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
-from refit_models.training.arrays import StoredArrays, UnreadableFileError, load_sharded
+from refit_models.training.arrays import StoredArrays, load_sharded
 from refit_models.training.checkpoints import Checkpointer
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.entries import PackedRows, canonical_csr, checked_weights, pack, redistribute
@@ -27,10 +28,11 @@ from refit_models.wals.sweep import MatrixSide, RidgePenalty, Sweep, map_on_thre
 _ROWS, _COLUMNS = 0, 1  # axes; the other side of `axis` is `1 - axis`
 _MIN_ENTRIES_FOR_THREADS = 100_000
 _INITIAL_NORM = 0.1  # of a random vector
+_SAVED_FILE = "checkpoint.npz"
 
 
 class SweepResult(NamedTuple):
-    """Where a sweep left the model."""
+    """The state of the loss after one sweep."""
 
     completed_sweeps: int
     loss: float
@@ -38,7 +40,7 @@ class SweepResult(NamedTuple):
 
 
 class _Restored(NamedTuple):
-    """A checkpoint that waits for its matrix."""
+    """A checkpoint that was restored before `start`, and so waits for its matrix."""
 
     checkpoint: StoredArrays
     directory: str | Path
@@ -46,7 +48,9 @@ class _Restored(NamedTuple):
 
 
 class WALS:
-    """Minimizes Σᵢⱼ Wᵢⱼ(Aᵢⱼ − uᵢ·vⱼ)² + λ(‖U‖² + ‖V‖²) (Hu, Koren and Volinsky 2008).
+    """Factorizes a sparse matrix A into row factors U and column factors V.
+
+    Minimizes Σᵢⱼ Wᵢⱼ(Aᵢⱼ − uᵢ·vⱼ)² + λ(‖U‖² + ‖V‖²) (Hu, Koren and Volinsky 2008).
 
     For a stored entry, A is its value and W = w₀ + RᵢCⱼ; for every other cell, A = 0 and W = w₀. Repeated entries add
     up. `row_weights` R and `column_weights` C are each a number, one number for each index, or None, which makes every
@@ -71,16 +75,16 @@ class WALS:
 
     @property
     def row_factors_(self) -> np.ndarray:
-        """float32 [rows, rank]; zero for a row without entries."""
+        """U, float32 [rows, rank]. A row without entries has zeros."""
         return self._factors(_ROWS)[:, : self.config.rank]
 
     @property
     def column_factors_(self) -> np.ndarray:
-        """float32 [columns, rank]; zero for a column without entries."""
+        """V, float32 [columns, rank]. A column without entries has zeros."""
         return self._factors(_COLUMNS)[:, : self.config.rank]
 
     def column_factors_or_priors(self) -> np.ndarray:
-        """`column_factors_`, in which a column without entries has what its features map to."""
+        """Returns `column_factors_`, in which a column without entries has the factors that its features predict."""
         factors, priors = self.column_factors_, self._side(_COLUMNS).priors[:, : self.config.rank]
         return np.where(factors.any(axis=1, keepdims=True), factors, priors) if len(priors) else factors
 
@@ -137,6 +141,7 @@ class WALS:
         self.ridges_ = [
             RidgePenalty.of(config, counts[axis], np.count_nonzero(counts[1 - axis])) for axis in (_ROWS, _COLUMNS)
         ]
+        # Only columns have features, and so priors. An array without rows tells the kernels to shrink towards zero.
         prior_counts = 0, 0 if self._features is None else csr.shape[1]
         self._sides = [
             MatrixSide(
@@ -149,6 +154,7 @@ class WALS:
         ]
         local_entry_weight = packed[_ROWS].entries["weight"].sum(dtype=np.float64, keepdims=True)
         entry_weight = float(group.all_reduce(local_entry_weight)[0])
+        # Σ W over all cells, by which the squared error is divided.
         self._total_weight = config.unobserved_weight * csr.shape[0] * csr.shape[1] + entry_weight
         self._sweep = None
         self.history_ = []
@@ -175,7 +181,9 @@ class WALS:
             yield self.history_[-1]
 
     def update(self, indices: ArrayLike) -> None:
-        """One step on a batch of rows if `completed_sweeps_` is even, otherwise of columns.
+        """Solves for one batch of indices.
+
+        One step on a batch of rows if `completed_sweeps_` is even, otherwise of columns.
 
         Batches may come in any order and may overlap. The sweep ends when it has had every index.
         """
@@ -187,23 +195,28 @@ class WALS:
         self._step(batch.astype(np.int64))
 
     def project_rows(self, matrix: Any, weights: ArrayLike = 1.0) -> np.ndarray:
-        """The exact factors of new rows, [new rows, columns], whose R is `weights`. The model does not change."""
+        """Returns the exact factors of new rows, [new rows, rank], and leaves the model as it is.
+
+        `matrix` is [new rows, columns], and `weights` is their R.
+        """
         return self._project(_ROWS, canonical_csr(matrix), weights)
 
     def project_columns(self, matrix: Any, weights: ArrayLike = 1.0) -> np.ndarray:
-        """The exact factors of new columns, [rows, new columns], whose C is `weights`. The model does not change."""
+        """Returns the exact factors of new columns, [new columns, rank], and leaves the model as it is.
+
+        `matrix` is [rows, new columns], and `weights` is their C.
+        """
         return self._project(_COLUMNS, canonical_csr(matrix).T.tocsr(), weights)
 
     def save(self, directory: str | Path) -> None:
         """Writes a checkpoint. A kill leaves the previous one in use."""
         metadata, arrays = self._restored.checkpoint if self._restored else self.get_state()
-        given = {"row_weights": self.row_weights, "column_weights": self.column_weights}
         problem = {
             "settings": self.config.model_dump(mode="json", exclude={"threads"}),
             "ridges": [dataclasses.astuple(ridge) for ridge in self.ridges_],
         }
-        weights = {name: np.asarray(value, np.float32) for name, value in given.items() if value is not None}
-        checkpointer_in(Path(directory)).save({**metadata, **problem}, {**arrays, **weights})
+        checkpointer = Checkpointer(Path(directory, _SAVED_FILE), fingerprint="")
+        checkpointer.save(metadata | problem, arrays | self._given_weights())
 
     def restore(self, directory: str | Path) -> WALS:
         """Goes back to the newest checkpoint, even one from the middle of a sweep.
@@ -211,7 +224,7 @@ class WALS:
         A new object takes the saved weights, and the saved value of each setting that it was not given. It has its
         factors and projects at once, and its next `fit` or `start`, on the same matrix, goes on from the checkpoint.
         """
-        checkpoint = checkpointer_in(Path(directory)).load()
+        checkpoint = _load_saved(Path(directory))
         if checkpoint is None:
             raise InputError(f"{directory} holds no checkpoint. Write one with save().")
         if self._sides:
@@ -221,6 +234,7 @@ class WALS:
         return self
 
     def _go_back_to(self, checkpoint: StoredArrays, directory: str | Path) -> None:
+        """Restores a solver that has its matrix."""
         found = checkpoint.arrays["rows"].shape, checkpoint.arrays["columns"].shape
         wanted = self.row_factors_.shape, self.column_factors_.shape
         if found != wanted:
@@ -228,20 +242,17 @@ class WALS:
         self.set_state(checkpoint)
 
     def _wait_for_matrix(self, checkpoint: StoredArrays, directory: str | Path) -> None:
-        metadata, arrays = checkpoint
-        sides = arrays["rows"], arrays["columns"]
-        saved = metadata.get("settings", {"rank": sides[_ROWS].shape[1]})
+        """Restores a solver that has no matrix yet, as far as its factors and projections need."""
+        metadata, arrays = migrations.upgrade_saved_solver(
+            *checkpoint, self.config.model_dump(), self._given_weights(), directory
+        )
+        sides, saved = (arrays["rows"], arrays["columns"]), metadata["settings"]
         config = SolverConfig(**saved | self.config.model_dump(exclude_unset=True))
         if config.rank != saved["rank"]:
             raise InputError(f"{directory} holds factors of rank {saved['rank']}, not {config.rank}. Leave `rank` out.")
-        if "settings" in metadata:
-            self.row_weights, self.column_weights = arrays.get("row_weights"), arrays.get("column_weights")
-            self.ridges_ = [RidgePenalty(*fields) for fields in metadata["ridges"]]
-        elif config.frequency_exponent:  # Released in format 1: only the factors and the progress.
-            raise InputError(f"{directory} lacks the counts that `frequency_exponent` needs. Call start() first.")
-        else:
-            self.ridges_ = [RidgePenalty(config.regularization, 0, 0, 1)] * 2
         self.config = config
+        self.row_weights, self.column_weights = arrays.get("row_weights"), arrays.get("column_weights")
+        self.ridges_ = [RidgePenalty(*fields) for fields in metadata["ridges"]]
         self._check_weights((len(sides[_ROWS]), len(sides[_COLUMNS])))
         self._restored = _Restored(checkpoint, directory, [aligned_zeros(*side.shape) for side in sides])
         self.row_factors_[:], self.column_factors_[:] = sides
@@ -249,7 +260,7 @@ class WALS:
         self.completed_steps_ = metadata["steps"]
 
     def get_state(self) -> StoredArrays:
-        """What a checkpoint holds. The arrays are views, which change as training goes on."""
+        """Returns what a checkpoint holds. The arrays are views, which change as training goes on."""
         arrays = {"rows": self.row_factors_, "columns": self.column_factors_}
         if self._features is not None:
             arrays["priors"] = self._side(_COLUMNS).priors
@@ -267,6 +278,7 @@ class WALS:
         self.history_ = [SweepResult(*result) for result in metadata["history"]]
         self.completed_steps_ = metadata["steps"]
         self._sweep = None
+        # It was saved in the middle of a sweep.
         if "pending" in arrays:
             sweep = self._current_sweep()
             sweep.pending, sweep.losses = arrays["pending"], arrays["losses"]
@@ -284,6 +296,11 @@ class WALS:
     def _factors(self, axis: int) -> np.ndarray:
         return self._restored.factors[axis] if self._restored else self._side(axis).factors
 
+    def _given_weights(self) -> dict[str, np.ndarray]:
+        """R and C as they are saved: one that is None is left out."""
+        given = {"row_weights": self.row_weights, "column_weights": self.column_weights}
+        return {name: np.asarray(value, np.float32) for name, value in given.items() if value is not None}
+
     def _check_weights(self, shape: tuple[int, int]) -> None:
         self._weights = [
             checked_weights("row_weights", self.row_weights, shape[0]),
@@ -291,7 +308,7 @@ class WALS:
         ]
 
     def _pack_both_sides(self, matrix: Any, entry_weights: np.ndarray | None) -> tuple[PackedRows, PackedRows]:
-        """This worker's shard of the rows, and its shard of the columns."""
+        """Returns the entries of this worker's shard of the rows, and those of its shard of the columns."""
         row_weights, column_weights = self._weights
         confidence = self.config.values == "confidence"
 
@@ -308,7 +325,7 @@ class WALS:
         return rows, columns
 
     def _initial_factors(self, axis: int, counts: np.ndarray, given: np.ndarray | None) -> np.ndarray:
-        """float32 [indices, width]. An index without entries gets zeros, whatever is given."""
+        """Returns one side's first factors, float32 [indices, width]. An index without entries always gets zeros."""
         rank = self.config.rank
         factors = aligned_zeros(len(counts), rank)
         has_entries = counts > 0
@@ -336,6 +353,7 @@ class WALS:
             self._finish_sweep(sweep)
 
     def _finish_sweep(self, sweep: Sweep) -> None:
+        """Records the loss of a sweep that has had every index, and turns to the other side."""
         self._gather_shards()
         penalties = [side.penalty() for side in self._sides]
         # The sweep's losses include the penalty of its own side.
@@ -350,8 +368,10 @@ class WALS:
             self._fit_priors()
 
     def _fit_priors(self) -> None:
+        """Fits the map from the columns' features to their factors again, if there are features."""
         if self._features is not None:
             side, factors = self._side(_COLUMNS), self.column_factors_
+            # A column without factors says nothing about the map. The floor lets the others count when λ is 0.
             ridges = np.maximum(side.ridges, 1e-30) * factors.any(axis=1)
             side.priors[:, : self.config.rank] = mapped_factors(self._features, factors, ridges)
 
@@ -362,7 +382,7 @@ class WALS:
             self._group.all_gather_in_place(self._sweep.losses)
 
     def _project(self, axis: int, matrix: Any, weights: ArrayLike) -> np.ndarray:
-        """[new indices, rank], for a `matrix` of [new indices, the other side's indices]."""
+        """Returns factors, [new indices, rank], for a `matrix` of [new indices, the other side's indices]."""
         fixed = self._factors(1 - axis)
         count, other_side_size = matrix.shape
         if other_side_size != len(fixed):
@@ -370,28 +390,16 @@ class WALS:
             raise InputError(f"The matrix needs the model's {len(fixed)} {other_side}, not {other_side_size}.")
         new_weights = checked_weights("weights", weights, count)
         if self.row_weights is None or self.column_weights is None:
+            # Training weighed every cell w₀, and so must a projection.
             new_weights[:] = 0
         confidence = self.config.values == "confidence"
         packed = pack(matrix, new_weights, self._weights[1 - axis], None, confidence=confidence, transpose=False)
         return solve_exactly(self.config, packed, self.ridges_[axis], fixed)
 
 
-def checkpointer_in(
-    folder: Path, fingerprint: str = "", group: Group = SINGLE_WORKER, seconds: float = 0.0
-) -> Checkpointer:
-    """For a folder that belongs to one problem."""
-    read_format_1 = functools.partial(_read_format_1, folder)
-    return Checkpointer(folder / "checkpoint.npz", fingerprint, group, seconds=seconds, read_format_1=read_format_1)
-
-
-# Released in format 1: sharded folders `checkpoint-1`, `checkpoint-2` and so on, of which the last whole one counts.
-def _read_format_1(folder: Path) -> StoredArrays | None:
-    suffixes = {path.name.removeprefix("checkpoint-"): path for path in folder.glob("checkpoint-*")}
-    for number in sorted(filter(str.isdecimal, suffixes), key=int, reverse=True):
-        try:
-            return load_sharded(suffixes[number])
-        except UnreadableFileError as error:
-            # An unreadable index means that the folder was never finished. Anything else is damage.
-            if error.path == suffixes[number]:
-                raise
-    return None
+def _load_saved(folder: Path) -> StoredArrays | None:
+    """Reads what `WALS.save` wrote, or returns None if the folder holds nothing of the kind."""
+    path = folder / _SAVED_FILE
+    if not path.exists() and (sharded := migrations.find_sharded_solver(folder)):
+        return load_sharded(sharded)
+    return Checkpointer(path, fingerprint="").load()

@@ -42,7 +42,10 @@ def _data_model(manager: Any, vector_type: SimdVectorType) -> Any:
 
 
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
-    """float32 [rows, width], where `width` is `columns` padded to whole cache lines. Each row starts on one."""
+    """Returns float32 zeros of [rows, width], in which each row starts on a cache line.
+
+    `width` is `columns` padded to whole cache lines, so the kernels need no loop for a remainder.
+    """
     width = math.ceil(columns / SIMD_WIDTH) * SIMD_WIDTH
     buffer = np.zeros(rows * width + SIMD_WIDTH, np.float32)
     misalignment = (buffer.ctypes.data // buffer.itemsize) % SIMD_WIDTH
@@ -51,12 +54,18 @@ def aligned_zeros(rows: int, columns: int) -> np.ndarray:
 
 
 def cache_line_starts(matrix: np.ndarray) -> tuple[int, ...]:
-    """Where each cache line of a row begins. A tuple's length is part of its type, so the compiler learns the width."""
+    """Returns the column at which each cache line of a row begins.
+
+    A tuple's length is part of its Numba type, so from this the compiler learns the width.
+    """
     return tuple(range(0, matrix.shape[1], SIMD_WIDTH))
 
 
 def _emit_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Of `matrix[row, column]`, the first three arguments. A tuple in place of the column means the row's start."""
+    """Emits the address of `matrix[row, column]`, the first three arguments.
+
+    A tuple in place of the column means the row's start.
+    """
     indices = []
     for value, value_type in zip(arguments[1:3], signature.args[1:3], strict=True):
         if isinstance(value_type, types.Integer):
@@ -156,7 +165,10 @@ def reduce_sum(_: Any, vector: Any) -> Any:
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
-    """The right operand is a vector; the left one is a vector of the same length, or a number."""
+    """Defines an arithmetic operator on vectors, as one LLVM instruction.
+
+    The right operand is a vector. The left one is a vector of the same length, or a number.
+    """
 
     @type_callable(operation)
     def make_typer(_: Any) -> Any:

@@ -1,6 +1,8 @@
-"""One sweep: the factors of one side are solved for, while those of the other side are fixed.
+"""One sweep of WALS: the factors of one side are solved for, while those of the other side are fixed.
 
-A linear map from the columns' features to their factors (Agarwal and Chen 2009, regression-based latent factors).
+Every cell has at least the weight w₀, so each row's normal equations hold w₀VᵀV. A sweep computes that Gramian once,
+after which a row costs only its stored entries. Each row is shrunk with the strength that `RidgePenalty` gives it,
+towards zero or towards the prior that `mapped_factors` predicts from its features.
 """
 
 from __future__ import annotations
@@ -24,10 +26,13 @@ _GRAMIAN_TASKS = 16  # fixed for the same reason
 _TASK_WORK = 1 << 21  # entries times rank; a smaller task is not worth a thread
 _TASKS_PER_THREAD = 16
 
+_MAP_PENALTY = 10.0  # α, in units of the mean λ: a feature counts for half when about this many columns have it
+_MAP_STEPS = 10
+
 
 @dataclass(frozen=True)
 class MatrixSide:
-    """The rows of the matrix, or its columns. An index is one such row or column."""
+    """One side of the problem: the rows of the matrix, or its columns. An index is one such row or column."""
 
     packed: PackedRows
     factors: np.ndarray  # float32 [indices, width], from `aligned_zeros`
@@ -35,7 +40,7 @@ class MatrixSide:
     priors: np.ndarray  # float32 [indices, width]: m, what λ shrinks towards; or without rows, for zeros
 
     def penalty(self) -> float:
-        """Σ λᵢ‖uᵢ − mᵢ‖², over the indices that have factors."""
+        """Returns Σ λᵢ‖uᵢ − mᵢ‖², over the indices that have factors."""
         distances = self.factors
         if len(self.priors):
             distances = (self.factors - self.priors) * self.factors.any(axis=1, keepdims=True)
@@ -44,7 +49,7 @@ class MatrixSide:
 
 @dataclass(frozen=True)
 class RidgePenalty:
-    """λ as a function of a row's number of entries n: λ · ((n + floor) / mean)^ν (Rendle et al. 2022)."""
+    """The regularization of a row with n entries: λ · ((n + floor) / mean)^ν (Rendle et al. 2022)."""
 
     regularization: float
     exponent: float
@@ -53,7 +58,7 @@ class RidgePenalty:
 
     @staticmethod
     def of(config: SolverConfig, counts: np.ndarray, other_side_size: int) -> RidgePenalty:
-        """For a side whose indices have `counts` entries."""
+        """Returns the penalty of a side whose indices have `counts` entries."""
         floor = config.unobserved_weight * other_side_size
         mean = float(counts.sum() / max(np.count_nonzero(counts), 1) + floor)
         return RidgePenalty(config.regularization, config.frequency_exponent, floor, mean or 1.0)
@@ -63,7 +68,7 @@ class RidgePenalty:
 
 
 class Sweep:
-    """Takes batches of indices in any order, and is complete when it has had every index."""
+    """A pass over one side. It takes batches of indices in any order, and is complete when it has had every index."""
 
     def __init__(self, config: SolverConfig, side: MatrixSide, fixed: np.ndarray) -> None:
         """`fixed` are the other side's factors, [its indices, width]."""
@@ -85,7 +90,10 @@ class Sweep:
             map_on_threads(self._solve, tasks, self._config.threads)
 
     def _split_into_tasks(self, indices: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
-        """Consecutive parts of about equal work. Besides its entries, an index costs as much as rank / 2 more."""
+        """Cuts the indices into consecutive parts of about equal work.
+
+        Besides its entries, an index costs as much as rank / 2 more, for the product with the Gramian.
+        """
         rank = self._config.rank
         cumulative_work = np.cumsum(counts + rank // 2) * rank
         total_work = cumulative_work[-1]
@@ -94,6 +102,7 @@ class Sweep:
         return np.split(indices, cuts)
 
     def _solve(self, indices: np.ndarray) -> None:
+        """Runs a kernel on one thread. Tasks write to different rows, and so need no lock."""
         config, side, width = self._config, self._side, self._fixed.shape[1]
         common_arguments = (
             indices,
@@ -116,15 +125,44 @@ class Sweep:
 
 
 def solve_exactly(config: SolverConfig, packed: PackedRows, ridge: RidgePenalty, fixed: np.ndarray) -> np.ndarray:
-    """The factors of these rows, [rows, rank], given the other side's from `aligned_zeros`."""
+    """Returns the factors of these rows, [rows, rank], given the other side's from `aligned_zeros`."""
     counts = np.diff(packed.offsets)
     side = MatrixSide(packed, aligned_zeros(len(counts), config.rank), ridge(counts), aligned_zeros(0, config.rank))
     Sweep(config.model_copy(update={"solver": "exact"}), side, fixed).update(np.arange(len(counts)))
     return side.factors[:, : config.rank]
 
 
+def mapped_factors(features: scipy.sparse.csr_matrix, factors: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    """Predicts the columns' factors from their features, by a linear map (Agarwal and Chen 2009).
+
+    It returns XW, float32 [columns, rank], for the W that minimizes Σⱼ λⱼ‖vⱼ − xⱼW‖² + α‖W‖². `features` X is [columns,
+    features], and `ridges` λ is zero for a column that says nothing about W. Each of the rank's components takes a few
+    steps of conjugate gradient, preconditioned by the diagonal.
+    """
+    # Λ, scaled so that its mean over the columns that count is 1.
+    relative = (ridges * (np.count_nonzero(ridges) / (ridges.sum() or 1))).astype(np.float32)
+    weighted = scipy.sparse.csr_matrix(features.T.multiply(relative))  # [features, columns]: XᵀΛ
+    diagonal = (features.power(2).T @ relative + np.float32(_MAP_PENALTY))[:, None]
+
+    def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+        return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
+
+    residual = weighted @ factors  # [features, rank]
+    solution, direction = np.zeros_like(residual), residual / diagonal
+    squared_residual = np.einsum("ij,ij->j", residual, direction)
+    for _ in range(_MAP_STEPS):
+        product = weighted @ (features @ direction) + _MAP_PENALTY * direction
+        step_size = ratio(squared_residual, np.einsum("ij,ij->j", direction, product))
+        solution += step_size * direction
+        residual -= step_size * product
+        previous, scaled = squared_residual, residual / diagonal
+        squared_residual = np.einsum("ij,ij->j", residual, scaled)
+        direction = scaled + ratio(squared_residual, previous) * direction
+    return features @ solution
+
+
 def gramian(factors: np.ndarray, threads: int | None) -> np.ndarray:
-    """VᵀV, float64 [width, width], for factors V from `aligned_zeros`."""
+    """Returns VᵀV, float64 [width, width], for factors V from `aligned_zeros`."""
     width = factors.shape[1]
 
     def sum_blocks(starts: np.ndarray) -> np.ndarray:
@@ -137,45 +175,15 @@ def gramian(factors: np.ndarray, threads: int | None) -> np.ndarray:
 
     block_starts = np.arange(0, len(factors), _GRAMIAN_BLOCK)
     tasks = np.array_split(block_starts, np.clip(len(block_starts), 1, _GRAMIAN_TASKS))
+    # The kernel fills only the upper triangle.
     upper = np.triu(sum(map_on_threads(sum_blocks, tasks, threads)))
     return upper + np.triu(upper, 1).T
 
 
 def map_on_threads(function: Callable[[Any], Any], tasks: Sequence[Any], threads: int | None) -> list[Any]:
-    """`map`, for functions that release the interpreter's lock, as the kernels do."""
+    """Maps a function over tasks, on threads. It gains only if the function releases the GIL, as the kernels do."""
     threads = min(thread_count(threads), len(tasks))
     if threads <= 1:
         return list(map(function, tasks))
     with ThreadPoolExecutor(threads) as executor:
         return list(executor.map(function, tasks))
-
-
-_PENALTY = 10.0  # α, in units of the mean λ: a feature counts for half when about this many columns have it
-_STEPS = 10
-
-
-def mapped_factors(features: scipy.sparse.csr_matrix, factors: np.ndarray, ridges: np.ndarray) -> np.ndarray:
-    """XW, float32 [columns, rank], for the W that minimizes Σⱼ λⱼ‖vⱼ − xⱼW‖² + α‖W‖².
-
-    `features` X is [columns, features], and `ridges` λ is zero for a column that says nothing about W. Each factor
-    takes a few steps of conjugate gradient, preconditioned by the diagonal.
-    """
-    relative = (ridges * (np.count_nonzero(ridges) / (ridges.sum() or 1))).astype(np.float32)
-    weighted = scipy.sparse.csr_matrix(features.T.multiply(relative))  # [features, columns]: XᵀΛ
-    diagonal = (features.power(2).T @ relative + np.float32(_PENALTY))[:, None]
-
-    def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-        return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
-
-    residual = weighted @ factors  # [features, rank]
-    solution, direction = np.zeros_like(residual), residual / diagonal
-    squared_residual = np.einsum("ij,ij->j", residual, direction)
-    for _ in range(_STEPS):
-        product = weighted @ (features @ direction) + _PENALTY * direction
-        step_size = ratio(squared_residual, np.einsum("ij,ij->j", direction, product))
-        solution += step_size * direction
-        residual -= step_size * product
-        previous, scaled = squared_residual, residual / diagonal
-        squared_residual = np.einsum("ij,ij->j", residual, scaled)
-        direction = scaled + ratio(squared_residual, previous) * direction
-    return features @ solution
