@@ -11,7 +11,7 @@ _BISECTIONS = 60
 
 
 def row_losses(objective: Objective, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    """Float64. Their mean is the objective's metric, or for `squared` its square."""
+    """Returns each row's loss, in float64. Their mean is the objective's metric, or for `squared` its square."""
     y, mean = labels.astype(np.float64), predictions.astype(np.float64)
     if power := objective.power:
         return _deviances(y, np.maximum(mean, _LEAST_MEAN), power)
@@ -25,7 +25,10 @@ def row_losses(objective: Objective, labels: np.ndarray, predictions: np.ndarray
 
 
 def _deviances(y: np.ndarray, mean: np.ndarray, p: float) -> np.ndarray:
-    """2 ∫ (y − t) / tᵖ dt from the mean to y (Jørgensen 1987)."""
+    """Returns the Tweedie deviance, 2 ∫ (y − t) / tᵖ dt from the mean to y (Jørgensen 1987).
+
+    p = 1 is Poisson's, and p = 2 the gamma distribution's.
+    """
     if p == 1:
         return 2 * (special.xlogy(y, y / mean) - y + mean)
     if p == 2:
@@ -34,7 +37,7 @@ def _deviances(y: np.ndarray, mean: np.ndarray, p: float) -> np.ndarray:
 
 
 def best_constant(objective: Objective, labels: np.ndarray, weights: np.ndarray) -> float:
-    """The one prediction with the least weighted loss."""
+    """Returns the one prediction with the least weighted loss: a quantile, the mean, or Huber's location."""
     labels, weights = labels.astype(np.float64), weights.astype(np.float64)
     if objective.quantile:
         order = np.argsort(labels)
@@ -42,6 +45,7 @@ def best_constant(objective: Objective, labels: np.ndarray, weights: np.ndarray)
         return float(labels[order[np.searchsorted(mass, objective.quantile * mass[-1])]])
     if objective.name != "huber":
         return float(np.average(labels, weights=weights))
+    # Huber's location has no closed form. It is the root of the summed gradient, which rises with the prediction.
     low, high = labels.min(), labels.max()
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
@@ -51,6 +55,7 @@ def best_constant(objective: Objective, labels: np.ndarray, weights: np.ndarray)
 
 
 def check_labels(objective: Objective, labels: np.ndarray) -> None:
+    """Refuses labels for which the objective's deviance is not defined."""
     if not objective.power or not labels.size:
         return
     if (least := labels.min()) < 0:
@@ -63,7 +68,7 @@ def check_labels(objective: Objective, labels: np.ndarray) -> None:
 
 
 def from_raw(link: Link, scores: np.ndarray) -> np.ndarray:
-    """Predictions on the label's scale."""
+    """Turns a model's raw scores into predictions on the label's scale."""
     if link == "identity":
         return scores
     return np.exp(scores) if link == "log" else special.expit(scores)

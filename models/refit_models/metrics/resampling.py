@@ -26,15 +26,15 @@ class Totals:
         self._bins: dict[tuple[str, ...], list[np.ndarray]] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """`[samples, width]`, for a narrow statistic."""
+        """Returns a narrow statistic of each sample, `[samples, width]`."""
         return self._draws @ self._sums[name].toarray()
 
     def histogram(self, name: str) -> np.ndarray:
-        """`[width]`: a wide, sparse statistic of the first sample."""
+        """Returns a wide, sparse statistic of the first sample, `[width]`."""
         return np.asarray(self._draws[:1] @ self._sums[name])[0]
 
     def bins(self, *names: str) -> list[np.ndarray]:
-        """Wide, sparse histograms as `[samples, bins]`, without the bins that are empty in all of them.
+        """Returns wide, sparse histograms as `[samples, bins]`, without the bins that are empty in all of them.
 
         When resampling, neighbouring bins are merged, so that each histogram has a few hundred of equal mass.
         """
@@ -50,7 +50,7 @@ class Totals:
 
 
 def _equal_mass_merge(histograms: list[sparse.csr_matrix]) -> sparse.csr_matrix:
-    """`[bins, merged bins]` of zeros and ones, for histograms of `[groups, bins]`."""
+    """Returns the matrix of zeros and ones, `[bins, merged bins]`, that merges histograms of `[groups, bins]`."""
     cumulative_masses = [np.cumsum(np.asarray(histogram.sum(axis=0)).ravel()) for histogram in histograms]
     quantiles = np.mean([mass / max(mass[-1], 1e-300) for mass in cumulative_masses], axis=0)  # [bins], up to 1
     merged_bins = (quantiles * _RESAMPLED_BINS).astype(int)
@@ -74,14 +74,14 @@ class Metric:
 
 
 def ratio(numerator: str, denominator: str, totals: Totals) -> np.ndarray:
-    """For `functools.partial`: the mean of one statistic, weighted by another."""
+    """Divides one total by another. With `functools.partial` it is the `compute` of a weighted mean."""
     return totals[numerator][:, 0] / totals[denominator][:, 0]
 
 
 def group_sums(
     values: np.ndarray | sparse.spmatrix, units: np.ndarray, groups: np.ndarray, count: int
 ) -> sparse.csr_matrix:
-    """`[count, width]`, to whose row `groups[i]` the row `units[i]` of `values` is added."""
+    """Adds statistics up by group, into `[count, width]`: row `units[i]` of `values` goes to row `groups[i]`."""
     membership = sparse.csr_matrix((np.ones(len(units)), (groups, units)), (count, values.shape[0]))
     if sparse.issparse(values):
         return sparse.csr_matrix(membership @ values)
@@ -90,7 +90,10 @@ def group_sums(
 
 @functools.lru_cache(maxsize=2)
 def bootstrap_draws(groups: int, samples: int) -> np.ndarray:
-    """`[samples, groups]`: how often a sample holds a group. Seeded, and so the samples of two models are paired."""
+    """Returns how often each sample holds each group, `[samples, groups]`.
+
+    The seed is fixed, and so the samples of two models are paired.
+    """
     picks = np.random.default_rng(0).integers(groups, size=(samples, groups))
     flat_indices = picks + groups * np.arange(samples)[:, None]  # so that one bincount serves all samples
     counts = np.bincount(flat_indices.ravel(), minlength=samples * groups)

@@ -1,17 +1,15 @@
 """Translation with a Transformer, from parallel text to a SavedModel that takes and returns strings.
 
-Each of these may import only what is listed before it:
+From the top down:
 
-    config.py   the settings
-    scores.py   BLEU and chrF
-    text/       sentences, and the spans that a translation must copy
-    data/       the vocabulary, the tokenized corpus and its batches
-    network/    the layers and the model
-    inference/  beam search, the graph that is served, and `Translator`
-    pretrained/ T5 and Marian models as a `Translator`
-    training/   from parallel text to a trained `Translator`
-
-Of the other kinds it imports only the embedding tables and the choice of an accelerator.
+- `training`: from parallel text to a trained `Translator`.
+- `pretrained`: T5 and Marian models as a `Translator`. `pretrained_files`: their files, from a folder or the Hub.
+- `ctranslate2_model`, `ctranslate2_client`: write and call a copy that needs no TensorFlow.
+- `translator`: `Translator`, the graph that it serves, and how it is stored.
+- `beam_search`: decoding, as a graph. `model`: the network. `layers`: its parts.
+- `batches`: packed batches of a fixed size. `corpus`: tokenized pairs on disk. `vocabulary`: the subwords.
+- `text`: sentences, and the spans that a translation must copy. `scores`: BLEU and chrF.
+- `config`: the settings.
 """
 
 from typing import TYPE_CHECKING

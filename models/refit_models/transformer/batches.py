@@ -21,7 +21,11 @@ GROUP = 2048  # pairs, which are packed together; first-fit is quadratic in this
 
 
 class PackedBatch(NamedTuple):
-    """int32 arrays of [rows, places]. Sentences are numbered from 1 in each row; padding is 0 in every array."""
+    """A batch in which each row holds one sentence pair or several.
+
+    The fields are int32 arrays of [rows, places]. Sentences are numbered from 1 in each row, and padding is 0
+    throughout.
+    """
 
     source: Any
     source_positions: Any
@@ -34,7 +38,7 @@ class PackedBatch(NamedTuple):
 
 
 def epoch(corpus: Corpus, batch_tokens: int, seed: int | tuple[int, ...]) -> Iterator[PackedBatch]:
-    """Every pair once, in an order that `seed` fixes. Every worker gets the same batches."""
+    """Yields batches that hold every pair once, in an order that `seed` fixes. Every worker gets the same batches."""
     rng = np.random.default_rng(seed)
     blocks = rng.permutation(math.ceil(len(corpus) / BLOCK))
     for window in np.array_split(blocks, math.ceil(len(blocks) / WINDOW)):
@@ -46,7 +50,7 @@ def epoch(corpus: Corpus, batch_tokens: int, seed: int | tuple[int, ...]) -> Ite
 
 
 def batch_shapes(batch_tokens: int, max_length: int) -> list[tuple[int, int]]:
-    """The rows and places of every batch that `epoch` can give."""
+    """Returns the rows and places of every batch that `epoch` can give."""
     doublings = max(0, math.ceil(math.log2(max_length / SHORTEST_ROW)))
     return [(max(1, batch_tokens // length), length) for length in (SHORTEST_ROW << n for n in range(doublings + 1))]
 
@@ -79,7 +83,7 @@ def _batches(
 def _lay_out(
     tokens: np.ndarray, spans: np.ndarray, starts: np.ndarray, sentence_numbers: np.ndarray, size: int
 ) -> PackedBatch:
-    """Flat fields of `size` places, with each pair's source and target at its `starts`, [pairs, 2]."""
+    """Returns flat fields of `size` places, with each pair's source and target at its `starts`, [pairs, 2]."""
 
     def side(first_tokens: np.ndarray, lengths: np.ndarray, first_places: np.ndarray) -> np.ndarray:
         """[3, size]: one side's ids, positions and sentence numbers."""

@@ -35,10 +35,10 @@ class _SearchState(NamedTuple):
 
 
 def beam_search(model: Transformer, source: Tensor, beams: int, alpha: float) -> Tensor:
-    """The best translation of each row of `source`, as ids. Both are padded with PAD.
+    """Returns the best translation of each row of `source`, as ids. Both are padded with PAD.
 
-    A hypothesis finishes when its END is among a step's `beams` best continuations, and scores its log probability
-    over ((5 + length)/6)^alpha. A sentence is done when `beams` have finished, or when no open one can still win.
+    A hypothesis finishes when its END is among a step's `beams` best continuations, and scores its log probability over
+    ((5 + length)/6)^alpha (Wu et al. 2016). A sentence is done when `beams` have finished, or when no open one can win.
     """
 
     def penalty(length: Tensor) -> Tensor:
@@ -84,6 +84,7 @@ def beam_search(model: Transformer, source: Tensor, beams: int, alpha: float) ->
             finished=state.finished + tf.reduce_sum(tf.cast(finishing, tf.int32), 1),
             best=tf.maximum(state.best, top_score),
         )
+        # A log probability only falls, so an open hypothesis scores at best today's under the longest length's penalty.
         can_win = log_probability[:, 0] / penalty(state.limit) > state.best
         unfinished = can_win & (state.finished < beams) & ~at_limit
         return step + 1, _drop_finished(state, unfinished), output
@@ -100,6 +101,7 @@ def beam_search(model: Transformer, source: Tensor, beams: int, alpha: float) ->
 
 
 def _start(model: Transformer, source: Tensor, beams: int) -> _SearchState:
+    """Encodes the sources, and returns the state before the first token."""
     config, count = model.config, tf.shape(source)[0]
     is_token = tf.not_equal(source, PAD)
     source_bias = tf.where(is_token, 0.0, MASKED)[:, None, None]  # [sentences, 1, 1, length]
@@ -120,9 +122,10 @@ def _start(model: Transformer, source: Tensor, beams: int) -> _SearchState:
 
 
 def _continuations(logits: Tensor, log_probability: Tensor, beams: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The best 2 · `beams` of each sentence, of which at most half end: log probability, parent beam and token.
+    """Returns each sentence's best 2 · `beams` continuations: their log probability, parent beam and token.
 
-    `logits` is [sentences · beams, subwords], and `log_probability` [sentences, beams].
+    At most half of them end, so enough are left to go on with. `logits` is [sentences · beams, subwords], and
+    `log_probability` [sentences, beams].
     """
     per_beam = min(beams + 3, logits.shape[-1])  # room for END, PAD and UNKNOWN
     probabilities, tokens = _top_k(tf.nn.softmax(logits), per_beam)  # [sentences · beams, per_beam]
@@ -135,7 +138,7 @@ def _continuations(logits: Tensor, log_probability: Tensor, beams: int) -> tuple
 
 
 def _top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `tf.math.top_k`, of values from 0. The best k lie in the k blocks with the highest maxima."""
+    """Does as `tf.math.top_k` for values from 0, but faster: the best k lie in the k blocks with the highest maxima."""
     blocks = math.ceil(values.shape[1] / _BLOCK)
     if blocks < 4 * k:
         return tf.math.top_k(values, k)

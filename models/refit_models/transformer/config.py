@@ -135,6 +135,7 @@ class TransformerConfig(Config):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _fill_from_size(cls, given: Any) -> Any:
+        """Puts the defaults of the size, or those of fine-tuning, under the keys that are given."""
         if not isinstance(given, dict):
             return given
         return (_FINE_TUNING if given.get("pretrained") else _SIZES.get(str(given.get("size")), {})) | given
@@ -164,6 +165,7 @@ class TransformerConfig(Config):
             raise ValueError(f"`heads` ({self.heads}) must divide `width` ({self.width}).")
         layers = self.encoder_layers + self.decoder_layers
         attentions = self.encoder_layers + 2 * self.decoder_layers
+        # The table, four matrices for each attention, and two for each feed-forward layer.
         parameters = self.width * (self.vocabulary_size + 4 * self.width * attentions + 2 * self.filter * layers)
         if parameters > MAX_PARAMETERS:
             raise ValueError(f"These sizes make {parameters:,} weights, over the limit of {MAX_PARAMETERS:,}.")
@@ -171,10 +173,11 @@ class TransformerConfig(Config):
 
     @property
     def peak_rate(self) -> float:
+        """The learning rate at the end of the warm-up."""
         return self.learning_rate or 2 / (self.width * self.warmup_steps) ** 0.5
 
     def for_pretrained(self, sizes: dict[str, Any], learning_rate: float) -> "TransformerConfig":
-        """With a pretrained model's sizes, and its family's rate unless one is set."""
+        """Returns the settings with a pretrained model's sizes, and with its family's rate unless one is set."""
         for key in self.model_fields_set.intersection(sizes):
             if getattr(self, key) != sizes[key]:
                 raise InputError(
@@ -183,7 +186,7 @@ class TransformerConfig(Config):
         return self.model_copy(update=sizes | {"learning_rate": self.learning_rate or learning_rate})
 
     def embedding_spec(self, subwords: int) -> EmbeddingConfigSpec:
-        """The token table, for a vocabulary of `subwords`: two sequence features share it."""
+        """Declares the token table for a vocabulary of `subwords`. The source and the target share it."""
         table = Table(name="tokens", vocabulary_size=subwords, dimension=self.width, initializer="normal")
         optimizer = self.table_optimizer
         if optimizer.name == "adam":

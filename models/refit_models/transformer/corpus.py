@@ -1,4 +1,4 @@
-"""Parallel text, and its tokens on disk."""
+"""Parallel text as it is trained on: samples of its pairs, and all of them as tokens on disk."""
 
 import itertools
 import json
@@ -19,14 +19,14 @@ Pairs = Iterable[pa.RecordBatch]
 
 
 def usable(batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
-    """The sources and targets of the pairs that have text on both sides."""
+    """Returns the sources and the targets of the pairs that have text on both sides."""
     source, target = (batch.column(side).cast(pa.large_string()) for side in (0, 1))
     filled = pc.and_(*(pc.not_equal(pc.utf8_trim_whitespace(side), "") for side in (source, target)))
     return source.filter(filled), target.filter(filled)
 
 
 def sample(pairs: Pairs, most: int, seed: int, group: Group = SINGLE_WORKER) -> tuple[list[str], list[str]]:
-    """Sources and targets of at most `most` usable pairs, drawn evenly from all workers' and kept in order."""
+    """Draws at most `most` usable pairs evenly from all workers', and returns their sources and targets in order."""
     rng = np.random.default_rng(seed)
     # Each pair draws a random key, and the `most` smallest keys win.
     if group.size > 1:  # a pair draws the key that it would on a single worker
@@ -43,6 +43,7 @@ def sample(pairs: Pairs, most: int, seed: int, group: Group = SINGLE_WORKER) -> 
 
     for source, target in map(usable, pairs):
         candidates.append(pa.table([source, target, rng.random(len(source))], schema=schema))
+        # Pruning now and then bounds the memory, however long the corpus.
         if sum(map(len, candidates)) > 2 * most:
             candidates = [smallest_keys()]
     drawn = smallest_keys()
@@ -53,6 +54,7 @@ def sample(pairs: Pairs, most: int, seed: int, group: Group = SINGLE_WORKER) -> 
 
 
 def _gathered(texts: list[str], group: Group) -> list[str]:
+    """Returns all workers' texts. Collectives carry arrays, so the texts travel as the bytes of JSON."""
     parts = group.all_gather(np.frombuffer(json.dumps(texts, ensure_ascii=False).encode(), np.uint8))
     return [text for part in parts for text in json.loads(part.tobytes())]
 
@@ -108,7 +110,7 @@ class Corpus:
         return int(self._first_pairs[-1])
 
     def fetch(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens of the pairs with these numbers, from the workers that have them. All ask for the same.
+        """Returns the tokens of the pairs with these numbers, from the workers that have them. All ask for the same.
 
         With them come spans, [pairs, 3]: where a pair starts in the tokens, and the lengths of its source and target.
         """
@@ -128,7 +130,10 @@ class Corpus:
         return tokens, spans
 
     def checksum(self) -> int:
-        """Of all tokens. It is passed from worker to worker, so it does not depend on how many there are."""
+        """Returns the CRC-32 of all tokens.
+
+        It passes from worker to worker, and so is the same for any number of them.
+        """
         value = 0
         for rank in range(self._group.size):
             own = zlib.crc32(self.tokens.data, value) if rank == self._group.rank else 0
@@ -137,7 +142,7 @@ class Corpus:
 
 
 def _spans_of(lengths: np.ndarray, first_token: int = 0) -> np.ndarray:
-    """[pairs, 3]: where each pair starts when they lie end to end, and then its `lengths`, [pairs, 2]."""
+    """Returns [pairs, 3]: where each pair starts when they lie end to end, and then its `lengths`, [pairs, 2]."""
     sizes = lengths.sum(axis=1)
     return np.column_stack([first_token + np.cumsum(sizes) - sizes, lengths])
 

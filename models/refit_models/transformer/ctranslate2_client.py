@@ -15,6 +15,8 @@ import sentencepiece
 
 
 class Translator:
+    """A translator that runs on CTranslate2, from the files of one export."""
+
     def __init__(self, folder: str | os.PathLike[str] = Path(__file__).parent, **options: Any) -> None:
         """`options` are those of `ctranslate2.Translator`, such as `compute_type="int8"`."""
         self._model = ctranslate2.Translator(os.fspath(folder), **options)
@@ -25,14 +27,14 @@ class Translator:
         self._search = json.loads(Path(folder, "search.json").read_bytes())
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
-        """One translation for each line. A blank line stays blank."""
+        """Returns one translation for each line. A blank line stays blank."""
         by_line = [list(self._split(line)) for line in sentences]
         translated = iter(self._translate_each([sentence for line in by_line for sentence in line]))
         joined = (" ".join(next(translated) for _ in line) for line in by_line)
         return [re.sub("(?<=[。！？]) ", "", re.sub("[\r\n]", " ", line)).strip() for line in joined]
 
     def _split(self, line: str) -> Iterator[str]:
-        """By the SavedModel's rules, for the commonest marks."""
+        """Splits a line into sentences by the SavedModel's rules, for the commonest marks."""
         start = 0
         if rules := self._search["sentences"]:
             for mark in re.finditer(rf"([.!?…؟।]+(?={rules['closers']}\s)|[。！？]+){rules['closers']}", line):
@@ -67,5 +69,5 @@ class Translator:
         return translations
 
     def _score(self, tokens: list[str], mean: float) -> float:
-        """CTranslate2 divides a log probability by the length, and Refit by ((5 + length) / 6) ^ length_penalty."""
+        """Rescores a hypothesis: CTranslate2 divides by the length, Refit by ((5 + length) / 6) ^ length_penalty."""
         return float(mean * len(tokens) / ((5 + len(tokens)) / 6) ** self._search["length_penalty"])

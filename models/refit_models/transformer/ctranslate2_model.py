@@ -14,7 +14,7 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 
 def save_ctranslate2(translator: Translator, folder: Path) -> None:
-    """Makes the folder."""
+    """Makes `folder`, and writes the network and its list of subwords there as a CTranslate2 model."""
     model, config, variant = translator.model, translator.model.config, translator.model.variant
     specs = ctranslate2.specs
     layout = {
@@ -40,6 +40,7 @@ def save_ctranslate2(translator: Translator, folder: Path) -> None:
         if not variant.post_norm:
             stack.layer_norm.gamma = np.ones(config.width, np.float32)
     encoder.embeddings[0].weight = decoder.embeddings.weight = model.table.numpy()
+    # `output_gain` goes into the last norm if there is one, and otherwise into the softmax's weights.
     if model.softmax_bias is None:
         decoder.layer_norm.gamma, decoder.projection.weight = model.output_gain.numpy(), model.softmax_table.numpy()
     else:
@@ -59,7 +60,10 @@ def save_ctranslate2(translator: Translator, folder: Path) -> None:
 
 
 def _copy(spec: Any, layer: Attention | FeedForward, width: int) -> None:
-    """A pre-norm of Refit's has no gain, so CTranslate2's gets ones."""
+    """Copies one sublayer's weights into CTranslate2's `spec`.
+
+    A pre-norm of Refit's has no gain, so theirs gets ones.
+    """
     spec.layer_norm.gamma = np.ones(width, np.float32)
     if layer.norm_gain is not None:
         spec.layer_norm.gamma, spec.layer_norm.beta = layer.norm_gain.numpy(), layer.norm_bias.numpy()
@@ -69,6 +73,7 @@ def _copy(spec: Any, layer: Attention | FeedForward, width: int) -> None:
         if layer.gate is not None:
             _fuse(spec.linear_0_noact, [layer.gate])
         return
+    # Self-attention has one projection for queries, keys and values. Cross-attention has the queries' apart.
     if len(spec.linear) == 2:
         _fuse(spec.linear[0], [layer.query, layer.key, layer.value], layer.query_bias)
     else:
@@ -78,6 +83,7 @@ def _copy(spec: Any, layer: Attention | FeedForward, width: int) -> None:
 
 
 def _fuse(linear: Any, kernels: list[Any], first_bias: Any = None) -> None:
+    """Sets one linear layer to several kernels side by side. Only the first may have a bias."""
     linear.weight = np.hstack([kernel.numpy() for kernel in kernels]).T.copy()
     if first_bias is not None:
         linear.bias = np.pad(first_bias.numpy(), (0, len(linear.weight) - first_bias.shape[0]))

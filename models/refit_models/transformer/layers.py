@@ -1,11 +1,7 @@
-"""How the network of a pretrained family differs from Refit's own.
+"""The layers of a Transformer, in `keras.ops`: normalization, dropout, attention, feed-forward and positions.
 
-The layers of a Transformer, in `keras.ops`.
-
-Activations are [tokens, width], since two-dimensional products get the fastest kernels. The residual stream is
-float32. A layer computes in the dtype of its input, so one set of weights trains in bfloat16 and serves in float32.
-
-Two ways to tell a model where its tokens are.
+Activations are [tokens, width], since two-dimensional products get the fastest kernels. The residual stream is float32.
+A layer computes in the dtype of its input, so one set of weights trains in bfloat16 and serves in float32.
 """
 
 import functools
@@ -23,9 +19,25 @@ from refit_models.core.config import Config
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
 
+Tensor = Any
+Drop = Callable[[Tensor], Tensor]
+
+NORM_EPSILON = 1e-6
+LAYER_NORM_EPSILON = 1e-5
+MASKED = -1e9  # added to the scores of positions that attention must not see
+_ACTIVATIONS = {
+    "relu": ops.relu,
+    "gelu": functools.partial(ops.gelu, approximate=False),
+    "gelu_tanh": functools.partial(ops.gelu, approximate=True),
+    "swish": lambda x: x * ops.sigmoid(x),  # the library's has a custom gradient, which warns when it is loaded
+}
+
 
 class Variant(Config):
-    """The defaults are Refit's own network. The sizes are in `TransformerConfig`."""
+    """How the network of a pretrained family differs from Refit's own, which the defaults describe.
+
+    The sizes are in `TransformerConfig`.
+    """
 
     depth: int | None = None
     """The size of a head. Default: width / heads."""
@@ -41,20 +53,6 @@ class Variant(Config):
 
 
 OWN = Variant()
-
-
-Tensor = Any
-Drop = Callable[[Tensor], Tensor]
-
-NORM_EPSILON = 1e-6
-LAYER_NORM_EPSILON = 1e-5
-MASKED = -1e9  # added to the scores of positions that attention must not see
-_ACTIVATIONS = {
-    "relu": ops.relu,
-    "gelu": functools.partial(ops.gelu, approximate=False),
-    "gelu_tanh": functools.partial(ops.gelu, approximate=True),
-    "swish": lambda x: x * ops.sigmoid(x),  # the library's has a custom gradient, which warns when it is loaded
-}
 
 
 class KeysValues(NamedTuple):
@@ -83,7 +81,10 @@ def normalize(x: Tensor) -> Tensor:
 
 @ops.custom_gradient
 def normalize_in_training(x: Tensor) -> Tensor:
-    """The same, with a gradient in fewer passes. Not for export: loading a custom gradient prints warnings."""
+    """Does as `normalize`, with a gradient in fewer passes.
+
+    It is not for export: a custom gradient warns when loaded.
+    """
     scale = _inverse_rms(x)
     y = x * scale
 
@@ -95,6 +96,7 @@ def normalize_in_training(x: Tensor) -> Tensor:
 
 
 def project(x: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
+    """Returns x·kernel + bias, computed in the dtype of `x`."""
     y = ops.matmul(x, ops.cast(kernel, x.dtype))
     return y if bias is None else ops.add(y, ops.cast(bias, x.dtype))
 
@@ -116,7 +118,7 @@ class PooledDropout:
         self.pool = np.random.default_rng(seed).permuted(columns, axis=0)
 
     def for_step(self, dtype: str, step: Tensor, shard: BatchShard | None = None) -> Drop:
-        """A function that drops units of `dtype` tensors, with another mask each time. `step` fixes the masks.
+        """Returns a function that drops units of `dtype` tensors, with another mask each time. `step` fixes the masks.
 
         With `shard`, the mask is its part of the one that the whole batch would get.
         """
@@ -151,7 +153,10 @@ class PooledDropout:
 
 
 class Sublayer(keras.layers.Layer):
-    """Attention or feed-forward. Its weights have names that are the same in every process, and seeded first values."""
+    """The base of attention and feed-forward layers.
+
+    Its weights have names that are the same in every process, by which they are stored, and seeded first values.
+    """
 
     def __init__(self, name: str, width: int, variant: Variant, rng: np.random.Generator) -> None:
         super().__init__(name=name, autocast=False, dtype="float32")
@@ -165,6 +170,7 @@ class Sublayer(keras.layers.Layer):
         self.built = True
 
     def add_kernel(self, name: str, inputs: int, outputs: int, gain: float = 1.0) -> keras.Variable:
+        """Adds a matrix with Glorot's uniform initialization, times `gain`."""
         limit = gain * math.sqrt(6 / (inputs + outputs))
         uniform = keras.initializers.RandomUniform(-limit, limit, seed=int(self._rng.integers(2**31)))
         return self.add_weight(name=f"{self.name}_{name}", shape=(inputs, outputs), initializer=uniform)
@@ -173,7 +179,7 @@ class Sublayer(keras.layers.Layer):
         return self.add_weight(name=f"{self.name}_{name}", shape=(size,), initializer="zeros")
 
     def post_norm(self, stream: Tensor) -> Tensor:
-        """The residual stream after this layer's LayerNorm, if it has one."""
+        """Returns the residual stream after this layer's LayerNorm, if it has one."""
         if self.norm_gain is None:
             return stream
         centred = stream - ops.mean(stream, -1, keepdims=True)
@@ -196,7 +202,7 @@ class Attention(Sublayer):
         self.query_bias = self.add_bias("query_bias", inner) if variant.post_norm else None
 
     def keys_values(self, x: Tensor, rows: Tensor) -> KeysValues:
-        """Of `x`, [rows · positions, width]."""
+        """Projects `x`, [rows · positions, width], to what queries attend to."""
         return KeysValues(
             self._split_heads(project(x, self.key), rows), self._split_heads(project(x, self.value), rows)
         )
@@ -207,6 +213,7 @@ class Attention(Sublayer):
         `bias` is added to the scores, and broadcasts to [rows, heads, queries, positions].
         """
         scale = self.depth**-0.5
+        # The weights are scaled, and not the scores, since they are fewer.
         queries = project(x, self.query * scale, None if self.query_bias is None else self.query_bias * scale)
         queries = self._split_heads(queries, ops.shape(memory.keys)[0])
         weights = ops.softmax(ops.einsum("rhqd,rhkd->rhqk", queries, memory.keys) + bias)
@@ -219,7 +226,7 @@ class Attention(Sublayer):
 
 
 class FeedForward(Sublayer):
-    """activation(x·W₁ + b)·W₂, for each token."""
+    """The feed-forward layer, activation(x·W₁ + b)·W₂ for each token."""
 
     def __init__(
         self, name: str, width: int, hidden: int, gain: float, variant: Variant, rng: np.random.Generator
@@ -239,13 +246,16 @@ class FeedForward(Sublayer):
 
 
 def sinusoids(positions: int, width: int) -> np.ndarray:
-    """[positions, width]: sines, then cosines, with wavelengths from 2π towards 10,000 · 2π."""
+    """Returns position encodings, [positions, width]: sines, then cosines, of wavelengths from 2π to 10,000 · 2π."""
     angles = np.arange(positions)[:, None] * 10_000 ** (-np.arange(0, width, 2) / width)
     return np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
 
 
 def distance_buckets(distances: np.ndarray, buckets: int, max_distance: int) -> np.ndarray:
-    """Half of the buckets hold one distance each, and the others grow geometrically up to `max_distance`."""
+    """Returns each distance's bucket.
+
+    Half hold one distance each, and the rest grow geometrically to `max_distance`.
+    """
     exact = buckets // 2
     share = np.log(np.maximum(distances, 1) / exact) / np.log(max_distance / exact)
     far = exact + (share * (buckets - exact) + 1e-6).astype(int)  # a power of two lies exactly on a border
@@ -268,7 +278,7 @@ class RelativeBias(keras.layers.Layer):
         self.built = True
 
     def between(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """[1, heads, queries, keys], from the positions of each."""
+        """Returns the bias, [1, heads, queries, keys], from the positions of the queries and of the keys."""
         offsets = ops.clip(keys[None, :] - queries[:, None], -self._reach, self._reach)
         by_offset = ops.take(ops.convert_to_tensor(self.table), self._buckets, axis=0)
         return ops.transpose(ops.take(by_offset, offsets + self._reach, axis=0), (2, 0, 1))[None]

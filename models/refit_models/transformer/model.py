@@ -43,7 +43,10 @@ SERVING = ForwardMode()
 
 
 class Transformer(keras.Model):
-    """One token table serves the source, the target and, unless untied, the softmax."""
+    """The network. One token table serves the source, the target and, unless it is untied, the softmax.
+
+    Training calls `states` on packed batches. The search calls `encode` once, and then `decode` for each token.
+    """
 
     def __init__(
         self, config: TransformerConfig, subwords: int, variant: Variant = OWN, holds_table: bool = True
@@ -94,6 +97,7 @@ class Transformer(keras.Model):
         return self.table if self.untied is None else self.untied
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Returns the trainable weights by name, as `assign` takes them."""
         return {weight.name: weight.numpy() for weight in self.trainable_weights}
 
     def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -101,12 +105,13 @@ class Transformer(keras.Model):
             weight.assign(arrays[weight.name])
 
     def training_mode(self, dtype: str, step: Tensor, shard: BatchShard | None = None) -> ForwardMode:
+        """Returns the mode of one training step, with that step's dropout masks."""
         drop = self.dropout.for_step("float32", step, shard)
         drop_inner = self.inner_dropout.for_step(dtype, step, shard)
         return ForwardMode(dtype, drop, drop_inner, normalize_in_training)
 
     def call(self, batch: PackedBatch) -> Tensor:
-        """Logits, [target places, subwords], with the true prefix given at each place."""
+        """Returns the logits, [target places, subwords], with the true prefix given at each place."""
         return self.logits(self.states(batch))
 
     def logits(self, states: Tensor) -> Tensor:
@@ -114,7 +119,7 @@ class Transformer(keras.Model):
         return logits if self.softmax_bias is None else ops.add(logits, self.softmax_bias)
 
     def states(self, batch: PackedBatch, mode: ForwardMode = SERVING) -> Tensor:
-        """The softmax's input, [target places, width]. Sentences that share a row do not see one another."""
+        """Returns the softmax's input, [target places, width]. Sentences that share a row do not see one another."""
 
         def attention_bias(query_sentences: Tensor, key_sentences: Tensor, allowed: Tensor = True) -> Tensor:
             """[rows, heads, queries, keys], from the sentence numbers of each, [rows, places]."""
@@ -134,7 +139,7 @@ class Transformer(keras.Model):
         return states
 
     def encode(self, tokens: Tensor, positions: Tensor, bias: Tensor, mode: ForwardMode = SERVING) -> list[KeysValues]:
-        """The source, [rows, length], as each decoder layer will attend to it."""
+        """Encodes the source, [rows, length], and returns the keys and values that each decoder layer attends to."""
         rows = ops.shape(tokens)[0]
         if self.source_distances is not None:
             places = ops.arange(ops.shape(tokens)[1])
@@ -159,7 +164,10 @@ class Transformer(keras.Model):
         cache: Sequence[KeysValues] = (),
         mode: ForwardMode = SERVING,
     ) -> tuple[Tensor, list[KeysValues]]:
-        """States for `tokens`, and the cache with their keys and values appended; `bias` spans old and new."""
+        """Returns the states of `tokens`, [rows · length, width], and the cache with their keys and values appended.
+
+        `bias` spans the cached positions and the new ones.
+        """
         rows = ops.shape(tokens)[0]
         stream = self._embed("target", tokens, positions, mode)  # [rows · length, width]
         new_cache = []
@@ -180,7 +188,7 @@ class Transformer(keras.Model):
         return self._read(stream, mode._replace(dtype="float32")) * self.output_gain, new_cache
 
     def _read(self, stream: Tensor, mode: ForwardMode) -> Tensor:
-        """A layer's input: the residual stream, normalized unless it is so already, in the dtype of the products."""
+        """Returns a layer's input: the residual stream, normalized unless it is so already, in the products' dtype."""
         return ops.cast(stream if self.variant.post_norm else mode.normalize(stream), mode.dtype)
 
     def _embed(self, side: str, tokens: Tensor, positions: Tensor, mode: ForwardMode) -> Tensor:
@@ -192,4 +200,5 @@ class Transformer(keras.Model):
 
 
 def _added(stream: Tensor, layer: Sublayer, update: Tensor, mode: ForwardMode) -> Tensor:
+    """Returns the residual stream with a layer's output added."""
     return layer.post_norm(stream + mode.drop(ops.cast(update, "float32")))

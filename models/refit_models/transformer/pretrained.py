@@ -1,17 +1,12 @@
-"""A pretrained model as a `Translator`.
+"""Pretrained models of the T5 and Marian families, converted to a `Translator`.
 
-T5 (Raffel et al. 2020), with its version 1.1, Flan-T5 and mT5.
-
-T5 is Refit's own network with another sense of position. What else differs is a constant factor somewhere, and is
-folded into the weights: each norm's gain, the scale of the queries, and that of the table.
-
-Marian's Transformer (Junczys-Dowmunt et al. 2018), in which the OPUS-MT models are published.
+They are read as Hugging Face's `transformers` stores them, but without that library, which would bring PyTorch. Each
+family has a function that renames its settings, its vocabulary and its weights into Refit's terms.
 """
 
 from __future__ import annotations
 
 import importlib.util
-import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,26 +16,25 @@ from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.layers import Variant
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.translator import Translator
-from refit_models.transformer.vocabulary import Vocabulary, ordinary_pieces, read_sentencepiece, renumbered
+from refit_models.transformer.vocabulary import (
+    LANGUAGE_TAG,
+    Vocabulary,
+    ordinary_pieces,
+    read_sentencepiece,
+    renumbered,
+)
 
 if TYPE_CHECKING:
     from refit_models.transformer.pretrained_files import Checkpoint
 
-
-class Converted(NamedTuple):
-    """A pretrained model in Refit's terms."""
-
-    sizes: dict[str, Any]
-    """Fields of `TransformerConfig`."""
-    variant: Variant
-    vocabulary: Vocabulary
-    weights: dict[str, np.ndarray]
-    learning_rate: float
-    """A peak rate that suits fine-tuning."""
+_MARIAN_TABLE = "model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
 
 
 def load_pretrained(config: TransformerConfig, source_column: str = "source") -> Translator:
-    """The model that `config.pretrained` names, untouched. Its config is `config`, with the model's own sizes."""
+    """Returns the model that `config.pretrained` names, untouched.
+
+    Its config is `config`, with the model's own sizes.
+    """
     for module in "huggingface_hub", "safetensors":
         if not importlib.util.find_spec(module):
             raise InputError(f"This needs {module}, which is not installed. Install Refit with the extra `pretrained`.")
@@ -67,12 +61,27 @@ def load_pretrained(config: TransformerConfig, source_column: str = "source") ->
     return Translator(model, converted.vocabulary.with_prefix(config.prefix), source_column)
 
 
+class _Converted(NamedTuple):
+    """A pretrained model in Refit's terms."""
+
+    sizes: dict[str, Any]
+    """Fields of `TransformerConfig`."""
+    variant: Variant
+    vocabulary: Vocabulary
+    weights: dict[str, np.ndarray]
+    learning_rate: float
+    """A peak rate that suits fine-tuning."""
+
+
 def _check_prefix(config: TransformerConfig, settings: dict[str, Any], vocabulary: Vocabulary) -> None:
-    """A model with several tasks or languages picks one at random if it is not told, and makes a weak baseline."""
+    """Refuses a model of several tasks or languages that is not told which.
+
+    It would pick at random, and score poorly.
+    """
     tasks = settings.get("task_specific_params") or {}
     known = [task["prefix"] for name, task in tasks.items() if name.startswith("translation") and "prefix" in task]
     all_pieces = vocabulary.processor.id_to_piece(list(range(len(vocabulary))))
-    tags = [piece for piece in all_pieces if re.fullmatch(r">>\S+<<", piece)]
+    tags = [piece for piece in all_pieces if LANGUAGE_TAG.fullmatch(piece)]
     if config.prefix is None and (choices := known or (tags if len(tags) > 1 else [])):
         raise InputError(
             f"{config.pretrained} has to be told what to write. Set `prefix`, such as "
@@ -80,7 +89,12 @@ def _check_prefix(config: TransformerConfig, settings: dict[str, Any], vocabular
         )
 
 
-def _convert_t5(checkpoint: Checkpoint) -> Converted:
+def _convert_t5(checkpoint: Checkpoint) -> _Converted:
+    """Converts T5 (Raffel et al. 2020), or its version 1.1, Flan-T5 or mT5.
+
+    T5 is Refit's own network with another sense of position. What else differs is a constant factor somewhere, and is
+    folded into the weights: each norm's gain, the scale of the queries, and that of the table.
+    """
     settings = checkpoint.settings
     feed_forward = settings.get("feed_forward_proj", "relu")
     activation = "gelu_new" if feed_forward == "gated-gelu" else feed_forward.removeprefix("gated-")
@@ -116,10 +130,12 @@ def _convert_t5(checkpoint: Checkpoint) -> Converted:
         for index in range(sizes[f"{stack}_layers"]):
             block = _t5_block(checkpoint, f"{stack}.block.{index}.layer", stack == "decoder", variant)
             weights |= {f"{stack}_{index}_{name}": weight for name, weight in block.items()}
-    return Converted(sizes, variant, vocabulary, weights, learning_rate=4e-4)
+    return _Converted(sizes, variant, vocabulary, weights, learning_rate=4e-4)
 
 
 def _t5_block(checkpoint: Checkpoint, block: str, has_cross: bool, variant: Variant) -> dict[str, np.ndarray]:
+    """Returns the weights of one of T5's layers, under Refit's names."""
+
     def kernel(name: str, norm: str | None = None) -> np.ndarray:
         """[inputs, outputs], with the gain of the norm that comes before it."""
         weight = checkpoint.tensor(f"{name}.weight").T
@@ -143,10 +159,8 @@ def _t5_block(checkpoint: Checkpoint, block: str, has_cross: bool, variant: Vari
     return weights | {"contract": kernel(f"{dense}.wo")}
 
 
-_TABLE = "model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
-
-
-def _convert_marian(checkpoint: Checkpoint) -> Converted:
+def _convert_marian(checkpoint: Checkpoint) -> _Converted:
+    """Converts Marian's Transformer (Junczys-Dowmunt et al. 2018), in which the OPUS-MT models are published."""
     settings = checkpoint.settings
     if not settings.get("share_encoder_decoder_embeddings", True):
         raise InputError(f"`pretrained`: {checkpoint.name} has a vocabulary for each language, and Refit needs one.")
@@ -173,7 +187,7 @@ def _convert_marian(checkpoint: Checkpoint) -> Converted:
 
     scale = 1.0 if settings.get("scale_embedding") else sizes["width"] ** 0.5  # Refit's table is always scaled
     weights = {
-        "tbl_tokens": checkpoint.tensor(*_TABLE)[rows] / scale,
+        "tbl_tokens": checkpoint.tensor(*_MARIAN_TABLE)[rows] / scale,
         "output_gain": np.full(sizes["width"], scale if sizes["tied_softmax"] else 1, np.float32),
         "softmax_bias": checkpoint.tensor("final_logits_bias")[0, rows],
     }
@@ -183,10 +197,12 @@ def _convert_marian(checkpoint: Checkpoint) -> Converted:
         for index in range(sizes[f"{stack}_layers"]):
             block = _marian_block(checkpoint, f"model.{stack}.layers.{index}", stack == "decoder")
             weights |= {f"{stack}_{index}_{name}": weight for name, weight in block.items()}
-    return Converted(sizes, variant, Vocabulary(source, target), weights, learning_rate=5e-5)
+    return _Converted(sizes, variant, Vocabulary(source, target), weights, learning_rate=5e-5)
 
 
 def _marian_block(checkpoint: Checkpoint, block: str, has_cross: bool) -> dict[str, np.ndarray]:
+    """Returns the weights of one of Marian's layers, under Refit's names."""
+
     def pair(name: str) -> tuple[np.ndarray, np.ndarray]:
         """A kernel, [inputs, outputs], or a gain; and its bias."""
         return checkpoint.tensor(f"{block}.{name}.weight").T, checkpoint.tensor(f"{block}.{name}.bias")

@@ -1,9 +1,4 @@
-"""The files of a pretrained model, and what a family makes of them. It needs the extra `pretrained`.
-
-Reads the tensors of a `pytorch_model.bin`, in which most OPUS-MT models are published.
-
-The file is a pickle. Only the few names that describe tensors are resolved, so it can run no code.
-"""
+"""The files of a pretrained model, from a folder or the Hugging Face Hub. It needs the extra `pretrained`."""
 
 import collections
 import json
@@ -31,16 +26,26 @@ _ACTIVATIONS: dict[str, Activation] = {
     "silu": "swish",
 }
 
+_DTYPES = {
+    "FloatStorage": np.float32,
+    "HalfStorage": np.float16,
+    "BFloat16Storage": ml_dtypes.bfloat16,
+    "LongStorage": np.int64,
+}
+
 
 class Checkpoint:
-    """A local folder, or else a repository of the Hugging Face Hub, whose client keeps a cache."""
+    """A pretrained model's settings and tensors.
+
+    Its name is a local folder, or else a repository of the Hugging Face Hub, whose client keeps a cache.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.settings = self.json("config.json")
 
     def path(self, *names: str) -> Path:
-        """Of the first of these files that the model has."""
+        """Returns the local path of the first of these files that the model has."""
         for name in names:
             if path := self._find(name):
                 return path
@@ -54,6 +59,7 @@ class Checkpoint:
             raise InputError(f"`pretrained`: {path} is damaged ({error}). Fetch it again.") from None
 
     def activation(self, name: str) -> Activation:
+        """Returns Refit's name for an activation that the model's settings name."""
         if name not in _ACTIVATIONS:
             raise InputError(f"`pretrained`: {self.name} has the activation {name!r}, which Refit lacks.")
         return _ACTIVATIONS[name]
@@ -62,7 +68,7 @@ class Checkpoint:
         return name in self._tensors
 
     def tensor(self, *names: str) -> np.ndarray:
-        """The first of these that is stored, since tied weights are stored under any one of their names."""
+        """Returns the first of these tensors that is stored. Tied weights are stored under any one of their names."""
         for name in names:
             if name in self:
                 return np.asarray(self._tensors[name], np.float32)
@@ -77,6 +83,7 @@ class Checkpoint:
             raise InputError(f"`pretrained`: {path} cannot be read ({error}). Fetch it again.") from None
 
     def _find(self, name: str) -> Path | None:
+        """Returns the local path of a file, which is downloaded if need be, or None if the model has no such file."""
         if Path(self.name).is_dir():
             return path if (path := Path(self.name, name)).is_file() else None
         try:
@@ -93,12 +100,25 @@ class Checkpoint:
             ) from None
 
 
-_DTYPES = {
-    "FloatStorage": np.float32,
-    "HalfStorage": np.float16,
-    "BFloat16Storage": ml_dtypes.bfloat16,
-    "LongStorage": np.int64,
-}
+def read_torch_file(path: Path) -> dict[str, np.ndarray]:
+    """Reads the tensors of a `pytorch_model.bin`, in which most OPUS-MT models are published, without PyTorch."""
+    dtypes: dict[str, np.dtype] = {}
+    with open(path, "rb") as file:
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        if is_zip:
+            archive = zipfile.ZipFile(file)
+            root = archive.namelist()[0].partition("/")[0]
+            views = _TensorUnpickler(archive.open(f"{root}/data.pkl"), dtypes).load()
+            storages = {key: np.frombuffer(archive.read(f"{root}/data/{key}"), dtypes[key]) for key in dtypes}
+        else:
+            # Before PyTorch 1.6: three pickles of preamble, the tensors, the storages' keys, and then their bytes.
+            *_, views, keys = (_TensorUnpickler(file, dtypes).load() for _ in range(5))
+            storages = {}
+            for key in keys:
+                count = int.from_bytes(file.read(8), "little")
+                storages[key] = np.frombuffer(file.read(count * dtypes[key].itemsize), dtypes[key])
+    return {name: view.of(storages[view.storage]) for name, view in views.items()}
 
 
 class _View(NamedTuple):
@@ -118,6 +138,8 @@ class _View(NamedTuple):
 
 
 class _TensorUnpickler(pickle.Unpickler):
+    """Reads PyTorch's pickle. It resolves only the few names that describe tensors, so the file can run no code."""
+
     def __init__(self, file: IO[bytes], dtypes: dict[str, np.dtype]) -> None:
         """`dtypes` is filled with that of each storage."""
         super().__init__(file)
@@ -136,23 +158,3 @@ class _TensorUnpickler(pickle.Unpickler):
         _, kind, key, *_ = pid
         self._dtypes[key] = np.dtype(_DTYPES[kind])
         return key
-
-
-def read_torch_file(path: Path) -> dict[str, np.ndarray]:
-    dtypes: dict[str, np.dtype] = {}
-    with open(path, "rb") as file:
-        is_zip = file.read(2) == b"PK"
-        file.seek(0)
-        if is_zip:
-            archive = zipfile.ZipFile(file)
-            root = archive.namelist()[0].partition("/")[0]
-            views = _TensorUnpickler(archive.open(f"{root}/data.pkl"), dtypes).load()
-            storages = {key: np.frombuffer(archive.read(f"{root}/data/{key}"), dtypes[key]) for key in dtypes}
-        else:
-            # Before PyTorch 1.6: three pickles of preamble, the tensors, the storages' keys, and then their bytes.
-            *_, views, keys = (_TensorUnpickler(file, dtypes).load() for _ in range(5))
-            storages = {}
-            for key in keys:
-                count = int.from_bytes(file.read(8), "little")
-                storages[key] = np.frombuffer(file.read(count * dtypes[key].itemsize), dtypes[key])
-    return {name: view.of(storages[view.storage]) for name, view in views.items()}

@@ -18,7 +18,7 @@ _OTHER_SPACELESS = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Th
 
 
 def tokenizer_for(config: TransformerConfig, references: Sequence[str]) -> BleuTokenizer:
-    """The one that is set, or else one that finds words in the references' script."""
+    """Returns the BLEU tokenizer that is set, or else one that finds words in the references' script."""
     if "bleu_tokenizer" in config.model_fields_set:
         return config.bleu_tokenizer
     text = "".join(references)
@@ -40,7 +40,10 @@ class Scorer:
         }
 
     def statistics(self, translations: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-        """[sentences, 38] counts. `references` has one entry for each reference file, as sacreBLEU takes them."""
+        """Returns sacreBLEU's counts, [sentences, 38].
+
+        `references` has one list of sentences for each reference file.
+        """
         if not references or any(isinstance(each, str) or len(each) != len(translations) for each in references):
             raise InputError(
                 f"Give `references` as a list with one entry for each reference set, of {len(translations)} sentences."
@@ -52,12 +55,13 @@ class Scorer:
         return counts
 
     def score(self, name: str, totals: np.ndarray) -> float:
-        """A corpus's `bleu`, `bleu_uncased` or `chrf`, from 0 to 100, given the sum of its sentences' statistics."""
+        """Returns `bleu`, `bleu_uncased` or `chrf`, from 0 to 100, given the sum of a corpus's statistics."""
         return score_from_statistics(self._metrics[name], totals[_COLUMNS[name]].astype(int).tolist())
 
     def scores(self, totals: np.ndarray) -> dict[str, float]:
+        """Returns all three scores by name."""
         return {name: self.score(name, totals) for name in self._metrics}
 
     def signatures(self, references: int) -> dict[str, str]:
-        """For each score, sacreBLEU's record of how to reproduce it."""
+        """Returns, for each score, sacreBLEU's record of how to reproduce it."""
         return {name: signature(metric, references) for name, metric in self._metrics.items()}

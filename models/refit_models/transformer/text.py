@@ -1,6 +1,7 @@
-"""Spans that a translation must copy: numbers, placeholders, tags, addresses and emoji. Patterns are RE2's.
+"""What happens to text around the model, as TensorFlow ops, so that every way of serving has it.
 
-A line's sentences. TensorFlow Text proposes the breaks, and those inside a number or after a title are dropped.
+Before the model, `split_sentences` takes each line apart. After it, `lost_spans` checks the *spans* that a translation
+must copy: numbers, placeholders, tags, addresses and emoji. The patterns are RE2's, in which `\\C` is any byte.
 """
 
 from collections.abc import Collection
@@ -30,61 +31,6 @@ SPAN = "|".join(_SPANS)
 _THOUSANDS = r"(\d)[.,'’ \x{A0}\x{202F}](\d\d\d)\b"
 _MARK = "\x01"
 
-
-def lost_spans(sources: tf.Tensor, translations: tf.Tensor, known: Collection[str] = ()) -> tf.Tensor:
-    """For each source, the spans that its translation lacks, joined by spaces.
-
-    If the model's `known` characters are given, a run of other letters or symbols is a span too. So is what would
-    break a program: a printf placeholder or a stray byte that it adds, and unnumbered placeholders in another order.
-    """
-    pattern = SPAN
-    if known:
-        listed = "".join(rf"\x{{{ord(character):X}}}" for character in sorted(known))
-        pattern += rf"|[^{listed}\pZ\pC\pM\pP\pN<$]+"
-    lost, added = _lacking(pattern, sources, translations), _lacking(f"{_PRINTF}|{_GARBAGE}", translations, sources)
-    changed = _joined(tf.concat([lost, added], 1))
-    wanted, found = (_joined(_find(f"%%|%{_CONVERSION}", texts)) for texts in (sources, translations))
-    return tf.where((changed == "") & (wanted != found), wanted, changed)
-
-
-def _lacking(pattern: str, texts: tf.Tensor, others: tf.Tensor) -> tf.RaggedTensor:
-    spans, distinct, (wanted, found) = _tally(pattern, texts, others)
-    return tf.ragged.boolean_mask(spans, spans.with_values(tf.gather(found < wanted, distinct)))
-
-
-def _joined(spans: tf.RaggedTensor) -> tf.Tensor:
-    return tf.strings.reduce_join(spans, axis=1, separator=" ")
-
-
-def preserved_spans(sources: tf.Tensor, translations: tf.Tensor, references: tf.Tensor) -> tf.Tensor:
-    """[sentences, 2]: of the source's spans that the reference has too, how many the translation has, and all."""
-    spans, distinct, (in_source, in_translation, in_reference) = _tally(SPAN, sources, translations, references)
-    wanted = tf.minimum(in_source, in_reference)
-    # Each occurrence in the source carries its share of the span's counts.
-    shares = tf.stack([tf.minimum(wanted, in_translation), wanted], 1) / tf.maximum(in_source, 1)[:, None]
-    return tf.round(tf.math.unsorted_segment_sum(tf.gather(shares, distinct), spans.value_rowids(), spans.nrows()))
-
-
-def _tally(pattern: str, *texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor, list[tf.Tensor]]:
-    """The first text's spans; each one's number among distinct pairs of row and span; each text's counts of those."""
-    found = [_find(pattern, text) for text in texts]
-    keys = [tf.strings.as_string(spans.value_rowids()) + " " + spans.values for spans in found]
-    distinct, numbers = tf.unique(tf.concat(keys, 0))
-    by_text = tf.split(numbers, tf.stack([tf.size(own) for own in keys]), num=len(keys))
-    counts = [tf.math.unsorted_segment_sum(tf.ones_like(own), own, tf.size(distinct)) for own in by_text]
-    return found[0], by_text[0], counts
-
-
-def _find(pattern: str, texts: tf.Tensor) -> tf.RaggedTensor:
-    """Languages group digits differently, so 1,000.5 and 1 000,5 both give 1000 and 5."""
-    texts = tf.strings.regex_replace(texts, _MARK, "")
-    for _ in range(2):  # matches cannot overlap, so one pass takes every other separator
-        texts = tf.strings.regex_replace(texts, _THOUSANDS, r"\1\2")
-    parts = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"{_MARK}\0{_MARK}"), _MARK)
-    place_in_row = tf.range(tf.size(parts.values, tf.int64)) - tf.gather(parts.row_starts(), parts.value_rowids())
-    return tf.ragged.boolean_mask(parts, parts.with_values(place_in_row % 2 == 1))
-
-
 _TITLES = "Mrs?|Ms|Drs?|Prof|St|Mt|Jr|Sr|Sra|Mme|Mlle|Hr|Fr|Gen|Gov|Sen|Rev|Lt|Col|Capt|Sgt"
 _SHORT_FORMS = "Nr|Fig|Abb|Vol|Art|Inc|Ltd|Co|Corp|Jan|Feb|Aug|Sept?|O[ck]t|Nov|De[cz]|vs|cf|ca|approx|bzw|ggf|inkl|vgl"
 _ORDINAL = r"(?:^|\b(?i:am|im|vom|zum|zur|beim|der|die|das|den|dem|des) )\d\d?"  # a list's item, or a German date
@@ -108,7 +54,7 @@ class Sentences(NamedTuple):
     line_count: tf.Tensor
 
     def joined(self, translations: tf.Tensor) -> tf.Tensor:
-        """The lines again, with `translations` in place of `text`. No space follows a full-width mark."""
+        """Puts the lines together again, with `translations` in place of `text`. No space follows a full-width mark."""
         whole = self.before + translations + self.after
         spaceless = tf.strings.regex_full_match(whole, rf"|\C*[。！？]{CLOSERS}")
         spaced = tf.where(spaceless, whole, whole + " ")
@@ -117,7 +63,7 @@ class Sentences(NamedTuple):
 
 
 def split_sentences(lines: tf.Tensor) -> Sentences:
-    """Emoji at a sentence's ends are kept from the model, and so is a sentence with no word."""
+    """Splits lines into sentences. Emoji at a sentence's ends are kept from the model, and so is one with no word."""
     pieces = _cut(lines)
     whole = tf.strings.regex_replace(pieces.values, rf"^{_SPACE}+|{_SPACE}+$", "")
     has_word = tf.strings.regex_full_match(tf.strings.regex_replace(whole, SPAN, ""), r"\C*\pL\C*")
@@ -130,7 +76,10 @@ def split_sentences(lines: tf.Tensor) -> Sentences:
 
 
 def _cut(lines: tf.Tensor) -> tf.RaggedTensor:
-    """Pieces that add up to each line, but for white space at its end."""
+    """Cuts each line at its sentence breaks, into pieces that add up to it but for white space at its end.
+
+    TensorFlow Text proposes the breaks, and those inside a number or a tag, or after an abbreviation, are dropped.
+    """
     _, _, proposed = tensorflow_text.StateBasedSentenceBreaker().break_sentences_with_offsets(lines)
     rows, ends = proposed.value_rowids(), tf.cast(proposed.values, tf.int32)
     # A view of each line for each of its breaks would copy long lines many times, so all are read from one string.
@@ -143,6 +92,7 @@ def _cut(lines: tf.Tensor) -> tf.RaggedTensor:
 
     before = between(tf.maximum(ends - _CONTEXT, line_starts), ends)
     ahead = between(ends, tf.minimum(ends + _CONTEXT, line_ends))
+    # Closing quotes, brackets and tags stay with the sentence that they end.
     after = tf.strings.regex_replace(ahead, f"^{CLOSERS}", "")
     ends += tf.strings.length(ahead) - tf.strings.length(after)
 
@@ -159,3 +109,66 @@ def _cut(lines: tf.Tensor) -> tf.RaggedTensor:
     starts = tf.maximum(tf.concat([[0], ends], 0)[:-1], line_starts)
     pieces = between(starts, tf.maximum(starts, ends))
     return tf.RaggedTensor.from_value_rowids(pieces, rows, tf.size(lines, tf.int64), validate=False)
+
+
+def lost_spans(sources: tf.Tensor, translations: tf.Tensor, known: Collection[str] = ()) -> tf.Tensor:
+    """Returns, for each source, the spans that its translation lacks, joined by spaces.
+
+    If the model's `known` characters are given, a run of other letters or symbols is a span too. So is what would break
+    a program: a printf placeholder or a stray byte that it adds, and unnumbered placeholders in another order.
+    """
+    pattern = SPAN
+    if known:
+        listed = "".join(rf"\x{{{ord(character):X}}}" for character in sorted(known))
+        pattern += rf"|[^{listed}\pZ\pC\pM\pP\pN<$]+"
+    lost, added = _lacking(pattern, sources, translations), _lacking(f"{_PRINTF}|{_GARBAGE}", translations, sources)
+    changed = _joined(tf.concat([lost, added], 1))
+    wanted, found = (_joined(_find(f"%%|%{_CONVERSION}", texts)) for texts in (sources, translations))
+    return tf.where((changed == "") & (wanted != found), wanted, changed)
+
+
+def preserved_spans(sources: tf.Tensor, translations: tf.Tensor, references: tf.Tensor) -> tf.Tensor:
+    """Counts the source's spans that the reference has too, as [sentences, 2]: those in the translation, and all."""
+    spans, distinct, (in_source, in_translation, in_reference) = _tally(SPAN, sources, translations, references)
+    wanted = tf.minimum(in_source, in_reference)
+    # Each occurrence in the source carries its share of the span's counts.
+    shares = tf.stack([tf.minimum(wanted, in_translation), wanted], 1) / tf.maximum(in_source, 1)[:, None]
+    return tf.round(tf.math.unsorted_segment_sum(tf.gather(shares, distinct), spans.value_rowids(), spans.nrows()))
+
+
+def _lacking(pattern: str, texts: tf.Tensor, others: tf.Tensor) -> tf.RaggedTensor:
+    """Returns the spans of each text that occur less often in its counterpart among `others`."""
+    spans, distinct, (wanted, found) = _tally(pattern, texts, others)
+    return tf.ragged.boolean_mask(spans, spans.with_values(tf.gather(found < wanted, distinct)))
+
+
+def _joined(spans: tf.RaggedTensor) -> tf.Tensor:
+    return tf.strings.reduce_join(spans, axis=1, separator=" ")
+
+
+def _tally(pattern: str, *texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor, list[tf.Tensor]]:
+    """Counts the spans of several texts of the same rows.
+
+    It returns the first text's spans, the number of each among the distinct pairs of a row and a span, and each text's
+    counts of those pairs.
+    """
+    found = [_find(pattern, text) for text in texts]
+    keys = [tf.strings.as_string(spans.value_rowids()) + " " + spans.values for spans in found]
+    distinct, numbers = tf.unique(tf.concat(keys, 0))
+    by_text = tf.split(numbers, tf.stack([tf.size(own) for own in keys]), num=len(keys))
+    counts = [tf.math.unsorted_segment_sum(tf.ones_like(own), own, tf.size(distinct)) for own in by_text]
+    return found[0], by_text[0], counts
+
+
+def _find(pattern: str, texts: tf.Tensor) -> tf.RaggedTensor:
+    """Returns each text's matches, [texts, None].
+
+    Languages group digits differently, so 1,000.5 and 1 000,5 both give 1000 and 5.
+    """
+    texts = tf.strings.regex_replace(texts, _MARK, "")
+    for _ in range(2):  # matches cannot overlap, so one pass takes every other separator
+        texts = tf.strings.regex_replace(texts, _THOUSANDS, r"\1\2")
+    # TensorFlow has no op that finds all matches. With a mark on both sides of each, they are every other part.
+    parts = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"{_MARK}\0{_MARK}"), _MARK)
+    place_in_row = tf.range(tf.size(parts.values, tf.int64)) - tf.gather(parts.row_starts(), parts.value_rowids())
+    return tf.ragged.boolean_mask(parts, parts.with_values(place_in_row % 2 == 1))

@@ -1,6 +1,7 @@
-"""A trained model with its vocabulary.
+"""A trained translator: the model with its vocabulary, and the graph from strings to strings that is served.
 
-The graph that is served: strings in, strings out.
+It is stored as a SavedModel of that graph. The settings and the SentencePiece models lie beside it, in `assets.extra`,
+so that `Translator.load` can build the network again, to train it further or to search with other settings.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
+from refit_models.core import migrations
 from refit_models.core.errors import InputError
 from refit_models.training.arrays import check_format
 from refit_models.transformer.beam_search import beam_search
@@ -32,34 +34,7 @@ _LINES_NAMED = 20
 
 logger = logging.getLogger(__name__)
 
-
-class Translations(NamedTuple):
-    """One entry for each line."""
-
-    texts: list[str]
-    cut: np.ndarray
-    """Whether a sentence of it was cut at the length limit."""
-    lost: list[str]
-    """Its numbers, placeholders and the like that the translation lacks."""
-
-
-def translate_with(signature: Callable[..., Mapping[str, Any]], lines: Sequence[str]) -> Translations:
-    """Calls a `translate` signature. That of another tool, or of an earlier release, may give only the texts."""
-    source = tf.constant(lines, tf.string)
-    outputs = signature(source=source)
-    texts = tf.reshape(outputs["translation"], [-1])
-    cut = outputs["truncated"].numpy().ravel() if "truncated" in outputs else np.zeros(len(lines), bool)
-    lost = outputs["lost"] if "lost" in outputs else lost_spans(source, texts)
-    return Translations([text.decode() for text in texts.numpy()], cut, [spans.decode() for spans in lost.numpy()])
-
-
-def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[str]:
-    """One for each of the first lines that lost something, and one with the numbers of all the others."""
-    numbered = [(number, spans) for number, spans in enumerate(lost, first) if spans]
-    for number, spans in numbered[:_LINES_NAMED]:
-        yield f"{unit} {number}: the translation lacks or garbles {spans[:200]!r}."
-    if others := [str(number) for number, _ in numbered[_LINES_NAMED:]]:
-        yield f"{unit} {', '.join(others)}: these translations too lack or garble a number, a placeholder or the like."
+SEARCH_TOKENS = 16_384  # source places times beams that are searched together, which bounds a request's memory
 
 
 class Translator:
@@ -71,9 +46,11 @@ class Translator:
 
     @cached_property
     def module(self) -> TranslationModule:
+        """The graph that translates. It is traced when it is first called."""
         return TranslationModule(self.model, self.vocabulary, self.source_column)
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
+        """Returns a translation of each line, and logs a warning for those that were cut or lost a span."""
         translations, cut, lost = translate_with(self.module.translate, sentences)
         if cut.any():
             logger.warning("%d sentence(s) ran over `max_length`, and were translated only that far.", cut.sum())
@@ -82,11 +59,12 @@ class Translator:
         return translations
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the SavedModel and all that `load` needs."""
         self.save_assets(folder)
         tf.saved_model.save(self.module, str(folder), self.module.signatures_by_name())
 
     def save_assets(self, folder: str | os.PathLike[str]) -> None:
-        """What `load` needs besides the SavedModel of `module`. Call it first: saved_model.pb marks a whole folder."""
+        """Writes what `load` needs besides the SavedModel. Call it first, since saved_model.pb marks a whole folder."""
         settings = {
             "format": FORMAT,
             "config": self.model.config.model_dump(mode="json", include=set(TransformerConfig.model_fields)),
@@ -102,15 +80,12 @@ class Translator:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], **changes: Any) -> Translator:
-        """What `save` wrote. `changes` are settings that leave the weights alone, such as `beam_size`."""
+        """Reads what `save` wrote. `changes` are settings that leave the weights alone, such as `beam_size`."""
         if not all(tf.io.gfile.exists(f"{folder}/{name}") for name in (_SETTINGS, "saved_model.pb")):
             raise InputError(f"{folder} holds no Transformer of Refit's. Give the folder that has saved_model.pb.")
         settings = json.loads(tf.io.read_file(f"{folder}/{_SETTINGS}").numpy())
-        if settings["format"] != 1:
-            check_format(settings["format"], FORMAT, folder)
-        names = _SUBWORDS, _TARGET_SUBWORDS
-        if settings["format"] == 1:  # Released in format 1: one SentencePiece model, and lines were not split.
-            names, settings["variant"], settings["config"]["split_sentences"] = (_SUBWORDS, _SUBWORDS), {}, False
+        settings, names = migrations.upgrade_translator(settings, (_SUBWORDS, _TARGET_SUBWORDS))
+        check_format(settings["format"], FORMAT, folder)
         config = TransformerConfig(**settings["config"] | changes)
         source, target = (tf.io.read_file(f"{folder}/{name}").numpy() for name in names)
         vocabulary = Vocabulary(source, target, config.prefix)
@@ -121,11 +96,11 @@ class Translator:
         return cls(model, vocabulary, settings["source_column"])
 
 
-SEARCH_TOKENS = 16_384  # source places times beams that are searched together, which bounds a request's memory
-
-
 class TranslationModule(tf.Module):
-    """Splits, tokenizes, searches, detokenizes and checks. It shares the model's variables."""
+    """The graph that is served: it splits, tokenizes, searches, detokenizes and checks.
+
+    It shares the model's weights.
+    """
 
     def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
         super().__init__(name="translation")
@@ -174,7 +149,7 @@ class TranslationModule(tf.Module):
 def _translate(
     model: Transformer, tokenizer: tensorflow_text.SentencepieceTokenizer, prefix: list[int], ids: tf.RaggedTensor
 ) -> Tensor:
-    """Searches in batches of like length, longest first. Blank sentences come last, and stay blank."""
+    """Translates tokenized sentences, in batches of like length, longest first. Blank sentences stay blank."""
     config, lengths = model.config, tf.cast(ids.row_lengths(), tf.int32)
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
     budget = SEARCH_TOKENS * (2 if config.width <= 128 else 1)  # a narrow model's steps are mostly overhead
@@ -197,3 +172,35 @@ def _translate(
     blank = tf.fill(tf.shape(lengths), "")
     # Two batches at a time, since the last steps of one are too small to occupy several cores.
     return tf.while_loop(lambda start, texts: start < not_blank, next_batch, (0, blank), parallel_iterations=2)[1]
+
+
+class Translations(NamedTuple):
+    """What a `translate` signature gave, with one entry for each line."""
+
+    texts: list[str]
+    cut: np.ndarray
+    """Whether a sentence of it was cut at the length limit."""
+    lost: list[str]
+    """Its numbers, placeholders and the like that the translation lacks."""
+
+
+def translate_with(signature: Callable[..., Mapping[str, Any]], lines: Sequence[str]) -> Translations:
+    """Calls a `translate` signature. Only the output `translation` is required of it, so any tool's model will do."""
+    source = tf.constant(lines, tf.string)
+    outputs = signature(source=source)
+    texts = tf.reshape(outputs["translation"], [-1])
+    cut = outputs["truncated"].numpy().ravel() if "truncated" in outputs else np.zeros(len(lines), bool)
+    lost = outputs["lost"] if "lost" in outputs else lost_spans(source, texts)
+    return Translations([text.decode() for text in texts.numpy()], cut, [spans.decode() for spans in lost.numpy()])
+
+
+def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[str]:
+    """Yields a warning for each of the first lines that lost a span, and one with the numbers of all the others.
+
+    `unit` is the word for a line, and `first` the number of the first.
+    """
+    numbered = [(number, spans) for number, spans in enumerate(lost, first) if spans]
+    for number, spans in numbered[:_LINES_NAMED]:
+        yield f"{unit} {number}: the translation lacks or garbles {spans[:200]!r}."
+    if others := [str(number) for number, _ in numbered[_LINES_NAMED:]]:
+        yield f"{unit} {', '.join(others)}: these translations too lack or garble a number, a placeholder or the like."

@@ -1,6 +1,7 @@
-"""The subword vocabulary that both languages share.
+"""The subword vocabulary that both languages share, made of SentencePiece models.
 
-Edits of SentencePiece models: other ids, pieces for bytes, and what is normalized.
+A model is learned here, or comes from a user or a pretrained translator. Either way its serialized form is then edited,
+so that it has Refit's special ids, can spell any character in bytes, and leaves targets as they were written.
 """
 
 import functools
@@ -27,6 +28,10 @@ from refit_models.core.errors import InputError
 PAD, END, UNKNOWN = 0, 1, 2
 START = PAD  # the decoder's first input; never a label, so the id is free
 SAMPLE = 500_000  # pairs that a vocabulary is learned from
+LANGUAGE_TAG = re.compile(r">>\S+<<")  # by which a multilingual Marian model is told what to write
+
+_SPECIAL = {"<pad>": CONTROL_PIECE, "</s>": CONTROL_PIECE, "<unk>": UNKNOWN_PIECE}  # in the order of their ids
+_LAST_TO_MERGE = -1e9
 
 
 class Vocabulary:
@@ -39,14 +44,17 @@ class Vocabulary:
         self.target_processor = sentencepiece.SentencePieceProcessor(model_proto=self.for_targets)
         self.prefix = (prefix or "").strip()
         self.prefix_ids: list[int] = self.processor.encode(self.prefix)
-        if re.fullmatch(r">>\S+<<", self.prefix):
+        if LANGUAGE_TAG.fullmatch(self.prefix):
             self.prefix_ids = [self.processor.piece_to_id(self.prefix)]
             if self.prefix_ids == [UNKNOWN]:
                 raise InputError(f"`prefix`: the model has no language tag {self.prefix}.")
 
     @classmethod
     def learn(cls, sentences: Sequence[str], size: int, character_coverage: float = 1.0) -> "Vocabulary":
-        """At most `size` subwords by byte-pair encoding, and the 256 bytes. Single digits are easier to copy."""
+        """Learns at most `size` subwords by byte-pair encoding, and adds the 256 bytes.
+
+        Numbers are split into single digits, which are easier to copy.
+        """
         learned = _learn(sentences, size, character_coverage, normalization_rule_name="identity", split_digits=True)
         return cls(_source_model(learned), learned).lossless()
 
@@ -57,12 +65,12 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: str) -> "Vocabulary":
-        """From any SentencePiece model. It cuts text as that does, but has other ids."""
+        """Takes any SentencePiece model's file. The vocabulary cuts text as that does, but has other ids."""
         serialized = read_sentencepiece(Path(path))
         return cls(renumbered(serialized, ordinary_pieces(serialized))).lossless()
 
     def lossless(self) -> "Vocabulary":
-        """One that reads any character, and writes targets as they were written. Every id keeps its meaning."""
+        """Returns a vocabulary that reads any character and writes targets as they were. Every id keeps its meaning."""
         for_targets = _target_model(_with_bytes(self.for_targets))
         return Vocabulary(_with_bytes(self.serialized), for_targets, self.prefix)
 
@@ -73,20 +81,21 @@ class Vocabulary:
         return self.processor.vocab_size()
 
     def encode(self, sentences: list[str]) -> list[list[int]]:
-        """Each source's ids, from the prefix to END."""
+        """Returns each source's ids, from the prefix to END."""
         encoded = self.processor.encode(sentences, add_eos=True)
         return [self.prefix_ids + ids for ids in encoded] if self.prefix_ids else encoded
 
     def encode_targets(self, sentences: list[str]) -> list[list[int]]:
-        """Each target's ids, ending in END."""
+        """Returns each target's ids, ending in END."""
         return self.target_processor.encode([sentence.strip() for sentence in sentences], add_eos=True)
 
     def characters(self) -> set[str]:
-        """Those that a source may hold without being spelt in bytes, or read as unknown."""
+        """Returns the characters that a source may hold without their being spelt in bytes, or read as unknown."""
         return {piece for piece in ordinary_pieces(self.serialized) if len(piece) == 1}
 
 
 def read_sentencepiece(path: Path) -> bytes:
+    """Returns the bytes of a SentencePiece model's file, and refuses any other file."""
     try:
         serialized = path.read_bytes()
         sentencepiece.SentencePieceProcessor().load_from_serialized_proto(serialized)
@@ -97,7 +106,32 @@ def read_sentencepiece(path: Path) -> bytes:
     return serialized
 
 
+def ordinary_pieces(serialized: bytes) -> list[str]:
+    """Returns a model's pieces that stand for text, in the order of their ids."""
+    special = CONTROL_PIECE, UNKNOWN_PIECE
+    return [piece.piece for piece in ModelProto.FromString(serialized).pieces if piece.type not in special]
+
+
+def renumbered(serialized: bytes, pieces: Sequence[str]) -> bytes:
+    """Returns the model with Refit's three special ids, and then `pieces`.
+
+    Those that it lacked are only for decoding.
+    """
+    model = ModelProto.FromString(serialized)
+    own = {piece.piece: piece for piece in ModelProto.FromString(serialized).pieces}
+    del model.pieces[:]
+    model.ClearField("self_test_data")
+    model.pieces.extend(Piece(piece=name, type=kind) for name, kind in _SPECIAL.items())
+    model.pieces.extend(
+        own[name] if name in own else Piece(piece=name, type=UNUSED_PIECE, score=_LAST_TO_MERGE) for name in pieces
+    )
+    spec = model.trainer_spec
+    spec.pad_piece, spec.eos_piece, spec.unk_piece = _SPECIAL
+    return model.SerializeToString()
+
+
 def _learn(sentences: Sequence[str], size: int, character_coverage: float, **options: Any) -> bytes:
+    """Runs SentencePiece's trainer, and turns its complaints about the data into errors that name a remedy."""
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -126,33 +160,8 @@ def _learn(sentences: Sequence[str], size: int, character_coverage: float, **opt
     return model.getvalue()
 
 
-_SPECIAL = {"<pad>": CONTROL_PIECE, "</s>": CONTROL_PIECE, "<unk>": UNKNOWN_PIECE}  # in the order of their ids
-_LAST_TO_MERGE = -1e9
-
-
-def ordinary_pieces(serialized: bytes) -> list[str]:
-    """Those that stand for text."""
-    special = CONTROL_PIECE, UNKNOWN_PIECE
-    return [piece.piece for piece in ModelProto.FromString(serialized).pieces if piece.type not in special]
-
-
-def renumbered(serialized: bytes, pieces: Sequence[str]) -> bytes:
-    """The model with Refit's three special ids, and then `pieces`. Those that it lacked are only for decoding."""
-    model = ModelProto.FromString(serialized)
-    own = {piece.piece: piece for piece in ModelProto.FromString(serialized).pieces}
-    del model.pieces[:]
-    model.ClearField("self_test_data")
-    model.pieces.extend(Piece(piece=name, type=kind) for name, kind in _SPECIAL.items())
-    model.pieces.extend(
-        own[name] if name in own else Piece(piece=name, type=UNUSED_PIECE, score=_LAST_TO_MERGE) for name in pieces
-    )
-    spec = model.trainer_spec
-    spec.pad_piece, spec.eos_piece, spec.unk_piece = _SPECIAL
-    return model.SerializeToString()
-
-
 def _with_bytes(serialized: bytes) -> bytes:
-    """The model with 256 more pieces at its end, which spell in UTF-8 any character that it lacks."""
+    """Returns the model with 256 more pieces at its end, which spell in UTF-8 any character that it lacks."""
     model = ModelProto.FromString(serialized)
     if not model.trainer_spec.byte_fallback:
         model.trainer_spec.byte_fallback = True
@@ -161,7 +170,7 @@ def _with_bytes(serialized: bytes) -> bytes:
 
 
 def _target_model(serialized: bytes) -> bytes:
-    """The model such that decoding gives back what was encoded, but for line breaks, which become spaces."""
+    """Returns the model such that decoding gives back what was encoded, but for line breaks, which become spaces."""
     model = ModelProto.FromString(serialized)
     model.normalizer_spec.name, model.normalizer_spec.precompiled_charsmap = "user_defined", _line_breaks()
     model.normalizer_spec.remove_extra_whitespaces = False
@@ -170,7 +179,7 @@ def _target_model(serialized: bytes) -> bytes:
 
 
 def _source_model(serialized: bytes) -> bytes:
-    """The model with a normalization that changes nothing a reader could see."""
+    """Returns the model with a normalization that changes nothing a reader could see."""
     model = ModelProto.FromString(serialized)
     model.normalizer_spec.name, model.normalizer_spec.precompiled_charsmap = "user_defined", _invisible_changes()
     return model.SerializeToString()
@@ -183,7 +192,7 @@ def _line_breaks() -> bytes:
 
 @functools.cache
 def _invisible_changes() -> bytes:
-    """Any white space is a space, control characters go, and accents are composed as in NFC."""
+    """Returns the rules for sources: any white space is a space, control characters go, and accents are composed."""
     rules = dict.fromkeys("\u200b\ufeff", "")
     for character in map(chr, range(1, 0xD800)):
         if character.isspace():
@@ -196,6 +205,8 @@ def _invisible_changes() -> bytes:
 
 
 def _compiled(rules: dict[str, str]) -> bytes:
+    """Compiles replacements into a model's map of characters. SentencePiece reads such rules only from a file."""
+
     def code_points(text: str) -> str:
         return " ".join(f"{ord(character):X}" for character in text)
 

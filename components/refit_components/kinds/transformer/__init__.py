@@ -1,6 +1,11 @@
-"""The kind `transformer`: translation.
+"""The kind `transformer`: the translator of `refit_models.transformer`, joined to the pipeline.
 
-It may import `refit_models.transformer`, and never another kind.
+- `train`, `evaluate`, `predict`, `matching`: the kind's part in the Trainer, the Evaluator, `refit predict` and the
+  checks of new data.
+- `export_ctranslate2`: `refit export` to CTranslate2.
+- `config`: the job's `model` section.
+
+It never imports another kind.
 """
 
 from refit_components.kind import Kind

@@ -34,7 +34,11 @@ class TranslationConfig(TransformerConfig, ModelConfig):
         return self
 
     def located(self, folder: str) -> TranslationConfig:
-        """`pretrained` is a folder if one of that name is there, or if it is written as a path."""
+        """Resolves paths against the job's folder.
+
+        `pretrained` is a folder if one of that name is there or if it is written as a path, and otherwise a name on the
+        Hub.
+        """
         paths = {"vocabulary": locate(self.vocabulary, folder)} if self.vocabulary else {}
         if self.pretrained and (self.pretrained[0] in "./~" or os.path.isdir(locate(self.pretrained, folder))):
             paths["pretrained"] = locate(self.pretrained, folder)

@@ -1,8 +1,6 @@
-"""Judges translators by sacreBLEU.
+"""The evaluation of translators by sacreBLEU: in the Evaluator, and beside other systems' output in `refit evaluate`.
 
-A translation's metrics, from statistics that add up over sentences.
-
-Scores the output of other systems, beside stored versions, for `refit evaluate`.
+Each sentence gives counts, and the metrics are functions of their sums, so that they can be merged and resampled.
 """
 
 from __future__ import annotations
@@ -44,6 +42,8 @@ _SCRIPT_SAMPLE = 2000  # references that tell their script
 
 
 class TranslationEvaluator(KindEvaluator[TranslationConfig]):
+    """Judges a translator by BLEU, by chrF, and by the share of numbers and placeholders that it preserves."""
+
     baseline_name = "copying the source"
 
     def __init__(
@@ -58,12 +58,11 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         self._tokenizer = scores.tokenizer_for(config, list(references))
 
     def columns(self) -> list[Column]:
-        """The source, then each reference: the target, and TARGET_2 onward for further reference files."""
-        further = (f"{self.config.target}_{number}" for number in itertools.count(2))
-        return super().columns() + [self.spec[name] for name in itertools.takewhile(self.spec.__contains__, further)]
+        """Returns the source, and then each reference."""
+        return super().columns() + [self.spec[name] for name in _further_references(self.config, self.spec)]
 
     def metrics(self) -> list[Metric]:
-        return translation_metrics(self._tokenizer)
+        return _metrics(self._tokenizer)
 
     def scorer(self, model: StoredModel) -> ScoreFn:
         signature, sacrebleu = signature_of(model), scores.Scorer(self._tokenizer)
@@ -71,7 +70,7 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
             translations, cut, _ = translate_with(signature, sources)
-            sums = sentence_statistics(sacrebleu, sources, translations, references)
+            sums = _sentence_statistics(sacrebleu, sources, translations, references)
             outputs = {"translation": translations, "chrf": [sacrebleu.score("chrf", row) for row in sums["counts"]]}
             if model.path == self.candidate.path:
                 outputs |= {"source": sources, "reference": references[0]}
@@ -80,14 +79,17 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         return score
 
     def baseline(self) -> ScoreFn:
-        """The model that was fine-tuned, searched as the candidate is. Otherwise the source itself."""
+        """Translates with the untouched pretrained model, searched as the candidate is.
+
+        Without one, copies the source.
+        """
         sacrebleu = scores.Scorer(self._tokenizer)
         untouched = load_pretrained(self.config) if self.config.pretrained and self.needs_baseline else None
 
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
             translations = translate_with(untouched.module.translate, sources).texts if untouched else sources
-            return Scores(sentence_statistics(sacrebleu, sources, translations, references))
+            return Scores(_sentence_statistics(sacrebleu, sources, translations, references))
 
         return score
 
@@ -105,6 +107,81 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         )
 
 
+def compare_systems(
+    config: TranslationConfig, file: DataFile, models: Mapping[int, StoredModel], systems: Sequence[str]
+) -> Comparison:
+    """Scores stored versions and other systems on `file`, with a paired test.
+
+    Each of `systems` is a file with a line for each row of `file`.
+    """
+    sources, *references = _read_texts(config, file)
+    from_files = {path: _read_system(path, file, len(sources)) for path in systems}
+    outputs: dict[int | str, list[str]] = {
+        number: translate_with(signature_of(model), sources).texts for number, model in models.items()
+    }
+    outputs.update(from_files.items())
+    tokenizer = tokenizer_for(config, references[0])
+    scorer = Scorer(tokenizer)
+    statistics = {
+        name: _sentence_statistics(scorer, sources, translations, references) for name, translations in outputs.items()
+    }
+    _, units = np.unique(np.array(sources, object), return_inverse=True)  # repeats of a sentence are no more evidence
+    return compare(statistics, units, _metrics(tokenizer), scorer.signatures(len(references)))
+
+
+def _sentence_statistics(
+    scorer: Scorer, sources: Sequence[str], translations: Sequence[str], references: Sequence[Sequence[str]]
+) -> dict[str, np.ndarray]:
+    """Returns sacreBLEU's `counts`, [sentences, 38], and the preserved and the wanted `spans`, [sentences, 2]."""
+    texts = (tf.constant(side, tf.string) for side in (sources, translations, references[0]))
+    return {"counts": scorer.statistics(translations, references), "spans": preserved_spans(*texts).numpy()}
+
+
+def _metrics(tokenizer: BleuTokenizer) -> list[Metric]:
+    scores = [
+        Metric(name, True, functools.partial(_score, name, tokenizer)) for name in ("bleu", "bleu_uncased", "chrf")
+    ]
+    return [*scores, Metric("preserved", True, _preserved)]
+
+
+def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
+    sacrebleu = Scorer(tokenizer)
+    return np.array([sacrebleu.score(name, sample) for sample in totals["counts"]])
+
+
+def _preserved(totals: Totals) -> np.ndarray:
+    """Returns the share of the spans that were preserved, which is 1 where there are none."""
+    kept, wanted = totals["spans"].T
+    return np.where(wanted > 0, kept / wanted, 1.0)
+
+
+def _further_references(config: TranslationConfig, columns: TableSpec | list[str]) -> list[str]:
+    """Returns the columns of the second and later references, which are named TARGET_2, TARGET_3 and so on."""
+    names = (f"{config.target}_{number}" for number in itertools.count(2))
+    return list(itertools.takewhile(lambda name: name in columns, names))
+
+
+def _read_texts(config: TranslationConfig, file: DataFile) -> list[list[str]]:
+    """Returns the sources of a file, and then each set of references."""
+    sides = config.source, config.target
+    reader = Reader(file, ReadOptions(known=sides, only=()))
+    columns: dict[str, list[str]] = {}
+    for batch in reader.batches():
+        names = batch.raw.column_names
+        reader.require({config.source: "model.source", config.target: "model.target, or --reference"}, names)
+        for name in *sides, *_further_references(config, names):
+            columns[name] = columns.get(name, []) + as_text(plain(cells_of(batch.raw, name))).fill_null("").to_pylist()
+    return list(columns.values())
+
+
+def _read_system(path: str, file: DataFile, count: int) -> list[str]:
+    """Reads a system's translations, which must be `count` lines. Blank lines after those are ignored."""
+    lines = list(read_lines(path, file.format.encoding))
+    if len(lines) < count or any(line.strip() for line in lines[count:]):
+        raise InputError(f"--system {path} has {len(lines):,} lines, and {file.path} has {count:,} to translate.")
+    return lines[:count]
+
+
 def _first_translations(outputs: Iterator[pa.Table]) -> ReportFigure:
     table = next(outputs).slice(0, _SHOWN)
     columns = {name: table[f"candidate.{name}"].to_pylist() for name in ("source", "translation", "reference")}
@@ -114,6 +191,8 @@ def _first_translations(outputs: Iterator[pa.Table]) -> ReportFigure:
 
 
 def _most_changed(outputs: Iterator[pa.Table]) -> ReportFigure:
+    """Shows the sentences whose chrF differs most between the champion and the candidate."""
+
     def largest(table: pa.Table) -> list[dict]:
         change = table["candidate.chrf"].to_numpy() - table["champion.chrf"].to_numpy()
         return table.append_column("change", pa.array(change)).take(np.argsort(-abs(change))[:_SHOWN]).to_pylist()
@@ -132,68 +211,3 @@ def _most_changed(outputs: Iterator[pa.Table]) -> ReportFigure:
         | {"chrF change": [round(row["change"], 1) for row in rows]},
         caption="By the sentence's chrF. A positive change favours the candidate.",
     )
-
-
-def sentence_statistics(
-    scorer: Scorer, sources: Sequence[str], translations: Sequence[str], references: Sequence[Sequence[str]]
-) -> dict[str, np.ndarray]:
-    texts = (tf.constant(side, tf.string) for side in (sources, translations, references[0]))
-    return {"counts": scorer.statistics(translations, references), "spans": preserved_spans(*texts).numpy()}
-
-
-def translation_metrics(tokenizer: BleuTokenizer) -> list[Metric]:
-    scores = [
-        Metric(name, True, functools.partial(_score, name, tokenizer)) for name in ("bleu", "bleu_uncased", "chrf")
-    ]
-    return [*scores, Metric("preserved", True, _preserved)]
-
-
-def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
-    sacrebleu = Scorer(tokenizer)
-    return np.array([sacrebleu.score(name, sample) for sample in totals["counts"]])
-
-
-def _preserved(totals: Totals) -> np.ndarray:
-    """1 where there is nothing to preserve."""
-    kept, wanted = totals["spans"].T
-    return np.where(wanted > 0, kept / wanted, 1.0)
-
-
-def compare_systems(
-    config: TranslationConfig, file: DataFile, models: Mapping[int, StoredModel], systems: Sequence[str]
-) -> Comparison:
-    """Each of `systems` is a file with a line for each row of `file`."""
-    sources, *references = _texts(config, file)
-    from_files = {path: _lines(path, file, len(sources)) for path in systems}
-    outputs: dict[int | str, list[str]] = {
-        number: translate_with(signature_of(model), sources).texts for number, model in models.items()
-    }
-    outputs.update(from_files.items())
-    tokenizer = tokenizer_for(config, references[0])
-    scorer = Scorer(tokenizer)
-    statistics = {
-        name: sentence_statistics(scorer, sources, translations, references) for name, translations in outputs.items()
-    }
-    _, units = np.unique(np.array(sources, object), return_inverse=True)  # repeats of a sentence are no more evidence
-    return compare(statistics, units, translation_metrics(tokenizer), scorer.signatures(len(references)))
-
-
-def _texts(config: TranslationConfig, file: DataFile) -> list[list[str]]:
-    """The sources, and then each set of references."""
-    sides = config.source, config.target
-    reader = Reader(file, ReadOptions(known=sides, only=()))
-    columns: dict[str, list[str]] = {}
-    for batch in reader.batches():
-        names = batch.raw.column_names
-        reader.require({config.source: "model.source", config.target: "model.target, or --reference"}, names)
-        further = (f"{config.target}_{number}" for number in itertools.count(2))
-        for name in *sides, *itertools.takewhile(names.__contains__, further):
-            columns[name] = columns.get(name, []) + as_text(plain(cells_of(batch.raw, name))).fill_null("").to_pylist()
-    return list(columns.values())
-
-
-def _lines(path: str, file: DataFile, count: int) -> list[str]:
-    lines = list(read_lines(path, file.format.encoding))
-    if len(lines) < count or any(line.strip() for line in lines[count:]):
-        raise InputError(f"--system {path} has {len(lines):,} lines, and {file.path} has {count:,} to translate.")
-    return lines[:count]

@@ -1,4 +1,4 @@
-"""A translator as a CTranslate2 model, held against the SavedModel. It needs the extra `ctranslate2`."""
+"""The export of a translator to CTranslate2, checked against the SavedModel. It needs the extra `ctranslate2`."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _COMMON_WORDS = 200
 
 
 def export(model: StoredModel, folder: Path) -> str:
+    """Writes the folder, and returns a sentence on how well it agrees. It refuses a copy that translates otherwise."""
     translator = Translator.load(model.path)
     write_folder(translator, folder)
     sentences = _trial_sentences(translator)
@@ -35,6 +36,7 @@ def export(model: StoredModel, folder: Path) -> str:
 
 
 def write_folder(translator: Translator, folder: Path) -> None:
+    """Writes the weights, both SentencePiece models, the search's settings, and `translate.py`, which calls them."""
     save_ctranslate2(translator, folder)
     search = translator.model.config.model_dump(include={"beam_size", "length_penalty", "extra_length", "max_length"})
     rules = {"abbreviation": ABBREVIATION, "closers": CLOSERS}
@@ -47,7 +49,7 @@ def write_folder(translator: Translator, folder: Path) -> None:
 
 
 def _trial_sentences(translator: Translator) -> list[str]:
-    """Of the commonest subwords that start a word, since a version keeps none of its text."""
+    """Makes up sentences from the commonest subwords that start a word, since a version keeps none of its text."""
     pieces = translator.vocabulary.processor.id_to_piece(list(range(len(translator.vocabulary))))
     words = [piece[1:] for piece in pieces if piece.startswith("▁") and piece[1:].isalpha()][:_COMMON_WORDS]
     random = np.random.default_rng(0)

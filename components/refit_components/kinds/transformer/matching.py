@@ -1,4 +1,4 @@
-"""How well target sentences suit a translator's own translations."""
+"""The translator's part in the checks of new data: how well each row's target suits the model's own translation."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|\w+")
 
 
 def matching(model: StoredModel, rows: pa.Table) -> Matching:
-    """The score is the Dice coefficient of the two sentences' words."""
+    """Scores each target against a translation by the Dice coefficient of their words, 2·|A ∩ B| / (|A| + |B|)."""
     config = cast(TranslationConfig, model.config)
     sources, targets = (rows[name].fill_null("").to_pylist() for name in (config.source, config.target))
     said, wanted = (

@@ -18,6 +18,7 @@ from refit_models.transformer.translator import Translator, loss_warnings, trans
 
 
 def signature_of(model: StoredModel) -> Any:
+    """Returns a model's `translate` signature, and refuses a model that has none of the right form."""
     signature = model.module.signatures.get("translate")
     takes_source = signature is not None and set(signature.structured_input_signature[1]) == {"source"}
     if not takes_source or "translation" not in signature.structured_outputs:
@@ -29,7 +30,7 @@ def signature_of(model: StoredModel) -> Any:
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
-    """A line for each line of a text file, or for each row of a table."""
+    """Yields a translation for each line of a text file or each row of a table, and warns of cuts and lost spans."""
     if request.explain:
         raise InputError("--explain: a translator cannot explain its output.")
     if request.file.path.lower().endswith((".po", ".pot", ".xlf", ".xliff")):
@@ -59,7 +60,10 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
 
 
 def _signature_for(request: PredictRequest) -> Any:
-    """The exported search is fixed, so other settings need a new graph around the same weights."""
+    """Returns the signature that searches as the request asks.
+
+    The exported search is fixed, so other settings need a new graph around the same weights.
+    """
     stored, asked = request.model.config, request.config
     changes = {key: getattr(asked, key) for key in SEARCH_KEYS if getattr(asked, key) != getattr(stored, key)}
     return _retraced(request.model, **changes) if changes else signature_of(request.model)

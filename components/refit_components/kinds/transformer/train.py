@@ -1,4 +1,4 @@
-"""Trains a Transformer."""
+"""The Trainer's code for a translator."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from refit_models.transformer.translator import Translator
 
 @dataclass(frozen=True)
 class _Pairs:
+    """The sentence pairs of some splits. Each iteration reads them again, as training needs several passes."""
+
     training: TrainingContext[TranslationConfig]
     splits: tuple[str, ...]
 
@@ -28,6 +30,7 @@ class _Pairs:
 
 
 def run_fn(fn_args: Any) -> None:
+    """Trains and exports a translator. Every worker trains, and the chief writes the model."""
     training = TrainingContext(fn_args, TranslationConfig)
     result = train(
         _settings(training),
@@ -67,7 +70,10 @@ def run_fn(fn_args: Any) -> None:
 
 
 def _settings(training: TrainingContext[TranslationConfig]) -> TranslationConfig:
-    """A final fit has no unseen rows to stop by, so it takes the judged model's steps, and more for its more rows."""
+    """Returns the job's settings, or those of a final fit.
+
+    A final fit has no unseen rows to stop by, so it takes the judged model's steps, and more for its more rows.
+    """
     config, recipe = training.config, training.recipe
     if not recipe:
         return config
@@ -77,6 +83,7 @@ def _settings(training: TrainingContext[TranslationConfig]) -> TranslationConfig
 
 
 def _parent(training: TrainingContext[TranslationConfig]) -> Translator | None:
+    """Loads the champion for a warm start. One that cannot be loaded means a cold start, and no failure."""
     try:
         return Translator.load(training.parent.path) if training.parent else None
     except InputError as error:

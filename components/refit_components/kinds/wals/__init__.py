@@ -1,6 +1,12 @@
-"""The kind `wals`: a recommender.
+"""The kind `wals`: the recommender of `refit_models.recommender`, joined to the pipeline.
 
-It may import `refit_models.wals` and `refit_models.recommender`, and never another kind.
+- `train`, `evaluate`, `predict`, `matching`: the kind's part in the Trainer, the Evaluator, `refit predict` and the
+  checks of new data.
+- `client`: calls a stored recommender, Refit's or another tool's. `export`: the signatures of Refit's.
+- `history`: typed tables as a log with raw ids. `item_files`: the catalogue, and the lists to allow or to ban.
+- `config`: the job's `model` section.
+
+It never imports another kind.
 """
 
 from refit_components.kind import Kind

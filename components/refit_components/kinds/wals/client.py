@@ -1,6 +1,8 @@
 """Calls a stored recommender on Arrow arrays, for the Evaluator and for `refit predict`.
 
-Calls a recommender that another tool exported, through its signatures `recommend` and `score`.
+Lists come back as tables with a line for each listed item: the number of its `query`, its `rank` from 1, the item
+(`column`), its `score`, and whether the query was `known`. A *foreign* recommender, which another tool exported, needs
+only the signatures `recommend` and `score`.
 """
 
 from __future__ import annotations
@@ -20,32 +22,12 @@ from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.recommender.top_k import lists_at_once
 
-
-def item_ids(model: StoredModel) -> pa.Array:
-    return pa.array(model.module.column_ids.numpy()[:-1], pa.string())
-
-
-def pair_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's score, and whether the model knows both of its sides."""
-    if model.plan.foreign:
-        return foreign_scores(model, users, items), np.ones(len(users), bool)
-    names = id_inputs(*model.plan.table.feature_columns)
-    outputs = model.module.signatures["score"](**dict(zip(names, map(string_tensor, (users, items)), strict=True)))
-    return outputs["score"].numpy(), outputs["known"].numpy()
-
-
-def calls(model: StoredModel, queries: int) -> Iterator[slice]:
-    """Parts small enough that their scores for the whole catalogue fit in memory."""
-    step = lists_at_once(model.module.column_ids.shape[0])
-    return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
-
-
-def as_lines(lists: dict[str, Any], part: slice) -> pa.Table:
-    """A signature's lists, as a line for each filled place, with the number of the `query` that it answers."""
-    queries, ranks = np.nonzero(np.arange(lists["score"].shape[1]) < lists["count"].numpy()[:, None])
-    items, scores = (lists[name].numpy()[queries, ranks] for name in ("column", "score"))
-    known = lists["known"].numpy()[queries]
-    return pa.table([queries + part.start, ranks + 1, pa.array(items, pa.string()), scores, known], LINE)
+_LIST_COLUMNS = ("query", "rank", "column", "score", "known")
+_USERS_IN_A_FOREIGN_CALL = 256
+_FOREIGN_SIGNATURES = {
+    "recommend": "from the users' ids `row`, and perhaps the number `top`, to a row of items `column` for each",
+    "score": "from the ids `row` and `column` to `score`",
+}
 
 
 def recommendations(
@@ -57,14 +39,17 @@ def recommendations(
     exclude_seen: bool,
     banned: pa.Array | None = None,
 ) -> Iterator[pa.Table]:
-    """Lines for each user. A history, with a row for each, takes the place of what the model remembers as seen."""
+    """Yields the users' lists, a batch at a time.
+
+    A `history`, with a row for each user, takes the place of what the model remembers as seen.
+    """
     if model.plan.foreign:
-        yield from foreign_lists(model, users, history if exclude_seen else None, top)
+        yield from _foreign_lists(model, users, history if exclude_seen else None, top)
         return
     signature = model.module.signatures["recommend_from_log"]
     offsets = history.pairs.seen.indptr if history else np.zeros(len(users) + 1, int)
     never_recommend = string_tensor(users[:0] if banned is None else banned)
-    for part in calls(model, len(users)):
+    for part in query_batches(model, len(users)):
         own = slice(offsets[part.start], offsets[part.stop])
         lists = signature(
             row=string_tensor(users[part]),
@@ -80,44 +65,48 @@ def recommendations(
         yield as_lines(lists, part)
 
 
-LINE = ("query", "rank", "column", "score", "known")
-_USERS_IN_A_CALL = 256
-_SIGNATURES = {
-    "recommend": "from the users' ids `row`, and perhaps the number `top`, to a row of items `column` for each",
-    "score": "from the ids `row` and `column` to `score`",
-}
+def pair_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each pair's score, and whether the model knows both of its sides."""
+    if model.plan.foreign:
+        return _foreign_scores(model, users, items), np.ones(len(users), bool)
+    names = id_inputs(*model.plan.table.feature_columns)
+    outputs = model.module.signatures["score"](**dict(zip(names, map(string_tensor, (users, items)), strict=True)))
+    return outputs["score"].numpy(), outputs["known"].numpy()
 
 
-def _call(model: StoredModel, name: str, ids: dict[str, pa.Array], top: int = 0) -> dict[str, Any]:
-    """An input may also bear the name of the job's column."""
-    function = model.module.signatures.get(name)
-    specs = dict(function.structured_input_signature[1]) if function is not None else {}
-    inputs = {"top": tf.constant(top, specs["top"].dtype)} if "top" in specs else {}
-    for side, values in ids.items():
-        for key in specs.keys() & {side, getattr(model.config, side)}:
-            texts = string_tensor(values)
-            inputs[key] = texts if specs[key].dtype == tf.string else tf.strings.to_number(texts, specs[key].dtype)
-    output = "column" if name == "recommend" else "score"
-    if specs.keys() != inputs.keys() or len(inputs) < len(ids) or output not in function.structured_outputs:
-        takes = f" It takes {', '.join(map(repr, sorted(specs)))}." if specs else ""
-        raise InputError(f"The model has no signature `{name}` {_SIGNATURES[name]}.{takes}")
-    return {key: values.numpy() for key, values in function(**inputs).items()}
+def item_ids(model: StoredModel) -> pa.Array:
+    """Returns the ids of the items that a version knows, in the order of their numbers."""
+    return pa.array(model.module.column_ids.numpy()[:-1], pa.string())
 
 
-def foreign_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> np.ndarray:
-    return _call(model, "score", {"row": users, "column": items})["score"].ravel()
+def query_batches(model: StoredModel, queries: int) -> Iterator[slice]:
+    """Cuts the queries into batches small enough that their scores for the whole catalogue fit in memory."""
+    step = lists_at_once(model.module.column_ids.shape[0])
+    return (slice(start, min(start + step, queries)) for start in range(0, queries, step))
 
 
-def foreign_lists(model: StoredModel, users: pa.Array, seen: History | None, top: int) -> Iterator[pa.Table]:
-    """As `lists.recommendations`. It asks for more items, and drops those that a user has `seen`, and repeats."""
-    for start in range(0, len(users), _USERS_IN_A_CALL):
-        part = users[start : start + _USERS_IN_A_CALL]
+def as_lines(lists: dict[str, Any], part: slice) -> pa.Table:
+    """Turns the lists that a signature gave for the batch `part` into a line for each filled place."""
+    queries, ranks = np.nonzero(np.arange(lists["score"].shape[1]) < lists["count"].numpy()[:, None])
+    items, scores = (lists[name].numpy()[queries, ranks] for name in ("column", "score"))
+    known = lists["known"].numpy()[queries]
+    return pa.table([queries + part.start, ranks + 1, pa.array(items, pa.string()), scores, known], _LIST_COLUMNS)
+
+
+def _foreign_lists(model: StoredModel, users: pa.Array, seen: History | None, top: int) -> Iterator[pa.Table]:
+    """Does as `recommendations`, for a model that cannot be told what to leave out.
+
+    It asks for more items than `top`, and drops repeats and those that a user has `seen`.
+    """
+    for start in range(0, len(users), _USERS_IN_A_FOREIGN_CALL):
+        part = users[start : start + _USERS_IN_A_FOREIGN_CALL]
         own = seen.pairs.seen[start : start + len(part)] if seen else None
         more = int(np.diff(own.indptr).max()) if own is not None else 0
-        outputs = _call(model, "recommend", {"row": part}, top + more)
+        outputs = _call_foreign(model, "recommend", {"row": part}, top + more)
         listed = outputs["column"]
         items = as_text(pa.array(listed.ravel(), pa.string() if listed.dtype == object else None))
         queries = np.repeat(np.arange(len(part)), listed.shape[1])
+        # [users · listed]: true for an item's first place in its list.
         kept = np.zeros(len(items), bool)
         kept[np.unique(queries * len(items) + places(items, items.unique()), return_index=True)[1]] = True
         kept &= items.to_numpy(False) != ""
@@ -128,4 +117,27 @@ def foreign_lists(model: StoredModel, users: pa.Array, seen: History | None, top
         lines = np.flatnonzero(kept & (ranks <= top))
         scores = outputs.get("score", np.full(listed.shape, np.nan)).ravel().astype(np.float32)
         columns = queries[lines] + start, ranks[lines], items.take(lines), scores[lines], np.ones(len(lines), bool)
-        yield pa.table(list(columns), LINE)
+        yield pa.table(list(columns), _LIST_COLUMNS)
+
+
+def _foreign_scores(model: StoredModel, users: pa.Array, items: pa.Array) -> np.ndarray:
+    return _call_foreign(model, "score", {"row": users, "column": items})["score"].ravel()
+
+
+def _call_foreign(model: StoredModel, name: str, ids: dict[str, pa.Array], top: int = 0) -> dict[str, Any]:
+    """Calls a signature on the `ids` of each side.
+
+    Its inputs may be named `row` and `column`, or as the job's columns.
+    """
+    function = model.module.signatures.get(name)
+    specs = dict(function.structured_input_signature[1]) if function is not None else {}
+    inputs = {"top": tf.constant(top, specs["top"].dtype)} if "top" in specs else {}
+    for side, values in ids.items():
+        for key in specs.keys() & {side, getattr(model.config, side)}:
+            texts = string_tensor(values)
+            inputs[key] = texts if specs[key].dtype == tf.string else tf.strings.to_number(texts, specs[key].dtype)
+    output = "column" if name == "recommend" else "score"
+    if specs.keys() != inputs.keys() or len(inputs) < len(ids) or output not in function.structured_outputs:
+        takes = f" It takes {', '.join(map(repr, sorted(specs)))}." if specs else ""
+        raise InputError(f"The model has no signature `{name}` {_FOREIGN_SIGNATURES[name]}.{takes}")
+    return {key: values.numpy() for key, values in function(**inputs).items()}

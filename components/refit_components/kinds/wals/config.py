@@ -83,7 +83,7 @@ class WalsConfig(RecommenderConfig, ModelConfig):
 
     @property
     def line_columns(self) -> list[str]:
-        """Those that say what an interaction was."""
+        """The columns that say what an interaction was: the user, the item, and perhaps a value and an event."""
         return [name for name in (self.row, self.column, self.value, self.event) if name]
 
     def roles(self) -> Roles:
@@ -129,7 +129,9 @@ class WalsConfig(RecommenderConfig, ModelConfig):
         return tuple(file.path for key in _FILE_KEYS if (file := getattr(self, key)))
 
     def inlined(self) -> WalsConfig:
+        """Returns the settings with the files of ids read into `never_recommend` and `only_recommend`."""
         if not (self.never_recommend_file or self.only_recommend_file):
             return self
+        # Imported by name, since the readers are heavy and a job file must load quickly.
         with_lists: WalsConfig = pkgutil.resolve_name("refit_components.kinds.wals.item_files:with_lists_read")(self)
         return with_lists

@@ -1,7 +1,4 @@
-"""Judges recommenders by their top ten from the whole catalogue, given today's training history.
-
-Judges predicted ratings by their errors.
-"""
+"""The evaluation of recommenders: of lists by their ranking metrics, and of predicted ratings by their errors."""
 
 from __future__ import annotations
 
@@ -38,11 +35,12 @@ _RECENCY = Column(name=RECENCY, type="number")
 
 
 def evaluator_for(config: WalsConfig, *arguments: Any) -> KindEvaluator[WalsConfig]:
+    """Returns the evaluator that suits the job. `arguments` are the other ones of a `KindEvaluator`."""
     return (RatingsEvaluator if config.explicit else RankingEvaluator)(config.inlined(), *arguments)
 
 
 @dataclass(frozen=True)
-class _Users:
+class _EvalUsers:
     """The users of a batch who like something in `eval` that they could be recommended."""
 
     past: History
@@ -53,7 +51,10 @@ class _Users:
 
 
 class RankingEvaluator(KindEvaluator[WalsConfig]):
-    """Without training rows, a model is judged as it serves, and the candidate's memory stands in for the history."""
+    """Judges a recommender by each user's top ten from the whole catalogue, given today's training history.
+
+    Without training rows, a model is judged as it serves, and the candidate's memory stands in for the history.
+    """
 
     def __init__(self, config: WalsConfig, examples: ExampleSet, spec: TableSpec, candidate: StoredModel) -> None:
         super().__init__(config, examples, spec, candidate)
@@ -72,7 +73,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
             self.baseline_name = f"each {config.row}'s most bought"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker reads the history for itself."""
+        """Leaves the history out of a pickle. It is large, and a worker can read it for itself."""
         return {name: value for name, value in vars(self).items() if name != "_training"}
 
     def metrics(self) -> list[Metric]:
@@ -147,6 +148,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         return best_baseline(*parts, self._exclude_seen, self._banned(history.items), TOP)
 
     def _share_to_judge(self) -> float:
+        """Returns the share of the users in `eval` that get a list. Above 1, all do."""
         tables = self.examples.tables("eval", [self.spec[self.config.row]])
         users = pa.chunked_array([table.column(0).unique() for table in tables], pa.string())
         most = min(max(_MAX_SCORES // max(len(self._history.items), 1), _FEWEST_USERS), MAX_USERS)
@@ -155,11 +157,13 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
     def _banned(self, items: pa.Array) -> np.ndarray:
         return banned_mask(items.to_numpy(False), self.config)
 
-    def _users(self, table: pa.Table) -> _Users:
+    def _users(self, table: pa.Table) -> _EvalUsers:
+        """Finds the users of a batch of `eval` rows who can be judged, with their histories and relevant items."""
         config, catalogue = self.config, self._history.items
         users = table[config.row].combine_chunks()
         sampled = table.select(config.line_columns).filter(pa.array(hash_text(users) / 2.0**64 <= self._judged_share))
         held = History.of(sampled, config)
+        # An item that only `eval` has stays relevant, and so counts as a miss.
         items = pa.concat_arrays([catalogue, held.items.filter(pa.array(places(held.items, catalogue) < 0))])
         pairs, shape = held.pairs.take(held.pairs.totals > 0), (len(held.users), len(items))
         cells = pairs.rows, places(held.items, items)[pairs.columns]
@@ -175,9 +179,10 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
                 "banned, or in the training rows too. Give other eval data, or set model.exclude_seen to false."
             )
         names = held.users.take(judged)
-        return _Users(past.of_users(names), places(names, users), items, relevant[judged])
+        return _EvalUsers(past.of_users(names), places(names, users), items, relevant[judged])
 
-    def _scores(self, users: _Users, ranked: np.ndarray) -> Scores:
+    def _scores(self, users: _EvalUsers, ranked: np.ndarray) -> Scores:
+        """Returns each user's statistics for the lists `ranked`, [users, TOP], and the lists for the report."""
         hits, count, catalogue = find_hits(ranked, users.relevant), len(ranked), len(self._history.items)
         filled = ranked != NO_ITEM
         shown = filled & (ranked < catalogue)
@@ -197,27 +202,9 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         return Scores(sums, users.rows, pa.table(outputs))
 
 
-def _coverage(totals: Totals) -> np.ndarray:
-    """The share of the catalogue that is in somebody's list."""
-    return np.count_nonzero(totals.bins("shown")[0], axis=1) / ratio("catalogue", "users", totals)
-
-
-def _samples(outputs: pa.Table) -> ReportFigure:
-    """Users from the shortest history to the longest, whatever their scores."""
-    order = np.argsort(outputs["candidate.history"].to_numpy(), kind="stable")
-    sample = outputs.take(order[np.unique(np.linspace(0, len(order) - 1, _SAMPLE_USERS).astype(int))]).to_pydict()
-    columns = {"User": sample["candidate.row"], "Items in training": sample["candidate.history"]}
-    for model in ("candidate", "champion"):
-        if f"{model}.columns" in sample:
-            columns[model.title()] = [
-                ", ".join(f"{item} ✓" if hit else item for item, hit in zip(items[:_SAMPLE_ITEMS], hits, strict=False))
-                for items, hits in zip(sample[f"{model}.columns"], sample[f"{model}.hits"], strict=True)
-            ]
-    caption = f"The first {_SAMPLE_ITEMS} of each list. A tick marks an item that the user likes in eval."
-    return ReportFigure(title="Sample recommendations", form="table", columns=columns, caption=caption)
-
-
 class RatingsEvaluator(KindEvaluator[WalsConfig]):
+    """Judges a recommender by the errors of its predicted ratings."""
+
     baseline_name = "each item's mean rating"
 
     def metrics(self) -> list[Metric]:
@@ -234,7 +221,7 @@ class RatingsEvaluator(KindEvaluator[WalsConfig]):
         return score
 
     def baseline(self) -> ScoreFn:
-        """Without training rows, the means are those that the candidate remembers."""
+        """Predicts each item's mean rating. Without training rows, the means are those that the candidate remembers."""
         tables = [table for split in ("train", "validation") for table in self.examples.tables(split, self.columns())]
         if tables:
             history = History.of(pa.concat_tables(tables), self.config)
@@ -249,3 +236,23 @@ class RatingsEvaluator(KindEvaluator[WalsConfig]):
         ratings = table[self.config.value].to_numpy()
         rated = np.isfinite(ratings)
         return Scores(supervised.regression_sums(np.where(rated, ratings, 0), predictions, rated.astype(np.float64)))
+
+
+def _coverage(totals: Totals) -> np.ndarray:
+    """The share of the catalogue that is in somebody's list."""
+    return np.count_nonzero(totals.bins("shown")[0], axis=1) / ratio("catalogue", "users", totals)
+
+
+def _samples(outputs: pa.Table) -> ReportFigure:
+    """Shows the lists of a few users, from the shortest history to the longest, whatever their scores."""
+    order = np.argsort(outputs["candidate.history"].to_numpy(), kind="stable")
+    sample = outputs.take(order[np.unique(np.linspace(0, len(order) - 1, _SAMPLE_USERS).astype(int))]).to_pydict()
+    columns = {"User": sample["candidate.row"], "Items in training": sample["candidate.history"]}
+    for model in ("candidate", "champion"):
+        if f"{model}.columns" in sample:
+            columns[model.title()] = [
+                ", ".join(f"{item} ✓" if hit else item for item, hit in zip(items[:_SAMPLE_ITEMS], hits, strict=False))
+                for items, hits in zip(sample[f"{model}.columns"], sample[f"{model}.hits"], strict=True)
+            ]
+    caption = f"The first {_SAMPLE_ITEMS} of each list. A tick marks an item that the user likes in eval."
+    return ReportFigure(title="Sample recommendations", form="table", columns=columns, caption=caption)

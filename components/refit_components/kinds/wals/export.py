@@ -1,4 +1,4 @@
-"""The signatures of a recommender."""
+"""The signatures of a recommender's SavedModel."""
 
 import keyword
 import re
@@ -27,7 +27,10 @@ _LOG_INPUTS = {
 
 
 def id_inputs(user: Column, item: Column) -> tuple[str, str]:
-    """What the signatures call the two columns. TensorFlow binds inputs by lower-case identifier."""
+    """Returns what the signatures call the user's and the item's column.
+
+    TensorFlow binds inputs by lower-case identifier, so names that cannot serve as such become `row` and `column`.
+    """
     names = [re.sub(r"\W", "_", column.name, flags=re.ASCII) for column in (user, item)]
     usable = all(name[0].isalpha() and not keyword.iskeyword(name) for name in names)
     return (names[0], names[1]) if usable and len({"top", "self", *map(str.lower, names)}) == 4 else ("row", "column")
@@ -40,7 +43,7 @@ def serving_module(
     reranker: Reranker | None = None,
     index: BlockIndex | None = None,
 ) -> tuple[tf.Module, dict[str, Any]]:
-    """A module and its signatures."""
+    """Builds the graph that serves a recommender, and returns it with its signatures by name."""
     aliases = user.replace, item.replace
     module: RecommenderModule
     if recommender.biases:

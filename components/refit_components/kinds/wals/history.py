@@ -1,4 +1,4 @@
-"""Interactions with raw ids, from typed tables."""
+"""The step from typed tables to a recommender's log."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from refit_components.data.spec import RECENCY
 from refit_components.data.values.dates import DAY, unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
+from refit_models.core import migrations
 from refit_models.recommender.interactions import Interactions, Lines
 from refit_models.wals.factors import load_factors
 
 
 @dataclass(frozen=True)
 class History:
+    """A log of interactions, with the raw ids of its users and items."""
+
     users: pa.Array
     items: pa.Array
     lines: Lines
@@ -27,7 +30,10 @@ class History:
 
     @staticmethod
     def of(table: pa.Table, config: WalsConfig, time: str | None = None) -> History:
-        """Numbered in order of first appearance. Rows without a user or an item do not count."""
+        """Reads a table, and numbers its ids in order of first appearance.
+
+        Rows without a user or an item do not count.
+        """
         table = table.filter(pc.and_(table[config.row].is_valid(), table[config.column].is_valid()))
         users, items = (table[name].combine_chunks().dictionary_encode() for name in (config.row, config.column))
         lines = Lines(
@@ -42,41 +48,45 @@ class History:
 
     @staticmethod
     def remembered_by(model: StoredModel) -> History:
-        """One line for each pair that a version has seen, which counts 1 if it is liked and otherwise −1."""
+        """Returns the pairs that a version has seen, each as one line that counts 1 if it is liked and otherwise −1."""
         users, items = (pa.array(side.ids, pa.string()) for side in load_factors(model.path))
-        columns = model.module.seen_columns.numpy()
-        rows = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(model.module.seen_offsets.numpy())[:-1])
-        # Released in format 1: a version does not say which of its pairs are liked.
-        liked = model.module.seen_is_liked.numpy() if hasattr(model.module, "seen_is_liked") else np.ones(len(rows))
-        return History(
-            users, items, Lines((len(users), len(items)), rows, columns, np.where(liked, 1, -1).astype(np.float32))
-        )
+        names = [name for name in ("seen_offsets", "seen_columns", "seen_is_liked") if hasattr(model.module, name)]
+        seen = migrations.upgrade_seen_pairs({name: getattr(model.module, name).numpy() for name in names})
+        # The graph's last row is that of the unknown user.
+        rows = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(seen["seen_offsets"])[:-1])
+        values = np.where(seen["seen_is_liked"], 1, -1).astype(np.float32)
+        return History(users, items, Lines((len(users), len(items)), rows, seen["seen_columns"], values))
 
     @functools.cached_property
     def pairs(self) -> Interactions:
         return self.lines.pairs(are_ratings=self.are_ratings).normalized()
 
     def of_users(self, users: pa.Array) -> History:
-        """In the order given, which holds none twice. A user who is not in it has no lines."""
+        """Returns the history of these distinct users, numbered in this order. A user who is not in it has no lines."""
         rows = places(self.users, users)[self.lines.rows]
         lines = replace(self.lines, shape=(len(users), len(self.items)), rows=rows)
         return replace(self, users=users, lines=lines.take(rows >= 0))
 
 
 def line_values(table: pa.Table, config: WalsConfig) -> np.ndarray | None:
-    """float32 [rows]: the value times the event's weight, which is 0 for an event that the job does not list."""
+    """Returns each row's value times its event's weight, float32 [rows], or None if every line counts 1.
+
+    An event that the job does not list has the weight 0.
+    """
     values = table[config.value].to_numpy() if config.value in table.column_names else None
     if not config.event_weights:
         return values
+    # An unlisted event has the index −1, and so gets the last weight.
     weights = np.array([*config.event_weights.values(), 0], np.float32)
     weights = weights[places(table[config.event], pa.array(list(config.event_weights)))]
     return weights if values is None else weights * values
 
 
 def line_days(table: pa.Table, time: str | None) -> np.ndarray | None:
+    """Returns each row's time in days since 1970, or None if the table has no such column."""
     return unix_seconds(table[time].combine_chunks()) / DAY if time in table.column_names else None
 
 
 def places(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    """The index of each id, or -1."""
+    """Returns the index of each id in `among`, or −1."""
     return pc.index_in(ids, value_set=among).fill_null(-1).to_numpy()

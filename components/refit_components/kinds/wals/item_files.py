@@ -1,6 +1,6 @@
-"""Reads the files that a job names besides its log: lists of items to allow or to ban, and the catalogue.
+"""The files of items that a job names besides its log: the lists to allow or to ban, and the catalogue.
 
-A catalogue's typed columns as one sparse matrix.
+`read_catalogue` types the catalogue's columns, and `feature_matrix` encodes them for the solver.
 """
 
 from __future__ import annotations
@@ -29,9 +29,11 @@ from refit_components.kinds.wals.config import Catalogue, ItemFile, WalsConfig
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 
+_KNOTS = 9
+
 
 def with_lists_read(config: WalsConfig) -> WalsConfig:
-    """With the ids of the two list files added to the lists, and the files' keys gone."""
+    """Returns the settings with the ids of the two list files added to the lists, and the files' keys gone."""
     section = config.model_dump(exclude_unset=True)
     for key in ("never_recommend", "only_recommend"):
         if file := getattr(config, f"{key}_file"):
@@ -43,7 +45,7 @@ def with_lists_read(config: WalsConfig) -> WalsConfig:
 
 
 def warn_of_unknown_items(key: str, listed: Sequence[str], items: pa.Array) -> None:
-    """`listed` are the ids under the job's `key`."""
+    """Warns if some of the ids that are `listed` under the job's `key` are none of the `items`."""
     ids = pa.array(listed, pa.string())
     if len(unknown := ids.filter(pc.invert(pc.is_in(ids, value_set=items)))):
         progress.warn(
@@ -53,9 +55,9 @@ def warn_of_unknown_items(key: str, listed: Sequence[str], items: pa.Array) -> N
 
 
 def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tuple[pa.Table, list[Column]]:
-    """A row for each item, with its id in the first column; and the other columns' types.
+    """Returns a table with a row for each item and its id in the first column, and the other columns' types.
 
-    `logged` are the items of the log.
+    `logged` are the items of the log, most of which the catalogue should hold.
     """
     file, key = catalogue.data_file, catalogue.key or item.name
     options = ReadOptions(known=(key, *catalogue.types), missing=catalogue.missing, replace={key: item.replace})
@@ -73,6 +75,7 @@ def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tupl
     if ids.null_count:
         progress.warn(f"{file.path}: rows without {key!r} are left out ({ids.null_count:,}).")
     codes = ids.dictionary_encode().indices.fill_null(-1).to_numpy()
+    # Missing ids have the code −1, which sorts first.
     first_rows = np.unique(codes, return_index=True)[1][bool(ids.null_count) :]
     if repeats := len(ids) - ids.null_count - len(first_rows):
         progress.warn(f"{file.path}: rows that repeat an earlier {key!r} are left out ({repeats:,}).")
@@ -88,14 +91,25 @@ def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tupl
     return table.take(first_rows), [_refined(column, table, catalogue) for column in features]
 
 
+def feature_matrix(table: pa.Table, columns: Sequence[Column]) -> sparse.csr_matrix:
+    """Encodes a catalogue as float32 [rows, features]: a constant, and then a block for each column.
+
+    A block's rows have a length of about 1, so that every column is regularized alike.
+    """
+    blocks = [_block(table[column.name].combine_chunks(), column) for column in columns]
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_matrix(np.ones((len(table), 1))), *blocks]), dtype=np.float32)
+
+
 def _read_ids(listed: ItemFile, column: str) -> list[str]:
+    """Reads a list of items: an id on each line, or a table with the item's column."""
     file, key = listed.data_file, listed.key or column
     if format_of(file) in ("csv", "tsv"):
+        # A list may be empty, or hold only its header, which the reader would refuse.
         with delimited_lines(file) as text:
             lines = (line.strip('", ;\t\r\n') for line in text)
             if [folded(line) for line in itertools.islice(filter(None, lines), 2)] in ([], [folded(key)]):
                 return []
-        file = _with_a_name(file, key)
+        file = _with_header(file, key)
     reader = Reader(file, ReadOptions(known=(key,), only=(key,)))
     try:
         names = reader.profile().names
@@ -109,8 +123,8 @@ def _read_ids(listed: ItemFile, column: str) -> list[str]:
     return list(_typed_rows(reader, [Column(name=key, type="category")])[key].drop_null().to_pylist())
 
 
-def _with_a_name(file: DataFile, key: str) -> DataFile:
-    """A lone column needs no header."""
+def _with_header(file: DataFile, key: str) -> DataFile:
+    """Names a file's lone column `key`, so that a plain list of ids needs no header."""
     if file.format.columns or len([name for name in find_header(file, [key]).names if name]) > 1:
         return file
     return file.model_copy(update={"format": file.format.model_copy(update={"columns": (key,)})})
@@ -125,7 +139,7 @@ def _typed_rows(reader: Reader, columns: Sequence[Column]) -> pa.Table:
 
 
 def _feature(name: str, catalogue: Catalogue, statistics: ColumnStatistics) -> Column | None:
-    """None for a column without values, or with none that a model could take."""
+    """Types a catalogue's column, as declared or inferred. It returns None if no value suits a model."""
     declared = catalogue.types.get(name)
     try:
         kind = declared.type if declared else inference.infer_type(statistics)
@@ -142,7 +156,7 @@ def _feature(name: str, catalogue: Catalogue, statistics: ColumnStatistics) -> C
 
 
 def _refined(column: Column, table: pa.Table, catalogue: Catalogue) -> Column:
-    """What was inferred as a category is a list if its cells hold bars, and text if few of them are alike."""
+    """Corrects an inferred category: it is a list if its cells hold bars, and text if few of them are alike."""
     if column.type != "category" or column.name in catalogue.types:
         return column
     cells = table[column.name].drop_null()
@@ -152,21 +166,14 @@ def _refined(column: Column, table: pa.Table, catalogue: Catalogue) -> Column:
 
 
 def _spelling_hint(unknown: pa.Array, known: pa.Array) -> str:
+    """Returns a sentence about an unknown id that is a known one in another spelling, or "" if there is none."""
     if not (spellings := known_spellings(unknown, known)):
         return ""
     return " Ids are text, so {!a} and {!a} differ.".format(*min(spellings.items()))
 
 
-_KNOTS = 9
-
-
-def feature_matrix(table: pa.Table, columns: Sequence[Column]) -> sparse.csr_matrix:
-    """float32 [rows, features]: a constant, and for each column a block whose rows have a length of about 1."""
-    blocks = [_block(table[column.name].combine_chunks(), column) for column in columns]
-    return sparse.csr_matrix(sparse.hstack([sparse.csr_matrix(np.ones((len(table), 1))), *blocks]), dtype=np.float32)
-
-
 def _block(cells: pa.Array, column: Column) -> sparse.csr_matrix:
+    """Encodes one column, as [rows, its features]."""
     if column.type in ("number", "timestamp"):
         return _interpolated(cells.to_numpy(False) if column.type == "number" else unix_seconds(cells))
     if column.type == "vector":
@@ -182,7 +189,10 @@ def _block(cells: pa.Array, column: Column) -> sparse.csr_matrix:
 
 
 def _terms(lists: pa.Array, weighted: bool = False) -> sparse.csr_matrix:
-    """A feature for each term that two rows or more hold. A term of one row would only restate that row's id."""
+    """Encodes lists of terms, with a feature for each term that two rows or more hold.
+
+    A term of one row would only restate that row's id.
+    """
     terms, weights = lists.flatten(), np.ones(lengths(lists).sum())
     if weighted:
         written = pc.replace_substring_regex(terms, f"(?s)^.*{WEIGHT_SUFFIX}", r"\1")
@@ -197,7 +207,7 @@ def _terms(lists: pa.Array, weighted: bool = False) -> sparse.csr_matrix:
 
 
 def _interpolated(values: np.ndarray) -> sparse.csr_matrix:
-    """Each number is shared between the two quantiles around it, so that a linear map can follow any curve."""
+    """Encodes numbers: each is shared between the two quantiles around it, so a linear map can follow any curve."""
     rows = np.flatnonzero(np.isfinite(values))
     knots = np.unique(np.quantile(values[rows], np.linspace(0, 1, _KNOTS))) if len(rows) else np.zeros(1)
     below, shares = np.divmod(np.interp(values[rows], knots, np.arange(len(knots))), 1)

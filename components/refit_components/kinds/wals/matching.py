@@ -1,4 +1,4 @@
-"""How well the items of some interactions suit their users, or their ratings the pairs, in a recommender's eyes."""
+"""The recommender's part in the checks of new data: how well each row's item suits its user, or its rating the pair."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from refit_models.wals.factors import load_factors
 
 
 def matching(model: StoredModel, rows: pa.Table) -> Matching:
-    """The label is the rating of a model that predicts those, and otherwise the item."""
+    """Scores rows by a stored recommender.
+
+    The label is the rating if the model predicts those, and otherwise the item.
+    """
     config = model.config
     assert isinstance(config, WalsConfig)
     names = config.line_columns if config.explicit else [config.row, config.column]
@@ -36,10 +39,10 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
 
 
 def _of_items(model: StoredModel, users: pa.Array, items: pa.Array) -> Matching:
-    """By WALS alone. A pair with a user or an item that it does not know has no score.
+    """Scores users against items by WALS alone. A pair with a user or an item that it does not know has no score.
 
-    A second stage has learnt nothing of pairs that it would not retrieve, as most traded ones are. It may also come and
-    go from night to night, which would move the usual agreement.
+    A second stage has learnt nothing of pairs that it would not retrieve, as most swapped ones are. It may also come
+    and go from night to night, which would move the usual agreement.
     """
     sides = zip(load_factors(model.path), (users, items), strict=True)
     vectors = (factors.lookup(ids.to_pylist()).astype(np.float64) for factors, ids in sides)

@@ -1,4 +1,4 @@
-"""Answers `refit predict` for a recommender."""
+"""The answers of `refit predict` for a recommender, with one method for each value of `--query`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from refit_components.data.spec import Column
 from refit_components.features.ops import string_tensor
-from refit_components.kinds.wals.client import as_lines, calls, item_ids, pair_scores, recommendations
+from refit_components.kinds.wals.client import as_lines, item_ids, pair_scores, query_batches, recommendations
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
@@ -23,7 +23,7 @@ from refit_components.predict.request import InputRows, PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_models.recommender.factorization import nearest_own_items
+from refit_models.recommender.factorization import nearest_own_items, project_items
 from refit_models.recommender.top_k import NO_ITEM, top_columns
 from refit_models.wals.factors import load_factors
 
@@ -33,6 +33,7 @@ _AUDIENCE = ("column", "rank", "row", "score")
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    """Yields the output of a request, and at its end warns of the queries that the model knew nothing about."""
     queries, unknown = _Queries(request), 0
     ask, fallback = queries.by_name()
     for table, count in ask():
@@ -43,6 +44,8 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
 
 
 class _Queries:
+    """The queries that one request could make of a stored recommender."""
+
     def __init__(self, request: PredictRequest) -> None:
         assert isinstance(request.config, WalsConfig)
         self._request, self._config, self._model = request, request.config, request.model
@@ -50,6 +53,7 @@ class _Queries:
         assert isinstance(trained, WalsConfig)
         self._trained, self._table = trained, request.model.plan.table
         self._user, self._item = self._table[trained.row], self._table[trained.column]
+        # Whether the request changes nothing but the query.
         plain = self._config.model_copy(update={"query": trained.query}) == trained and not request.explain
         if request.model.plan.foreign and not (plain and self._config.query in ("recommend", "score")):
             raise InputError("Another tool's recommender answers only `recommend` and `score`, with no other option.")
@@ -57,7 +61,7 @@ class _Queries:
             raise InputError(f"--explain: the query `{self._config.query}` lists no items for a user; leave it out.")
 
     def by_name(self) -> tuple[Callable[[], Answers], str]:
-        """The job's query, and what becomes of an unknown id in it."""
+        """Returns the method of the job's query, and the words for what becomes of an unknown id in it."""
         popular = "they get the popular items"
         unscored = "an unknown item scores 0, and for an unknown user an item scores its popularity"
         return {
@@ -75,15 +79,13 @@ class _Queries:
                 yield _listed(rows, users, lines)
 
     def _history(self) -> Answers:
-        """Each user of the input is new, and has just the input's lines."""
+        """Lists items for each user of the input, who is taken as new and has just the input's lines."""
         rows, history = self._whole_input(self._user)
         for lines in self._recommendations(pa.nulls(len(history.users), pa.string()), history):
             yield _listed(rows, history.users, lines)
 
     def _audience(self) -> Answers:
-        """Each item of the input is new, and has just the input's lines. Its list holds users."""
-        from refit_models.recommender.factorization import project_items  # Numba is slow to import
-
+        """Lists users for each item of the input, which is taken as new and has just the input's lines."""
         users, items = load_factors(self._model.path)
         if not items.notes:
             raise InputError("--query audience: this version is too old to project items. Train a new one.")
@@ -104,10 +106,11 @@ class _Queries:
 
     def _similar(self) -> Answers:
         name, top, banned = id_inputs(self._user, self._item)[1], self._request.top, self._banned
+        # This signature takes no ban, so it is asked for enough items that `top` are left without the banned ones.
         asked = tf.constant(min(top + len(banned), np.iinfo(np.int32).max), tf.int32)
         for rows in self._request.rows():
             items = _ids(rows, self._item)
-            for part in calls(self._model, len(items)):
+            for part in query_batches(self._model, len(items)):
                 lists = self._model.module.signatures["similar"](**{name: string_tensor(items[part])}, top=asked)
                 lines = as_lines(lists, part)
                 lines = lines.filter(pc.invert(pc.is_in(lines["column"], banned)))
@@ -122,7 +125,10 @@ class _Queries:
             yield rows.answered(pa.table({"row": users, "column": items, "score": scores})), int(np.sum(~known))
 
     def _whole_input(self, subject: Column) -> tuple[InputRows, History]:
-        """The input as one history. The kept columns have a row for each distinct `subject`, from its first line."""
+        """Reads the input as one history.
+
+        The kept columns get a row for each distinct `subject`, from its first line.
+        """
         parts, path = list(self._request.rows()), self._request.file.path
         rows = InputRows(*(pa.concat_tables(getattr(part, name) for part in parts) for name in ("values", "kept")))
         complete = np.flatnonzero(pc.and_(*(_ids(rows, side).is_valid() for side in (self._user, self._item))))
@@ -160,8 +166,8 @@ class _Queries:
 def _explained(
     tables: Iterator[pa.Table], model: StoredModel, users: pa.Array, history: History | None
 ) -> Iterator[pa.Table]:
-    """With the column `because`, which names one of the user's items, or is empty."""
-    remembered, factors = _explaining(model)
+    """Adds the column `because` to lists. It names one of the user's items, or is empty."""
+    remembered, factors = _explanation_inputs(model)
     items = remembered.items
     if history:
         pairs, numbers = history.pairs, np.arange(len(users))
@@ -179,7 +185,8 @@ def _explained(
 
 
 @functools.lru_cache(maxsize=1)
-def _explaining(model: StoredModel) -> tuple[History, np.ndarray]:
+def _explanation_inputs(model: StoredModel) -> tuple[History, np.ndarray]:
+    """Returns the pairs that a version has seen and its items' factors. They are cached for a server's next request."""
     return History.remembered_by(model), model.module.column_factors.numpy()
 
 
@@ -188,6 +195,7 @@ def _ids(rows: InputRows, column: Column) -> pa.Array:
 
 
 def _listed(rows: InputRows, ids: pa.Array, lines: pa.Table) -> tuple[pa.Table, int]:
+    """Turns lists into output rows, under the `ids` that they answer, and counts the unknown queries among them."""
     queries = lines["query"].to_numpy()
     table = lines.drop(["query", "known"]).add_column(0, "row", ids.take(queries))
     return rows.answered(table, queries), len(np.unique(queries[~lines["known"].to_numpy()]))

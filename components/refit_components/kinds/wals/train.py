@@ -1,7 +1,4 @@
-"""Trains a recommender.
-
-Reads the Trainer's rows, and the catalogue, into numbered interactions.
-"""
+"""The Trainer's code for a recommender: reads the log and the catalogue, trains both stages, and exports."""
 
 from __future__ import annotations
 
@@ -12,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 from scipy import sparse
 
 from refit_components.figures import ReportFigure
@@ -29,17 +25,19 @@ from refit_models.recommender.interactions import InteractionLog, Lines, SideInf
 from refit_models.recommender.model import RankerChoice, Recommender
 from refit_models.recommender.ranker import SecondStage, train_second_stage
 from refit_models.recommender.training import decide_warm_start, train_recommender
+from refit_models.training.summaries import write_summaries
 from refit_models.wals.estimator import SweepResult
 from refit_models.wals.factors import Factors, load_factors, save_factors
 
 
 def run_fn(fn_args: Any) -> None:
+    """Trains and exports a recommender. Every worker trains, and the chief writes the model."""
     training = TrainingContext(fn_args, WalsConfig)
     config, table = training.config, training.plan.table
     for name, wanted in config.roles().types.items():
         if table[name].type != wanted:
             raise InputError(f"data.types.{name}: a recommender needs it as a {wanted}; remove that entry.")
-    log, recipe = read_log(training), training.recipe
+    log, recipe = _read_log(training), training.recipe
     for key in ("never_recommend", "only_recommend"):
         warn_of_unknown_items(key, getattr(config, key) or (), pa.array(log.pairs.column_ids, pa.string()))
 
@@ -69,10 +67,7 @@ def run_fn(fn_args: Any) -> None:
         return
     for warning in recommender.warnings:
         progress.warn(warning)
-    with tf.summary.create_file_writer(str(training.log_dir)).as_default():
-        for result in recommender.history:
-            for name, value in result._asdict().items():
-                tf.summary.scalar(name, value, step=result.completed_sweeps)
+    write_summaries(training.log_dir, ((result.completed_sweeps, result._asdict()) for result in recommender.history))
     save_factors(training.output.path, recommender.rows, recommender.columns, config.shards)
     chosen = recommender.settings.to_json() | {"completed_sweeps": len(recommender.history)} | second.choice.to_json()
     if index := build_index(recommender):
@@ -82,6 +77,7 @@ def run_fn(fn_args: Any) -> None:
 
 
 def _parent(training: TrainingContext[WalsConfig], log: InteractionLog) -> tuple[Factors, Factors] | None:
+    """Returns the champion's factors if a warm start is wanted and can use them."""
     factors = load_factors(training.parent.path) if training.parent else None
     warm_start = decide_warm_start(training.config, log, factors)
     if warm_start.cold_reason:
@@ -90,6 +86,7 @@ def _parent(training: TrainingContext[WalsConfig], log: InteractionLog) -> tuple
 
 
 def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigure, ...]:
+    """Returns the report's figures: the learning curve, and the settings and the rankers that were tried."""
     history, trials = recommender.history, recommender.trials
     curve = ReportFigure(
         title="Learning curve",
@@ -116,7 +113,9 @@ def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigur
 
 
 @dataclass(frozen=True)
-class TrainingLog:
+class _TrainingLog:
+    """The training rows in both forms: as pairs for the first stage, and as lines for the second."""
+
     pairs: InteractionLog
     lines: Lines
     """Of train and validation."""
@@ -124,26 +123,31 @@ class TrainingLog:
     """The length of validation, if it comes after train."""
 
 
-def read_log(training: TrainingContext[WalsConfig]) -> TrainingLog:
+def _read_log(training: TrainingContext[WalsConfig]) -> _TrainingLog:
+    """Reads this worker's part of the log, with its weights and the items' features."""
     config, reader = training.config, _LineReader(training)
     train, validation = reader.lines("train"), reader.lines("validation")
     side = SideInformation(reader.weights("row"), reader.weights("column"), reader.item_features)
     horizon, are_ratings = horizon_days(train, validation), bool(config.explicit)
-    fades = training.group.all_reduce(np.array([0 if train.weights is None else np.sum(train.weights != 1)]))[0]
+    has_decay = training.group.all_reduce(np.array([0 if train.weights is None else np.sum(train.weights != 1)]))[0]
     # Under `data.half_life`, the weights already favour what is recent.
-    by_time, dated = training.plan.table.split.by == "time" and not fades, bool(horizon and not fades)
-    learned, judging = (part.pairs(dated=dated, are_ratings=are_ratings) for part in (train, validation))
+    by_time, dated = training.plan.table.split.by == "time" and not has_decay, bool(horizon and not has_decay)
+    learned, held_out = (part.pairs(dated=dated, are_ratings=are_ratings) for part in (train, validation))
+    # Rows that were split off for `eval` are part of their users' histories. Those of an eval file are not.
     withheld = None
     if training.plan.table.split.by != "files":
         withheld = reader.lines("eval").pairs(dated=dated, are_ratings=are_ratings)
     reader.warn_of_events()
     row_ids, column_ids = (reader.ids[name].to_pylist() for name in (config.row, config.column))
-    log = InteractionLog(row_ids, column_ids, learned, judging, withheld, judging if by_time else None, side)
-    return TrainingLog(log, Lines.concatenate([train, validation]).with_every_day(), horizon)
+    log = InteractionLog(row_ids, column_ids, learned, held_out, withheld, held_out if by_time else None, side)
+    return _TrainingLog(log, Lines.concatenate([train, validation]).with_every_day(), horizon)
 
 
 class _LineReader:
-    """Ids are renumbered in sorted order, since the vocabularies' order depends on counts in `eval`."""
+    """Reads the Trainer's splits as numbered lines, and meanwhile adds up what the weights and the warnings need.
+
+    Ids are renumbered in sorted order, since the vocabularies' order depends on counts in `eval`.
+    """
 
     def __init__(self, training: TrainingContext[WalsConfig]) -> None:
         self._training, self._config = training, training.config
@@ -160,16 +164,18 @@ class _LineReader:
             placing = sparse.csr_matrix((np.ones(len(listed), np.float32), cells), (len(items), len(listed)))
             self.item_features = (placing @ features).sorted_indices()
         self._numbers = {name: places(vocabularies[name], ids) for name, ids in self.ids.items()}
+        # [2, ids]: the sum of the weights that the lines give, and their count.
         self._weight_sums = {side: np.zeros((2, len(self.ids[getattr(config, side)]))) for side in ("row", "column")}
         self._unlisted_events: collections.Counter[str] = collections.Counter()
 
     def lines(self, split: str) -> Lines:
-        """Those of this worker's users."""
+        """Returns the lines of this worker's users in one split."""
         training, config = self._training, self._config
         slots, time = [slot.name for slot in training.plan.layout.sparse_ints], training.plan.table.split.time
         shape = len(self.ids[config.row]), len(self.ids[config.column])
         none, values = np.zeros(0, np.int32), np.zeros(0, np.float32)
         has_values, has_times = config.value or config.event, time in config.roles().carried_in(training.plan.table)
+        # An empty part comes first, so that a worker without rows has the same arrays as the others.
         parts = [Lines(shape, none, none, values if has_values else None, values, np.zeros(0) if has_times else None)]
         for batch in training.batches(split):
             sides = {name: batch.slots.sparse_ints[slots.index(name)] for name in self.ids}
@@ -183,7 +189,7 @@ class _LineReader:
         return Lines.concatenate(parts).sharded(training.group)
 
     def weights(self, side: str) -> np.ndarray | float:
-        """Of the `row` or the `column` side. An index whose lines give no weight gets 1."""
+        """Returns the weights of the `row` or the `column` side, once the lines are read. An id without one gets 1."""
         given = getattr(self._config, f"{side}_weights")
         if not isinstance(given, str):
             return 1.0 if given is None else float(given)
@@ -199,6 +205,7 @@ class _LineReader:
             )
 
     def _count(self, carried: pa.Table, indices: dict[str, np.ndarray]) -> None:
+        """Adds a batch to the counts of unlisted events, and to the sums of the users' and the items' weights."""
         config = self._config
         if config.event_weights:
             events = carried[config.event].combine_chunks()
