@@ -11,7 +11,6 @@ import tempfile
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import sentencepiece
 
@@ -55,13 +54,8 @@ class Vocabulary:
 
         Numbers are split into single digits, which are easier to copy.
         """
-        learned = _learn(sentences, size, character_coverage, normalization_rule_name="identity", split_digits=True)
+        learned = _learn(sentences, size, character_coverage)
         return cls(_source_model(learned), learned).lossless()
-
-    @classmethod
-    def learn_normalized(cls, sentences: Sequence[str], size: int, character_coverage: float = 1.0) -> "Vocabulary":
-        """Released in format 1: NFKC on both sides, and no bytes. Only that release's checkpoints need it."""
-        return cls(_learn(sentences, size, character_coverage))
 
     @classmethod
     def read(cls, path: str) -> "Vocabulary":
@@ -130,7 +124,7 @@ def renumbered(serialized: bytes, pieces: Sequence[str]) -> bytes:
     return model.SerializeToString()
 
 
-def _learn(sentences: Sequence[str], size: int, character_coverage: float, **options: Any) -> bytes:
+def _learn(sentences: Sequence[str], size: int, character_coverage: float) -> bytes:
     """Runs SentencePiece's trainer, and turns its complaints about the data into errors that name a remedy."""
     model = io.BytesIO()
     try:
@@ -145,8 +139,9 @@ def _learn(sentences: Sequence[str], size: int, character_coverage: float, **opt
             eos_id=END,
             unk_id=UNKNOWN,
             bos_id=-1,
+            normalization_rule_name="identity",
+            split_digits=True,
             minloglevel=2,
-            **options,
         )
     except RuntimeError as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
