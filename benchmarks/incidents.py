@@ -46,7 +46,7 @@ class Replay:
 
     def run(self) -> dict:
         try:
-            return run_job(self.job, str(self.folder), self.registry.root)
+            return run_job(self.job, str(self.folder), self.registry.root).as_dict()
         except InputError as error:
             return {"status": "stopped", "reasons": [str(error)], "warnings": []}
 

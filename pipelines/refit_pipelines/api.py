@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast
+from typing import Any
 
 import pandas as pd
 
@@ -29,23 +29,6 @@ from refit_pipelines.serving.predictor import Answers, Predictor, refuse_after_f
 PathLike = str | os.PathLike[str]
 
 
-class Record(TypedDict, total=False):
-    """What `refit run --json` prints."""
-
-    job: str
-    version: int
-    status: Literal["promoted", "rejected", "unchanged", "trial"]
-    verdict: Literal["promoted", "rejected"]
-    reasons: list[str]
-    warnings: list[str]
-    metrics: dict[str, float | None]
-    rows: dict[str, int]
-    seconds: dict[str, float]
-    saved_model: str
-    report: str
-    champion: bool
-
-
 def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
     return [
         f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in (settings or {}).items()
@@ -59,17 +42,18 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     force: bool = False,
     promote: bool = True,
-) -> Record:
-    """Runs a job file, as `refit run` does. `overrides` are by dotted key: `{"model.trees": 50}`.
+) -> dict[str, Any]:
+    """Runs a job file, as `refit run` does, and returns the record that `--json` prints.
 
-    With `promote=False`, as with `--no-promote`, the candidate is judged and no version is added.
+    `overrides` are by dotted key: `{"model.trees": 50}`. With `promote=False`, as with `--no-promote`, the candidate
+    is judged and no version is added.
 
     Raises:
         InputError: The data or the job is wrong. It is a ValueError.
     """
     settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides), needs_file=True)
     with terminal():
-        return cast(Record, run_job(settings, folder, registry.root, force=force, trial=not promote))
+        return run_job(settings, folder, registry.root, force=force, trial=not promote).as_dict()
 
 
 class Model:

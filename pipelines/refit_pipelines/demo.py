@@ -64,12 +64,11 @@ class Story:
         (self.folder / name).write_text(text)
         self.screen.results.print(Padding(Text(f"# {name}\n{text.rstrip()}", "dim"), (1, 2, 0, 2), expand=False))
 
-    def run(self, name: str, *overrides: str) -> dict[str, Any]:
+    def run(self, name: str, *overrides: str) -> None:
         self._prompt("run", name, *(part for override in overrides for part in ("--set", override)))
         registry = self._registry(name)
         record = run_job(load_job(self.folder / name, overrides), str(self.folder), registry.root)
         show_run(self.screen.results, registry, record, paths=self.kept)
-        return record
 
     def predict(
         self, name: str, rows: str, keep: Sequence[str] = (), top: int = 10, overrides: Sequence[str] = ()

@@ -28,24 +28,25 @@ from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import NotifyConfig
 from refit_pipelines.registry.events import State
+from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import NOTIFIED, Registry
 
 _MAX_TEXT = 2000  # characters; chat services refuse long messages
 
 
-def notify_verdict(config: NotifyConfig, registry: Registry, record: dict[str, Any]) -> None:
+def notify_verdict(config: NotifyConfig, registry: Registry, record: Record) -> None:
     """A verdict is sent once. An unchanged run sends the one that an outage or a kill kept from arriving."""
-    _write_metrics(config, registry, record["status"])
-    verdict = record.get("verdict", record["status"])
-    if not config.webhook_env or verdict not in config.events:
+    _write_metrics(config, registry, record.status)
+    verdict = record.verdict
+    if not config.webhook_env or verdict not in config.events or record.version is None:
         return
     with _warning("The webhook was not told of the verdict"):
-        receipt = f"{registry.folder(registry.state(), record['version'])}/{NOTIFIED}"
+        receipt = f"{registry.folder(registry.state(), record.version)}/{NOTIFIED}"
         if not registry.store.exists(receipt):
-            lines = [f"{registry.job} version {record['version']} was {verdict}.", *record["reasons"]]
-            lines += [f"Warning: {warning}" for warning in record["warnings"]]
-            fields = {key: value for key, value in record.items() if key != "verdict"}
-            post(config.webhook_env, {"text": _chat_text(lines), **fields, "status": verdict})
+            lines = [f"{registry.job} version {record.version} was {verdict}.", *record.reasons]
+            lines += [f"Warning: {warning}" for warning in record.warnings]
+            fields = record.model_copy(update={"status": verdict}).as_dict()
+            post(config.webhook_env, {"text": _chat_text(lines), **fields})
             registry.store.create(receipt, b"")
 
 

@@ -43,7 +43,7 @@ class _Listener(logging.Handler):
         if record.getMessage().split(",")[0] == self._interrupted_at:
             raise _Interrupted
 
-    def run(self, job: Path) -> api.Record:
+    def run(self, job: Path) -> dict[str, Any]:
         LOGGER.addHandler(self)
         try:
             return api.run(job)

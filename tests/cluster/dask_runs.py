@@ -85,12 +85,12 @@ def main(bucket, runs):
     for name, run in runs.items():
         found = {}
         if run["compared"]:
-            found["local"] = run_job(Job(**run["job"]), ".", f"{bucket}/local", as_of=run["as_of"])
+            found["local"] = run_job(Job(**run["job"]), ".", f"{bucket}/local", as_of=run["as_of"]).as_dict()
         if run["loses_a_worker"]:
             client.run(die_in_a_task, bucket)
         pipelines.clear()
         with disk_peaks() as peaks:
-            found["dask"] = run_job(Job(**run["job"], beam=beam), ".", f"{bucket}/dask", as_of=run["as_of"])
+            found["dask"] = run_job(Job(**run["job"], beam=beam), ".", f"{bucket}/dask", as_of=run["as_of"]).as_dict()
         print("RESULT", json.dumps([name, found | {"pipelines": len(pipelines), "disk": peaks}]), flush=True)
 
 

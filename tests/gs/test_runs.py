@@ -35,6 +35,6 @@ def test_the_second_night_parses_only_its_new_span(root, tmp_path):
     assert (night(1, 2), night(3, steps=2)) == ([1, 2], [3])
     assert sum(name.endswith(".arrow") for name in cache.files()) == 2  # the first span has left the window
     records = Registry(root, "job").records()
-    assert [(record["status"], sum(record["rows"].values())) for record in records] == [("promoted", 800)]
+    assert [(record.status, sum(record.rows.values())) for record in records] == [("promoted", 800)]
     assert Store(root).exists("job/serving/1/saved_model.pb")
     assert any(name.endswith(".parquet") for name in Store(root).files("artifacts/Slots/transformed_examples"))

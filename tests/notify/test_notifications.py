@@ -40,15 +40,11 @@ def registry(tmp_path):
     return Registry(str(tmp_path / ".refit"), "job")
 
 
-def unchanged(record):
-    return record | {"status": "unchanged", "verdict": record["status"]}
-
-
 def test_a_verdict_is_its_record_and_a_text_for_chat(receiver, registry):
     record = add_version(registry, "rejected", reasons=["Worse where city is '<!channel>'."], warnings=["Drift."])
     notify_verdict(HOOK, registry, record)
     text = "job version 1 was rejected.\nWorse where city is '&lt;!channel&gt;'.\nWarning: Drift."
-    assert receiver.messages == [record | {"text": text}]
+    assert receiver.messages == [record.as_dict() | {"text": text}]
     assert receiver.headers[0]["Content-Type"] == "application/json"
 
 
@@ -57,7 +53,7 @@ def test_a_verdict_that_did_not_arrive_is_sent_by_the_next_run_and_then_never_ag
     notify_verdict(HOOK, registry, record)
     assert len(receiver.messages) == 3
     for _ in range(2):
-        notify_verdict(HOOK, registry, unchanged(record))
+        notify_verdict(HOOK, registry, record.unchanged())
     assert receiver.messages == receiver.messages[:1] * 4
 
 
@@ -150,7 +146,7 @@ def test_a_failure_keeps_the_last_success_even_without_the_registry(registry, tm
     assert gauges(path)[SUCCESS] == 0
     record, tomorrow = add_version(registry), round(time.time()) + 86400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
-    notify_verdict(config, registry, unchanged(record))
+    notify_verdict(config, registry, record.unchanged())
     monkeypatch.setattr(time, "time", lambda: tomorrow + 60)
     Path(registry.store.location("log/000001.json")).write_text("{")
     notify_failure(config, registry, "The log is damaged")

@@ -50,7 +50,7 @@ def finish(child, trace):
     served = [
         name for name in registry.store.names("serving") if registry.store.exists(f"serving/{name}/saved_model.pb")
     ]
-    statuses = [record["status"] for record in registry.records()]
+    statuses = [record.status for record in registry.records()]
     steps = os.read(trace, 1000).decode().split()[1:]
     print(json.dumps({"code": code, "steps": steps, "statuses": statuses, "served": served}), flush=True)
 

@@ -131,7 +131,7 @@ def test_retention_spares_the_champion_its_predecessor_and_the_anchor_and_bounds
         counts.append(files())
     assert set(state.versions) - state.cleared == {1, 19, 20, 29, 30}
     assert max(counts) == counts[-1] == 5 * 5 + 2 * 3  # the files of five versions and of two serving copies
-    assert [record["version"] for record in registry.records() if record["saved_model"]] == [1, 19, 20, 29, 30]
+    assert [record.version for record in registry.records() if record.saved_model] == [1, 19, 20, 29, 30]
     with pytest.raises(InputError, match="cleared"):
         actions.rollback(registry, 5)
 

@@ -118,9 +118,9 @@ def test_a_page_drawn_late_is_the_one_that_would_have_been_drawn_at_once(registr
 def test_the_command_makes_a_missing_page(registry, job):
     assert "refit run" in refit("report", job, code=2).stderr
     records = [add_version(registry), add_version(registry, "rejected", 0.5)]
-    assert refit("report", job).stdout == records[1]["report"] + "\n"
-    assert refit("report", job, "--version", 1).stdout == records[0]["report"] + "\n"
-    assert "Version 1 was promoted" in Page(Path(records[0]["report"]).read_text()).text
+    assert refit("report", job).stdout == records[1].report + "\n"
+    assert refit("report", job, "--version", 1).stdout == records[0].report + "\n"
+    assert "Version 1 was promoted" in Page(Path(records[0].report).read_text()).text
     assert "no version 0" in refit("report", job, "--version", 0, code=2).stderr
 
 
@@ -143,8 +143,8 @@ def test_a_cleared_version_gets_no_page(registry, job):
 
 def test_a_page_that_cannot_be_drawn_is_a_warning(registry, caplog):
     record = add_version(registry)
-    Path(record["report"]).with_name("checks.json").write_text("{")
+    Path(record.report).with_name("checks.json").write_text("{")
     with caplog.at_level(logging.WARNING, "refit"):
         complete_reports(registry, registry.state())
     assert "The report of version 1 could not be made" in caplog.text
-    assert not Path(record["report"]).exists()
+    assert not Path(record.report).exists()

@@ -88,8 +88,8 @@ def test_of_racing_writers_one_wins_and_knows_it(root):
 def test_racing_runs_all_reach_the_log_and_one_is_promoted(registry):
     add_version(registry)
     records = together(4, lambda _: add_version(registry, beat=1))
-    assert sorted(record["version"] for record in records) == [2, 3, 4, 5]
-    assert [record["status"] for record in registry.records()] == ["promoted"] * 2 + ["rejected"] * 3
+    assert sorted(record.version for record in records) == [2, 3, 4, 5]
+    assert [record.status for record in registry.records()] == ["promoted"] * 2 + ["rejected"] * 3
     assert in_service(registry) == 2
 
 

@@ -38,10 +38,10 @@ def run(
     with terminal(verbose) as screen:
         record = run_job(job, folder, registry.root, runner, workers, force, as_of, trial=no_promote)
         if as_json:
-            print(json.dumps(record), file=screen.stdout)
+            print(record.to_json(), file=screen.stdout)
         else:
             show_run(screen.results, registry, record)
-    if fail_on_reject and record.get("verdict", record["status"]) == "rejected":
+    if fail_on_reject and record.verdict == "rejected":
         raise typer.Exit(3)
 
 
@@ -85,7 +85,7 @@ def history(job_file: JobPath, root: Root = None, as_json: AsJson = False) -> No
     _, _, registry = open_job(job_file, root)
     records = registry.records()
     if as_json:
-        print(json.dumps(records))
+        print(json.dumps([record.as_dict() for record in records]))
     elif records:
         from refit_pipelines.report.summaries import show_history
         from refit_pipelines.report.terminal import plain_console

@@ -23,6 +23,7 @@ from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
 from refit_pipelines.notify import on_termination
+from refit_pipelines.registry.record import Record
 from refit_pipelines.runner.importing import resolve_heavy
 
 if TYPE_CHECKING:
@@ -153,10 +154,10 @@ def _for_tfx(blank: Any, artifact: Any) -> Any:
 
 def _show(folder: Path, metrics: Any, report: Any) -> None:
     """Fills the artifacts that Kubeflow's UI draws. ML Metadata takes no null, and JSON no NaN."""
-    record = json.loads((folder / "record.json").read_bytes())
-    finite = {name: value for name, value in record["metrics"].items() if value is not None and math.isfinite(value)}
-    metrics.metadata.update(finite, version=record["version"], status=record["status"])
-    summary = f"Version {record['version']}: {record['status']}. {' '.join(record['reasons'])}"
+    record = Record.from_json((folder / "record.json").read_bytes())
+    finite = {name: value for name, value in record.metrics.items() if value is not None and math.isfinite(value)}
+    metrics.metadata.update(finite, version=record.version, status=record.status)
+    summary = f"Version {record.version}: {record.status}. {' '.join(record.reasons)}"
     page = folder / "report.html"
     _path(report).write_bytes(page.read_bytes() if page.exists() else f"<p>{html.escape(summary)}</p>".encode())
     print(summary)

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import Any
 
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
+from refit_pipelines.registry.record import Record
 
 MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"
 JOB_FILE, EVALUATION = "job.json", "evaluation"
@@ -23,10 +23,6 @@ GRAPH_FILE = "saved_model.pb"
 NUMBER, NOTIFIED = "number", "notified"
 AFTER_THE_EVENT = (NUMBER, REPORT, NOTIFIED)
 """The files that a version gains once it is in the log. They have no digests."""
-_DETAILS = {
-    *("kind", "warnings", "parent", "chosen", "facts", "fingerprint", "libraries"),
-    *("spans", "newest_data", "changed", "gated", "final_fit"),
-}
 
 
 class Registry:
@@ -95,28 +91,30 @@ class Registry:
         """Those that a model server finds, in ascending order. It loads the last."""
         return sorted(int(name) for name in self.store.names("serving") if name.isascii() and name.isdigit())
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[Record]:
+        """The record of every version, oldest first."""
         state = self.state()
         return [self.record(state, number) for number in state.versions]
 
-    def record(self, state: State, number: int) -> dict[str, Any]:
-        """A version as `--json` prints it."""
+    def record(self, state: State, number: int) -> Record:
+        """The version with that number, and its standing in `state`."""
         version = state.versions[number]
-        files = {
-            key: None if number in state.cleared else self.store.location(f"versions/{version.run}/{name}")
-            for key, name in (("saved_model", MODEL), ("report", REPORT))
-        }
-        return {
-            "job": self.job,
-            "version": number,
-            **version.model_dump(mode="json", include={"status", "reasons", "metrics", "rows", "seconds"}),
-            **files,
-            "champion": number == state.champion,
-            "anchor": number == state.anchor,
-            "rolled_back": number in state.withdrawn,
-            "created": state.created[number],
-            **version.model_dump(mode="json", include=_DETAILS),
-        }
+
+        def location(name: str) -> str | None:
+            return None if number in state.cleared else self.store.location(f"versions/{version.run}/{name}")
+
+        return Record(
+            job=self.job,
+            version=number,
+            verdict=version.status,
+            saved_model=location(MODEL),
+            report=location(REPORT),
+            champion=number == state.champion,
+            anchor=number == state.anchor,
+            rolled_back=number in state.withdrawn,
+            created=state.created[number],
+            **{name: value for name, value in version if name in Record.model_fields},
+        )
 
 
 def _event_name(number: int) -> str:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from refit_components.gate.evidence import Comparison, Estimate, Evaluation, Measurements
 from refit_components.gate.rules import shown
+from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import TRIAL, Registry
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}
@@ -25,27 +26,25 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def show_run(console: Console, registry: Registry, record: dict[str, Any], paths: bool = True) -> None:
-    number, status, state = record["version"], record["status"], registry.state()
+def show_run(console: Console, registry: Registry, record: Record, paths: bool = True) -> None:
+    number, status, state = record.version, record.status, registry.state()
     if status == "unchanged":
-        headline = (
-            f": the data, the job and the libraries are those of version {number}, which was {record['verdict']}."
-        )
+        headline = f": the data, the job and the libraries are those of version {number}, which was {record.verdict}."
         console.print(Text.assemble((status, f"bold {_COLOURS[status]}"), headline, " --force trains anyway."))
         return
     stored = registry.store.read(f"{registry.folder(state, number) if number else TRIAL}/evaluation/evaluation.json")
     _show_metrics(console, Evaluation.model_validate_json(stored).measurements)
-    for name, value in record["facts"].items():
+    for name, value in record.facts.items():
         console.print(f"{name.replace('_', ' ')}: {value}", style="dim")
     staying = f"; version {state.champion} stays in service" if state.champion not in (None, number) else ""
-    verdict, subject = record.get("verdict", status), f"version {number}" if number else "trial: it would have been"
-    console.print(Text.assemble(f"{record['job']} {subject} ", (verdict, f"bold {_COLOURS[verdict]}"), staying))
-    for reason in record["reasons"]:
+    verdict, subject = record.verdict, f"version {number}" if number else "trial: it would have been"
+    console.print(Text.assemble(f"{record.job} {subject} ", (verdict, f"bold {_COLOURS[verdict]}"), staying))
+    for reason in record.reasons:
         console.print(f"  {reason}")
-    if record["final_fit"]:
+    if record.final_fit:
         console.print("  The served model was then fitted on all the rows. The metrics are the judged model's.")
     if paths:
-        console.print(f"Model:  {record['saved_model']}\nReport: {record['report']}", style="dim")
+        console.print(f"Model:  {record.saved_model}\nReport: {record.report}", style="dim")
 
 
 def _show_metrics(console: Console, measured: Measurements) -> None:
@@ -102,30 +101,24 @@ def _with_interval(estimate: Estimate) -> tuple[Text, Text]:
     return Text(shown(estimate.value), "bold"), Text(interval, "dim")
 
 
-def show_history(console: Console, records: Sequence[dict[str, Any]]) -> None:
+def show_history(console: Console, records: Sequence[Record]) -> None:
     """The metrics are those that the gate held. A version in format 1 does not say, and its first was the primary."""
-    names = list(
-        dict.fromkeys(name for record in records[::-1] for name in record["gated"] or [*record["metrics"]][:1])
-    )
+    names = list(dict.fromkeys(name for record in records[::-1] for name in record.gated or [*record.metrics][:1]))
     table = _table("version", "created (UTC)", "kind", "newest data", "status", *names)
     table.add_column("")
     table.add_column("changed")
     for record in records:
-        marks = [
-            label
-            for key, label in (("champion", "champion"), ("anchor", "anchor"), ("rolled_back", "rolled back"))
-            if record[key]
-        ]
-        changed = record["changed"]
+        standing = {"champion": record.champion, "anchor": record.anchor, "rolled back": record.rolled_back}
+        changed = record.changed
         table.add_row(
-            str(record["version"]),
-            record["created"][:16].replace("T", " "),
-            record["kind"],
-            record["newest_data"] or "",
-            Text(record["status"], _COLOURS[record["status"]]),
-            *(shown(record["metrics"][name]) if name in record["metrics"] else "" for name in names),
-            ", ".join(marks),
+            str(record.version),
+            record.created[:16].replace("T", " "),
+            record.kind,
+            record.newest_data or "",
+            Text(record.status, _COLOURS[record.status]),
+            *(shown(record.metrics[name]) if name in record.metrics else "" for name in names),
+            ", ".join(label for label, applies in standing.items() if applies),
             Text(", ".join(changed[:_CHANGES_SHOWN]) + (", ..." if changed[_CHANGES_SHOWN:] else "")),
-            style="bold" if record["champion"] else None,
+            style="bold" if record.champion else None,
         )
     console.print(table)

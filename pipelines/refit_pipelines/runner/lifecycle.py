@@ -21,6 +21,7 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.job.digests import digest, run_digests
 from refit_pipelines.job.edits import edits_since
 from refit_pipelines.registry.events import State
+from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
 
 CACHE = "ingested"
@@ -138,11 +139,9 @@ def work_folder(job: Job, registry: Registry) -> str:
 
 def outcome(
     registry: Registry, state: State, run: str, warnings: Sequence[str] = (), repeated: int | None = None
-) -> dict[str, Any]:
+) -> Record:
     """The record of a run's version. If it added none, that of the `repeated` or newest one, marked `unchanged`."""
     for number, version in state.versions.items():
         if version.run == run:
             return registry.record(state, number)
-    record = registry.record(state, repeated or max(state.versions))
-    warned = list(dict.fromkeys([*record["warnings"], *warnings]))
-    return record | {"status": "unchanged", "verdict": record["status"], "warnings": warned}
+    return registry.record(state, repeated or max(state.versions)).unchanged(warnings)

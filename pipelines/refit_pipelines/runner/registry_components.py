@@ -135,7 +135,7 @@ class PusherExecutor(Step):
                 actions.add_version(registry, version, forced=False)
         state = actions.clear_old(registry, own.keep)
         record = outcome(registry, state, version.run, repeated=repeated)
-        Store(outputs["record"].uri).write("record.json", json.dumps(record).encode())
+        Store(outputs["record"].uri).write("record.json", record.to_json().encode())
         complete_reports(registry, state)
         notify_verdict(own.notify, registry, record)
 

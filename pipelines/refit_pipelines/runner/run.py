@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
 from refit_components.runtime import progress
 from refit_pipelines.job.config import Job, NotifyConfig
 from refit_pipelines.notify import notify_verdict, notifying_failure
+from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.registry.verify import ready_state, trial_state
 from refit_pipelines.report.stored import complete_reports
@@ -34,7 +34,7 @@ def run_job(
     force: bool = False,
     as_of: str | None = None,
     trial: bool = False,
-) -> dict[str, Any]:
+) -> Record:
     """The record that `refit run --json` prints. A `trial` adds no version and tells nobody."""
     started, registry = time.time(), Registry(root, job.name)
     workspace = Workspace(registry, remote_folder(job, registry))

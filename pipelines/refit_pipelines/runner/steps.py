@@ -5,7 +5,6 @@ The graph's last step, and the only one that writes to the registry.
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -133,13 +132,13 @@ class CommitExecutor(Step):
                 registry.store.remove(TRIAL)
                 new.store(registry.store, TRIAL)
                 record = finish_trial(registry, new.record(logs, started))
-                Path(outputs["record"].uri, "record.json").write_text(json.dumps(record))
+                Path(outputs["record"].uri, "record.json").write_text(record.to_json())
                 return
             new.store(registry.store, f"versions/{plan.run}")
             actions.add_version(registry, new.record(logs, started), plan.forced)
         state = actions.clear_old(registry, job.keep)
         record = outcome(registry, state, plan.run, plan.warnings)
-        Path(outputs["record"].uri, "record.json").write_text(json.dumps(record))
+        Path(outputs["record"].uri, "record.json").write_text(record.to_json())
         complete_reports(registry, state, copy_to=outputs["record"].uri)
         notify_verdict(job.notify, registry, record)
 
