@@ -1,6 +1,6 @@
-"""What every `run_fn` needs from TFX's `FnArgs`: its settings, its rows, the champion, and a place for the result.
+"""What a kind's `run_fn` trains with: its settings, its rows, the champion, and a place for the result.
 
-Local folders that stand for folders in a bucket, as TensorFlow and the checkpoints need local files.
+`TrainingContext` makes all of these from the `FnArgs` of TFX's Trainer.
 """
 
 from __future__ import annotations
@@ -8,8 +8,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
@@ -36,7 +34,7 @@ from refit_components.kind import ModelConfig, model_section
 from refit_components.plan import SETTINGS_FILE
 from refit_components.runtime import progress
 from refit_components.runtime.requirements import require_device
-from refit_components.runtime.storage import Store, is_url, local_copy
+from refit_components.runtime.storage import LocalCopy, Store, local_copy
 from refit_components.stored_model import StoredModel
 from refit_components.training_notes import TrainingNotes
 from refit_models.core.config import Config
@@ -45,10 +43,13 @@ from refit_models.core.errors import InputError
 from refit_models.slots import SlotRows
 
 Settings = TypeVar("Settings", bound=ModelConfig)
+_LOOK_SECONDS = 2.0  # between two looks for new checkpoints
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
+    """Some rows of one split. Every field has one entry for each row."""
+
     slots: SlotRows
     carried: pa.Table
     """The columns of `Roles.carried`, typed."""
@@ -68,9 +69,10 @@ class Recipe(Config):
 
 
 class TrainingContext(Generic[Settings]):
-    """The Trainer's `custom_config` holds the hyperparameters, and may have a `checkpoint_dir` and a `recipe`.
+    """Everything that one training reads and writes. A `run_fn` makes one, reads `batches`, and calls `finish`.
 
-    Its keys go on top of the `model` that Slots was given. Any of the Trainer's paths may be a bucket's URL.
+    The Trainer's `custom_config` holds the hyperparameters, which go on top of the `model` that Slots was given. It
+    may also have a `checkpoint_dir` and a `recipe`. Any of the Trainer's paths may be a bucket's URL.
     """
 
     def __init__(self, fn_args: Any, settings: type[Settings]) -> None:
@@ -81,7 +83,7 @@ class TrainingContext(Generic[Settings]):
         """Only its chief writes to `log_dir`, `checkpoint_dir` and `output`, and calls `finish`."""
         graph = local_copy(f"{fn_args.transform_graph_path}/refit")
         overrides = dict(fn_args.custom_config or {})
-        self._logs, self._model = OutputFolder(fn_args.model_run_dir), OutputFolder(fn_args.serving_model_dir)
+        self._logs, self._model = LocalCopy(fn_args.model_run_dir), LocalCopy(fn_args.serving_model_dir)
         self._checkpoints = CheckpointFolder(
             overrides.pop("checkpoint_dir", None) or f"{fn_args.model_run_dir}/checkpoints"
         )
@@ -111,6 +113,7 @@ class TrainingContext(Generic[Settings]):
         self._files, self._carve = _split_files(fn_args)
 
     def _parent(self, path: str | None) -> StoredModel | None:
+        """The champion, if a warm start from it is wanted and allowed."""
         if not (self.config.warm_start and path and (parent := StoredModel(path)).exists):
             return None
         if not parent.is_described or parent.plan.foreign or parent.config.kind != self.config.kind:
@@ -127,7 +130,7 @@ class TrainingContext(Generic[Settings]):
         progress.advance(done, total, message)
 
     def start_cold(self, reason: str) -> None:
-        """Says why the parent cannot be used."""
+        """Gives up the warm start, and warns with the reason why the parent cannot be used."""
         self.parent, self._warm = None, False
         progress.warn(f"No warm start: {reason}.")
 
@@ -140,22 +143,25 @@ class TrainingContext(Generic[Settings]):
 
     @property
     def learnt_splits(self) -> tuple[str, ...]:
-        """For a learner that keeps `validation` out of training: a final fit learns that too."""
+        """The splits to learn from. `validation` is kept out of training, except in a final fit."""
         return ("train", "validation") if self.recipe else ("train",)
 
     def _tables(self, split: str) -> Iterator[pa.Table]:
+        """This worker's shard of a split, as the tables that Slots stored."""
         counts = [_count_rows(path) for path in self._files[split]]
+        # The shard is a range of rows over all the files, and `first` is where each file starts in that count.
         shard = self.group.shard(sum(counts))
         for path, first in zip(self._files[split], itertools.accumulate(counts, initial=0), strict=False):
             for table in read_examples(path, None, range(shard.start - first, shard.stop - first)):
                 if self._carve and split != "eval":
+                    # A tenth of train, chosen by each row's key, so that it is the same tenth every night.
                     keys = firsts(table[KEY].combine_chunks()).to_numpy().view(np.uint64)
                     table = table.filter((mix(keys) % np.uint64(10) == 0) == (split == "validation"))
                 if len(table):
                     yield table
 
     def batches(self, split: str) -> Iterator[TrainingBatch]:
-        """This worker's shard, which may be empty, in file order and up to 65,536 rows at a time.
+        """Yields this worker's shard of a split, in file order and up to 65,536 rows at a time. It may be empty.
 
         Never learn from `eval`.
         """
@@ -195,54 +201,42 @@ def _split_files(fn_args: Any) -> tuple[dict[str, list[str]], bool]:
 
     train, handed = ([dirname(pattern) for pattern in side] for side in (fn_args.train_files, fn_args.eval_files))
     examples = ExampleSet(dirname(train[0]))
-    steering = [folder for folder in handed if basename(folder).removeprefix("Split-") not in HELD_OUT]
-    found = {"train": files(train), "validation": files(steering) or examples.files("validation")}
-    carve = not steering and not found["validation"]
+    validation = [folder for folder in handed if basename(folder).removeprefix("Split-") not in HELD_OUT]
+    found = {"train": files(train), "validation": files(validation) or examples.files("validation")}
+    carve = not validation and not found["validation"]
     return found | {"eval": examples.files("eval")} | ({"validation": found["train"]} if carve else {}), carve
 
 
-_LOOK_SECONDS = 2.0
+class CheckpointFolder(LocalCopy):
+    """A local folder of checkpoints that is mirrored to its location, so that another machine can resume.
 
-
-class OutputFolder:
-    """What is written in `path` reaches the location with `upload`. A local location is its own `path`."""
-
-    def __init__(self, location: str) -> None:
-        self._store = Store(location) if is_url(location) else None
-        self.path = Path(tempfile.mkdtemp(prefix="refit-") if self._store else location)
-        if self._store:
-            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-    def upload(self) -> None:
-        if self._store:
-            self._store.overwrite(self.path, "")
-
-
-class CheckpointFolder(OutputFolder):
-    """It starts with the bucket's checkpoints. A thread uploads each new one, so that training does not wait."""
+    It starts with the bucket's checkpoints. A thread uploads each new one, so that training does not wait.
+    """
 
     def __init__(self, location: str) -> None:
         super().__init__(location)
         self._closed = threading.Event()
-        if self._store:
-            self._store.download("", self.path)
-            arguments = (self.path, self._store, _versions(self.path), self._closed)
+        if self.store:
+            self.download()
+            # The thread holds no reference to this object, so that dropping the object ends the thread.
+            arguments = (self.path, self.store, _checkpoint_times(self.path), self._closed)
             threading.Thread(target=_upload_changes, args=arguments, daemon=True).start()
             weakref.finalize(self, self._closed.set)
 
     def close(self) -> None:
+        """Stops the uploads."""
         self._closed.set()
 
 
-def _versions(folder: Path) -> set[tuple[Path, int]]:
-    """A checkpoint takes its name only once it is whole."""
+def _checkpoint_times(folder: Path) -> set[tuple[Path, int]]:
+    """Each checkpoint with the time of its last change. One that is still being written has another suffix."""
     return {(path, path.stat().st_mtime_ns) for path in folder.rglob("*.npz")}
 
 
 def _upload_changes(folder: Path, store: Store, uploaded: set[tuple[Path, int]], closed: threading.Event) -> None:
     while not closed.wait(_LOOK_SECONDS):
         try:
-            found = _versions(folder)
+            found = _checkpoint_times(folder)
             changed, uploaded = found - uploaded, found
             for path, _ in changed:
                 with store.replacing(path.relative_to(folder).as_posix()) as draft:

@@ -1,4 +1,7 @@
-"""What a Trainer leaves in its `model_run` artifact for the record and the report."""
+"""What a training leaves in the Trainer's `model_run` artifact, for the record and the report.
+
+It is apart from `training` because its readers must not import TensorFlow.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from refit_models.core.config import Config
 
 
 class TrainingNotes(Config):
+    """Whether a training started from the champion, what it settled by itself, and the figures that it drew."""
+
     warm: bool
     chosen: dict[str, Any]
     figures: Annotated[tuple[ReportFigure, ...], Field(alias="exhibits")]

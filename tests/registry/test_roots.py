@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
+import stat
 from pathlib import Path
 from unittest import mock
 
@@ -30,8 +32,13 @@ def refusing(code, folder):
 @contextlib.contextmanager
 def room_for(files):
     """The disk is full after so many files."""
-    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    with mock.patch.object(os, "fsync", side_effect=[None] * files + [full]):
+    written = itertools.count()
+
+    def fsync(descriptor):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(written) >= files:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with mock.patch.object(os, "fsync", fsync):
         yield
 
 

@@ -1,12 +1,11 @@
-"""What Refit's executors share: one artifact for each key, a name in the display, and a log on the outputs."""
+"""The base class of Refit's TFX executors, and what they record on their artifacts."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import json
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,27 +17,34 @@ from tfx.types import Artifact, artifact_utils, standard_artifacts
 from refit_components.compat import without_program_arguments
 from refit_components.runtime import progress, tfx_files
 from refit_components.runtime.stages import BeamWorkers, parsed_options
-from refit_components.runtime.storage import Store, is_url, local_output
+from refit_components.runtime.storage import LocalCopy, is_url, local_output
 
 _LOG = "refit_step"
 _EXAMPLES = standard_artifacts.Examples.TYPE_NAME
 Artifacts = dict[str, Artifact]
-tfx_files.register("s3")
+tfx_files.register("s3")  # on import, so that a pipeline of the user's own can have its root there
 
 
 class Step(BaseBeamExecutor):
-    """An executor. Its time and warnings travel on its output artifacts, so they reach Commit on any runner."""
+    """A TFX executor whose subclasses implement `run`.
+
+    It gives them one artifact for each key, and `workers` for their stages. The step's time and warnings are stored
+    on its output artifacts, so they reach the last step on any runner.
+    """
 
     name: ClassVar[str]
+    """The step's name in the display and in the record."""
     in_place: ClassVar[bool] = False
-    """Whether it takes every artifact's URL. If not, it takes those of examples, and gets local copies of the rest."""
+    """Whether `run` can work on artifacts in a bucket. If not, it gets local copies of all but the examples."""
 
     def __init__(self, context: Any = None) -> None:
+        # A wrong option becomes a message here, before TFX hands it to Beam, which would end the process.
         parsed_options(getattr(context, "beam_pipeline_args", None) or ())
         with without_program_arguments():
             super().__init__(context)
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        """Does the step's work. An optional input that was not given has no key."""
         raise NotImplementedError
 
     def Do(
@@ -47,26 +53,29 @@ class Step(BaseBeamExecutor):
         output_dict: dict[str, list[Artifact]],
         exec_properties: dict[str, Any],
     ) -> None:
+        """TFX's entry point."""
         inputs, outputs = (
             {key: found[0] for key, found in side.items() if found} for side in (input_dict, output_dict)
         )
         self.workers = BeamWorkers(self._beam_pipeline_args, self._get_tmp_dir())
         with progress.step(self.name) as log, contextlib.closing(self.workers), contextlib.ExitStack() as copies:
-            for side, copied in ((inputs, _downloaded), (outputs, local_output)):
-                for artifact in side.values():
-                    if is_url(artifact.uri) and not (self.in_place or artifact.type_name == _EXAMPLES):
-                        copies.callback(setattr, artifact, "uri", artifact.uri)
-                        artifact.uri = str(copies.enter_context(copied(artifact.uri)))
+            for artifact in filter(self._needs_copy, inputs.values()):
+                _redirect(artifact, copies.enter_context(LocalCopy(artifact.uri)).download(), copies)
+            for artifact in filter(self._needs_copy, outputs.values()):
+                _redirect(artifact, copies.enter_context(local_output(artifact.uri)), copies)
             self.run(inputs, outputs, exec_properties)
         for artifact in outputs.values():
             artifact.set_string_custom_property(_LOG, json.dumps(dataclasses.asdict(log)))
 
+    def _needs_copy(self, artifact: Artifact) -> bool:
+        # Examples may be larger than the disk, so every step streams them from where they lie.
+        return is_url(artifact.uri) and not (self.in_place or artifact.type_name == _EXAMPLES)
 
-@contextlib.contextmanager
-def _downloaded(folder: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="refit-") as local:
-        Store(folder).download("", Path(local))
-        yield Path(local)
+
+def _redirect(artifact: Artifact, folder: Path, until: contextlib.ExitStack) -> None:
+    """Points the artifact at a local folder. It gets its URL back before TFX records it."""
+    until.callback(setattr, artifact, "uri", artifact.uri)
+    artifact.uri = str(folder)
 
 
 class StockStep(Step):
@@ -88,7 +97,7 @@ def step_logs(artifacts: Iterable[Artifact]) -> list[progress.StepLog]:
 
 
 def describe_examples(examples: Artifact, splits: Sequence[str], tf_examples: bool) -> None:
-    """Sets the properties that stock components go by."""
+    """Records an Examples artifact's splits and format, in the properties that TFX's own components read."""
     examples.split_names = artifact_utils.encode_split_names(list(splits))
     payload = example_gen_pb2.FORMAT_TF_EXAMPLE if tf_examples else example_gen_pb2.FORMAT_PARQUET
     examples_utils.set_payload_format(examples, payload)

@@ -1,4 +1,13 @@
-"""The one way to Refit's own files, on a disk or in a bucket. Every file appears whole or not at all."""
+"""Refit's files, on a disk or in a bucket.
+
+`Store` reads and writes them through fsspec, and every file appears whole or not at all. It has two ways to write.
+`create`, `upload`, `copy_folder` and `replace` are for the registry: they are durable, and all but the last refuse a
+name that is taken. `write`, `replacing` and `overwrite` are for what a run can make again: they replace any file,
+and sync nothing.
+
+`LocalCopy` serves libraries that know only local paths. `local_copy` and `local_output` are its short forms for
+reading and for writing a folder.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +30,7 @@ from typing import IO
 import fsspec
 
 from refit_models.core.errors import InputError
+from refit_models.core.files import atomic_write, durable_name
 
 _REQUESTS = 16  # at a time, to object storage
 _DRAFT = ".draft"
@@ -36,6 +46,7 @@ class Store:
     def __init__(self, location: str | Path, role: str = "the root") -> None:
         """`role` says what the location is, for a message."""
         try:
+            # Other processes write here too, so a remembered listing would soon be wrong.
             self._system, self._base = fsspec.core.url_to_fs(str(location), use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise InputError(
@@ -44,7 +55,7 @@ class Store:
         self.is_local = "file" in self._system.protocol
 
     def location(self, name: str = "") -> str:
-        """As a user would open it."""
+        """The full path or URL of a name, as a user would open it."""
         path = self._path(name)
         return path if self.is_local else self._system.unstrip_protocol(path)
 
@@ -62,7 +73,7 @@ class Store:
         return int(self._system.size(self._path(name)))
 
     def digest(self, name: str, length: int = sys.maxsize) -> str:
-        """SHA-256 of the file's first `length` bytes."""
+        """The SHA-256 of the file's first `length` bytes, in hexadecimal."""
         digest = hashlib.sha256()
         with self.open(name) as stream:
             while length and (block := stream.read(min(length, 1 << 22))):
@@ -71,35 +82,32 @@ class Store:
         return digest.hexdigest()
 
     def read_each(self, names: Iterable[str]) -> Iterator[bytes]:
-        """A year's log is hundreds of files, and on object storage each is a round trip."""
+        """Reads many files, in the order given. In a bucket several are read at once, since each is a round trip."""
         if self.is_local:
             return map(self.read, names)
         with ThreadPoolExecutor(_REQUESTS) as pool:
             return pool.map(self.read, names)
 
     def names(self, folder: str) -> list[str]:
-        """What the folder holds directly."""
+        """The sorted names of the files and folders directly in `folder`. A missing folder is empty."""
         try:
             with self._allowed("read", folder):
                 paths = self._system.ls(self._path(folder), detail=False)
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
-        except Exception as error:
-            if self._lacks_bucket(error):
+        except FileNotFoundError as error:
+            # A mistyped bucket must not pass for a job that has no history yet.
+            if isinstance(error, _NoSuchBucket) or self._lacks_gcs_bucket():
                 raise InputError(f"The bucket of {self.location()} does not exist; create it first.") from None
-            if "Credential" in type(error).__name__:
-                raise InputError(f"Cannot read {self.location()} ({error}); check the credentials.") from None
-            if isinstance(error, FileNotFoundError):
-                return []
-            raise
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
-    def _lacks_bucket(self, error: Exception) -> bool:
-        """gcsfs answers alike for a missing folder and a missing bucket."""
-        if isinstance(error, FileNotFoundError) and "gs" in self._system.protocol:
+    def _lacks_gcs_bucket(self) -> bool:
+        """Asks for the bucket itself, since gcsfs answers alike for a missing folder and a missing bucket."""
+        if "gs" in self._system.protocol:
             try:
                 self._system.call("GET", "b/{}/o", self._base.partition("/")[0], maxResults=1)
             except FileNotFoundError:
                 return True
-        return _code(error) == "NoSuchBucket"
+        return False
 
     def files(self, folder: str = "") -> list[str]:
         """Every file below the folder, relative to it and sorted. A missing folder is empty."""
@@ -109,7 +117,7 @@ class Store:
         return sorted(path.removeprefix(prefix) for path in paths if not path.endswith((_DRAFT, "/")))
 
     def modified(self, name: str) -> float:
-        """In Unix time."""
+        """When the file was last written, in Unix time."""
         return float(self._system.modified(self._path(name)).timestamp())
 
     def age(self, folder: str) -> float:
@@ -126,20 +134,26 @@ class Store:
         return stream
 
     def create(self, name: str, content: bytes | IO[bytes]) -> bool:
-        """Writes the file only if it is absent, and says whether it was. It is synced, and never renamed."""
+        """Writes the file durably if it is absent, and returns whether it was. Of racing writers exactly one wins."""
         source = io.BytesIO(content) if isinstance(content, bytes) else content
         try:
             with self._allowed("write to", name):
                 if self.is_local:
-                    self._link_into_place(Path(self._base, name), source)
+                    with atomic_write(Path(self._base, name), Path(self._base, _draft_name()), _link) as file:
+                        shutil.copyfileobj(source, file)
                 else:
                     self._put_if_absent(self._path(name), source.read())
         except FileExistsError:
             return False
+        except _Unsupported:
+            raise self._unconditional() from None
         return True
 
     def check_create(self) -> None:
-        """Some stores ignore the condition of a write, and one writer would then replace another's file unnoticed."""
+        """Refuses a store on which `create` does not work.
+
+        Some stores ignore the condition of a write, and one writer would then replace another's file unnoticed.
+        """
         name = _draft_name()
         try:
             if not self.create(name, b"first") or self.create(name, b"second") or self.read(name) != b"first":
@@ -149,7 +163,11 @@ class Store:
                 self.remove(name)
 
     def copy_folder(self, source: str, names: Iterable[str], target: str) -> None:
-        """On a disk the copy appears whole or not at all. In a bucket its files appear in the order given."""
+        """Copies these files of the folder `source` to the folder `target`.
+
+        On a disk the copy appears whole or not at all. A bucket has no rename, so there the files appear in the
+        order given.
+        """
         folder = _draft_name() if self.is_local else target
         try:
             for name in names:
@@ -164,13 +182,12 @@ class Store:
 
     @contextlib.contextmanager
     def _allowed(self, action: str, name: str) -> Iterator[None]:
-        """What the store refuses is for the user to put right."""
+        """Turns the store's refusal of an action into a message, since only the user can put that right."""
         try:
-            yield
-        except Exception as error:
-            if not _is_refusal(error):
-                raise
-            said = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            with _typed_errors():
+                yield
+        except (PermissionError, NotADirectoryError) as error:
+            said = error.strerror or str(error).partition("\n")[0]
             remedy = "its folders, their permissions and how they are mounted" if self.is_local else "the credentials"
             raise InputError(f"Cannot {action} {self.location(name)} ({said}); check {remedy}.") from None
 
@@ -186,41 +203,20 @@ class Store:
         )
 
     def _put_if_absent(self, path: str, content: bytes) -> None:
-        for pause in (*_CONFLICT_PAUSES, None):
-            try:
+        # The other write may yet fail, so a conflict does not tell whether the file will exist.
+        for pause in _CONFLICT_PAUSES:
+            with contextlib.suppress(_WriteConflict), _typed_errors():
                 self._system.pipe_file(path, content, mode="create")
                 return
-            except OSError as error:
-                if _code(error) in ("PreconditionFailed", "412"):  # s3fs knows only Amazon's wording of it
-                    raise FileExistsError(path) from None
-                if _code(error) == "NotImplemented":
-                    raise self._unconditional() from None
-                # Amazon's answer while another write of the same key is under way, which may yet fail.
-                if _code(error) != "ConditionalRequestConflict" or pause is None:
-                    raise
-                time.sleep(pause)
-
-    def _link_into_place(self, path: Path, source: IO[bytes]) -> None:
-        draft = Path(self._base, _draft_name())
-        for folder in (draft.parent, path.parent):
-            _make_folder(folder)
-        try:
-            with draft.open("wb") as stream:
-                shutil.copyfileobj(source, stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            try:
-                os.link(draft, path)
-            except OSError as error:
-                if error.errno in _NO_HARD_LINKS:
-                    raise self._unconditional() from None
-                raise
-        finally:
-            draft.unlink(missing_ok=True)
+            time.sleep(pause)
+        self._system.pipe_file(path, content, mode="create")
 
     @contextlib.contextmanager
     def replacing(self, name: str) -> Iterator[str]:
-        """A local path to write, which then takes the name. So a retry, or two attempts at once, do no harm."""
+        """Yields a local path to write, whose file takes the name when the block ends.
+
+        So a task that is retried, or runs twice at once, does no harm.
+        """
         draft = Path(self._base if self.is_local else tempfile.gettempdir(), uuid.uuid4().hex + _DRAFT)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -234,14 +230,20 @@ class Store:
             draft.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
-        """In the place of any file of that name."""
+        """Writes a file, in the place of any of that name."""
         with self._allowed("write to", name), self.replacing(name) as path:
             Path(path).write_bytes(content)
 
     def replace(self, source: str, name: str) -> None:
-        """Puts a copy of one file in the place of another."""
-        with self._allowed("write to", name), self.replacing(name) as path:
-            self._system.get_file(self._path(source), path)
+        """Durably puts a copy of one of the store's files in the place of another."""
+        with self._allowed("write to", name):
+            if self.is_local:
+                draft = Path(self._base, _draft_name())
+                with self.open(source) as original, atomic_write(Path(self._base, name), draft) as file:
+                    shutil.copyfileobj(original, file)
+            else:
+                with self.replacing(name) as path:
+                    self.download_file(source, Path(path))
 
     def _put(self, source: Path, name: str) -> None:
         if self.is_local:
@@ -249,25 +251,30 @@ class Store:
         self._system.put_file(str(source), self._path(name))
 
     def upload(self, source: Path, name: str) -> None:
-        """Creates a file, or every file below a folder. Those that are there already stay as they are."""
+        """Creates a copy of a local file, or of each file below a folder. Names that are taken stay as they are."""
         for path, target in _files_below(source, name):
             with path.open("rb") as stream:
                 self.create(target, stream)
 
     def overwrite(self, source: Path, name: str) -> None:
-        """As `upload`, for scratch space: it needs no conditional writes, and holds no file in memory."""
+        """Copies a local file or folder over what is there. It needs no conditional write, and streams each file."""
         for path, target in _files_below(source, name):
             self._put(path, target)
 
     def download(self, folder: str, target: Path) -> None:
-        """Contents only, as some volumes refuse to set modes and times."""
+        """Copies each file below a folder to a local one, without modes and times, which some volumes refuse."""
         for name in self.files(folder):
             with Store(target).replacing(name) as path:
                 self._system.get_file(f"{self._path(folder)}/{name}", path)
 
+    def download_file(self, name: str, target: Path) -> None:
+        """Copies one file to a local path."""
+        self._system.get_file(self._path(name), str(target))
+
     def remove(self, name: str = "") -> None:
-        """A file or a folder. fsspec's `rm` would read brackets in the root's name as a pattern."""
+        """Deletes a file or a folder, if it exists."""
         path = self._path(name)
+        # fsspec's recursive `rm` would read brackets in the root's name as a pattern.
         with contextlib.suppress(FileNotFoundError), self._allowed("delete", name):
             if self._system.isfile(path):
                 self._system.rm_file(path)
@@ -278,44 +285,66 @@ class Store:
                     self._system.rm_file(f"{path}/{file}")
 
 
-def _draft_name() -> str:
-    return f"{DRAFTS}/{uuid.uuid4().hex}"
+class LocalCopy:
+    """A local folder that stands for a location, for libraries such as TensorFlow that cannot use a bucket.
+
+    For a URL, `path` is a temporary folder, and files move only when `download` or `upload` is called. A local
+    location is its own `path`, and nothing is ever copied. The temporary folder is deleted at the end of a `with`
+    block, or else along with `owner`, which by default is this object.
+    """
+
+    def __init__(self, location: str, owner: object = None) -> None:
+        self.store = Store(location) if is_url(location) else None
+        """The bucket's side, if there is one."""
+        self._cleanup = contextlib.ExitStack()
+        self.path = self._temporary_folder(owner) if self.store else Path(location)
+
+    def _temporary_folder(self, owner: object) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="refit-"))
+        lifetime = self if owner is None else owner
+        self._cleanup.callback(weakref.finalize(lifetime, shutil.rmtree, folder, ignore_errors=True))
+        return folder
+
+    def __enter__(self) -> LocalCopy:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def download(self) -> Path:
+        """Fetches the files below the location, and returns the folder that holds them."""
+        if self.store:
+            self.store.download("", self.path)
+        return self.path
+
+    def download_file(self) -> Path:
+        """Fetches a location that is one file, and returns that file."""
+        if not self.store:
+            return self.path
+        self.store.download_file("", self.path / "file")
+        return self.path / "file"
+
+    def upload(self) -> None:
+        """Sends what was written in `path` to the location."""
+        if self.store:
+            self.store.overwrite(self.path, "")
 
 
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except FileExistsError as error:  # which would pass for another writer's success
-        raise NotADirectoryError(errno.ENOTDIR, f"{error.filename} is not a folder") from None
+def local_copy(folder: str, owner: object = sys) -> Path:
+    """The path at which TensorFlow can read a folder. It lasts as long as `owner`, by default the process."""
+    copy = LocalCopy(folder, owner)
+    if not copy.store and looks_like_a_glob(folder):
+        (link := copy._temporary_folder(owner) / "link").symlink_to(os.path.abspath(folder))
+        return link
+    return copy.download()
 
 
-def _rename_if_absent(folder: Path, target: Path) -> None:
-    _make_folder(target.parent)
-    try:
-        os.rename(folder, target)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-
-
-def _is_refusal(error: Exception) -> bool:
-    """gcsfs tells of the status 403 only in its text, and of 401 as a `code`."""
-    if isinstance(error, OSError):
-        denied = isinstance(error, PermissionError | NotADirectoryError) or error.errno == errno.EROFS
-        return denied or str(error).startswith("Forbidden")
-    return getattr(error, "code", None) == 401
-
-
-def _code(error: Exception) -> str | None:
-    """S3's own name for what went wrong."""
-    response = getattr(error.__cause__, "response", None)
-    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-
-
-def _files_below(source: Path, name: str) -> Iterator[tuple[Path, str]]:
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.is_file():
-            yield path, name if path == source else Path(name, path.relative_to(source)).as_posix()
+@contextlib.contextmanager
+def local_output(folder: str) -> Iterator[Path]:
+    """A local folder to write in, whose files are in `folder` once the block has ended without an error."""
+    with LocalCopy(folder) as copy:
+        yield copy.path
+        copy.upload()
 
 
 def is_url(location: str) -> bool:
@@ -323,36 +352,81 @@ def is_url(location: str) -> bool:
 
 
 def looks_like_a_glob(path: str) -> bool:
-    """TensorFlow and Beam take such a path for a pattern, and then find nothing."""
+    """Whether TensorFlow and Beam would take the path for a pattern, and so find nothing."""
     return any(character in path for character in "*?[\\")
 
 
+class _NoSuchBucket(FileNotFoundError):
+    """The bucket itself is missing, and not just a file in it."""
+
+
+class _WriteConflict(OSError):
+    """Another write of the same name is under way."""
+
+
+class _Unsupported(OSError):
+    """The store cannot do this at all, such as a write on the condition that the name is free."""
+
+
+# By S3's error codes. s3fs raises a plain OSError for most, and knows only Amazon's form of a failed condition.
+_S3_ERRORS: dict[str, type[OSError]] = {
+    "412": FileExistsError,
+    "ConditionalRequestConflict": _WriteConflict,
+    "NoSuchBucket": _NoSuchBucket,
+    "NotImplemented": _Unsupported,
+    "PreconditionFailed": FileExistsError,
+}
+
+
 @contextlib.contextmanager
-def on_disk(file: str) -> Iterator[str]:
-    """For libraries that read only local files."""
-    with tempfile.TemporaryDirectory(prefix="refit-") as folder:
-        yield fsspec.open_local(f"simplecache::{file}", simplecache={"cache_storage": folder}) if is_url(file) else file
+def _typed_errors() -> Iterator[None]:
+    """Raises what a disk, s3fs or gcsfs reports as the one type for that fault. `Store` goes by types alone."""
+    try:
+        yield
+    except Exception as error:
+        kind = _error_type(error)
+        if kind is None or isinstance(error, kind):
+            raise
+        raise kind(*(error.args if isinstance(error, OSError) else [str(error)])) from error
 
 
-def local_copy(folder: str, owner: object = sys) -> Path:
-    """For libraries that read only local folders. The copy lasts as long as its owner, or the process."""
-    if not (is_url(folder) or looks_like_a_glob(folder)):
-        return Path(folder)
-    copy = Path(tempfile.mkdtemp(prefix="refit-"))
-    weakref.finalize(owner, shutil.rmtree, copy, ignore_errors=True)
-    if not is_url(folder):
-        (link := copy / "link").symlink_to(os.path.abspath(folder))
-        return link
-    Store(folder).download("", copy)
-    return copy
+def _error_type(error: Exception) -> type[OSError] | None:
+    """The type that an error should have had. The buckets' libraries are extras, so their classes cannot be named."""
+    if not isinstance(error, OSError):
+        # gcsfs's HttpError, and the errors of botocore and google-auth for keys that they cannot find.
+        unauthorized = getattr(error, "code", None) == 401 or "Credential" in type(error).__name__
+        return PermissionError if unauthorized else None
+    if error.errno == errno.EROFS or str(error).startswith("Forbidden"):  # gcsfs gives a 403 neither type nor code
+        return PermissionError
+    response = getattr(error.__cause__, "response", None)  # s3fs keeps botocore's error as the cause
+    return _S3_ERRORS.get(response.get("Error", {}).get("Code")) if isinstance(response, dict) else None
 
 
-@contextlib.contextmanager
-def local_output(folder: str) -> Iterator[Path]:
-    """For libraries that write only local folders. Afterwards the files are in `folder`."""
-    if not is_url(folder):
-        yield Path(folder)
-        return
-    with tempfile.TemporaryDirectory(prefix="refit-") as local:
-        yield Path(local)
-        Store(folder).overwrite(Path(local), "")
+def _draft_name() -> str:
+    return f"{DRAFTS}/{uuid.uuid4().hex}"
+
+
+def _link(draft: Path, path: Path) -> None:
+    """Gives the draft its name by a hard link, which unlike a rename fails if the name is taken."""
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno in _NO_HARD_LINKS:
+            raise _Unsupported(*error.args) from error
+        raise
+
+
+def _rename_if_absent(folder: Path, target: Path) -> None:
+    with durable_name(target):
+        try:
+            os.rename(folder, target)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another run has made the same copy
+                raise
+
+
+def _files_below(source: Path, name: str) -> Iterator[tuple[Path, str]]:
+    """Each file of a local folder, or the one file, with the name that it gets in a store."""
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        if path.is_file():
+            yield path, name if path == source else Path(name, path.relative_to(source)).as_posix()

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
+from refit_models.core.files import atomic_write
 from refit_models.core.objectives import Objective
 from refit_models.nn.inputs import NumberEncoding
 from refit_models.nn.tables import EmbeddingConfigSpec, Feature
@@ -23,7 +24,6 @@ from refit_models.slots import SlotLayout, SparseSlot
 from refit_models.training.arrays import (
     Arrays,
     UnreadableFileError,
-    atomic_write,
     flatten_arrays,
     load_arrays,
     load_json,

@@ -13,18 +13,18 @@ Readers raise `UnreadableFileError` for a missing or damaged file, and a plain `
 
 import contextlib
 import json
-import os
 import tokenize
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refit_models.core.errors import InputError
+from refit_models.core.files import atomic_write
 
 Arrays = dict[str, np.ndarray]
 
@@ -141,25 +141,6 @@ def check_format(found: object, expected: int, path: object) -> None:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` when the block ends without an error. Missing folders are made."""
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    # A new name survives a power cut only once the folder that lists it is synced.
-    for created in (path, *new_folders):
-        _sync_folder(created.parent)
-
-
-@contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turns the errors of parsing `path`, a missing key among them, into `UnreadableFileError`."""
     try:
@@ -168,15 +149,6 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except _READ_ERRORS as error:
         raise UnreadableFileError(path, str(error)) from error
-
-
-def _sync_folder(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # some network and FUSE file systems cannot sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _encode(metadata: Mapping[str, Any], format_number: int) -> bytes:

@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 
 from refit_components.data.values.cells import CellError, as_text, is_numeric, matches, plain
 from refit_models.core.errors import InputError
+from refit_models.core.files import atomic_write
 from refit_pipelines.report.terminal import printable
 
 _JSON = json.JSONEncoder(ensure_ascii=False)
@@ -81,19 +82,14 @@ def _spooled(open_target: Callable[[], contextlib.AbstractContextManager[IO[byte
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The old file stays until the new one is whole."""
+    """Opens a file that replaces `path` once it is whole, and keeps the permissions of the file that it replaces."""
+    os.stat(f"{path.parent}/")  # a missing folder is most likely a typing error, so it is refused and not made
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as stream:
-            if path.exists():
-                with contextlib.suppress(PermissionError):  # some volumes refuse to set modes
-                    shutil.copymode(path, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(path, draft) as stream:
+        if path.exists():
+            with contextlib.suppress(PermissionError):  # some volumes refuse to set modes
+                shutil.copymode(path, draft)
+        yield stream
 
 
 def _write_parquet(tables: Iterator[pa.Table], stream: IO[bytes]) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from refit_components.data.formats.base import BATCH_ROWS, RecordFile
 from refit_components.data.values.cells import firsts, is_list, lengths, plain
-from refit_components.runtime.storage import on_disk
+from refit_components.runtime.storage import LocalCopy
 from refit_models.core.errors import InputError
 
 
@@ -29,7 +29,8 @@ def decode_examples(path: str, compressed: bool) -> Iterator[pa.Table]:
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 
     try:
-        with on_disk(path) as local:
+        with LocalCopy(path) as copy:
+            local = str(copy.download_file())
             for records in tf.data.TFRecordDataset(local, "GZIP" if compressed else "").batch(BATCH_ROWS):
                 yield pa.Table.from_batches([ExamplesToRecordBatchDecoder().DecodeBatch(records.numpy().tolist())])
     except (tf.errors.OpError, RuntimeError) as error:
