@@ -1,6 +1,7 @@
 """The slot graph against pandas."""
 
 import json
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,14 @@ import pytest
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from refit_components.data.config import DataConfig
+from refit_components.data.config import ColumnType, DataConfig
 from refit_components.data.examples import ExampleSet, read_examples
 from refit_components.data.files import find_files
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.spec import Column, IngestRequest, SplitRule, TableSpec
-from refit_components.features.feature_types import lay_out
+from refit_components.data.values import dates
+from refit_components.data.values.convert import CONVERTERS
+from refit_components.features.feature_types import FEATURE_TYPES, lay_out
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_arrow, input_specs
 from refit_components.features.plan import SlotPlan, last_day_of
@@ -34,6 +37,33 @@ def slots_of(column, values, vocabulary=None, gaps=False):
 
 def lists(sparse):
     return tf.RaggedTensor.from_sparse(sparse).to_list()
+
+
+def test_every_kind_of_feature_has_a_converter_and_a_class():
+    assert set(get_args(ColumnType)) == set(CONVERTERS) == set(FEATURE_TYPES)
+
+
+@pytest.mark.parametrize("form", dates.FORMATS, ids=lambda form: form.example)
+def test_the_reader_and_the_graph_know_every_date_format(form):
+    assert dates.parse_dates(pa.array([form.example]), form.day_first).to_pylist() == [pd.Timestamp("2024-01-31")]
+    dense = slots_of(Column(name="t", type="timestamp", day_first=form.day_first), [form.example]).dense
+    assert dense["t_days"].numpy().tolist() == [(pd.Timestamp("2024-01-31") - pd.Timestamp(0)).days]
+
+
+def test_what_is_no_date_to_the_reader_is_none_to_the_graph():
+    texts = ["2023-02-29", "1900-02-29", "31.04.2024", "2024-13-01", "2024-01-31 25:00", "2024-01-31 10:00 or so"]
+    assert dates.parse_dates(pa.array(texts), strict=False).null_count == len(texts)
+    assert np.isnan(slots_of(Column(name="t", type="timestamp"), texts).dense["t_days"]).all()
+
+
+@pytest.mark.parametrize(("stored_format", "given"), [(1, "b"), (2, "a")])
+def test_only_a_graph_of_format_1_replaces_a_value_twice(stored_format, given):
+    column = Column(name="x", type="category", replace={"a": "b", "b": "c"})
+    table = TableSpec(columns=(column,), features=("x",))
+    stored = SlotPlan(format=stored_format, model="{}", table=table, layout={}).model_dump_json(exclude_none=True)
+    plan = SlotPlan.parse(stored.encode(), "slots.json")
+    assert plan.table == table
+    assert from_arrow(pa.table({"x": ["b"]}), plan.features)["x"].numpy().tolist() == [given.encode()]
 
 
 def test_slots_are_ordered_by_kind_then_by_name():

@@ -1,4 +1,4 @@
-"""The Slots component."""
+"""The Slots component, which turns raw examples into a model's inputs. `features` does its work."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfx.utils import io_utils
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
-from refit_components.features.stages import SpecFromMeasures, build_slots
+from refit_components.features.stages import SpecFromMeasures, build_slots, for_model
 from refit_components.features.stock_examples import spec_from_schema
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
@@ -42,6 +42,8 @@ class _Spec(tfx_types.ComponentSpec):
 
 
 class Executor(Step):
+    """Finds the examples' files and columns, and runs the stages of `features.stages` on them."""
+
     name, in_place = "slots", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
@@ -58,17 +60,9 @@ class Executor(Step):
     def _spec(
         self, examples: ExampleSet, inputs: Artifacts, roles: Roles, settings: dict[str, Any]
     ) -> TableSpec | SpecFromMeasures:
+        """Returns the columns that Refit's ExampleGen stored, or else how to find them from a stock schema."""
         if spec := examples.spec:
-            # An ExampleGen that was not told of the model calls every column a feature.
-            if lacking := [name for name in roles.named if name not in spec]:
-                raise InputError(f"The examples have no column {lacking[0]!r} ({roles.named[lacking[0]]}).")
-            for name in roles.features or ():
-                if spec[name].type == "number" and roles.types.get(name) == "category":
-                    raise InputError(
-                        f"{name!r} holds ids but was read as numbers; check data.types and ExampleGen's `model`."
-                    )
-            features = tuple(filter(roles.takes, spec.features)) if roles.features is None else roles.features
-            return spec.model_copy(update={"features": features, "label": roles.label, "task": roles.task or spec.task})
+            return for_model(spec, roles)
         if "schema" not in inputs:
             raise InputError("Slots needs `schema` for the examples of a stock ExampleGen.")
         schema = io_utils.SchemaReader().read(io_utils.get_only_uri_in_dir(str(local_copy(inputs["schema"].uri, self))))

@@ -1,4 +1,4 @@
-"""The StatisticsGen of Refit's own pipeline: summaries of the columns, written as TFDV's statistics."""
+"""The StatisticsGen of Refit's own pipeline. `data.statistics` does its work."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from refit_components.runtime.storage import Store
 
 
 class Executor(Step):
-    """The stock executor takes many times as long, and it hands its workers the artifacts' own paths."""
+    """Summarises each file of training examples on the workers, and writes the sum as TFDV's statistics.
+
+    The stock executor takes many times as long, and it hands its workers the artifacts' own paths.
+    """
 
     name, in_place = "statistics", True
 
@@ -31,13 +34,15 @@ class Executor(Step):
 
 
 class StatisticsGen(components.StatisticsGen):
-    """Of the split `train` alone."""
+    """TFX's StatisticsGen with a faster executor, which describes only the split `train`."""
 
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
 
 @dataclass(frozen=True)
 class _Statistics:
+    """The state of the one stage: the files to read, and the folder of the output."""
+
     files: list[str]
     folder: str
 

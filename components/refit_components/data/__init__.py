@@ -1,7 +1,23 @@
-"""From users' files to typed Arrow tables, split into train, validation and eval.
+"""The way from users' files to typed Arrow tables, split into train, validation and eval.
 
-The stages, in order: `sources` finds and opens files, `formats` reads their cells, `schema` profiles the columns,
-`values` gives cells their types, and `splits` gives each row its split. `reading` and `ingest` drive them.
+What a job asks for:
+
+- `config`: the job's `data` section, with `conditions`, the grammar of `data.where`.
+- `spec`: a table's typed columns, and what a model wants of them. `spans`: what is known of a delivery.
+- `names`: how column names are matched.
+
+Reading, in the order of use:
+
+- `files` finds the files of each split, `sql` turns a query into one, and `streams` opens them.
+- `formats/` reads their cells, with a module for each file format.
+- `reader` cleans and filters those, and `ranges` shares the reading of large files among workers.
+- `inference` decides each column's type, and `values/` gives cells that type.
+- `hashes` gives each row a key, and `splits` a split.
+- `ingest/` drives all that, and caches it.
+
+The result:
+
+- `examples`: the files of TFX's `Examples` artifact. `statistics`: summaries of their columns.
 
 It may import `runtime`. Nothing here imports TFX, so that `refit predict` starts quickly.
 """

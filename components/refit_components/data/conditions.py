@@ -19,6 +19,8 @@ _QUOTED_OR_BARE_EQUALS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`|(?<![<>=!])=
 
 @dataclass(frozen=True)
 class Comparison:
+    """A comparison of a column with a constant, such as `Quantity > 0`."""
+
     column: str
     operator: str  # the name of an Arrow function
     value: str | float | None
@@ -26,15 +28,18 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Junction:
+    """Conditions that are joined by `and` or `or`, or one that is negated by `not`."""
+
     operator: str  # "and", "or" or "not"
     parts: tuple[Comparison | Junction, ...]
 
 
 def parse_condition(text: str) -> Comparison | Junction:
-    """Reads a condition with Python's parser. Nothing is ever evaluated."""
+    """Parses a condition, or raises ValueError. Python's parser reads it, but nothing is ever evaluated."""
     quoted_names: dict[str, str] = {}
 
     def rewrite(match: re.Match[str]) -> str:
+        """Turns what is not Python into Python: a name in backticks, and a single `=`. Quoted text stays as it is."""
         if match[2]:
             quoted_names[name := f"_column_{len(quoted_names)}"] = match[2]
             return name
@@ -55,6 +60,7 @@ def parse_condition(text: str) -> Comparison | Junction:
             case ast.UnaryOp(ast.Not(), part):
                 return Junction("not", (build(part),))
             case ast.Compare(ast.Name(name), [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]):
+                # `x in [a, b]` is `x == a or x == b`, and `not in` is its negation.
                 joiner, test = ("or", "equal") if isinstance(op, ast.In) else ("and", "not_equal")
                 column = quoted_names.get(name, name)
                 return Junction(joiner, tuple(Comparison(column, test, constant(item)) for item in items))
@@ -72,6 +78,7 @@ def parse_condition(text: str) -> Comparison | Junction:
 
 
 def condition_columns(condition: Comparison | Junction) -> list[str]:
+    """Returns the names of the columns that a condition tests."""
     if isinstance(condition, Comparison):
         return [condition.column]
     return [column for part in condition.parts for column in condition_columns(part)]

@@ -21,10 +21,12 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def listed(value: Any) -> Any:
+    """Wraps a single value in a list, so that a job may leave the brackets out."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _duration(value: Any) -> Any:
+    """Normalises a length of time to a number and one letter: "28 days" becomes "28d"."""
     units = r"(?i:s|secs?|seconds?|mins?|minutes?|h|hours?|d|days?|w|weeks?)|m"  # not M, which often means months
     if not (match := re.fullmatch(rf"([1-9]\d{{0,8}}) ?({units})", str(value).strip())):
         raise ValueError("write a length of time as a whole number and a unit: 90m, 12h, 28d or 4w")
@@ -32,13 +34,17 @@ def _duration(value: Any) -> Any:
 
 
 def refuse_credentials(location: str) -> str:
-    """Locations go into records, messages and compiled pipelines, so none may hold a secret."""
+    """Returns the location, or raises InputError if it holds a secret.
+
+    Locations go into records, messages and compiled pipelines.
+    """
     if re.search(r"://[^/]*:[^/]*@|^https?://.*\?", location):
         raise InputError("a URL may not hold a password or a token; give credentials through the environment")
     return location
 
 
 def seconds(duration: str) -> int:
+    """Returns the length of a `Duration` in seconds."""
     return int(duration[:-1]) * _SECONDS[duration[-1]]
 
 
@@ -179,6 +185,6 @@ class DataConfig(FileFormat):
         return {*self.types, *(self.key or ()), *filtered, *filter(None, [self.time])}
 
     def format_of(self, source: FileFormat) -> FileFormat:
-        """The format keys of this section, overridden by those that the source sets."""
+        """Returns the format keys of this section, overridden by those that the source sets."""
         own = {key: getattr(source, key) for key in FileFormat.model_fields}
         return FileFormat(**{key: getattr(self, key) if value is None else value for key, value in own.items()})

@@ -40,7 +40,7 @@ class ExampleSet:
 
     @functools.cached_property
     def spec(self) -> TableSpec | None:
-        """None for the examples of a stock component."""
+        """The typed columns that Refit's ExampleGen stored. None for the examples of a stock component."""
         with contextlib.suppress(FileNotFoundError), Store(self.location).open(_SPEC) as stream:
             return TableSpec.model_validate_json(stream.read())
         return None
@@ -49,18 +49,22 @@ class ExampleSet:
         Store(self.location).write(_SPEC, spec.model_dump_json().encode())
 
     def files(self, split: str) -> list[str]:
+        """Returns the locations of a split's files."""
         folder = f"{self.location}/Split-{split}"
         return [f"{folder}/{name}" for name in Store(folder).files()]
 
     def tables(self, split: str, columns: Sequence[Column]) -> Iterator[pa.Table]:
-        """Batches of these columns, typed."""
+        """Yields a split's rows in batches, with just these columns, typed."""
         for path in self.files(split):
             for table in read_examples(path, [column.name for column in columns]):
                 yield typed(table, columns)
 
     @contextlib.contextmanager
     def writer(self, split: str, prefix: str, tf_examples: bool = False) -> Iterator[Callable[[pa.Table], None]]:
-        """Writes tables to files whose names start with `prefix`. There is no file if there are no rows."""
+        """Gives a function that appends a table to a split's files, whose names start with `prefix`.
+
+        No file is made if there are no rows.
+        """
         ending, open_sink = (".gz", _tfrecord_sink) if tf_examples else (".parquet", _parquet_sink)
         batches, sink = 0, None
 
@@ -82,14 +86,17 @@ class ExampleSet:
 
 
 def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
-    """Batches with a list of numbers or text in every cell. Of Parquet, it reads only `names` and `rows`."""
+    """Yields one file's rows in batches, with a list of numbers or text in every cell.
+
+    Of Parquet, it reads only the columns `names` and the `rows`. Of tf.Examples, it reads everything.
+    """
     parquet = path.endswith(".parquet")
     for table in row_groups(path, names, rows) if parquet else decode_examples(path, path.endswith(".gz")):
         yield pa.table([plain(joined(cells)) for cells in table.columns], table.column_names)
 
 
 def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
-    """Of a Parquet file, as they are stored."""
+    """Yields the row groups of a Parquet file of examples, with their types as they are stored."""
     with Store(path).open() as stream:
         parquet, first = pq.ParquetFile(stream), 0
         chosen = None if names is None else set(names)
@@ -99,21 +106,25 @@ def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL
             count = parquet.metadata.row_group(group).num_rows
             start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
             if start < stop:
+                # A table with no column would lose its number of rows.
                 yield parquet.reader.read_row_group(group, wanted or [0]).slice(start, stop - start)
             first += count
 
 
 def typed(table: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    """Converts these columns of stored examples to the Arrow form that `Column` describes."""
     return pa.table({name: decoded(cells) for name, cells in typed_cells(table, columns).items()})
 
 
 def typed_cells(table: pa.Table, columns: Sequence[Column]) -> dict[str, pa.Array]:
-    """As `typed`, but a category or timestamp may be encoded."""
+    """Does as `typed`, but may leave a category or timestamp encoded, which is faster to work on."""
     return {column.name: reconvert(cells_of(table, column.name), column) for column in columns}
 
 
 def _stored(cells: pa.Array) -> pa.Array:
-    """Stock components take only large lists of int64, float32 and large binary."""
+    """Converts typed cells to the only types that stock components take: large lists of int64, float32 and large
+    binary.
+    """
     if is_encoded(cells):
         return singletons(_binary(cells.dictionary).take(cells.indices))
     return as_lists(_binary(cells.flatten()), lengths(cells)) if is_list(cells) else singletons(_binary(cells))

@@ -1,8 +1,7 @@
-"""Finds the files of each split: globs, folders, queries, spans, dates and the rolling window.
+"""Finds the files of each split: globs, folders, partitions, queries, spans and the rolling window.
 
-Folders as Hive, Spark, DuckDB and Arrow write them: `day=2024-03-01/region=eu/part-0.parquet`.
-
-Notices a file that is written while a run reads it.
+A span is one delivery of data. A file's span comes from a placeholder in the job's pattern, such as {SPAN} or
+{YYYY}-{MM}-{DD}, or from a partition that holds a date.
 """
 
 from __future__ import annotations
@@ -27,14 +26,18 @@ from refit_components.runtime import progress
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
+Partition = tuple[tuple[str, str], ...]
+"""The columns that a file's folders give it, each with its cell."""
 SplitName = Literal["train", "validation", "eval"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "eval")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _PLACEHOLDERS = {"SPAN": r"\d+", "YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?"}
 _PLACEHOLDER = re.compile(r"\{(SPAN|YYYY|MM|DD)(?::\d+)?\}", re.IGNORECASE)
 
 
 class DataFile(Config):
-    """One file to read."""
+    """One file to read, with all that a worker must know of it."""
 
     path: str
     targets: tuple[str, ...] = ()
@@ -58,19 +61,19 @@ class DataFile(Config):
 
     @property
     def contents(self) -> str:
-        """Equal for files that give the same rows."""
+        """A text that is equal for files that give the same rows."""
         return self.digest + (repr(self.partition) if self.partition else "")
 
     @property
     def span_name(self) -> str:
-        """As `--as-of` takes it."""
+        """Its span's date or number, as `--as-of` takes it. Empty without a span."""
         if self.span is None:
             return ""
         return datetime.date.fromordinal(self.span).isoformat() if self.dated else str(self.span)
 
 
 def locate(path: str, folder: str) -> str:
-    """The path as seen from the job's folder, which may be a URL."""
+    """Resolves a path of the job file against the job's folder, which may be a URL."""
     if "://" in path:
         return path
     joined = os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))
@@ -78,7 +81,7 @@ def locate(path: str, folder: str) -> str:
 
 
 def find_files(data: DataConfig, folder: str, as_of: str | None = None, results: str = "") -> tuple[DataFile, ...]:
-    """Every file of the job, oldest first within a split.
+    """Returns every file of the job with its digest, oldest first within a split.
 
     `as_of` is the last span or date to know of. Each query's rows become a file in the folder `results`.
     """
@@ -95,6 +98,7 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
                 parameters.update(bound if split == "train" else ())
                 form = data.format_of(source).model_copy(update={"format": "parquet"})
                 files.append(DataFile(path=path, format=form, split=split))
+        # By path, since two patterns may match one file.
         matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
         found = list(matched.values())
         if data.window or as_of:
@@ -108,6 +112,7 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
         raise InputError(f"data.window needs {spans} :start in data.train.")
     if as_of is not None and "end" not in parameters and all(file.span is None for file in files):
         raise InputError(f"--as-of needs {spans} :end in data.train.")
+    # A model must not be judged on rows that it learnt.
     held_out = {file.path: file.split for file in files if file.split != "train"}
     for file in files:
         if held_out.get(file.path, file.split) != file.split:
@@ -118,7 +123,7 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
 
 
 def _without_undated(files: list[DataFile]) -> list[DataFile]:
-    """Those of a date partition's null would never leave the window."""
+    """Drops the files of a date partition's null, which would never leave the window."""
     undated = [file for file in files if file.dated and file.span is None]
     if undated:
         progress.warn(f"The partition of {undated[0].path} has no date, so it is in no window and is left out.")
@@ -126,7 +131,11 @@ def _without_undated(files: list[DataFile]) -> list[DataFile]:
 
 
 def _without_future(files: list[DataFile]) -> list[DataFile]:
-    """A mistyped year would become the newest span for decades. Files that run on steadily past today are kept."""
+    """Drops files that are dated in the future after a long gap, as a mistyped year would be the newest span for
+    decades.
+
+    Files that run on steadily past today are kept.
+    """
     days = sorted({file.span for file in files if file.dated and file.span})
     steps = list(itertools.pairwise(days))
     tomorrow = datetime.date.today().toordinal() + 1
@@ -141,6 +150,7 @@ def _without_future(files: list[DataFile]) -> list[DataFile]:
 
 
 def _window(files: list[DataFile], window: int | None) -> list[DataFile]:
+    """Keeps the last `window` days of dated files, or the last `window` spans of numbered ones."""
     spans = sorted({file.span for file in files if file.span is not None})
     if not window or not spans:
         return files
@@ -149,6 +159,7 @@ def _window(files: list[DataFile], window: int | None) -> list[DataFile]:
 
 
 def _span_of(as_of: str, file: DataFile) -> int:
+    """Reads `--as-of` as a span of the same sort as the file's."""
     try:
         return datetime.date.fromisoformat(as_of).toordinal() if file.dated else int(as_of)
     except ValueError:
@@ -157,7 +168,7 @@ def _span_of(as_of: str, file: DataFile) -> int:
 
 
 def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> list[DataFile]:
-    """All the files that a source names, unread."""
+    """Returns all the files that a source names, without reading them."""
     shared = DataFile(path="", format=data.format_of(source), split=split)
     if not source.source:
         return [file for pattern in source.path for file in _matches(pattern, folder, shared, data.named)]
@@ -171,7 +182,10 @@ def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> l
 
 
 def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str] = ()) -> list[DataFile]:
-    """A partition that the pattern spells with a placeholder is a column only if it is `named`."""
+    """Returns the files that one pattern matches, each a copy of `shared` with its own path, partition and span.
+
+    A partition that the pattern spells with a placeholder is a column only if it is `named`.
+    """
     pattern = pattern if "://" in pattern else pattern.replace("\\", "/")
     literal = locate(pattern, folder)
     system, path = file_system(literal, f"data.{shared.split}")
@@ -182,8 +196,10 @@ def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str]
     unnamed = {name for name, cell in partition_of(pattern.split("/")) if _PLACEHOLDER.search(cell)}.difference(named)
     for name in sorted(paths):
         below = name.removeprefix(base).strip("/").split("/")
+        # The pattern may end at the file, or at any folder above it.
         itself_and_folders = ("/".join(below[:depth]) for depth in range(len(below), 0, -1))
         match = next(filter(None, map(spanned.search, itself_and_folders)), None)
+        # A folder that the pattern names is read even if its name looks hidden.
         unasked = [one for one in below[:-1] if one not in pattern.split("/")]
         if match and not is_bookkeeping([*unasked, below[-1]]):
             fields = {
@@ -204,10 +220,14 @@ def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str]
 
 
 def _listing(pattern: str, folder: str) -> tuple[str, list[str]]:
-    """The folder above the pattern's first wildcard, and the files that it matches. A folder stands for its files."""
+    """Returns the folder above the pattern's first wildcard, and the files that it matches.
+
+    A folder stands for its files.
+    """
     system, path = file_system(locate(pattern, folder))
     if system.isdir(path):
         return path.rstrip("/"), files_in(system, path.rstrip("/"))
+    # `**` is valid only as a whole folder name, and neighbouring placeholders would make one elsewhere.
     wildcard = re.sub(r"(?<!/)\*{2,}|\*{2,}(?!/)", "*", _PLACEHOLDER.sub("*", pattern))
     above = re.split(r"[*?[]", wildcard)[0].rpartition("/")
     found = system.glob(locate(wildcard, glob.escape(folder)), detail=True)
@@ -218,12 +238,16 @@ def _listing(pattern: str, folder: str) -> tuple[str, list[str]]:
 
 
 def _span_pattern(pattern: str) -> re.Pattern[str]:
-    """Finds the placeholders' values in a path, from the first folder or file name that holds one."""
+    """Returns an expression that finds the placeholders' values in a path.
+
+    It starts at the first folder or file name that holds one. A placeholder that occurs twice must have one value.
+    """
     first = _PLACEHOLDER.search(pattern)
     if not first:
         return re.compile("")
     expression, seen = "(?:^|/)", set()
     for index, part in enumerate(_PLACEHOLDER.split(pattern[pattern.rfind("/", 0, first.start()) + 1 :])):
+        # `split` gives literal text and placeholders' names in turn.
         if index % 2 == 0:
             expression += re.escape(part).replace(r"\*", ".*?").replace(r"\?", ".")
         else:
@@ -234,6 +258,7 @@ def _span_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def _span_fields(path: str, parts: dict[str, str]) -> dict[str, int | bool]:
+    """Returns the fields of `DataFile` that follow from the placeholders' values."""
     if "YYYY" not in parts:
         return {"span": int(parts["SPAN"])} if "SPAN" in parts else {}
     try:
@@ -244,6 +269,7 @@ def _span_fields(path: str, parts: dict[str, str]) -> dict[str, int | bool]:
 
 
 def digest_of(paths: Iterable[str]) -> str:
+    """Returns one SHA-256 of the files' bytes as they are stored."""
     digest = hashlib.sha256()
     for path in paths:
         with open_bytes(path, unzip=False) as stream:
@@ -259,14 +285,11 @@ def _with_digest(file: DataFile) -> DataFile:
     return file.model_copy(update={"digest": digest, "modified": system.modified(name).timestamp()})
 
 
-Partition = tuple[tuple[str, str], ...]
-"""The columns that a file's folders give it, each with its cell."""
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+# Partitions: folders as Hive, Spark, DuckDB and Arrow write them, such as day=2024-03-01/region=eu/part-0.parquet
 
 
 def partition_of(folders: Iterable[str]) -> Partition:
+    """Returns the names and cells of those folders that are written `NAME=VALUE`."""
     pairs = (map(urllib.parse.unquote, folder.split("=", 1)) for folder in folders if _is_partition(folder))
     return tuple({name: "" if cell == _NULL else cell for name, cell in pairs}.items())
 
@@ -276,14 +299,17 @@ def _is_partition(folder: str) -> bool:
 
 
 def is_bookkeeping(names: Sequence[str]) -> bool:
-    """For the folders and the name of a file: whether it is such as `_SUCCESS`, or under `_temporary/`."""
+    """Tells whether a file is a writer's own, such as `_SUCCESS` or one under `_temporary/`.
+
+    `names` are its folders and then its name.
+    """
     *folders, file = names
     hidden = (name.startswith(".") or (name.startswith("_") and not _is_partition(name)) for name in folders)
     return any(hidden) or file.startswith((".", "_", "~$")) or file.endswith(("_$folder$", "._COPYING_"))
 
 
 def files_in(system: Any, folder: str) -> list[str]:
-    """Those in the folder itself and in its partitions. Other folders in it are no part of the table."""
+    """Returns the files in a folder and in its partitions. Other folders in it are no part of the table."""
     files = []
     for entry in system.ls(folder, detail=True):
         path = entry["name"].rstrip("/")
@@ -307,7 +333,7 @@ def files_in(system: Any, folder: str) -> list[str]:
 
 
 def partition_days(partitions: Sequence[Partition]) -> list[datetime.date | None]:
-    """Each file's day, by the outermost partition that holds only dates, or else by `year=`, `month=` and `day=`."""
+    """Returns each file's day, by the outermost partition that holds only dates, or else by year=, month= and day=."""
     cells = [{name.lower(): cell for name, cell in partition} for partition in partitions]
     candidates = [[own.get(name, "") for own in cells] for name in cells[0]]
     if {"year", "month"} <= cells[0].keys():
@@ -322,6 +348,7 @@ def partition_days(partitions: Sequence[Partition]) -> list[datetime.date | None
 
 
 def _day(text: str) -> datetime.date:
+    """Reads a partition's value as a date, such as 2024-03-01 or 20240301, or raises ValueError."""
     match = re.fullmatch(r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T][\d:.]+Z?)?|(19\d\d|20\d\d)(\d\d)(\d\d)", text)
     if not match:
         raise ValueError(text)
@@ -329,7 +356,11 @@ def _day(text: str) -> datetime.date:
 
 
 class ChangeWatch:
-    """The digest alone would pass a file that was half written when it was read, and is whole again by now."""
+    """Notices a file that is written while a run reads it.
+
+    The digest alone would pass a file that was half written when it was read, and is whole again by now. So the file
+    system's own stamp is compared too.
+    """
 
     def __init__(self, files: Iterable[DataFile]) -> None:
         self._stamps = {path: _stamp(path) for file in files for path in (file.path, *file.targets)}
@@ -345,7 +376,7 @@ class ChangeWatch:
 
 
 def _stamp(path: str) -> str | None:
-    """It changes whenever the file is written. None for a file that is gone."""
+    """Returns a text that changes whenever the file is written, or None for a file that is gone."""
     system, name = fsspec.core.url_to_fs(path)
     system.invalidate_cache(name)
     try:

@@ -1,6 +1,7 @@
-"""The hash `refit-key-1`, which sends a row to the same split for ever. Any change to its result needs a new name.
+"""Stable hashes of rows, and the sampling that goes by them.
 
-A bounded sample of a stream of tables.
+`hash_keys` is the hash `refit-key-1`, which sends a row to the same split for ever. Any change to its result needs a
+new name. All arithmetic is modulo 2⁶⁴.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from refit_components.data.values.numbers import NO_NUMBER, parse_numbers
 
 
 def mix(values: np.ndarray) -> np.ndarray:
-    """The SplitMix64 step (Steele, Lea and Flood 2014), on uint64."""
+    """Scrambles each uint64 by the SplitMix64 step (Steele, Lea and Flood 2014)."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -27,18 +28,23 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def hash_text(texts: pa.Array) -> np.ndarray:
-    """mix(Σᵢ mix(256·i + byteᵢ)) over the UTF-8 bytes of each text."""
+    """Returns a uint64 for each text: mix(Σᵢ mix(256·i + byteᵢ)) over its UTF-8 bytes."""
     texts = texts.fill_null("").cast(pa.large_binary())
     offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
     data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]
+    # All texts at once: `places` is each byte's index in its own text, and a text's sum is a difference of running
+    # sums.
     places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix((places * 256 + data).astype(np.uint64)))])
     return mix(np.diff(sums[offsets]))
 
 
 def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
-    """A uint64 for each row of cleaned cells. The order of the columns does not count, nor does a missing cell."""
+    """Returns a uint64 for each row of cleaned cells: mix(Σ mix(hash(cell) ⊕ hash(name))) over the key's columns.
+
+    As it is a sum, the order of the columns does not count, nor does a missing cell.
+    """
     total = np.zeros(len(table), np.uint64)
     names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
     for column, salt in zip(key, salts, strict=True):
@@ -50,12 +56,12 @@ def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
 
 
 def buckets(hashes: np.ndarray) -> np.ndarray:
-    """0 to 9 are `eval`, 10 to 19 `validation`, and the rest train."""
+    """Returns each hash's bucket of 100: 0 to 9 are `eval`, 10 to 19 `validation`, and the rest train."""
     return hashes % np.uint64(100)
 
 
 def _hashable(cells: pa.Array) -> pa.DictionaryArray | None:
-    """None for cells that add nothing to a key."""
+    """Returns the cells encoded, or None if they add nothing to a key."""
     if is_list(cells) and not pa.types.is_nested(cells.type.value_type):
         cells = as_text(cells)
     if cells.null_count == len(cells):
@@ -66,13 +72,15 @@ def _hashable(cells: pa.Array) -> pa.DictionaryArray | None:
 
 
 def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text."""
+    """Returns a hash of each value, and a mask of those that are not gaps.
+
+    It hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text.
+    """
     numbers = parse_numbers(values, column.decimal or ".", strict=False).to_numpy(False)
     # Whole numbers may be ids and keep every digit. Others are equal if they are as float32.
     with np.errstate(over="ignore"):
-        hashes = mix(
-            (np.where(numbers == np.trunc(numbers), numbers, numbers.astype(np.float32)) + 0.0).view(np.uint64)
-        )
+        rounded = np.where(numbers == np.trunc(numbers), numbers, numbers.astype(np.float32))
+        hashes = mix((rounded + 0.0).view(np.uint64))  # adding 0 turns -0 into 0
     present = ~np.isnan(numbers)
     if not is_numeric(values) and not present.all():
         (others,) = (~present).nonzero()
@@ -86,11 +94,13 @@ def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarr
 def sample_rows(
     tables: Iterable[pa.Table], count: int, units: Callable[[pa.Table], np.ndarray] | None = None
 ) -> pa.Table | None:
-    """Up to `count` rows in a random but repeatable order, or None if there is no row.
+    """Returns up to `count` rows of a stream of tables in a random but repeatable order, or None if there is no row.
 
-    `units` gives each row a uint64 hash. Rows that share one are kept together or not at all.
+    This is bottom-k sampling: each row gets a hash as its rank, and the lowest ranks stay. `units` gives each row a
+    uint64 hash in place of its position. Rows that share one are kept together or not at all.
     """
     kept: list[pa.Table] = []
+    # `beyond` is the lowest rank that is known to be outside the sample.
     ranks, seen, beyond = np.zeros(0, np.uint64), 0, None
     for table in tables:
         own = mix(units(table) if units else np.arange(seen, seen + len(table), dtype=np.uint64))
@@ -109,7 +119,7 @@ def sample_rows(
 
 
 def _ranked(tables: list[pa.Table], ranks: np.ndarray, beyond: np.uint64 | None) -> tuple[pa.Table, np.ndarray]:
-    """The rows whose rank is below `beyond`, in the order of their ranks, and those ranks."""
+    """Returns the rows whose rank is below `beyond`, in the order of their ranks, and those ranks."""
     order = np.argsort(ranks, kind="stable")
     order = order if beyond is None else order[ranks[order] < beyond]
     return pa.concat_tables(tables).take(order), ranks[order]

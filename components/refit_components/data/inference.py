@@ -1,6 +1,7 @@
-"""Counts what sorts of cells each column holds, over every row, so that no type rests on a sample.
+"""Infers a column's type, and how a file writes its numbers and dates.
 
-Decides a column's type, and how a file spells its numbers and dates, from the column's statistics.
+Every cell is first put into one of the sorts of `_SORTS`, such as "whole" or "date". The decisions then go by the
+counts of those sorts over all rows, so that no type rests on a sample or on the order of the files.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FI
 from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
 
 FEW_VALUES = 256
+"""Up to so many distinct values of a column are counted one by one."""
+_STRAY_SHARE = 0.02  # up to this share of text among numbers or dates is taken for mistakes
 _EXACT_IN_FLOAT32 = 2**24
 _THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
 _AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
@@ -44,9 +47,11 @@ _NO_WORD = rf"(?:{'|'.join(MONTHS)}|inf|{NO_NUMBER})(?s:.*)"  # all that starts 
 _SORTS = {
     "code": [r"0\d+|\d{17,}|9\d{15}"],  # digits that a float would not give back
     "whole": [r"[-+]?\d+"],
+    # 1.234 and 1,234 are numbers under either decimal mark, but not the same ones.
     "point or thousands": [_THREE_DECIMALS % r"\."],
     "comma or thousands": [_THREE_DECIMALS % ","],
     "whole with point": [r"[-+]?\d+\.0*"],
+    # The same under either mark, such as 1e3.
     "number": [NUMBER["."], NUMBER[","]],
     "point": [NUMBER["."]],
     "comma": [NUMBER[","]],
@@ -55,7 +60,8 @@ _SORTS = {
     "day or month first": [DAY_FIRST, MONTH_FIRST],
     "day first": [DAY_FIRST],
     "month first": [MONTH_FIRST],
-    "dressed number": [
+    # Such as $5, 5%, 5 kg, (5) and full-width digits.
+    "number with unit": [
         rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}(?:[-%]|\p{{Sc}}| [\p{{L}}°/²]{{1,5}})|\({_AMOUNT}\)|[０-９．]+"
     ],
     "text": [r"(?s:.*)"],
@@ -83,9 +89,11 @@ class ColumnStatistics:
     """Two whole numbers of one batch that are the same float32."""
 
     def count(self, *sorts: str) -> int:
+        """Returns how many cells are of any of these sorts."""
         return sum(self.counts.get(sort, 0) for sort in sorts)
 
     def add(self, other: ColumnStatistics) -> None:
+        """Adds the statistics of later rows to these."""
         self.counts = dict(collections.Counter(self.counts) + collections.Counter(other.counts))
         self.first, self.merged = other.first | self.first, self.merged or other.merged
         self.words = sorted({*self.words, *other.words})[:3]
@@ -97,7 +105,7 @@ class ColumnStatistics:
 
 
 def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
-    """The statistics of one batch of cleaned cells."""
+    """Returns the statistics of one batch of cleaned cells. `rows` are their numbers in the file."""
     statistics = ColumnStatistics()
     if cells.null_count == len(cells):
         return statistics
@@ -121,6 +129,7 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
         statistics.values, statistics.width = None, int(lengths(cells).max()) if readable else 0
         return statistics
 
+    # The patterns are matched once for each distinct value.
     encoded = cells if is_encoded(cells) else cells.dictionary_encode()
     distinct, indices = encoded.dictionary, encoded.indices.to_numpy()
     few = len(distinct) <= FEW_VALUES
@@ -138,7 +147,7 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
 
 
 def merged_by_float32(values: pa.Array) -> tuple[int, ...]:
-    """Two of these whole numbers that float32 cannot tell apart, if there are any."""
+    """Returns two of these whole numbers that float32 cannot tell apart, or () if there are none."""
     numbers = parse_numbers(values, strict=False).to_numpy(False)
     large = np.unique(numbers[(np.abs(numbers) >= _EXACT_IN_FLOAT32) & (np.abs(numbers) <= EXACT_INTEGERS)])
     (same,) = (np.diff(large.astype(np.float32)) == 0).nonzero()
@@ -146,7 +155,7 @@ def merged_by_float32(values: pa.Array) -> tuple[int, ...]:
 
 
 def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
-    """For each sort, which of the values are of it. None is null."""
+    """Returns, for each sort, a mask of the values that are of it. No value may be null."""
     if is_numeric(values):
         numbers = values.to_numpy()
         code = (np.abs(numbers) >= EXACT_INTEGERS) & pa.types.is_integer(values.type)
@@ -179,7 +188,7 @@ def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
     return sorts
 
 
-_STRAY_SHARE = 0.02
+# From the counts to a type
 
 
 class StrayCells(Exception):
@@ -190,12 +199,17 @@ class StrayCells(Exception):
         self.sorts, self.problem = sorts, problem
 
     def located_in(self, column: str, statistics: ColumnStatistics) -> CellError | None:
+        """Returns the error for the first such cell in one file's statistics, if it has one."""
         found = min((statistics.first[sort] for sort in self.sorts if sort in statistics.first), default=None)
         return CellError(f"holds {shown(found[1])}, {self.problem}", found[0], column) if found else None
 
 
 def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
-    """None for a column with no values."""
+    """Returns a column's type, or None if it has no values.
+
+    Raises StrayCells for a column of numbers or dates with some other cells. To call that a category would hide a
+    mistake in the data behind a worse model.
+    """
     if statistics.count("other"):
         raise StrayCells(["other"], "a type that no model takes; add the column to model.exclude")
     if statistics.count("floats", "items"):
@@ -206,29 +220,31 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
     distinct = len(statistics.values) if statistics.values is not None else total
     if not total:
         return None
+    # One code such as 007 makes ids of all the numbers, unless most of them have fractions.
     if statistics.count("code") and 2 * fractions <= numbers + statistics.count("code"):
         return "category"
     numbers += statistics.count("code")
     if numbers == total or dates == total:
         return "number" if numbers else "timestamp"
 
-    dressed = statistics.count("dressed number")
-    if dressed and numbers + dressed == total and (numbers or distinct > 20):
+    # A few distinct values such as "5 kg" and "10 kg" may well be categories.
+    with_units = statistics.count("number with unit")
+    if with_units and numbers + with_units == total and (numbers or distinct > 20):
         raise StrayCells(
-            ["dressed number"],
+            ["number with unit"],
             "which is a number with a unit or in a special notation; write it plainly, or set the column to "
             "`category` under data.types",
         )
     kinds = (
-        ("numbers", numbers, (*DATES, "dressed number", "text")),
-        ("dates", dates, (*NUMBERS, "dressed number", "text")),
+        ("numbers", numbers, (*DATES, "number with unit", "text")),
+        ("dates", dates, (*NUMBERS, "number with unit", "text")),
     )
     for name, count, others in kinds:
         rare = total - count <= max(1, _STRAY_SHARE * total) and count > total - count
         symbols = all(re.fullmatch(r"\W+|#.*", word) for word in statistics.words)  # such as ? and #DIV/0!
-        marker = (symbols or (len(statistics.words) <= 2 and distinct > 12)) and count + statistics.count(
-            "text"
-        ) == total
+        # One or two words among many distinct values, such as "unknown", stand for a gap.
+        few_words = len(statistics.words) <= 2 and distinct > 12
+        marker = (symbols or few_words) and count + statistics.count("text") == total
         if count and (rare or marker or 2 * max(fractions, dates) > total):
             raise StrayCells(
                 others,
@@ -239,9 +255,10 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
 
 
 def spellings(statistics: ColumnStatistics, pinned: Sequence[str]) -> tuple[str, ...]:
-    """The usual spelling of each value of a small category, in which `Yes` and `YES` are one value.
+    """Returns the usual spelling of each value of a small category, in which `Yes` and `YES` are one value.
 
-    Empty where letter case may carry meaning: among many values, or between codes and single letters.
+    The champion's spellings, `pinned`, come first, and then the commonest. The result is empty where letter case may
+    carry meaning: among many values, or between codes and single letters.
     """
     if statistics.values is None:
         return tuple(pinned)
@@ -257,21 +274,23 @@ def spellings(statistics: ColumnStatistics, pinned: Sequence[str]) -> tuple[str,
 
 
 def decimal_mark(statistics: Iterable[ColumnStatistics]) -> Literal[".", ","] | None:
-    """The mark that all these statistics agree on, if they show one."""
+    """Returns the decimal mark that all these statistics agree on, if they show one."""
     marks = {sort for one in statistics for sort in ("point", "comma") if one.count(sort)}
     return "." if marks == {"point"} else "," if marks == {"comma"} else None
 
 
 def day_is_first(statistics: Iterable[ColumnStatistics]) -> bool | None:
+    """Returns the order of day and month that all these statistics agree on, if they show one."""
     orders = {sort for one in statistics for sort in ("day first", "month first") if one.count(sort)}
     return orders == {"day first"} if len(orders) == 1 else None
 
 
 def as_written(columns: Sequence[Column], file: dict[str, ColumnStatistics], stated: FileFormat) -> list[Column]:
-    """The columns with the decimal mark and date order of one file.
+    """Returns the columns with the decimal mark and the date order of one file. Raises CellError if nothing tells.
 
     What the job states comes first; then a column's own cells, the file's other columns, and the other files.
     """
+    # A column with any text is no evidence: its "1,5" may be a list.
     sorts = {sort for statistics in file.values() if not statistics.count("text") for sort in statistics.counts}
     peers = [ColumnStatistics(dict.fromkeys(sorts, 1))]
     return [_as_written(column, file.get(column.name, ColumnStatistics()), peers, stated) for column in columns]
@@ -283,21 +302,21 @@ def _as_written(column: Column, own: ColumnStatistics, peers: list[ColumnStatist
     day_first = next((order for order in orders if order is not None), None)
     if own.feature_dtype in ("int64", "float") or not own.count("comma", "comma or thousands", "point or thousands"):
         decimal = "."
-    doubt = None
+    ambiguous = None
     if column.type == "number" and decimal is None and own.count("comma or thousands"):
-        doubt = StrayCells(
+        ambiguous = StrayCells(
             ["comma or thousands"], 'whose comma may mark decimals or thousands; set data.decimal to "," or "."'
         )
     if column.type == "timestamp" and day_first is None and own.count("day or month first"):
-        doubt = StrayCells(
+        ambiguous = StrayCells(
             ["day or month first"], "where day and month cannot be told apart; set data.day_first to true or false"
         )
-    if doubt and (error := doubt.located_in(column.name, own)):
+    if ambiguous and (error := ambiguous.located_in(column.name, own)):
         raise error
     return column.model_copy(update={"decimal": decimal or ".", "day_first": day_first})
 
 
 def written_width(statistics: ColumnStatistics, separator: str | None) -> int:
-    """Of a vector that is written in one cell: the number of items in the first."""
+    """Returns the width of a vector that is written in one cell: the number of items in the first such cell."""
     _, cell = min(statistics.first.values(), default=(0, ""))
     return len(cell.split(separator) if separator else re.split(VECTOR_SEPARATOR, cell.strip(VECTOR_BRACKETS)))

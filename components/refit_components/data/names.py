@@ -10,11 +10,12 @@ MAX_COLUMNS = 20_000
 
 
 def folded(name: str) -> str:
+    """Returns the form of a name under which two spellings count as one."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
-    """A file's column names, each spelt as the job spells it."""
+    """Returns a file's column names, each spelt as in `known`. Raises InputError for too many, or for a duplicate."""
     if len(names) > MAX_COLUMNS:
         raise InputError(
             f"{path} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}. Use list or vector columns."
@@ -22,6 +23,7 @@ def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
     names = [name.strip() for name in names]
     known = dict.fromkeys(known)
     present = set(names)
+    # A known name that the file has exactly is taken, so `age` does not become `Age` beside a real `Age`.
     spelling = {folded(name): name for name in reversed(known) if name not in present}
     names = [name if name in known else spelling.get(folded(name), name) for name in names]
     seen: set[str] = set()
@@ -33,7 +35,7 @@ def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests what was meant."""
+    """Returns a sentence for an error message, which suggests the closest choice or else lists some."""
     by_fold = {folded(choice): choice for choice in choices if choice}
     if close := difflib.get_close_matches(folded(name), by_fold, n=1):
         return f"Did you mean {by_fold[close[0]]!r}?"

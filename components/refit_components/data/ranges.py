@@ -1,9 +1,7 @@
-"""Cuts a large file into ranges that workers read side by side.
+"""Profiles files in parallel, with each large one cut into ranges that workers read side by side.
 
-A cut is a guess, as a line may end inside a quoted cell. Whatever is amiss in any range, the file is read whole,
-which either works or finds the line to blame. Ranges depend on the file alone, never on the workers.
-
-Keeps the cells that the first pass over a file has parsed, so that the second need not parse them again.
+A cut is a guess, as a line may end inside a quoted cell. Whatever is amiss in any range, the file is read whole, which
+either works or finds the line to blame. Ranges depend on the file alone, never on the workers.
 """
 
 from __future__ import annotations
@@ -29,7 +27,7 @@ RANGE_BYTES = 16 << 20
 
 
 class Profiling:
-    """The state of the stages PROFILING."""
+    """The state of the stages PROFILING: first every range is profiled, and then any file of which a range failed."""
 
     def __init__(
         self,
@@ -43,7 +41,7 @@ class Profiling:
         self._asked: list[int] = []  # for each task, its file
 
     def profiles(self) -> list[FileProfile]:
-        """Each names the ranges in which its file can be read."""
+        """Returns the profile of each file, which names the ranges in which it can be read."""
         return [_joined(results) for results in self._found]
 
     def ranges(self) -> Tasks:
@@ -71,12 +69,14 @@ PROFILING = (
 
 
 def sent_file(file: DataFile, workers: Workers) -> DataFile:
+    """Returns the file with paths at which the workers can read it."""
     return file.model_copy(update={"path": workers.sent(file.path), "targets": tuple(map(workers.sent, file.targets))})
 
 
 def _profile(
     reading: ReadOptions, optional: Collection[str], kept: KeptCells, task: tuple[DataFile, FileRange | None]
 ) -> FileProfile | None:
+    """Profiles one range or file. Returns None for a range that cannot be read alone."""
     file, file_range = task
     try:
         reader = Reader(file, reading, optional, file_range)
@@ -84,13 +84,14 @@ def _profile(
     except InputError as error:
         if file_range is not None:
             return None
+        # One empty part or span does not stop a run.
         if isinstance(error, EmptyFileError) and (file.is_part or file.in_a_span):
             return FileProfile([], {}, ranges=[])
         raise
 
 
 def _joined(profiles: Sequence[Any]) -> FileProfile:
-    """Each range has numbered its rows from 0."""
+    """Adds up the profiles of a file's ranges, each of which has numbered its rows from 0."""
     names = list(dict.fromkeys(name for profile in profiles for name in profile.names))
     total = FileProfile(names, {}, ranges=[])
     for profile in profiles:
@@ -116,7 +117,10 @@ def _cut(file: DataFile) -> Sequence[FileRange | None]:
 
 
 class KeptCells:
-    """In memory, up to `room` bytes. A copy in another process has no room, as the passes may not meet there."""
+    """Keeps the cells that the first pass has parsed, so that the second need not parse them again.
+
+    It holds up to `room` bytes in memory. A copy in another process has no room, as the passes may not meet there.
+    """
 
     def __init__(self, room: int = 0) -> None:
         self._room, self._lock = room, threading.Lock()
@@ -126,7 +130,7 @@ class KeptCells:
         return KeptCells, ()
 
     def keeping(self, file: DataFile, part: FileRange | None, batches: Iterable[CellBatch]) -> Iterator[CellBatch]:
-        """The same batches. They are kept if all of them fit, without their `raw`."""
+        """Yields the same batches, and keeps them, without their `raw`, if all of them fit."""
         kept: list[CellBatch] = []
         for batch in batches:
             with self._lock:
@@ -137,8 +141,9 @@ class KeptCells:
             self._batches[_key(file, part)] = kept
 
     def take(self, file: DataFile, part: FileRange | None) -> list[CellBatch]:
-        """Empty if they were not kept. The first pass could not know the number of a range's first row."""
+        """Returns and forgets the batches of a range, or [] if they were not kept."""
         kept = self._batches.pop(_key(file, part), [])
+        # The first pass could not know the number of a range's first row.
         return [dataclasses.replace(batch, rows=batch.rows + (part.first_row if part else 0)) for batch in kept]
 
 

@@ -1,6 +1,6 @@
-"""Reads one file in two passes: the first looks at every cell, the second gives them their types.
+"""Reads the cells of one file: cleaned, with its partition's columns, and filtered by `data.where`.
 
-Applies `data.where` to cells.
+A run reads each file twice. The first pass profiles every cell, and the second gives them their types.
 """
 
 from __future__ import annotations
@@ -60,13 +60,17 @@ class ReadOptions(Config):
 
 @dataclass(frozen=True)
 class CellBatch:
-    cells: pa.Table  # cleaned; text may be encoded, as `values.distinct` describes
+    """Some consecutive rows of a file, before their cells have types."""
+
+    cells: pa.Table  # cleaned; text may be encoded, as `values.cells` describes
     raw: pa.Table  # as stored, with every column
     rows: np.ndarray  # for `Reader.locating`
 
 
 @dataclass
 class FileProfile:
+    """What the first pass finds out about a file, or about a range of one."""
+
     names: list[str]
     """Every column of the file."""
     statistics: dict[str, ColumnStatistics]
@@ -79,6 +83,8 @@ class FileProfile:
 
 
 class Reader:
+    """Reads one file, or one range of it, in any format. `optional` is as for `TableFile`."""
+
     def __init__(
         self, file: DataFile, reading: ReadOptions, optional: Collection[str] = (), file_range: FileRange | None = None
     ) -> None:
@@ -86,7 +92,7 @@ class Reader:
         self.table = open_table(file, reading.known, optional, file_range)
 
     def batches(self) -> Iterator[CellBatch]:
-        """The rows that meet `where`."""
+        """Yields the rows that meet `where`, cleaned."""
         reading = self._reading
         conditions = [parse_condition(text) for text in reading.where]
         filtered = [name for condition in conditions for name in condition_columns(condition)]
@@ -113,7 +119,7 @@ class Reader:
             yield CellBatch(cells, raw, rows)
 
     def _with_partition(self, raw: pa.Table) -> pa.Table:
-        """A column that the file holds itself stays as it is."""
+        """Adds a constant column for each of the file's partitions, unless the file has a column of that name."""
         if not self.file.partition:
             return raw
         present = set(map(folded, raw.column_names))
@@ -124,7 +130,7 @@ class Reader:
         return raw
 
     def profile(self, batches: Iterable[CellBatch] | None = None) -> FileProfile:
-        """`batches` are this reader's own, for a caller that wants to see them too."""
+        """Counts what each column holds. A caller that wants to see the batches too may pass this reader's own."""
         names: dict[str, None] = {}
         statistics: dict[str, ColumnStatistics] = {}
         rows = 0
@@ -138,7 +144,7 @@ class Reader:
         return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
-        """`wanted` says, for each column, which key asks for it."""
+        """Raises InputError unless `names` has each wanted column. `wanted` gives the job's key that asks for each."""
         for name, key in wanted.items():
             if name not in names:
                 headless = "" if self.file.format.columns else " If the file has no header, set data.columns."
@@ -155,14 +161,21 @@ class Reader:
 
 
 def cells_of(table: pa.Table, name: str) -> pa.Array:
-    """A column in one piece. A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has."""
+    """Returns a column in one piece, or nulls if the table lacks it.
+
+    A batch of JSON Lines or tf.Examples lacks the columns that none of its rows has.
+    """
     if table.schema.get_field_index(name) >= 0:
         return joined(table[name])
     return pa.nulls(len(table), pa.string())
 
 
 def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) -> np.ndarray:
-    """Which rows meet the condition. A missing value equals only "" and None, and is neither less nor greater."""
+    """Returns a mask of the rows that meet a condition.
+
+    The constant's type decides how the cells are read. A missing value equals only "" and None, and is neither less nor
+    greater than anything.
+    """
     if isinstance(condition, Junction):
         parts = np.array([meets(part, table, style) for part in condition.parts], bool).reshape(-1, len(table))
         return {"and": parts.all(0), "or": parts.any(0), "not": ~parts.any(0)}[condition.operator]
@@ -176,10 +189,8 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
             refuse(texts, ~truth & ~matches(texts, "false|no|0") & has_value(texts), "which is neither true nor false")
             cells = blanked(pa.array(truth), texts.is_null())
         elif not isinstance(value, str):
-            cells, value = (
-                parse_numbers(cells, _spelling(table, condition.column, "number", style).decimal or "."),
-                float(value),
-            )
+            decimal = _spelling(table, condition.column, "number", style).decimal or "."
+            cells, value = parse_numbers(cells, decimal), float(value)
         elif is_date(value):
             day_first = _spelling(table, condition.column, "timestamp", style).day_first
             cells, value = parse_dates(cells, day_first), parse_dates(pa.array([value]), day_first)[0]
@@ -193,7 +204,11 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
 
 
 def _spelling(table: pa.Table, name: str, kind: ColumnType, style: FileFormat) -> Column:
-    """The filter comes before the profile, so it goes by this batch: by the other columns only if it must."""
+    """Returns a column with the decimal mark and date order of this batch.
+
+    The filter comes before the file's profile, so it cannot go by that. The other columns are profiled only if this one
+    is ambiguous.
+    """
     rows = np.arange(len(table))
     statistics = {name: profile_column(table[name].combine_chunks(), rows)}
     if statistics[name].count("point or thousands", "comma or thousands", "day or month first"):

@@ -1,4 +1,7 @@
-"""What a table's columns are, and what a model wants of them. Later runs are held to the champion's."""
+"""The description of a table's typed columns, and of what a model wants of them.
+
+Each version stores its `TableSpec`, and later runs are held to the champion's.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,7 @@ class SplitRule(Config):
     """In a time split, the Unix time after which rows are `eval`."""
 
     def holds_out_from(self, earlier: SplitRule) -> bool:
-        """Whether a model trained under the earlier rule has seen none of the rows that this one evaluates on."""
+        """Tells whether a model trained under the earlier rule has seen none of the rows that this one evaluates on."""
         if self.by == earlier.by == "time":
             return self.time == earlier.time and (self.cutoff or 0) >= (earlier.cutoff or 0)
         if self.by == earlier.by == "hash":
@@ -103,6 +106,7 @@ class TableSpec(Config):
 
     @property
     def marks_newest(self) -> bool:
+        """Whether the examples have the column NEWEST."""
         return self.split.by == "hash" and len(self.span_rows) > 1
 
     def __getitem__(self, name: str) -> Column:
@@ -158,10 +162,11 @@ class Roles:
         return self.chosen if isinstance(self.chosen, tuple) else ()
 
     def takes(self, name: str) -> bool:
-        """Whether the job lets a column be a feature."""
+        """Tells whether the job lets a column be a feature."""
         return name not in (*self.carried, *self.exclude) and (not self.listed or name in self.listed)
 
     def carried_in(self, spec: TableSpec) -> tuple[str, ...]:
+        """Returns the columns of these examples that reach the Trainer as they are."""
         time = spec.split.time
         return (*self.carried, time) if self.carries_time and time and time not in self.carried else self.carried
 

@@ -1,6 +1,7 @@
 """Gives each typed row its split: train, validation or eval.
 
-Finds when the data ends, whatever a few mistyped dates say.
+A row goes by the hash of its key, or under `data.holdout` by its age. Ages count from the end of the data, which
+`newest_time` finds whatever a few mistyped dates say.
 """
 
 from __future__ import annotations
@@ -28,15 +29,18 @@ from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
 
 FEW_KEYS = 100
+"""With fewer distinct keys than this, a split by their hash alone would be lopsided."""
+DayCounts = Mapping[int, tuple[int, float]]
+"""For each day since 1970 that has rows, their number and the Unix time of the last."""
 
 
 def part_name(number: int) -> str:
-    """What the names of a shard's files of examples start with."""
+    """Returns what the names of a shard's files of examples start with."""
     return f"part-{number:05d}"
 
 
 def recency(ages: np.ndarray, half_life: str) -> pa.Array:
-    """The weights of rows that are so many seconds old."""
+    """Returns the weights of rows that are so many seconds old: 2^(-age / half_life), and at least 2⁻³⁰."""
     return pa.array(np.exp2(-np.clip(ages / seconds(half_life), 0, 30)), pa.float32())
 
 
@@ -63,18 +67,24 @@ class ShardTask:
 
 @dataclass(frozen=True)
 class SplitAssigner:
+    """Writes the rows of shards to the splits of an `Examples` artifact. It is made once, and sent to the workers."""
+
     data: DataConfig
     spec: TableSpec
-    required: tuple[str, ...]
-    latest: float
+    required: tuple[str, ...]  # a row without a value in one of these columns is left out
+    latest: float  # the Unix time at which the training data ends
     newest_span: int | None
 
     @staticmethod
     def of(request: IngestRequest, spec: TableSpec, sources: Sequence[tuple[CachedShard, DataFile]]) -> SplitAssigner:
+        """Settles what depends on all the shards together: the end of the data, the cutoff, and whether keys are too
+        few.
+        """
         data, last = request.data, request.last_split
         train = [shard for shard, file in sources if file.split == "train"]
         spans = [file.span for _, file in sources if file.split == "train" and file.span is not None]
         distinct = len({key for shard in train for key in shard.keys})
+        # An earlier run's choice holds, or rows would move from one split to another.
         if last and last.key == spec.split.key:
             by_position = last.by_position and not data.key
         else:
@@ -97,7 +107,11 @@ class SplitAssigner:
         return SplitAssigner(data, spec, required, latest, max(spans, default=None))
 
     def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[str]:
-        """Counts the rows of each split, and under `no NAME` those left out for want of a column's value."""
+        """Writes one shard's rows to their splits.
+
+        Returns the number of rows in each split. It also counts those left out: under `no NAME` for want of a column's
+        value, and under `stray` for a date after the end of the data.
+        """
         position, prefix = task.position, part_name(task.number)
         counts: collections.Counter[str] = collections.Counter()
         with contextlib.ExitStack() as stack:
@@ -121,6 +135,7 @@ class SplitAssigner:
                     counts["stray"] += int((stray := usable & (ages < 0)).sum())
                     usable &= ~stray
                 if self.data.half_life:
+                    # In a time split the weights count from the cutoff, and not from the end of `eval`.
                     newest = self.latest - (self.spec.split.cutoff or self.latest)
                     columns[RECENCY] = recency(ages - newest, self.data.half_life)
                 if self.spec.marks_newest:
@@ -133,6 +148,7 @@ class SplitAssigner:
         return counts
 
     def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
+        """Returns a shard's cells as the examples store them."""
         if not (tf_examples and column.feature_dtype == "int64"):
             return respelt(cells, column)
         # The serving signature expects these features as the source had them.
@@ -141,11 +157,12 @@ class SplitAssigner:
         return cells if column.type == "timestamp" else decoded(cells).cast(pa.int64(), safe=False)
 
     def _splits(self, keys: np.ndarray, ages: np.ndarray) -> dict[SplitName, np.ndarray]:
-        """Which rows each gets. A split that is given as files returns its share to training."""
+        """Returns a mask of rows for each split. A split that is given as files returns its share to training."""
         data = self.data
         if data.holdout:
-            stretch = ages // seconds(data.holdout)
-            held_out, validation = stretch == 0, stretch == (0 if data.eval else 1)
+            # Period 0 is the newest holdout's length of time, and period 1 the one before it.
+            period = ages // seconds(data.holdout)
+            held_out, validation = period == 0, period == (0 if data.eval else 1)
         else:
             held_out, validation = buckets(keys) < 10, buckets(keys) // 10 == 1
         held_out, validation = held_out & (not data.eval), validation & (not data.validation)
@@ -175,11 +192,8 @@ class SplitAssigner:
             raise InputError(f"Of {total:,} usable rows, none is left for {split}. {remedy}")
 
 
-DayCounts = Mapping[int, tuple[int, float]]
-"""For each day since 1970 that has rows, their number and the Unix time of the last."""
-
-
 def day_counts(times: np.ndarray) -> DayCounts:
+    """Counts Unix times by their day."""
     times = np.sort(times)
     days, counts = np.unique(times // DAY, return_counts=True)
     return dict(zip(map(int, days), zip(counts.tolist(), times[np.cumsum(counts) - 1].tolist())))  # noqa: B905
@@ -195,15 +209,17 @@ def merge_day_counts(parts: Iterable[DayCounts]) -> dict[int, tuple[int, float]]
 
 
 def newest_time(counts: DayCounts, holdout: float, now: float) -> float:
-    """The time of the last row that is not stray.
+    """Returns the time of the last row that is not stray.
 
-    Rows are stray if a long silence comes before them, and they are few: under half of all rows if they lie in the
-    future, 1% if the silence lasted a year, and otherwise too few to judge a model on.
+    One mistyped year, such as 2062, would make that row the whole of `eval`. So rows are stray if a long silence comes
+    before them and they are few: under half of all rows if they lie in the future, 1% if the silence lasted a year, and
+    otherwise too few to judge a model on.
     """
     if not counts:
         return 0.0
     days = np.array(sorted(counts))
     rows = np.array([counts[day][0] for day in days])
+    # For each two neighbouring days with rows: the seconds between them, and the rows from the later one on.
     silences, later_rows = np.diff(days) * DAY, rows.sum() - np.cumsum(rows)[:-1]
     usual = np.quantile(silences, 0.5, method="lower") if len(silences) > 1 else 0
     share = later_rows / rows.sum()
@@ -212,5 +228,6 @@ def newest_time(counts: DayCounts, holdout: float, now: float) -> float:
         [share < 0.5, share <= 0.01],
         (share <= 0.01) & (later_rows < 30),
     )
+    # A silence is long against the holdout, against a weekend, and against the data's usual step.
     stray = few & (silences > max(min(holdout / 2, 30 * DAY), 3 * DAY, min(10 * usual, 400 * DAY)))
     return counts[days[stray.argmax() if stray.any() else -1]][1]

@@ -1,7 +1,4 @@
-"""Streams a query's rows through ADBC into a Parquet file, which is then read and fingerprinted like any other.
-
-The types that ADBC's PostgreSQL driver hands over in a form that would be misread.
-"""
+"""Streams a query's rows through ADBC into a Parquet file, which is then read and fingerprinted like any other."""
 
 from __future__ import annotations
 
@@ -31,7 +28,16 @@ _ROW_GROUP_ROWS = 65_536
 
 
 def save_query(source: Source, key: str, folder: str, window: int | None, as_of: str | None, path: str) -> list[str]:
-    """`key` names the source for a message, and a database file's path starts from `folder`."""
+    """Runs a source's query and writes its rows to `path`. Returns the names of the parameters that it uses.
+
+    Args:
+        source: Has the query, and names the variable that holds the database's URL.
+        key: The job's key of the source, for messages.
+        folder: What the path of a database file starts from.
+        window: How many days lie between `:start` and `:end`. None is all.
+        as_of: The window's last day. None is today.
+        path: Of the Parquet file.
+    """
     require_extra("sql")
     import adbc_driver_manager as adbc
 
@@ -42,6 +48,7 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
     if "://" not in url or engine not in ("postgres", "sqlite", "duckdb"):
         raise InputError(f"{key}.url_env: {source.url_env} must start with postgresql://, sqlite:/// or duckdb:///.")
     names, days = list(dict.fromkeys(filter(None, _PARAMETER.findall(source.sql)))), _window_days(window, as_of)
+    # The drivers bind by position: ?1 in SQLite, and $1 in the others.
     mark = "?" if engine == "sqlite" else "$"
     sql = _PARAMETER.sub(lambda match: f"{mark}{names.index(match[1]) + 1}" if match[1] else match[0], source.sql)
     sql = sql.strip().rstrip(";")
@@ -68,6 +75,7 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
 
 
 def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.date]:
+    """Returns the values of `:start`, the window's first day, and `:end`, the day after its last."""
     try:
         last = datetime.date.fromisoformat(as_of) if as_of else datetime.datetime.now(datetime.timezone.utc).date()
         end = last + datetime.timedelta(1)
@@ -78,7 +86,10 @@ def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.da
 
 @contextlib.contextmanager
 def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
-    """On a connection that cannot write. After `sqlite://`, `/a.db` is relative and `//a.db` absolute."""
+    """Opens an ADBC statement on a connection that cannot write.
+
+    After `sqlite://` or `duckdb://`, `/a.db` is relative to the folder and `//a.db` is absolute.
+    """
     import adbc_driver_duckdb
     import adbc_driver_manager as adbc
     import adbc_driver_postgresql
@@ -105,7 +116,10 @@ def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
 
 
 def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
-    """A reader of Arrow batches. ADBC's DB-API binds only with a newer pyarrow than TFX 1.16 allows."""
+    """Runs a query with these values bound, and returns a reader of Arrow batches.
+
+    It uses Arrow's C interface, since ADBC's DB-API binds only with a newer pyarrow than TFX 1.16 allows.
+    """
     import adbc_driver_manager as adbc
 
     statement.set_sql_query(sql)
@@ -120,15 +134,16 @@ def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
 
 
 def _write(batches: Any, path: str, key: str) -> int:
-    """Returns the number of rows. Row groups have one size, so that the same rows give the same bytes."""
+    """Writes the batches as Parquet, and returns the number of rows.
+
+    Row groups have one size whatever the driver's batches, so that the same rows give the same bytes.
+    """
 
     rows, waiting = 0, readable(pa.Table.from_batches([], batches.schema), key)
     with batches, pq.ParquetWriter(path, waiting.schema, version="2.6") as writer:
         for batch in batches:
-            rows, waiting = (
-                rows + len(batch),
-                pa.concat_tables([waiting, readable(pa.Table.from_batches([batch]), key)]),
-            )
+            rows += len(batch)
+            waiting = pa.concat_tables([waiting, readable(pa.Table.from_batches([batch]), key)])
             while len(waiting) >= _ROW_GROUP_ROWS:
                 writer.write_table(waiting.slice(0, _ROW_GROUP_ROWS).combine_chunks())
                 waiting = waiting.slice(_ROW_GROUP_ROWS)
@@ -137,7 +152,10 @@ def _write(batches: Any, path: str, key: str) -> int:
 
 
 def _without_secrets(message: str, url: str) -> str:
-    """A driver may repeat the URL, or any piece of a password that it took for something else."""
+    """Masks the URL and its password in a driver's message.
+
+    A driver may also repeat any piece of a password that it took for something else.
+    """
     passwords = re.findall(r"://[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url)
     pieces = {piece for password in passwords for piece in (password, *re.split(r"[@/:?#]", password))}
     for secret in sorted({url, *pieces, *map(urllib.parse.unquote, pieces)} - {""}, key=len, reverse=True):
@@ -146,7 +164,10 @@ def _without_secrets(message: str, url: str) -> str:
 
 
 def readable(table: pa.Table, key: str) -> pa.Table:
-    """With a UUID as text, and an array of `numeric` as a vector. `key` names the query for a message."""
+    """Converts the types that PostgreSQL's driver hands over in a form that would be misread.
+
+    A UUID becomes text, an array of `numeric` becomes a vector, and an interval is refused.
+    """
     columns = [_readable(field, cells, key) for field, cells in zip(table.schema, table.columns, strict=True)]
     return pa.table(columns, table.column_names)
 
@@ -164,17 +185,21 @@ def _readable(field: pa.Field, cells: pa.ChunkedArray, key: str) -> pa.ChunkedAr
 
 
 def _type_name(field: pa.Field) -> str:
-    """The database's own. A newer pyarrow moves it from the field into the type."""
+    """Returns the database's own name of a field's type. A newer pyarrow moves it from the metadata into the type."""
     name = getattr(field.type, "type_name", "") or getattr(field.type, "extension_name", "")
     return name or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
 
 
 def refuse_money(sql: str, schema: pa.Schema, execute: Callable[[str], pa.RecordBatchReader], key: str) -> None:
-    """It arrives as a count of cents, like any `bigint`, so only the server can tell."""
+    """Raises InputError if a column has PostgreSQL's type `money`.
+
+    It arrives as a count of cents, like any `bigint`, so only the server can tell.
+    """
     if not (names := [field.name for field in schema if field.type in (pa.int64(), pa.list_(pa.int64()))]):
         return
     types = ", ".join('pg_typeof(q."{}")::text'.format(name.replace('"', '""')) for name in names)
     no_rows = f"select * from (\n{sql}\n) q limit 0"
+    # The outer join makes one row of nulls, which have the query's types, without running it again.
     found = execute(f"select {types} from (select 1) one left join ({no_rows}) q on true").read_all()
     for name, cells in zip(names, found.columns, strict=True):
         if cells[0].as_py().startswith("money"):

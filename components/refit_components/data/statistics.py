@@ -1,4 +1,8 @@
-"""Bounded summaries of the columns of stored examples. Those of batches and files merge."""
+"""The statistics of stored examples, in the format of TensorFlow Data Validation (TFDV).
+
+TFDV's own generators cost over 10 ms for each column. So each batch is reduced to summaries of bounded size, which
+merge across batches and files, and `statistics_of` writes those as TFDV would.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,10 @@ _LONGEST_TEXT, _LONG_TEXT = 1024, b"__LARGE_BYTES__"  # as in TensorFlow Data Va
 
 @dataclass(frozen=True)
 class Numbers:
-    """`points` ascend, and each stands for `weights` of the values. The moments are of the finite values."""
+    """A summary of numbers: their moments, and a quantile sketch.
+
+    In the sketch, `points` ascend and each stands for `weights` of the values. The moments are of the finite values.
+    """
 
     points: np.ndarray
     weights: np.ndarray
@@ -39,7 +46,7 @@ class Numbers:
 
     @staticmethod
     def of(values: np.ndarray, counts: np.ndarray) -> Numbers:
-        """`values` are distinct and ascend, with any NaN last."""
+        """Summarises distinct `values`, which ascend with any NaN last, each of which occurs `counts` times."""
         values = values.astype(np.float64)
         known, finite = ~np.isnan(values), np.isfinite(values)
         count = int(counts[finite].sum())
@@ -68,21 +75,23 @@ class Numbers:
             nans=sum(part.nans for part in parts),
             finite=count,
             mean=mean,
+            # Chan's formula: the squares within the parts, and those of their means about the whole mean.
             squares=sum(part.squares + part.finite * (part.mean - mean) ** 2 for part in parts),
         )
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """Returns the value below which each share of the values lies. Those of 0 and 1 are exact."""
         ranks = np.cumsum(self.weights)
         inner = self.points[np.searchsorted(ranks, shares * ranks[-1])]
         return np.select([shares == 0, shares == 1], [self.least, self.most], inner)
 
     def up_to(self, limits: np.ndarray) -> np.ndarray:
-        """How many values are at most each limit."""
+        """Returns how many values are at most each limit."""
         return np.append(0, np.cumsum(self.weights))[np.searchsorted(self.points, limits, "right")]
 
 
 def _thinned(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Too many points are cut into runs of equal weight, and each run is replaced by its median."""
+    """Reduces a sketch to at most _POINTS points: it is cut into runs of equal weight, and each becomes its median."""
     if len(points) <= _POINTS:
         return points, weights
     ranks = np.cumsum(weights)
@@ -93,7 +102,10 @@ def _thinned(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @dataclass(frozen=True)
 class Texts:
-    """The commonest `values`, most frequent first. Where there are too many, a rare one's count may be too low."""
+    """A summary of texts: the commonest `values`, most frequent first, and a sketch of how many are distinct.
+
+    Where there are too many values, a rare one's count may be too low.
+    """
 
     values: pa.Array
     counts: np.ndarray
@@ -120,7 +132,7 @@ class Texts:
 
 
 def _commonest(values: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-    """`values` may repeat."""
+    """Adds up the counts of equal values, and returns the commonest with their sums."""
     encoded = values.dictionary_encode()
     sums = np.bincount(encoded.indices.to_numpy(), counts)
     order = np.argsort(-sums, kind="stable")[:_COUNTED_TEXTS]
@@ -129,6 +141,8 @@ def _commonest(values: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarr
 
 @dataclass(frozen=True)
 class ColumnSummary:
+    """A summary of a column of lists: of their lengths, and of their items."""
+
     item_type: pa.DataType
     rows: int
     sizes: Numbers
@@ -137,7 +151,7 @@ class ColumnSummary:
 
     @staticmethod
     def of(cells: pa.Array) -> ColumnSummary:
-        """`cells` are lists."""
+        """Summarises one batch of lists."""
         items, by_size = cells.flatten(), np.bincount(lengths(cells))
         sizes = 1 + np.flatnonzero(by_size[1:])
         summary = Numbers.of(*np.unique(items.to_numpy(), return_counts=True)) if is_numeric(items) else Texts.of(items)
@@ -153,23 +167,25 @@ class ColumnSummary:
 
 
 def merge(parts: Iterable[dict[str, ColumnSummary]]) -> dict[str, ColumnSummary]:
-    """Every part that has columns has the same."""
+    """Merges the summaries of tables. Every part that has any columns has the same ones."""
     filled = [part for part in parts if part]
     return {name: ColumnSummary.merged([part[name] for part in filled]) for name in (filled[0] if filled else ())}
 
 
 def summarize_file(path: str) -> dict[str, ColumnSummary]:
+    """Returns a summary of each column of a Parquet file of examples."""
     return merge(summarize(table) for table in row_groups(path))
 
 
 def summarize(table: pa.Table) -> dict[str, ColumnSummary]:
+    """Returns a summary of each column of a table of lists."""
     return {
         name: ColumnSummary.of(joined(cells)) for name, cells in zip(table.column_names, table.columns, strict=True)
     }
 
 
 def statistics_of(columns: dict[str, ColumnSummary]) -> Any:
-    """A `DatasetFeatureStatisticsList`."""
+    """Returns the summaries as TFDV's `DatasetFeatureStatisticsList`."""
     statistics = statistics_pb2.DatasetFeatureStatisticsList()
     dataset = statistics.datasets.add()
     for name, column in columns.items():
@@ -195,6 +211,7 @@ def _write_common(target: Any, column: ColumnSummary) -> None:
 
 
 def _write_numbers(target: Any, numbers: Numbers) -> None:
+    """Fills a `NumericStatistics`, with a histogram of equal widths and one of deciles."""
     if not len(numbers.points):
         return
     target.mean, target.std_dev = numbers.mean, np.sqrt(numbers.squares / max(numbers.finite, 1))
@@ -214,7 +231,7 @@ def _write_deciles(histogram: Any, numbers: Numbers) -> None:
 
 
 def _write_buckets(histogram: Any, numbers: Numbers, edges: np.ndarray) -> None:
-    """A bucket includes its upper end, and those that share one share its values."""
+    """Fills a histogram. A bucket includes its upper end, and those that share an end share its values equally."""
     ends, places, sharing = np.unique(edges[1:], return_inverse=True, return_counts=True)
     counts = (np.diff(numbers.up_to(ends), prepend=0) / sharing)[places]
     for low, high, count in zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True):

@@ -1,4 +1,8 @@
-"""Opens users' files, local or remote, plain or compressed, and turns what goes wrong into their error."""
+"""Opens users' files, local or remote, plain or compressed, and turns what goes wrong into an InputError.
+
+fsspec's `compression="infer"` is not used, because it reads worse. With the `zstandard` package it returns the first
+part of a cut-off .zst file and no error, so a model would learn half of a delivery. It does not know .zstd either.
+"""
 
 import bz2
 import contextlib
@@ -53,14 +57,14 @@ _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 def split_compression(path: str) -> tuple[str, str]:
-    """The file's name in lower case without the ending that says how it is compressed, and that ending or ""."""
+    """Splits a file's name, in lower case, from its ending of compression: "a/B.csv.gz" gives ("b.csv", ".gz")."""
     name = path.lower().rpartition("/")[2]
     stem, ending = os.path.splitext(name)
     return (stem, ending) if ending in _DECOMPRESSORS else (name, "")
 
 
 def file_system(location: str, key: str = "") -> tuple[Any, str]:
-    """fsspec's, and the location's path in it. `key` names the setting for a message."""
+    """Returns fsspec's file system for a location, and the path in it. `key` names the setting for a message."""
     try:
         system, name = fsspec.core.url_to_fs(location)
     except (ImportError, ValueError) as error:
@@ -73,6 +77,7 @@ def file_system(location: str, key: str = "") -> tuple[Any, str]:
 
 @contextlib.contextmanager
 def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = None) -> Iterator[Any]:
+    """Opens a file, or one range of its bytes. Unless `unzip` is off, a compressed one is decompressed as it is read."""
     system, name = file_system(path)
     compression = split_compression(path)[1] if unzip else ""
     try:
@@ -95,17 +100,20 @@ def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = Non
 def open_lines(
     path: str, encoding: str | None, newline: str = "", file_range: FileRange | None = None
 ) -> Iterator[Iterator[str]]:
-    """The lines of a text file with their ends. `newline` is as for `open`."""
+    """Opens a text file as its lines, with their ends. `newline` is as for `open`."""
     with open_bytes(path, file_range=file_range) as stream:
         yield decoded_lines(stream, path, encoding, newline)
 
 
 def decoded_lines(stream: IO[bytes], path: str, encoding: str | None, newline: str = "") -> Iterator[str]:
+    """Returns the lines of an open file, without any byte-order mark. `path` is for messages."""
     codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    # A strict decoder fails on a whole block. With surrogates, the error can name the line.
     return _checked(io.TextIOWrapper(stream, codec, "surrogateescape", newline), path, encoding or "UTF-8")
 
 
 def _checked(text: IO[str], path: str, encoding: str) -> Iterator[str]:
+    """Yields the lines, and raises InputError for one that is too long, undecodable or cut off."""
     number = 0
     try:
         while True:
@@ -146,7 +154,7 @@ def line_edges(path: str, encoding: str | None, range_bytes: int) -> list[int]:
 
 
 def read_lines(path: str, encoding: str | None) -> Iterator[str]:
-    """Lines of running text without their ends. Only a line feed ends one, so that two files stay aligned."""
+    """Yields lines of running text without their ends. Only a line feed ends one, so that two files stay aligned."""
     with open_lines(path, encoding, newline="\n") as lines:
         for line in lines:
             yield line.removesuffix("\n").removesuffix("\r")

@@ -32,7 +32,10 @@ from refit_models.core.errors import InputError
 
 @dataclass(frozen=True)
 class _UserFunction:
-    """It pickles without the user's module, which a worker may not have yet."""
+    """A user's `preprocessing_fn`, with checks of what it returns.
+
+    It pickles without the user's module, which a worker may not have yet.
+    """
 
     reference: str
     carried: tuple[str, ...]
@@ -58,7 +61,7 @@ class _UserFunction:
 
 
 def _in_tft_types(values: Any) -> Any:
-    """tf.Transform takes no other. A flag becomes a number."""
+    """Casts an output to string, int64 or float32, the only types that tf.Transform takes. A flag becomes a number."""
     if values.dtype in (tf.string, tf.int64):
         return values
     return tf.cast(values, tf.int64 if values.dtype.is_integer else tf.float32)
@@ -67,7 +70,10 @@ def _in_tft_types(values: Any) -> Any:
 def analyze(
     reference: str, plan: SlotPlan, carried: Sequence[str], files: Sequence[str], target: Path, workers: Workers
 ) -> None:
-    """Writes the graph to `target`. The function gets the label and the weight too, for analyzers that take them."""
+    """Runs the analyzers of the function `reference` over the files, and writes the resulting graph to `target`.
+
+    The function gets the `carried` columns too, the label and the weight, for analyzers that take them.
+    """
     columns = [*plan.features, *map(plan.table.__getitem__, carried)]
     function = _UserFunction(reference, tuple(carried), user_code.UserModules.installed())
     with workers.tensorflow_pipeline() as (options, scratch):
@@ -80,7 +86,9 @@ def analyze(
 
 
 def _batches(columns: Sequence[Column], last_days: Mapping[str, float | None], path: str) -> Iterator[pa.RecordBatch]:
-    """Through the ops that will clean a request, so that the analyzers see what the graph will."""
+    """Yields a file's rows, cleaned by the ops that will clean a request, so that the analyzers see what the graph
+    will.
+    """
     clean, schema = CleanedColumns(columns, last_days), _adapter(columns).arrow_schema
     for table in read_examples(path, [column.name for column in columns]):
         cleaned = clean(by_column(typed(table, columns), columns))
@@ -112,13 +120,14 @@ def _adapter(columns: Sequence[Column]) -> TensorAdapterConfig:
 
 
 def servable_outputs(folder: Path, plan: SlotPlan, carried: Sequence[str]) -> list[Column]:
-    """Those that follow from the features alone. A request has no label."""
+    """Returns the graph's outputs that follow from the features alone, as columns. A request has no label."""
     graph = tf.saved_model.load(str(folder / TRANSFORM_FN))
     if not hasattr(graph, "transform_fn"):
         raise InputError("Slots cannot take a graph that Transform wrote with force_tf_compat_v1.")
     given = {name for column in plan.features for name in (column.name, *slot_names(column))}
     specs, written = input_specs_of(graph), tft.TFTransformOutput(str(folder))
     layer = written.transform_features_layer()
+    # Given only some inputs, the layer returns only the outputs that need no others.
     traced = tf.function(layer).get_concrete_function({name: specs[name] for name in specs if name in given})
     outputs = {name: tf.type_spec_from_value(values) for name, values in traced.structured_outputs.items()}
     if unserved := sorted(graph.transform_fn.structured_outputs.keys() - outputs.keys() - set(carried)):

@@ -24,18 +24,19 @@ from refit_components.features.feature_types import feature_of
 
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
-    """Each column's name in a signature: its own, with `_` for each character that TensorFlow refuses there."""
+    """Returns each column's name in a signature: its own, with `_` for each character that TensorFlow refuses there."""
     return _input_names(tuple(column.name for column in columns))
 
 
 @functools.lru_cache(maxsize=8)  # every request asks
 def _input_names(columns: tuple[str, ...]) -> dict[str, str]:
     def inner(name: str) -> str:
-        """TensorFlow's own spelling of an argument, which must be unique too."""
+        """Returns TensorFlow's own spelling of an argument, which must be unique too."""
         return re.sub(r"\W", "_", name.lower() if name[0].isalpha() else f"tensor_{name.lower()}")
 
     wanted = {column: re.sub(r"^(?=[_-])", "x", re.sub(r"[^A-Za-z0-9_.-]", "_", column)) for column in columns}
     names, taken = {}, {"self"}
+    # Names that needed no change choose first, so that they keep their spelling.
     for column, name in sorted(wanted.items(), key=lambda pair: (pair[0] != pair[1], pair[0])):
         while inner(name) in taken:
             name += "_"
@@ -45,7 +46,7 @@ def _input_names(columns: tuple[str, ...]) -> dict[str, str]:
 
 
 def input_specs(columns: Sequence[Column]) -> dict[str, tf.TensorSpec]:
-    """By input name."""
+    """Returns the signature of these columns, by input name."""
     names = input_names(columns)
     return {
         names[one.name]: tf.TensorSpec(
@@ -56,13 +57,13 @@ def input_specs(columns: Sequence[Column]) -> dict[str, tf.TensorSpec]:
 
 
 def from_arrow(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
-    """Typed columns as tensors, by input name."""
+    """Converts typed columns to raw tensors, by input name."""
     names = input_names(columns)
     return {names[column.name]: raw_tensor(joined(table.column(column.name)), column) for column in columns}
 
 
 def raw_tensor(cells: pa.Array, column: Column) -> tf.Tensor:
-    """Of one typed column."""
+    """Converts one typed column to its raw tensor."""
     cells, feature = _unreplaced(cells, column), feature_of(column)
     if feature.is_padded:
         counts = lengths(cells)
@@ -77,12 +78,15 @@ def raw_tensor(cells: pa.Array, column: Column) -> tf.Tensor:
 
 
 def by_column(table: pa.Table, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
-    """The same, by column name."""
+    """Converts typed columns to raw tensors, by column name."""
     return {column.name: tensor for column, tensor in zip(columns, from_arrow(table, columns).values(), strict=True)}
 
 
 def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
-    """Under `{a: b, b: c}` the graph would read a typed `b` as `c`, so it gets the `a` that this came from."""
+    """Undoes those replacements whose results the graph would replace again.
+
+    Under `{a: b, b: c}` the graph would read a typed `b` as `c`, so it gets the `a` that this came from.
+    """
     sources = {new: old for old, new in column.replace.items() if new != old and new in column.replace}
     if not sources or column.type in ("vector", "timestamp"):
         return cells
@@ -98,7 +102,7 @@ def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str, tf.Tensor]:
-    """Parses just these columns, by column name. Any feature may be absent or empty."""
+    """Parses just these columns of tf.Examples into raw tensors, by column name. Any feature may be absent or empty."""
     dtypes = {"float": tf.float32, "int64": tf.int64, "bytes": tf.string}
     specs = {
         column.name: tf.io.RaggedFeature(
@@ -113,9 +117,13 @@ def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str,
 
 
 def _first_numbers(features: Sequence[tf.RaggedTensor]) -> list[tf.Tensor]:
-    """Of each, every row's first value or NaN. Saving and loading cost by the op, so all of them share a few."""
+    """Returns, of each feature, every row's first value or NaN.
+
+    Saving and loading a model cost by the op, so all the features share a few.
+    """
     if not features:
         return []
+    # All values lie end to end behind one NaN, at which the rows without a value point.
     values = tf.concat([[np.nan], *(feature.values for feature in features)], 0)
     splits = tf.stack([feature.row_splits for feature in features])  # [features, rows + 1]
     starts = 1 + splits[:, :-1] + tf.cumsum(splits[:, -1:], exclusive=True)
@@ -123,6 +131,7 @@ def _first_numbers(features: Sequence[tf.RaggedTensor]) -> list[tf.Tensor]:
 
 
 def _shaped(values: Any, column: Column) -> tf.Tensor:
+    """Converts a parsed feature, [rows, (values)] in the tf.Example's own type, to its column's raw tensor."""
     feature = feature_of(column)
     if values.dtype == tf.string and feature.is_float:
         texts = values.with_values(ops.trimmed(values.values))
@@ -148,5 +157,5 @@ def _shaped(values: Any, column: Column) -> tf.Tensor:
 
 
 def failure_reason(error: tf.errors.OpError) -> str:
-    """Why a graph refused its inputs, without TensorFlow's list of nodes."""
+    """Returns why a graph refused its inputs, without TensorFlow's list of nodes."""
     return [line.strip() for line in error.message.splitlines() if line.strip() and "[[" not in line][-1][:300]

@@ -19,7 +19,15 @@ def _listing(values: Collection[str]) -> str:
 def settle_task(
     label: Column, task: Task | None, trained: set[str], held_out: set[str], rows: int
 ) -> tuple[Task, tuple[str, ...]]:
-    """The task, and its classes in order. `task` is the job's or the champion's, if either has one."""
+    """Returns the task, and its classes in order. Raises InputError for labels that no such model can learn.
+
+    Args:
+        label: The label's column.
+        task: The job's or the champion's, if either has one.
+        trained: The distinct labels of the training rows.
+        held_out: Those of the eval rows.
+        rows: The number of training rows.
+    """
     if label.type not in ("number", "category"):
         raise InputError(f"The label {label.name!r} is a {label.type}; it must be a number or a category.")
     task = task or _inferred(label, trained, rows)
@@ -33,9 +41,9 @@ def settle_task(
             f"The label {label.name!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
             "Check model.label, or set model.task to regression if it is a quantity."
         )
-    if doubtful := {value for value in trained if value.lower() in ("na", "n/a", "null", "none", "?")}:
+    if like_gaps := {value for value in trained if value.lower() in ("na", "n/a", "null", "none", "?")}:
         progress.warn(
-            f"{_listing(doubtful)} is a class of {label.name!r}. If it means no label, list it under data.missing."
+            f"{_listing(like_gaps)} is a class of {label.name!r}. If it means no label, list it under data.missing."
         )
     if len(trained) < 2:
         raise InputError(f"The label {label.name!r} has one class in training, {_listing(trained)}; two are needed.")
@@ -57,6 +65,9 @@ def settle_task(
 
 
 def _inferred(label: Column, values: set[str], rows: int) -> Task:
+    """Infers the task: text and two numbers are classes, and so are a few consecutive whole numbers with five rows
+    each.
+    """
     if label.type == "category":
         return "binary" if len(values) <= 2 else "multiclass"
     if len(values) == 2 or (len(values) == 1 and values <= {"0", "1"}):

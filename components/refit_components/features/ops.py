@@ -1,8 +1,6 @@
-"""A column's missing markers, replacements and spellings as tables, for the graphs that take raw values.
+"""The rules of `data.values` as TensorFlow ops, so that a SavedModel reads a raw value as the reader of files does.
 
-The rules of `data.values` as TensorFlow ops, built from its patterns, so that a graph reads what the reader does.
-
-Raw tensors with the job's missing markers, replacements and spellings applied, as numbers, texts and ids.
+They are built from the reader's own patterns. The ONNX export shares the tables of replacements and of ids.
 """
 
 from __future__ import annotations
@@ -34,14 +32,14 @@ _FEW_STRINGS = 64
 
 
 def text_replacements(column: Column) -> dict[str, str]:
-    """What each trimmed cell is read as, if not as itself. A gap is ""."""
+    """Returns what each trimmed cell is read as, if not as itself. A gap is ""."""
     replaced = {old: new.strip(WHITESPACE) for old, new in column.replace.items()}
     gaps = dict.fromkeys(column.missing, "")
     return gaps | {old: gaps.get(new, new) for old, new in replaced.items()}
 
 
 def number_replacements(column: Column) -> dict[float, float]:
-    """The same for numbers. A gap is NaN."""
+    """Returns what each number is read as, if not as itself. A gap is NaN."""
     gaps = dict.fromkeys(numeric_markers(column.missing), math.nan)
     replaced = {
         number: next(iter(numeric_markers([new])), math.nan)
@@ -52,11 +50,12 @@ def number_replacements(column: Column) -> dict[float, float]:
 
 
 def trimmed(texts: tf.Tensor) -> tf.Tensor:
-    """`tf.strings.strip` knows only ASCII's spaces."""
+    """Removes Unicode's spaces around each text. `tf.strings.strip` knows only ASCII's."""
     return tf.strings.regex_replace(texts, f"^[{WHITESPACE}]+|[{WHITESPACE}]+$", "")
 
 
 def substituted(texts: tf.Tensor, replacements: Mapping[str, str]) -> tf.Tensor:
+    """Replaces whole texts. Each is compared as it came, so the result of one replacement is not replaced again."""
     result = texts
     for old, new in replacements.items():
         result = tf.where(texts == old, new, result)
@@ -69,6 +68,7 @@ def cleaned_texts(raw: tf.Tensor, column: Column) -> tf.Tensor:
 
 
 def cleaned_numbers(raw: tf.Tensor, column: Column) -> tf.Tensor:
+    """Applies the column's replacements to raw floats. A gap becomes NaN."""
     values = raw
     for old, new in number_replacements(column).items():
         values = tf.where(raw == old, new, values)
@@ -84,11 +84,15 @@ def string_tensor(cells: pa.Array) -> tf.Tensor:
 
 
 def as_text(numbers: tf.Tensor) -> tf.Tensor:
-    """As `cells.as_text`: a whole number has no point, and any other the fewest digits that give its float32 back."""
+    """Writes numbers as `cells.as_text` does.
+
+    A whole number has no point, and any other has the fewest digits that give its float32 back.
+    """
     if numbers.dtype.is_integer:
         return tf.strings.as_string(numbers)
     whole = numbers == tf.round(numbers)
     fractions = tf.where(whole, 0.5, numbers)  # `to_number` takes at most 31 characters
+    # TensorFlow cannot write the shortest form, so 14 precisions are tried: `forms` has the shape [rows, 14].
     fixed = [tf.strings.as_string(fractions, precision=digits) for digits in range(1, 15)]
     scientific = [tf.strings.as_string(fractions, precision=min(digits, 8), scientific=True) for digits in range(14)]
     forms = tf.where(tf.abs(fractions)[:, None] < 1e-6, tf.stack(scientific, 1), tf.stack(fixed, 1))
@@ -99,7 +103,7 @@ def as_text(numbers: tf.Tensor) -> tf.Tensor:
 
 
 def parse_numbers(texts: tf.Tensor, column: Column) -> tf.Tensor:
-    """Of trimmed text, as float32 with NaN for a gap. Text that is no number fails the call."""
+    """Reads trimmed texts as float32, with NaN for a gap. Text that is no number fails the call."""
     # Numbers that stand for others are left to the slot graph, which would replace them again.
     cleaning = text_replacements(column)
     texts = substituted(texts, {old: new for old, new in cleaning.items() if not numeric_markers([old])})
@@ -166,7 +170,10 @@ def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tenso
 
 @dataclass(frozen=True)
 class IdEntries:
-    """A trimmed text has its id in `exact`, or else by its ASCII lower case in `folded`, or else is `unseen`."""
+    """The entries of a lookup table from raw texts to ids.
+
+    A trimmed text has its id in `exact`, or else by its ASCII lower case in `folded`, or else gets the id `unseen`.
+    """
 
     exact: dict[str, int]
     folded: dict[str, int]
@@ -174,7 +181,11 @@ class IdEntries:
 
     @staticmethod
     def of(column: Column, vocabulary: list[str]) -> IdEntries:
-        """Missing markers and replacements are entries too, so that a raw value gets the id of its cleaned form."""
+        """Returns the entries for a column's vocabulary.
+
+        Missing markers and replacements are entries too, so that one lookup gives a raw value the id of its cleaned
+        form.
+        """
 
         def key(value: str) -> str:
             return value.encode().lower().decode() if column.spellings else value
@@ -182,6 +193,7 @@ class IdEntries:
         ids = {}
         if column.spellings:
             ids = {key(form): index for index, value in enumerate(vocabulary) for form in accent_forms(value)}
+        # In reverse, so that of two values with one key the commoner wins.
         ids |= {key(value): index for index, value in reversed(list(enumerate(vocabulary)))}
         cleaned = {
             old: ids.get(key(new), len(vocabulary)) if new else MISSING
@@ -196,7 +208,7 @@ class IdEntries:
 
 
 class IdTable(tf.Module):
-    """From trimmed text to ids."""
+    """A lookup table from trimmed texts to int64 ids, which a SavedModel can hold."""
 
     def __init__(self, entries: IdEntries) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Which slots each column becomes, and the vocabularies that number its values."""
+"""The slot plan: which slots a model has, which columns they come from, and the vocabularies that number their values."""
 
 from __future__ import annotations
 
@@ -55,10 +55,12 @@ class SlotPlan(Config):
 
     @property
     def last_days(self) -> dict[str, float | None]:
+        """`last_day`, by the name of the column that it limits."""
         return {self.table.split.time: self.last_day} if self.table.split.time else {}
 
     @property
     def slot_columns(self) -> list[Column]:
+        """The columns that become slots: the features, or else the outputs of the preprocessing."""
         return self.features if self.derived is None else list(self.derived)
 
     @staticmethod
@@ -67,13 +69,16 @@ class SlotPlan(Config):
 
     @staticmethod
     def parse(content: bytes, origin: str) -> SlotPlan:
-        """The format number comes first, since a newer file may have keys that would be refused."""
+        """Reads a plan of any released format. `origin` names it for a message."""
+        # The format number comes first, since a newer file may have keys that would be refused.
         if (stored := json.loads(content))["format"] > FORMAT:
             raise InputError(f"{origin} was written by a newer Refit; upgrade tfx-refit.")
         return SlotPlan.model_validate(migrations.slot_plan(stored))
 
     def write(self, folder: Path, vocabularies: Vocabularies, known_values: Vocabularies | None = None) -> None:
-        """`known_values` are those of the raw columns, where the slots are of derived ones."""
+        """Writes the plan and its vocabularies. `known_values` are the raw columns', where the slots are of derived
+        ones.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
         unused = {key for key in ("derived", "foreign", "graph_replace") if getattr(self, key) is None}
@@ -84,6 +89,7 @@ class SlotPlan(Config):
 
 
 def _write_values(path: Path, vocabularies: Vocabularies) -> None:
+    """Writes vocabularies as Parquet, with a row for each slot."""
     values = pa.concat_arrays([pa.array([], pa.string()), *vocabularies.values()])
     offsets = [0, *itertools.accumulate(map(len, vocabularies.values()))]
     names = pa.array(list(vocabularies), pa.string())
@@ -91,12 +97,13 @@ def _write_values(path: Path, vocabularies: Vocabularies) -> None:
 
 
 def read_vocabularies(folder: Path, of_raw_columns: bool = False) -> dict[str, pa.Array]:
+    """Reads the slots' vocabularies from a plan's folder, or the known values of the raw columns."""
     table = pq.ParquetFile(folder / (_KNOWN_VALUES if of_raw_columns else _VOCABULARIES)).read()
     return {slot.as_py(): values.values for slot, values in zip(table["slot"], table["values"], strict=True)}
 
 
 def last_day_of(table: TableSpec, learns_eval: bool) -> float | None:
-    """The start of the last holdout's length of time that a model learns, in days since 1970.
+    """Returns the start of the last holdout's length of time that a model learns, in days since 1970.
 
     Every row that it will answer is later than all that it learnt. If it could tell its very last rows from the others
     by their time, it would take their noise for the rule from then on.

@@ -18,10 +18,12 @@ TRANSFORM_FN = "transform_fn"
 
 
 class Preprocessing(tf.Module):
-    """From raw columns to derived ones, both in the form that `slots.inputs` describes."""
+    """The ops that turn raw columns into derived ones, both in the form that `features.inputs` describes.
+
+    `folder` is the one that holds the plan.
+    """
 
     def __init__(self, folder: Path, plan: SlotPlan) -> None:
-        """`folder` is the one that holds the plan."""
         super().__init__()
         self._graph = tf.saved_model.load(str(folder / PREPROCESSING / TRANSFORM_FN))
         self._features, self._derived = CleanedColumns(plan.features, plan.last_days), tuple(plan.slot_columns)
@@ -62,6 +64,7 @@ class CleanedColumns(tf.Module):
 
 
 def input_specs_of(graph: Any) -> dict[str, tf.TypeSpec]:
+    """Returns the inputs that a loaded tf.Transform graph takes."""
     (specs,), _ = graph.transform_fn.structured_input_signature
     return dict(specs)
 
@@ -71,13 +74,14 @@ def _gap(dtype: tf.DType) -> Any:
 
 
 def _fitted(values: Any, spec: Any, rows: tf.Tensor) -> Any:
-    """A cleaned column as the graph takes it. One that is not given, such as the label, is all gaps."""
+    """Converts a cleaned column to the graph's `spec` of it. One that is not given, such as the label, is all gaps."""
     dtype, is_dense = spec.dtype, isinstance(spec, tf.TensorSpec)
     if values is None:
         values = tf.fill([rows], "")
     if not isinstance(values, tf.RaggedTensor):
         cells = values if values.shape.rank == 2 else values[:, None]
         present = cells != "" if cells.dtype == tf.string else ~tf.math.is_nan(cells)
+        # A dense vector keeps its gaps, or its later items would move up.
         values = tf.ragged.boolean_mask(cells, present | (is_dense and cells.shape[1] != 1))
     if values.dtype == tf.string and dtype != tf.string:
         values = values.with_values(tf.strings.to_number(values.values, dtype))
@@ -89,6 +93,7 @@ def _fitted(values: Any, spec: Any, rows: tf.Tensor) -> Any:
 
 
 def _as_column(name: str, values: Any, kind: str) -> tf.Tensor:
+    """Converts an output of the graph, whether dense, sparse or ragged, to the raw tensor of a column of this kind."""
     is_numeric = kind in ("number", "vector")
 
     def converted(flat: tf.Tensor) -> tf.Tensor:
@@ -104,6 +109,7 @@ def _as_column(name: str, values: Any, kind: str) -> tf.Tensor:
             values = tf.RaggedTensor.from_value_rowids(values.values, values.indices[:, 0], values.dense_shape[0])
         values = values.merge_dims(1, -1)
         cells = values.with_values(converted(values.values)).to_tensor(np.nan if is_numeric else "")
+        # One more column of gaps, so that there is a first one even if every row is empty.
         cells = tf.concat([cells, tf.fill([tf.shape(cells)[0], 1], np.nan if is_numeric else "")], 1)
         if is_numeric:
             said = f"The preprocessing output {name!r} has several numbers in a row. Make it dense, of a fixed width."
@@ -113,7 +119,7 @@ def _as_column(name: str, values: Any, kind: str) -> tf.Tensor:
 
 
 def derived_columns(outputs: Mapping[str, Any], categorical: Iterable[str], numbers: Iterable[str]) -> list[Column]:
-    """From the outputs' specs. Floats are numbers, and strings and integers are ids.
+    """Returns a column for each of the outputs' specs. Floats are numbers, and strings and integers are ids.
 
     Integers that keep the name of a raw column of `numbers` stay numbers, unless tf.Transform calls them `categorical`.
     """

@@ -1,6 +1,6 @@
-"""From files of raw examples to the slot plan, its vocabularies, the transform graph and the transformed examples.
+"""The stages of Slots: count the values, settle the slot plan, write the transform graph, and transform the examples.
 
-Writes the slot graph as a tf.Transform graph, for the stock components that read one.
+The examples of a stock component are first measured. With a user's preprocessing, its outputs are counted too.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import tensorflow_transform as tft
 
 from refit_components.compat import write_graph
 from refit_components.data.examples import ExampleSet
-from refit_components.data.spec import Column, TableSpec
+from refit_components.data.spec import Column, Roles, TableSpec
 from refit_components.data.values.convert import doubled_whole_number
 from refit_components.features import stock_examples
 from refit_components.features import vocabularies as vocabulary_counts
@@ -35,7 +35,7 @@ from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout
 
 SpecFromMeasures = Callable[[stock_examples.Measures], TableSpec]
-"""For the examples of a stock component."""
+"""Gives the typed columns of a stock component's examples, once they have been measured."""
 
 
 def build_slots(
@@ -49,31 +49,40 @@ def build_slots(
     learns_eval: bool = False,
     stock_graph: str | None = None,
 ) -> None:
-    """`model` is a `model` section as JSON, and `files` are splits with paths that the workers can read.
+    """Turns files of raw examples into a `TransformGraph` artifact and one of transformed examples.
 
-    `stock_graph` is the `transform_graph` of a stock Transform, whose outputs become the slots.
+    Args:
+        model: A job's `model` section, as JSON.
+        spec: The examples' columns, or how to find them.
+        files: Pairs of a split and a path that the workers can read.
+        graph_folder: Gets the transform graph, and under `refit/` the slot plan.
+        examples_folder: Gets the transformed examples.
+        workers: Run the stages.
+        gated: Metrics that the gate will ask for. One that the task lacks is refused here, before training.
+        learns_eval: Whether the model will be trained on the rows of `eval` too, as in the final fit.
+        stock_graph: The `transform_graph` of a stock Transform, whose outputs become the slots.
     """
     measuring = (
         []
         if isinstance(spec, TableSpec)
-        else [Each("Measure", _Building.measured, _Building.settle_spec, stock_examples.merge)]
+        else [Each("Measure", _SlotsState.measurements, _SlotsState.settle_spec, stock_examples.merge)]
     )
-    counting = [Each("CountValues", _Building.counts, _Building.settle_plan, vocabulary_counts.merge)]
+    counting = [Each("CountValues", _SlotsState.counts, _SlotsState.settle_plan, vocabulary_counts.merge)]
     with workers.receiving(graph_folder) as graph, workers.receiving(examples_folder) as examples:
-        state = _Building(model, spec, files, graph, examples, gated, learns_eval)
+        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval)
         if stock_graph or model_config(model).roles().preprocessing:
             # tf.Transform makes its own pipeline, from the columns' types.
             state, measuring = workers.run(state, measuring) if measuring else state, []
             state.preprocess(stock_graph, workers)
             counting.append(
-                Each("CountDerived", _Building.derived_counts, _Building.write_graph, vocabulary_counts.merge)
+                Each("CountDerived", _SlotsState.derived_counts, _SlotsState.write_graph, vocabulary_counts.merge)
             )
-        workers.run(state, [*measuring, *counting, Each("TransformExamples", _Building.transforms)])
+        workers.run(state, [*measuring, *counting, Each("TransformExamples", _SlotsState.transforms)])
 
 
 @dataclass
-class _Building:
-    """The state of the stages."""
+class _SlotsState:
+    """The state of the stages. Each has one method that lists its tasks, and one that takes their result."""
 
     model: str
     spec: TableSpec | SpecFromMeasures
@@ -85,7 +94,7 @@ class _Building:
     derived: tuple[Column, ...] | None = None
     known_values: Vocabularies | None = None
 
-    def measured(self) -> Tasks:
+    def measurements(self) -> Tasks:
         return Tasks(stock_examples.measure_file, [path for _, path in self.files])
 
     def settle_spec(self, found: stock_examples.Measures) -> None:
@@ -94,7 +103,7 @@ class _Building:
 
     @property
     def _plan(self) -> SlotPlan:
-        """So far: it has no layout yet."""
+        """The plan as far as it is known before any counting: it has no layout and no classes."""
         assert isinstance(self.spec, TableSpec)
         last_day = last_day_of(self.spec, self.learns_eval)
         return SlotPlan(model=self.model, table=self.spec, layout=SlotLayout(), last_day=last_day, derived=self.derived)
@@ -104,6 +113,8 @@ class _Building:
         return [path for split, path in self.files if split not in HELD_OUT]
 
     def preprocess(self, stock_graph: str | None, workers: Workers) -> None:
+        """Puts the user's tf.Transform graph beside the plan, and notes the columns that it derives."""
+        # Only a job with preprocessing pays for this import.
         from refit_components.features.analyzers import analyze, servable_outputs
 
         roles = model_config(self.model).roles()
@@ -121,6 +132,7 @@ class _Building:
         return Tasks(count, self.files if spec.features else ())
 
     def settle_plan(self, found: VocabularyCounts) -> None:
+        """Settles the task from the raw columns' counts. Without preprocessing, those give the vocabularies too."""
         config = model_config(self.model)
         self._settled = with_task(self._plan, found)
         task = self._settled.table.task
@@ -136,7 +148,7 @@ class _Building:
         return Tasks(count, self._learnt_files)
 
     def write_graph(self, found: VocabularyCounts) -> None:
-        """`found` are the counts of the columns that become slots."""
+        """Lays out the slots from the counts of the columns that become them, and writes the plan and the graph."""
         columns = self._settled.slot_columns
         vocabularies = found.vocabularies(columns, model_config(self.model).roles().max_vocabulary)
         for name, vocabulary in vocabularies.items():
@@ -145,6 +157,7 @@ class _Building:
         self._settled = plan = self._settled.model_copy(update={"layout": lay_out(columns, found.gaps, vocabularies)})
         progress.advance(1, 3, f"{len(plan.layout.names)} slots")
         with local_output(self.graph_folder) as folder:
+            # The graph embeds the preprocessing, which an earlier stage may have written from another machine.
             if plan.derived is not None and is_url(self.graph_folder):
                 Store(self.graph_folder).download("refit", folder / "refit")
             plan.write(folder / "refit", vocabularies, self.known_values)
@@ -158,8 +171,22 @@ class _Building:
         return Tasks(FileTransformer(plan, carried, self.graph_folder, ExampleSet(self.examples_folder)), self.files)
 
 
+def for_model(spec: TableSpec, roles: Roles) -> TableSpec:
+    """Returns the columns of Refit's own examples with this model's features, label and task.
+
+    An ExampleGen that was not told of the model calls every column a feature.
+    """
+    if lacking := [name for name in roles.named if name not in spec]:
+        raise InputError(f"The examples have no column {lacking[0]!r} ({roles.named[lacking[0]]}).")
+    for name in roles.features or ():
+        if spec[name].type == "number" and roles.types.get(name) == "category":
+            raise InputError(f"{name!r} holds ids but was read as numbers; check data.types and ExampleGen's `model`.")
+    features = tuple(filter(roles.takes, spec.features)) if roles.features is None else roles.features
+    return spec.model_copy(update={"features": features, "label": roles.label, "task": roles.task or spec.task})
+
+
 def with_task(plan: SlotPlan, found: VocabularyCounts) -> SlotPlan:
-    """With the task and the classes that the labels call for."""
+    """Returns the plan with the task and the classes that the labels call for."""
     if not (label := plan.table.label):
         return plan
     trained, held_out = (found.labels.get(side, set()) for side in (False, True))
@@ -168,7 +195,11 @@ def with_task(plan: SlotPlan, found: VocabularyCounts) -> SlotPlan:
 
 
 def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: str) -> None:
-    """Its inputs are those of the signature `from_columns`; its outputs are named as the transformed examples'."""
+    """Writes the slot graph as a tf.Transform graph, for the stock components that read one.
+
+    Its inputs are those of the signature `from_columns`, and its outputs are named as the transformed examples'
+    columns.
+    """
     names = input_names(plan.features)
 
     def preprocessing_fn(inputs: Mapping[str, tf.Tensor]) -> dict[str, Any]:

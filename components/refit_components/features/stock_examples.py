@@ -1,6 +1,7 @@
-"""What the examples of a stock component hold, which their schema does not fully say.
+"""Typed columns for the examples of a stock ExampleGen.
 
-Typed columns for the examples of a stock ExampleGen, from their TFDV schema.
+Their TFDV schema gives each feature's type. It does not say how long the lists or the integers are, so those are
+measured in a pass over the examples.
 """
 
 from __future__ import annotations
@@ -26,15 +27,21 @@ _EXACT_IN_FLOAT32 = 2**24
 
 @dataclass(frozen=True)
 class FeatureMeasures:
+    """What one feature of the examples holds."""
+
     dtype: Literal["int64", "float", "bytes"] | None = None
     rows: int = 0
     """That have a value."""
     longest: int = 0
+    """The most values in one row."""
     has_long_integers: bool = False
+    """Whether float32 would round any."""
 
 
 @dataclass
 class Measures:
+    """What some files of examples hold. Those of different files `merge`."""
+
     rows: int = 0
     features: dict[str, FeatureMeasures] = field(default_factory=dict)
 
@@ -58,6 +65,7 @@ def merge(parts: Iterable[Measures]) -> Measures:
 
 
 def measure_file(path: str) -> Measures:
+    """Measures every feature in a file of examples."""
     return merge(
         Measures(len(table), {name: _measure(table[name].combine_chunks()) for name in table.column_names})
         for table in read_examples(path)
@@ -81,7 +89,7 @@ _FEATURE_DTYPES: dict[int, Any] = {schema_pb2.INT: "int64", schema_pb2.FLOAT: "f
 def spec_from_schema(
     schema: Any, measures: Measures, roles: Roles, types: Mapping[str, DeclaredType], exact_integers: bool
 ) -> TableSpec:
-    """With `exact_integers`, those that a float32 would round are read as ids."""
+    """Returns the typed columns of stock examples. With `exact_integers`, those that a float32 would round are ids."""
     features = {feature.name: feature for feature in schema.feature}
     for name, key in {
         **roles.named,
@@ -104,6 +112,7 @@ def spec_from_schema(
 
 
 def _column(feature: Any, width: int, roles: Roles, declared: DeclaredType | None) -> Column:
+    """Types one feature of the schema, whose longest list has `width` values."""
     is_id = (
         roles.is_id
         and feature.type == schema_pb2.INT
@@ -111,6 +120,7 @@ def _column(feature: Any, width: int, roles: Roles, declared: DeclaredType | Non
         and roles.is_id(feature.name)
     )
     numeric = feature.type != schema_pb2.BYTES and not feature.int_domain.is_categorical and not is_id
+    # Several integers in a row are ids, unless the schema gives them a fixed shape.
     fixed = feature.type == schema_pb2.FLOAT or feature.HasField("shape")
     inferred: ColumnType = (
         ("number" if numeric else "category") if width <= 1 else "vector" if numeric and fixed else "list"

@@ -1,6 +1,7 @@
-"""How slots are stored in transformed examples: a list column for each, named for the slot's index.
+"""The transformed examples, which Slots writes and the Trainer reads.
 
-Applies the slot graph to files of examples.
+A slot is stored as a list column of values, or of ids, or as both. The columns are named for the slot's index in the
+layout, since its own name may be any text.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def values_column(index: int) -> str:
 
 
 def stored_tensors(slots: SlotTensors, name: str, index: int) -> dict[str, Any]:
-    """Those of one slot, by the names of their columns."""
+    """Returns the tensors of one slot, by the names of the columns that store them."""
     if name in slots.sparse_floats:
         return dict(zip((ids_column(index), values_column(index)), slots.sparse_floats[name], strict=True))
     if name in slots.sparse_ints:
@@ -48,6 +49,8 @@ def stored_tensors(slots: SlotTensors, name: str, index: int) -> dict[str, Any]:
 
 
 def slot_rows(table: pa.Table, layout: SlotLayout) -> SlotRows:
+    """Converts a batch of transformed examples to the arrays that the learners take."""
+
     def sparse(index: int) -> SparseRows:
         ids = joined(table[ids_column(index)])
         weighted = index < first_int
@@ -65,11 +68,13 @@ def slot_rows(table: pa.Table, layout: SlotLayout) -> SlotRows:
     return SlotRows(layout, dense, tuple(map(sparse, floats)), tuple(map(sparse, ints)))
 
 
-_LOADING = threading.Lock()
+_LOADING = threading.Lock()  # so that the threads of a worker load the graph once
 
 
 @dataclass(frozen=True)
 class FileTransformer:
+    """A worker's task: applies the slot graph to one file of raw examples, given with its split, and writes the result."""
+
     plan: SlotPlan
     carried: tuple[str, ...]
     graph_folder: str
@@ -83,12 +88,13 @@ class FileTransformer:
             {column.name: column for column in [*features, *map(self.plan.table.__getitem__, self.carried)]}.values()
         )
         name, origin = Path(path).name.partition(".")[0], Path(path).parent.name.removeprefix("Split-")
+        # A file may be learnt under another split than its own, whose files have the same names.
         with self.output.writer(split, name if origin == split else f"{origin}-{name}") as write:
             for stored in read_examples(path, [*(column.name for column in columns), KEY, RECENCY]):
                 cells = typed_cells(stored, columns)
                 result = {name: cells[name] for name in self.carried}
                 result |= {name: stored[name] for name in (KEY, RECENCY) if name in stored.column_names}
-                if KEY not in result:
+                if KEY not in result:  # the examples of a stock component
                     result[KEY] = hash_keys(pa.table(cells), features or columns[:1]).view(np.int64)
                 if features:
                     with _LOADING:
@@ -120,6 +126,7 @@ class _ArrowSlots:
             values = cells[column.name]
             if self._by_cell and is_encoded(values):
                 places |= dict.fromkeys(slot_names(column), values.indices.fill_null(len(values.dictionary)))
+                # The graph gets one gap after the distinct values, at which the rows without a value point.
                 values = pa.concat_arrays([values.dictionary, pa.nulls(1, pa.string())])
             inputs[column.name] = raw_tensor(decoded(values), column)
         slots = self._graph(inputs, rows=None)
@@ -135,7 +142,7 @@ class _ArrowSlots:
 
 @functools.lru_cache(maxsize=1)
 def _loaded(graph_folder: str, _token: str) -> _ArrowSlots:
-    """Once for each worker process. The token tells apart two graphs that had one path."""
+    """Loads the graph, once for each worker process. The token tells apart two graphs that had one path."""
     return _ArrowSlots(graph_folder)
 
 

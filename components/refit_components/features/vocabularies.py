@@ -1,4 +1,7 @@
-"""Counts values with Arrow. One pass gives every vocabulary, where tf.Transform's analyzers take seconds for each."""
+"""Counts the values of the training rows, from which the vocabularies, the gaps and the classes follow.
+
+One pass with Arrow gives every vocabulary, where tf.Transform's analyzers take over a second for each.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +29,18 @@ HELD_OUT = ("eval", "test")
 
 @dataclass
 class VocabularyCounts:
+    """What some files of examples hold. Those of different files `merge`."""
+
     counts: dict[str, pa.Table] = field(default_factory=dict)
     """For each categorical feature, its `values` and their `counts`."""
     gaps: set[str] = field(default_factory=set)
+    """The other features that lack a value in some row."""
     labels: dict[bool, set[str]] = field(default_factory=dict)
     """Distinct labels by whether they are held out, up to one more than MAX_CLASSES."""
     rows: int = 0
 
     def vocabularies(self, columns: Sequence[Column], limit: int) -> dict[str, pa.Array]:
+        """Returns the vocabulary of each column that has one: up to `limit` values, the most frequent first."""
         features = map(feature_of, columns)
         return {one.name: self._vocabulary(one, limit) for one in features if isinstance(one, IdFeature)}
 
@@ -46,6 +53,7 @@ class VocabularyCounts:
 
 
 def merge(parts: Iterable[VocabularyCounts]) -> VocabularyCounts:
+    """Adds up the counts of batches or files."""
     total, tables = VocabularyCounts(), collections.defaultdict(list)
     for part in parts:
         total.gaps |= part.gaps
@@ -61,6 +69,7 @@ def merge(parts: Iterable[VocabularyCounts]) -> VocabularyCounts:
 
 
 def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, str]) -> VocabularyCounts:
+    """Counts a file of examples, given with its split. Of a held-out file it usually takes only the labels."""
     split, path = source
     held_out = split in HELD_OUT
     features = spec.features if vocabulary_from_eval or not held_out else ()
@@ -70,7 +79,7 @@ def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, s
 
 
 def count_derived(plan: SlotPlan, folder: str, path: str) -> VocabularyCounts:
-    """Of the outputs of the preprocessing graph. `folder` is the one that holds the plan."""
+    """Counts the outputs of the preprocessing graph on a file of examples. `folder` is the one that holds the plan."""
     owner = VocabularyCounts()
     preprocessing = Preprocessing(local_copy(folder, owner), plan)
 

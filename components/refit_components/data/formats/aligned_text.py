@@ -1,4 +1,4 @@
-"""x"""
+"""Reads line-aligned text: a file of sentences, and one or more files of their translations."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from refit_models.core.errors import InputError
 
 
 class AlignedText(RecordFile):
-    """Further references become the columns TARGET_2, TARGET_3 and so on."""
+    """Files whose lines correspond, as a table with a column for each file.
+
+    The first two known names are the source's and the target's. Further references become TARGET_2, TARGET_3 and so on.
+    """
 
     unit = "line"
 

@@ -1,9 +1,6 @@
-"""Reads CSV and TSV as batches of text. Arrow does the work; Python's reader runs only to find a line.
+"""Reads CSV and TSV as batches of text.
 
-Lets go of Arrow's CSV reader before the end of a file.
-
-The reader reads ahead on a thread of its own, which calls into Python. Dropping it waits for that thread, and
-pyarrow 10 holds the interpreter's lock meanwhile, so both would wait for ever.
+Arrow does the work. Python's slower reader runs only to find the line of a fault, or to check what quotes mean.
 """
 
 from __future__ import annotations
@@ -38,7 +35,7 @@ _TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
 
 
 class DelimitedFile(TableFile):
-    """Rows are numbered as Arrow parses them, which is before blank ones are dropped."""
+    """A CSV or TSV file, or a workbook. Rows are numbered as Arrow parses them, before blank ones are dropped."""
 
     def __init__(
         self, file: DataFile, known: Sequence[str], optional: Collection[str] = (), file_range: FileRange | None = None
@@ -53,6 +50,7 @@ class DelimitedFile(TableFile):
         return [] if is_workbook(file) else line_edges(file.path, file.format.encoding, range_bytes)
 
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        # Each batch waits for the next, so that the last one can be checked for a row of totals.
         last, self.blank_rows = None, 0
         for table, rows in self._parsed():
             filled = self._filled(table)
@@ -74,6 +72,7 @@ class DelimitedFile(TableFile):
         return f"line {next(itertools.islice(lines, row, None), '?')}"
 
     def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """Yields Arrow's batches, whose columns are named by position, with their rows' numbers."""
         header, file_range, self.numbered = self._header, self._range, 0
         positions = [str(index) for index in range(len(header.names))]
         encoding = encoding_of(self._file) or "utf-8"
@@ -115,13 +114,15 @@ class DelimitedFile(TableFile):
 
     @functools.cached_property
     def _quoted(self) -> bool:
-        """Tab-separated text often has quotes that are just characters."""
+        """Whether quotes enclose cells. In tab-separated text they are often just characters."""
         if self._header.separator != "\t":
             return True
         return not self._fault(self._records(strict=True, quoted=True)) and not self._quotes_join_rows()
 
     def _quotes_join_rows(self) -> bool:
-        """Whether a pair of quotes spans tabs such that, without it, its first and last lines would be whole rows."""
+        """Tells whether a pair of quotes spans tabs such that, without it, its first and last lines would be whole
+        rows.
+        """
         tabs = len(self._header.names) - 1
         for _, cells in self._records(strict=True, quoted=True):
             if any("\t" in cell for cell in cells):
@@ -132,6 +133,7 @@ class DelimitedFile(TableFile):
 
     @functools.cached_property
     def _quoting_fault(self) -> str:
+        """The message about the file's first unclosed quote, or "" if it has none."""
         return self._fault(self._records(strict=True))
 
     @staticmethod
@@ -144,7 +146,7 @@ class DelimitedFile(TableFile):
         return ""
 
     def _records(self, strict: bool, quoted: bool | None = None) -> Iterator[tuple[int, list[str]]]:
-        """Each record's first line and its cells."""
+        """Yields each record's first line and its cells, by Python's reader."""
         line = (above := self._header.lines_above) + 1
         quoting = csv.QUOTE_MINIMAL if quoted or self._quoted else csv.QUOTE_NONE
         with delimited_lines(self._file) as lines:
@@ -175,7 +177,7 @@ class DelimitedFile(TableFile):
         return any_row
 
     def _filled(self, table: pa.Table) -> np.ndarray:
-        """Which rows are data: neither blank nor the header again, as where files were joined."""
+        """Returns a mask of the rows that are data: neither blank nor the header again, as where files were joined."""
         blank = np.ones(len(table), bool)
         repeated = np.full(len(table), table.num_columns > 1)
         for name, cells in zip(self._header.names, table.columns, strict=True):
@@ -187,7 +189,7 @@ class DelimitedFile(TableFile):
         return ~(blank | repeated)
 
     def _named(self, table: pa.Table, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
-        """Drops columns without a name: an index in front, and empty ones anywhere."""
+        """Names the columns, and drops those without a name: an index in front, and empty ones anywhere."""
         columns = {}
         for index, (name, cells) in enumerate(zip(self._header.names, table.columns, strict=True)):
             if name and self._header.padded_quotes:
@@ -202,6 +204,7 @@ class DelimitedFile(TableFile):
         return pa.table(columns), rows
 
     def _refuse_totals(self, table: pa.Table, rows: np.ndarray) -> None:
+        """Raises InputError if the last row alone starts with a word such as "Total", and has no other letters."""
         first = table.column(0).combine_chunks()
         if table.num_columns > 1 and matches(first[-1:], _TOTALS)[0] and matches(first, _TOTALS).sum() == 1:
             others = [cells[-1].as_py() for cells in table.columns[1:]]
@@ -212,6 +215,7 @@ class DelimitedFile(TableFile):
 
 
 def _holds_line_break(cells: pa.Array) -> bool:
+    """Tells whether any cell holds a line feed or a carriage return, from the array's bytes."""
     characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
     return bool(((characters == 10) | (characters == 13)).any())
 
@@ -235,12 +239,17 @@ class _StoppableStream(io.RawIOBase):
 
 
 def csv_batches(stream: IO[bytes], **options: Any) -> Generator[pa.RecordBatch, None, None]:
-    """Close this generator before the stream."""
+    """Yields the batches of Arrow's CSV reader, and may be closed before the file ends. Close it before the stream.
+
+    The reader reads ahead on a thread of its own, which calls into Python. Dropping it waits for that thread, and
+    pyarrow 10 holds the interpreter's lock meanwhile, so both would wait for ever.
+    """
     reader = pyarrow.csv.open_csv(source := _StoppableStream(stream), **options)
     try:
         for batch in reader:  # noqa: UP028 (`yield from` would close the reader)
             yield batch
     except BaseException:
+        # End the stream, and let a timer hold the reader until its thread has finished.
         source.stop()
         timer = threading.Timer(_GRACE_SECONDS, id, [reader])
         timer.daemon = True

@@ -1,7 +1,4 @@
-"""Finds where the table in a delimited file starts, what separates its cells and what its columns are called.
-
-Opens a delimited file, or the workbook that stands for one.
-"""
+"""Opens a delimited file, and finds where its table starts, what separates its cells and what its columns are called."""
 
 from __future__ import annotations
 
@@ -27,6 +24,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 @dataclass(frozen=True)
 class Header:
+    """The layout of the table in a delimited file."""
+
     separator: str
     names: list[str]  # empty for a column without one
     lines_above: int  # above the first row of data
@@ -36,15 +35,18 @@ class Header:
 
 @dataclass(frozen=True)
 class _Record:
+    """One of the first rows of a file, as one separator would cut it."""
+
     cells: list[str]
     start: int  # lines above it
     end: int
 
 
 def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] = ()) -> Header:
-    """The header is the first row that holds the most `known` names, so that titles above it do no harm.
+    """Finds the table's layout from the file's first lines, by trying each separator on them.
 
-    A file without a header may lack the `optional` ones of `data.columns`.
+    The header is the first row that holds the most `known` names, so that titles above it do no harm. A file without a
+    header may lack the `optional` ones of `data.columns`.
     """
     skip, given = file.format.skip_rows or 0, file.format.columns
     with delimited_lines(file) as stream:
@@ -73,6 +75,8 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
     if hits(top) and (not given or 2 * hits(top) > filled):
         names, above = top.cells, top.end
     else:
+        # No row looks like the header that the job expects, so the separator is the one that gives the most regular
+        # table.
         separator = max(readings, key=lambda separator: _fit(readings[separator], given))
         records = readings[separator]
         if given:
@@ -80,10 +84,12 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
             # A lone cell above a wider table is a title or a comment.
             above = next(record.start for record in records if len(record.cells) >= min(2, len(names)))
         else:
+            # The header is then the first row that is more than half as full as the fullest.
             fullest = max(sum(map(bool, record.cells)) for record in records)
             top = next(record for record in records if 2 * sum(map(bool, record.cells)) > fullest)
             names, above = top.cells, top.end
     body = [record for record in readings[separator] if record.start >= above]
+    # Some programs end each row with a separator, but not the header.
     if body and all(len(record.cells) > len(names) and not any(record.cells[len(names) :]) for record in body):
         names = names + [""] * (len(body[0].cells) - len(names))
     skipped = (record.cells for record in _records(lines[:skip], separator, 0) if given)
@@ -92,6 +98,7 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
 
 
 def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:
+    """Returns the rows after the first `skip` lines that are not blank."""
     reader = csv.reader((line.replace("\0", "") for line in lines[skip:]), delimiter=separator, skipinitialspace=True)
     records, start = [], skip
     for cells in reader:
@@ -102,17 +109,19 @@ def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:
 
 
 def _usual_width(records: list[_Record]) -> tuple[int, int]:
-    """The most common number of cells, and how many records have it."""
+    """Returns the most common number of cells, and how many records have it."""
     widths = collections.Counter(len(record.cells) for record in records)
     return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
 
 
 def _fit(records: list[_Record], given: Sequence[str] | None) -> tuple[int, bool, int]:
+    """Scores a separator: by nearness to the given width, then by having several columns, then by rows of one width."""
     width, count = _usual_width(records)
     return (-abs(width - len(given)) if given else 0, width > 1, count)
 
 
 def _given_names(file: DataFile, given: Sequence[str], records: list[_Record], optional: Collection[str]) -> list[str]:
+    """Returns those of `data.columns` that the file has, if its width leaves no doubt about which it lacks."""
     width, _ = _usual_width(records)
     dropped = [name for name in given if folded(name) in map(folded, optional)]
     for count in range(len(dropped) + 1):
@@ -130,10 +139,12 @@ def encoding_of(file: DataFile) -> str | None:
 
 
 def delimited_bytes(file: DataFile, file_range: FileRange | None = None) -> contextlib.AbstractContextManager[Any]:
+    """Opens a delimited file, or the CSV that a workbook stands for."""
     return io.BytesIO(sheet_as_csv(file)) if is_workbook(file) else open_bytes(file.path, file_range=file_range)
 
 
 @contextlib.contextmanager
 def delimited_lines(file: DataFile) -> Iterator[Iterator[str]]:
+    """Does as `delimited_bytes`, but gives decoded lines."""
     with delimited_bytes(file) as stream:
         yield decoded_lines(stream, file.path, encoding_of(file))

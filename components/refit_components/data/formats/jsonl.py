@@ -1,4 +1,4 @@
-"""x"""
+"""Reads JSON Lines: one object on each line."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from refit_models.core.errors import InputError
 
 
 class JsonLinesFile(RecordFile):
+    """A JSON Lines file. A field may be absent from a line, but must keep its type."""
+
     unit = "line"
     sparse = True
 
@@ -24,6 +26,7 @@ class JsonLinesFile(RecordFile):
         return line_edges(file.path, file.format.encoding, range_bytes)
 
     def _lines(self, file_range: FileRange | None = None) -> Iterator[tuple[int, str]]:
+        """Yields the lines that are not blank, each with its number."""
         with open_lines(self._file.path, self._file.format.encoding, file_range=file_range) as lines:
             skipped = 0 if file_range and file_range.start else self._file.format.skip_rows
             body = itertools.islice(enumerate(lines, 1), skipped, None)

@@ -67,6 +67,7 @@ class ParquetFile(RecordFile):
 
 
 def _is_framed(stream: IO[bytes]) -> bool:
+    """Tells whether the file starts and ends with Parquet's mark, as one that was written to its end does."""
     stream.seek(0)
     if stream.read(4) != _MAGIC:
         return False
@@ -75,7 +76,7 @@ def _is_framed(stream: IO[bytes]) -> bool:
 
 
 def _splits_gzip(stream: IO[bytes], group: Any) -> bool:
-    """Whether one gzip member directly follows another, with no page header between them."""
+    """Tells whether one gzip member of a row group directly follows another, with no page header between them."""
     for chunk in map(group.column, range(group.num_columns)):
         if chunk.compression != "GZIP":
             continue

@@ -1,4 +1,4 @@
-"""x"""
+"""Reads TFRecord files of tf.Examples."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from refit_models.core.errors import InputError
 
 
 class TFRecordFile(RecordFile):
+    """A TFRecord file. A feature that has at most one value in each record of a batch is read as plain cells."""
+
     unit = "record"
     sparse = True
 
@@ -24,7 +26,7 @@ class TFRecordFile(RecordFile):
 
 
 def decode_examples(path: str, compressed: bool) -> Iterator[pa.Table]:
-    """A TFRecord file of tf.Examples, with a list column for each feature."""
+    """Yields a file's tf.Examples in batches, with a list column for each feature."""
     import tensorflow as tf
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 

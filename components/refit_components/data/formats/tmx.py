@@ -43,7 +43,7 @@ class TmxFile(RecordFile):
 
 
 def _text(path: str, unit: Unit, codes: list[str]) -> str | None:
-    """A language's own code comes before those of its regions."""
+    """Returns a unit's text in one of these language codes. A language's own code comes before those of its regions."""
     present = [code for code in codes if unit.get(code)]
     if len({unit[code] for code in present}) > 1 and not present[1].startswith(f"{present[0]}-"):
         raise InputError(f"{path} has both {present[0]} and {present[1]} for one unit. Name the one that you want.")
@@ -51,7 +51,7 @@ def _text(path: str, unit: Unit, codes: list[str]) -> str | None:
 
 
 def _markup(element: ElementTree.Element) -> str:
-    """An empty inline element stands for something that the file does not hold, so it stays as a tag."""
+    """Returns a segment's text. An empty inline element stands for something that the file lacks, so it stays as a tag."""
     parts = [element.text or ""]
     for child in element:
         number = child.get("x") or child.get("i") or ""
@@ -60,7 +60,7 @@ def _markup(element: ElementTree.Element) -> str:
 
 
 def _columns(path: str, languages: list[str], known: Sequence[str], source_language: str) -> dict[str, list[str]]:
-    """For each column, the language codes that fill it."""
+    """Returns, for each column, the language codes that fill it."""
 
     def variants(name: str) -> list[str]:
         return sorted(code for code in languages if f"{code}-".startswith(f"{_code(name)}-"))
@@ -79,7 +79,10 @@ def _columns(path: str, languages: list[str], known: Sequence[str], source_langu
 
 
 def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
-    """Inline elements hold the original's markup as text, so a segment comes out with its tags as they were."""
+    """Yields the file's units, and fills `header` with the attributes of its header.
+
+    Inline elements hold the original's markup as text, so a segment comes out with its tags as they were.
+    """
     with open_bytes(path) as stream:
         try:
             body = None
@@ -95,7 +98,7 @@ def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
                         for variant in element.iterfind("{*}tuv")
                         for segment in variant.iterfind("{*}seg")
                     }
-                    body.clear()
+                    body.clear()  # or the whole tree would stay in memory
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise InputError(
                 f"{path} is cut off or is not TMX in UTF-8 or UTF-16 ({error}); export it again."

@@ -25,7 +25,7 @@ def is_workbook(file: DataFile) -> bool:
 
 
 def sheet_as_csv(file: DataFile) -> bytes:
-    """In UTF-8, with the separator and decimal mark of the file's format. A formula gives its saved value."""
+    """Returns the sheet as CSV in UTF-8, with the job's separator and decimal mark. A formula gives its saved value."""
     with open_bytes(file.path) as stream:
         return _converted(stream.read(), file.path, file.format)
 
@@ -54,7 +54,7 @@ def _converted(content: bytes, path: str, form: FileFormat) -> bytes:
 
 
 def _refuse_uncalculated(values: Sequence[Sequence[object]], written: Iterable[Sequence[object]], path: str) -> None:
-    """A program that writes formulas may save no results. One empty result among others is just that."""
+    """Raises InputError if no formula has a saved result, as when a program wrote them. One empty result is just that."""
     results = [
         (number, value)
         for number, rows in enumerate(zip(values, written, strict=True), 1)
@@ -73,6 +73,7 @@ def _rows(sheet: Any) -> Any:
 
 
 def _sheet(book: Any, path: str, wanted: str | None) -> Any:
+    """Returns the sheet that the job names, or else the only visible one that holds anything."""
     if wanted is not None:
         for sheet in book.worksheets:
             if folded(sheet.title) == folded(wanted):
@@ -87,6 +88,7 @@ def _sheet(book: Any, path: str, wanted: str | None) -> Any:
 
 
 def _text(value: object, form: FileFormat) -> str:
+    """Returns a cell's value as it would be written in a CSV file."""
     if isinstance(value, float):
         digits = str(int(value)) if value.is_integer() else repr(value)
         return digits.replace(".", form.decimal or ".")

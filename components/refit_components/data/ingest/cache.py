@@ -1,4 +1,4 @@
-"""Keeps what was worked out from a file, by the file's contents."""
+"""Keeps what was worked out from a file, by the file's contents, so that a run parses only its new files."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _version = functools.cache(version)
 
 
 class _Entry(Config):
+    """A result as JSON, with what is needed to check the files that belong to it."""
+
     result: str
     digests: dict[str, str]
     """Of the other files of its stem, by name."""
@@ -31,20 +33,23 @@ class _Entry(Config):
 
 @dataclass(frozen=True)
 class Cache(Generic[Result]):
-    """An entry is `NAME.json`, with any other files of that stem, in a folder on a disk or in a bucket.
+    """The results of one `kind`, in a folder on a disk or in a bucket.
 
-    Nothing here is synced, and anybody may delete it. So an entry that is not whole is made again.
+    An entry is `NAME.json`, with any other files of that stem. Nothing here is synced, and anybody may delete it. So an
+    entry that is not whole is made again.
     """
 
     folder: str
     kind: type[Result]
 
     def name(self, file: DataFile, inputs: Any) -> str:
-        """`inputs` is what else the result depends on."""
+        """Returns the name of a file's entry. `inputs` is what else the result depends on."""
+        # The path counts only by its extensions, which select the format, so a file that is moved keeps its entry.
         identity = ((_version("tfx-refit"), self.kind), file.contents, file.format, Path(file.path).suffixes[-2:])
         return hashlib.sha256(repr((identity, inputs)).encode()).hexdigest()[:32]
 
     def read(self, name: str) -> Result | None:
+        """Returns a result, or None if its entry is absent or damaged."""
         store = Store(self.folder)
         with contextlib.suppress(FileNotFoundError, ValueError):
             entry = _Entry.model_validate_json(store.read(f"{name}.json"))
@@ -54,7 +59,7 @@ class Cache(Generic[Result]):
         return None
 
     def write(self, name: str, result: Result, files: Sequence[str] = ()) -> Result:
-        """`files` are in the folder already. Returns the result as a later night will read it."""
+        """Stores a result, whose other `files` are in the folder already. Returns it as a later run will read it."""
         store, text = Store(self.folder), _adapter(self.kind).dump_json(result).decode()
         entry = _Entry(result=text, digests={file: _digest(store, file) for file in files})
         store.write(f"{name}.json", entry.model_dump_json().encode())
@@ -79,5 +84,8 @@ def drop_unused(folder: str, used: Collection[str], started: float) -> None:
 
 
 def _digest(store: Store, file: str) -> str:
-    """An object in a bucket is never half written, and to hash it would be to download it."""
+    """Returns what tells that a file is whole.
+
+    For an object in a bucket that is its size: one is never half written, and to hash it would be to download it.
+    """
     return store.digest(file) if store.is_local else f"{store.size(file)} bytes"

@@ -18,9 +18,16 @@ from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 
 _FITTING_SORTS = {"number": {*NUMBERS, "code", "no number"}, "timestamp": {*DATES, "whole"}}
+"""The sorts of cells that these types can read. The other types read any."""
 
 
 class Resolver:
+    """Settles a run's `TableSpec`.
+
+    What the job states comes first. Then the champion's columns hold, which are called *pinned*: clients depend on
+    them, so tonight's data may not change them. Only the rest is inferred from the files.
+    """
+
     def __init__(
         self, request: IngestRequest, reading: ReadOptions, profiled: Sequence[tuple[DataFile, FileProfile]]
     ) -> None:
@@ -32,6 +39,7 @@ class Resolver:
         self._train = [profile for file, profile in self.profiled if file.split == "train"]
 
     def spec(self) -> TableSpec:
+        """Returns the columns, the features and the rule of the split. Raises InputError for data that breaks the job."""
         roles = self._roles
         if self._request.held_out_only:
             return self._held_out_spec()
@@ -64,6 +72,7 @@ class Resolver:
         )
 
     def _held_out_spec(self) -> TableSpec:
+        """Returns the columns of files that are only to be scored: the model's own, cleaned as the job says today."""
         assert self._pinned
         names = dict.fromkeys([*self._roles.named, *self._pinned.features])
         columns = self._references() | {
@@ -76,12 +85,16 @@ class Resolver:
         return self._pinned.model_copy(update={"columns": tuple(columns.values()), "split": split})
 
     def _pinned_features(self) -> list[str]:
+        """Returns the champion's features that the job still allows."""
         if not self._pinned or self._roles.features is not None:
             return []
         return [name for name in self._pinned.features if self._roles.takes(name)]
 
     def _whole_files(self, profiled: Sequence[tuple[DataFile, FileProfile]]) -> list[tuple[DataFile, FileProfile]]:
-        """A past span that lacks a column is left out, or it would stop every run until it left the window."""
+        """Returns the files that have every needed column, and raises InputError for a current one that does not.
+
+        A past span that lacks a column is left out, or it would stop every run until it left the window.
+        """
         whole = []
         for file, profile in profiled:
             lacking = [
@@ -104,6 +117,7 @@ class Resolver:
         return file.in_a_span and (file.span or 0) < self._newest
 
     def _check_names(self) -> None:
+        """Raises InputError for a column that the job names and the data lacks."""
         data, present = self._data, {name: None for _, profile in self.profiled for name in profile.names}
         for name in self._roles.listed:
             if name not in present:
@@ -124,7 +138,7 @@ class Resolver:
                 Reader(file, self._reading).require(wanted, profile.names)
 
     def _feature_names(self) -> tuple[list[str], tuple[str, ...]]:
-        """The features, and the new columns that wait for the job to name them."""
+        """Returns the features, and the new columns that wait for the job to name them."""
         roles, pinned = self._roles, self._pinned_features()
         names = {name for profile in self._train for name in profile.names}.union(pinned, roles.listed)
         features, unused = [], []
@@ -148,6 +162,7 @@ class Resolver:
         return features, tuple(unused)
 
     def _split_rule(self, features: Sequence[str]) -> SplitRule:
+        """Returns the rule of the split. The last run's key is kept unless the job sets one, so that no row moves."""
         data, last = self._data, self._request.last_split
         kept = [name for name in (last.key if last else ()) if any(name in profile.names for profile in self._train)]
         key = tuple(sorted(data.key or kept or self._roles.key or features))
@@ -161,7 +176,7 @@ class Resolver:
         )
 
     def _lacks(self, file: DataFile, profile: FileProfile, name: str) -> bool:
-        """In JSON Lines and tf.Examples, a field that few rows have may be in no row of a file."""
+        """Tells whether a file is without a column that it should have."""
         if name in profile.names or name in self._request.named:
             return name not in profile.names
         # A feature that the job added is a gap in the spans from before it.
@@ -170,11 +185,13 @@ class Resolver:
                 return False
         elif name in self._roles.listed and self._is_past(file):
             return False
+        # In JSON Lines and tf.Examples, a field that few rows have may be in no row of a file.
         if not FORMATS[format_of(file)].reader.sparse:
             return True
         return not (self._pinned[name].rare if self._pinned and name in self._pinned else self._is_rare(name))
 
     def _is_rare(self, name: str) -> bool:
+        """Tells whether at most half of the rows have a value in a column, among the files that have it."""
         having = [profile for _, profile in self._all if name in profile.statistics]
         values = sum(sum(profile.statistics[name].counts.values()) for profile in having)
         return 2 * values <= sum(profile.rows for profile in having)
@@ -186,7 +203,7 @@ class Resolver:
         return total
 
     def _column(self, name: str, feature: bool) -> Column | None:
-        """None for a feature that has never had a value."""
+        """Settles one column. Returns None for a feature that has never had a value."""
         data, statistics = self._data, self._statistics(name)
         was = self._pinned[name] if self._pinned and name in (*self._pinned.features, self._pinned.label) else None
         declared = data.types.get(name)
@@ -198,24 +215,26 @@ class Resolver:
         kind = stated or (was.type if was else self._inferred(name, statistics))
         if not kind and feature:
             return None
+        # Once the type has changed, nothing else of the champion's column applies.
         was = was if was and was.type == kind else None
+        # Letter case is ignored only in an inferred category, and not if the champion heeded it.
         foldable = kind == "category" and not stated and (not was or bool(was.spellings))
+        width = None
+        if kind == "vector":
+            width = was.width if was and not declared else self._width(declared, statistics)
+        day_first = inference.day_is_first([statistics])
         column = Column(
             name=name,
             type=kind or "category",
             separator=declared.separator if declared else was and was.separator,
-            width=(was.width if was and not declared else self._width(declared, statistics))
-            if kind == "vector"
-            else None,
+            width=width,
             rare=self._is_rare(name),
             missing=data.missing,
             replace=data.replace.get(name, {}),
             spellings=inference.spellings(statistics, was.spellings if was else ()) if foldable else (),
             feature_dtype=statistics.feature_dtype if format_of(self.profiled[0][0]) == "tfrecord" else None,
             decimal=inference.decimal_mark([statistics]) or (was and was.decimal),
-            day_first=next(
-                (x for x in (inference.day_is_first([statistics]), was and was.day_first) if x is not None), None
-            ),
+            day_first=was.day_first if was and day_first is None else day_first,
         )
         if merged := sorted(set(statistics.values or ()) - set(column.spellings)) if column.spellings else None:
             progress.warn(
@@ -225,6 +244,7 @@ class Resolver:
         return column
 
     def _inferred(self, name: str, statistics: ColumnStatistics) -> ColumnType | None:
+        """Infers a column's type from its cells, and warns where that type may lose something."""
         try:
             kind = inference.infer_type(statistics)
         except inference.StrayCells as stray:
@@ -237,6 +257,7 @@ class Resolver:
         if is_id and kind == "number" and statistics.count(*NUMBERS) == statistics.count("whole", "whole with point"):
             return "category"
         codes, numbers = statistics.count("code"), statistics.count(*NUMBERS)
+        # Under 2% of the cells are codes, and all the others are numbers.
         if kind == "category" and 0 < 50 * codes < numbers == sum(statistics.counts.values()) - codes:
             progress.warn(
                 f"{name!r} is read as ids, as a few cells, such as {statistics.first['code'][1]!r}, would not survive "
@@ -263,7 +284,10 @@ class Resolver:
         return statistics.width or inference.written_width(statistics, column.separator if column else None)
 
     def _champion_columns(self) -> dict[str, Column]:
-        """Columns that older versions need, so that excluding one does not spare a candidate the comparison."""
+        """Returns the champion's columns that the files can still fill.
+
+        They are kept even if the job excludes them, so that this does not spare a candidate the comparison.
+        """
         kept = {}
         for column in self._pinned.columns if self._pinned and self._roles.features is None else ():
             sorts = set((statistics := self._statistics(column.name)).counts)
@@ -274,5 +298,6 @@ class Resolver:
         return kept
 
     def _references(self) -> dict[str, Column]:
+        """Returns a text column for each side of line-aligned files, further references included."""
         names = {name for file, profile in self.profiled if file.targets for name in profile.names}
         return {name: Column(name=name, type="text") for name in names}

@@ -1,4 +1,4 @@
-"""Gives the cells of a file, or of a range of one, their types, and each row its key."""
+"""Writes shards: the typed rows of a file, or of a range of one, each with the hash of its key."""
 
 from __future__ import annotations
 
@@ -37,13 +37,18 @@ IDENTITY, ANSWER = "refit_identity", "refit_answer"
 
 
 def identity_columns(spec: TableSpec, roles: Roles) -> tuple[str, ...]:
-    """What tells that two rows are the same one. Timestamps do not count, as a repeated export may bring new ones."""
+    """Returns the columns that tell that two rows are the same one.
+
+    Timestamps do not count, as a repeated export may bring new ones.
+    """
     inputs = sorted(roles.key or spec.features)
     return tuple([name for name in inputs if spec[name].type != "timestamp"] or inputs)
 
 
 @dataclass(frozen=True)
 class ConversionTask:
+    """All that decides the contents of one shard. So it is both a worker's task and the shard's key in the cache."""
+
     file: DataFile
     file_range: FileRange | None
     reading: ReadOptions
@@ -59,7 +64,7 @@ class ConversionTask:
     def of(
         file: DataFile, profile: FileProfile, spec: TableSpec, reading: ReadOptions, roles: Roles
     ) -> list[ConversionTask]:
-        """One for each range of the file."""
+        """Returns a task for each range of the file."""
 
         def written(columns: Sequence[Column]) -> tuple[Column, ...]:
             # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
@@ -73,12 +78,13 @@ class ConversionTask:
         return [ConversionTask(file, file_range, reading, *rest, *hashed) for file_range in profile.ranges]
 
     def table(self, batch: CellBatch) -> pa.Table:
-        """Its categories are encoded."""
+        """Returns a batch's typed columns, with its categories encoded, and the hashes KEY, IDENTITY and ANSWER."""
         columns = {column.name: _typed(cells_of(batch.cells, column.name), column) for column in self.columns}
         if self.weight:
             with naming(self.weight):
                 weights = columns[self.weight]
                 refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
+        # These are what pandas and Excel write for a missing label, and are never a class.
         for name in (column.name for column in self.columns if (column.name, column.type) == (self.target, "category")):
             columns[name] = by_value(columns[name], lambda labels: blanked(labels, matches(labels, "nan|<na>|#n/a")))
         keys = self._keys(batch)
@@ -95,12 +101,11 @@ class ConversionTask:
     def needs_raw(self) -> bool:
         """Whether the key's cells are cleaned otherwise than the columns are today."""
         replaced = {name: pairs for name, pairs in self.reading.replace.items() if name in self.split.key}
-        return (self.split.missing, self.split.replace) != (
-            self.reading.missing,
-            replaced,
-        ) and not self.reading.verbatim
+        is_same = self.split.missing == self.reading.missing and self.split.replace == replaced
+        return not is_same and not self.reading.verbatim
 
     def _keys(self, batch: CellBatch) -> np.ndarray:
+        """Hashes each row's key, cleaned as it was when the key was chosen, so that an edit of the job moves no row."""
         rule, cells = self.split, batch.cells
         if self.needs_raw:
             stored = {name: plain(cells_of(batch.raw, name)) for name in rule.key}
@@ -113,6 +118,7 @@ def _typed(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str]) -> CachedShard:
+    """Carries out a task, which comes with its name in the cache, and writes the shard to `folder` as an Arrow stream."""
     task, shard, writer = named[0], CachedShard(f"{named[1]}.arrow"), None
     options = pa.ipc.IpcWriteOptions(compression="lz4")
     with Store(folder).replacing(shard.name) as path, contextlib.ExitStack() as stack:

@@ -1,7 +1,6 @@
-"""Cells before they have a type: Arrow arrays of text, of numbers, or of lists of those.
+"""Operations on cells before they have a type: Arrow arrays of text, of numbers, or of lists of those.
 
-Text cells as Arrow dictionary arrays, so that work on a column is done once for each distinct value.
-
+Text may be *encoded* as an Arrow dictionary array, so that the work on a column is done once for each distinct value.
 The dictionary holds each value that occurs, once, in the order of first occurrence. It has no null.
 """
 
@@ -40,17 +39,19 @@ def naming(column: str) -> Iterator[None]:
 
 
 def refuse(cells: pa.Array, bad: np.ndarray, problem: str) -> None:
-    """Raises for the first bad cell, if there is one."""
+    """Raises CellError for the first cell that the mask `bad` marks, if there is one."""
     if bad.any():
         row = int(bad.argmax())
         raise CellError(f"holds {shown(cells[row].as_py())}, {problem}", row)
 
 
 def shown(value: object) -> str:
+    """Returns a value as a message quotes it, cut to 60 characters."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+# Arrays and lists
 def is_list(cells: pa.Array) -> bool:
     return pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
 
@@ -60,20 +61,22 @@ def is_numeric(cells: pa.Array) -> bool:
 
 
 def has_value(cells: pa.Array) -> np.ndarray:
-    """Which cells are neither missing nor infinite."""
+    """Returns a mask of the cells that are neither missing nor infinite."""
     return np.isfinite(cells.to_numpy(False)) if is_numeric(cells) else cells.is_valid().to_numpy(False)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    """Which cells match the whole pattern, in any letter case."""
+    """Returns a mask of the cells that match the whole pattern, in any letter case."""
     return pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$").fill_null(False).to_numpy(False)
 
 
 def blanked(cells: pa.Array, gaps: pa.Array | np.ndarray) -> pa.Array:
+    """Returns the cells with a null wherever the mask `gaps` is set."""
     return pc.if_else(gaps, pa.scalar(None, cells.type), cells)
 
 
 def lengths(lists: pa.Array) -> np.ndarray:
+    """Returns the number of items in each list, with 0 for a null."""
     if len(lists) and not lists.null_count:
         offsets = lists.offsets.to_numpy()
         return offsets[1:] - offsets[:-1]
@@ -81,25 +84,26 @@ def lengths(lists: pa.Array) -> np.ndarray:
 
 
 def joined(chunks: pa.ChunkedArray) -> pa.Array:
-    """As `combine_chunks`, which copies even a column that is in one piece."""
+    """Returns a column as one array. Arrow's `combine_chunks` would copy even a column that is in one piece."""
     return chunks.chunk(0) if chunks.num_chunks == 1 and not chunks.chunk(0).offset else chunks.combine_chunks()
 
 
 def as_lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
-    """Lists of `counts[i]` values each. An empty one is null, as TFX writes a missing feature."""
+    """Groups values into lists of `counts[i]` each. An empty list is null, as TFX writes a missing feature."""
     offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     empty = None if counts.all() else np.append(counts == 0, False)
     return pa.LargeListArray.from_arrays(pa.array(offsets, mask=empty), values)
 
 
 def singletons(cells: pa.Array) -> pa.Array:
+    """Wraps each cell in a list of its own. A null stays null."""
     if not cells.null_count:
         return pa.LargeListArray.from_arrays(np.arange(len(cells) + 1), cells)
     return as_lists(cells.drop_null(), cells.is_valid().to_numpy(False).astype(np.int64))
 
 
 def firsts(lists: pa.Array) -> pa.Array:
-    """The one value of each list, or null."""
+    """Returns the one value of each list, or null for an empty one. Raises CellError for a list of several."""
     counts = lengths(lists)
     refuse(lists, counts > 1, "where one value was expected; declare the column a list or vector under data.types")
     values = lists.flatten()
@@ -116,8 +120,11 @@ def map_items(lists: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.A
     return as_lists(items.drop_null(), np.bincount(rows[items.is_valid().to_numpy(False)], minlength=len(lists)))
 
 
+# Plain forms, and cleaning
+
+
 def plain(cells: pa.Array) -> pa.Array:
-    """Any Arrow array as text, numbers or lists of those. Nested records stay as they are."""
+    """Converts any Arrow array to text, numbers or lists of those. What has no such form, as a record, stays as it is."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return plain(cells.dictionary_decode())
@@ -154,7 +161,7 @@ def plain(cells: pa.Array) -> pa.Array:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Cells as they would be written in a CSV file."""
+    """Returns cells as they would be written in a CSV file: a whole float has no point, and a list is joined by bars."""
     if is_list(cells):
         return pc.binary_join(map_items(cells, as_text), "|")
     if pa.types.is_floating(cells.type):
@@ -193,7 +200,7 @@ def clean(cells: pa.Array, missing: Sequence[str], replace: Mapping[str, str]) -
 
 
 def numeric_markers(markers: Sequence[str]) -> list[float]:
-    """Those markers that are numbers, such as -999."""
+    """Returns those missing markers that are numbers, such as -999."""
     numbers = []
     for marker in markers:
         with contextlib.suppress(ValueError):
@@ -201,12 +208,15 @@ def numeric_markers(markers: Sequence[str]) -> list[float]:
     return numbers
 
 
+# Encoded text
+
+
 def is_encoded(cells: pa.Array) -> bool:
     return bool(pa.types.is_dictionary(cells.type))
 
 
 def encoded(cells: pa.Array) -> pa.Array:
-    """Cells other than text stay as they are."""
+    """Encodes text. Other cells stay as they are."""
     return cells.dictionary_encode() if pa.types.is_string(cells.type) else cells
 
 
@@ -215,7 +225,10 @@ def decoded(cells: pa.Array) -> pa.Array:
 
 
 def by_value(cells: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """`function(cells)`, for one that takes each cell alone and keeps a null. Encoded text stays encoded."""
+    """Returns `function(cells)`, calling it only on the distinct values of encoded text, which stays encoded.
+
+    The function must take each cell alone, and keep a null.
+    """
     if not is_encoded(cells):
         return function(cells)
     if not len(cells.dictionary):
@@ -228,5 +241,6 @@ def by_value(cells: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Ar
         return values.take(cells.indices)
     if values.equals(cells.dictionary):
         return cells
+    # Two values may have become one, or null, so the dictionary is made anew.
     merged = encoded(values)
     return pa.DictionaryArray.from_arrays(merged.indices.take(cells.indices), merged.dictionary, safe=False)

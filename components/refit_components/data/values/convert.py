@@ -1,7 +1,4 @@
-"""Gives cleaned cells the type of their column.
-
-Spellings of one value that programs swap unasked: composed and separate accents, and `12`, `12.0` and `012`.
-"""
+"""Gives cleaned cells the type of their column, and knows the different spellings of one id."""
 
 import functools
 import re
@@ -21,20 +18,25 @@ from refit_components.data.values.numbers import parse_numbers
 
 WEIGHT_SUFFIX = r"\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)$"
 """The end of an item `id:weight`."""
+_WHOLE = r"^(-?(?:0|[1-9]\d*))(\.0)?$"
 VECTOR_SEPARATOR, VECTOR_BRACKETS = r"\s*[,;|]\s*|\s+", "[]() "
 
 
 def convert(cells: pa.Array, column: Column) -> pa.Array:
+    """Converts cleaned cells to the Arrow form that `Column` describes. Raises CellError for one that does not fit."""
     return decoded(convert_encoded(cells, column))
 
 
 def convert_encoded(cells: pa.Array, column: Column) -> pa.Array:
-    """The same, but a category or timestamp that comes encoded stays so."""
+    """Does as `convert`, but a category or timestamp that comes encoded stays so."""
     return by_value(decoded(cells) if column.type == "text" else cells, functools.partial(_typed, column=column))
 
 
 def reconvert(cells: pa.Array, column: Column) -> pa.Array:
-    """For stored examples, whose replacements have been made. A category or timestamp may come out encoded."""
+    """Converts the cells of stored examples, whose replacements have been made already.
+
+    A category or timestamp may come out encoded.
+    """
     if column.type == "text":
         return convert(cells, column)
     if column.type in ("category", "timestamp") and c.is_list(cells) and c.lengths(cells).max(initial=0) == 1:
@@ -66,6 +68,7 @@ def _texts(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def _ids(cells: pa.Array) -> pa.Array:
+    """Returns ids as text, and refuses those that a float has already rounded."""
     if pa.types.is_floating(cells.type):
         rounded = np.abs(cells.to_numpy(False)) > c.EXACT_INTEGERS
         c.refuse(cells, rounded, "an id too long for the float that stores it; write ids as text")
@@ -74,6 +77,7 @@ def _ids(cells: pa.Array) -> pa.Array:
 
 def _numbers(cells: pa.Array, column: Column) -> pa.Array:
     cells, markers = _single(cells), c.numeric_markers(column.missing)
+    # Stored examples are in their final form: float32, in which every gap is a null.
     if pa.types.is_float32(cells.type) and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
         return cells
     numbers = parse_numbers(cells, column.decimal or ".")
@@ -131,10 +135,11 @@ CONVERTERS: dict[ColumnType, Callable[[pa.Array, Column], pa.Array]] = {
 """For each type, the function from cleaned cells to the Arrow form that `Column` describes."""
 
 
-_WHOLE = r"^(-?(?:0|[1-9]\d*))(\.0)?$"
+# Spellings of one id that programs swap unasked: composed and separate accents, and `12`, `12.0` and `012`
 
 
 def respelt(values: pa.Array, column: Column) -> pa.Array:
+    """Gives each value of a category whose letter case does not matter its usual spelling."""
     if not column.spellings:
         return values
     usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
@@ -142,6 +147,7 @@ def respelt(values: pa.Array, column: Column) -> pa.Array:
 
 
 def accent_forms(value: str) -> set[str]:
+    """Returns a text as it is, with composed accents, and with separate ones."""
     return {value} if value.isascii() else {value, *(unicodedata.normalize(form, value) for form in ("NFC", "NFD"))}
 
 
@@ -151,7 +157,7 @@ def _other_spellings(value: str) -> set[str]:
 
 
 def known_spellings(values: pa.Array, vocabulary: pa.Array) -> dict[str, str]:
-    """For each of the values that the vocabulary lacks, another spelling that it has."""
+    """Returns, for each of the values that the vocabulary lacks, another spelling that it has."""
     distinct = values.drop_null().unique()
     unknown = pc.filter(distinct, pc.invert(pc.is_in(distinct, value_set=vocabulary))).to_pylist()
     candidates = {spelling: value for value in unknown for spelling in _other_spellings(value)}
@@ -160,7 +166,7 @@ def known_spellings(values: pa.Array, vocabulary: pa.Array) -> dict[str, str]:
 
 
 def doubled_whole_number(vocabulary: pa.Array) -> str | None:
-    """A value such as `12.0` whose other spelling, `12`, is in the vocabulary too."""
+    """Returns a value such as `12.0` whose other spelling, `12`, is in the vocabulary too, if there is one."""
     pointed = pc.filter(vocabulary, pc.ends_with(vocabulary, ".0"))
     doubled = pc.filter(pointed, pc.is_in(pc.replace_substring_regex(pointed, _WHOLE, r"\1"), value_set=vocabulary))
     return next((value for value in doubled.to_pylist() if re.match(_WHOLE, value)), None)

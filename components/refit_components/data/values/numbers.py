@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Numbers as people write them, with either decimal mark and with marks between their thousands."""
 
 import contextlib
 
@@ -12,6 +12,7 @@ _SPACES = r" '’\x{a0}\x{202f}"
 
 
 def _written_with(mark: str, group: str) -> str:
+    """Returns the pattern of a number with this decimal mark, whose thousands `group` or a space may divide."""
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)"
     return rf"{_SIGN}(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
 
@@ -23,15 +24,19 @@ NO_NUMBER = r"-?nan|na|n/a|#n/a|<na>|null|none|\\N"
 
 
 def ignorable_marks(decimal: str) -> str:
-    """The pattern of what a number can do without: a plus sign, and the marks between its thousands."""
+    """Returns the pattern of what a number can do without: a plus sign, and the marks between its thousands."""
     return rf"^\+|[{'.,'.replace(decimal, '')}{_SPACES}]"
 
 
 def parse_numbers(cells: pa.Array, decimal: str = ".", strict: bool = True) -> pa.Array:
-    """Cells as float64, with null for a missing value. Unless strict, whatever is no number counts as missing."""
+    """Reads cells as float64, with null for a missing value.
+
+    A cell that is no number raises CellError if `strict`, and otherwise counts as missing.
+    """
     if is_list(cells):
         cells = firsts(cells)
     numbers = None
+    # Arrow's own cast is far faster than the patterns, and reads most files.
     if is_numeric(cells) or decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             numbers = cells.cast(pa.float64(), safe=False)
