@@ -1,10 +1,7 @@
-"""What TFX has no argument for. Each function imports only the part of TFX that it needs.
+"""Every use of a private name of TFX, Beam, tf.Transform, TensorFlow or kfp, and the ways around their faults.
 
-tf.Transform's way to write a graph without starting a Beam pipeline.
-
-TensorFlow's private names.
-
-What the client of Kubeflow Pipelines keeps to itself.
+`pyproject.toml` bounds each library's version, and `tests/compat` says what an upgrade broke. Each function imports
+only the library that it needs, and nothing of Refit.
 """
 
 import contextlib
@@ -25,19 +22,19 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def without_program_arguments() -> contextlib.AbstractContextManager[None]:
-    """A new Beam executor parses the program's arguments as Abseil flags, and fails on another program's `-v`."""
+    """Hides the program's arguments. A new Beam executor parses them as Abseil flags, and fails on another's `-v`."""
     return _replaced(sys, "argv", sys.argv[:1])
 
 
 def dag_runner_on(beam_runner: str) -> contextlib.AbstractContextManager[None]:
-    """BeamDagRunner takes no options for its own pipeline, and Beam's default runner may download Prism."""
+    """Makes TFX's BeamDagRunner use this runner. It takes no options, and Beam's default may download Prism."""
     from apache_beam.options.pipeline_options import StandardOptions
 
     return _replaced(StandardOptions, "DEFAULT_RUNNER", beam_runner)
 
 
 def external_artifacts_as_files() -> contextlib.AbstractContextManager[None]:
-    """The compiler for Vertex AI has no schema for ExternalArtifact, the type of the plan and the record."""
+    """Lets TFX's compiler for Vertex AI take an ExternalArtifact, such as the plan, for which it has no schema."""
     from tfx.orchestration.kubeflow.v2 import compiler_utils
     from tfx.types import standard_artifacts
     from tfx.types.experimental import simple_artifacts
@@ -48,14 +45,17 @@ def external_artifacts_as_files() -> contextlib.AbstractContextManager[None]:
 
 
 def run_vertex_executor(arguments: Sequence[str]) -> None:
-    """TFX's entry point on Vertex AI, which otherwise takes only the program's own arguments."""
+    """Calls TFX's entry point for Vertex AI with these arguments, in place of the program's own."""
     from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor as entry
 
     entry.main(entry._parse_flags(list(arguments)))
 
 
 def write_graph(preprocessing_fn: Callable[..., Any], input_specs: Mapping[str, Any], folder: str) -> None:
-    """For a function with no analyzers. `tft.TFTransformOutput(folder)` opens the result."""
+    """Writes a function with no analyzers as a tf.Transform graph, without starting a Beam pipeline.
+
+    `tft.TFTransformOutput(folder)` opens the result.
+    """
     from tensorflow_transform import impl_helper
 
     impl_helper.analyze_in_place(
@@ -68,7 +68,10 @@ def write_graph(preprocessing_fn: Callable[..., Any], input_specs: Mapping[str, 
 
 
 def call_flat(signature: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """As `signature(**inputs)`, for tensors that are known to fit. Binding them takes longer than one row's answer."""
+    """Calls a SavedModel's signature on tensors that are known to fit it.
+
+    `signature(**inputs)` checks and binds them first, which takes longer than one row's answer.
+    """
     outputs = signature.inference_fn.call_flat(*map(inputs.get, signature._arg_keywords), *signature.captured_inputs)
     return dict(zip(sorted(signature.structured_outputs), outputs, strict=True))
 
@@ -80,11 +83,11 @@ def runtime_has_started() -> bool:
 
 
 def last_content_type(client: Any) -> str:
-    """Of the reply to a `kfp.Client`'s last call about experiments."""
+    """The content type of the reply to a `kfp.Client`'s last call about experiments."""
     return str(client._experiment_api.api_client.last_response.getheader("Content-Type", ""))
 
 
 def server_tag(client: Any) -> str:
-    """The back end's version, which the client's model of the reply drops. Empty if the server does not say."""
+    """The version of a `kfp.Client`'s server, which its model of the reply drops. Empty if the server does not say."""
     client.get_kfp_healthz()
     return str(json.loads(client._healthz_api.api_client.last_response.data).get("tag_name", ""))

@@ -1,10 +1,10 @@
-"""The two ways in which a run ends. Whatever goes wrong in telling of them is a warning.
+"""Tells people and their monitoring how a run ended, through a webhook and a text file for Prometheus.
 
-Posts JSON to a secret URL. No error that leaves this module holds any part of it.
+A run ends with a verdict or with a failure. Whatever goes wrong in telling of either is only a warning.
 
-A job's state as a Prometheus text file.
-
-SIGTERM, by which systemd, Kubernetes and `timeout` stop a run.
+The webhook's URL is a secret, and no message or log line holds any part of it. That is why `requests` is not used:
+its urllib3 logs the URL's path, which is the token of a chat service's webhook, at DEBUG for each request and at
+WARNING for each retry of a connection.
 """
 
 from __future__ import annotations
@@ -32,16 +32,37 @@ from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import NOTIFIED, Registry
 
 _MAX_TEXT = 2000  # characters; chat services refuse long messages
+DEADLINE = 15.0  # seconds, for all attempts together
+PAUSES = (0.0, 1.0, 3.0)  # seconds before each attempt
+_SIGTERM_STATUS = 128 + signal.SIGTERM
+_SIGTERM_MESSAGE = "It was stopped by SIGTERM. The next run goes on from what it had finished."
+_STATUSES = ("promoted", "rejected", "unchanged", "failed")
+_LAST_SUCCESS = "refit_last_success_timestamp_seconds"
+_GAUGES = {
+    "refit_last_run_timestamp_seconds": "When the last run ended.",
+    "refit_last_run_status": "1 for the way in which the last run ended.",
+    _LAST_SUCCESS: "When a run last ended without failing; 0 if none has.",
+    "refit_promotions_held": "1 while promotions are on hold.",
+    "refit_version": "The number of the champion and of the newest version.",
+    "refit_version_timestamp_seconds": "When the version was trained.",
+    "refit_version_warnings": "How many warnings its run gave.",
+    "refit_version_run_seconds": "How long its run took.",
+    "refit_metric": "Its metrics, on the eval data of its own run.",
+}
+_Sample = tuple[str, dict[str, str], float]  # a gauge's name, its labels and its value
 
 
 def notify_verdict(config: NotifyConfig, registry: Registry, record: Record) -> None:
-    """A verdict is sent once. An unchanged run sends the one that an outage or a kill kept from arriving."""
+    """Tells of a version's verdict, once. An unchanged run sends the one that an outage or a kill kept
+    from arriving.
+    """
     _write_metrics(config, registry, record.status)
     verdict = record.verdict
     if not config.webhook_env or verdict not in config.events or record.version is None:
         return
     with _warning("The webhook was not told of the verdict"):
         receipt = f"{registry.folder(registry.state(), record.version)}/{NOTIFIED}"
+        # The receipt is written after the call, so a kill between the two repeats a message and never loses one.
         if not registry.store.exists(receipt):
             lines = [f"{registry.job} version {record.version} was {verdict}.", *record.reasons]
             lines += [f"Warning: {warning}" for warning in record.warnings]
@@ -51,6 +72,7 @@ def notify_verdict(config: NotifyConfig, registry: Registry, record: Record) -> 
 
 
 def notify_failure(config: NotifyConfig, registry: Registry, error: BaseException | str) -> None:
+    """Tells that a run has failed, and why."""
     _write_metrics(config, registry, "failed")
     if config.webhook_env and "failed" in config.events:
         with _warning("The webhook was not told of the failure"):
@@ -61,6 +83,7 @@ def notify_failure(config: NotifyConfig, registry: Registry, error: BaseExceptio
 
 @contextlib.contextmanager
 def notifying_failure(config: NotifyConfig, registry: Registry) -> Iterator[None]:
+    """Tells of an error in the block, or of a SIGTERM meanwhile, and lets either take its course."""
     try:
         with on_termination(lambda message: notify_failure(config, registry, message)):
             yield
@@ -69,14 +92,44 @@ def notifying_failure(config: NotifyConfig, registry: Registry) -> Iterator[None
         raise
 
 
+@contextlib.contextmanager
+def on_termination(tell: Callable[[str], None]) -> Iterator[None]:
+    """Calls `tell` on a SIGTERM, by which systemd and Kubernetes stop a run, and then lets it end the process.
+
+    A program's own handler stays in charge. This one raises nothing: Beam wraps exceptions and thread pools hold
+    them up, and SIGKILL follows in seconds.
+    """
+    owner = os.getpid()
+
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it to the process and again to its group
+        try:
+            if os.getpid() == owner:  # a forked child inherits the handler
+                tell(_SIGTERM_MESSAGE)
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(_SIGTERM_STATUS)  # a container's process 1 survives the default action
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, handle))
+        try:
+            yield
+        except SystemExit as stop:
+            if stop.code == _SIGTERM_STATUS:  # from another handler, such as the one that removes a training's workers
+                tell(_SIGTERM_MESSAGE)
+            raise
+
+
 def _write_metrics(config: NotifyConfig, registry: Registry, status: str) -> None:
     if config.prometheus:
         with _warning(f"{config.prometheus} was not written"):
-            write(config.prometheus, registry, status)
+            _write_text_file(config.prometheus, registry, status)
 
 
 def _chat_text(lines: list[str]) -> str:
-    """Escaped as Slack asks, or a cell that reads <!channel> would ring everybody."""
+    """The lines as one message, escaped as Slack asks. Otherwise a cell that reads <!channel> would ring everybody."""
     return html.escape("\n".join(lines)[:_MAX_TEXT], quote=False)
 
 
@@ -86,22 +139,19 @@ def _described(error: BaseException | str) -> str:
 
 @contextlib.contextmanager
 def _warning(subject: str) -> Iterator[None]:
+    """Turns any error in the block into a warning that starts with `subject`."""
     try:
         yield
     except Exception as error:
         progress.warn(f"{subject}: {_described(error).rstrip('.')}.")
 
 
-DEADLINE = 15.0  # seconds, for all attempts together
-PAUSES = (0.0, 1.0, 3.0)  # seconds before each attempt
-
-
 class Undelivered(Exception):
-    pass
+    """The webhook did not take a message. The text says why, without its URL."""
 
 
 def post(variable: str, payload: dict[str, Any]) -> None:
-    """`variable` names the environment variable that holds the URL."""
+    """Posts JSON to the URL in this environment variable, with retries, and gives up after `DEADLINE`."""
     url = os.environ.get(variable, "").strip()
     if not url:
         raise Undelivered("the environment variable that notify.webhook_env names is not set")
@@ -120,7 +170,7 @@ def post(variable: str, payload: dict[str, Any]) -> None:
 
 
 def _deliver(url: str, body: bytes, end: float) -> str | None:
-    """What went wrong, if anything."""
+    """Tries until the message is taken or the time is at its `end`. Returns what went wrong, if anything."""
     problem = "no time was left"
     for pause in PAUSES:
         if time.monotonic() + pause >= end:
@@ -136,18 +186,19 @@ def _deliver(url: str, body: bytes, end: float) -> str | None:
         if 200 <= status < 300:
             return None
         problem = f"it answered HTTP {status}"
-        if status < 500 and status != 429:
+        if status < 500 and status != 429:  # the request itself is wrong, and would be refused again
             break
     return problem
 
 
 def _send(url: str, body: bytes) -> int:
-    """Follows no redirect, which would turn the POST into a GET and lose the message."""
+    """Posts once, and returns the HTTP status. A user and password in the URL become basic authentication."""
     parts, credentials = urllib.parse.urlsplit(url), urllib.request.HTTPPasswordMgrWithPriorAuth()
     url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     if parts.username is not None:
         user, password = (urllib.parse.unquote(part or "") for part in (parts.username, parts.password))
         credentials.add_password(None, url, user, password, is_authenticated=True)
+    # No handler for redirects: following one would turn the POST into a GET, and lose the message.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler())
     opener.add_handler(urllib.request.HTTPBasicAuthHandler(credentials))
@@ -158,24 +209,8 @@ def _send(url: str, body: bytes) -> int:
         return int(answer.status)
 
 
-_STATUSES = ("promoted", "rejected", "unchanged", "failed")
-_LAST_SUCCESS = "refit_last_success_timestamp_seconds"
-_GAUGES = {
-    "refit_last_run_timestamp_seconds": "When the last run ended.",
-    "refit_last_run_status": "1 for the way in which the last run ended.",
-    _LAST_SUCCESS: "When a run last ended without failing; 0 if none has.",
-    "refit_promotions_held": "1 while promotions are on hold.",
-    "refit_version": "The number of the champion and of the newest version.",
-    "refit_version_timestamp_seconds": "When the version was trained.",
-    "refit_version_warnings": "How many warnings its run gave.",
-    "refit_version_run_seconds": "How long its run took.",
-    "refit_metric": "Its metrics, on the eval data of its own run.",
-}
-_Sample = tuple[str, dict[str, str], float]
-
-
-def write(path: str, registry: Registry, status: str) -> None:
-    """The file is replaced whole, so a scrape never sees half of it."""
+def _write_text_file(path: str, registry: Registry, status: str) -> None:
+    """Writes the job's gauges. The file is replaced whole, so a scrape never sees half of it."""
     from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
     state = State()
@@ -199,6 +234,7 @@ def write(path: str, registry: Registry, status: str) -> None:
 
 
 def _of_registry(state: State) -> Iterator[_Sample]:
+    """The gauges of the hold, of the champion and of the newest version."""
     if state.events:
         yield "refit_promotions_held", {}, state.hold is not None
     for role, number in (("champion", state.champion), ("newest", state.newest)):
@@ -213,7 +249,7 @@ def _of_registry(state: State) -> Iterator[_Sample]:
 
 
 def _last_success(path: Path, state: State) -> float:
-    """An unchanged run leaves no event in the log, so the old file may know of a later success."""
+    """When a run last succeeded. An unchanged one leaves no event in the log, so the old file may know better."""
     from prometheus_client.parser import text_string_to_metric_families
 
     times = [_timestamp(created) for created in state.created.values()]
@@ -225,36 +261,3 @@ def _last_success(path: Path, state: State) -> float:
 
 def _timestamp(created: str) -> float:
     return datetime.datetime.fromisoformat(created).timestamp()
-
-
-_STATUS = 128 + signal.SIGTERM
-_MESSAGE = "It was stopped by SIGTERM. The next run goes on from what it had finished."
-
-
-@contextlib.contextmanager
-def on_termination(tell: Callable[[str], None]) -> Iterator[None]:
-    """Calls `tell`, and then lets the signal end the process. A program's own handler stays in charge.
-
-    The handler raises nothing: Beam wraps exceptions and thread pools hold them up, and SIGKILL follows in seconds.
-    """
-    owner = os.getpid()
-
-    def handle(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it to the process and again to its group
-        try:
-            if os.getpid() == owner:  # a forked child inherits the handler
-                tell(_MESSAGE)
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
-            os._exit(_STATUS)  # a container's process 1 survives the default action
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, handle))
-        try:
-            yield
-        except SystemExit as stop:
-            if stop.code == _STATUS:  # from another handler, such as the one that removes a training's workers
-                tell(_MESSAGE)
-            raise

@@ -36,7 +36,7 @@ def edited(job, **sections):
 
 def progress_in(log):
     """The training's own, without the wait for its workers."""
-    records = filter(None, map(progress.parse, log.splitlines()))
+    records = filter(None, map(progress.from_line, log.splitlines()))
     return [record for record in records if hasattr(record, "done") and "waiting for" not in record.msg]
 
 

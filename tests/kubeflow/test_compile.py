@@ -11,6 +11,7 @@ from refit_components.runtime.requirements import REQUIRED_DEVICE
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import load_job
 from refit_pipelines.job.kubeflow import StepName
+from refit_pipelines.kubeflow.vertex_step import NEVER_SKIP
 from tests.cli import refit
 from tests.conftest import REPOSITORY
 from tests.kubeflow.backend import tasks_in_order
@@ -37,7 +38,7 @@ def test_each_example_is_a_pipeline_that_the_backend_takes(example, tmp_path):
     assert not any(task.caching_options.enable_cache for task in parsed.root.dag.tasks.values())
     assert tuple(name for name, *_ in tasks_in_order(spec) if name != "final-fit") == typing.get_args(StepName)
     for _, task, component, _ in tasks_in_order(spec):
-        for key, about in component["inputDefinitions"]["artifacts"].items():
+        for key, about in component["inputDefinitions"].get("artifacts", {}).items():
             source = task["inputs"]["artifacts"][key]["taskOutputArtifact"]
             outputs = spec["components"][f"comp-{source['producerTask']}"]["outputDefinitions"]["artifacts"]
             assert outputs[source["outputArtifactKey"]] == about
@@ -60,6 +61,7 @@ def test_settings_reach_their_steps_and_secrets_only_by_name(tmp_path, monkeypat
     tasks = json_format.ParseDict(spec, pipeline_spec_pb2.PipelineSpec()).root.dag.tasks
     assert {name for name, task in tasks.items() if task.HasField("retry_policy")} == {"train"}
     assert tasks["train"].retry_policy.max_retry_count == 3
+    assert tasks["train"].retry_policy.backoff_max_duration.seconds > 86400  # kfp's own setter would give an hour
     executors = json_format.ParseDict(spec["deploymentSpec"], pipeline_spec_pb2.PipelineDeploymentConfig()).executors
     resources = executors["exec-train"].container.resources
     assert (resources.cpu_request, resources.memory_limit) == (8, 16)
@@ -106,6 +108,7 @@ def test_vertex_gets_tfxs_pipeline_with_the_jobs_resources(tmp_path):
     assert parsed.sdk_version.startswith("tfx-") and len(executors) == len(typing.get_args(StepName))
     assert parsed.root.input_definitions.parameters["root"].default_value.string_value == "gs://b/refit"
     assert executors["Trainer_executor"].container.resources.accelerator.type == "NVIDIA_L4"
+    assert [name for name, one in executors.items() if NEVER_SKIP in one.container.args] == ["Commit_executor"]
 
 
 @pytest.mark.parametrize(

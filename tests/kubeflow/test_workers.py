@@ -7,12 +7,10 @@ import pytest
 import yaml
 
 from refit_components.runtime import progress
-from refit_components.runtime import progress as log_relay
 from refit_components.runtime.launcher import WorkerArguments
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow import workers
-from refit_pipelines.kubeflow import workers as watching
 from refit_pipelines.kubeflow.manifests import INDEX
 from refit_pipelines.kubeflow.step import WORKERS_VARIABLE
 from tests.cli import refit
@@ -28,7 +26,7 @@ def exited(code):
 
 
 def line(message, level):
-    return log_relay.as_line(logging.makeLogRecord({"msg": message, "levelno": level}))
+    return progress.as_line(logging.makeLogRecord({"msg": message, "levelno": level}))
 
 
 class Cluster:
@@ -84,7 +82,7 @@ def run(tmp_path, monkeypatch):
     def run_on(cluster, **settings):
         (variable,) = [each for each in compiled(tmp_path)[0]["env"] if each["name"] == WORKERS_VARIABLE]
         monkeypatch.setattr(workers, "Api", lambda: cluster)
-        monkeypatch.setattr(watching, "POLL_SECONDS", 0)
+        monkeypatch.setattr(workers, "POLL_SECONDS", 0)
         Store(tmp_path / "examples").create("Split-train/a", b"rows")
         folders = {key: str(tmp_path / key) for key in ("transform_graph_path", "serving_model_dir", "model_run_dir")}
         files = {"train_files": [f"{tmp_path}/examples/Split-train/*"], "eval_files": []}

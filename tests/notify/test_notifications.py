@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from refit_models.core.errors import InputError
-from refit_pipelines import notify as webhook
+from refit_pipelines import notify
 from refit_pipelines.job.config import NotifyConfig
 from refit_pipelines.kubeflow import step
 from refit_pipelines.notify import notify_failure, notify_verdict, notifying_failure
@@ -29,7 +29,7 @@ SUCCESS = ("refit_last_success_timestamp_seconds",)
 
 @pytest.fixture
 def receiver(monkeypatch, caplog):
-    monkeypatch.setattr(webhook, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(notify, "PAUSES", (0, 0, 0))
     caplog.set_level(logging.DEBUG)
     with receiving() as server:
         yield server
@@ -92,7 +92,7 @@ def test_only_passing_trouble_is_retried(receiver, registry, caplog, answers, ca
 
 
 def test_a_webhook_that_never_answers_is_given_up(receiver, registry, caplog, monkeypatch):
-    monkeypatch.setattr(webhook, "DEADLINE", 0.2)
+    monkeypatch.setattr(notify, "DEADLINE", 0.2)
     receiver.answers = [None]
     notify_failure(HOOK, registry, "Out of memory")
     assert "The webhook was not told of the failure" in caplog.text

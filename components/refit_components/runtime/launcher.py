@@ -1,10 +1,8 @@
-"""What the Trainer step hands its workers, in a folder or a bucket that they all see.
+"""Training by several workers: what the Trainer step hands them, what starts them, and how it hears from them.
 
-The Trainer step of a training that several workers share. It hands its arguments to a launcher.
-
-What a worker tells the step: log records among the lines that it prints, and an exit code.
-
-Workers as processes of this machine.
+The Trainer calls this module's `run_fn`, which gives the kind's own `run_fn` to a `Launcher`. That writes the
+`WorkerArguments` to a folder, and starts the program `worker` on it once for each worker. A worker answers only
+through what it prints and its exit code, so the same one serves as a local process and as a pod.
 """
 
 from __future__ import annotations
@@ -26,18 +24,27 @@ import numpy as np
 from pydantic import Field
 
 from refit_components.runtime import progress
-from refit_components.runtime import progress as log_relay
 from refit_components.runtime.storage import Store
 from refit_components.runtime.user_code import UserModules
-from refit_components.runtime.worker import ATTACHED
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
+RUN_FN = f"{__name__}.run_fn"
+WORKER_MODULE = "refit_components.runtime.worker"
+ATTACHED = "--attached"
+"""A worker's option: end when standard input does, which is when the process that started the worker is gone."""
+LOST = 1
+"""The exit code of a worker that has lost another. It is worth starting again, as is one that a signal ended."""
+REFUSED, FAILED = 2, 3
+"""The exit codes after an InputError and after any other exception. Neither would go better a second time."""
 _FILE = "arguments.json"
+_RESTARTS = 2
+# gRPC would send even these addresses through a proxy, and each worker would take all of a GPU's memory.
+_ENVIRONMENT = {"no_grpc_proxy": "localhost,127.0.0.1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 class WorkerArguments(Config):
-    """A `run_fn`, and the fields of TFX's `FnArgs` that it reads."""
+    """What each worker is given: a `run_fn`, the fields of TFX's `FnArgs` that it reads, and the user's modules."""
 
     run_fn: str
     train_files: list[str]
@@ -58,17 +65,13 @@ class WorkerArguments(Config):
             Path(path).write_bytes(self.model_dump_json().encode())
 
 
-RUN_FN = f"{__name__}.run_fn"
-WORKER_MODULE = "refit_components.runtime.worker"
-
-
 class Launcher(Config):
-    """A way to start workers."""
+    """A way to start the workers of a training. A subclass's fields are its settings, and travel as JSON."""
 
     workers: int
 
     def custom_config(self, run_fn: str) -> dict[str, Any]:
-        """With this, the Trainer's `RUN_FN` has the workers run `run_fn`."""
+        """The keys to add to the Trainer's `custom_config`, so that `RUN_FN` has the workers run `run_fn`."""
         kind = f"{type(self).__module__}:{type(self).__name__}"
         return {"launcher": {"run_fn": run_fn, "kind": kind, "settings": self.model_dump_json()}}
 
@@ -78,6 +81,7 @@ class Launcher(Config):
 
 
 def run_fn(fn_args: Any) -> None:
+    """The Trainer's function when several workers train. It rebuilds the launcher, and waits for it."""
     custom = dict(fn_args.custom_config)
     wanted = custom.pop("launcher")
     launcher: Launcher = pkgutil.resolve_name(wanted["kind"]).model_validate_json(wanted["settings"])
@@ -87,25 +91,17 @@ def run_fn(fn_args: Any) -> None:
     launcher.train(WorkerArguments(**fields | {"run_fn": wanted["run_fn"], "custom_config": custom}))
 
 
-LOST = 1
-"""The exit code of a worker that has lost another. It is worth starting again, as is one that a signal ended."""
-REFUSED, FAILED = 2, 3
-"""The exit codes after an InputError and after any other exception. Neither would go better a second time."""
-
-
-def print_error(message: str) -> None:
-    print(log_relay.as_line(logging.makeLogRecord({"msg": message, "levelno": logging.ERROR})), flush=True)
-
-
 class WorkerOutput:
+    """Reads what one worker prints."""
+
     def __init__(self) -> None:
         self._error = ""
         self.last_line = ""
-        """Of those that hold no record."""
+        """The last line that held no record. After a crash, it is all that the worker said of the cause."""
 
     def relay(self, line: str) -> None:
-        """Shows progress and warnings as this process's own."""
-        if not (record := log_relay.parse(line)):
+        """Shows the line's progress or warning as this process's own, and keeps an error for later."""
+        if not (record := progress.from_line(line)):
             self.last_line = line.strip() or self.last_line
         elif record.levelno >= logging.ERROR:
             self._error = record.getMessage()
@@ -113,22 +109,18 @@ class WorkerOutput:
             progress.LOGGER.handle(record)
 
     def raise_if_final(self, code: int) -> None:
+        """Raises the worker's error, if its exit code says that another try would end alike."""
         if code == REFUSED:
             raise InputError(self._error or self.last_line)
         if code == FAILED:
             raise RuntimeError(f"A worker failed:\n{self._error or self.last_line}")
 
 
-_RESTARTS = 2
-# gRPC would send even these addresses through a proxy, and each worker would take all of a GPU's memory.
-_ENVIRONMENT = {"no_grpc_proxy": "localhost,127.0.0.1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-
-
 class LocalLauncher(Launcher):
-    """Each worker gets its own cores, as far as they go, and starts threads for just those."""
+    """Starts the workers as processes of this machine, each on its own cores as far as those go."""
 
     def train(self, arguments: WorkerArguments) -> None:
-        """When a worker is lost, all start again, and go on from the chief's last checkpoint."""
+        """Runs the workers. When one is lost, all start again, and go on from the chief's last checkpoint."""
         with tempfile.TemporaryDirectory(prefix="refit-workers-") as folder:
             arguments.write(folder)
             for attempt in range(_RESTARTS + 1):
@@ -139,9 +131,12 @@ class LocalLauncher(Launcher):
         raise RuntimeError(f"Training lost a worker {_RESTARTS + 1} times, the last time {loss}.")
 
     def _run(self, folder: str) -> str | None:
-        """None once the chief has finished, or else the worker that was lost."""
+        """Starts all the workers once. Returns None when the chief has finished, or else which worker was lost, and
+        how.
+        """
         cluster = {"worker": free_addresses(self.workers)}
         cores = sorted(os.sched_getaffinity(0))
+        # With more workers than cores, `resize` repeats the cores, so that each worker has one.
         shares = np.array_split(np.resize(cores, max(len(cores), self.workers)), self.workers)
         # The workers are killed first, which ends the threads that read them.
         with contextlib.ExitStack() as pipes, ThreadPoolExecutor(self.workers) as pool, contextlib.ExitStack() as alive:
@@ -154,7 +149,7 @@ class LocalLauncher(Launcher):
             for ending in as_completed(endings):
                 if loss := ending.result():
                     return f"worker {endings[ending]} ({loss})"
-                if endings[ending] == 0:
+                if endings[ending] == 0:  # the chief has written the model, and the others no longer matter
                     break
         return None
 
@@ -184,6 +179,7 @@ def _follow(process: subprocess.Popen[str]) -> str | None:
 
 
 def free_addresses(count: int) -> list[str]:
+    """Addresses on this machine whose ports were free a moment ago. All are open at once, so no two are the same."""
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"localhost:{server.getsockname()[1]}" for server in servers]

@@ -1,6 +1,8 @@
-"""How steps speak to the user: through the `refit` logger, which the command line draws as a live display.
+"""Progress and warnings, which steps give through the `refit` logger and the command line draws as a live display.
 
-Carries the `refit` logger's records out of another process, as lines of JSON among whatever else it prints.
+A record's level says what it is: DEBUG moves a bar, INFO starts or ends a step, WARNING is kept in the version's
+record, and ERROR is a process's last word. A pod or a training worker prints its records as lines of JSON among
+whatever else it prints (`printed`), and the process that started it reads them back (`from_line`).
 """
 
 from __future__ import annotations
@@ -10,11 +12,14 @@ import contextvars
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 LOGGER = logging.getLogger("refit")
 _WITHHELD: contextvars.ContextVar[list[str]] = contextvars.ContextVar("withheld")
+_PREFIX = "refit: "
+_FIELDS = ("levelno", "started", "finished", "seconds", "done", "total")
+_POD_PROGRESS_SECONDS = 5
 
 
 def warn(message: str) -> None:
@@ -32,6 +37,8 @@ def advance(done: float, total: float | None, detail: str = "") -> None:
 
 @dataclass
 class StepLog:
+    """How long a step took, and the warnings that it gave."""
+
     name: str
     seconds: float = 0
     warnings: list[str] = field(default_factory=list)
@@ -49,7 +56,7 @@ class _Collector(logging.Handler):
 
 @contextlib.contextmanager
 def collected() -> Iterator[list[str]]:
-    """The warnings given meanwhile, each once."""
+    """Yields a list that gains each distinct warning given meanwhile. The warnings are still shown."""
     messages: list[str] = []
     LOGGER.addHandler(collector := _Collector(messages))
     try:
@@ -60,7 +67,7 @@ def collected() -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def withheld() -> Iterator[list[str]]:
-    """This thread's warnings, which are not given: a worker hands them to its step."""
+    """Yields a list that takes this thread's warnings in the logger's place, for a Beam worker to hand to its step."""
     messages: list[str] = []
     token = _WITHHELD.set(messages)
     try:
@@ -71,7 +78,7 @@ def withheld() -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
-    """No warning is given meanwhile."""
+    """Drops every warning meanwhile."""
 
     def is_no_warning(record: logging.LogRecord) -> bool:
         return record.levelno != logging.WARNING
@@ -94,60 +101,56 @@ def step(name: str) -> Iterator[StepLog]:
     LOGGER.info("%s took %.1f s", name, log.seconds, extra={"finished": name, "seconds": log.seconds})
 
 
-_PREFIX = "refit: "
-_FIELDS = ("levelno", "started", "finished", "seconds", "done", "total")
-_POD_PROGRESS_SECONDS = 5
-
-
 def as_line(record: logging.LogRecord) -> str:
+    """A record as one line of text, which `from_line` reads."""
     fields = {key: value for key, value in vars(record).items() if key in _FIELDS}
     return _PREFIX + json.dumps({"msg": record.getMessage(), **fields}, default=float)
 
 
-def parse(line: str) -> logging.LogRecord | None:
-    """The record that a line holds, if it holds one."""
+def from_line(line: str) -> logging.LogRecord | None:
+    """The record that a line of another process's output holds, if it holds one."""
+    # kfp.local indents what a step prints, and a library may print on the same line, so the record can be anywhere.
     _, found, fields = line.partition(_PREFIX + '{"msg"')
     if not found:
         return None
     return logging.makeLogRecord(json.JSONDecoder().raw_decode('{"msg"' + fields)[0])
 
 
-class _Writer(logging.Handler):
-    """Thins out progress, but keeps the last of it before anything else."""
+class _Printer(logging.Handler):
+    """Prints each record as a line, but at most one of progress in `progress_seconds`."""
 
-    def __init__(self, write: Callable[[str], None], progress_seconds: float) -> None:
+    def __init__(self, progress_seconds: float) -> None:
         super().__init__()
-        self._write, self._progress_seconds = write, progress_seconds
+        self._progress_seconds = progress_seconds
         self._held: list[logging.LogRecord] = []
-        self._written_at = 0.0
+        self._printed_at = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
+        # The newest progress is held back and not dropped, so that a bar is up to date before any other message.
         if record.levelno == logging.DEBUG:
             self._held = [record]
-            if record.created < self._written_at + self._progress_seconds:
+            if record.created < self._printed_at + self._progress_seconds:
                 return
         else:
             self._held.append(record)
         for held in self._held:
-            self._write(as_line(held))
-        self._held, self._written_at = [], record.created
+            print(as_line(held), flush=True)
+        self._held, self._printed_at = [], record.created
 
 
 @contextlib.contextmanager
-def relayed(write: Callable[[str], None], progress_seconds: float = 0) -> Iterator[None]:
-    """Hands `write` a line for each record, and at most one of progress in `progress_seconds`."""
+def printed(all_progress: bool = False) -> Iterator[None]:
+    """Prints the records to standard output meanwhile, for whoever started this process to draw its display from.
+
+    That may be a pod's log, so progress is thinned out unless `all_progress` is set.
+    """
     level, propagate = LOGGER.level, LOGGER.propagate
-    LOGGER.addHandler(writer := _Writer(write, progress_seconds))
+    LOGGER.addHandler(printer := _Printer(0 if all_progress else _POD_PROGRESS_SECONDS))
     LOGGER.setLevel(logging.DEBUG)
     LOGGER.propagate = False
     try:
         yield
     finally:
-        LOGGER.removeHandler(writer)
+        LOGGER.removeHandler(printer)
         LOGGER.setLevel(level)
         LOGGER.propagate = propagate
-
-
-def printed(all_progress: bool = False) -> contextlib.AbstractContextManager[None]:
-    """To standard output, which may be a pod's log. Whoever started the process draws its usual display from it."""
-    return relayed(lambda line: print(line, flush=True), 0 if all_progress else _POD_PROGRESS_SECONDS)

@@ -1,13 +1,13 @@
-"""Libraries that serve one feature are extras, and the absence of one is a message.
-
-Stops training in a pod whose accelerator TensorFlow cannot use, as it would fall back to the CPU without a word.
-"""
+"""Checks that this machine has what a feature needs: an optional library, or an accelerator."""
 
 import importlib.util
 import os
 
 from refit_models.core.errors import InputError
 
+REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
+"""The environment variable in which a compiled pipeline names what a step has asked for: GPU or TPU."""
+# For each extra of the package, the modules that show it to be installed.
 _MODULES = {
     "ctranslate2": ("ctranslate2",),
     "mlflow": ("mlflow",),
@@ -19,16 +19,14 @@ _MODULES = {
 
 
 def require_extra(extra: str) -> None:
+    """Refuses to go on unless the libraries of one of Refit's extras are installed. It imports none of them."""
     for module in _MODULES[extra]:
         if not importlib.util.find_spec(module):
             raise InputError(f"This needs {module}, which is not installed. Install Refit with the extra `{extra}`.")
 
 
-REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
-"""The environment variable in which a compiled pipeline names what a step has asked for: GPU or TPU."""
-
-
 def require_device() -> None:
+    """Refuses to train in a pod whose accelerator TensorFlow cannot use, where it would silently take the CPU."""
     import tensorflow as tf
 
     if (device := os.environ.get(REQUIRED_DEVICE)) and not tf.config.list_physical_devices(device):

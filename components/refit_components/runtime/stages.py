@@ -1,9 +1,14 @@
-"""A component's work on the data, as a chain of named stages. `Workers` runs it in threads, or as one Beam pipeline.
+"""A component's work on the data, as a chain of named stages, and the workers that run such a chain.
 
-The stages share one object, the state, which travels from each to the next. On Beam, all of it must pickle, and any
-part may run twice: it must then do no harm, and list the same tasks.
+The stages share one object, the state, which travels from each to the next. A stage either calls a function once
+(`Once`), or shares tasks out and merges their results (`Each`). `Workers` runs a chain in this process, and
+`BeamWorkers` as one pipeline on the job's Beam runner. On Beam all of it must pickle, and any part may run twice: it
+must then do no harm, and list the same tasks.
 
-Who runs a component's stages: this thread, several, or the workers of a Beam runner.
+The stages are not plain `PTransform`s, because most runs are on one machine, where Beam is slower. Seven stages of
+16 empty tasks, the length of ingestion, take 1.8 s of CPU as plain transforms on Beam 2.59's in-process runner, and
+under 0.01 s here. Importing Beam takes 1.9 s more, which checking a job file cannot afford. That is also why the
+Beam half is a module of its own, `transforms`, imported only for a pipeline.
 """
 
 from __future__ import annotations
@@ -32,11 +37,18 @@ from refit_models.core.errors import InputError
 MERGED_AT_ONCE = 16
 """Results are merged in runs of this many and then run by run, so sums round alike on every runner."""
 Merge = Callable[[Iterable[Any]], Any]
-"""Takes any number of results, none included."""
+"""Merges any number of a stage's results, none included, into one of the same type."""
+State = TypeVar("State")
+Result = TypeVar("Result")
+_MOST_THREADS = 6  # each holds about 300 MB, and a pod has 4 GiB by default
+OWN_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
+_OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
 
 
 @dataclass(frozen=True)
 class Tasks:
+    """The parallel work of one stage: `work` is called on each of the `items`."""
+
     work: Callable[[Any], Any]
     items: Sequence[Any]
     cut: Callable[[Any], Iterable[tuple[int, Any]]] | None = None
@@ -45,19 +57,19 @@ class Tasks:
 
 @dataclass(frozen=True)
 class Once:
-    """Calls a function of the state, on one worker."""
+    """A stage that calls a function of the state, on one worker."""
 
     name: str
     do: Callable[[Any], None]
 
     def within(self, part: str) -> Once:
-        """The same, for a state that holds this stage's state as its attribute `part`."""
+        """The same stage, for a larger state that holds this stage's state as its attribute `part`."""
         return Once(self.name, functools.partial(_on_part, part, self.do))
 
 
 @dataclass(frozen=True)
 class Each:
-    """Shares tasks out among the workers, and hands the state their results."""
+    """A stage that shares tasks out among the workers, and hands the state their results."""
 
     name: str
     tasks: Callable[[Any], Tasks]
@@ -67,6 +79,7 @@ class Each:
     regroups: bool = False
 
     def within(self, part: str) -> Each:
+        """The same stage, for a larger state that holds this stage's state as its attribute `part`."""
         keep = self.keep and functools.partial(_on_part, part, self.keep)
         return dataclasses.replace(self, tasks=functools.partial(_on_part, part, self.tasks), keep=keep)
 
@@ -74,6 +87,7 @@ class Each:
         """What `keep` gets, from the merged runs, or from the results themselves if the stage has no `merge`."""
         if not (merge := self.merge):
             return list(runs)
+        # From left to right, so that only the total and one run are in memory at a time.
         runs = iter(runs)
         for first in runs:
             return functools.reduce(lambda total, run: merge([total, run]), runs, first)
@@ -84,30 +98,23 @@ Stage = Once | Each
 
 
 def add_counts(counts: Iterable[collections.Counter[Any]]) -> collections.Counter[Any]:
-    """A `Merge`. Keys stay in the order in which they first occur."""
+    """A `Merge` that adds counters. Keys stay in the order in which they first occur."""
     total: collections.Counter[Any] = collections.Counter()
     for some in counts:
         total.update(some)
     return total
 
 
-def _on_part(part: str, function: Callable[..., Any], state: Any, *arguments: Any) -> Any:
-    return function(getattr(state, part), *arguments)
-
-
-State = TypeVar("State")
-Result = TypeVar("Result")
-_MOST_THREADS = 6  # each holds about 300 MB, and a pod has 4 GiB by default
-OWN_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"  # DirectRunner may download Prism
-_OWN_RUNNERS = ("FnApiRunner", "DirectRunner")
-
-
 def data_threads() -> int:
+    """How many threads the stages get in one process."""
     return min(thread_count(), _MOST_THREADS)
 
 
 class Workers:
-    """This base is this process. The results do not depend on the runner, or on the number of workers."""
+    """Runs stages in this process, on one thread or several. No result depends on their number, or on the runner.
+
+    Its methods about files do nothing here. Stages call them so as to work also where the workers have other disks.
+    """
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
@@ -117,7 +124,7 @@ class Workers:
         return True
 
     def sent(self, path: str | Path) -> str:
-        """Where the workers can read a file or folder: where it lies, or else in a copy."""
+        """The location at which the workers can read a file or folder: where it lies, or else in a copy."""
         return str(path)
 
     def with_own_paths(self, message: str) -> str:
@@ -126,11 +133,11 @@ class Workers:
 
     @contextlib.contextmanager
     def receiving(self, folder: str | Path) -> Iterator[str]:
-        """Where the workers can write files, which afterwards are in the folder."""
+        """Yields a location in which the workers can write files, which afterwards are in `folder`."""
         yield str(folder)
 
     def run(self, state: State, stages: Sequence[Stage]) -> State:
-        """The state after the last stage, which may be a copy."""
+        """Runs the stages in order, and returns the state after the last, which may be a copy."""
         for stage in stages:
             if isinstance(stage, Once):
                 stage.do(state)
@@ -143,20 +150,20 @@ class Workers:
 
     @contextlib.contextmanager
     def tensorflow_pipeline(self) -> Iterator[tuple[Any, str]]:
-        """Options for a pipeline of tf.Transform's, and a folder that TensorFlow can write on its workers."""
+        """Yields options for a pipeline of tf.Transform's, and a folder that TensorFlow can write on its workers."""
         from apache_beam.options.pipeline_options import PipelineOptions
 
         with tempfile.TemporaryDirectory(prefix="refit-") as folder:
             yield PipelineOptions([f"--runner={OWN_RUNNER}"]), folder
 
     def map(self, name: str, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        """A chain of one stage."""
+        """Calls `work` on each item, as a chain of one stage, and returns the results in order."""
         stage = Each(name, operator.attrgetter("tasks"), _keep_results)
         return list(self.run(SimpleNamespace(tasks=Tasks(work, items)), [stage]).results)
 
     @contextlib.contextmanager
     def _results(self, tasks: Tasks) -> Iterator[Iterator[tuple[int, Any]]]:
-        """With their numbers, in order."""
+        """Yields the tasks' results with their numbers, in order."""
         if tasks.cut:
             number = operator.itemgetter(0)
             groups = itertools.groupby(sorted(itertools.chain(*map(tasks.cut, tasks.items)), key=number), number)
@@ -168,11 +175,11 @@ class Workers:
             try:
                 yield enumerate(pool.map(tasks.work, tasks.items))
             finally:
-                pool.shutdown(cancel_futures=True)
+                pool.shutdown(cancel_futures=True)  # after an error, the tasks that have not started never do
 
 
 class BeamWorkers(Workers):
-    """Each `run` is one pipeline, unless Beam would run it in this process, where threads are faster.
+    """Runs each chain as one Beam pipeline, unless Beam would run it in this process, where threads are faster.
 
     With Beam's `temp_location`, the workers need no disk in common with the step. They use what has a URL or lies
     under that location in place, and anything else through a copy there.
@@ -183,28 +190,32 @@ class BeamWorkers(Workers):
         from apache_beam.options.pipeline_options import PipelineOptions
 
         super().__init__(data_threads())
-        self._options, given = functools.partial(PipelineOptions, list(arguments)), parsed_options(arguments)
+        self._options = functools.partial(PipelineOptions, list(arguments))  # Beam changes the options that it is given
+        given = parsed_options(arguments)
         self._shared = given["temp_location"]
         self._scratch = f"{(self._shared or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
         self._store = Store(self._scratch, "beam.temp_location")
         self._sent: dict[Path, str] = {}
+        # A job that names a `temp_location` gets real pipelines, whatever its runner.
         own = (given["runner"] or "DirectRunner").endswith(_OWN_RUNNERS) and not self._shared
         self._in_process = own and given["direct_running_mode"] in ("in_memory", "default")
 
     def close(self) -> None:
+        """Deletes the copies, and all that was written in a `new_folder`."""
         self._store.remove()
 
     def on_this_machine(self) -> Workers:
+        """Workers that share this process's disk."""
         return Workers(self._threads) if self._shared else self
 
     def tensorflow_pipeline(self) -> contextlib.AbstractContextManager[tuple[Any, str]]:  # type: ignore[override]
-        """Of the buckets, TensorFlow writes only gs://. With another, the pipeline runs in this process."""
+        # Of the buckets, TensorFlow writes only gs://. With another, the pipeline runs in this process.
         if self._in_process or (is_url(self._scratch) and not self._scratch.startswith("gs://")):
             return super().tensorflow_pipeline()
         return contextlib.nullcontext((self._options(), self.new_folder()))
 
     def new_folder(self) -> str:
-        """One that the workers reach, until `close`."""
+        """The location of a new folder that the workers reach. It lasts until `close`."""
         return f"{self._scratch}/{uuid.uuid4().hex}"
 
     def reaches(self, location: str | Path) -> bool:
@@ -244,7 +255,7 @@ class BeamWorkers(Workers):
 
 
 def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
-    """Beam ends the process over an option that it cannot parse."""
+    """Beam's options by name. One that it cannot parse raises an InputError, where Beam would end the process."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     with contextlib.redirect_stderr(io.StringIO()) as said:
@@ -255,9 +266,14 @@ def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _runs(results: Iterator[tuple[int, Any]]) -> Iterator[list[Any]]:
+    """Groups numbered results into the runs that are merged at once."""
     for _, run in itertools.groupby(results, lambda numbered: numbered[0] // MERGED_AT_ONCE):
         yield [result for _, result in run]
 
 
 def _keep_results(state: Any, results: list[Any]) -> None:
     state.tasks, state.results = None, results
+
+
+def _on_part(part: str, function: Callable[..., Any], state: Any, *arguments: Any) -> Any:
+    return function(getattr(state, part), *arguments)

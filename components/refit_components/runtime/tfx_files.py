@@ -1,4 +1,4 @@
-"""Lets TFX keep a pipeline root in a bucket through fsspec. Its own way is TensorFlow's, which has no S3."""
+"""A file system for TFX over fsspec, so that a pipeline root can be in any bucket. TensorFlow's own has no S3."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ _PRIORITY = 5  # TensorFlow's is 10, and the lower wins
 
 @functools.cache
 def register(scheme: str) -> None:
-    """For paths that start with `SCHEME://`."""
+    """Makes TFX use fsspec for paths that start with `SCHEME://`."""
     plugin = type("Bucket", (_Bucket,), {"SUPPORTED_SCHEMES": [f"{scheme}://"]})
     filesystem_registry.DEFAULT_FILESYSTEM_REGISTRY.register(plugin, _PRIORITY)
 
 
 @contextlib.contextmanager
 def _located(path: str) -> Iterator[tuple[Any, str]]:
+    """Yields a URL's file system and its path there, and raises TFX's own error for a missing file."""
     try:
         yield fsspec.core.url_to_fs(path, use_listings_cache=False)
     except FileNotFoundError as error:
@@ -32,7 +33,7 @@ def _located(path: str) -> Iterator[tuple[Any, str]]:
 
 
 class _Bucket(filesystem.Filesystem):
-    """A folder exists once it holds a file."""
+    """TFX's interface to a bucket. It has no real folders: one exists as long as it holds a file."""
 
     @staticmethod
     def open(name: str, mode: str = "r") -> Any:

@@ -1,7 +1,8 @@
-"""Stages as Beam transforms.
+"""Runs a chain of `stages` as one Beam pipeline, with a transform for each stage.
 
-The pipeline is one chain, and the state travels in it as an element. It needs no side input, which Dask's runner
-would compute again for every bundle. Elements are pickled here, because Beam's coders take seconds for a wide table.
+The pipeline has no branches, and the state travels in it as an element. So it needs no side input, which Dask's
+runner would compute again for every bundle. Elements are pickled here, because Beam's coders take seconds for a wide
+table.
 """
 
 from __future__ import annotations
@@ -26,11 +27,16 @@ _STATE = -1
 """The key of the state among a stage's tasks, which count from 0. What went wrong in cutting item n has -2 - n."""
 _SEEDS = 1024  # Dask keeps the partitions that a pipeline starts with: by default one for 128 elements
 Keyed = tuple[int, bytes]
+"""An element between two shuffles: a task's number, and the packed task or its outcome."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Bad input is an outcome too: no retry would mend it, and the first item's message is the one to show."""
+    """What a function gave on a worker: its value or the user's error, and its warnings.
+
+    Bad input travels as an outcome and is not raised. No retry would mend it, and the message to show is that of the
+    first item, not of the first worker to fail.
+    """
 
     value: Any = None
     warnings: tuple[str, ...] = ()
@@ -38,7 +44,7 @@ class Outcome:
 
     @staticmethod
     def of(function: Callable[[], Any], after: Sequence[Outcome] = ()) -> Outcome:
-        """Calls the function, unless one of the earlier outcomes is an error."""
+        """Calls the function, unless one of the outcomes that it comes `after` is an error. Their warnings are kept."""
         value, error = None, next((earlier.error for earlier in after if earlier.error is not None), None)
         with progress.withheld() as given:
             try:
@@ -54,7 +60,9 @@ class Outcome:
 
 
 def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str) -> Outcome:
-    """The last state comes back through a file in `folder`, as a pipeline returns nothing."""
+    """Runs the stages, and returns the last state. A pipeline returns nothing, so that comes through a file in
+    `folder`.
+    """
     with beam.Pipeline(options=options) as pipeline:
         states = pipeline | "Seed" >> beam.Create(range(_SEEDS)) | "Start" >> _apply(_start, _pack(Outcome(state)))
         for stage in stages:
@@ -67,6 +75,8 @@ def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str)
 
 
 class _RunEach(beam.PTransform):
+    """An `Each` stage: from one state, through its tasks, to one state."""
+
     def __init__(self, stage: Each) -> None:
         super().__init__()
         self._stage = stage
@@ -106,7 +116,7 @@ class _InOrder(beam.CombineFn):
 
 
 class _Call(beam.DoFn):
-    """Beam cannot read the type hints of our functions, and tries to unless they are wrapped."""
+    """Applies a function. Beam cannot read our functions' type hints, and tries to unless they are wrapped."""
 
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         super().__init__()
@@ -121,6 +131,7 @@ def _apply(function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
 
 
 def _start(state: bytes, seed: int) -> list[bytes]:
+    """Of all the seeds, the first becomes the state."""
     return [] if seed else [state]
 
 
@@ -130,16 +141,19 @@ def _once(stage: Once, state: bytes) -> Iterator[bytes]:
 
 
 def _list_tasks(stage: Each, state: bytes) -> Iterator[Keyed]:
+    """Yields the state and each task, under their keys."""
     before = _unpack(state)
     listed = Outcome.of(lambda: stage.tasks(before.value), [before])
     yield _STATE, _pack(_with_state(before, listed))
     if tasks := listed.value:
         functions = _pack((tasks.work, tasks.cut))
         for number, item in enumerate(tasks.items):
+            # (item, piece) is a task's place, by which `_work` orders the pieces of a group and drops repeats.
             yield number, _pack((functions, (number, 0), item))
 
 
 def _cut(group: tuple[int, Iterable[bytes]]) -> Iterator[Keyed]:
+    """Cuts one item into pieces, each under the key of the group that it belongs to."""
     number, (task, *_) = group
     if number < 0:
         yield number, task
@@ -153,6 +167,7 @@ def _cut(group: tuple[int, Iterable[bytes]]) -> Iterator[Keyed]:
 
 
 def _work(regroups: bool, group: tuple[int, Iterable[bytes]]) -> Iterator[Keyed]:
+    """Does one task, or one group of pieces. The state and the faults pass through."""
     number, packed = group[0], list(group[1])
     if number < 0:
         yield number, packed[0]
@@ -168,6 +183,7 @@ def _key_by_run(result: Keyed) -> Iterator[tuple[int, Keyed]]:
 
 
 def _merge_run(merge: Merge, results: Mapping[int, bytes]) -> bytes:
+    """Merges one run of results. The state and each fault are a run of their own, and pass through."""
     if (first := min(results)) < 0:
         return results[first]
     parts = [_unpack(results[number]) for number in sorted(results)]
@@ -175,6 +191,8 @@ def _merge_run(merge: Merge, results: Mapping[int, bytes]) -> bytes:
 
 
 def _keep(stage: Each, results: Mapping[int, bytes]) -> bytes:
+    """Hands the state the results of all the tasks."""
+    # Downwards from -1 come the state and then the faults of cutting, in the order of their items.
     before, *cuts = (_unpack(results[number]) for number in sorted(results, reverse=True) if number < 0)
     parts = [_unpack(results[number]) for number in sorted(results) if number >= 0]
 
@@ -191,17 +209,18 @@ def _report(folder: str, state: bytes) -> list[bytes]:
 
 
 def _with_state(before: Outcome, now: Outcome) -> Outcome:
+    """The state of `before`, which a stage changes in place, with the warnings and the error of `now`."""
     return Outcome(before.value if now.error is None else None, now.warnings, now.error)
 
 
 @functools.lru_cache(maxsize=1)
 def _functions(packed: bytes) -> Any:
-    """Once for each process, so that what they load serves all of its tasks."""
+    """Unpacks a stage's functions once for each process, so that what they load serves all of its tasks."""
     return _unpack(packed)
 
 
 def _pack(value: Any) -> bytes:
-    """The user's modules come first, since the value may hold their classes."""
+    """Pickles and compresses a value. The user's modules come first, since the value may hold their classes."""
     return zlib.compress(pickle.dumps(UserModules.installed()) + pickle.dumps(value), 1)
 
 

@@ -1,7 +1,10 @@
-"""The modules that a job names as `module:name`: finding those beside the job file, and taking them elsewhere.
+"""The user's own modules, which a job names as `module:name`: finding them, importing them, and taking them elsewhere.
 
-They are read once and imported from memory. So a run executes what its fingerprint covers, and the same text serves a
-pod or a Beam worker that has no such folder.
+Those beside the job file are read once and imported from memory. So a run executes what its fingerprint covers, and
+the same text serves a pod or a Beam worker that has no such folder.
+
+`zipimport` would give each module a path inside an archive. Tracebacks would then not name the user's file, and a
+module that opens a data file beside its `__file__` would fail with NotADirectoryError.
 """
 
 from __future__ import annotations
@@ -27,30 +30,35 @@ from refit_models.core.errors import InputError
 VARIABLE = "REFIT_MODULES"
 """The environment variable in which a compiled pipeline gives its steps the modules."""
 REFERENCE = r"^[A-Za-z_][\w.]*:[A-Za-z_][\w.]*$"
-_LONGEST_VARIABLE = 100_000  # Linux takes 128 KiB
+"""The form of a setting that names code: `package.module:name`."""
+_LONGEST_VARIABLE = 100_000  # characters; Linux takes 128 KiB
 Package = dict[str, str]
 """The text of a top-level module, or of each file of a package, by its path from the folder that holds it."""
 
 
 class UserModules(Config):
+    """The source of the modules beside a job file, by top-level name."""
+
     folder: str = ""
     """Where they were read, for tracebacks."""
     packages: dict[str, Package] = {}  # noqa: RUF012
 
     @staticmethod
     def beside(folder: str, settings: Mapping[str, Any]) -> UserModules:
-        """Those in the folder that the settings name, and those there that they import in turn."""
+        """Reads the modules in the folder that the settings name, and those there that they import in turn."""
         return UserModules(folder=folder, packages=_reached(_named_in(settings), lambda name: _read(folder, name)))
 
     @staticmethod
     def installed() -> UserModules:
+        """All that `install` has been given in this process."""
         return _IMPORTER.modules
 
     def install(self) -> None:
-        """They then come before any of the same name. One that has changed is imported afresh."""
+        """Makes these modules importable, before any others of the same name."""
         known = _IMPORTER.modules.packages
         if all(known.get(name) == package for name, package in self.packages.items()):
             return
+        # A program that runs a job twice must get the edited module, not the one that it imported before.
         for name in [name for name in sys.modules if name.partition(".")[0] in self.packages]:
             del sys.modules[name]
         _IMPORTER.modules = UserModules(folder=self.folder, packages=known | self.packages)
@@ -58,6 +66,7 @@ class UserModules(Config):
             sys.meta_path.insert(0, _IMPORTER)
 
     def as_environment(self) -> dict[str, str]:
+        """The environment variable that `from_environment` reads in a pod, or none if there are no modules."""
         text = base64.b64encode(zlib.compress(self.model_dump_json(exclude={"folder"}).encode())).decode()
         if len(text) > _LONGEST_VARIABLE:
             raise InputError(
@@ -73,12 +82,15 @@ class UserModules(Config):
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
+    """Finds and loads the installed `UserModules`, under the paths at which they were read."""
+
     modules = UserModules()
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
         return importlib.util.spec_from_loader(fullname, self) if self._file(fullname) else None
 
     def _file(self, fullname: str) -> str | None:
+        """A module's path from the folder. A package with no `__init__.py` gets an empty one."""
         package, stem = self.modules.packages.get(fullname.partition(".")[0], {}), fullname.replace(".", "/")
         if f"{stem}.py" in package:
             return f"{stem}.py"
@@ -99,6 +111,7 @@ _NAMED: set[str] = set()
 
 
 def _named_in(settings: Mapping[str, Any]) -> list[str]:
+    """The top-level modules of the settings that name code."""
     references = (value for value in settings.values() if isinstance(value, str) and re.match(REFERENCE, value))
     return [re.split("[.:]", reference)[0] for reference in references]
 
@@ -110,6 +123,7 @@ def _read(folder: str | Path, name: str) -> Package:
 
 
 def _reached(names: Iterable[str], read: Callable[[str], Package]) -> dict[str, Package]:
+    """The named packages and all that they mention, directly or not, as far as `read` finds them."""
     found, pending = {}, set(names)
     while pending:
         name = pending.pop()
@@ -131,7 +145,7 @@ def _mentioned(text: str) -> Iterator[str]:
 
 
 def sources(settings: Mapping[str, Any]) -> dict[str, Package]:
-    """Of the modules that the settings name, beside the job or installed, for a fingerprint."""
+    """The source of the modules that the settings name, whether beside the job or installed, for a fingerprint."""
     found = _reached(_named_in(settings), lambda name: _IMPORTER.modules.packages.get(name, {}))
     for name in _named_in(settings):
         if name not in found and (spec := importlib.util.find_spec(name)) and spec.has_location:
@@ -140,7 +154,7 @@ def sources(settings: Mapping[str, Any]) -> dict[str, Package]:
 
 
 def resolve(reference: str, key: str) -> Any:
-    """What the setting `key` names."""
+    """Imports the object that a reference names. `key` is the setting that holds it, for the message."""
     _NAMED.add(re.split("[.:]", reference)[0])
     try:
         return pkgutil.resolve_name(reference)
@@ -151,7 +165,7 @@ def resolve(reference: str, key: str) -> Any:
 
 
 def explained(error: BaseException) -> InputError | None:
-    """For an error that came through a user's module: its traceback, from that module on."""
+    """The message for an error that came through a user's module, with its traceback from there on, or else None."""
     if isinstance(error, InputError):
         return None
     own, entry = _NAMED | _IMPORTER.modules.packages.keys(), error.__traceback__

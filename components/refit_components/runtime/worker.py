@@ -1,8 +1,9 @@
-"""One worker: `python -m refit_components.runtime.worker FOLDER`, with `TF_CONFIG` set."""
+"""The program of one training worker: `python -m refit_components.runtime.worker FOLDER`, with `TF_CONFIG` set."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import pkgutil
 import sys
@@ -12,17 +13,14 @@ import traceback
 import numpy as np
 
 from refit_components.runtime import progress
-from refit_components.runtime.launcher import FAILED, LOST, REFUSED, WorkerArguments, print_error
+from refit_components.runtime.launcher import ATTACHED, FAILED, LOST, REFUSED, WorkerArguments
 from refit_components.runtime.user_code import explained
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
 
-ATTACHED = "--attached"
-"""After FOLDER: end when standard input does, which is when the process that started the worker is gone."""
-
 
 def work(folder: str) -> int:
-    """The exit code."""
+    """Joins the other workers, runs the `run_fn` of the arguments in the folder, and returns the exit code."""
     limit_library_threads()
     import tensorflow as tf
 
@@ -37,15 +35,20 @@ def work(folder: str) -> int:
         group.all_reduce(np.zeros(1))  # TensorFlow ends the chief if another worker leaves while it exports
         return 0
     except InputError as error:
-        print_error(str(error))
+        _print_error(str(error))
         return REFUSED
     except (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError):
         traceback.print_exc()
         return LOST
     except Exception as error:
         users = explained(error)
-        print_error(str(users or traceback.format_exc()))
+        _print_error(str(users or traceback.format_exc()))
         return REFUSED if users else FAILED
+
+
+def _print_error(message: str) -> None:
+    # Not through the logger, whose records only the chief prints.
+    print(progress.as_line(logging.makeLogRecord({"msg": message, "levelno": logging.ERROR})), flush=True)
 
 
 def _end_with_input() -> None:

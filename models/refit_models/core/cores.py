@@ -7,7 +7,7 @@ _LIBRARY_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_T
 
 
 def thread_count(requested: int | None = None) -> int:
-    """`requested`, or by default one thread for each core that this process may use, a container's limit included."""
+    """The number of threads to use: `requested`, or else one for each core that this process may use."""
     return requested or min(_visible_cores(), _allowed_cores())
 
 
@@ -17,13 +17,14 @@ def _visible_cores() -> int:
 
 @functools.cache
 def _allowed_cores() -> int:
-    import joblib
+    import joblib  # which reads the container's CPU limit from its cgroup
 
     return int(joblib.cpu_count())
 
 
 def limit_library_threads() -> None:
-    """TensorFlow, Arrow and BLAS count the node's cores, and under a container's CPU limit their threads would queue.
+    """Holds TensorFlow, Arrow and BLAS to a container's CPU limit. They count the node's cores, and their threads would
+    queue.
 
     Call it before TensorFlow's first operation. Variables that the user has set stay.
     """

@@ -24,6 +24,7 @@ Value = StrictBool | StrictInt | StrictFloat | str | list[str]
 
 
 def _checked(options: dict[str, Value]) -> dict[str, Value]:
+    """The options under Beam's spelling of their names. Refuses secrets, and what no runner could work with."""
     options = {name.lstrip("-").replace("-", "_").lower(): value for name, value in options.items()}
     for name, value in options.items():
         if _SECRET.search(name):
@@ -33,7 +34,7 @@ def _checked(options: dict[str, Value]) -> dict[str, Value]:
         refuse_credentials(str(value))
     runner = str(options.get("runner", "")).lower()
     if runner in ("directrunner", "direct"):
-        del options["runner"]
+        del options["runner"]  # Refit's own choice runs on this machine too, and downloads nothing
     elif runner and "temp_location" not in options:
         raise ValueError("a runner needs `temp_location`: a URL, such as gs://BUCKET/tmp, that its workers can reach")
     if runner.startswith("dataflow") and "sdk_container_image" not in options:
@@ -45,7 +46,9 @@ BeamOptions = Annotated[dict[str, Value], AfterValidator(_checked)]
 
 
 def _with_workers_image(options: Mapping[str, Value]) -> Mapping[str, Value]:
-    """Only Dataflow reads `sdk_container_image`. Flink and Spark take a Docker image as `environment_config`."""
+    """Adds the workers' image as `environment_config` for Flink and Spark. Only Dataflow reads
+    `sdk_container_image`.
+    """
     portable = re.search("flink|spark|portable", str(options.get("runner", "")), re.IGNORECASE)
     in_docker = str(options.get("environment_type", "docker")).lower() == "docker"
     if portable and in_docker and "sdk_container_image" in options and "environment_options" not in options:
@@ -54,8 +57,8 @@ def _with_workers_image(options: Mapping[str, Value]) -> Mapping[str, Value]:
 
 
 def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
-    """Of two arguments with one name, Beam takes the later."""
-    arguments = [*IN_PROCESS]
+    """The command-line arguments for Beam that a job's `beam` section and `--workers` amount to."""
+    arguments = [*IN_PROCESS]  # of two arguments with one name Beam takes the later, so the job's own win
     if workers > 1 and "runner" not in options:
         arguments += ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}"]
     for name, value in _with_workers_image(options).items():
@@ -67,7 +70,10 @@ def beam_arguments(options: Mapping[str, Value], workers: int = 1) -> list[str]:
 
 
 def check_with_beam(options: Mapping[str, Value]) -> None:
-    """Beam passes over an option that it does not know, and may then run in another place than was meant."""
+    """Refuses a runner that Beam does not know, and warns of each such option.
+
+    Beam passes over an unknown option, and may then run in another place than was meant.
+    """
     from apache_beam.runners import create_runner
 
     try:
@@ -82,7 +88,7 @@ def check_with_beam(options: Mapping[str, Value]) -> None:
 
 
 def _declared_options() -> list[str]:
-    """As they are typed. Beam lists them by the attributes that they set, such as `address` for Dask's address."""
+    """Beam's options as they are typed. Its own list has the attributes that they set, such as `address` for Dask's."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     parsers: list[argparse.ArgumentParser] = []

@@ -1,7 +1,4 @@
-"""The `notify` section of a job.
-
-A job: the settings of one model that is retrained.
-"""
+"""`Job`: the settings of one model that is retrained, as a job file and the Python API give them."""
 
 from __future__ import annotations
 
@@ -20,6 +17,11 @@ from refit_components.validation.config import ChecksConfig
 from refit_models.core.config import Config
 from refit_pipelines.job.beam import BeamOptions
 from refit_pipelines.job.kubeflow import KubeflowConfig, checked_cron
+
+JOB_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
+# These keys say where and when a job runs. An edit to one makes no new version.
+_OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
+AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
 class NotifyConfig(Config):
@@ -51,15 +53,10 @@ class NotifyConfig(Config):
         return path
 
     def located(self, folder: str) -> NotifyConfig:
-        """With its path made absolute. `folder` is what the job's paths start from."""
+        """A copy whose path is absolute. `folder` is what the job's paths start from."""
         if not self.prometheus:
             return self
         return self.model_copy(update={"prometheus": os.path.join(folder, os.path.expanduser(self.prometheus))})
-
-
-JOB_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
-_OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
-AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
 class Job(Config):
@@ -99,10 +96,12 @@ class Job(Config):
 
     @property
     def sliced(self) -> tuple[str, ...]:
+        """The columns by which the metrics are sliced: those of `slices`, and those that a rule of the gate names."""
         return tuple(dict.fromkeys([*self.slices, *(name for rule in self.gate.values() for name in rule.slices)]))
 
     @property
     def has_final_fit(self) -> bool:
+        """Whether the job has a final fit, by its key or by the default."""
         return bool(self.data.holdout and not self.data.eval) if self.final_fit is None else self.final_fit
 
     @property
@@ -121,6 +120,6 @@ class Job(Config):
         return settings | {"model": settings["model"] | {"kind": self.model.kind}}
 
     def to_json(self, exclude: set[str] | None = None) -> str:
-        """Only the keys that were set."""
+        """The job as JSON, with only the keys that were set."""
         settings = self.model_dump(mode="json", exclude=exclude, exclude_unset=True)
         return json.dumps(settings | {"model": settings["model"] | {"kind": self.model.kind}})

@@ -16,7 +16,7 @@ _BY_COLUMN = ("data.replace", "data.types")
 
 
 def edits_since(job: Job, earlier: Mapping[str, Any], plan: SlotPlan) -> JobEdits:
-    """`earlier` is the version's resolved job, and `plan` its slot plan."""
+    """What has changed in the job since a version was made. `earlier` is its resolved job, and `plan` its slot plan."""
     earlier = migrations.job_settings(earlier, job.resolved(), job.non_defaults())
     now, then = dict(_flattened(job.resolved())), dict(_flattened(earlier))
     keys = [key for key in now | then if now.get(key) != then.get(key)]
@@ -38,11 +38,12 @@ def edits_since(job: Job, earlier: Mapping[str, Any], plan: SlotPlan) -> JobEdit
 
 
 def _columns(model: ModelConfig) -> tuple[str, ...]:
+    """The keys of `model` that decide which columns it reads."""
     return ("kind", *model.column_keys)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Down to a section's keys, or to a column's where those are columns."""
+    """The settings by dotted keys, down to a section's keys, or to a column's where those keys are columns."""
     for key, value in settings.items():
         if isinstance(value, dict) and (not prefix or f"{prefix}{key}" in _BY_COLUMN):
             yield from _flattened(value, f"{prefix}{key}.")

@@ -1,7 +1,4 @@
-"""Reads a job file, and says what is wrong with it in the user's terms.
-
-The JSON Schema of a job file, by which editors complete and check one.
-"""
+"""The job file: reading one, saying what is wrong with it in the user's terms, and its JSON Schema for editors."""
 
 from __future__ import annotations
 
@@ -32,14 +29,17 @@ _MAX_NODES = 200_000  # aliases can make a small file stand for a huge one
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves every scalar as text for the settings to convert, or YAML would read `no` as false and `007` as 7."""
+    """A YAML loader that refuses a repeated key, and leaves every scalar as text for the settings to convert.
+
+    YAML's own rules would read `no` as false and `007` as 7.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node, seen = super().compose_mapping_node(anchor), set()
         for key, value in node.value:
-            value.key = key.value
+            value.key = key.value  # for the message of `construct_object`
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
@@ -60,7 +60,10 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["
 
 
 def load_job(path: Path, overrides: Sequence[str] = ()) -> Job:
-    """`overrides` are `KEY=VALUE`, with a dotted key and a YAML value."""
+    """Reads and checks a job file, and makes the modules beside it importable.
+
+    `overrides` are `KEY=VALUE`, with a dotted key and a YAML value.
+    """
     try:
         with path.open("rb") as stream:
             text = stream.read(MAX_BYTES + 1)
@@ -100,6 +103,7 @@ def open_job(
 
 
 def _stored_job(registry: Registry, overrides: Sequence[str]) -> Job | None:
+    """The `data` and `model` of the champion, or else of the newest version, as a job. None if there is no version."""
     state = registry.state()
     if not (number := state.champion or state.newest):
         return None
@@ -113,6 +117,7 @@ def _stored_job(registry: Registry, overrides: Sequence[str]) -> Job | None:
 
 
 def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A copy of the settings with each `KEY=VALUE` of `--set` applied."""
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
@@ -131,11 +136,13 @@ def _set(section: Any, keys: list[str], value: Any) -> Any:
 
 
 def _holds_names(path: tuple[Any, ...]) -> bool:
+    """Whether the keys of the section at this path are the user's own names, such as those of columns."""
     sections = (("data", "types"), ("model", "monotone"), ("model", "tables"))
     return path in sections or path[:2] == ("data", "replace")
 
 
 def _parse(text: str | bytes, origin: str) -> Any:
+    """Reads YAML into dicts, lists and text. `origin` says where it came from, for a message."""
     nodes_left = _MAX_NODES
 
     def tidy(value: Any, path: tuple[Any, ...] = ()) -> Any:
@@ -164,7 +171,10 @@ def _parse(text: str | bytes, origin: str) -> Any:
 
 
 def explain(error: pydantic.ValidationError, settings: dict[str, Any], origin: str, text: bytes = b"") -> str:
-    """One message for the first problem. An unknown key comes first, as it is often why another is missing."""
+    """The message for the first problem in some settings, with its line in `text`.
+
+    An unknown key comes first, as it is often why another is missing.
+    """
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     # Union members, such as `constrained-int`, are in the location too.
     keys = [
@@ -212,6 +222,7 @@ def _keys_of(path: list[str], settings: dict[str, Any]) -> list[str]:
 
 
 def _line_of(node: Any, keys: list[str]) -> int | None:
+    """The line of the deepest of these nested keys that the YAML has."""
     line = None
     for key in keys:
         entries = [entry for entry in node.value if entry[0].value == key] if isinstance(node, yaml.MappingNode) else []
@@ -222,7 +233,7 @@ def _line_of(node: Any, keys: list[str]) -> int | None:
 
 
 def job_schema() -> dict[str, Any]:
-    """Pydantic's, with the short forms that the settings also accept."""
+    """The JSON Schema of a job file. It is pydantic's, with the short forms that the settings also accept."""
     kinds = {name: kind_named(name).config for name in KINDS}
     roots: list[type[Config]] = [Job, *kinds.values()]
     references, schema = models_json_schema([(section, "validation") for section in roots])
@@ -234,15 +245,15 @@ def job_schema() -> dict[str, Any]:
                 [{"type": key.pop("type"), "items": key.pop("items")}] if "items" in key else []
             )
             if forms:
-                key["anyOf"] = forms + [
-                    form["items"] for form in forms if "items" in form
-                ]  # a list of one needs no brackets
+                # A list of one needs no brackets.
+                key["anyOf"] = forms + [form["items"] for form in forms if "items" in form]
     for config in kinds.values():
         section = sections[references[config, "validation"]["$ref"].rpartition("/")[2]]
         section["required"] = ["kind", *section.get("required", ())]
     sections["Source"] = {"anyOf": [{"type": "string"}, sections["Source"]]}
     separated = {"type": "object", "propertyNames": {"enum": ["list", "weighted", "vector"]}, "maxProperties": 1}
     sections["DeclaredType"] = {"anyOf": [{"enum": list(typing.get_args(ColumnType))}, separated]}
+    # `model` is one of the built-in kinds' sections, or any keys under another kind's name.
     job = sections.pop("Job")
     del sections["ModelConfig"]
     another = {"kind": {"type": "string", "not": {"enum": list(kinds)}}}

@@ -1,6 +1,8 @@
-"""The `kubeflow` section of a job.
+"""Where and when a job runs on a cluster: its `kubeflow` section and its `schedule`.
 
-Checks a job's `schedule`, and writes it in Kubeflow's dialect of cron.
+A schedule is checked here and not by croniter, which reads another dialect than the cron that Kubeflow is given.
+croniter 7.0 accepts `L`, `15W`, `1#2`, `R` and the backward range `5-3`, and takes `5-5` and `7-7` for `*`, so that
+a weekly job would run every day.
 """
 
 from __future__ import annotations
@@ -16,13 +18,20 @@ from refit_models.core.config import Config
 
 StepName = Literal["plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit"]
 TRAINING_STEPS = ("train", "final-fit")
-DEADLINE_HOURS = 168
 _NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _SECRET_VARIABLE = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|KEY|WEBHOOK)(_URL)?$", re.IGNORECASE)
+_SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+# Each field of cron: its title, its lowest and highest number, and the names that stand for numbers.
+_FIELDS = (("minute", 0, 59, ()), ("hour", 0, 23, ()), ("day", 1, 31, ()), ("month", 1, 12, _MONTHS))
+_WEEKDAY = ("weekday", 0, 7, _WEEKDAYS)
 
 
 def _like(pattern: str, remedy: str) -> Callable[[str], str]:
-    """Unlike pydantic's own message, this one does not repeat the value, which may be a secret."""
+    """A validator for a pattern. Unlike pydantic's own, its message does not repeat the value, which
+    may be a secret.
+    """
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -33,11 +42,12 @@ def _like(pattern: str, remedy: str) -> Callable[[str], str]:
 
 
 def _cores(value: object) -> object:
+    """Reads Kubernetes' 500m as 0.5."""
     return int(value[:-1]) / 1000 if isinstance(value, str) and re.fullmatch(r"\d+m", value) else value
 
 
 def _bytes(value: object) -> object:
-    """Kubernetes writes 8Gi for 8GiB."""
+    """Spells Kubernetes' 8Gi as 8GiB, which pydantic reads."""
     return re.sub(r"(?<=[KMGT])(i?)$", r"\1B", value) if isinstance(value, str) else value
 
 
@@ -120,7 +130,7 @@ class KubeflowConfig(StepConfig):
     """Where `workers` get their inputs and keep checkpoints: a URL, or a ReadWriteMany volume. Default: the root."""
     start_minutes: float = Field(15, gt=0)
     """How long `train` waits for all its `workers` to start."""
-    deadline_hours: float = Field(DEADLINE_HOURS, gt=0, le=24 * 365)
+    deadline_hours: float = Field(168, gt=0, le=24 * 365)
     """How long the `workers` may take, restarts included, before Kubernetes stops them."""
     steps: dict[StepName, StepConfig] = Field(default_factory=dict)
     """For each step, keys that override those above. Mappings are merged."""
@@ -130,20 +140,14 @@ class KubeflowConfig(StepConfig):
         name = "train" if name in TRAINING_STEPS else name
         settings = self.model_dump(include=set(StepConfig.model_fields))
         own = next((step.model_dump(exclude_unset=True) for key, step in self.steps.items() if key == name), {})
-        if own.get("gpus") or own.get("tpus"):
+        if own.get("gpus") or own.get("tpus"):  # a step's accelerator replaces the section's, of either sort
             settings |= {"gpus": 0, "tpus": 0}
         merged = {key: settings[key] | value if isinstance(value, dict) else value for key, value in own.items()}
         return StepConfig.model_validate(settings | merged)
 
 
-_SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_FIELDS = (("minute", 0, 59, ()), ("hour", 0, 23, ()), ("day", 1, 31, ()), ("month", 1, 12, _MONTHS))
-_WEEKDAY = ("weekday", 0, 7, _WEEKDAYS)
-
-
 def checked_cron(schedule: str) -> str:
+    """The schedule with single spaces. Raises a ValueError unless it is cron's five fields, or a shorthand."""
     fields = schedule.split()
     if schedule in _SHORTHANDS:
         return schedule
@@ -155,7 +159,7 @@ def checked_cron(schedule: str) -> str:
 
 
 def kubeflow_cron(schedule: str) -> str:
-    """Kubeflow's first field is seconds, so it would run "0 3 * * *" every hour. Its Sunday is 0, never 7."""
+    """A checked schedule in Kubeflow's dialect, which starts with a field for seconds, and whose Sunday is never 7."""
     if schedule in _SHORTHANDS:
         return schedule
     *fields, weekdays = schedule.split()
@@ -165,10 +169,12 @@ def kubeflow_cron(schedule: str) -> str:
 
 
 def _values(text: str, title: str, lowest: int, highest: int, names: tuple[str, ...]) -> set[int]:
+    """The numbers that one field of a schedule stands for."""
     numbers = {spelling: n for n in range(lowest, highest + 1) for spelling in (str(n), f"{n:02}")}
     numbers |= {name: number for number, name in enumerate(names, lowest)}
     values: set[int] = set()
     for part in text.lower().split(","):
+        # FIRST[-LAST][/STEP], where * is the whole range, and FIRST/STEP runs to the end of it.
         match = re.fullmatch(r"(\w+)(?:-(\w+))?(?:/([1-9][0-9]?))?", re.sub(r"^\*(?=/|$)", f"{lowest}-{highest}", part))
         first = numbers.get(match[1]) if match else None
         last = numbers.get(match[2] or (str(highest) if match[3] else match[1])) if match else None

@@ -1,8 +1,7 @@
-"""A job on a Kubeflow server: an experiment, a pipeline and one recurring run, all with the job's name.
+"""Puts a compiled pipeline on a Kubeflow Pipelines server, on a schedule.
 
-Connects to Kubeflow Pipelines, and turns its refusals into messages.
-
-What a version of Kubeflow Pipelines can and cannot do for a job.
+`connected` gives a client, `check_back_end` asks whether the server can run the job, and `Deployment` makes the
+changes.
 """
 
 from __future__ import annotations
@@ -28,101 +27,18 @@ from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.kubeflow import KubeflowConfig, kubeflow_cron
 
-
-class Deployment:
-    """Each method changes only what differs, and tells `say` what it did."""
-
-    def __init__(self, client: Any, job: Job, say: Callable[[str], None]) -> None:
-        self._client, self._job, self._say = client, job, say
-        self._namespace = job.kubeflow.namespace or client.get_user_namespace() or None
-        found = named(job.name, "experiments", client.list_experiments, namespace=self._namespace)
-        self._experiment = found[0].experiment_id if found else None
-
-    def upload(self, pipeline_yaml: str) -> dict[str, Any]:
-        """The arguments that start a run of this pipeline. A version is named for its contents."""
-        client, name, config = self._client, self._job.name, self._job.kubeflow
-        self._experiment = self._experiment or client.create_experiment(name, namespace=self._namespace).experiment_id
-        title = f"{name}-{_digest(pipeline_yaml)}"
-        with tempfile.TemporaryDirectory() as folder:
-            package = Path(folder, f"{name}.yaml")
-            package.write_text(pipeline_yaml, encoding="utf-8")
-            pipelines = named(name, "pipelines", client.list_pipelines, namespace=self._namespace)
-            pipeline = (pipelines or [client.upload_pipeline(str(package), name, namespace=self._namespace)])[0]
-            scope = {"pipeline_id": pipeline.pipeline_id}
-            versions = named(title, "pipeline_versions", client.list_pipeline_versions, **scope)
-            version = (versions or [client.upload_pipeline_version(str(package), title, **scope)])[0]
-        self._say(f"Pipeline version {title} {'is there already' if versions else 'was uploaded'}.")
-        return scope | {
-            "version_id": version.pipeline_version_id,
-            "experiment_id": self._experiment,
-            "service_account": config.service_account,
-            "pipeline_root": config.artifacts,
-        }
-
-    def schedule(self, start: dict[str, Any], schedule: str) -> None:
-        """KFP cannot edit a recurring run, so a new one replaces it, and is paused if that was."""
-        wanted = start | {"cron_expression": kubeflow_cron(schedule), "max_concurrency": 1, "no_catchup": True}
-        # The server fills in defaults, so its copy of the settings cannot be compared with ours.
-        description = f"Managed by refit deploy ({_digest(repr(sorted(wanted.items())))})"
-        runs = self._recurring_runs()
-        kept = next((run for run in runs if run.description == description), None)
-        enabled = all(run.status != "DISABLED" for run in ([kept] if kept else runs))
-        if not kept:  # first, so that a refusal leaves the old one at work
-            self._client.create_recurring_run(
-                job_name=self._job.name, description=description, enabled=enabled, **wanted
-            )
-        for run in runs:
-            if run is not kept:
-                self._client.delete_recurring_run(run.recurring_run_id)
-        what = "is up to date" if kept else "was replaced" if runs else "was created"
-        paused = "" if enabled else " It is paused; --resume starts it again."
-        self._say(f"The recurring run {self._job.name} ({schedule}) {what}.{paused}")
-
-    def run_now(self, start: dict[str, Any]) -> None:
-        name = f"{self._job.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
-        self._say(f"Run {name} has started, with the id {self._client.run_pipeline(job_name=name, **start).run_id}.")
-
-    def switch(self, on: bool) -> None:
-        if not (runs := self._recurring_runs()):
-            raise InputError(f"The server has no recurring run {self._job.name}; deploy it first, with --image.")
-        for run in runs:
-            if on == (run.status == "DISABLED"):
-                (self._client.enable_recurring_run if on else self._client.disable_recurring_run)(run.recurring_run_id)
-        self._say(f"The recurring run {self._job.name} is {'on' if on else 'paused'}.")
-
-    def remove(self) -> None:
-        """The pipeline's versions stay, since the UI draws past runs from them."""
-        for run in (runs := self._recurring_runs()):
-            self._client.delete_recurring_run(run.recurring_run_id)
-        self._say(f"The recurring run {self._job.name} {'was removed' if runs else 'is not there'}.")
-
-    def _recurring_runs(self) -> list[Any]:
-        if not self._experiment:
-            return []
-        listing = self._client.list_recurring_runs
-        return named(self._job.name, "recurring_runs", listing, experiment_id=self._experiment)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
 TOKEN, COOKIES, TOKEN_FILE = "REFIT_KFP_TOKEN", "REFIT_KFP_COOKIES", "KF_PIPELINES_SA_TOKEN_PATH"
 _HOW_TO_SIGN_IN = f"Set {TOKEN} to a bearer token, {TOKEN_FILE} to a file that holds one, or {COOKIES} to a session."
-
-
-class _Client(kfp.Client):
-    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
-        """The stock client waits 25 s on a refused token and then hides the reason. The next request will tell."""
-        try:
-            return super().get_kfp_healthz(sleep_duration)
-        except TimeoutError:
-            return kfp_server_api.V2beta1GetHealthzResponse()
+_OLDEST = (2, 3)  # before it, only root may create the folder into which the launcher copies artifacts
+_RETRIES_ON_ERROR = (2, 17)  # its Argo ConfigMap sets `retryPolicy: OnError`, where Argo's default is `OnFailure`
 
 
 @contextlib.contextmanager
 def connected(host: str, namespace: str | None, ca_file: str | None) -> Iterator[Any]:
-    """A `kfp.Client`. It also reads its own context file and variables, such as those for Google's IAP."""
+    """Yields a `kfp.Client`, and turns the server's refusals in the block into messages.
+
+    The client also reads its own context file and variables, such as those for Google's IAP.
+    """
     if not host.startswith(("http://", "https://")):
         raise InputError(f"--host {host}: give a URL, such as https://kubeflow.example.com/pipeline.")
     token_file = os.environ.get(TOKEN_FILE)
@@ -152,29 +68,10 @@ def connected(host: str, namespace: str | None, ca_file: str | None) -> Iterator
         raise (InputError if 400 <= error.status < 500 else RuntimeError)(said) from None
 
 
-def _detail(body: str | bytes | None) -> str:
-    with contextlib.suppress(ValueError, KeyError, TypeError):
-        reply = json.loads(body or "")
-        return f": {reply['message'] if 'message' in reply else reply['error_message']}".rstrip(".")
-    return ""
-
-
-def named(name: str, field: str, list_page: Callable[..., Any], **scope: Any) -> list[Any]:
-    """The items with this name, from every page of a listing. `field` is the reply's list."""
-    found, token = [], ""
-    while True:
-        page = list_page(page_token=token, page_size=100, **scope)
-        found += [item for item in getattr(page, field) or () if item.display_name == name]
-        if not (token := page.next_page_token):
-            return found
-
-
-_OLDEST = (2, 3)  # before it, only root may create the folder into which the launcher copies artifacts
-_RETRIES_ON_ERROR = (2, 17)  # its Argo ConfigMap sets `retryPolicy: OnError`, where Argo's default is `OnFailure`
-
-
 def check_back_end(client: Any, config: KubeflowConfig) -> None:
-    """Refuses one that cannot run the image, and says which failures `retries` does not cover if the job sets it."""
+    """Refuses a server that cannot run the image. If the job sets `retries`, warns of the failures that it will not
+    cover.
+    """
     tag = server_tag(client)
     if not (found := re.match(r"v?(\d+)\.(\d+)", tag)):
         progress.warn("The server does not tell its version. Refit needs Kubeflow Pipelines 2.3 or later.")
@@ -185,3 +82,119 @@ def check_back_end(client: Any, config: KubeflowConfig) -> None:
     if any(step.retries and "retries" in step.model_fields_set for step in (config, *config.steps.values())):
         missed = "a step that crashes" if version >= _RETRIES_ON_ERROR else "a pod that is deleted"
         progress.warn(f"With its stock settings, Kubeflow Pipelines {tag} does not retry {missed}.")
+
+
+class Deployment:
+    """A job on a server: an experiment, a pipeline and one recurring run, all with the job's name.
+
+    Each method changes only what differs, and tells `say` what it did.
+    """
+
+    def __init__(self, client: Any, job: Job, say: Callable[[str], None]) -> None:
+        self._client, self._job, self._say = client, job, say
+        self._namespace = job.kubeflow.namespace or client.get_user_namespace() or None
+        found = _named(job.name, "experiments", client.list_experiments, namespace=self._namespace)
+        self._experiment = found[0].experiment_id if found else None
+
+    def upload(self, pipeline_yaml: str) -> dict[str, Any]:
+        """Uploads the pipeline unless it is there, and returns the arguments that start a run of it.
+
+        A version is named for its contents, which is how an unchanged one is recognized.
+        """
+        client, name, config = self._client, self._job.name, self._job.kubeflow
+        self._experiment = self._experiment or client.create_experiment(name, namespace=self._namespace).experiment_id
+        title = f"{name}-{_digest(pipeline_yaml)}"
+        with tempfile.TemporaryDirectory() as folder:
+            package = Path(folder, f"{name}.yaml")
+            package.write_text(pipeline_yaml, encoding="utf-8")
+            pipelines = _named(name, "pipelines", client.list_pipelines, namespace=self._namespace)
+            pipeline = (pipelines or [client.upload_pipeline(str(package), name, namespace=self._namespace)])[0]
+            scope = {"pipeline_id": pipeline.pipeline_id}
+            versions = _named(title, "pipeline_versions", client.list_pipeline_versions, **scope)
+            version = (versions or [client.upload_pipeline_version(str(package), title, **scope)])[0]
+        self._say(f"Pipeline version {title} {'is there already' if versions else 'was uploaded'}.")
+        return scope | {
+            "version_id": version.pipeline_version_id,
+            "experiment_id": self._experiment,
+            "service_account": config.service_account,
+            "pipeline_root": config.artifacts,
+        }
+
+    def schedule(self, start: dict[str, Any], schedule: str) -> None:
+        """Makes the recurring run start the pipeline on this schedule.
+
+        KFP cannot edit a recurring run, so a new one replaces it, and is paused if that was.
+        """
+        wanted = start | {"cron_expression": kubeflow_cron(schedule), "max_concurrency": 1, "no_catchup": True}
+        # The server fills in defaults, so its copy of the settings cannot be compared with ours.
+        description = f"Managed by refit deploy ({_digest(repr(sorted(wanted.items())))})"
+        runs = self._recurring_runs()
+        kept = next((run for run in runs if run.description == description), None)
+        enabled = all(run.status != "DISABLED" for run in ([kept] if kept else runs))
+        if not kept:  # first, so that a refusal leaves the old one at work
+            self._client.create_recurring_run(
+                job_name=self._job.name, description=description, enabled=enabled, **wanted
+            )
+        for run in runs:
+            if run is not kept:
+                self._client.delete_recurring_run(run.recurring_run_id)
+        what = "is up to date" if kept else "was replaced" if runs else "was created"
+        paused = "" if enabled else " It is paused; --resume starts it again."
+        self._say(f"The recurring run {self._job.name} ({schedule}) {what}.{paused}")
+
+    def run_now(self, start: dict[str, Any]) -> None:
+        """Starts one run."""
+        name = f"{self._job.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
+        self._say(f"Run {name} has started, with the id {self._client.run_pipeline(job_name=name, **start).run_id}.")
+
+    def switch(self, on: bool) -> None:
+        """Resumes or pauses the recurring run."""
+        if not (runs := self._recurring_runs()):
+            raise InputError(f"The server has no recurring run {self._job.name}; deploy it first, with --image.")
+        for run in runs:
+            if on == (run.status == "DISABLED"):
+                (self._client.enable_recurring_run if on else self._client.disable_recurring_run)(run.recurring_run_id)
+        self._say(f"The recurring run {self._job.name} is {'on' if on else 'paused'}.")
+
+    def remove(self) -> None:
+        """Deletes the recurring run. The pipeline's versions stay, since the UI draws past runs from them."""
+        for run in (runs := self._recurring_runs()):
+            self._client.delete_recurring_run(run.recurring_run_id)
+        self._say(f"The recurring run {self._job.name} {'was removed' if runs else 'is not there'}.")
+
+    def _recurring_runs(self) -> list[Any]:
+        if not self._experiment:
+            return []
+        listing = self._client.list_recurring_runs
+        return _named(self._job.name, "recurring_runs", listing, experiment_id=self._experiment)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+class _Client(kfp.Client):
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
+        """The stock client waits 25 s on a refused token and then hides the reason. The next request will tell."""
+        try:
+            return super().get_kfp_healthz(sleep_duration)
+        except TimeoutError:
+            return kfp_server_api.V2beta1GetHealthzResponse()
+
+
+def _detail(body: str | bytes | None) -> str:
+    """The server's own words in the body of a refusal, if it has any."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        reply = json.loads(body or "")
+        return f": {reply['message'] if 'message' in reply else reply['error_message']}".rstrip(".")
+    return ""
+
+
+def _named(name: str, field: str, list_page: Callable[..., Any], **scope: Any) -> list[Any]:
+    """The items with this name, from every page of a listing. `field` is the reply's list."""
+    found, token = [], ""
+    while True:
+        page = list_page(page_token=token, page_size=100, **scope)
+        found += [item for item in getattr(page, field) or () if item.display_name == name]
+        if not (token := page.next_page_token):
+            return found

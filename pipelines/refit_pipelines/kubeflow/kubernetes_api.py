@@ -1,4 +1,7 @@
-"""The few calls to Kubernetes that the step makes, as its pod's service account. The role lists their rights."""
+"""The few calls to Kubernetes that a training step makes, as its pod's service account.
+
+`kubernetes/overlays/kubeflow/role.yaml` grants the rights for them.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,11 @@ _REQUEST_SECONDS = 20
 
 
 class Unavailable(RuntimeError):
-    """The same call may work later."""
+    """The API server did not answer, or is overloaded. The same call may work later."""
 
 
 class Api:
-    """Of this pod's namespace."""
+    """A client for the namespace of this pod. It takes and returns manifests as plain dicts."""
 
     def __init__(self) -> None:
         configuration = Configuration()
@@ -43,7 +46,10 @@ class Api:
         return list(self._call(self._core.list_namespaced_pod, label_selector=selector)["items"])
 
     def log(self, pod: str, **limits: int) -> list[tuple[str, str]]:
-        """Each line's time, in a form that sorts, and its text. A pod that is gone, or on a lost node, has none."""
+        """A pod's whole lines, each as its time, in a form that sorts, and its text.
+
+        A pod that is gone, or on a lost node, has none.
+        """
         try:
             text = self._request(self._core.read_namespaced_pod_log, name=pod, timestamps=True, **limits)
         except ApiException as error:
@@ -63,7 +69,7 @@ class Api:
         self._call(self._core.create_namespaced_service, body=service, field_validation="Strict")
 
     def delete_jobs(self, selector: str) -> None:
-        """With all that they own. By default Kubernetes would leave a Job's pods running."""
+        """Deletes the Jobs with all that they own. By default Kubernetes would leave a Job's pods running."""
         delete = self._batch.delete_collection_namespaced_job
         self._call(delete, label_selector=selector, propagation_policy="Background")
 
@@ -75,6 +81,7 @@ class Api:
 
     def _request(self, method: Callable[..., Any], **arguments: Any) -> bytes:
         try:
+            # Plain JSON, since the client's own models drop the fields that are newer than it is.
             reply = method(
                 namespace=self.namespace, _preload_content=False, _request_timeout=_REQUEST_SECONDS, **arguments
             )
@@ -87,6 +94,7 @@ class Api:
 
 
 def _explained(error: ApiException) -> Exception:
+    """The error to raise for the API server's answer, with the remedy if the user has one."""
     try:
         message = json.loads(error.body)["message"]
     except (TypeError, ValueError, KeyError):

@@ -13,7 +13,6 @@ from importlib import metadata
 from pathlib import Path
 
 from refit_components.runtime import progress
-from refit_components.runtime import progress as log_relay
 from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.compiler import pipeline_yaml
 from refit_pipelines.kubeflow.placement import Placement
@@ -22,6 +21,7 @@ from refit_pipelines.runner.arguments import RunArguments
 
 
 def run_kubeflow_local(run: RunArguments) -> None:
+    """Compiles the job and runs it in a driver process, whose steps' progress is shown as this process's own."""
     python, work = driver_python(), run.work
     package, artifacts = work / "pipeline.yaml", work / "kubeflow"
     placement = Placement(run.job, run.root, run.folder, run.folder)
@@ -33,6 +33,7 @@ def run_kubeflow_local(run: RunArguments) -> None:
         "started": run.started,
         "workers": run.workers,
     }
+    # Each step runs `python3`, which must be this interpreter and not the driver's.
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     with subprocess.Popen(
         [python, "-u", str(Path(__file__).with_name("local_driver.py")), str(package), str(artifacts)],
@@ -45,7 +46,7 @@ def run_kubeflow_local(run: RunArguments) -> None:
         tail: collections.deque[str] = collections.deque(maxlen=60)
         refusal = None
         for line in driver.stdout or ():
-            record = log_relay.parse(line)
+            record = progress.from_line(line)
             if record is None:
                 tail.append(line)
                 print(line, end="", file=sys.stderr)
@@ -58,7 +59,7 @@ def run_kubeflow_local(run: RunArguments) -> None:
 
 
 def driver_python() -> str:
-    """An interpreter that has `kfp.local`. The steps run in this one, whichever that is."""
+    """The interpreter for the driver, which needs `kfp.local`. The steps run in this one in any case."""
     if tuple(map(int, metadata.version("kfp").split(".")[:2])) >= (2, 16):
         return sys.executable
     beside = Path(sys.prefix, "kfp-local")

@@ -1,4 +1,7 @@
-"""Usage: python local_driver.py PIPELINE.yaml FOLDER. It needs kfp alone, so it may run in another environment."""
+"""Runs a compiled pipeline under `kfp.local`: `python local_driver.py PIPELINE.yaml FOLDER`.
+
+It imports kfp alone, so it may run in another environment than Refit's.
+"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The Job that runs the workers, and the Service through which they find each other."""
+"""The Kubernetes manifests of a training's workers: the Job that runs them, and the Service by which they meet."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from typing import Any
 from refit_components.runtime.launcher import FAILED, REFUSED
 from refit_pipelines.job.kubeflow import StepConfig
 from refit_pipelines.kubeflow.kubernetes_api import Manifest
-from refit_pipelines.kubeflow.pods import accelerator, environment, tolerations
+from refit_pipelines.kubeflow.pods import accelerator, environment, secret_keys, tolerations
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 WORKER = "worker"
 _PORT = 2222
 _RESTARTS = 6  # of each worker; one that comes back before the others have ended needs two for one loss
-_KEPT_SECONDS = 600
+_KEPT_SECONDS = 600  # after the Job's end, so that its logs can be read
 
 
 def job(
-    name: str, labels: dict[str, str], workers: int, deadline_hours: float, template: Manifest, own: Manifest
+    name: str, labels: dict[str, str], workers: int, deadline_hours: float, template: Manifest, step_pod: Manifest
 ) -> Manifest:
-    """`own` is the step's pod. A worker that loses another ends too, so after a loss the Job replaces them all."""
+    """An Indexed Job with a pod for each worker. The step's pod owns it, so it is deleted with that.
+
+    A worker that loses another ends too, so after a loss the Job replaces them all.
+    """
     final = {"containerName": WORKER, "operator": "In", "values": [REFUSED, FAILED]}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("v1", "Pod", own)]},
+        "metadata": {"name": name, "labels": labels, "ownerReferences": [_owner("v1", "Pod", step_pod)]},
         "spec": {
             "completionMode": "Indexed",
             "completions": workers,
@@ -45,9 +48,11 @@ def job(
 
 
 def pod(
-    name: str, labels: dict[str, str], workers: int, container: Manifest, step: StepConfig, own: Manifest
+    name: str, labels: dict[str, str], workers: int, container: Manifest, step: StepConfig, step_pod: Manifest
 ) -> Manifest:
-    """`container` has the image and the command. `own` is the step's pod, whose identity the workers get."""
+    """The template of a worker's pod, with the identity of the step's pod. `container` has the image
+    and the command.
+    """
     volumes, mounts = _volumes(step)
     container = container | {
         "name": WORKER,
@@ -64,11 +69,11 @@ def pod(
         "subdomain": name,
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,  # a worker has nothing to save, and as process 1 it ignores SIGTERM
-        "serviceAccountName": own["spec"]["serviceAccountName"],
+        "serviceAccountName": step_pod["spec"]["serviceAccountName"],
         "automountServiceAccountToken": False,
-        "imagePullSecrets": own["spec"].get("imagePullSecrets", []),
+        "imagePullSecrets": step_pod["spec"].get("imagePullSecrets", []),
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}
-        | own["spec"].get("securityContext", {})
+        | step_pod["spec"].get("securityContext", {})
         | user,
         "nodeSelector": step.node_selector,
         "tolerations": tolerations(step),
@@ -78,7 +83,7 @@ def pod(
 
 
 def service(created_job: Manifest) -> Manifest:
-    """It gives each pod the name JOB-INDEX.JOB, and goes when the Job does."""
+    """A headless Service, which gives each pod the name JOB-INDEX.JOB. It is deleted with the Job."""
     name, labels = created_job["metadata"]["name"], created_job["metadata"]["labels"]
     return {
         "apiVersion": "v1",
@@ -98,9 +103,10 @@ def _owner(version: str, kind: str, owner: Manifest) -> Manifest:
 
 
 def _tf_config(name: str, workers: int) -> list[Manifest]:
-    """$(X) sees only the variables above it, and the Job controller would add the index last."""
+    """The variables that tell TensorFlow of all the workers, and which one this is."""
     cluster = json.dumps({"worker": [f"{name}-{index}.{name}:{_PORT}" for index in range(workers)]})
     task = '{"type": "worker", "index": $(JOB_COMPLETION_INDEX)}'
+    # $(X) sees only the variables above it, and the Job controller would add the index last.
     return [
         {"name": "JOB_COMPLETION_INDEX", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}},
         {"name": "TF_CONFIG", "value": f'{{"cluster": {cluster}, "task": {task}}}'},
@@ -108,12 +114,11 @@ def _tf_config(name: str, workers: int) -> list[Manifest]:
 
 
 def _environment(step: StepConfig) -> list[Manifest]:
-    secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
     return [
         *environment(step),
         *(
             {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
-            for variable, name, key in secrets
+            for variable, name, key in secret_keys(step)
         ),
     ]
 

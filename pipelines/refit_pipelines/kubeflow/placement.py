@@ -1,4 +1,4 @@
-"""Where a compiled job finds its registry, data and secrets, and whether its pods can."""
+"""Where the pods of a compiled job find its registry, data and secrets, and whether they can."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _NOT_SHARED = ("file", "local", "memory")
 
 @dataclass(frozen=True)
 class Placement:
+    """A job, with its locations as the pods will see them."""
+
     job: Job
     root: str
     data: str
@@ -32,7 +34,9 @@ class Placement:
 
     @staticmethod
     def of(job: Job, folder: str, root: str | None) -> Placement:
-        """`folder` holds the job file, and `root` is the command's."""
+        """Places a job whose file is in `folder`. `root` is the command's `--root`, which comes before
+        the job's own.
+        """
         if root and "://" not in root:
             root = os.path.abspath(os.path.expanduser(root))
         if any(job.notify.webhook_env in step.env for step in (job.kubeflow, *job.kubeflow.steps.values())):
@@ -42,15 +46,16 @@ class Placement:
 
     @property
     def modules(self) -> UserModules:
-        """Those that travel with the pipeline."""
+        """The user's modules that travel with the pipeline."""
         return UserModules.beside(self.folder, self.job.code_references)
 
     def step(self, name: str) -> StepConfig:
+        """The settings of a step's pod, with the user's modules in its environment."""
         step = self.job.kubeflow.step(name)
         return step.model_copy(update={"env": step.env | self.modules.as_environment()})
 
     def notes(self) -> list[str]:
-        """What `compile` cannot check."""
+        """Warnings about what the image must hold, which `compile` cannot check."""
         installed = user_code.sources(self.job.code_references).keys() - self.modules.packages.keys()
         return [
             f"The module {name} is not beside the job file, so it does not travel with the pipeline. Move it there, or "
@@ -60,6 +65,7 @@ class Placement:
 
     @property
     def data_paths(self) -> list[str]:
+        """Every path or pattern of the job's data, in full."""
         sources = [source for split in SPLITS for source in getattr(self.job.data, split)]
         return [locate(path, self.data) for one in sources for path in (*one.path, one.source, *one.target) if path]
 
@@ -80,7 +86,7 @@ class Placement:
         return folder if config.workers > 1 and self._keeps(folder, ("train",)) else None
 
     def problems(self) -> list[str]:
-        """Each with its remedy."""
+        """What would go wrong on a cluster, each with its remedy. `compile` warns of these, and `deploy` refuses."""
         found = []
         if not self._keeps(self.root, ("plan", "commit")):
             found.append(
@@ -106,6 +112,7 @@ class Placement:
         return self._reaches(location, steps) and fsspec.core.split_protocol(location)[0] not in _WEB
 
     def _reaches(self, location: str, steps: tuple[str, ...]) -> bool:
+        """Whether all the steps can read there: it is a URL, or lies on a volume that each of them mounts."""
         protocol, path = fsspec.core.split_protocol(location)
         if protocol and protocol != "file":
             return protocol in (*_BUCKETS, *_WEB)

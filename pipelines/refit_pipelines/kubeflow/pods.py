@@ -1,4 +1,8 @@
-"""A step's settings in KFP's terms.
+"""A step's resources, retries, secrets and volumes, as the fields of a compiled pipeline.
+
+They are written here, and not by the setters of kfp's tasks, which cannot say what a job needs. `set_retry` cuts the
+time for retries to an hour, in kfp 2.5 and 2.16 alike, and the kfp-kubernetes that goes with kfp 2.5 has neither
+tolerations nor pull secrets.
 
 Resources, secrets and volumes use the fields that KFP 2.0 had. Later back ends still read them, while earlier ones
 refuse the newer spellings.
@@ -16,7 +20,7 @@ _LONGEST_LABEL = 63
 
 
 def accelerator(step: StepConfig) -> dict[str, int]:
-    """The resource and its count, if the step has one."""
+    """The step's accelerator, as the name of its resource and its count. Empty if it has none."""
     resource = step.accelerator or ("nvidia.com/gpu" if step.gpus else "google.com/tpu")
     return {resource: count} if (count := step.gpus or step.tpus) else {}
 
@@ -26,12 +30,18 @@ def tolerations(step: StepConfig) -> list[dict[str, str]]:
 
 
 def environment(step: StepConfig) -> list[dict[str, str]]:
-    """The variables that are no secrets."""
+    """The step's environment variables that are no secrets."""
     device = {REQUIRED_DEVICE: "GPU" if step.gpus else "TPU"} if step.gpus or step.tpus else {}
     return [{"name": name, "value": value} for name, value in (device | step.env).items()]
 
 
+def secret_keys(step: StepConfig) -> list[tuple[str, ...]]:
+    """Each variable that is a secret, with the name of its Secret and its key there."""
+    return [(variable, *source.split("/")) for variable, source in step.secrets.items()]
+
+
 def container(step: StepConfig) -> dict[str, Any]:
+    """The `resources` and `env` of the step's container. KFP counts memory in units of 10⁹ bytes."""
     gigabytes = step.memory / 1e9
     resources: dict[str, Any] = {"cpuRequest": step.cpu, "memoryRequest": gigabytes, "memoryLimit": gigabytes}
     for resource, count in accelerator(step).items():
@@ -40,6 +50,7 @@ def container(step: StepConfig) -> dict[str, Any]:
 
 
 def retry_policy(step: StepConfig) -> dict[str, Any]:
+    """The `retryPolicy` of the step's task, if it is to be retried."""
     # Argo counts the maximum from the first attempt's start, so KFP's usual hour would cut long training short.
     backoff = {"backoffDuration": "30s", "backoffFactor": 2, "backoffMaxDuration": f"{7 * 86400}s"}
     return {"retryPolicy": {"maxRetryCount": step.retries, **backoff}} if step.retries else {}
@@ -48,11 +59,10 @@ def retry_policy(step: StepConfig) -> dict[str, Any]:
 def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any]:
     """The step's `KubernetesExecutorConfig`."""
     _require_volume_names([*step.secret_files.values(), *step.volumes.values()])
-    secrets = [(variable, *source.split("/")) for variable, source in step.secrets.items()]
     fields: dict[str, Any] = {
         "secretAsEnv": [
             {"secretName": name, "keyToEnv": [{"secretKey": key, "envVar": variable}]}
-            for variable, name, key in secrets
+            for variable, name, key in secret_keys(step)
         ],
         "secretAsVolume": [{"secretName": name, "mountPath": path} for path, name in step.secret_files.items()],
         "pvcMount": [{"constant": claim, "mountPath": path} for path, claim in step.volumes.items()],
@@ -64,7 +74,7 @@ def kubernetes(step: StepConfig, image_pull_secret: str | None) -> dict[str, Any
 
 
 def _require_volume_names(names: list[str]) -> None:
-    """KFP names each of a pod's volumes after its claim or Secret, and a volume's name must be a unique DNS label."""
+    """Refuses a claim or Secret whose name is repeated or is no DNS label. KFP names a pod's volumes after them."""
     for name in names:
         if names.count(name) > 1:
             raise InputError(f"A step mounts {name!r} twice, under `volumes` or `secret_files`; Kubeflow allows once.")

@@ -1,6 +1,6 @@
-"""KFP gives a step copies of its artifacts on its own disk. The workers get theirs on a volume or in a bucket.
+"""The folders, on a volume or in a bucket, that a training step shares with its workers and with its next try.
 
-Folders that a step leaves for its next try, on a volume or in a bucket.
+KFP gives a step copies of its artifacts on its pod's own disk, which no other pod can reach.
 """
 
 from __future__ import annotations
@@ -16,19 +16,23 @@ from refit_components.runtime.storage import Store, is_url
 from refit_models.core.errors import InputError
 
 _INPUTS, _OUTPUTS = ("transform_graph_path", "base_model"), ("serving_model_dir", "model_run_dir")
+_ABANDONED_SECONDS = 7 * 86400
 
 
 @contextlib.contextmanager
 def staged(arguments: WorkerArguments, staging: Store, training: str) -> Iterator[str]:
-    """The folder for the workers. Afterwards their outputs are where `arguments` says.
+    """Copies a training's inputs to shared storage, and yields the folder that holds the workers' arguments.
 
-    After a failure only the checkpoints stay, for the step's next try.
+    Afterwards their outputs are where `arguments` says. After a failure only the checkpoints stay, for the next try.
     """
     with kept_until_success(staging, "", training) as location:
         folder, own = Store(location), f"try-{secrets.token_hex(4)}"
+        # Each try has a folder of its own, since the workers of one that was killed may still be writing.
         for earlier in folder.names(""):
             if earlier.startswith("try-"):
                 discard(folder, earlier)
+        # `paths` is where the step has each input and output, and `seen` where the workers will.
+        # What has a URL already stays where it is.
         examples = dirname(dirname(arguments.train_files[0]))
         paths = arguments.model_dump(include={*_INPUTS, *_OUTPUTS}) | {"examples": examples}
         local = {key: Path(path) for key, path in paths.items() if path and not is_url(path)}
@@ -55,12 +59,12 @@ def staged(arguments: WorkerArguments, staging: Store, training: str) -> Iterato
             discard(folder, own)
 
 
-_ABANDONED_SECONDS = 7 * 86400
-
-
 @contextlib.contextmanager
 def kept_until_success(store: Store, prefix: str, run: str) -> Iterator[str]:
-    """The location of this run's folder. Those with the same prefix that other runs gave up long ago are deleted."""
+    """Yields the location of this run's folder, and deletes it if the block ends without an error.
+
+    Folders with the same prefix that other runs gave up long ago are deleted first.
+    """
     for name in store.names(""):
         if name.startswith(prefix) and name != prefix + run and store.age(name) > _ABANDONED_SECONDS:
             discard(store, name)
@@ -69,6 +73,6 @@ def kept_until_success(store: Store, prefix: str, run: str) -> Iterator[str]:
 
 
 def discard(store: Store, name: str) -> None:
-    """A job needs no right to delete."""
+    """Deletes a folder if it can. A job needs no right to delete."""
     with contextlib.suppress(InputError, OSError):
         store.remove(name)

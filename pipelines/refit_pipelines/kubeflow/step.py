@@ -1,6 +1,7 @@
-"""What runs in each pod. Compiled pipelines call `run_step`, so its name and arguments are fixed.
+"""What runs in each pod of a Kubeflow pipeline: `run_step` builds the graph from the job, and runs one executor.
 
-How the steps after an unchanged plan learn that they have nothing to do. Each tells the next.
+After an unchanged plan, the steps up to the last have nothing to do. They should end at once, so this module imports
+nothing heavy until a step is known to have work.
 """
 
 from __future__ import annotations
@@ -22,7 +23,6 @@ from refit_components.runtime import progress
 from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
-from refit_pipelines.notify import on_termination
 from refit_pipelines.registry.record import Record
 from refit_pipelines.runner.importing import resolve_heavy
 
@@ -30,18 +30,15 @@ if TYPE_CHECKING:
     from refit_components.runtime.launcher import Launcher
 
 LAST = "commit"
+"""The step that writes the record. It is never skipped, and has the outputs that Kubeflow's UI draws."""
 LOCAL_RUN = "REFIT_LOCAL_RUN"
 """An environment variable in which a local run hands its steps `workers` and arguments of `graph.components`."""
-WORKERS_VARIABLE = "REFIT_CREW"
-"""Released in format 1: the environment variable in which a compiled pipeline describes the workers of `train`."""
-_PROPERTIES = "tfx"
+WORKERS_VARIABLE = "REFIT_TRAINING_WORKERS"
+"""The environment variable in which a compiled pipeline gives a training step the fields of its launcher."""
+_PROPERTIES = "tfx"  # the key of an artifact's metadata under which its TFX properties travel
+_MARK = "SKIPPED"
 Artifacts = dict[str, Any]
-"""KFP's, by key."""
-
-
-def inert(text: str) -> str:
-    """The same JSON, safe in a pod's arguments, where Kubernetes would rewrite $$ and $(X), and Argo {{x}}."""
-    return text.replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+"""A step's KFP artifacts, by key."""
 
 
 def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
@@ -56,6 +53,7 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
     limit_library_threads()
     gc.disable()  # importing TFX makes a million objects and no garbage
     from refit_components.runtime.user_code import UserModules
+    from refit_pipelines.notify import on_termination
     from refit_pipelines.runner.tfx_runners import users_error
 
     gc.freeze()
@@ -81,6 +79,27 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
         _show(_path(outputs["record"]), **shown)
 
 
+def skip(inputs: Iterable[Path], outputs: Iterable[Path]) -> bool:
+    """Whether the step has nothing to do. If so, it leaves a mark in its outputs, which tells the
+    steps that read them.
+    """
+    if not any(map(_is_unchanged, inputs)):
+        return False
+    for folder in outputs:
+        (folder / _MARK).write_text("Neither the data, the job nor the libraries have changed.\n")
+    return True
+
+
+def escaped_json(text: str) -> str:
+    """The same JSON, safe in a pod's arguments, where Kubernetes would rewrite $$ and $(X), and Argo {{x}}."""
+    return text.replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+
+
+def _is_unchanged(folder: Path) -> bool:
+    plan = folder / "plan.json"
+    return bool(json.loads(plan.read_bytes())["unchanged"]) if plan.exists() else (folder / _MARK).exists()
+
+
 def _notify_failure(job_json: str, root: str, data: str, error: Exception | str) -> None:
     from refit_pipelines.job.config import Job
     from refit_pipelines.notify import notify_failure
@@ -96,6 +115,7 @@ def _path(artifact: Any) -> Path:
 
 
 def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, outputs: Artifacts) -> None:
+    """Calls the executor of the step with this name."""
     from google.protobuf import json_format
 
     graph = resolve_heavy("refit_pipelines.runner.graph:")
@@ -121,6 +141,7 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         options["launcher"] = _launcher(options.pop("workers", None), attempt)
         step = next(step for step in graph.components(job, root, data, **options) if graph.step_name(step) == name)
 
+        # TFX's launcher is not here to do this: each KFP artifact becomes a TFX one, and its properties go back below.
         taken = {key: [_for_tfx(step.inputs[key].type(), artifact)] for key, artifact in inputs.items()}
         made = {key: [_for_tfx(step.outputs[key].type(), artifact)] for key, artifact in outputs.items()}
         executor = step.executor_spec.executor_class
@@ -128,11 +149,15 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         settings = {key: value for key, value in step.exec_properties.items() if value is not None}
         executor(context).Do(taken, made, settings)
     for key, (artifact,) in made.items():
-        outputs[key].metadata[_PROPERTIES] = inert(json_format.MessageToJson(artifact.mlmd_artifact, indent=None))
+        outputs[key].metadata[_PROPERTIES] = escaped_json(
+            json_format.MessageToJson(artifact.mlmd_artifact, indent=None)
+        )
 
 
 def _launcher(local_workers: int | None, training: str) -> Launcher | None:
-    """A local run goes by its --workers, whatever the job asks of a cluster."""
+    """What starts a training's workers, if it has any. A local run goes by its --workers, whatever the job asks of a
+    cluster.
+    """
     if local_workers:
         from refit_components.runtime.launcher import LocalLauncher
 
@@ -145,6 +170,7 @@ def _launcher(local_workers: int | None, training: str) -> Launcher | None:
 
 
 def _for_tfx(blank: Any, artifact: Any) -> Any:
+    """Fills a new TFX artifact with the path and the properties of KFP's."""
     from google.protobuf import json_format
 
     json_format.Parse(artifact.metadata.get(_PROPERTIES, "{}"), blank.mlmd_artifact)
@@ -153,28 +179,12 @@ def _for_tfx(blank: Any, artifact: Any) -> Any:
 
 
 def _show(folder: Path, metrics: Any, report: Any) -> None:
-    """Fills the artifacts that Kubeflow's UI draws. ML Metadata takes no null, and JSON no NaN."""
+    """Fills the artifacts that Kubeflow's UI draws, from the record in `folder`."""
     record = Record.from_json((folder / "record.json").read_bytes())
+    # ML Metadata takes no null, and JSON no NaN.
     finite = {name: value for name, value in record.metrics.items() if value is not None and math.isfinite(value)}
     metrics.metadata.update(finite, version=record.version, status=record.status)
     summary = f"Version {record.version}: {record.status}. {' '.join(record.reasons)}"
     page = folder / "report.html"
     _path(report).write_bytes(page.read_bytes() if page.exists() else f"<p>{html.escape(summary)}</p>".encode())
     print(summary)
-
-
-_MARK = "SKIPPED"
-
-
-def skip(inputs: Iterable[Path], outputs: Iterable[Path]) -> bool:
-    """Whether the step is skipped, in which case its output folders now say so."""
-    if not any(map(_is_unchanged, inputs)):
-        return False
-    for folder in outputs:
-        (folder / _MARK).write_text("Neither the data, the job nor the libraries have changed.\n")
-    return True
-
-
-def _is_unchanged(folder: Path) -> bool:
-    plan = folder / "plan.json"
-    return bool(json.loads(plan.read_bytes())["unchanged"]) if plan.exists() else (folder / _MARK).exists()

@@ -15,12 +15,14 @@ from refit_pipelines.job.beam import beam_arguments
 from refit_pipelines.job.kubeflow import StepConfig
 from refit_pipelines.kubeflow import pods
 from refit_pipelines.kubeflow.placement import Placement
+from refit_pipelines.kubeflow.vertex_step import NEVER_SKIP
 from refit_pipelines.runner import graph
 
 _KUBERNETES_ONLY = ("secrets", "secret_files", "volumes", "node_selector", "tolerations")
 
 
 def pipeline_yaml(placement: Placement, image: str) -> str:
+    """The job's pipeline for Vertex AI, as YAML. Its one parameter is `root`."""
     job, config = placement.job, placement.job.kubeflow
     if config.artifacts and not config.artifacts.startswith("gs://"):
         raise InputError("kubeflow.artifacts: Vertex AI takes only gs://BUCKET.")
@@ -48,11 +50,13 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
     if config.artifacts:
         spec["defaultPipelineRoot"] = config.artifacts
 
+    # TFX's compiler knows nothing of the job's `kubeflow` section.
     settings = {step.id: placement.step(graph.step_name(step)) for step in steps}
     for name, step in settings.items():
         spec["deploymentSpec"]["executors"][f"{name}_executor"]["container"] |= _container(step)
         if step.retries:
             spec["root"]["dag"]["tasks"][name]["retryPolicy"] = {"maxRetryCount": step.retries}
+    spec["deploymentSpec"]["executors"][f"{steps[-1].id}_executor"]["container"]["args"].append(NEVER_SKIP)
     ignored = [key for key in _KUBERNETES_ONLY if any(getattr(step, key) for step in settings.values())]
     if config.workers > 1:
         ignored.append("workers")
@@ -62,7 +66,9 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
 
 
 def _container(step: StepConfig) -> dict[str, Any]:
-    """Vertex chooses the machine by the limits."""
+    """The resources and variables of a step's container. Vertex chooses the machine by the limits, and
+    has no requests.
+    """
     if (step.gpus or step.tpus) and not step.accelerator:
         raise InputError("For Vertex AI, name the type beside `gpus` or `tpus`, as in `accelerator: NVIDIA_L4`.")
     container = pods.container(step)

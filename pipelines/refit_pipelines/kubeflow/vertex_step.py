@@ -13,10 +13,14 @@ from refit_components.runtime.user_code import UserModules
 from refit_pipelines.kubeflow.step import skip
 
 _BUCKET = "gs://"
-_LAST = "refit_pipelines.runner.steps.CommitExecutor"
+NEVER_SKIP = "--never-skip"
+"""The argument of the last step, which has a record to write even when nothing has changed."""
 
 
 def main(arguments: list[str], mount: str = "/gcs/") -> None:
+    """Runs one step. Its artifacts' gs:// URIs become paths under `mount` for the executor, and URIs
+    again for Vertex.
+    """
     position = arguments.index("--json_serialized_invocation_args") + 1
     call = json.loads(arguments[position])
     inputs, outputs = (_moved(call.get(side, {}), _BUCKET, mount) for side in ("inputs", "outputs"))
@@ -24,13 +28,14 @@ def main(arguments: list[str], mount: str = "/gcs/") -> None:
         folder.mkdir(parents=True, exist_ok=True)
     result = Path(call["outputs"]["outputFile"].replace(_BUCKET, mount, 1))
     call["outputs"]["outputFile"] = str(result)
-    if _LAST not in arguments and skip(inputs, outputs):
+    if NEVER_SKIP not in arguments and skip(inputs, outputs):
         result.write_text("{}")
         return
 
     UserModules.from_environment().install()
     with progress.printed():
-        run_vertex_executor([*arguments[:position], json.dumps(call), *arguments[position + 1 :]])
+        on_mount = [*arguments[:position], json.dumps(call), *arguments[position + 1 :]]
+        run_vertex_executor([argument for argument in on_mount if argument != NEVER_SKIP])
     reply = json.loads(result.read_bytes())
     _moved(reply, mount, _BUCKET)
     result.write_text(json.dumps(reply))

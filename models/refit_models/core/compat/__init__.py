@@ -1,5 +1,6 @@
-"""Other libraries' private and undocumented names, in one module for each library.
+"""Other libraries' private and undocumented names, in one module for each: `keras`, `numba`, `sacrebleu` and
+`sentencepiece`.
 
-Each library here has an upper bound in `pyproject.toml`, and tests in `tests/compat/` that say what broke.
-It imports nothing else of Refit's.
+They are apart so that using one imports no other. Each library has an upper bound in `pyproject.toml`, and
+`tests/compat/` says what an upgrade broke. They import nothing else of Refit's.
 """

@@ -17,10 +17,10 @@ def adam_moments(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[keras
 
 
 def learning_rate_or_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
-    """The schedule itself, if there is one. The public `learning_rate` gives only its present value."""
+    """The optimizer's schedule if it has one, or else its rate. `learning_rate` gives only the present value."""
     return optimizer._learning_rate
 
 
 def skip_all_reduce(optimizer: keras.optimizers.Optimizer) -> None:
-    """Under a strategy, the optimizer will take gradients as they are, where it would sum them over the replicas."""
+    """Makes the optimizer take gradients as they are. Under a strategy it would sum them over the replicas."""
     optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables

@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, message_factory
 
 UNKNOWN_PIECE, CONTROL_PIECE, UNUSED_PIECE, BYTE_PIECE = 2, 3, 5, 6
 
+# For each message, its fields' numbers and types, as in sentencepiece_model.proto.
 _MESSAGES = {
     "Model": {
         "pieces": (1, "Piece"),
@@ -33,6 +34,7 @@ _MESSAGES = {
 
 
 def _classes() -> list[Any]:
+    """Builds the protobuf classes of a model and of a piece from `_MESSAGES`."""
     file = descriptor_pb2.FileDescriptorProto(name="refit_sentencepiece.proto", package="refit")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
