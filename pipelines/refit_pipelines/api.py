@@ -1,13 +1,11 @@
-"""Refit from Python and notebooks."""
+"""Refit from Python and notebooks: `run` retrains a job, and `load` gives a model that answers rows in memory."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ from typing import Any
 import pandas as pd
 
 from refit_components.predict.in_memory import FEW_ROWS, column_places
-from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
@@ -27,12 +24,6 @@ from refit_pipelines.serving import stored_version
 from refit_pipelines.serving.predictor import Answers, Predictor, refuse_after_fork
 
 PathLike = str | os.PathLike[str]
-
-
-def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
-    return [
-        f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in (settings or {}).items()
-    ]
 
 
 def run(
@@ -56,6 +47,12 @@ def run(
         return run_job(settings, folder, registry.root, force=force, trial=not promote).as_dict()
 
 
+def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
+    """Opens the champion of a job, or any stored version. `job` is its file, or its name under `root`."""
+    settings, _, registry = open_job(Path(job), os.fspath(root or ""))
+    return Model(settings, registry, version)
+
+
 class Model:
     """A stored version, from `load`. It is safe in threads.
 
@@ -63,18 +60,16 @@ class Model:
     """
 
     def __init__(self, job: Job, registry: Registry, version: int | None) -> None:
-        self.version = registry.champion(registry.state()) if version is None else version
-        files = contextlib.ExitStack()
-        self._stored = files.enter_context(stored_version.stored_model(registry, self.version))
-        weakref.finalize(self, files.close)
-        statistics = stored_version.training_statistics(registry, self.version)
-        self._prepared = functools.lru_cache(maxsize=8)(functools.partial(_prepare, job, self._stored, statistics))
+        self._stored = stored_version.StoredVersion(registry, version)
+        self.version = self._stored.number
+        # A predictor for each set of overrides. A cached method would tie the model in a cycle, and keep its files.
+        self._prepared = functools.lru_cache(maxsize=8)(functools.partial(_prepare, job, self._stored))
         self._loading = threading.Lock()
 
     def predict(
         self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
     ) -> Any:
-        """The columns of `refit predict`.
+        """Answers rows with the columns of `refit predict`.
 
         A DataFrame gives a DataFrame, in which each answer has the index of the row that it answers. A dict or a list
         of dicts gives a list of dicts; a field that one lacks is a gap.
@@ -84,7 +79,7 @@ class Model:
     def explain(
         self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
     ) -> Any:
-        """As `predict`, with the columns of `refit predict --explain`."""
+        """Answers as `predict` does, and adds the columns of `refit predict --explain`."""
         return self._answer(rows, keep, top, overrides, explain=True)
 
     def _answer(
@@ -98,20 +93,27 @@ class Model:
         with self._loading:
             predictor, monitor = self._prepared(tuple(_overrides(overrides)))
         answers = predictor.answer(rows, top, explain)
-        if len(rows) > FEW_ROWS:
+        if len(rows) > FEW_ROWS:  # fewer rows say nothing of drift, and watching them would cost more than the answer
             monitor = monitor.emptied()
-            monitor.observe(answers.inputs, self._stored.known_values)
+            monitor.observe(answers.inputs, self._stored.model.known_values)
             stored_version.warn_of_findings(monitor)
         if clash := set(keep).intersection(answers.table.column_names):
             raise InputError(f"keep {min(clash)}: the output has a column of that name already.")
         return _as_frame(rows, answers, keep) if isinstance(rows, pd.DataFrame) else _as_dicts(rows, answers, keep)
 
 
+def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
+    """Spells settings as the `KEY=VALUE` of `--set`. JSON is valid YAML."""
+    return [
+        f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in (settings or {}).items()
+    ]
+
+
 def _prepare(
-    job: Job, model: StoredModel, statistics: bytes, overrides: Sequence[str]
+    job: Job, stored: stored_version.StoredVersion, overrides: Sequence[str]
 ) -> tuple[Predictor, InputMonitor]:
-    predictor = Predictor(model, job.data, overrides)
-    return predictor, stored_version.input_monitor(job, predictor.input_spec, statistics)
+    predictor = Predictor(stored.model, job.data, overrides)
+    return predictor, stored_version.input_monitor(job, predictor.input_spec, stored.statistics)
 
 
 def _as_frame(rows: pd.DataFrame, answers: Answers, keep: Sequence[str]) -> pd.DataFrame:
@@ -124,9 +126,3 @@ def _as_frame(rows: pd.DataFrame, answers: Answers, keep: Sequence[str]) -> pd.D
 def _as_dicts(rows: Sequence[Mapping[str, Any]], answers: Answers, keep: Sequence[str]) -> list[dict[str, Any]]:
     lines = zip(answers.positions.tolist(), answers.dicts(), strict=True)
     return [{name: rows[position].get(name) for name in keep} | answer for position, answer in lines]
-
-
-def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
-    """The champion of a job, or any stored version. `job` is its file, or its name under `root`."""
-    settings, _, registry = open_job(Path(job), os.fspath(root or ""))
-    return Model(settings, registry, version)

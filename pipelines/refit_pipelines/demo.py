@@ -65,6 +65,7 @@ class Story:
         self.screen.results.print(Padding(Text(f"# {name}\n{text.rstrip()}", "dim"), (1, 2, 0, 2), expand=False))
 
     def run(self, name: str, *overrides: str) -> None:
+        """Shows and runs `refit run`."""
         self._prompt("run", name, *(part for override in overrides for part in ("--set", override)))
         registry = self._registry(name)
         record = run_job(load_job(self.folder / name, overrides), str(self.folder), registry.root)
@@ -73,6 +74,7 @@ class Story:
     def predict(
         self, name: str, rows: str, keep: Sequence[str] = (), top: int = 10, overrides: Sequence[str] = ()
     ) -> None:
+        """Shows and runs `refit predict` on the file `rows`."""
         options = {"--keep": keep, "--top": [] if top == 10 else [str(top)], "--set": overrides}
         self._prompt(
             "predict",
@@ -180,7 +182,10 @@ _CUSTOMERS = 600
 
 
 def _orders() -> pd.DataFrame:
-    """A customer buys each product of one hobby with probability 0.55, any other with 0.02, and always postage."""
+    """Generates a shop's orders.
+
+    A customer buys each product of one hobby with probability 0.55, any other with 0.02, and always postage.
+    """
     random = np.random.default_rng(0)
     products = np.array([names.split() for names in _HOBBIES.values()])
     own = np.arange(_CUSTOMERS)[:, None] % len(products) == np.arange(products.size) // products.shape[1]
@@ -238,6 +243,7 @@ _UNSEEN = (
 
 
 def _announcements() -> dict[str, str]:
+    """Generates every English announcement, with its German translation."""
     times = {}
     for (hour, stunde), (_, next_stunde) in itertools.pairwise(_HOURS.items()):
         times[f"{hour} o'clock"] = f"{stunde} Uhr"

@@ -1,4 +1,4 @@
-"""What every kind of model must do, as tests for pytest. Refit's own kinds pass the same.
+"""The contract suite: what every kind of model must do, as tests for pytest. Refit's own kinds pass the same.
 
 class TestMine(KindContract):
     def write_job(self, folder):
@@ -28,10 +28,12 @@ __all__ = ["KindContract"]
 
 
 class _Interrupted(BaseException):
-    """Passes the pipeline's handlers of errors, as a kill would."""
+    """Stops a run midway. It passes the pipeline's handlers of errors, as a kill would."""
 
 
 class _Listener(logging.Handler):
+    """Collects the messages of a run, and interrupts the run at one of them."""
+
     def __init__(self, interrupted_at: str | None = None) -> None:
         super().__init__()
         self._interrupted_at, self.hours = interrupted_at, 0
@@ -52,7 +54,7 @@ class _Listener(logging.Handler):
 
 
 class KindContract:
-    """Subclass it under a name that starts with `Test`. The job is run twice, and looked at from several sides."""
+    """The tests of a kind. Subclass it under a name that starts with `Test`, and give it `write_job`."""
 
     interrupted_at: str | None = None
     """For a kind with checkpoints, a progress message midway through training, such as `epoch 4`."""
@@ -60,11 +62,15 @@ class KindContract:
     """Whether `warm_start` has the kind go on from the champion."""
 
     def write_job(self, folder: Path) -> Path:
-        """A job whose `data.train` is CSV in the folder, and on which the kind beats its baseline."""
+        """Writes a job and returns its path.
+
+        Its `data.train` must be CSV in the folder, on which the kind beats its baseline.
+        """
         raise NotImplementedError
 
     @pytest.fixture(scope="class")
     def story(self, tmp_path_factory: pytest.TempPathFactory) -> SimpleNamespace:
+        """Runs the job for all the tests: once, after an interruption if there is one, and again with a warm start."""
         folder = tmp_path_factory.mktemp("contract")
         job = self.write_job(folder)
         rows = pd.read_csv(min(job.parent.glob("*.csv")), dtype=str)[:20]
@@ -123,7 +129,7 @@ class KindContract:
 
 
 def _answers(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    """Of the first version, as `refit predict --top 1` gives them."""
+    """The first version's answers to the rows, as `refit predict --top 1` gives them."""
     job, folder, registry = open_job(path, None)
     rows.to_csv(name := path.with_name("input.csv"), index=False)
     with stored_version.stored_model(registry, 1) as model:

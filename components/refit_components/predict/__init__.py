@@ -1,4 +1,5 @@
-"""What every kind's `predict_tables` is given, from a file or from memory, and what watches over those rows.
+"""What a kind is given when it is asked for answers.
 
-It may import `checks.config`, `stored_model`, `slots`, `kind`, `data` and `runtime`.
+- `request`: the request, which reads a file as the model's training data was read, whole or in shards.
+- `in_memory`: the same for rows that a program holds.
 """

@@ -34,7 +34,10 @@ _PLAIN_NUMBERS, _PLAIN_CATEGORIES = {float, int, type(None)}, {str, int, type(No
 
 @dataclass(frozen=True)
 class InMemoryRequest(PredictRequest):
-    """`file` only names the rows in messages, and holds the job's decimal mark and date order."""
+    """A request whose rows are `given`, and typed already.
+
+    `file` only names the rows in messages, and holds the job's decimal mark and date order.
+    """
 
     given: InputRows | None = None
 
@@ -58,7 +61,7 @@ class RowReader:
         self._category = functools.lru_cache(_REMEMBERED, typed=True)(self._one_category)
 
     def cells_of_dicts(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Cells]:
-        """A field that a row lacks is a gap."""
+        """Gathers the model's columns from dicts. A field that a row lacks is a gap."""
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
                 raise InputError(f"Row {number} is of the type {type(row).__name__}; give each as names with values.")
@@ -72,6 +75,7 @@ class RowReader:
         return {name: [row.get(name) for row in rows] for name in wanted}
 
     def cells_of_frame(self, frame: pd.DataFrame) -> dict[str, Cells]:
+        """Gathers the model's columns from a DataFrame, which must have them all."""
         places = column_places(frame, list(self.columns), "the model needs it")
         if len(frame) > FEW_ROWS:
             return {name: _cells_of_series(frame.iloc[:, place]) for name, place in places.items()}
@@ -84,7 +88,10 @@ class RowReader:
         return cells
 
     def read(self, cells: Mapping[str, Cells], count: int, *, one_table: bool) -> pa.Table:
-        """`one_table`: as in a file, a cell may settle the decimal mark or the date order for the others."""
+        """Types `count` rows of cells.
+
+        With `one_table`, a cell may settle the decimal mark or the date order for the others, as in a file.
+        """
         typed, parts = {}, {}
         try:
             for name, column in self.columns.items():
@@ -103,7 +110,7 @@ class RowReader:
         return pa.Table.from_arrays([typed[name] for name in self.columns], list(self.columns))
 
     def _shortcut(self, cells: Cells, column: Column) -> pa.Array | None:
-        """For numbers that need no cleaning, and for categories, whose cleaned forms are remembered."""
+        """Types plain numbers and short categories at once, or gives None. Cleaned categories are remembered."""
         if not isinstance(cells, list):
             return None
         types = set(map(type, cells))
@@ -127,7 +134,10 @@ class RowReader:
         return cells if name in reading.verbatim else c.clean(cells, reading.missing, reading.replace[name])
 
     def _as_written(self, parts: Mapping[str, list[tuple[np.ndarray, pa.Array]]]) -> list[Column]:
-        """Looking at every cell for the decimal mark and the date order is slow, and most rows leave no doubt."""
+        """The columns, each with the decimal mark or date order of its cells.
+
+        Looking at every cell for those is slow, and most rows leave no doubt.
+        """
         columns = [self.columns[name] for name in parts]
         texts = {
             name: (rows, cells)
@@ -135,15 +145,15 @@ class RowReader:
             for rows, cells in pieces
             if pa.types.is_string(cells.type) and name not in self._reading.verbatim
         }
-        if not any(_is_in_doubt(cells, self.columns[name]) for name, (_, cells) in texts.items()):
+        if not any(_is_ambiguous(cells, self.columns[name]) for name, (_, cells) in texts.items()):
             return columns
         statistics = {name: profile_column(cells, rows) for name, (rows, cells) in texts.items()}
         return inference.as_written(columns, statistics, self._request.file.format)
 
     def _by_sort(self, rows: np.ndarray, cells: pa.Array, name: str) -> Iterator[tuple[np.ndarray, pa.Array, Column]]:
-        """Cells of one sort tell each other nothing, so each is read as it would be alone."""
+        """Groups cells by how they are written. Within a group none tells of another, so each reads as if alone."""
         column = self.columns[name]
-        if not (pa.types.is_string(cells.type) and _is_in_doubt(cells, column)):
+        if not (pa.types.is_string(cells.type) and _is_ambiguous(cells, column)):
             yield rows, cells, column
             return
         for which in sort_cells(cells.fill_null("")).values():
@@ -153,6 +163,7 @@ class RowReader:
                 yield *alike, as_written
 
     def _merged(self, parts: list[tuple[np.ndarray, pa.Array, Column]]) -> pa.Array:
+        """Types each part of a column, given as (rows, cells, column), and puts the values back in row order."""
         typed = []
         for rows, cells, column in parts:
             try:
@@ -164,14 +175,15 @@ class RowReader:
         return pa.concat_arrays(typed).take(np.argsort(np.concatenate([rows for rows, *_ in parts])))
 
 
-def _is_in_doubt(texts: pa.Array, column: Column) -> bool:
+def _is_ambiguous(texts: pa.Array, column: Column) -> bool:
+    """Whether the meaning of some text may depend on a decimal mark or a date order."""
     if column.type == "timestamp":
         return parse_iso(texts) is None
     return column.type == "number" and texts.null_count < len(texts)
 
 
 def _by_type(cells: Cells, name: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    """The rows of each Python type, and their cells. In one array, Arrow would refuse or change them."""
+    """Yields the rows of each Python type, and their cells. In one array, Arrow would refuse or change them."""
     if not isinstance(cells, list):
         yield np.arange(len(cells)), c.plain(cells)
         return
@@ -210,6 +222,7 @@ def _as_strings(cell: Any) -> Any:
 
 
 def column_places(frame: pd.DataFrame, wanted: Sequence[str], reason: str) -> dict[str, int]:
+    """Finds each wanted column in a DataFrame, whatever its letter case. `reason` says who wants a missing one."""
     names = respell(list(map(str, frame.columns.tolist())), wanted, "The DataFrame")
     places = {name: place for place, name in enumerate(names)}
     for name in wanted:
@@ -219,6 +232,7 @@ def column_places(frame: pd.DataFrame, wanted: Sequence[str], reason: str) -> di
 
 
 def _cells_of_series(series: pd.Series) -> Cells:
+    """A column as an Arrow array, or as a list if its values are of several types."""
     if series.dtype != object or pd.api.types.infer_dtype(series) == "string":
         with contextlib.suppress(pa.ArrowException, UnicodeError):
             cells = pa.array(series, from_pandas=True)

@@ -1,7 +1,4 @@
-"""What a kind is given to answer `refit predict`.
-
-Answers a file in shards, on several workers.
-"""
+"""What a kind is given to answer `refit predict`, and the answering of a file in shards on several workers."""
 
 from __future__ import annotations
 
@@ -43,13 +40,15 @@ _MOST_SHARDS_OF_LINES = 256  # each shard reads past the lines before it
 
 @dataclass(frozen=True)
 class InputRows:
+    """One batch of the input."""
+
     values: pa.Table
     """The columns that were asked for, typed."""
     kept: pa.Table
     """The columns of `--keep`, as stored."""
 
     def answered(self, answer: pa.Table, rows: np.ndarray | None = None) -> pa.Table:
-        """The answer behind the kept columns. `rows` gives each line's input row, where that is not one for one."""
+        """Puts the kept columns before an answer. `rows` gives each line's input row, if that is not one for one."""
         if clash := set(self.kept.column_names).intersection(answer.column_names):
             raise InputError(f"--keep {min(clash)}: the output has a column of that name already.")
         kept = self.kept if rows is None or not self.kept.num_columns else self.kept.take(rows)
@@ -58,7 +57,7 @@ class InputRows:
 
 @dataclass(frozen=True)
 class InputShard:
-    """The rows of the input that can be answered by itself."""
+    """A part of the input that can be answered by itself."""
 
     first_row: int = 0
     stop_row: int | None = None
@@ -70,6 +69,8 @@ class InputShard:
 
 @dataclass(frozen=True)
 class PredictRequest:
+    """A model, a file to answer and the options. A kind reads the file through `rows` or `lines`."""
+
     model: StoredModel
     config: ModelConfig
     """The version's own settings, with any `--set model.KEY` on top."""
@@ -93,7 +94,7 @@ class PredictRequest:
 
     @property
     def place(self) -> str:
-        """For a message that counts something."""
+        """Names the file, or the shard of it, for a message that counts something."""
         return self.file.path + (
             f" from row {self.shard.first_row + 1:,}" if self.shard and self.shard.file_range else ""
         )
@@ -139,15 +140,18 @@ class PredictRequest:
 
     @property
     def input_spec(self) -> InputSpec:
+        """The columns that the model reads for this query."""
         return self.config.input_spec(self.model.plan.table, self.model.config)
 
     @property
     def _optional(self) -> list[str]:
+        """The job's other columns, such as the label, which the file may have and the model does not read."""
         names = {column.name for column in self.input_spec.columns}
         return [name for name in self.config.roles().named if name not in names]
 
     @property
     def reading(self) -> ReadOptions:
+        """How to read the file: with the version's markers and replacements, and the job's on top."""
         columns = self.input_spec.columns
         names = [column.name for column in columns]
         return ReadOptions(
@@ -159,6 +163,7 @@ class PredictRequest:
         )
 
     def _check(self, profile: FileProfile) -> None:
+        """Refuses a file that lacks a needed column, and warns of rows that get no answer."""
         reader, path = Reader(self.file, self.reading, self._optional), self.file.path
         names = [column.name for column in self.input_spec.columns]
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
@@ -173,6 +178,7 @@ class PredictRequest:
             progress.warn(f"{path} has rows with no value at all, which get no answer ({profile.blank_rows:,}).")
 
     def typed(self, cells: pa.Array, column: Column) -> pa.Array:
+        """Converts cleaned cells to a column's type, and deals with an id that the model knows in another spelling."""
         values = convert(cells, column)
         vocabulary = self.model.known_values.get(column.name) if column.type == "category" else None
         if vocabulary is None or not (spellings := known_spellings(values, vocabulary)):
@@ -191,7 +197,7 @@ PredictFn = Callable[[PredictRequest], Iterator[pa.Table]]
 
 
 def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers) -> Iterator[pa.Table]:
-    """The tables of `answer(request)`, in order."""
+    """Yields the tables of `answer(request)` in order, after the workers have answered a shard each."""
     with progress.collected() as warned, tempfile.TemporaryDirectory(prefix="refit-") as local:
         shards = request.shards(workers)
         sent = {"model": StoredModel(workers.sent(request.model.path)), "file": sent_file(request.file, workers)}
@@ -212,7 +218,7 @@ def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers
 def _predict_shard(
     answer: PredictFn, request: PredictRequest, folder: str, shard: InputShard
 ) -> tuple[list[str], InputMonitor | None]:
-    """Returns the warnings, so that each is given once, and the shard's own counts."""
+    """Writes a shard's answers to `folder`. Returns its warnings, so that each is given once, and its counts."""
     monitor = request.monitor and request.monitor.emptied()
     with progress.withheld() as warnings:
         # A file for each table, since the kept columns of JSON Lines may change their type along the way.

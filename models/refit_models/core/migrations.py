@@ -16,6 +16,19 @@ from refit_models.core.errors import InputError
 
 # The registry: events, versions and job settings
 
+UNDIGESTED_MODEL_FILES = (
+    "saved_model.pb",
+    "variables/variables.index",
+    "variables/variables.data-*",
+    "assets.extra/refit/slots.json",
+)
+UNDIGESTED_VERSION_FILES = (
+    *(f"saved_model/{name}" for name in UNDIGESTED_MODEL_FILES),
+    *("FeatureStats.pb", "schema.pbtxt", "checks.json", "job.json"),
+    *("evaluation/evaluation.json", "training/training.json"),
+)
+"""An event of format 1 does not list its version's files. These patterns match those that every such version had."""
+
 
 def job_settings(stored: Any, resolved: Any, non_defaults: Any) -> Any:
     """A version's stored job, with the keys that its release did not write.

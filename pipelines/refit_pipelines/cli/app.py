@@ -97,7 +97,7 @@ def demo(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits 0 when done, whatever the verdict; 2 when the input is wrong; 1 for anything else."""
+    """Runs a command. It exits 0 when done, whatever the verdict; 2 when the input is wrong; 1 for anything else."""
     try:
         app(arguments, prog_name="refit")
     except InputError as error:

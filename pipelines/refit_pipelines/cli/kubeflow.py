@@ -1,4 +1,4 @@
-"""`refit compile` and `refit deploy`. They import what they need themselves, like the other commands."""
+"""The commands that take a job to Kubeflow Pipelines: `compile` and `deploy`."""
 
 import functools
 import os
@@ -26,6 +26,7 @@ ClusterRoot = Annotated[
 
 
 def _place(path: Path, root: str | None, overrides: list[str] | None) -> "Placement":
+    """Loads the job, and works out where the cluster's pods will find its data and registry."""
     from refit_pipelines.job.file import load_job
     from refit_pipelines.kubeflow.placement import Placement
 
@@ -33,6 +34,7 @@ def _place(path: Path, root: str | None, overrides: list[str] | None) -> "Placem
 
 
 def _compiled(placement: "Placement", image: str, target: str = "kubeflow") -> str:
+    """Compiles the job's pipeline to YAML."""
     if image.split() != [image]:
         raise InputError(f"--image {image!r}: name an image, such as registry.example.com/refit:1.")
     from refit_components.runtime import progress

@@ -32,6 +32,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Show what the librarie
 def open_job(
     path: Path, root: str | None, overrides: list[str] | None = None, needs_file: bool = False
 ) -> tuple["Job", str, "Registry"]:
+    """Gives the job, its folder and its registry. The job file's module is imported only now, for `--help`."""
     from refit_pipelines.job import file
 
     return file.open_job(path, root, overrides or (), needs_file)

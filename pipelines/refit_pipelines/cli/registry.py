@@ -9,6 +9,7 @@ from refit_pipelines.cli.options import JobPath, Root, open_job
 
 
 def _utf8(text: str) -> str:
+    """Refuses an argument whose bytes are not UTF-8, as the log's JSON could not hold it."""
     try:
         text.encode()
     except UnicodeError:
@@ -90,9 +91,9 @@ def verify(
         print(f"Gave up version {', '.join(map(str, discard))}.")
     for done in repairs(registry) if repair else ():
         print(done)
-    findings = examine(registry)
-    for note in findings.notes:
+    inspection = examine(registry)
+    for note in inspection.notes:
         print(note)
-    if findings.faults:
-        raise InputError("\n- ".join([f"The registry {registry.store.location()} is not whole.", *findings.faults]))
+    if inspection.faults:
+        raise InputError("\n- ".join([f"The registry {registry.store.location()} is not whole.", *inspection.faults]))
     print(f"The registry {registry.store.location()} is whole.")

@@ -15,7 +15,7 @@ from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, Versi
 
 
 class ExportFormat(str, enum.Enum):
-    """Each is also the name of an extra."""
+    """The formats of `refit export`. Each is also the name of an extra."""
 
     onnx = "onnx"
     ctranslate2 = "ctranslate2"
@@ -130,7 +130,10 @@ def export(
 
 
 def _once(flag: str, files: list[str] | None) -> str | None:
-    """As with other options, the last would win, and the others' items would be served."""
+    """The file of a flag that may be given only once.
+
+    As with other options the last would win, and the items that the other files ban would be served.
+    """
     if files and len(files) > 1:
         raise InputError(f"{flag} takes one file; join the {len(files)} lists.")
     return files[0] if files else None

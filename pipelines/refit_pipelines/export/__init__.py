@@ -1,4 +1,7 @@
-"""Chooses the exporter, and lets its result appear only once that has been checked."""
+"""`refit export`: writes a stored version in another runtime's format, once its answers there have been checked.
+
+A kind brings its own exporters. `mlflow_model` is the one that suits every kind.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ _FOR_ANY_KIND = {"mlflow": "refit_pipelines.export.mlflow_model:export"}
 
 
 def write_export(job: Job, model: StoredModel, format_: str, output: Path) -> str:
-    """Returns a sentence on how it was checked. A file may be replaced; a folder with anything in it is not."""
+    """Exports a model, and returns a sentence on how it was checked.
+
+    A file may be replaced; a folder with anything in it is not.
+    """
     own = kind_named(model.config.kind).exports
     if format_ not in own and format_ not in _FOR_ANY_KIND:
         formats = " or ".join([*own, *_FOR_ANY_KIND])

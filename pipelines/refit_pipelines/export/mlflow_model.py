@@ -1,4 +1,4 @@
-"""Any version as an MLflow `pyfunc` model. Exports name this module as their loader, so its path is public."""
+"""Any version as an MLflow `pyfunc` model. Stored exports name this module as their loader, so it cannot move."""
 
 from __future__ import annotations
 
@@ -23,23 +23,26 @@ _TRIAL_ROWS = 20
 
 
 class _PyfuncModel:
+    """What MLflow holds of a loaded export."""
+
     def __init__(self, folder: Path) -> None:
         data = DataConfig.model_validate_json((folder / _READING).read_bytes())
         self._predictor = Predictor(StoredModel(folder / _MODEL), data)
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """As `refit_pipelines.Model.predict`."""
+        """Answers as `refit_pipelines.Model.predict` does."""
         if isinstance(model_input, pd.DataFrame):
             return self._predictor.answer(model_input).frame(model_input.index)
         return self._predictor.answer([model_input] if isinstance(model_input, Mapping) else model_input).dicts()
 
 
 def _load_pyfunc(path: str) -> _PyfuncModel:
-    """MLflow calls this name."""
+    """Loads an export. MLflow calls this name."""
     return _PyfuncModel(Path(path))
 
 
 def export(job: Job, model: StoredModel, folder: Path) -> str:
+    """Writes the export to `folder`, loads it through MLflow, and compares its answers with the SavedModel's."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow.pyfunc
 

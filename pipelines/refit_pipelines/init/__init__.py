@@ -1,1 +1,8 @@
-"""`refit init`: looks at the start of the user's files and writes a job. It imports nothing else of this package."""
+"""`refit init`: looks at the start of the user's files and writes a job.
+
+- `sample`: finds the files, and reads their first rows.
+- `guesses`: what each column seems to be for.
+- `job_file`: chooses the keys, and writes them as commented YAML.
+
+It imports nothing else of this package.
+"""

@@ -1,6 +1,6 @@
-"""What the columns of a sample seem to be for.
+"""Guesses what the columns of a sample are for: a label, an id, a list, text, a time, or a leak of the label.
 
-Proposes a split by time. A random one lets a model learn from the future, and reports more than it will achieve.
+A wrong guess costs little, as it is only written into a job file that a person then reads.
 """
 
 from __future__ import annotations
@@ -27,11 +27,16 @@ LABELS = "label|target|y|class|outcome|click|clicked|churn|churned|converted"
 USERS = "(user|customer|client|visitor|member|account|reader|listener|shopper|session)(id|no|number|key)?|uid"
 ITEMS = "(item|movie|film|product|article|song|track|book|video|game|stock)(id|no|number|code|key)?|sku|asin|isbn"
 VALUES = "rating|quantity|qty|count|plays|playcount|views|clicks"
-_LEAK = 0.98
+_LEAK = 0.98  # the share of a constant guess's errors that a leaking column removes
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
+_EVAL_SHARE, _MOST_GAPS = 0.1, 0.05
+_NO_TIME_OF_THE_ROW = "birth|dob|born|expir|export|load|ingest|etl"
+_OF_A_CUSTOMER = "last|first|sign.?up|join|regist|since|hire"
+_OF_THE_EVENT = "time|date|day|^d[st]$|^ts$|event|creat|order|start"
 
 
 def named(pattern: str, names: Iterable[str]) -> str | None:
+    """The first name that matches a pattern, whatever its letter case and punctuation."""
     return next((name for name in names if re.fullmatch(pattern, re.sub(r"[\W_]", "", name).lower())), None)
 
 
@@ -40,24 +45,26 @@ def has_id_name(name: str) -> bool:
 
 
 def is_whole(sample: Sample, name: str) -> bool:
+    """Whether a column holds only whole numbers."""
     counts = sample.statistics[name].counts
     return bool(counts) and set(counts) <= {"whole", "whole with point"}
 
 
 def identifies_rows(sample: Sample, name: str) -> bool:
-    """Nearly every value is different, and it is not a measurement or a time."""
+    """Whether a column is an id: nearly every value is different, and it is not a measurement or a time."""
     cells, statistics = sample.cells[name], sample.statistics[name]
     present = len(cells) - cells.null_count
     if present < 20 or sample.distinct(name) < 0.98 * present:
         return False
     if is_whole(sample, name):
+        # Whole numbers that all differ may be amounts, unless the name or a constant step gives them away.
         steps = np.diff(parse_numbers(cells, strict=False).drop_null().to_numpy())
         return has_id_name(name) or bool((steps == steps[0]).all())
     return bool(statistics.count("text", "code"))
 
 
 def is_numeric_time(sample: Sample, name: str) -> bool:
-    """Unix times or a spreadsheet's serial dates under a name that fits, or dates such as 20240131 under any."""
+    """Whether numbers are times: Unix times or serial dates under a name that fits, or 20240131 under any."""
     statistics, cells = sample.statistics[name], sample.cells[name].drop_null()
     if not len(cells) or statistics.count(*NUMBERS) != len(cells):
         return False
@@ -71,7 +78,7 @@ def is_numeric_time(sample: Sample, name: str) -> bool:
 
 
 def is_vector(sample: Sample, name: str) -> bool:
-    """Each cell holds the same count of numbers, some of them fractions."""
+    """Whether each cell holds the same count of numbers, some of them fractions."""
     cells = sample.cells[name].drop_null()
     if not pa.types.is_string(cells.type) or not sample.statistics[name].count("text"):
         return False
@@ -81,7 +88,7 @@ def is_vector(sample: Sample, name: str) -> bool:
 
 
 def list_type(sample: Sample, name: str) -> tuple[str, str] | None:
-    """`list` or `weighted`, and the separator, if cells are made of parts that recur."""
+    """Gives `list` or `weighted`, and the separator, if a column's cells are made of parts that recur."""
     cells = sample.cells[name].drop_null()
     if not pa.types.is_string(cells.type) or not sample.statistics[name].count("text"):
         return None
@@ -96,12 +103,16 @@ def list_type(sample: Sample, name: str) -> tuple[str, str] | None:
 
 
 def is_running_text(sample: Sample, name: str) -> bool:
+    """Whether most cells have several words."""
     cells = sample.cells[name].drop_null()
     return pa.types.is_string(cells.type) and len(cells) > 0 and matches(cells, r"(?s:.*\pL.* .*\pL.*)").mean() > 0.5
 
 
 def is_free_text(sample: Sample, name: str) -> bool:
-    """Many different cells of several words each, and most words recur. Those of ids and of people's names do not."""
+    """Whether a column has many different cells of several words each, and most of the words recur.
+
+    The words of ids and of people's names do not.
+    """
     cells = sample.cells[name].drop_null()
     if not pa.types.is_string(cells.type) or 2 * sample.statistics[name].count("text") <= len(cells):
         return False
@@ -116,7 +127,7 @@ def is_free_text(sample: Sample, name: str) -> bool:
 
 
 def rare_class(sample: Sample, label: str) -> str | None:
-    """Of a label with two values."""
+    """The rarer value of a label that has two."""
     counts = sample.statistics[label].values or {}
     return min(sorted(counts, reverse=True), key=counts.__getitem__) if len(counts) == 2 else None
 
@@ -133,6 +144,7 @@ def leaks(sample: Sample, name: str, label: str) -> bool:
         return bool(x.std() and y.std() and abs(np.corrcoef(x, y)[0, 1]) > 0.995)
     if y.max(initial=0) > 1000:
         return False
+    # table[level, class] counts the even rows, and its commonest class for each level is tried on the odd ones.
     table = np.zeros((x.max(initial=0) + 1, y.max(initial=0) + 1), np.int32)
     np.add.at(table, (x[::2], y[::2]), 1)
     errors = (table.argmax(1)[x[1::2]] != y[1::2]).sum()
@@ -145,7 +157,7 @@ def _is_quantity(sample: Sample, name: str) -> bool:
 
 
 def _levels(sample: Sample, name: str) -> np.ndarray:
-    """Small whole numbers: a quantity's quantile, or a value's number. 0 is missing."""
+    """Codes a column as small whole numbers: a quantity's quantile, or a value's number. 0 is missing."""
     cells = sample.cells[name]
     if not _is_quantity(sample, name):
         return cells.dictionary_encode().indices.fill_null(-1).to_numpy() + 1
@@ -153,12 +165,6 @@ def _levels(sample: Sample, name: str) -> np.ndarray:
     ordered = np.sort(numbers[~np.isnan(numbers)])
     bins = min(256, sample.rows // 8)
     return np.where(np.isnan(numbers), 0, 1 + np.searchsorted(ordered, numbers) * bins // max(len(ordered), 1))
-
-
-_EVAL_SHARE, _MOST_GAPS = 0.1, 0.05
-_NO_TIME_OF_THE_ROW = "birth|dob|born|expir|export|load|ingest|etl"
-_OF_A_CUSTOMER = "last|first|sign.?up|join|regist|since|hire"
-_OF_THE_EVENT = "time|date|day|^d[st]$|^ts$|event|creat|order|start"
 
 
 def time_columns(samples: Sequence[Sample], label: str | None) -> dict[str, str]:
@@ -183,22 +189,28 @@ def dates_a_customer(name: str) -> bool:
 
 
 def _seconds(samples: Sequence[Sample], name: str) -> np.ndarray:
+    """A column's times in all samples, as Unix seconds with NaN for a gap."""
     day_first = inference.day_is_first(sample.statistics[name] for sample in samples)
     parsed = (parse_dates(sample.cells[name], day_first).cast(pa.int64()).to_numpy(False) for sample in samples)
     return np.concatenate(list(parsed)).astype(float)
 
 
 def _holdout(seconds: np.ndarray) -> str | None:
-    """About a tenth of the rows, in whole weeks where there are enough. Most rows must be left for training."""
+    """A length of time that holds about a tenth of the rows, in whole weeks where there are enough.
+
+    It is None if too many rows have no time, or too few would be left for training.
+    """
     if np.isnan(seconds).mean() > _MOST_GAPS:
         return None
     seconds = seconds[~np.isnan(seconds)]
     newest = np.quantile(seconds, 0.999, method="lower")  # past a mistyped year
     length = min(newest - np.quantile(seconds, 1 - _EVAL_SHARE), _EVAL_SHARE * (newest - seconds.min()))
+    # At least the step between the two newest times, or monthly data would get a holdout of one instant.
     length = max(length, np.diff(np.unique(seconds[seconds <= newest])[-2:]).max(initial=0))
     for unit, size in (("d", DAY), ("h", 3600), ("m", 60)):
         count = max(math.ceil(length / size), 1)
         count = 7 * round(count / 7) if unit == "d" and count > 14 else count
+        # `validation` takes the same length again, and 40% of the rows must be left.
         if (seconds <= newest - 2 * count * size).mean() >= 0.4:
             return f"{count}{unit}"
     return None

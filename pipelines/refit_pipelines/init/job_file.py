@@ -1,7 +1,4 @@
-"""A job file in the making: keys with their comments, written as YAML that a person would have typed.
-
-Decides what goes into the job.
-"""
+"""Chooses the keys of a new job from samples of its data, and writes them as YAML that a person would have typed."""
 
 from __future__ import annotations
 
@@ -25,22 +22,27 @@ from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
 from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
-from refit_pipelines.init.sample import Export, Sample, headless_width, job_name, read_samples
+from refit_pipelines.init.sample import FileSet, Sample, headless_width, job_name, read_samples
+
+_SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
 
 @dataclass
 class Draft:
+    """A job file in the making: by section, each key's value and comment."""
+
     name: str
     sections: dict[str, dict[str, tuple[Any, str]]] = field(default_factory=lambda: {"data": {}, "model": {}})
     warnings: list[str] = field(default_factory=list)
 
     def set(self, key: str, value: Any, comment: str = "") -> None:
-        """An empty value is left out."""
+        """Sets a dotted key, unless its value is empty."""
         section, _, name = key.partition(".")
         if value:
             self.sections[section][name] = (value, comment)
 
     def text(self) -> str:
+        """The file's text, which starts with the warnings as comments."""
         lines = ["# Run it with `refit run`. `refit schema` prints every key, for your editor to complete."]
         lines += [f"# Check: {_one_line(warning)}" for warning in self.warnings]
         lines.append(f"name: {self.name}")
@@ -50,22 +52,6 @@ class Draft:
                 entry = f"  {name}: {_flow(value)}"
                 lines.append(f"{entry:<44}  # {_one_line(comment)}" if comment else entry)
         return "\n".join(lines) + "\n"
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    bare = re.fullmatch(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_./][\w./-]*|\d+[dhm]", str(value), re.ASCII)
-    return str(value) if bare else json.dumps(value, ensure_ascii=not str(value).isprintable())
-
-
-_SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
 
 @dataclass(frozen=True)
@@ -86,6 +72,7 @@ class Hints:
 
 
 def write_job(paths: Sequence[str], output: Path, hints: Hints) -> Draft:
+    """Drafts a job for the data at `paths`, and writes it to `output`, which must not exist."""
     try:
         FileFormat(encoding=hints.encoding)
     except pydantic.ValidationError:
@@ -100,13 +87,12 @@ def write_job(paths: Sequence[str], output: Path, hints: Hints) -> Draft:
 
 
 def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
-    """`folder` is where the job file will be."""
+    """Sorts the files into splits, and drafts both sections. `folder` is where the job file will be."""
     splits: dict[str, list[str]] = {"train": [], "validation": [], "eval": []}
     for path in paths:
         words = re.split(r"[\W_]+", os.path.basename(path).lower())
-        splits[
-            next((split for split, pattern in _SPLIT_WORDS.items() if guesses.named(pattern, words)), "train")
-        ].append(path)
+        split = next((split for split, pattern in _SPLIT_WORDS.items() if guesses.named(pattern, words)), "train")
+        splits[split].append(path)
     if not splits["train"]:
         splits = {"train": list(paths)}
     first = splits["train"][0]
@@ -115,6 +101,7 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     def relative(found: Sequence[str]) -> list[str]:
         return [path if "://" in path else os.path.relpath(path, folder) for path in found]
 
+    # Two training files with different endings, such as train.en and train.de, are line-aligned text.
     languages = [split_compression(path)[0].removesuffix(".txt").rpartition(".")[2] for path in splits["train"]]
     tables = {"csv", "tsv", "parquet", "pq", "jsonl", "json", "tfrecord", "data"}
     by_language = all(len(ending) == 2 for ending in languages) or hints.kind
@@ -130,22 +117,22 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
             sides = dict(zip(("source", "target"), relative(found), strict=False))
             draft.set(f"data.{split}", sides, "aligned line by line")
         draft.set("data.encoding", hints.encoding)
-        _translation(draft, hints)
+        _draft_translator(draft, hints)
         return draft
 
-    exports = {split: Export.of(found) for split, found in splits.items() if found}
-    for split, export in exports.items():
-        found = relative(export.paths)
+    file_sets = {split: FileSet.of(found) for split, found in splits.items() if found}
+    for split, file_set in file_sets.items():
+        found = relative(file_set.paths)
         draft.set(
             f"data.{split}", found[0] if len(found) == 1 else found, "a path, a glob or a list" * (split == "train")
         )
-    draft.name = exports["train"].name
-    draft.set("data.window", exports["train"].days, "days to train on: as many as there are now")
+    draft.name = file_sets["train"].name
+    draft.set("data.window", file_sets["train"].days, "days to train on: as many as there are now")
     known = [name for name in (hints.label, hints.row, hints.column) if name]
     form = FileFormat(encoding=hints.encoding, columns=hints.columns or None, sheet=hints.sheet)
 
     def files(split: str) -> list[DataFile]:
-        return [file.model_copy(update={"format": form}) for file in exports[split].files]
+        return [file.model_copy(update={"format": form}) for file in file_sets[split].files]
 
     if not hints.columns and (width := headless_width(files("train"), known)):
         form = form.model_copy(update={"columns": tuple(f"column_{number + 1}" for number in range(width))})
@@ -158,15 +145,16 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
             has_made_up_names = form.columns and not hints.columns
             unnamed = " The file has no header; --columns names its columns." if has_made_up_names else ""
             raise InputError(f"{first} has no column {name!r}. {nearest(name, sample.cells)}{unnamed}")
-    others = [read_samples(files(split), list(sample.cells))[0] for split in exports if split != "train"]
+    others = [read_samples(files(split), list(sample.cells))[0] for split in file_sets if split != "train"]
     _choose_model(draft, sample, others, hints)
     model = {key: value for key, (value, _) in draft.sections["model"].items()}
-    if len(exports) == 1 and "source" not in model:
+    if len(file_sets) == 1 and "source" not in model:
         _propose_time_split(draft, guesses.time_columns([sample, *earlier], model.get("label")))
     return draft
 
 
 def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints) -> None:
+    """Drafts the kind that the columns suit. `others` are samples of the held-out splits."""
     names = list(sample.cells)
     texts = [name for name in names if guesses.is_running_text(sample, name)]
     sentences = {name for name in texts if 2 * sample.distinct(name) > sample.rows}  # a `target` of these is no label
@@ -174,11 +162,11 @@ def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints:
     label = hints.label or (None if hints.row or hints.column else guessed)
     row, column = hints.row or guesses.named(guesses.USERS, names), hints.column or guesses.named(guesses.ITEMS, names)
     if label and hints.takes("label"):
-        _table(draft, sample, others, hints, label)
+        _draft_tabular(draft, sample, others, hints, label)
     elif row and column and hints.takes("row"):
-        _log(draft, sample, hints, row, column)
+        _draft_recommender(draft, sample, hints, row, column)
     elif hints.takes("source") and (len(texts) == len(names) == 2 or (hints.kind and len(texts) >= 2)):
-        _translation(draft, hints)
+        _draft_translator(draft, hints)
         draft.set("model.source", texts[0])
         draft.set("model.target", texts[1])
     elif hints.takes("label") or hints.takes("row"):
@@ -192,13 +180,13 @@ def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints:
         raise InputError("Translation needs two columns of text, or two line-aligned files.")
 
 
-def _translation(draft: Draft, hints: Hints) -> None:
+def _draft_translator(draft: Draft, hints: Hints) -> None:
     draft.set("model.kind", hints.kind or "transformer")
     draft.set("model.size", "tiny", "suits a CPU; base and big need a GPU")
     draft.set("model.max_minutes", 30, "longer gives better translations")
 
 
-def _log(draft: Draft, sample: Sample, hints: Hints, row: str, column: str) -> None:
+def _draft_recommender(draft: Draft, sample: Sample, hints: Hints, row: str, column: str) -> None:
     draft.set("data.missing", sample.missing, "besides the empty cell")
     draft.set("model.kind", hints.kind or "wals", "recommends items to users")
     draft.set("model.row", row, "the user")
@@ -209,7 +197,8 @@ def _log(draft: Draft, sample: Sample, hints: Hints, row: str, column: str) -> N
     draft.set("model.value", value, "more of it means a stronger interest")
 
 
-def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints, label: str) -> None:
+def _draft_tabular(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints, label: str) -> None:
+    """Drafts a model of a label, with the columns' types, the ids to exclude, and warnings of leaks."""
     types: dict[str, Any] = {}
     exclude = []
     for name in sample.cells:
@@ -231,7 +220,7 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
         elif guesses.is_whole(sample, name) and guesses.has_id_name(name):
             types[name] = "category"
         else:
-            draft.warnings += _doubts(sample, name)
+            draft.warnings += _reading_errors(sample, name)
         if name not in exclude and guesses.leaks(sample, name, label):
             draft.warnings.append(
                 f"{name!r} alone predicts {label!r} almost exactly, so it may leak the label. "
@@ -250,8 +239,8 @@ def _table(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints,
     draft.set("model.exclude", exclude, "not features")
 
 
-def _doubts(sample: Sample, name: str) -> list[str]:
-    """What `refit run` would stop at."""
+def _reading_errors(sample: Sample, name: str) -> list[str]:
+    """The errors in a column that `refit run` would stop at."""
     try:
         kind = inference.infer_type(sample.statistics[name])
         inference.as_written([Column(name=name, type=kind or "category")], sample.statistics, FileFormat())
@@ -284,3 +273,18 @@ def _propose_time_split(draft: Draft, holdouts: dict[str, str]) -> None:
         draft.warnings.append(
             f"The split is by {name!r}. If that is not when a row happened, {instead}take out time and holdout."
         )
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _flow(value: Any) -> str:
+    """Writes a value in YAML's flow style, on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    # Bare only if YAML cannot take it for anything but text. JSON's quoting is valid YAML.
+    bare = re.fullmatch(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_./][\w./-]*|\d+[dhm]", str(value), re.ASCII)
+    return str(value) if bare else json.dumps(value, ensure_ascii=not str(value).isprintable())

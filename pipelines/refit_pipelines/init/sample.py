@@ -1,7 +1,4 @@
-"""Recognises a nightly export in the paths that `refit init` is given: a folder, or files named for their days.
-
-The first rows of a table whose columns nobody has named yet.
-"""
+"""Finds the files that `refit init` is given, and reads their first rows before anybody has named their columns."""
 
 from __future__ import annotations
 
@@ -32,26 +29,31 @@ _DATE = re.compile(
     r"(?<!\d)(?:19|20)\d\d(?:([-_./]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])|([-_./])(?:0[1-9]|1[0-2]))(?!\d)"
 )
 _SAYS_NOTHING = {"", "part", "data", "export", "exports", "train"}
+_ROWS, _FILES = 50_000, 8
+_MARKERS = re.compile(r"\?+|-+|\.|#?n/a|null|<na>|\\N|#(div/0|value|ref|num)!", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Export:
+class FileSet:
+    """The files of one split, and how a job should name them."""
+
     paths: Sequence[str]
     """For the job file, from the working folder."""
     files: Sequence[DataFile]
     """Those that they match today, oldest first."""
 
     @staticmethod
-    def of(given: Sequence[str]) -> Export:
+    def of(given: Sequence[str]) -> FileSet:
+        """Expands the paths. Files that differ only by their dates become one pattern, which finds later ones too."""
         files = _matched(given)
         patterns = {_dated_pattern(file.path) for file in files}
         if len(files) > 1 and len(patterns) == 1 and files[0].span is None and (pattern := patterns.pop()):
-            return Export([pattern], _matched([pattern]))
-        return Export(given, files)
+            return FileSet([pattern], _matched([pattern]))
+        return FileSet(given, files)
 
     @property
     def days(self) -> int:
-        """From the oldest file's day to the newest's. 0 unless they have several."""
+        """The days from the oldest file's to the newest's. It is 0 unless they have several."""
         days = {file.span for file in self.files if file.dated and file.span}
         return max(days) - min(days) + 1 if len(days) > 1 else 0
 
@@ -66,10 +68,12 @@ class Export:
 
 
 def job_name(file_name: str) -> str:
+    """Turns a file's name into a valid name of a job, which may be empty."""
     return re.sub(r"[^a-z0-9]+", "-", file_name.partition(".")[0].lower())[:63].strip("-")
 
 
 def _matched(paths: Sequence[str]) -> list[DataFile]:
+    """The files that the paths, folders and globs stand for, oldest first."""
     files = []
     for path in paths:
         system, name = file_system(path)
@@ -81,7 +85,7 @@ def _matched(paths: Sequence[str]) -> list[DataFile]:
 
 
 def _dated_pattern(path: str) -> str | None:
-    """With placeholders for its last date, and a wildcard for the numbers after it, such as a time or a part's."""
+    """The path with placeholders for its last date, and a wildcard for any number after it, such as a part's."""
     path = path if "://" in path else os.path.relpath(path)
     if not (dates := list(_DATE.finditer(path))):
         return None
@@ -92,12 +96,10 @@ def _dated_pattern(path: str) -> str | None:
     return glob.escape(path[: date.start()]) + (date[1] or date[2] or "").join(parts) + rest
 
 
-_ROWS, _FILES = 50_000, 8
-_MARKERS = re.compile(r"\?+|-+|\.|#?n/a|null|<na>|\\N|#(div/0|value|ref|num)!", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class Sample:
+    """Some rows of one file, by column, with each column's statistics."""
+
     cells: dict[str, pa.Array]
     """Cleaned, with the markers taken for missing."""
     statistics: dict[str, ColumnStatistics]
@@ -130,7 +132,7 @@ def _headless_width(file: DataFile, known: Sequence[str]) -> int:
 
 
 def read_samples(files: Sequence[DataFile], known: Sequence[str]) -> list[Sample]:
-    """Of a few files from the last to the first. Empty ones are passed over, unless all are."""
+    """Samples a few files, spread from the last to the first. Empty ones are passed over, unless all are."""
     samples: list[Sample] = []
     for group in np.array_split(np.arange(len(files))[::-1], min(len(files), _FILES)):
         for index in group:
@@ -141,6 +143,7 @@ def read_samples(files: Sequence[DataFile], known: Sequence[str]) -> list[Sample
 
 
 def _read_sample(file: DataFile, known: Sequence[str]) -> Sample:
+    """Samples one file, and takes what looks like a marker, such as `?` or `N/A`, for a missing value."""
     table = next(Reader(file, ReadOptions(known=tuple(known), only=())).batches()).raw
     # Spread over the batch, as files are often sorted.
     table = table.take(np.arange(0, len(table), math.ceil(len(table) / _ROWS)))

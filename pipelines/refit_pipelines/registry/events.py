@@ -49,10 +49,12 @@ class Version(Config):
     final_fit: bool = False
     """Whether its `saved_model` also learnt `eval`. The model that was judged is then in `judged_model`."""
     digests: dict[str, str] = Field(default_factory=dict)
-    """The SHA-256 of each of its files, by name. Format 1 has none."""
+    """The SHA-256 of each of its files, by name. The earliest versions have none."""
 
 
 class Event(Config):
+    """One entry of the log, and one file in `log`. It is never changed once it is written."""
+
     format: int = FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """A run's own id, so that a retry finds its event and adds no second one."""
@@ -61,11 +63,11 @@ class Event(Config):
     )
     type: Literal["version", "rollback", "promote", "hold", "resume", "clear", "accept", "repair"]
     versions: tuple[int, ...] = ()
-    """Those that it is about."""
+    """The numbers of the versions that it is about."""
     reason: str = ""
     record: Version | None = None
     spans: tuple[str, ...] = ()
-    """The digests of those that a person accepts."""
+    """The digests of the spans that a person accepts."""
     lost: dict[str, int] = Field(default_factory=dict)
     """Of a repair: the runs whose events are gone, each with the version's number."""
     serving: int = 0
@@ -74,6 +76,8 @@ class Event(Config):
 
 @dataclass
 class State:
+    """What is true after some events. It is never stored: each reader applies the log from its start."""
+
     events: list[Event] = field(default_factory=list)
     versions: dict[int, Version] = field(default_factory=dict)
     created: dict[int, str] = field(default_factory=dict)
@@ -86,12 +90,17 @@ class State:
     succession: list[int] = field(default_factory=list)
     """The champion last, and before it those that a rollback returns to."""
     anchor: int | None = None
+    """An earlier champion that candidates must match too, so that small losses cannot add up from night to night."""
     withdrawn: set[int] = field(default_factory=set)
+    """The versions that were rolled back."""
     cleared: set[int] = field(default_factory=set)
+    """The versions whose files were given up."""
     hold: Event | None = None
+    """The event that stopped promotions, while that lasts."""
 
     @property
     def champion(self) -> int | None:
+        """The version in service."""
         return self.succession[-1] if self.succession else None
 
     @property
@@ -122,7 +131,7 @@ class State:
         return newest is not None and newest not in self.cleared and self.versions[newest].fingerprint == fingerprint
 
     def apply(self, event: Event) -> None:
-        """Raises ValueError for an event that cannot follow those before it."""
+        """Adds an event. It raises ValueError for one that cannot follow those before it."""
         number = event.versions[0] if event.versions else 0
         if event.type == "version" and (event.record is None or number < self.next_number):
             raise ValueError("not a new version")
@@ -138,6 +147,7 @@ class State:
             self.versions[number] = self.versions[number].model_copy(update={"status": "promoted", "reasons": reasons})
             self._serve(number, anchors=True)
         elif event.type == "rollback":
+            # Going back withdraws every version that has served since. Going forward again withdraws none.
             if number in self.succession:
                 kept = self.succession.index(number)
                 self.withdrawn.update(self.succession[kept:])
@@ -147,7 +157,7 @@ class State:
             self._serve(number, anchors=True)
         elif event.type == "clear":
             self.cleared.update(event.versions)
-            if self.champion in self.cleared:
+            if self.champion in self.cleared:  # it was discarded as damaged, with none to return to
                 self.succession.clear()
             if self.anchor in self.cleared:
                 self.anchor = self.champion
@@ -160,6 +170,7 @@ class State:
             self.hold = event if event.type == "hold" else None
 
     def _serve(self, number: int, anchors: bool) -> None:
+        """Makes a version the champion, and with `anchors` the anchor too."""
         self.succession.append(number)
         self._copy(number)
         self.withdrawn.discard(number)
@@ -167,5 +178,6 @@ class State:
             self.anchor = number
 
     def _copy(self, number: int) -> None:
+        """Gives a version the next number in `serving`."""
         self.serving += 1
         self.copies[self.serving] = number

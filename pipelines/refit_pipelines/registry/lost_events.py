@@ -10,6 +10,8 @@ from refit_pipelines.registry.registry import AFTER_THE_EVENT, NUMBER, Registry
 
 @dataclass(frozen=True)
 class LostEvents:
+    """The traces of events that the log lacks. It is false if there are none, and prints as a sentence."""
+
     runs: dict[str, int]
     """Those that were in the log once, each with the version's number."""
     serving: int
@@ -32,12 +34,13 @@ def unlogged_runs(registry: Registry, state: State) -> list[str]:
 
 
 def find_lost_events(registry: Registry, state: State) -> LostEvents:
+    """Looks for files that are written only after an event, and that no event of `state` explains."""
     store = registry.store
     runs: dict[str, int] = {}
     for run in unlogged_runs(registry, state):
         if traces := [name for name in AFTER_THE_EVENT if store.exists(f"versions/{run}/{name}")]:
             number = store.read(f"versions/{run}/{NUMBER}") if NUMBER in traces else b""
-            # Released in format 1: a folder does not say its number. Runs are named for their times.
+            # A folder that does not say its number takes the next one. Runs are named for their times, so are in order.
             runs[run] = int(number) if number.isdigit() else max([state.next_number - 1, *runs.values()]) + 1
     highest = max(registry.serving_numbers(), default=0)
     return LostEvents(runs, highest if highest > state.serving else 0)

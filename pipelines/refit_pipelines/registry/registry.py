@@ -26,13 +26,17 @@ AFTER_THE_EVENT = (NUMBER, REPORT, NOTIFIED)
 
 
 class Registry:
+    """The files of one job under a root, which is a folder or a bucket's URL."""
+
     def __init__(self, root: str, job: str) -> None:
         self.root, self.job = root, job
         self.store = Store(f"{root.rstrip('/')}/{job}")
 
     def state(self) -> State:
+        """Reads the whole log."""
         state = State()
         names = [name for name in self.store.names("log") if name.removesuffix(".json").isdigit()]
+        # Reading by count, and not by the listed names, turns a gap in the log into a missing file.
         names = [_event_name(number) for number in range(1, len(names) + 1)]
         contents = self.store.read_each(names)
         for name in names:
@@ -66,7 +70,7 @@ class Registry:
         return state
 
     def folder(self, state: State, number: int) -> str:
-        """Of a version that still has its files."""
+        """The folder of a version, within the store. It refuses a version that has no files."""
         if number in state.lost.values():
             raise InputError(f"The event of version {number} was lost from the log; choose one from `refit history`.")
         if number not in state.versions:
@@ -81,6 +85,7 @@ class Registry:
         return f"{self.folder(state, number)}/{JUDGED_MODEL if state.versions[number].final_fit else MODEL}"
 
     def champion(self, state: State) -> int:
+        """The version in service. It refuses a registry that has none."""
         if state.champion is None:
             rejected = state.versions and not state.copies
             remedy = "Every version was rejected; see `refit history`" if rejected else "Train one with `refit run`"
@@ -88,7 +93,7 @@ class Registry:
         return state.champion
 
     def serving_numbers(self) -> list[int]:
-        """Those that a model server finds, in ascending order. It loads the last."""
+        """The numbers of the folders in `serving`, in ascending order. A model server loads the last."""
         return sorted(int(name) for name in self.store.names("serving") if name.isascii() and name.isdigit())
 
     def records(self) -> list[Record]:

@@ -37,17 +37,17 @@ def serving_fault(registry: Registry, state: State) -> str | None:
 
 
 def publish(registry: Registry, state: State) -> State:
-    """Does nothing if the champion's copy is right. Returns the state, with any event that a repair added."""
+    """Copies the champion to `serving`, unless its copy is right. Returns the state, with any event of a repair."""
 
     def renumber(state: State) -> Event | None:
-        if state.champion is None or not _is_spoilt(registry, state):
+        if state.champion is None or not _is_damaged(registry, state):
             return None
         integrity.require_whole(registry, state, state.champion, within=f"{MODEL}/")
         reason = f"{serving_fault(registry, state)} It is published again under a new number."
         return Event(type="repair", serving=state.serving, reason=reason)
 
     try:
-        if _is_spoilt(registry, state):
+        if _is_damaged(registry, state):
             state = registry.append(renumber)
         if state.champion and state.serving not in registry.serving_numbers():
             _copy(registry, state, state.champion)
@@ -71,10 +71,11 @@ def superseded_copies(registry: Registry, state: State, whole_too: bool) -> list
 
 
 def _is_finished(registry: Registry, number: int) -> bool:
+    """Whether a copy has its graph, which is the last file to be written."""
     return registry.store.exists(f"serving/{number}/{GRAPH_FILE}")
 
 
-def _is_spoilt(registry: Registry, state: State) -> bool:
+def _is_damaged(registry: Registry, state: State) -> bool:
     return state.serving in registry.serving_numbers() and serving_fault(registry, state) is not None
 
 

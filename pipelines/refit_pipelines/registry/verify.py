@@ -15,7 +15,9 @@ from refit_pipelines.registry.serving_copy import publish, serving_fault
 
 
 @dataclass
-class Findings:
+class Inspection:
+    """What `refit verify` finds. Only faults make it fail."""
+
     faults: list[str] = field(default_factory=list)
     """Each with its remedy."""
     notes: list[str] = field(default_factory=list)
@@ -43,7 +45,7 @@ def ready_state(registry: Registry) -> State:
 
 
 def trial_state(registry: Registry) -> State:
-    """As `ready_state`, for a run that may write neither to the log nor to `serving`."""
+    """The state that a run starts from if it may write neither to the log nor to `serving`."""
     state = registry.state()
     if state.champion:
         integrity.require_whole(registry, state, state.champion)
@@ -58,12 +60,15 @@ def _without_a_damaged_anchor(registry: Registry, state: State) -> State:
     return state
 
 
-def examine(registry: Registry) -> Findings:
-    """Writes nothing. It starts again if the log grows meanwhile, as a run's doings would pass for faults."""
+def examine(registry: Registry) -> Inspection:
+    """Checks the whole registry, and writes nothing.
+
+    It starts again if the log grows meanwhile, as a run's doings would pass for faults.
+    """
     while True:
-        findings = _findings(registry, state := registry.state())
-        if not findings.faults or _is_current(registry, state):
-            return findings
+        inspection = _inspect(registry, state := registry.state())
+        if not inspection.faults or _is_current(registry, state):
+            return inspection
 
 
 def repairs(registry: Registry) -> Iterator[str]:
@@ -73,46 +78,47 @@ def repairs(registry: Registry) -> Iterator[str]:
     yield from state.repairs_after(logged)
     for number in _stored(state):
         found = integrity.damage(registry, state, number)
-        for name, spare in integrity.spares(registry, state, number, found).items() if found else ():
-            registry.store.replace(spare, f"{registry.folder(state, number)}/{name}")
-            yield f"Restored {name} of version {number} from {spare}."
+        for name, copy in integrity.whole_copies(registry, state, number, found).items() if found else ():
+            registry.store.replace(copy, f"{registry.folder(state, number)}/{name}")
+            yield f"Restored {name} of version {number} from {copy}."
     if state.champion and serving_fault(registry, state) and _has_whole_model(registry, state, state.champion):
         state = publish(registry, state)
         yield f"Published version {state.champion} as serving/{state.serving}."
 
 
-def _findings(registry: Registry, state: State) -> Findings:
-    findings = Findings()
+def _inspect(registry: Registry, state: State) -> Inspection:
+    inspection = Inspection()
     if lost := find_lost_events(registry, state):
-        findings.faults.append(
+        inspection.faults.append(
             f"{lost} Restore the log from a backup, or accept the loss with `refit verify JOB --repair`."
         )
     for number in _stored(state):
         if found := integrity.damage(registry, state, number):
-            findings.faults.append(integrity.described(registry, state, number, found))
+            inspection.faults.append(integrity.described(registry, state, number, found))
     if state.champion and lost.serving:
         stale = f"The serving copy serving/{lost.serving} is stale: it hides version {state.champion}, the champion."
     else:
         stale = serving_fault(registry, state) or ""
     if stale:
-        findings.faults.append(f"{stale} `refit verify JOB --repair` publishes a whole champion again.")
+        inspection.faults.append(f"{stale} `refit verify JOB --repair` publishes a whole champion again.")
 
     if older := [str(number) for number in _stored(state) if not state.versions[number].digests]:
-        findings.notes.append(
+        inspection.notes.append(
             f"An earlier Refit stored version {', '.join(older)} without digests: a file that is missing or cut off "
             "is found there, but not every change."
         )
-    findings.notes += [
+    inspection.notes += [
         f"versions/{run} has no event: its run is under way or was killed. Refit never deletes it."
         for run in unlogged_runs(registry, state)
         if run not in lost.runs
     ]
     if not state.versions:
-        findings.notes.append("There are no versions yet.")
-    return findings
+        inspection.notes.append("There are no versions yet.")
+    return inspection
 
 
 def _stored(state: State) -> list[int]:
+    """The versions that should still have their files."""
     return [number for number in state.versions if number not in state.cleared]
 
 
@@ -121,4 +127,5 @@ def _has_whole_model(registry: Registry, state: State, number: int) -> bool:
 
 
 def _is_current(registry: Registry, state: State) -> bool:
+    """Whether no event has been logged since `state` was read."""
     return len(registry.state().events) == len(state.events)

@@ -49,6 +49,8 @@ _METADATA = ("Creator", "Date", "Format", "Type")
 
 
 def _chart(draw: Callable[..., Axes]) -> Callable[..., Markup]:
+    """Turns a function that draws on `Axes` into one that gives SVG in the page's style."""
+
     @functools.wraps(draw)
     def svg(*arguments: Any) -> Markup:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -63,9 +65,10 @@ def _chart(draw: Callable[..., Axes]) -> Callable[..., Markup]:
 
 
 def _axes(width: int, height: int, left: int = 58) -> Axes:
-    """Margins are fixed, as fitting them to the labels would draw everything twice."""
+    """Makes a figure of that size in pixels. Margins are fixed, as fitting them would draw everything twice."""
     right, top, bottom = 18, 10, 26
     box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (top + bottom) / height)
+    # SVG has 72 points to the inch, so one point is one of the page's pixels.
     axes = Figure(figsize=(width / 72, height / 72)).add_axes(box)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -74,6 +77,7 @@ def _axes(width: int, height: int, left: int = 58) -> Axes:
 
 
 def _tick(value: float, _position: float) -> str:
+    """Labels a tick, with k, M or G for large numbers."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 10 * size:
             return f"{value / size:.6g}{suffix}".replace("-", "−")
@@ -81,14 +85,14 @@ def _tick(value: float, _position: float) -> str:
 
 
 def _numbers(values: Sequence[Any]) -> np.ndarray:
-    """With NaN, which leaves a gap, for whatever is no finite number."""
+    """The values as floats, with NaN, which leaves a gap, for whatever is no finite number."""
     numbers = np.array([value if isinstance(value, int | float) else np.nan for value in values], float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 @_chart
 def intervals(estimates: Mapping[str, Estimate], from_zero: bool = False) -> Axes:
-    """One row for each model."""
+    """Draws each model's estimate and its interval, in a row of its own."""
     axes = _axes(_WIDTHS[2], 150, left=78)
     for row, (model, estimate) in enumerate(estimates.items()):
         colour = MODEL_COLOURS[model]
@@ -106,7 +110,7 @@ def intervals(estimates: Mapping[str, Estimate], from_zero: bool = False) -> Axe
 
 @_chart
 def across_versions(versions: Mapping[int, Version], metric: str, in_a_row: int = 3) -> Axes:
-    """The line joins the promoted versions, and a ring marks the last."""
+    """Draws a metric over the versions. The line joins the promoted ones, and a ring marks the last."""
     axes = _axes(_WIDTHS[in_a_row], 150, left=46)
     x, y = np.array(list(versions)), _numbers([version.metrics.get(metric) for version in versions.values()])
     passed = np.array([version.status == "promoted" for version in versions.values()])
@@ -122,6 +126,7 @@ def across_versions(versions: Mapping[int, Version], metric: str, in_a_row: int 
 
 @_chart
 def lines(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
+    """Draws each series against `x`, which holds numbers or labels."""
     axes = _axes(_WIDTHS[2], 270)
     positions = _numbers(x)
     if any(isinstance(value, str) for value in x):
@@ -140,7 +145,7 @@ def lines(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
 
 @_chart
 def calibration(x: Sequence[Any], series: Sequence[Sequence[Any]]) -> Axes:
-    """A well calibrated model lies on the diagonal."""
+    """Draws observed shares against predicted probabilities. A well calibrated model lies on the diagonal."""
     axes = _axes(_WIDTHS[2], 270)
     axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle=(0, (4, 4)))
     for values, colour in zip(series, SERIES_COLOURS, strict=False):

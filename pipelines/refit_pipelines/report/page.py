@@ -23,7 +23,7 @@ _VERSIONS_SHOWN = 60
 
 
 def render(registry: Registry, state: State, number: int, trial: str | None = None) -> str:
-    """`trial` is the folder of a run that added no version."""
+    """Draws a version's page as one self-contained HTML text. `trial` is the folder of a run that added no version."""
     folder = trial or registry.folder(state, number)
     then = _state_after(state, number)
 
@@ -68,7 +68,7 @@ def _template() -> jinja2.Template:
 
 
 def _state_after(state: State, number: int) -> State:
-    """So that a page drawn late says what it would have said at once."""
+    """The state just after a version was added, so that a page drawn late says what it would have said at once."""
     then = State()
     for event in itertools.takewhile(lambda _: number not in then.versions, state.events):
         then.apply(event)
@@ -76,19 +76,20 @@ def _state_after(state: State, number: int) -> State:
 
 
 def _gains(measured: Measurements) -> dict[str, Estimate]:
-    """How much better the candidate is than each rival. A baseline far behind would dwarf the others."""
+    """How much better the candidate is than each other model. A baseline far behind is left out, as it dwarfs them."""
     name = measured.primary
     sign, own = 1 if measured.higher_is_better[name] else -1, measured.estimates["candidate"][name].value
     gains: dict[str, Estimate] = {}
     for model in filter(measured.gaps.__contains__, ("champion", "anchor", "baseline")):
         gap, other = measured.gaps[model], measured.estimates[model][name].value
         if own is not None and other is not None and not (model == "baseline" and gains and gap.high < 0):
+            # A gap is the candidate's shortfall, so the ends of its interval swap and change sign.
             gains[model] = Estimate(value=sign * (own - other), low=-gap.high, high=-gap.low)
     return gains
 
 
 def _by_column(slices: Iterable[Slice]) -> dict[str, list[Slice]]:
-    """The largest first."""
+    """Groups slices by their column, with the largest first."""
     columns: dict[str, list[Slice]] = {}
     for part in slices:
         columns.setdefault(part.column, []).append(part)
@@ -96,13 +97,14 @@ def _by_column(slices: Iterable[Slice]) -> dict[str, list[Slice]]:
 
 
 def _scale(values: Iterable[Any]) -> Callable[[float], float]:
-    """From a value to its place, in percent, between the least and the greatest of these."""
+    """A function from a value to its place, in percent, between the least and the greatest of these."""
     numbers = [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
     low, high = min(numbers, default=0), max(numbers, default=0)
     return lambda value: round(100 * (value - low) / (high - low), 1) if high > low else 0
 
 
 def _cell(value: Any) -> str:
+    """Formats any value for a table."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
@@ -113,7 +115,7 @@ def _cell(value: Any) -> str:
 
 
 def _like(value: Any, typical: Any) -> str:
-    """With the decimals that give a typical value four digits, so that a column lines up."""
+    """Formats a number with the decimals that give a typical value four digits, so that a column lines up."""
     if not all(isinstance(number, float) and math.isfinite(number) for number in (value, typical)):
         return _cell(value)
     decimals = 3 - math.floor(math.log10(abs(typical))) if typical else 4
@@ -121,7 +123,7 @@ def _like(value: Any, typical: Any) -> str:
 
 
 def _given(settings: Any) -> Any:
-    """Without the keys that have no value."""
+    """The settings without the keys that have no value."""
     if isinstance(settings, dict):
         return {key: _given(value) for key, value in settings.items() if value not in (None, [], {})}
     return [_given(value) for value in settings] if isinstance(settings, list) else settings

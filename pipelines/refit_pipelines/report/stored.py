@@ -15,13 +15,13 @@ from refit_pipelines.registry.registry import REPORT, Registry
 
 
 def import_drawing() -> None:
-    """Ahead of need, for a run that has to wait anyway. A failure shows when a page is drawn."""
+    """Imports the libraries that draw a page, for a run that has to wait anyway. A failure shows on drawing."""
     with contextlib.suppress(Exception):
         importlib.import_module("refit_pipelines.report.page")
 
 
 def stored_report(registry: Registry, state: State, number: int) -> str:
-    """The page's name in the store. It is drawn if it is not there."""
+    """The name in the store of a version's page, which is drawn if it is not there."""
     name = f"{registry.folder(state, number)}/{REPORT}"
     if not registry.store.exists(name):
         from refit_pipelines.report.page import render
@@ -44,6 +44,7 @@ def complete_reports(registry: Registry, state: State, copy_to: str | None = Non
 
 
 def open_in_browser(registry: Registry, name: str) -> None:
+    """Shows a page. One in a bucket is first copied to a local file."""
     path = Path(registry.store.location(name))
     if not registry.store.is_local:
         path = Path(tempfile.mkdtemp(prefix="refit-"), REPORT)

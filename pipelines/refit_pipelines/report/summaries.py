@@ -27,6 +27,7 @@ def _table(first: str, *others: str) -> Table:
 
 
 def show_run(console: Console, registry: Registry, record: Record, paths: bool = True) -> None:
+    """Prints a run's metrics, its verdict and the reasons, and with `paths` where its files are."""
     number, status, state = record.version, record.status, registry.state()
     if status == "unchanged":
         headline = f": the data, the job and the libraries are those of version {number}, which was {record.verdict}."
@@ -48,10 +49,10 @@ def show_run(console: Console, registry: Registry, record: Record, paths: bool =
 
 
 def _show_metrics(console: Console, measured: Measurements) -> None:
-    rivals = [model for model in ("champion", "anchor", "baseline") if model in measured.estimates]
-    table = _table("metric", "candidate", "95% interval", *rivals)
+    compared = [model for model in ("champion", "anchor", "baseline") if model in measured.estimates]
+    table = _table("metric", "candidate", "95% interval", *compared)
     for name, own in measured.estimates["candidate"].items():
-        others = (shown(measured.estimates[model][name].value) for model in rivals)
+        others = (shown(measured.estimates[model][name].value) for model in compared)
         table.add_row(name, *_with_interval(own), *others)
     console.print(table)
     if measured.slices:
@@ -65,7 +66,7 @@ def _show_metrics(console: Console, measured: Measurements) -> None:
 
 
 def show_scores(console: Console, scores: Comparison) -> None:
-    """A column for each version or system, with 95% intervals, and then the paired tests."""
+    """Prints a column for each version or system, with 95% intervals, and then the paired tests."""
     titles = {name: f"version {name}" if isinstance(name, int) else name for name in scores.estimates}
     table = _table("metric")
     for title in titles.values():
@@ -86,6 +87,7 @@ def show_scores(console: Console, scores: Comparison) -> None:
 
 
 def scores_as_json(scores: Comparison) -> list[dict[str, Any]]:
+    """The scores as `refit evaluate --json` prints them."""
     listed = []
     for name, estimates in scores.estimates.items():
         entry: dict[str, Any] = {"version": name} if isinstance(name, int) else {"version": None, "system": name}
@@ -102,7 +104,7 @@ def _with_interval(estimate: Estimate) -> tuple[Text, Text]:
 
 
 def show_history(console: Console, records: Sequence[Record]) -> None:
-    """The metrics are those that the gate held. A version in format 1 does not say, and its first was the primary."""
+    """Prints a line for each version, with the metrics that the gate held, or else the version's first."""
     names = list(dict.fromkeys(name for record in records[::-1] for name in record.gated or [*record.metrics][:1]))
     table = _table("version", "created (UTC)", "kind", "newest data", "status", *names)
     table.add_column("")

@@ -1,7 +1,4 @@
-"""Keeps the libraries' chatter off the terminal, and draws the steps of a run in its place.
-
-Users' text stays text on a terminal, which would take an escape character for the start of a command.
-"""
+"""The terminal during a command: it hides the libraries' logs, and draws the steps of a run in their place."""
 
 from __future__ import annotations
 
@@ -36,10 +33,13 @@ _TITLES = {
     "final-fit": "Final fit",
     "commit": "Commit",
 }
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"}
 
 
 @dataclass(frozen=True)
 class Terminal:
+    """The streams that still reach the user while `terminal` is open."""
+
     stdout: IO[str]
     """The real one, for results."""
     results: Console
@@ -47,20 +47,25 @@ class Terminal:
 
 
 class _EscapingConsole(Console):
+    """A console that makes all text `printable`, and lets only Rich's own control codes through."""
+
     def render(self, renderable: Any, options: Any = None) -> Iterator[Segment]:
         for segment in super().render(renderable, options):
             yield segment if segment.control else Segment(printable(segment.text), segment.style)
 
 
 def plain_console(stream: IO[str]) -> Console:
-    """Users' text is never read as markup, and a file or pipe gets no wrapped lines."""
+    """A console that never reads users' text as markup, and wraps no lines for a file or pipe."""
     width = None if stream.isatty() else 200
     return _EscapingConsole(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width)
 
 
 @contextlib.contextmanager
 def terminal(verbose: bool = False) -> Iterator[Terminal]:
-    """TensorFlow writes to the file descriptors from C++, so it is those that are turned away."""
+    """Shows a run's progress, and unless `verbose` discards all else that the process prints.
+
+    TensorFlow writes to the file descriptors from C++, so it is those that are turned away.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if verbose else "3")
     limit_library_threads()
     with contextlib.ExitStack() as stack:
@@ -82,7 +87,10 @@ def terminal(verbose: bool = False) -> Iterator[Terminal]:
 
 @contextlib.contextmanager
 def _diverted(descriptor: int, sink: int) -> Iterator[IO[str]]:
-    """Yields a stream to where the descriptor led. In a notebook, Python's own stream is not on that descriptor."""
+    """Points a descriptor at `sink`, and yields a stream to where it led before.
+
+    In a notebook Python's own stream is not on that descriptor, so that stream is redirected too.
+    """
     current, own = (sys.stdout, sys.__stdout__) if descriptor == 1 else (sys.stderr, sys.__stderr__)
     redirect = contextlib.redirect_stdout if descriptor == 1 else contextlib.redirect_stderr
     assert own
@@ -149,8 +157,6 @@ class _Display(logging.Handler):
         super().close()
 
 
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"}
-
-
 def printable(text: str) -> str:
+    """Escapes the control characters in users' text, which a terminal would take for commands."""
     return text.translate(_CONTROLS)

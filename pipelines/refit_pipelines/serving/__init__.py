@@ -1,1 +1,13 @@
-"""`refit serve`: the champion over HTTP. It may import `predict`, `job` and `registry`."""
+"""A stored version's answers: for a file, for rows in memory, and over HTTP.
+
+- `stored_version`: opens a version's model, with its settings and its training statistics.
+- `batch`: answers the files of `refit predict`, and `output` writes the result.
+- `evaluation`: scores versions on a labelled file, for `refit evaluate`.
+- `predictor`: answers rows in memory, for Python, the server and MLflow.
+- `server`: `refit serve`: its routes and threads, and following the registry.
+- `served_version`: a loaded version, and its signatures in TensorFlow Serving's JSON.
+- `traffic`: the server's metrics, its watch on the inputs and its request log.
+- `limits`: how large a request may be.
+
+It may import `report`, `job` and `registry`.
+"""

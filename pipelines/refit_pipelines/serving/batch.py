@@ -1,4 +1,4 @@
-"""What `--input` names: a file, a pipe, standard input, or a folder of parts."""
+"""Answers the input of `refit predict`: a file, a pipe, standard input, or a folder of parts."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from refit_pipelines.serving.stored_version import input_monitor, settings_of, w
 
 @contextlib.contextmanager
 def input_files(job: Job, folder: str, path: str) -> Iterator[list[DataFile]]:
-    """A pipe is copied, as every file is read twice."""
+    """Yields the files that `--input` names. A pipe is copied, as every file is read twice."""
     if path != "-" and not (Path(path).is_fifo() or path == "/dev/stdin"):
         file = input_file(job, folder, path)
         system, name = file_system(file.path, "--input")
@@ -57,7 +57,7 @@ def input_files(job: Job, folder: str, path: str) -> Iterator[list[DataFile]]:
 
 
 def input_file(job: Job, folder: str, path: str) -> DataFile:
-    """In the format of the job's entry for that very file, or else in that of the job's data."""
+    """Describes one file, in the format of the job's entry for that very file, or else in that of the job's data."""
     data, path = job.data, locate(path, os.getcwd())
     file = DataFile(path=path, partition=partition_of(path.split("/")[:-1]) or None)
     for source in (*data.eval, *data.validation, *data.train):
@@ -79,7 +79,15 @@ def answers(
     beam: Sequence[str] | None = None,
     statistics: bytes = b"",
 ) -> tuple[InputSpec, Iterator[pa.Table]]:
-    """With `beam`, Beam's arguments, its workers share each file. `statistics` are those of the training data."""
+    """Gives what the model reads, and its answers as tables that are made as they are taken.
+
+    Args:
+        overrides: The `KEY=VALUE` of each `--set`.
+        keep: Input columns to copy to the output.
+        top: How many items a recommender lists.
+        beam: Beam's arguments, if its workers are to share each file.
+        statistics: Of the training data, for the warnings about drift.
+    """
     config = settings_of(model, overrides)
     answer = pkgutil.resolve_name(kind_named(config.kind).predict)
     request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained)
@@ -112,7 +120,7 @@ def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str
 
 
 def flag_overrides(model: StoredModel, flags: Mapping[str, object]) -> list[str]:
-    """What the flags that only some kinds have would be with `--set`. None stands for one that was not given."""
+    """Spells the flags that only some kinds have as `--set` would. None stands for one that was not given."""
     keys, given = (
         kind_named(model.config.kind).flags,
         {flag: value for flag, value in flags.items() if value is not None},

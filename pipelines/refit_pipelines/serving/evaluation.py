@@ -39,7 +39,10 @@ def score_file(
     references: Sequence[str],
     systems: Sequence[str],
 ) -> Comparison:
-    """Each version reads the file with its own columns, so they may differ in features and in kind."""
+    """Scores the versions `numbers`, and any other `systems`' translations, on the file at `path`.
+
+    Each version reads the file with its own columns, so they may differ in features and in kind.
+    """
     for number in numbers:
         registry.folder(registry.state(), number)
     file = input_file(job, folder, path)
@@ -61,6 +64,7 @@ def score_file(
 def _beside_systems(
     job: Job, registry: Registry, numbers: Sequence[int], file: DataFile, systems: Sequence[str]
 ) -> Comparison:
+    """Has the kind compare the versions with files of other systems' output."""
     if not (compare := kind_named(job.model.kind).systems):
         raise InputError(f"--system takes a file of translations, and this job is of the kind {job.model.kind}.")
     with contextlib.ExitStack() as stack:
@@ -70,7 +74,7 @@ def _beside_systems(
 
 
 def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile) -> Measurements:
-    """The file is read as `candidate` needs it. `models` may have a `champion` to compare it with."""
+    """Measures `models["candidate"]` on a file, and compares it with `models["champion"]` if there is one."""
     model = models["candidate"]
     file = file.model_copy(update={"split": "eval", "digest": digest_of([file.path, *file.targets])})
     roles = model.config.roles()
@@ -86,7 +90,7 @@ def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile)
 
 
 def _reading(job: Job, model: StoredModel, file: DataFile) -> DataConfig:
-    """The version's markers and replacements, with the job's on top, and those conditions that the file can meet."""
+    """How to read the file: the version's markers and replacements under the job's, and the conditions it can meet."""
     data, columns = job.data, model.plan.table.columns
     conditions = {text: condition_columns(parse_condition(text)) for text in data.where}
     known = [*model.config.roles().carried, *(name for names in conditions.values() for name in names)]

@@ -11,7 +11,7 @@ MOST_CELLS = 1_000_000
 
 
 class TooLarge(InputError):
-    """Answered with 413."""
+    """A request that is over a limit. It is answered with 413."""
 
 
 def refuse_bytes(count: int) -> None:
@@ -25,6 +25,7 @@ def refuse_rows(count: int) -> None:
 
 
 def refuse_cells(rows: list[Any], top: int) -> None:
+    """Refuses a request that is small as JSON, but whose answer or padded lists would not be."""
     cells = (cell for row in rows if isinstance(row, dict) for cell in row.values())
     longest = max((len(cell) for cell in cells if isinstance(cell, list)), default=0)
     for size, what in ((top, "`top`"), (longest, "the longest list")):

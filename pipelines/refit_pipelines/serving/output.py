@@ -29,7 +29,10 @@ _JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[bytes], plain_text: bool) -> None:
-    """Nothing is written unless every row was answered."""
+    """Writes tables to `path`, in the format of its ending, or else to `stdout`.
+
+    Nothing is written unless every row was answered. With `plain_text`, a single column becomes bare lines.
+    """
     name = path.name.lower().removesuffix(".gz") if path else ""
     if name.endswith(".tmx"):
         raise InputError("--output: Refit writes no TMX. Name a .jsonl, .csv or .parquet file, or plain text.")
@@ -51,6 +54,7 @@ def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[byte
 
 @contextlib.contextmanager
 def _destination(path: Path | None, stdout: IO[bytes]) -> Iterator[Any]:
+    """Yields a stream whose bytes reach the output only if the block ends well."""
     with contextlib.ExitStack() as stack:
         try:
             if not path or str(path) in ("-", "/dev/stdout"):
@@ -66,12 +70,14 @@ def _destination(path: Path | None, stdout: IO[bytes]) -> Iterator[Any]:
             if error.errno == errno.ENOSPC:
                 raise
             raise InputError(f"Cannot write --output {path}: {error.strerror}.") from None
+        # The empty name keeps the draft's out of the gzip header.
         zipped = path and path.suffix.lower() == ".gz"
         yield stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream)) if zipped else stream
 
 
 @contextlib.contextmanager
 def _spooled(open_target: Callable[[], contextlib.AbstractContextManager[IO[bytes]]]) -> Iterator[IO[bytes]]:
+    """Collects the bytes in a temporary file, for a target that cannot be replaced by renaming."""
     with tempfile.TemporaryFile() as draft:
         yield draft
         draft.seek(0)
@@ -82,7 +88,7 @@ def _spooled(open_target: Callable[[], contextlib.AbstractContextManager[IO[byte
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that replaces `path` once it is whole, and keeps the permissions of the file that it replaces."""
+    """Writes a draft beside the file, so that the old one stays until the new one is whole."""
     os.stat(f"{path.parent}/")  # a missing folder is most likely a typing error, so it is refused and not made
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     with atomic_write(path, draft) as stream:
@@ -115,7 +121,7 @@ def _as_json_lines(table: pa.Table) -> str:
 
 
 def _flat(name: str, cells: pa.Array) -> pa.Array:
-    """Numbers, or text that holds the stored value."""
+    """Turns a column into numbers, or into text that holds the stored value."""
     if pa.types.is_decimal(cells.type):
         return pa.array([None if value is None else f"{value:f}" for value in cells.to_pylist()], pa.string())
     try:
@@ -136,7 +142,7 @@ def _as_csv(table: pa.Table, separator: str, header: bool) -> str:
 
 
 def _csv_cells(cells: pa.Array, separator: str) -> pa.Array:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A signed number does not.
+    """Quotes cells for CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
     Arrow's writer quotes all text, and Python's leaves a carriage return bare, so the quoting is done here.
     """

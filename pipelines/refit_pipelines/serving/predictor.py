@@ -37,6 +37,7 @@ os.register_at_fork(after_in_child=_note_fork)
 
 
 def refuse_after_fork() -> None:
+    """Raises in a process that was forked after TensorFlow had started its threads."""
     if _forked_too_late:
         raise RuntimeError(
             "This process was forked after TensorFlow had started, and TensorFlow would hang in it. Make the first "
@@ -46,6 +47,8 @@ def refuse_after_fork() -> None:
 
 @dataclass(frozen=True)
 class Answers:
+    """The result of one call. A row may have several answers, as from a recommender, or none."""
+
     inputs: pa.Table
     """The columns that the model read, typed."""
     table: pa.Table
@@ -57,14 +60,14 @@ class Answers:
         return list(self.table.to_pylist())
 
     def frame(self, index: pd.Index) -> pd.DataFrame:
-        """Each answer gets the label that its row has in `index`."""
+        """The answers as a DataFrame, in which each has the label that its row has in `index`."""
         # `Table.to_pandas` takes longer than one row's answer.
         columns = {name: cells.to_numpy() for name, cells in zip(self.table.column_names, self.table, strict=True)}
         return pd.DataFrame(columns, index.take(self.positions), copy=False)
 
 
 class Predictor:
-    """A stored model with any `--set` settings. It is safe in threads."""
+    """A stored model, ready to answer rows in memory, with any `--set` settings. It is safe in threads."""
 
     def __init__(self, model: StoredModel, data: DataConfig, overrides: Sequence[str] = ()) -> None:
         refuse_after_fork()
@@ -79,7 +82,7 @@ class Predictor:
         _ = model.module, model.known_values  # read now, so that no answer waits for a file
 
     def trial_rows(self, count: int) -> list[dict[str, object]]:
-        """Rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
+        """Makes up rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
 
         def cell(column: Column, row: int) -> object:
             if column.type == "category" and len(known := self.model.known_values.get(column.name, ())):
@@ -91,6 +94,7 @@ class Predictor:
         return [{column.name: cell(column, row) for column in self.columns} for row in range(count)]
 
     def answer(self, rows: Rows, top: int = 10, explain: bool = False) -> Answers:
+        """Answers a DataFrame, which is read as one file is, or dicts, each of which is read by itself."""
         refuse_after_fork()
         if not len(rows):
             raise InputError("The input has no rows.")
@@ -99,6 +103,7 @@ class Predictor:
         reader, is_frame = self._reader, isinstance(rows, pd.DataFrame)
         cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows)
         inputs = reader.read(cells, len(rows), one_table=is_frame)
+        # A row may get several answers or none, so its position travels with it as a kept column.
         given = InputRows(inputs, pa.Table.from_arrays([pa.array(np.arange(len(rows)))], [_POSITION]))
         request = InMemoryRequest(*self._about, keep=(_POSITION,), top=top, explain=explain, given=given)
         tables = list(self._answer(request))

@@ -1,10 +1,8 @@
-"""A SavedModel's signatures in the JSON of TensorFlow Serving's REST API."""
+"""A version as the server holds it, and its SavedModel's signatures in the JSON of TensorFlow Serving's REST API."""
 
 from __future__ import annotations
 
 import base64
-import contextlib
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,33 +18,32 @@ from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.serving import stored_version
 from refit_pipelines.serving.limits import refuse_rows
 from refit_pipelines.serving.predictor import Predictor
+from refit_pipelines.serving.stored_version import StoredVersion, input_monitor
 
 
-class ServedVersion:
-    """Loaded and warm. A request keeps the one that it began with, so its files last as long as it does."""
+class ServedVersion(StoredVersion):
+    """A version that is loaded and warm. A request keeps the one that it began with, and so its files."""
 
     def __init__(self, job: Job, registry: Registry, number: int, overrides: Sequence[str]) -> None:
-        files = contextlib.ExitStack()
-        weakref.finalize(self, files.close)
-        model = files.enter_context(stored_version.stored_model(registry, number))
-        self.number, self.predictor = number, Predictor(model, job.data, overrides)
-        statistics = stored_version.training_statistics(registry, number)
-        self.monitor = stored_version.input_monitor(job, self.predictor.input_spec, statistics)
-        self.signatures = Signatures(model)
+        super().__init__(registry, number)
+        self.predictor = Predictor(self.model, job.data, overrides)
+        self.monitor = input_monitor(job, self.predictor.input_spec, self.statistics)
+        self.signatures = Signatures(self.model)
         # TensorFlow optimizes each signature on its first call.
         self.signatures.warm_up()
         self.predictor.answer(self.predictor.trial_rows(1))
 
 
 class Signatures:
+    """Calls and describes a SavedModel's signatures, as TensorFlow Serving does."""
+
     def __init__(self, model: StoredModel) -> None:
         self._functions, self._is_foreign = dict(model.module.signatures), model.plan.foreign
 
     def warm_up(self) -> None:
-        """Nothing tells which inputs another tool's signatures would take."""
+        """Calls each signature once. Another tool's are left out, as nothing tells which inputs they take."""
         for function in () if self._is_foreign else self._functions.values():
             specs = _inputs(function).items()
             function(
@@ -54,6 +51,8 @@ class Signatures:
             )
 
     def metadata(self) -> dict[str, Any]:
+        """Describes each signature's inputs and outputs, for the route `/metadata`."""
+
         def described(specs: dict[str, Any]) -> dict[str, Any]:
             return {key: _tensor_info(key, spec) for key, spec in specs.items()}
 
@@ -67,7 +66,7 @@ class Signatures:
         }
 
     def predict(self, body: dict[str, Any]) -> dict[str, Any]:
-        """`instances`, a list of rows, gives `predictions`; `inputs`, a tensor for each name, gives `outputs`."""
+        """Answers a request. `instances`, a list of rows, gives `predictions`; `inputs`, by name, gives `outputs`."""
         name = body.get("signature_name") or "serving_default"
         if not isinstance(name, str) or name not in self._functions:
             raise InputError(f"The model has no signature {shown(name)}. {nearest(str(name)[:99], self._functions)}")
@@ -106,7 +105,7 @@ def _is_binary(value: Any) -> bool:
 
 
 def _by_name(value: Any, specs: dict[str, Any]) -> dict[str, Any]:
-    """The only input of a signature needs no name."""
+    """Checks that a value has exactly the signature's inputs. The only input of a signature needs no name."""
     if len(specs) == 1 and (not isinstance(value, dict) or _is_binary(value)):
         return dict.fromkeys(specs, value)
     if not isinstance(value, dict):
@@ -119,6 +118,7 @@ def _by_name(value: Any, specs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stacked(instances: Any, specs: dict[str, Any]) -> dict[str, Any]:
+    """Turns a list of rows into a list of values for each input."""
     if not isinstance(instances, list) or not instances:
         raise InputError("`instances` must be a list with at least one row.")
     refuse_rows(len(instances))
@@ -131,6 +131,7 @@ def _stacked(instances: Any, specs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tensor(key: str, value: Any, spec: Any) -> tf.Tensor:
+    """Turns nested JSON lists into a tensor. Each item's type is checked, as NumPy would convert a wrong one."""
     dtype = spec.dtype
     types = (str,) if dtype == tf.string else (bool,) if dtype.is_bool else (int,) if dtype.is_integer else (int, float)
 

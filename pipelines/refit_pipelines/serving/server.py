@@ -1,8 +1,6 @@
-"""Runs the application on uvicorn, with a thread that follows the registry and one that digests the traffic.
+"""`refit serve`: the champion over HTTP, on `/predict` and on TensorFlow Serving's REST routes.
 
-The version in service, which follows the registry's log.
-
-The ASGI application.
+Three threads run: uvicorn's, one that follows the registry's log, and one that counts and logs the answered rows.
 """
 
 from __future__ import annotations
@@ -36,6 +34,9 @@ from refit_pipelines.serving.traffic import RequestLog, ServerMetrics, Traffic
 
 _PERIOD = 1.0  # seconds between two looks at the registry, and at the traffic
 _GRACE = 20  # seconds for the requests that are under way at the end
+_RETRY_SECONDS = 30  # before another attempt to load a champion that failed
+_OVERLAY_NAME = "model"  # what the overlay's TensorFlow Serving calls every job
+_ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, with "top" for a recommender if you like.'
 
 
 @contextlib.contextmanager
@@ -47,18 +48,18 @@ def serving(
     overrides: Sequence[str] = (),
     request_log: str | None = None,
 ) -> Iterator[str]:
-    """Serves meanwhile, at the URL that it yields. Port 0 is any free one."""
+    """Serves the job while the block runs, at the URL that it yields. Port 0 is any free one."""
     metrics = ServerMetrics()
     traffic = Traffic(metrics, RequestLog(request_log, metrics) if request_log else None)
     with _bound(host, port) as listener:
-        champion = Champion(job, registry, overrides, metrics)
+        champion = ChampionFollower(job, registry, overrides, metrics)
         app = application(job.name, champion, traffic, metrics)
         config = uvicorn.Config(
             app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=_GRACE
         )
         server, stop = uvicorn.Server(config), threading.Event()
         threads = [threading.Thread(target=server.run, args=([listener],))]
-        threads += [threading.Thread(target=_repeat, args=(work, stop)) for work in (champion.follow, traffic.digest)]
+        threads += [threading.Thread(target=_repeat, args=(work, stop)) for work in (champion.follow, traffic.flush)]
         listener.listen()
         for thread in threads:
             thread.start()
@@ -68,14 +69,14 @@ def serving(
             server.should_exit = True
             stop.set()
             threads[0].join()
-            traffic.digest(last=True)
+            traffic.flush(last=True)
             for thread in threads[1:]:
                 thread.join()
 
 
 @contextlib.contextmanager
 def _bound(host: str, port: int) -> Iterator[socket.socket]:
-    """Before the model is loaded, so that a wrong address is refused at once. Nobody can connect yet."""
+    """Takes the address before the model is loaded, so that a wrong one is refused at once. Nobody can connect yet."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -88,6 +89,7 @@ def _bound(host: str, port: int) -> Iterator[socket.socket]:
 
 
 def _repeat(work: Callable[[], None], stop: threading.Event) -> None:
+    """Calls `work` once a period until `stop` is set. A failure is a warning."""
     while not stop.wait(_PERIOD):
         try:
             work()
@@ -95,10 +97,9 @@ def _repeat(work: Callable[[], None], stop: threading.Event) -> None:
             progress.warn(f"{work.__qualname__} failed: {type(error).__name__}: {error}")
 
 
-_RETRY_SECONDS = 30
+class ChampionFollower:
+    """Holds the version in service as `current`, and replaces it when the log names another."""
 
-
-class Champion:
     def __init__(self, job: Job, registry: Registry, overrides: Sequence[str], metrics: ServerMetrics) -> None:
         self._job, self._registry, self._overrides, self._metrics = job, registry, overrides, metrics
         self._events = registry.store.names("log")
@@ -126,12 +127,11 @@ class Champion:
         self._metrics.version.set(number)
 
 
-_OVERLAY_NAME = "model"  # what the overlay's TensorFlow Serving calls every job
-_ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, with "top" for a recommender if you like.'
+def application(name: str, champion: ChampionFollower, traffic: Traffic, metrics: ServerMetrics) -> Starlette:
+    """Builds the ASGI application."""
 
-
-def application(name: str, champion: Champion, traffic: Traffic, metrics: ServerMetrics) -> Starlette:
     def version_for(request: Request) -> ServedVersion:
+        """The version in service, unless the request's path names another model or version."""
         version, path = champion.current, request.path_params
         if path.get("name", name) not in (name, _OVERLAY_NAME):
             raise HTTPException(404, f"This server has the model {name!r}, not {shown(path['name'])}.")
@@ -152,6 +152,8 @@ def application(name: str, champion: Champion, traffic: Traffic, metrics: Server
     def predicting(
         route: str, answer: Callable[[ServedVersion, dict[str, Any]], Any]
     ) -> Callable[[Request], Awaitable[Response]]:
+        """Makes an endpoint of a function from JSON to JSON, which runs in a thread and is counted and timed."""
+
         def respond(version: ServedVersion, body: bytes) -> Response:
             return _json(answer(version, _parsed(body)), headers={"Refit-Version": str(version.number)})
 
@@ -182,7 +184,7 @@ def application(name: str, champion: Champion, traffic: Traffic, metrics: Server
         return _json({"version": champion.current.number})
 
     def exposition(_: Request) -> Response:
-        traffic.digest()
+        traffic.flush()
         return Response(generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     tensors = predicting("tensorflow", lambda version, body: version.signatures.predict(body))
@@ -198,6 +200,7 @@ def application(name: str, champion: Champion, traffic: Traffic, metrics: Server
 
 
 async def _body(request: Request) -> bytes:
+    """Reads a request's body, and stops at the limit even if the request understates its length."""
     limits.refuse_bytes(int(request.headers.get("content-length", 0)))
     body = bytearray()
     async for chunk in request.stream():
@@ -221,6 +224,7 @@ def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
 
 
 def _failure(request: Request, error: Exception) -> Response:
+    """The response to an error. A client learns the cause only if it lies in the request."""
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, InputError | ClientDisconnect):

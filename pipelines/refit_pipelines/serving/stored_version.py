@@ -1,4 +1,4 @@
-"""Answers a file with a stored version."""
+"""Opens a stored version for answering: its model, its settings, and the statistics that inputs are held against."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,9 +25,20 @@ from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import MODEL, Registry
 
 
+class StoredVersion:
+    """A version whose files stay on the local disk for as long as this object lives. None is the champion."""
+
+    def __init__(self, registry: Registry, number: int | None) -> None:
+        self.number = registry.champion(registry.state()) if number is None else number
+        files = contextlib.ExitStack()
+        weakref.finalize(self, files.close)
+        self.model = files.enter_context(stored_model(registry, self.number))
+        self.statistics = training_statistics(registry, self.number)
+
+
 @contextlib.contextmanager
 def stored_model(registry: Registry, version: int | None) -> Iterator[StoredModel]:
-    """The champion, or any version, on the local disk."""
+    """Yields the model of a version, or of the champion, on the local disk. A damaged one is refused."""
     state = registry.state()
     number = registry.champion(state) if version is None else version
     name = f"{require_whole(registry, state, number, within=f'{MODEL}/')}/{MODEL}"
@@ -43,7 +55,10 @@ def stored_model(registry: Registry, version: int | None) -> Iterator[StoredMode
 
 
 def training_statistics(registry: Registry, version: int) -> bytes:
-    """Empty if the version's file is gone, which only leaves drift and gaps unmeasured."""
+    """The serialized statistics of a version's training data.
+
+    They are empty if the file is gone, which only leaves drift and gaps unmeasured.
+    """
     try:
         return registry.store.read(f"{registry.folder(registry.state(), version)}/{STATISTICS_FILE}")
     except FileNotFoundError:
@@ -51,6 +66,7 @@ def training_statistics(registry: Registry, version: int) -> bytes:
 
 
 def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> InputMonitor:
+    """A monitor that compares incoming rows with the training data, where they are meant to be alike."""
     columns = inputs.columns if inputs.like_training else ()
     return InputMonitor(columns, baselines(statistics, columns), job.checks)
 
@@ -61,6 +77,7 @@ def warn_of_findings(monitor: InputMonitor) -> None:
 
 
 def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
+    """The model's own settings, with `--set` on top. A change to a key that only training reads draws a warning."""
     settings = with_overrides({"model": model.settings}, overrides)
     try:
         config = model_config(settings["model"])

@@ -1,8 +1,6 @@
-"""What `/metrics` shows.
+"""What the server keeps of its traffic: Prometheus metrics, drift of the inputs, and a log of the requests.
 
-Writes what `/predict` was asked and what it answered, as Parquet.
-
-Counts and logs the answered rows in batches, so that a request pays only for an entry in a queue.
+The rows are counted and logged in batches, so that a request pays only for an entry in a queue.
 """
 
 from __future__ import annotations
@@ -30,10 +28,17 @@ from refit_models.core.errors import InputError
 from refit_pipelines.serving.predictor import Answers
 from refit_pipelines.serving.served_version import ServedVersion
 
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_SECONDS, _BYTES = 60, 32 << 20  # a file is written once its rows reach either
+_OTHER_FIELDS = 64  # in a file; clients choose their names
+WINDOW_ROWS = 1000
+"""Drift is measured afresh after this many, so that yesterday's rows cannot hide today's."""
+_MOST_WAITING = 10_000  # requests; past this, each waits until the queue is emptied
 
 
 class ServerMetrics:
+    """The metrics that `/metrics` shows."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -45,7 +50,7 @@ class ServerMetrics:
         self.load_failures = counter("load_failures", "Attempts to follow the registry that failed.")
         self.requests = counter("requests", "Requests for predictions.", "route", "status")
         self.seconds = Histogram(
-            "refit_serve_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_SECONDS
+            "refit_serve_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_LATENCY_BUCKETS
         )
         self.rows = counter("rows", "Rows that /predict answered.")
         self.gaps = counter("gaps", "Rows without a value.", "column")
@@ -56,12 +61,11 @@ class ServerMetrics:
         self.unlogged = counter("unlogged_rows", "Rows that the request log could not write.")
 
 
-_SECONDS, _BYTES = 60, 32 << 20  # a file is written once its rows reach either
-_OTHER_FIELDS = 64  # in a file; clients choose their names
-
-
 class RequestLog:
-    """A file holds one version's rows, so that it has one set of columns. One thread at a time may use it."""
+    """Writes what `/predict` was asked and what it answered, as Parquet files in a folder or bucket.
+
+    A file holds one version's rows, so that it has one set of columns. One thread at a time may use it.
+    """
 
     def __init__(self, location: str, metrics: ServerMetrics) -> None:
         self._store, self._metrics = Store(location, "--log-requests"), metrics
@@ -76,7 +80,10 @@ class RequestLog:
             raise InputError(f"Cannot write to --log-requests {location}: {error.strerror or error}.") from None
 
     def add(self, version: int, rows: Sequence[Mapping[str, Any]], answers: Answers, times: np.ndarray) -> None:
-        """`times` has each row's Unix time. Fields that the model does not read, such as an id, are kept as text."""
+        """Holds answered rows for the next file. `times` has each row's Unix time.
+
+        Fields that the model does not read, such as an id, are kept as text.
+        """
         if version != self._version:
             self.write()
         if not self._tables:
@@ -98,6 +105,7 @@ class RequestLog:
         self._tables.append(table)
 
     def _other_fields(self, rows: Sequence[Mapping[str, Any]], inputs: Collection[str]) -> list[str]:
+        """The fields besides the model's inputs that the current file has columns for."""
         taken = set(map(folded, [*inputs, *self._others]))
         for name in dict.fromkeys(itertools.chain.from_iterable(rows)):
             if len(self._others) < _OTHER_FIELDS and name.isprintable() and folded(name) not in {*taken, ""}:
@@ -110,7 +118,10 @@ class RequestLog:
             self.write()
 
     def write(self, others: dict[str, None] | None = None) -> None:
-        """A failure loses these rows and says so: holding on to them would end in a server without memory."""
+        """Writes the rows that are held. `others` are the further fields that the next file starts with.
+
+        A failure loses these rows and says so: holding on to them would end in a server without memory.
+        """
         tables, self._tables, self._others = self._tables, [], others or {}
         if not tables:
             return
@@ -129,12 +140,7 @@ def _as_text(value: Any) -> bytes | None:
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).encode(errors="replace")
 
 
-WINDOW_ROWS = 1000
-"""Drift is measured afresh after this many, so that yesterday's rows cannot hide today's."""
-_MOST_WAITING = 10_000  # requests; past this, each waits until the queue is emptied
-
-
-class _Answered(NamedTuple):
+class _AnsweredRequest(NamedTuple):
     version: ServedVersion
     rows: Sequence[Mapping[str, Any]]
     answers: Answers
@@ -142,31 +148,35 @@ class _Answered(NamedTuple):
 
 
 class Traffic:
+    """A queue of answered requests, which `flush` passes on to the metrics and the request log."""
+
     def __init__(self, metrics: ServerMetrics, log: RequestLog | None) -> None:
         self._metrics, self._log, self._lock = metrics, log, threading.Lock()
-        self._waiting: collections.deque[_Answered] = collections.deque()
+        self._waiting: collections.deque[_AnsweredRequest] = collections.deque()
         self._number, self._window_rows = 0, 0
         self._window: InputMonitor
         self._warned: set[tuple[str, str]] = set()
 
     def add(self, version: ServedVersion, rows: Sequence[Mapping[str, Any]], answers: Answers) -> None:
-        self._waiting.append(_Answered(version, rows, answers, time.time()))
+        self._waiting.append(_AnsweredRequest(version, rows, answers, time.time()))
         if len(self._waiting) > _MOST_WAITING or len(rows) >= WINDOW_ROWS:
-            self.digest()
+            self.flush()
 
-    def digest(self, last: bool = False) -> None:
+    def flush(self, last: bool = False) -> None:
+        """Empties the queue. With `last`, the request log writes its file even if that is not due."""
         with self._lock:
             waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             for version, group in itertools.groupby(waiting, lambda one: one.version):
-                self._digest(version, list(group))
+                self._process(version, list(group))
             if self._log:
                 self._log.write() if last else self._log.write_if_due()
 
-    def _digest(self, version: ServedVersion, requests: list[_Answered]) -> None:
+    def _process(self, version: ServedVersion, requests: list[_AnsweredRequest]) -> None:
         counts = [len(one.rows) for one in requests]
         inputs = pa.concat_tables([one.answers.inputs for one in requests])
         self._watch(version, inputs)
         if self._log:
+            # Each request's positions count from its own first row.
             starts = itertools.accumulate(counts, initial=0)
             positions = np.concatenate([one.answers.positions + at for one, at in zip(requests, starts, strict=False)])
             answers = Answers(inputs, pa.concat_tables([one.answers.table for one in requests]), positions)
@@ -174,6 +184,7 @@ class Traffic:
             self._log.add(version.number, rows, answers, np.repeat([one.time for one in requests], counts))
 
     def _watch(self, version: ServedVersion, inputs: pa.Table) -> None:
+        """Counts gaps and unseen values, measures drift over a window of rows, and warns once of each finding."""
         metrics = self._metrics
         if version.number != self._number:
             self._warned.clear()
