@@ -1,4 +1,13 @@
-"""Rows as the learners see them: dense floats, sparse floats and sparse ints."""
+"""Rows as the learners see them.
+
+A *slot* is one input of a model, made from a column, and is of one of three kinds:
+
+- A dense float is a number that every training row has.
+- A sparse float has ids with a value each: a weighted list, or a number with gaps, which has a single id.
+- A sparse int has ids alone: a category, or a list such as the words of a text.
+
+`SlotRows` holds slots in NumPy, and `SlotTensors` in a TensorFlow graph.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +61,7 @@ class SparseRows:
     values: np.ndarray | None = None  # float32, [entries]
 
     def take(self, rows: np.ndarray) -> SparseRows:
-        """The rows at these indices."""
+        """Returns the rows at these indices."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = np.concatenate([[0], np.cumsum(lengths)])
@@ -81,7 +90,7 @@ class SlotRows:
         return len(self.dense)
 
     def numbers(self) -> np.ndarray:
-        """float32 `[rows, layout.numbers]`, with NaN for a gap."""
+        """Returns the numeric columns as float32 `[rows, layout.numbers]`, with NaN for a gap."""
         names, count = self.layout.numbers, len(self)
         columns = dict(zip(self.layout.dense, self.dense.T, strict=True))
         for slot, entries in zip(self.layout.sparse_floats, self.sparse_floats, strict=True):
@@ -92,7 +101,7 @@ class SlotRows:
         return np.array([columns[name] for name in names], np.float32).reshape(len(names), count).T
 
     def take(self, rows: np.ndarray) -> SlotRows:
-        """The rows at these indices."""
+        """Returns the rows at these indices."""
         return SlotRows(
             self.layout,
             self.dense[rows],
@@ -112,7 +121,7 @@ class SlotRows:
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """Rows to learn from."""
+    """Rows to learn from: their slots, with a label and perhaps a weight and a key for each."""
 
     slots: SlotRows
     labels: np.ndarray  # int32 class indices, or float32 targets; [rows], or [rows, outputs] for several targets
@@ -123,7 +132,7 @@ class LabelledRows:
         return len(self.slots)
 
     def take(self, rows: np.ndarray) -> LabelledRows:
-        """The rows at these indices."""
+        """Returns the rows at these indices."""
         weights, keys = (None if array is None else array[rows] for array in (self.weights, self.keys))
         return LabelledRows(self.slots.take(rows), self.labels[rows], weights, keys)
 
@@ -152,7 +161,7 @@ class SlotTensors:
     sparse_ints: dict[str, Any]  # SparseTensor of int64 ids
 
     def number(self, name: str) -> Any:
-        """One of `layout.numbers`, as float32 `[rows]` with NaN for a gap."""
+        """Returns one of `layout.numbers` as float32 `[rows]`, with NaN for a gap."""
         import tensorflow as tf
 
         if name in self.dense:

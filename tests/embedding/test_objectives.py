@@ -9,10 +9,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 from refit_models.embedding import EmbeddingConfig
 from refit_models.embedding.initialization import initial_model
-from refit_models.embedding.network import losses, predictions
 from refit_models.metrics.objectives import best_constant, row_losses
 from refit_models.nn.statistics import compute_statistics
-from refit_models.nn.targets import regression_metric
+from refit_models.nn.targets import losses, predictions, regression_metric
 from tests.embedding.frames import Slotter
 from tests.gbdt.tables import LOSSES
 

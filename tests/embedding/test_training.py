@@ -15,8 +15,8 @@ from refit_models.embedding import EmbeddingConfig, EmbeddingConfigSpec, Embeddi
 from refit_models.embedding.importance import importances
 from refit_models.embedding.initialization import cold_reason, inherit, initial_model
 from refit_models.embedding.model import fingerprints, rows_of
-from refit_models.embedding.network import slot_arrays, slot_signature, slot_tensors
 from refit_models.embedding.training import CheckpointSettings
+from refit_models.nn.inputs import slot_arrays, slot_signature, slot_tensors
 from refit_models.nn.statistics import compute_statistics
 from refit_models.wals.factors import Factors, save_factors
 from tests.embedding.frames import Slotter

@@ -14,7 +14,7 @@ from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.model import Transformer
-from refit_models.transformer.training.checkpoints import TransformerCheckpoints
+from refit_models.transformer.training.loop import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.start import cold_reason, initial_translator
 from refit_models.transformer.training.step import TransformerStep

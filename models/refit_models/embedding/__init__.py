@@ -1,16 +1,19 @@
-"""Embedding tables that train on CPU, GPU or TPU, and a wide-and-deep model over them.
+"""A wide-and-deep network over embedding tables (Cheng et al. 2016), which trains on a CPU, a GPU or a TPU.
 
-Each of these may import only what is listed before it:
+The wide part has a weight for each id. The deep part is a dense network over each column's vector and the numbers.
 
-    tables/        the tables' spec, and their lookup on each kind of hardware
-    config.py      the learner's settings
-    network/       the network's inputs and forward pass, and the stored model
-    export.py      the graph that is served
-    importance.py  permutation importances
-    training/      from rows to a trained model
-    descent.py     a released import path
+    config          the settings
+    model           the architecture and its arrays, as they are stored
+    network         from slots to raw scores
+    initialization  the model before its first step: new, or from a parent or a recommender's factors
+    main_effects    the wide part of a regression, by ridge regression
+    steps           the graphs that train, sample and validate it
+    training        `train`, which puts these together
+    export          the graph that is served
+    importance      permutation importances
+    tables          embedding tables for a user's own network
 
-Of the other kinds it imports only the recommender's stored factors.
+It is built on `nn`. Of the other kinds it imports only the stored factors of `wals`.
 """
 
 from typing import TYPE_CHECKING

@@ -1,16 +1,15 @@
 """The settings of the wide-and-deep learner."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import pydantic
 from pydantic import BeforeValidator, Field
 
 from refit_models.core.config import Config
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
-from refit_models.nn.tables import AcceleratorName, Combiner, TableOptimizer
-
-BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+from refit_models.nn.config import AcceleratorName, BatchSize, OptimizerName, Sampling
+from refit_models.nn.tables import Combiner, TableOptimizer
 
 
 class TableSettings(Config):
@@ -28,21 +27,6 @@ class TableSettings(Config):
     """The `saved_model` folder of a `wals` version. Ids that it knows start from their factors."""
     factors_of: str | None = None
     """Which of that version's two columns to take them from. Default: the one that this table's column is named as."""
-
-
-class Sampling(Config):
-    """How `sgld` and `variational_sgd` draw from the posterior of the dense weights."""
-
-    samples: int = Field(20, ge=2, le=500)
-    """How many samples the model keeps. A prediction runs the dense network once for each."""
-    thinning: int = Field(50, ge=1, le=100_000)
-    """Steps between two samples."""
-    burnin: int = Field(200, ge=0, le=1_000_000)
-    """Steps before the first sample's, in which the sampler measures the gradients."""
-    learning_rate: float | None = Field(None, gt=0, le=10)
-    """For `sgld`, the drift of a step, ηN/2 (default 0.0005). For `variational_sgd`, the cap (default 0.02)."""
-    prior_stddev: float = Field(0.5, gt=0, le=1000)
-    """The prior's deviation around Adam's result: for a bias this, for a weight this over √(its layer's inputs)."""
 
 
 class EmbeddingConfig(ObjectiveConfig):
@@ -64,7 +48,7 @@ class EmbeddingConfig(ObjectiveConfig):
     """The share of hidden units dropped in a training step."""
     regularization: float = Field(0.05, ge=0, le=1000)
     """λ in the ½λ‖e‖² that each looked-up vector adds to its row's loss."""
-    optimizer: Literal["adam", "adagrad", "sgd", "sgld", "variational_sgd"] = "adam"
+    optimizer: OptimizerName = "adam"
     """For the dense weights. `sgld` and `variational_sgd` sample them, from where Adam ends, and give `std`."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """For the dense weights. Default: 0.002 for Adam, 0.05 for Adagrad and SGD."""
@@ -92,6 +76,7 @@ class EmbeddingConfig(ObjectiveConfig):
     @pydantic.field_validator("tables", mode="before")
     @classmethod
     def _fill_in_tables(cls, tables: object) -> object:
+        """Takes a list of names, or a name without settings, for tables with the defaults."""
         if isinstance(tables, list | tuple) and all(isinstance(name, str) for name in tables):
             return {name: {} for name in tables}
         if isinstance(tables, dict):
@@ -111,7 +96,3 @@ class EmbeddingConfig(ObjectiveConfig):
     def table_names(self) -> dict[str, str]:
         """The table of each column that `tables` mentions."""
         return {column: name for name, table in self.tables.items() for column in table.columns or (name,)}
-
-    @property
-    def samples_posterior(self) -> bool:
-        return self.optimizer in ("sgld", "variational_sgd")

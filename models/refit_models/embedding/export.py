@@ -3,14 +3,16 @@
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.model import EmbeddingModel, Target
-from refit_models.embedding.network import InputEncoder, forward, predictions, slot_arrays, slot_tensors
+from refit_models.embedding.model import EmbeddingModel
+from refit_models.embedding.network import InputEncoder, forward
+from refit_models.nn.inputs import slot_arrays, slot_tensors
 from refit_models.nn.lookup import look_up
+from refit_models.nn.targets import served_outputs
 from refit_models.slots import SlotRows, SlotTensors
 
 
 class EmbeddingModule(tf.Module):
-    """Gives `probabilities`, `[rows, classes]`, or for a regression `prediction`, `[rows, 1]`.
+    """A model as a `tf.Module`. It gives `probabilities`, `[rows, classes]`, or a `prediction`, `[rows, 1]`.
 
     With posterior samples that is their mean, and `std`, `[rows, 1]`, is their deviation: of the target, or of the
     predicted class's probability.
@@ -41,16 +43,6 @@ class EmbeddingModule(tf.Module):
         return served_outputs(architecture, output, self._sampled)
 
     def predict(self, rows: SlotRows) -> dict[str, np.ndarray]:
-        """The same, for rows in memory."""
+        """Returns the same outputs as a call, for rows in memory."""
         outputs = self(slot_tensors(self._architecture.layout, slot_arrays(rows)))
         return {name: values.numpy() for name, values in outputs.items()}
-
-
-def served_outputs(target: Target, scores: tf.Tensor, sampled: bool) -> dict[str, tf.Tensor]:
-    """From raw scores, `[rows, outputs]`, or from those of each posterior sample."""
-    predicted, name = predictions(target, scores), "probabilities" if target.classes else "prediction"
-    if not sampled:
-        return {name: predicted}
-    mean = tf.reduce_mean(predicted, 0)  # over the samples, to [rows, classes or 1]
-    spread = tf.gather(tf.math.reduce_std(predicted, 0), tf.argmax(mean, 1), batch_dims=1)
-    return {name: mean, "std": spread[:, None]}

@@ -9,14 +9,15 @@ import tensorflow as tf
 
 from refit_models.embedding.export import EmbeddingModule
 from refit_models.embedding.model import EmbeddingModel
-from refit_models.embedding.network import slot_arrays, slot_signature, slot_tensors
 from refit_models.metrics.objectives import row_losses
+from refit_models.nn.inputs import slot_arrays, slot_signature, slot_tensors
 from refit_models.slots import LabelledRows, SlotRows
 
 
 def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
-    """By slot, largest first: the growth of the loss's metric on `rows`, which the model should not have trained on."""
+    """Returns the growth of the loss's metric by slot, largest first. The model should not have trained on `rows`."""
     layout = model.architecture.layout
+    # The best weights alone: posterior samples would multiply the cost of every pass.
     module = EmbeddingModule(dataclasses.replace(model, samples={}))
 
     @tf.function(input_signature=[slot_signature(layout)], autograph=False)
@@ -38,7 +39,7 @@ def importances(model: EmbeddingModel, rows: LabelledRows) -> dict[str, float]:
 
 
 def _each_shuffled(rows: SlotRows) -> Iterator[SlotRows]:
-    """For each slot, in the order of the layout's names, the rows with that slot alone shuffled."""
+    """Yields, for each slot in the order of the layout's names, the rows with that slot alone shuffled."""
     other = rows.take(np.random.default_rng(0).permutation(len(rows)))
     for column in range(rows.dense.shape[1]):
         dense = rows.dense.copy()

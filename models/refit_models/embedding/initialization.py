@@ -1,6 +1,7 @@
-"""Lays a model out from the slots and the settings, and gives it its first values.
+"""A wide-and-deep model before its first step.
 
-Carries a trained model's values into today's, row by raw id.
+`initial_model` lays it out from the slots and the settings, and draws its first values. For a warm start, `inherit`
+then carries a parent's values over, unless `cold_reason` finds that they no longer fit.
 """
 
 import dataclasses
@@ -20,23 +21,22 @@ from refit_models.embedding.model import (
     Architecture,
     EmbeddingModel,
     RawIds,
-    categorical_slots,
     fingerprints,
-    output_count,
     rows_of,
     slot_keys,
 )
 from refit_models.embedding.network import initial_weights
-from refit_models.nn.inputs import fit_encoding
-from refit_models.nn.statistics import EmbeddingStatistics
-from refit_models.nn.tables import EmbeddingConfigSpec, Table
+from refit_models.nn.inputs import categorical_slots, fit_encoding
+from refit_models.nn.statistics import RowStatistics
+from refit_models.nn.tables import OPTIMIZER_SLOTS, EmbeddingConfigSpec, Table
+from refit_models.nn.targets import output_count
 from refit_models.slots import SlotLayout
 from refit_models.training.arrays import Arrays
 from refit_models.wals.factors import Factors, load_factors
 
 
 def table_columns(config: EmbeddingConfig, layout: SlotLayout) -> dict[str, list[str]]:
-    """The columns of each table, once every column that the settings name is known to be there."""
+    """Returns the columns of each table, once every column that the settings name is known to be there."""
     slots, named = categorical_slots(layout), config.table_names
     _check_columns("tables", named, list(slots), "a categorical feature (see `data.types` and `exclude`)")
     _check_columns("crosses", (name for cross in config.crosses for name in cross), layout.names, "a feature")
@@ -60,7 +60,7 @@ def _check_columns(key: str, names: Iterable[str], known: Iterable[str], what: s
 
 
 def pretrained_factors(config: EmbeddingConfig) -> dict[str, Factors]:
-    """What the tables that name `factors` start from."""
+    """Loads the recommender's factors for each table that names `factors`."""
     found = {}
     for name, table in config.tables.items():
         if table.factors is None:
@@ -80,12 +80,12 @@ def initial_model(
     config: EmbeddingConfig,
     layout: SlotLayout,
     classes: int,
-    statistics: EmbeddingStatistics,
+    statistics: RowStatistics,
     vocabularies: Mapping[str, RawIds],
     pretrained: Mapping[str, Factors],
     parent: EmbeddingModel | None = None,
 ) -> EmbeddingModel:
-    """An untrained model. Ids that `pretrained` or `parent` knows get a row however rare they are today."""
+    """Returns an untrained model. Ids that `pretrained` or `parent` knows get a row however rare they are today."""
     slots, columns = categorical_slots(layout), table_columns(config, layout)
     keys = {name: slot_keys(slot, vocabularies.get(name)) for name, slot in slots.items()}
     table_keys: Arrays = {}
@@ -93,6 +93,7 @@ def initial_model(
     for name, members in columns.items():
         settings = config.tables.get(name, TableSettings())
         known_keys, dimension = _known_rows(name, settings, pretrained, parent)
+        # Columns that share a table pool their counts: a value gets a row if it is frequent in all of them together.
         member_keys = np.concatenate([keys[column] for column in members])
         member_counts = np.concatenate([statistics.id_counts[column] for column in members])
         distinct_keys, distinct_index = np.unique(member_keys, return_inverse=True)
@@ -111,6 +112,7 @@ def initial_model(
         )
         features |= dict.fromkeys(members, table)
     features = dict(sorted(features.items()))
+    # The wide part and the crosses are tables too, with one column for each output.
     linear_rows = {
         WIDE: sum(table.vocabulary_size for table in features.values()),
         CROSSES: config.cross_buckets if config.crosses else 0,
@@ -143,7 +145,7 @@ def initial_model(
 def _known_rows(
     name: str, settings: TableSettings, pretrained: Mapping[str, Factors], parent: EmbeddingModel | None
 ) -> tuple[np.ndarray, int | None]:
-    """The keys that have a vector in a table's factors or in its parent, and the dimension if anything fixes it."""
+    """Returns the keys that a table's factors or its parent have a vector for, and the dimension if one is fixed."""
     keys, dimension = np.zeros(0, np.int64), settings.dimension
     if name in pretrained:
         keys, rank = fingerprints(pretrained[name].ids), pretrained[name].vectors.shape[1]
@@ -159,6 +161,7 @@ def _known_rows(
 def _initial_tables(
     spec: EmbeddingConfigSpec, table_keys: Arrays, pretrained: Mapping[str, Factors], random: np.random.Generator
 ) -> Arrays:
+    """Draws the tables' first values, and puts the pretrained vectors in. The row for unseen ids starts at zero."""
     _check_memory(spec)
     tables = {}
     for name, table in spec.tables.items():
@@ -182,8 +185,9 @@ def _initial_tables(
 
 
 def _check_memory(spec: EmbeddingConfigSpec) -> None:
+    """Refuses tables that this machine's memory cannot train, before any is allocated."""
     cells = {name: table.vocabulary_size * table.dimension for name, table in spec.tables.items()}
-    optimizer_slots = {"sgd": 0, "adagrad": 1, "adam": 2}[spec.optimizer.name]
+    optimizer_slots = len(OPTIMIZER_SLOTS[spec.optimizer.name])
     copies = 3 + optimizer_slots  # the tables, and the best epoch's copy while it replaces the one before
     needed = np.dtype(np.float32).itemsize * sum(cells.values()) * copies
     if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
@@ -194,7 +198,7 @@ def _check_memory(spec: EmbeddingConfigSpec) -> None:
 
 
 def cold_reason(today: Architecture, parent: Architecture) -> str | None:
-    """Why the parent's weights would mean something else today, if they would."""
+    """Says why the parent's weights would mean something else today, or returns None if they fit."""
     before = _aspects(parent)
     for what, now in _aspects(today).items():
         if now != before[what]:
@@ -203,7 +207,7 @@ def cold_reason(today: Architecture, parent: Architecture) -> str | None:
 
 
 def _aspects(architecture: Architecture) -> dict[str, object]:
-    """What must stay the same, by its name in the warning."""
+    """Returns what must stay the same for a warm start, by its name in the warning."""
     features = architecture.embedded
     cross_table = architecture.spec.tables.get(CROSSES)
     return {

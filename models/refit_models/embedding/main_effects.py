@@ -1,4 +1,4 @@
-"""The wide part of a regression, solved and not descended to.
+"""The wide part of a regression, solved as a ridge regression. Its weights are the *main effects* of the columns.
 
 Gradient steps overfit an id with few rows before they have fitted one with many. A ridge regression does not, and with
 a penalty for each column that the rows themselves choose, it is the best linear predictor of a mixed model.
@@ -17,7 +17,7 @@ _SWEEPS = 25
 
 
 def can_solve(model: EmbeddingModel, rows: int) -> bool:
-    """For the squared loss, where every column with a table is a category."""
+    """Says whether the wide part can be solved for: the loss is squared, and every table's column is a category."""
     network, layout = model.architecture, model.architecture.layout
     categories = [slot for slot in layout.sparse_ints if not slot.multivalued]
     is_squared = not network.classes and network.objective.name == "squared" and not network.spec.clipping_limit
@@ -59,9 +59,16 @@ def solve_main_effects(
 def _backfit(
     levels: np.ndarray, sizes: list[int], targets: np.ndarray, weights: np.ndarray
 ) -> tuple[float, list[np.ndarray]]:
-    """Solves for one column at a time: effect = Σ residuals / (n + λ), with λ = noise variance / effects' variance.
+    """Fits the bias and each column's effects by backfitting, which solves for one column at a time.
 
-    Both variances follow MacKay's (1992) updates, in which a level counts as n / (n + λ) parameters.
+    A level's effect is Σ residuals / (n + λ), with λ = noise variance / effects' variance. Both variances follow
+    MacKay's (1992) updates, in which a level counts as n / (n + λ) parameters.
+
+    Args:
+        levels: `[columns, rows]`. Level 0 is a gap, whose effect stays 0.
+        sizes: Each column's number of levels.
+        targets: `[rows]`, the scaled labels.
+        weights: `[rows]`, with a mean of 1.
     """
     counts = [np.bincount(own, weights, size) * (np.arange(size) > 0) for own, size in zip(levels, sizes, strict=True)]
     effects, penalties = [np.zeros(size) for size in sizes], np.full(len(sizes), 10.0)
@@ -70,6 +77,7 @@ def _backfit(
         bias += (shift := np.average(residuals, weights=weights))
         residuals -= shift
         for own, count, effect, penalty in zip(levels, counts, effects, penalties, strict=True):
+            # Each level's sum of residuals, with this column's present effect added back.
             sums = np.bincount(own, weights * residuals, len(count)) * (count > 0) + count * effect
             change = sums / (count + penalty) - effect
             effect += change
@@ -77,6 +85,7 @@ def _backfit(
         parameters = np.array(
             [(count / (count + penalty)).sum() for count, penalty in zip(counts, penalties, strict=True)]
         )
+        # The residuals' variance, over the degrees of freedom that the effects have left.
         noise = weights @ residuals**2 / max(len(targets) - parameters.sum(), 1)
         squares = np.array([effect @ effect for effect in effects])
         penalties = np.clip(noise * parameters / np.maximum(squares, 1e-12), 0.1, 1e6)

@@ -1,8 +1,7 @@
-"""What a wide-and-deep model is made of, apart from its arrays.
+"""A wide-and-deep model as it is stored: an architecture in JSON, and plain arrays.
 
-A wide-and-deep model as plain arrays and JSON.
-
-Table rows are known by a 63-bit fingerprint of their raw id, since slot ids are renumbered in every run.
+A slot's ids are numbered anew in every run, so a table's rows are known by *keys*: 63-bit fingerprints of the raw
+values. That lets columns share a table, and lets tonight's model start from last night's.
 """
 
 from __future__ import annotations
@@ -14,12 +13,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 from refit_models.core.files import atomic_write
-from refit_models.core.objectives import Objective
 from refit_models.nn.inputs import NumberEncoding
 from refit_models.nn.tables import EmbeddingConfigSpec, Feature
+from refit_models.nn.targets import Target
 from refit_models.slots import SlotLayout, SparseSlot
 from refit_models.training.arrays import (
     Arrays,
@@ -36,31 +34,18 @@ WIDE = "__wide__"
 """The feature, and the table, with a linear weight for each id of each categorical column."""
 CROSSES = "__crosses__"
 """The same for hashed combinations of values."""
+UNSEEN = -1
+"""The key of a slot's last id, which stands for unseen values. No fingerprint is negative."""
 
+FORMAT = 1
+_ARRAY_FIELDS = ("slot_keys", "table_keys", "tables", "weights", "samples")
 
-def categorical_slots(layout: SlotLayout) -> dict[str, SparseSlot]:
-    """The slots that get a table, by name: categories, lists and weighted lists."""
-    numbers = set(layout.numbers)
-    slots = sorted(layout.sparse_floats + layout.sparse_ints, key=lambda slot: slot.name)
-    return {slot.name: slot for slot in slots if slot.name not in numbers}
-
-
-class Target(Config):
-    """What a network's raw scores stand for."""
-
-    classes: int
-    """0 for regression."""
-    target_mean: float
-    target_scale: float
-    """A regression learns (label − mean)/scale, where `mean` is the objective's best constant. See `regression`."""
-    objective: Objective = Objective()
-
-    @property
-    def outputs(self) -> int:
-        return output_count(self.classes)
+RawIds = Sequence[str] | Sequence[bytes] | np.ndarray
 
 
 class Architecture(Target):
+    """What a wide-and-deep model is made of, apart from its arrays."""
+
     layout: SlotLayout
     spec: EmbeddingConfigSpec
     """A feature for each categorical slot, then `WIDE` and `CROSSES` where there are any."""
@@ -84,18 +69,9 @@ class Architecture(Target):
         return parts
 
 
-def output_count(classes: int) -> int:
-    """Two classes need one logit."""
-    return classes if classes > 2 else 1
-
-
-FORMAT = 1
-_ARRAY_FIELDS = ("slot_keys", "table_keys", "tables", "weights", "samples")
-
-
 @dataclass(frozen=True)
 class EmbeddingModel:
-    """Everything that a prediction or a warm start needs."""
+    """A wide-and-deep model, with everything that a prediction or a warm start needs."""
 
     architecture: Architecture
     numbers: NumberEncoding
@@ -120,6 +96,7 @@ class EmbeddingModel:
 
     @staticmethod
     def load(folder: Path) -> EmbeddingModel:
+        """Reads what `save` wrote."""
         try:
             metadata = load_json(folder / "model.json", format_number=FORMAT)
             arrays = nest_arrays(load_arrays(folder / "arrays.npz", format_number=None).arrays)
@@ -132,16 +109,16 @@ class EmbeddingModel:
         )
 
 
-RawIds = Sequence[str] | Sequence[bytes] | np.ndarray
-UNSEEN = -1
-
-
 def fingerprints(ids: RawIds) -> np.ndarray:
+    """Returns the key of each raw value, as int64. It is the same on every machine."""
     return tf.strings.to_hash_bucket_fast(tf.constant(np.asarray(ids, object), tf.string), 2**63 - 1).numpy()
 
 
 def slot_keys(slot: SparseSlot, vocabulary: RawIds | None) -> np.ndarray:
-    """The key of each of a slot's ids. Without a vocabulary, an id stands for itself among slots of the same size."""
+    """Returns the key of each of a slot's ids, with `UNSEEN` for the last.
+
+    Without a vocabulary, an id stands for itself among slots of the same size.
+    """
     if vocabulary is None:
         first_key = slot.size << 32
         return np.append(first_key + np.arange(slot.size - 1, dtype=np.int64), UNSEEN)
@@ -154,7 +131,7 @@ def slot_keys(slot: SparseSlot, vocabulary: RawIds | None) -> np.ndarray:
 
 
 def rows_of(keys: np.ndarray, table_keys: np.ndarray) -> np.ndarray:
-    """Where each key is among a table's sorted keys. The rest get the row after those, which is for unseen ids."""
+    """Returns where each key is among a table's sorted keys. The rest get the next row, which is for unseen ids."""
     unseen_row = len(table_keys)
     rows = np.searchsorted(table_keys, keys)
     # A key above all of the table's gets the position `unseen_row`, so there must be something there to compare with.

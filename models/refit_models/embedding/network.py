@@ -1,29 +1,33 @@
-"""From slots to what the lookup and the network take. Training and the export run this same graph.
+"""The wide-and-deep network, from slots to raw scores. Training and the export run this same code.
 
-The dense network, as a function of its weights, so that training and every posterior sample run the same code.
+`InputEncoder` turns slots into table rows, a lookup turns those into vectors, and `forward` computes
 
     output = bias + Σ wide + Σ crosses + x·W_linear + p·W_pairs + MLP(x, e₁ … eₙ, p)
 
 x is the encoded numbers and eᵢ a column's vector. p = Σᵢ<ⱼ eᵢ⊙eⱼ crosses every two columns as a factorization
-machine does (Rendle 2010); shorter vectors are padded with zeros.
+machine does (Rendle 2010); shorter vectors are padded with zeros. The weights are an argument, so that their moving
+average and every posterior sample can take their place.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.model import CROSSES, WIDE, Architecture, EmbeddingModel, Target, rows_of
+from refit_models.embedding.model import CROSSES, WIDE, Architecture, EmbeddingModel, rows_of
 from refit_models.nn.inputs import NumberEncoding
 from refit_models.nn.lookup import combiner_weights
-from refit_models.nn.targets import regression_losses, regression_predictions
-from refit_models.slots import SlotLayout, SlotRows, SlotTensors
+from refit_models.slots import SlotTensors
 
 _LARGEST_WEIGHT = 100.0  # in units of the slot's scale; an infinite weight would make every output NaN
 
+Tensors = Mapping[str, tf.Tensor]
+
 
 class NetworkInputs(NamedTuple):
+    """A batch as the lookup and the dense network take it."""
+
     numbers: tf.Tensor  # [rows, numeric columns]; NaN is missing
     ids: dict[str, tf.SparseTensor]  # table rows, by feature
     weights: dict[str, tf.SparseTensor]
@@ -69,7 +73,7 @@ class InputEncoder(tf.Module):
     def _wide(
         self, ids: dict[str, tf.SparseTensor], weights: dict[str, tf.SparseTensor]
     ) -> tuple[tf.SparseTensor, tf.SparseTensor]:
-        """Every column's ids side by side, so that one lookup sums all linear weights."""
+        """Returns every column's ids side by side, and their factors, so that one lookup sums all linear weights."""
         parts, factors = [], []
         wide_rows = self._architecture.wide_rows
         for feature in self._architecture.embedded:
@@ -80,7 +84,10 @@ class InputEncoder(tf.Module):
         return tf.sparse.concat(1, parts), tf.sparse.concat(1, factors)
 
     def _crosses(self, slot_ids: dict[str, tf.SparseTensor], numbers: dict[str, tf.Tensor]) -> tf.SparseTensor:
-        """Hashes keys and not slot ids, so that a combination keeps its bucket from one version to the next."""
+        """Returns each row's buckets in the table of crosses. A number takes part by its bin, or by -1 if missing.
+
+        It hashes keys and not slot ids, so that a combination keeps its bucket from one version to the next.
+        """
         values = {
             name: slot_ids[name].with_values(tf.gather(keys, slot_ids[name].values))
             for name, keys in self._keys.items()
@@ -97,52 +104,10 @@ class InputEncoder(tf.Module):
         return tf.sparse.concat(1, crossed)
 
 
-def slot_arrays(rows: SlotRows) -> tuple[Any, ...]:
-    """The rows as arguments of a `tf.function` with the signature `slot_signature`."""
-    sparse = []
-    for slot in rows.sparse_floats + rows.sparse_ints:
-        lengths = np.diff(slot.offsets)
-        entry_rows = np.repeat(np.arange(len(rows)), lengths)
-        position_in_row = np.arange(len(entry_rows)) - slot.offsets[entry_rows]
-        indices = np.stack([entry_rows, position_in_row], 1)  # [entries, 2]
-        shape = np.array([len(rows), lengths.max(initial=0)])
-        sparse.append((indices, slot.ids.astype(np.int64), shape))
-    return rows.dense, tuple(sparse), tuple(slot.values for slot in rows.sparse_floats)
-
-
-def slot_signature(layout: SlotLayout) -> tuple[Any, ...]:
-    """The dense matrix; the indices, ids and shape of each sparse slot; and the values of each sparse float."""
-    sparse_parts = tf.TensorSpec([None, 2], tf.int64), tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], tf.int64)
-    return (
-        tf.TensorSpec([None, len(layout.dense)]),
-        tuple(sparse_parts for _ in layout.sparse_floats + layout.sparse_ints),
-        tuple(tf.TensorSpec([None]) for _ in layout.sparse_floats),
-    )
-
-
-def slot_tensors(layout: SlotLayout, arrays: tuple[Any, ...]) -> SlotTensors:
-    """The inverse of `slot_arrays`, inside the graph."""
-    dense, sparse, values = arrays
-    slots = layout.sparse_floats + layout.sparse_ints
-    ids = {slot.name: tf.SparseTensor(*parts) for slot, parts in zip(slots, sparse, strict=True)}
-    return SlotTensors(
-        tf.shape(dense)[0],
-        dict(zip(layout.dense, tf.unstack(dense, axis=1) if layout.dense else [], strict=True)),
-        {
-            slot.name: (ids[slot.name], ids[slot.name].with_values(slot_values))
-            for slot, slot_values in zip(layout.sparse_floats, values, strict=True)
-        },
-        {slot.name: ids[slot.name] for slot in layout.sparse_ints},
-    )
-
-
-Tensors = Mapping[str, tf.Tensor]
-
-
 def initial_weights(
     architecture: Architecture, numbers: NumberEncoding, class_shares: np.ndarray, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Weights that predict the class shares, or the mean."""
+    """Returns the dense weights before training. They predict about the class shares, or the label's centre."""
     outputs = architecture.outputs
     dimensions = [feature.table.dimension for feature in architecture.embedded]
     pairs = max(dimensions, default=0)
@@ -164,7 +129,7 @@ def initial_weights(
 
 
 def _initial_bias(classes: int, class_shares: np.ndarray) -> np.ndarray:
-    """`[outputs]`: each class's log share, the log odds of two classes, or the mean of a scaled target."""
+    """Returns `[outputs]`: each class's log share, the log odds of two classes, or the mean of a scaled target."""
     if not classes:
         return np.zeros(1)
     log_shares = np.log(np.maximum(class_shares, 1e-6))
@@ -178,7 +143,7 @@ def forward(
     vectors: Tensors,
     dropout: Callable[[tf.Tensor, int], tf.Tensor] | None = None,
 ) -> tf.Tensor:
-    """Logits or the scaled target, `[rows, outputs]`. Stacked weights give `[samples, rows, outputs]`.
+    """Returns logits or the scaled target, `[rows, outputs]`. Stacked weights give `[samples, rows, outputs]`.
 
     Args:
         numbers: The encoded numbers, `[rows, encoding size]`.
@@ -192,6 +157,7 @@ def forward(
     if embedded := [vectors[feature.name] for feature in architecture.embedded]:
         width = weights["pairs"].shape[-2]
         padded = [tf.pad(vector, [[0, 0], [0, width - vector.shape[1]]]) for vector in embedded]
+        # Σᵢ<ⱼ eᵢ⊙eⱼ = ((Σeᵢ)² − Σeᵢ²)/2, which takes time linear in the number of columns.
         square_of_sum = tf.square(tf.add_n(padded))
         sum_of_squares = tf.add_n([tf.square(vector) for vector in padded])
         pairs = (square_of_sum - sum_of_squares) / 2  # [rows, width]
@@ -205,21 +171,3 @@ def forward(
     if architecture.hidden:
         output += units @ weights["head"]
     return output
-
-
-def losses(target: Target, output: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Each row's log loss, or its scaled regression loss. `labels` are floats."""
-    if target.classes > 2:
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), output)
-    if target.classes:
-        return tf.nn.sigmoid_cross_entropy_with_logits(labels, output[:, 0])
-    return regression_losses(target, output[:, 0], labels)
-
-
-def predictions(target: Target, output: tf.Tensor) -> tf.Tensor:
-    """Probabilities `[..., classes]`, or the target `[..., 1]`."""
-    if target.classes > 2:
-        return tf.nn.softmax(output)
-    if target.classes:
-        return tf.sigmoid(tf.concat([-output, output], -1))
-    return regression_predictions(target, output)

@@ -1,16 +1,11 @@
-"""Where an embedding model's checkpoint is kept, and what makes it belong to a run.
-
-From streams of rows to a trained model.
-"""
+"""Trains a wide-and-deep model: from streams of rows to an `EmbeddingModel`."""
 
 import dataclasses
-import math
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
@@ -21,9 +16,9 @@ from refit_models.embedding.main_effects import can_solve, solve_main_effects
 from refit_models.embedding.model import EmbeddingModel, RawIds
 from refit_models.embedding.steps import DataParallelEmbeddingSteps, EmbeddingSteps
 from refit_models.nn.accelerator import find_accelerator
-from refit_models.nn.loop import EmbeddingTrainingLoop, Epoch, sample_posterior
+from refit_models.nn.loop import Epoch, TrainingLoop, default_batch_size
 from refit_models.nn.shuffle import ShuffledRows
-from refit_models.nn.statistics import compute_statistics
+from refit_models.nn.statistics import SAMPLE_ROWS, compute_statistics
 from refit_models.slots import LabelledRows, SlotLayout
 from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.warm_start import WarmStart
@@ -35,9 +30,6 @@ class CheckpointSettings:
 
     folder: Path
     seconds: float = 30.0
-
-
-SAMPLE_ROWS = 100_000  # for the quantiles of numbers
 
 
 @dataclass(frozen=True)
@@ -102,38 +94,30 @@ def train(
             model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained)
 
         checkpointer = _open_checkpointer(checkpoints, model, config, statistics.digest, group) if checkpoints else None
-        if is_solved := not start.parent and can_solve(model, statistics.rows):
-            model.weights["bias"][:] = first_bias = solve_main_effects(
-                model, shuffled.blocks(0, SAMPLE_ROWS), [], group
-            )
+        # A parent's wide part was trained together with its deep part, so only a cold start solves for one.
+        is_solved = not start.parent and can_solve(model, statistics.rows)
+        if is_solved:
+            first_bias = solve_main_effects(model, shuffled.blocks(0, SAMPLE_ROWS), [], group)
+            model.weights["bias"][:] = first_bias
 
         batch_size = config.batch_size or default_batch_size(statistics.rows)
-        if group.size > 1:
-            steps: EmbeddingSteps = DataParallelEmbeddingSteps(model, config, batch_size, accelerator, group)
-        else:
-            steps = EmbeddingSteps(model, config, batch_size, accelerator)
-        steps.trains_wide = not is_solved
-        loop = EmbeddingTrainingLoop(
-            steps, model.architecture, model.tables, config, statistics, batch_size, accelerator.strategy, checkpointer
-        )
+        if batch_size < group.size:
+            raise InputError(f"A batch of {batch_size} rows is too small for {group.size} workers. Raise `batch_size`.")
+        steps_type = DataParallelEmbeddingSteps if group.size > 1 else EmbeddingSteps
+        steps = steps_type(model, config, batch_size, accelerator, group, trains_wide=not is_solved)
+        loop = TrainingLoop(steps, model.architecture, model.tables, config, statistics, checkpointer)
         model = dataclasses.replace(model, tables={})  # frees the first values once an epoch beats them
         loop.run(shuffled, validation, on_epoch)
         progress = loop.progress
         model = dataclasses.replace(model, tables=loop.best_tables, weights=loop.best_weights)
-        if is_solved:  # the validation rows have served their purpose, and a rare id needs every row
-            model.weights["bias"] += (
-                solve_main_effects(model, shuffled.blocks(0, SAMPLE_ROWS), validation, group) - first_bias
-            )
+        if is_solved:
+            # The validation rows have served their purpose, and a rare id needs every row.
+            last_bias = solve_main_effects(model, shuffled.blocks(0, SAMPLE_ROWS), validation, group)
+            model.weights["bias"] += last_bias - first_bias
 
-        if config.samples_posterior:
-            samples = sample_posterior(steps, shuffled, config, statistics, batch_size, accelerator.strategy, loop)
-            model = dataclasses.replace(model, samples=samples)
+        if loop.samples_posterior:
+            model = dataclasses.replace(model, samples=loop.sample_posterior(shuffled))
     return EmbeddingResult(model, progress.curve, progress.best_epoch, batch_size, start.cold_reason)
-
-
-def default_batch_size(rows: int) -> int:
-    """The power of two that makes an epoch about 128 steps, within limits."""
-    return int(np.clip(2 ** round(math.log2(rows / 128)), 32, 1024))
 
 
 def _open_checkpointer(

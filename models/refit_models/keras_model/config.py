@@ -1,19 +1,21 @@
 """The settings of a user's Keras model."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
-from refit_models.embedding.config import BatchSize, EmbeddingConfig, Sampling
+from refit_models.nn.config import BatchSize, OptimizerName, Sampling
 
 
 class KerasConfig(ObjectiveConfig):
+    """How a user's Keras model is trained."""
+
     loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = None
     """A regression's loss. Default: `squared`."""
     min_count: int = Field(2, ge=1)
     """A value in fewer training rows gets the id of unseen ones, and so trains it."""
-    optimizer: Literal["adam", "adagrad", "sgd", "sgld", "variational_sgd"] = "adam"
+    optimizer: OptimizerName = "adam"
     """`sgld` and `variational_sgd` sample all weights but those of `Embedding` layers, and give `std`."""
     learning_rate: float | None = Field(None, gt=0, le=10)
     """Default: 0.002 for Adam, 0.05 for Adagrad and SGD."""
@@ -29,7 +31,3 @@ class KerasConfig(ObjectiveConfig):
     """Rows in a training step. Default: a power of two near rows/128, from 32 to 1024."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes the first weights, the order of rows, dropout and the samplers' noise."""
-
-    @property
-    def for_the_loop(self) -> EmbeddingConfig:
-        return EmbeddingConfig(**self.model_dump(include=set(KerasConfig.model_fields)))

@@ -11,9 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.model import categorical_slots
-from refit_models.nn.inputs import LARGEST, fit_encoding
-from refit_models.nn.statistics import EmbeddingStatistics
+from refit_models.nn.inputs import LARGEST, categorical_slots, fit_encoding
+from refit_models.nn.statistics import RowStatistics
 from refit_models.slots import SlotLayout, SlotTensors
 
 GAP, UNSEEN, _FIRST_ID = 0, 1, 2
@@ -22,7 +21,7 @@ _MISSING, _WEIGHTS = "{}_missing", "{}_weights"
 
 @dataclass(frozen=True)
 class Encoding:
-    """From slots to a model's inputs."""
+    """What was learnt from the training rows to turn slots into a model's inputs: scales, and the model's ids."""
 
     layout: SlotLayout
     scales: dict[str, tuple[float, float]]
@@ -30,12 +29,14 @@ class Encoding:
     ids: dict[str, np.ndarray]
     """For each categorical slot, the model's id for each of the slot's."""
     sizes: dict[str, int]
+    """For each categorical slot, the number of the model's ids. It never shrinks, so a parent's rows still fit."""
 
     @staticmethod
-    def of(
-        layout: SlotLayout, statistics: EmbeddingStatistics, min_count: int, parent: Encoding | None = None
-    ) -> Encoding:
-        """What a `parent` has scaled or numbered stays so. Its `ids` must be for today's slots."""
+    def fit(layout: SlotLayout, statistics: RowStatistics, min_count: int, parent: Encoding | None = None) -> Encoding:
+        """Scales the numbers, and numbers the values that are in `min_count` rows or more.
+
+        What a `parent` has scaled or numbered stays so. Its `ids` must be for today's slots.
+        """
         numbers = fit_encoding(statistics.numbers)
         found = zip(layout.numbers, numbers.centre.tolist(), numbers.scale.tolist(), strict=True)
         known = parent or Encoding(layout, {}, {}, {})
@@ -44,6 +45,7 @@ class Encoding:
             own = known.ids.get(name, np.full(len(counts), UNSEEN, np.int32)).copy()
             new = np.flatnonzero((own == UNSEEN) & (counts >= min_count))
             new = new[new < len(counts) - 1]  # the slot's last id stands for unseen values
+            # New values take the lowest ids that are free.
             own[new] = np.setdiff1d(np.arange(_FIRST_ID, _FIRST_ID + len(counts)), own)[: len(new)]
             ids[name], sizes[name] = own, max(int(own.max()) + 1, known.sizes.get(name, 0))
         scales = {name: known.scales.get(name, (centre, scale)) for name, centre, scale in found}
@@ -51,6 +53,7 @@ class Encoding:
 
     @property
     def with_gaps(self) -> list[str]:
+        """The numbers that were missing in some training rows."""
         return [name for name in self.scales if name not in self.layout.dense]
 
 
@@ -103,7 +106,7 @@ class Slots:
 
 
 def _layer_name(name: str) -> str:
-    """Keras and TensorFlow take few characters there."""
+    """Escapes the characters of a column's name that Keras and TensorFlow do not take in a layer's."""
     return re.sub(r"^[^A-Za-z0-9]|[^A-Za-z0-9_.-]", lambda found: f"x{ord(found[0]):x}.", name)
 
 
@@ -115,6 +118,7 @@ class InputEncoder(tf.Module):
         ids = [tf.Variable(own, trainable=False) for own in encoding.ids.values()]
         self._ids, self._encoding, self._is_list = ids, encoding, frozenset(slots.lists)
         names = {tensor.name: name for name, tensor in slots.inputs.items()}
+        # A functional model says which inputs it takes. A subclass does not, and gets them all, by name.
         declared = model.input if isinstance(model, keras.Function) else slots.inputs
         if unknown := [tensor.name for tensor in keras.tree.flatten(declared) if tensor.name not in names]:
             raise InputError(f"model.build: the input {unknown[0]!r} is no slot. Take the inputs from `slots.inputs`.")
@@ -125,6 +129,7 @@ class InputEncoder(tf.Module):
         return self._arranged(self._numbers(slots) | self._categoricals(slots))
 
     def _numbers(self, slots: SlotTensors) -> dict[str, tf.Tensor]:
+        """Returns each number as `[rows, 1]`, with its centre in the gaps, and the flags of those that have gaps."""
         tensors, with_gaps = {}, set(self._encoding.with_gaps)
         for name, (centre, _) in self._encoding.scales.items():
             values = slots.number(name)[:, None]
@@ -135,6 +140,8 @@ class InputEncoder(tf.Module):
         return tensors
 
     def _categoricals(self, slots: SlotTensors) -> dict[str, tf.Tensor]:
+        """Returns the model's ids, `[rows]` for a category and `[rows, items]` for a list, and the lists' weights."""
+
         def padded(entries: tf.SparseTensor, values: tf.Tensor) -> tf.Tensor:
             width = tf.maximum(entries.dense_shape[1], 1)
             return tf.scatter_nd(entries.indices, values, [entries.dense_shape[0], width])

@@ -1,7 +1,4 @@
-"""A user's model, checked, with what leads from slots to its inputs and from its scores to the label.
-
-The trained model as plain TensorFlow operations and variables.
-"""
+"""A user's Keras model: `KerasNetwork` builds and checks it for training, and `KerasModule` serves it."""
 
 from __future__ import annotations
 
@@ -13,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.export import served_outputs
-from refit_models.embedding.model import Target
-from refit_models.embedding.network import slot_arrays, slot_tensors
 from refit_models.keras_model.inputs import Encoding, InputEncoder, Slots
+from refit_models.nn.inputs import slot_arrays, slot_tensors
+from refit_models.nn.targets import Target, served_outputs
 from refit_models.slots import SlotRows, SlotTensors
 from refit_models.training.arrays import Arrays
 
@@ -24,10 +20,16 @@ Build = Callable[[Slots], keras.Model]
 
 
 class KerasNetwork:
-    """Weights are named by their place among the model's trainable ones."""
+    """A user's model, with the encoding that leads to its inputs and the target that its scores stand for.
+
+    Its weights are named by their place among the model's trainable ones, as Keras's own names differ between builds.
+
+    Args:
+        build: The user's function.
+        example: A few rows, on which the model's output is checked. A model that has no weights yet makes them there.
+    """
 
     def __init__(self, build: Build, encoding: Encoding, target: Target, example: SlotRows) -> None:
-        """A model that has no weights yet makes them on `example`."""
         slots = Slots(encoding, target.outputs)
         model = build(slots)
         if not isinstance(model, keras.Model):
@@ -47,20 +49,23 @@ class KerasNetwork:
             raise InputError("model.build: the model has no weights to train.")
 
     def scores(self, inputs: Any, weights: Mapping[str, Any], state: Sequence[Any]) -> tf.Tensor:
-        """With these values in place of the model's trainable variables and of its others."""
+        """Returns the raw scores with these values in place of the model's trainable variables and of its others."""
         ordered = [weights[str(place)] for place in range(len(weights))]
         return tf.cast(self.model.stateless_call(ordered, list(state), inputs)[0], tf.float32)
 
 
 def _ends_in_an_activation(model: keras.Model, scores: np.ndarray) -> bool:
-    """A subclass does not say which of its layers is the last, but a softmax shows in the scores."""
+    """Says whether the model squashes its scores, which the loss would then do a second time.
+
+    A subclass does not say which of its layers is the last, but a softmax shows in the scores.
+    """
     last = model.operations[-1] if isinstance(model, keras.Function) else None
     is_squashed = getattr(last, "activation", keras.activations.linear) is not keras.activations.linear
     return is_squashed or (scores.shape[1] > 1 and scores.min() > 0 and np.allclose(scores.sum(1), 1))
 
 
 def embedding_weights(model: keras.Model) -> set[int]:
-    """The `id` of each weight that has a row for each id."""
+    """Returns the Python `id` of each weight of an `Embedding` layer, however deep it is nested."""
     layers = [model]
     found: set[int] = set()
     while layers:
@@ -74,7 +79,7 @@ def embedding_weights(model: keras.Model) -> set[int]:
 
 
 class KerasModule(tf.Module):
-    """Its outputs are those of `EmbeddingModule`.
+    """A trained model as plain TensorFlow operations and variables. Its outputs are those of `served_outputs`.
 
     It holds copies of the weights: TensorFlow Serving cannot restore Keras 3's own variables from a plain module.
     """
@@ -87,6 +92,7 @@ class KerasModule(tf.Module):
         self._weights = {name: tf.Variable(values) for name, values in trained.items() if name not in samples}
         self._samples = {name: tf.Variable(values) for name, values in samples.items()}
         self._state = [tf.Variable(state.numpy()) for state in model.non_trainable_variables]
+        # A SavedModel must track the lookup tables of layers such as `IntegerLookup`, since its graph reads them.
         parts = tf.train.TrackableView(model).descendants()
         self._tables = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
 
@@ -101,6 +107,6 @@ class KerasModule(tf.Module):
         return served_outputs(self._network.target, found, sampled=bool(samples))
 
     def predict(self, rows: SlotRows) -> dict[str, np.ndarray]:
-        """The same, for rows in memory."""
+        """Returns the same outputs as a call, for rows in memory."""
         outputs = self(slot_tensors(rows.layout, slot_arrays(rows)))
         return {name: values.numpy() for name, values in outputs.items()}

@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
-from refit_models.embedding.network import losses, slot_tensors
-from refit_models.embedding.steps import (
-    BlockRunner,
-    prior_penalty,
-    read_variables,
-    rows_arguments,
-    rows_signature,
-    update_averages,
-    write_variables,
-)
 from refit_models.keras_model.network import KerasNetwork, embedding_weights
-from refit_models.nn.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
+from refit_models.nn.data_parallel import DataParallelStep
+from refit_models.nn.inputs import rows_arguments, rows_signature, slot_tensors
+from refit_models.nn.steps import BlockRunner, Steps, batches, read_variables, write_variables
+from refit_models.nn.targets import losses
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays
 
 _VALIDATION_ROWS = 1024
 
 
-class KerasSteps:
-    """As `embedding.training.steps.Steps`. Its tables are the state that no gradient trains, such as a norm's means."""
+class KerasSteps(Steps):
+    """The steps of a user's model. Its tables are the state that no gradient trains, such as a norm's means."""
 
     def __init__(self, network: KerasNetwork, batch_size: int, prior_stddev: float, group: Group) -> None:
-        self._network, self._batch_size, self._prior_stddev, self._group = network, batch_size, prior_stddev, group
+        super().__init__(batch_size, group, tf.distribute.get_strategy())
+        self._network, self._prior_stddev = network, prior_stddev
+        self._signature = rows_signature(network.encoding.layout)
         model = network.model
         self.weights = {str(place): weight for place, weight in enumerate(model.trainable_variables)}
         self.averages = {name: tf.Variable(weight.numpy(), trainable=False) for name, weight in self.weights.items()}
@@ -49,7 +44,7 @@ class KerasSteps:
         write_variables(self._state, values)
 
     def freeze_embeddings(self, best: Arrays) -> None:
-        """Before sampling, as every sample would hold a copy of them."""
+        """Sets the weights to `best`, and leaves `Embedding` layers out of sampling: each sample would copy them."""
         write_variables(self.weights, best)
         frozen = embedding_weights(self._network.model)
         self.weights = {name: weight for name, weight in self.weights.items() if id(weight) not in frozen}
@@ -59,43 +54,44 @@ class KerasSteps:
 
         def objective(*batch: Any) -> tuple[tf.Tensor, tf.Tensor]:
             loss = self._loss(lambda inputs: model(inputs, training=True), *batch)
-            return loss, loss / (self._batch_size * mean_weight) + sum(model.losses) / self._group.size
+            # `model.losses` are the layers' regularizers. Each worker adds its share, as their gradients are summed.
+            return loss, loss / (self.batch_size * mean_weight) + sum(model.losses) / self.group.size
 
-        return self._runner(objective, optimizer, functools.partial(update_averages, self, optimizer, horizon))
+        return self._runner(objective, optimizer, functools.partial(self._update_averages, optimizer, horizon))
 
     def sampling_runner(self, optimizer: Any, rows: int, mean_weight: float, noise: float) -> BlockRunner:
         centre = read_variables(self.weights)
 
         def objective(*batch: Any) -> tuple[tf.Tensor, tf.Tensor]:
             loss = self._loss(lambda inputs: self._network.model(inputs, training=False), *batch)
-            prior = prior_penalty(self.weights, centre) / (self._prior_stddev**2 * rows * self._group.size)
-            return loss, loss / (self._batch_size * mean_weight * noise) + prior
+            prior = self._prior_penalty(centre) / (self._prior_stddev**2 * rows * self.group.size)
+            return loss, loss / (self.batch_size * mean_weight * noise) + prior
 
         return self._runner(objective, optimizer, lambda: None)
 
-    def validate(self, chunks: Iterable[LabelledRows]) -> float | None:
+    def _loss_and_weight(self, chunks: Iterable[LabelledRows]) -> np.ndarray:
         totals = np.zeros(2)
         for chunk in chunks:
-            for batch in _batches(chunk, _VALIDATION_ROWS):
+            for batch in batches(chunk, _VALIDATION_ROWS):
                 arrays, labels, weights = rows_arguments(batch)
                 totals += float(self._validate(arrays, labels, weights)), weights.sum()
-        loss, weight = self._group.all_reduce(totals).tolist()
-        return loss / weight if weight else None
+        return totals
 
     def _loss(self, score: Callable[[Any], tf.Tensor], arrays: Any, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """Returns the weighted sum of a batch's losses, where `score` leads from the model's inputs to raw scores."""
         network = self._network
         scores = score(network.encode(slot_tensors(network.encoding.layout, arrays)))
         return tf.reduce_sum(weights * losses(network.target, tf.cast(scores, tf.float32), labels))
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(lambda *batch: function(*batch)).get_concrete_function(
-            *rows_signature(self._network.encoding.layout)
-        )
+        """Traces a function of one batch. AutoGraph stays on, for Python's control flow in the user's layers."""
+        return tf.function(lambda *batch: function(*batch)).get_concrete_function(*self._signature)
 
     def _runner(
         self, objective: Callable[..., tuple[tf.Tensor, tf.Tensor]], optimizer: Any, after_step: Callable[[], None]
     ) -> BlockRunner:
-        variables, group = list(self.weights.values()), self._group
+        """Traces the steps for `objective`, which gives a batch's summed loss and the value to descend on."""
+        variables, group = list(self.weights.values()), self.group
 
         def gradients(*batch: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
             with tf.GradientTape() as tape:
@@ -103,28 +99,25 @@ class KerasSteps:
             found = tape.gradient(total, variables, unconnected_gradients="zero")
             return loss, [tf.convert_to_tensor(gradient) for gradient in found]
 
-        def apply(loss: Any, summed: list[tf.Tensor]) -> Any:
-            optimizer.apply(summed, variables)
+        def apply(to_variables: list[tf.Tensor]) -> None:
+            optimizer.apply(to_variables, variables)
             after_step()
+
+        def whole_step(*batch: Any) -> tf.Tensor:
+            loss, to_variables = gradients(*batch)
+            apply(to_variables)
             return loss
 
         if group.size == 1:
-            step = self._traced(lambda *batch: apply(*gradients(*batch)))
-            return lambda block: sum(float(step(*rows_arguments(rows))) for rows in _batches(block, self._batch_size))
+            step = self._traced(whole_step)
+            return lambda block: sum(float(step(*rows_arguments(rows))) for rows in batches(block, self.batch_size))
 
-        before_exchange = self._traced(lambda *batch: pack_gradients(*gradients(*batch)))
-        after_exchange = tf.function(lambda flat: apply(0, unpack_gradients(flat, [v.shape for v in variables])))
+        parallel_step = DataParallelStep(group, variables, gradients, apply, self._signature)
+        return lambda block: sum(parallel_step(self._own_rows(rows))[0] for rows in batches(block, self.batch_size))
 
-        def shared_step(batch: LabelledRows) -> float:
-            own = np.arange(len(batch))[group.shard(len(batch))]
-            # A worker that gets no row computes one of no weight, since layers may not take an empty batch.
-            arrays, labels, weights = rows_arguments(batch.take(own if len(own) else np.zeros(1, int)))
-            loss, summed = all_reduce_gradients(group, before_exchange(arrays, labels, weights * bool(len(own))))
-            after_exchange(summed)
-            return loss
-
-        return lambda block: sum(map(shared_step, _batches(block, self._batch_size)))
-
-
-def _batches(rows: LabelledRows, size: int) -> Iterator[LabelledRows]:
-    return (rows.take(np.arange(start, min(start + size, len(rows)))) for start in range(0, len(rows), size))
+    def _own_rows(self, batch: LabelledRows) -> tuple[Any, ...]:
+        """Returns this worker's shard of a batch, as the arguments of a traced step."""
+        own = np.arange(len(batch))[self.group.shard(len(batch))]
+        # A worker that gets no row computes one of no weight, since layers may not take an empty batch.
+        arrays, labels, weights = rows_arguments(batch.take(own if len(own) else np.zeros(1, int)))
+        return arrays, labels, weights * bool(len(own))

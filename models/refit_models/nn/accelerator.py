@@ -1,4 +1,4 @@
-"""Where training runs, for embedding models and for translators."""
+"""The hardware that a network trains on: a CPU, GPUs or a TPU."""
 
 import enum
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _ENGINES = {EmbeddingFeature.V1: TPULookup, EmbeddingFeature.V2: SparseCoreLooku
 
 @dataclass(frozen=True)
 class Accelerator:
+    """The devices of one worker, with the `tf.distribute` strategy that spreads a step over them."""
+
     strategy: tf.distribute.Strategy
     device: str
     """Where operations outside the strategy go."""
@@ -28,10 +30,11 @@ class Accelerator:
 
     @property
     def is_distributed(self) -> bool:
+        """Whether a step must go through `strategy.run`, with shapes that are known when it is traced."""
         return self.is_tpu or self.strategy.num_replicas_in_sync > 1
 
     def lookup(self, spec: EmbeddingConfigSpec, *batch_sizes: int, rate: Rate | None = None) -> Lookup:
-        """The back end for this hardware, ready for global batches of these sizes."""
+        """Returns the lookup's back end for this hardware, ready for global batches of these sizes."""
         capacity = max(per_core_batch_size(size, self.strategy.num_replicas_in_sync) for size in batch_sizes)
         if not (self.is_distributed and spec.features):
             return SparseLookup(spec, rate)
@@ -41,7 +44,15 @@ class Accelerator:
 
 
 def find_accelerator(name: str, workers: int = 1, all_gpus: bool = False) -> Accelerator:
-    """Goes by the address, or by this machine's devices. A resolver with neither would ask the cloud's metadata."""
+    """Returns the accelerator that the setting `accelerator` names.
+
+    It goes by the address, or by this machine's devices. A resolver with neither would ask the cloud's metadata.
+
+    Args:
+        name: `auto`, `cpu`, `gpu`, `tpu`, or the addresses of a TPU pod's hosts.
+        workers: How many workers train together.
+        all_gpus: Whether a single worker spreads its steps over all of its GPUs, or uses the first.
+    """
     is_address = name.startswith("grpc://")
     if workers > 1 and (is_address or name == "tpu"):
         raise InputError(f"A TPU trains with one worker, not {workers}. Use one, or set `accelerator: cpu`.")
@@ -62,6 +73,7 @@ def find_accelerator(name: str, workers: int = 1, all_gpus: bool = False) -> Acc
 
 
 def _tpu(address: str) -> Accelerator:
+    """Connects to the TPU at `address`, or to this machine's for `local`, and initializes it."""
     resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=address)
     tf.config.experimental_connect_to_cluster(resolver)  # does nothing for a local TPU
     tf.tpu.experimental.initialize_tpu_system(resolver)

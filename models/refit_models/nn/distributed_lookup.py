@@ -1,8 +1,12 @@
-"""Back ends whose lookup is part of each replica's own computation, and so needs shapes that XLA knows.
+"""The lookup's back ends for a step that runs on several replicas.
 
-The lookup's back end for SparseCore, the second embedding engine, which TPUs have from v5p on.
+| Back end           | Hardware                                  | The tables are                     |
+| ------------------ | ----------------------------------------- | ---------------------------------- |
+| `ReplicatedLookup` | Several GPUs, or a TPU without an engine  | whole on every replica             |
+| `SparseCoreLookup` | TPUs from v5p on, with the second engine  | sharded over the SparseCores       |
+| `TPULookup`        | TPUs up to v4, with the first engine      | sharded over the engine's memories |
 
-The lookup's back end for the first embedding engine, which TPUs have up to v4.
+An *engine* is the part of a TPU that holds and updates embedding tables.
 """
 
 import math
@@ -14,7 +18,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from refit_models.nn.lookup import Ids, Lookup, SparseLookup, Weights, combiner_weights, pad_rows, updated_rows
+from refit_models.nn.lookup import (
+    Ids,
+    Lookup,
+    SparseLookup,
+    Weights,
+    combiner_weights,
+    pad_rows,
+    truncated,
+    updated_rows,
+)
 from refit_models.nn.tables import EmbeddingConfigSpec, Feature, Rate
 
 
@@ -26,8 +39,12 @@ class Entries(NamedTuple):
     factors: tf.Tensor
 
 
-class CoreLookup(Lookup):
-    """`enqueue` takes a value for each replica, and brings their numbers of entries to one of a few sizes."""
+class PerReplicaLookup(Lookup):
+    """The base of the back ends whose lookup is part of each replica's own computation.
+
+    XLA compiles that for each shape. So `enqueue`, which takes a value for each replica, pads their numbers of entries
+    to one of a few sizes.
+    """
 
     def __init__(self, spec: EmbeddingConfigSpec, strategy: tf.distribute.Strategy, rate: Rate | None) -> None:
         super().__init__(spec, rate)
@@ -44,6 +61,7 @@ class CoreLookup(Lookup):
             self._stacked[feature.name] = _stacked(by_replica)
 
     def _own_entries(self, feature: Feature) -> Entries:
+        """Returns the entries of the replica that calls it."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         return Entries(*(tf.gather(field, replica) for field in self._stacked[feature.name]))
 
@@ -62,20 +80,21 @@ class CoreLookup(Lookup):
         self.write(host.read(slots=True))
 
 
-class ReplicatedLookup(CoreLookup):
+class ReplicatedLookup(PerReplicaLookup):
     """The back end for several GPUs, and for a TPU without an embedding engine. Each replica holds all the tables."""
 
     def __init__(self, spec: EmbeddingConfigSpec, strategy: tf.distribute.Strategy, rate: Rate | None = None) -> None:
         super().__init__(spec, strategy, rate)
+        # The back end for one device draws the first values, and knows the slots' names.
         first_values = SparseLookup(spec).read(slots=True)
         with strategy.scope():
-            self._variables = {name: tf.Variable(value, trainable=False) for name, value in first_values.items()}
+            self.variables = {name: tf.Variable(value, trainable=False) for name, value in first_values.items()}
 
     def dequeue(self) -> dict[str, tf.Tensor]:
         vectors = {}
         for feature in self.spec.features:
             places, ids, factors = self._own_entries(feature)
-            rows = tf.gather(self._variables[feature.table.table_name], ids) * factors[:, None]
+            rows = tf.gather(self.variables[feature.table.table_name], ids) * factors[:, None]
             combined = tf.math.unsorted_segment_sum(rows, places, self._rows * (feature.max_sequence_length or 1))
             vectors[feature.name] = tf.reshape(combined, self._output_shape(feature))
         return vectors
@@ -83,6 +102,8 @@ class ReplicatedLookup(CoreLookup):
     def apply_gradients(self, gradients: Mapping[str, tf.Tensor]) -> None:
         replica = tf.distribute.get_replica_context()
         for table in self.spec.tables.values():
+            # A replica needs static shapes, so the gradient is dense: [table rows, dimension]. `times_named` is above 0
+            # for the rows that the batch read. The others keep their values, as in the other back ends.
             gradient = times_named = 0.0
             for feature in (each for each in self.spec.features if each.table == table):
                 places, ids, factors = self._own_entries(feature)
@@ -92,7 +113,7 @@ class ReplicatedLookup(CoreLookup):
             gradient, times_named = replica.all_reduce("SUM", [gradient, times_named])
 
             def state(slot: str, name: str = table.table_name) -> tf.Tensor:
-                return self._variables[name + slot].read_value()
+                return self.variables[name + slot].read_value()
 
             new_values = {
                 table.table_name + slot: tf.where(times_named[:, None] > 0, values, state(slot))
@@ -103,46 +124,10 @@ class ReplicatedLookup(CoreLookup):
     def _assign(self, strategy: tf.distribute.Strategy, values: Mapping[str, Any]) -> None:
         """Every replica has computed the same values."""
         for name, by_replica in values.items():
-            self._variables[name].assign(strategy.experimental_local_results(by_replica)[0])
-
-    def read(self, slots: bool = False) -> dict[str, np.ndarray]:
-        names = self._variables if slots else [table.table_name for table in self.spec.tables.values()]
-        return {name: self._variables[name].numpy() for name in names}
-
-    def write(self, values: Mapping[str, np.ndarray]) -> None:
-        for name, value in values.items():
-            self._variables[name].assign(value)
+            self.variables[name].assign(strategy.experimental_local_results(by_replica)[0])
 
 
-def _entries(feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> Entries:
-    places, factors = ids.indices[:, 0], None
-    if length := feature.max_sequence_length:
-        ids = tf.sparse.retain(ids, ids.indices[:, 1] < length)
-        places = ids.indices[:, 0] * length + ids.indices[:, 1]
-    else:
-        factors = combiner_weights(ids, weights, feature.table.combiner)
-    ones = tf.ones_like(ids.values, tf.float32)
-    return Entries(tf.cast(places, tf.int32), tf.cast(ids.values, tf.int32), ones if factors is None else factors)
-
-
-def _stacked(by_replica: list[Entries]) -> Entries:
-    """`[replicas, entries]`. Counts that vary are padded to a power of two, with the last entry at a factor of 0."""
-    counts = {own.ids.shape[0] for own in by_replica}
-    if len(counts) > 1 or None in counts:
-        most = tf.cast(tf.reduce_max([1, *(tf.size(own.ids) for own in by_replica)]), tf.float64)
-        size = tf.bitwise.left_shift(1, tf.cast(tf.math.ceil(tf.experimental.numpy.log2(most)), tf.int32))
-
-        def padded(values: tf.Tensor, repeat: bool) -> tf.Tensor:
-            filler = tf.reduce_sum(values[-1:]) if repeat else 0
-            return tf.pad(values, [[0, size - tf.size(values)]], constant_values=filler)
-
-        by_replica = [
-            Entries(padded(own.places, True), padded(own.ids, True), padded(own.factors, False)) for own in by_replica
-        ]
-    return Entries(*map(tf.stack, zip(*by_replica, strict=True)))
-
-
-class SparseCoreLookup(CoreLookup):
+class SparseCoreLookup(PerReplicaLookup):
     """Hands a step to `TPUEmbeddingV2`, which is compiled for `capacity` rows on a replica.
 
     Each table has an engine of its own, so that none is stacked on another. Row r of a table then lies on
@@ -171,6 +156,7 @@ class SparseCoreLookup(CoreLookup):
         return [feature for feature in self.spec.features if feature.table.table_name == table_name]
 
     def _places(self, feature: Feature) -> int:
+        """Returns how many vectors of this feature the engine is compiled to give a replica."""
         return self._capacity * (feature.max_sequence_length or 1)
 
     def dequeue(self) -> dict[str, tf.Tensor]:
@@ -179,6 +165,7 @@ class SparseCoreLookup(CoreLookup):
             ids, weights = {}, {}
             for feature in self._features_of(name):
                 entries = self._own_entries(feature)
+                # Each entry gets a column of its own: the engine sums a row's entries wherever they stand.
                 indices = tf.cast(tf.stack([entries.places, tf.range(tf.size(entries.ids))], 1), tf.int64)
                 shape = tf.cast(tf.stack([self._places(feature), tf.size(entries.ids)]), tf.int64)
                 ids[feature.name] = tf.SparseTensor(indices, entries.ids, shape)
@@ -200,8 +187,8 @@ class SparseCoreLookup(CoreLookup):
                 table = engine.variables[name]["parameters"]
                 table.assign(tf.clip_by_value(table.read_value(), -limit, limit))
 
-    def _variables(self) -> Iterator[tuple[str, Any, tuple[int, int]]]:
-        """Each variable with its name, and its shape without the engine's padding."""
+    def _engine_variables(self) -> Iterator[tuple[str, Any, tuple[int, int]]]:
+        """Yields each variable with its name, and its shape without the engine's padding."""
         for table in self.spec.tables.values():
             for slot, variable in self._engines[table.table_name].variables[table.table_name].items():
                 suffix = "" if slot == "parameters" else f"/{slot}"
@@ -209,14 +196,15 @@ class SparseCoreLookup(CoreLookup):
 
     def read(self, slots: bool = False) -> dict[str, np.ndarray]:
         found = {}
-        for name, variable, (rows, columns) in self._variables():
+        for name, variable, (rows, columns) in self._engine_variables():
             if slots or name in self._engines:
+                # [SparseCores, rows on one, columns]. Swapping the first two axes undoes the r mod n sharding.
                 by_core = np.stack(np.split(np.concatenate([part.numpy() for part in variable.values]), self._shards))
                 found[name] = by_core.swapaxes(0, 1).reshape(-1, by_core.shape[2])[:rows, :columns]
         return found
 
     def write(self, values: Mapping[str, np.ndarray]) -> None:
-        for name, variable, (rows, columns) in self._variables():
+        for name, variable, (rows, columns) in self._engine_variables():
             if name in values:
                 padded = np.pad(values[name], [(0, variable.shape[0] - rows), (0, variable.shape[1] - columns)], "edge")
                 by_core = np.concatenate([padded[core :: self._shards] for core in range(self._shards)])
@@ -253,7 +241,7 @@ class TPULookup(Lookup):
         self.engine.enqueue(padded_ids, padded_weights, training=training)
 
     def _padded(self, per_replica: tf.SparseTensor, clip_negatives: bool = False) -> tf.SparseTensor:
-        """Each replica's `[rows, longest row]` as `[capacity, longest row]`."""
+        """Pads each replica's `[rows, longest row]` to `[capacity, longest row]`."""
         parts = self._strategy.experimental_local_results(per_replica)
 
         def pad(context: tf.distribute.experimental.ValueContext) -> tf.SparseTensor:
@@ -280,6 +268,38 @@ class TPULookup(Lookup):
         _copy(self, host)
         host.write(values)
         _copy(host, self)
+
+
+def _entries(feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> Entries:
+    """Flattens one replica's ids of a feature, with the combiner worked into their factors."""
+    places, factors = ids.indices[:, 0], None
+    if length := feature.max_sequence_length:
+        ids = truncated(ids, length)
+        places = ids.indices[:, 0] * length + ids.indices[:, 1]
+    else:
+        factors = combiner_weights(ids, weights, feature.table.combiner)
+    ones = tf.ones_like(ids.values, tf.float32)
+    return Entries(tf.cast(places, tf.int32), tf.cast(ids.values, tf.int32), ones if factors is None else factors)
+
+
+def _stacked(by_replica: list[Entries]) -> Entries:
+    """Stacks the replicas' entries to `[replicas, entries]`.
+
+    Counts that vary are padded to a power of two, with the last entry at a factor of 0.
+    """
+    counts = {own.ids.shape[0] for own in by_replica}
+    if len(counts) > 1 or None in counts:
+        most = tf.cast(tf.reduce_max([1, *(tf.size(own.ids) for own in by_replica)]), tf.float64)
+        size = tf.bitwise.left_shift(1, tf.cast(tf.math.ceil(tf.experimental.numpy.log2(most)), tf.int32))
+
+        def padded(values: tf.Tensor, repeat: bool) -> tf.Tensor:
+            filler = tf.reduce_sum(values[-1:]) if repeat else 0
+            return tf.pad(values, [[0, size - tf.size(values)]], constant_values=filler)
+
+        by_replica = [
+            Entries(padded(own.places, True), padded(own.ids, True), padded(own.factors, False)) for own in by_replica
+        ]
+    return Entries(*map(tf.stack, zip(*by_replica, strict=True)))
 
 
 def _input_shape(feature: Feature, capacity: int) -> tf.TensorShape:

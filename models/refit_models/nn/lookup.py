@@ -1,6 +1,13 @@
-"""The lookup layer, and its back end for one CPU or GPU.
+"""The layer that turns ids into vectors and trains the embedding tables, and its back end for one CPU or GPU.
 
-A step is `enqueue`, then `dequeue` and `apply_gradients` on each replica, whatever the back end.
+The tables lie outside the gradient tape, as on a TPU, where other hardware holds them. So a step has three calls,
+whatever the back end:
+
+    lookup.enqueue(ids, weights, training=True)     once, on the host
+    vectors = lookup.dequeue()                      on each replica
+    lookup.apply_gradients(gradients_of_vectors)    on each replica
+
+An *entry* is one id in one row of a batch.
 """
 
 import abc
@@ -17,98 +24,14 @@ Ids = Mapping[str, tf.SparseTensor]  # by feature; [rows, longest row]
 Weights = Mapping[str, tf.SparseTensor]  # for the weighted features only, with the indices of their ids
 
 
-def combiner_weights(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: Combiner) -> tf.Tensor | None:
-    """`[entries]`: the factor of each entry's vector in its row's combination. None stands for ones."""
-    if combiner == "sum":
-        return None if weights is None else weights.values
-    # As in TensorFlow's serving lookup, only a sum takes weights below zero.
-    values = tf.ones_like(ids.values, tf.float32) if weights is None else tf.nn.relu(weights.values)
-    entry_rows, row_count = ids.indices[:, 0], ids.dense_shape[0]
-    if combiner == "mean":
-        divisors = tf.math.unsorted_segment_sum(values, entry_rows, row_count)
-    else:
-        divisors = tf.sqrt(tf.math.unsorted_segment_sum(values**2, entry_rows, row_count))
-    return tf.math.divide_no_nan(values, tf.gather(divisors, entry_rows))
-
-
-def look_up(table: tf.Variable, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> tf.Tensor:
-    """`[rows, dimension]`, or `[rows, length, dimension]` for a sequence. A row without ids gives zeros."""
-    rows, dimension, length = ids.dense_shape[0], feature.table.dimension, feature.max_sequence_length
-    if length:
-        ids = _truncate(ids, length)
-        return tf.scatter_nd(ids.indices, tf.gather(table, ids.values), [rows, length, dimension])
-    vectors = tf.gather(table, ids.values)  # [entries, dimension]
-    if (factors := combiner_weights(ids, weights, feature.table.combiner)) is not None:
-        vectors *= factors[:, None]
-    return tf.math.unsorted_segment_sum(vectors, ids.indices[:, 0], rows)
-
-
-def _entry_gradients(
-    gradient: tf.Tensor, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The transpose of `look_up`: the ids that it read, `[entries]`, and their gradients, `[entries, dimension]`."""
-    if feature.max_sequence_length:
-        ids = _truncate(ids, feature.max_sequence_length)
-        return ids.values, tf.gather_nd(gradient, ids.indices)
-    entries = tf.gather(gradient, ids.indices[:, 0])
-    factors = combiner_weights(ids, weights, feature.table.combiner)
-    return ids.values, entries if factors is None else entries * factors[:, None]
-
-
-def _truncate(ids: tf.SparseTensor, length: int) -> tf.SparseTensor:
-    return tf.sparse.retain(ids, ids.indices[:, 1] < length)
-
-
-def _entries_of(ids: Any, values: Any) -> tf.SparseTensor:
-    """`values`, which are the ids or their weights, at the places that hold an id."""
-    if isinstance(ids, tf.SparseTensor):
-        return values
-    if isinstance(ids, tf.RaggedTensor):
-        return values.to_sparse()
-    ids, values = tf.convert_to_tensor(ids), tf.convert_to_tensor(values)
-    if ids.shape.rank == 1:
-        ids, values = ids[:, None], values[:, None]
-    places = tf.where(ids >= 0)
-    shape = ids.shape.as_list() if ids.shape.is_fully_defined() else tf.shape(ids, tf.int64)
-    dtype = tf.int64 if values.dtype.is_integer else tf.float32
-    return tf.SparseTensor(places, tf.cast(tf.gather_nd(values, places), dtype), shape)
-
-
-def pad_rows(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
-    """`[rows, ...]` to `[rows + count, ...]`, with zeros in the new rows."""
-    later_axes = [[0, 0]] * (values.shape.rank - 1)
-    return tf.pad(values, [[0, count], *later_axes])
-
-
-def updated_rows(
-    spec: EmbeddingConfigSpec, rate: Any, state: Callable[[str], tf.Tensor], gradient: tf.Tensor
-) -> dict[str, tf.Tensor]:
-    """New values for some rows of a table (`""`) and of its slots (`/SLOT`), whose present ones `state` gives.
-
-    θ ← clip(θ − η·u), where u is
-
-    SGD:      g
-    Adagrad:  g/√a          after a ← a + g²
-    Adam:     m/√(v + ε²)   after m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², with no bias correction
-    """
-    optimizer, update, slots = spec.optimizer, gradient, {}
-    if optimizer.name == "adagrad":
-        slots["/accumulators"] = state("/accumulators") + tf.square(gradient)
-        update = gradient * tf.math.rsqrt(slots["/accumulators"])
-    elif optimizer.name == "adam":
-        slots["/momenta"] = optimizer.beta_1 * state("/momenta") + (1 - optimizer.beta_1) * gradient
-        slots["/velocities"] = optimizer.beta_2 * state("/velocities") + (1 - optimizer.beta_2) * tf.square(gradient)
-        update = slots["/momenta"] * tf.math.rsqrt(slots["/velocities"] + optimizer.epsilon**2)
-    values, limit = state("") - rate * update, spec.clipping_limit
-    return slots | {"": tf.clip_by_value(values, -limit, limit) if limit else values}
-
-
 class Lookup(abc.ABC):
-    """A spec's tables with their optimizer state.
+    """The base class of the back ends. It holds a spec's tables and their optimizer's state.
 
     Every back end saves these as TensorFlow's `TPUEmbedding` does, so their checkpoints are alike in every name.
     """
 
+    variables: dict[str, Any]
+    """The tables and their slots, by name. A back end that keeps them in an engine overrides `read` and `write`."""
     _strategy: Any = None
 
     def __init__(self, spec: EmbeddingConfigSpec, rate: Rate | None = None) -> None:
@@ -123,38 +46,46 @@ class Lookup(abc.ABC):
         Its weights have the same form.
         """
         self._enqueue(
-            {name: self._sparse(given, given) for name, given in ids.items()},
-            {name: self._sparse(ids[name], given) for name, given in weights.items() if given is not None},
+            {name: self._as_sparse_by_replica(given, given) for name, given in ids.items()},
+            {
+                name: self._as_sparse_by_replica(ids[name], given)
+                for name, given in weights.items()
+                if given is not None
+            },
             training,
         )
 
-    def _sparse(self, ids: Any, values: Any) -> Any:
+    def _as_sparse_by_replica(self, ids: Any, values: Any) -> Any:
+        """Applies `_as_sparse` to each replica's value, where there are several."""
         if not isinstance(ids, tf.distribute.DistributedValues):
-            return _entries_of(ids, values)
+            return _as_sparse(ids, values)
         pairs = zip(*map(self._strategy.experimental_local_results, (ids, values)), strict=True)
-        parts = [_entries_of(*pair) for pair in pairs]
+        parts = [_as_sparse(*pair) for pair in pairs]
         return self._strategy.experimental_distribute_values_from_function(
             lambda context: parts[context.replica_id_in_sync_group]
         )
 
     @abc.abstractmethod
-    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None: ...
+    def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
+        """Keeps the step's ids and weights, which are sparse by now, for `dequeue` and `apply_gradients`."""
 
     @abc.abstractmethod
     def dequeue(self) -> dict[str, tf.Tensor]:
-        """This replica's vectors, by feature."""
+        """Returns this replica's vectors by feature, in the shapes of `look_up`."""
 
     @abc.abstractmethod
     def apply_gradients(self, gradients: Mapping[str, tf.Tensor]) -> None:
         """Updates the rows that the step read, given the gradients of what `dequeue` returned."""
 
-    @abc.abstractmethod
     def read(self, slots: bool = False) -> dict[str, np.ndarray]:
-        """Copies of the tables (`tbl_NAME`) and, if asked, of their optimizer slots (`tbl_NAME/SLOT`)."""
+        """Returns copies of the tables (`tbl_NAME`) and, if asked, of their optimizer slots (`tbl_NAME/SLOT`)."""
+        names = self.variables if slots else [table.table_name for table in self.spec.tables.values()]
+        return {name: self.variables[name].numpy() for name in names}
 
-    @abc.abstractmethod
     def write(self, values: Mapping[str, np.ndarray]) -> None:
         """Sets the variables of these names."""
+        for name, value in values.items():
+            self.variables[name].assign(value)
 
     def save(self, prefix: str | Path) -> None:
         """Writes a TensorFlow checkpoint, with the tables under `embedding`."""
@@ -171,8 +102,9 @@ class SparseLookup(Lookup):
     def __init__(self, spec: EmbeddingConfigSpec, rate: Rate | None = None) -> None:
         super().__init__(spec, rate)
         self.engine.build()
+        # The engine's own variables are trained, so that `save` writes a checkpoint that a TPU can restore.
         children = tf.train.TrackableView.children(self.engine)
-        self.variables: dict[str, Any] = {name: child for name, child in children.items() if name.startswith("tbl_")}
+        self.variables = {name: child for name, child in children.items() if name.startswith("tbl_")}
 
     def _enqueue(self, ids: Ids, weights: Weights, training: bool) -> None:
         self._inputs = [(feature, ids[feature.name], weights.get(feature.name)) for feature in self.spec.features]
@@ -188,7 +120,7 @@ class SparseLookup(Lookup):
             self.update(name, rows, gradient)
 
     def row_gradients(self, gradients: Mapping[str, tf.Tensor]) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
-        """By `tbl_` name, the distinct rows that the step read, and their gradients, `[rows, dimension]`."""
+        """Returns, by `tbl_` name, the distinct rows that the step read and their gradients, `[rows, dimension]`."""
         by_table = {}
         for table in self.spec.tables.values():
             parts = [
@@ -215,10 +147,97 @@ class SparseLookup(Lookup):
         for slot, values in updated_rows(self.spec, self._rate(), state, gradient).items():
             self.variables[name + slot].scatter_nd_update(rows[:, None], values)
 
-    def read(self, slots: bool = False) -> dict[str, np.ndarray]:
-        names = self.variables if slots else [table.table_name for table in self.spec.tables.values()]
-        return {name: self.variables[name].numpy() for name in names}
 
-    def write(self, values: Mapping[str, np.ndarray]) -> None:
-        for name, value in values.items():
-            self.variables[name].assign(value)
+def look_up(table: tf.Variable, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None) -> tf.Tensor:
+    """Returns a feature's combined vector for each row of a batch. A row without ids gives zeros.
+
+    The result is `[rows, dimension]`, or `[rows, length, dimension]` for a sequence, whose vectors are not combined.
+    """
+    rows, dimension, length = ids.dense_shape[0], feature.table.dimension, feature.max_sequence_length
+    if length:
+        ids = truncated(ids, length)
+        return tf.scatter_nd(ids.indices, tf.gather(table, ids.values), [rows, length, dimension])
+    vectors = tf.gather(table, ids.values)  # [entries, dimension]
+    if (factors := combiner_weights(ids, weights, feature.table.combiner)) is not None:
+        vectors *= factors[:, None]
+    return tf.math.unsorted_segment_sum(vectors, ids.indices[:, 0], rows)
+
+
+def combiner_weights(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: Combiner) -> tf.Tensor | None:
+    """Returns the factor of each entry's vector in its row's combination, `[entries]`. None stands for ones.
+
+    For an entry of weight w, that is w for `sum`, w/Σw for `mean` and w/√Σw² for `sqrtn`, with sums over its row.
+    """
+    if combiner == "sum":
+        return None if weights is None else weights.values
+    # As in TensorFlow's serving lookup, only a sum takes weights below zero.
+    values = tf.ones_like(ids.values, tf.float32) if weights is None else tf.nn.relu(weights.values)
+    entry_rows, row_count = ids.indices[:, 0], ids.dense_shape[0]
+    if combiner == "mean":
+        divisors = tf.math.unsorted_segment_sum(values, entry_rows, row_count)
+    else:
+        divisors = tf.sqrt(tf.math.unsorted_segment_sum(values**2, entry_rows, row_count))
+    return tf.math.divide_no_nan(values, tf.gather(divisors, entry_rows))
+
+
+def updated_rows(
+    spec: EmbeddingConfigSpec, rate: Any, state: Callable[[str], tf.Tensor], gradient: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """Applies the tables' optimizer to some rows, and returns their new values by the suffix of the variable's name.
+
+    The suffix is `""` for the table and `/SLOT` for a slot. `state` gives the present values for a suffix.
+
+    θ ← clip(θ − η·u), where u is
+
+    SGD:      g
+    Adagrad:  g/√a          after a ← a + g²
+    Adam:     m/√(v + ε²)   after m ← β₁m + (1 − β₁)g and v ← β₂v + (1 − β₂)g², with no bias correction
+    """
+    optimizer, update, slots = spec.optimizer, gradient, {}
+    if optimizer.name == "adagrad":
+        slots["/accumulators"] = state("/accumulators") + tf.square(gradient)
+        update = gradient * tf.math.rsqrt(slots["/accumulators"])
+    elif optimizer.name == "adam":
+        slots["/momenta"] = optimizer.beta_1 * state("/momenta") + (1 - optimizer.beta_1) * gradient
+        slots["/velocities"] = optimizer.beta_2 * state("/velocities") + (1 - optimizer.beta_2) * tf.square(gradient)
+        update = slots["/momenta"] * tf.math.rsqrt(slots["/velocities"] + optimizer.epsilon**2)
+    values, limit = state("") - rate * update, spec.clipping_limit
+    return slots | {"": tf.clip_by_value(values, -limit, limit) if limit else values}
+
+
+def truncated(ids: tf.SparseTensor, length: int) -> tf.SparseTensor:
+    """Keeps the first `length` ids of each row."""
+    return tf.sparse.retain(ids, ids.indices[:, 1] < length)
+
+
+def pad_rows(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """Pads `[rows, ...]` to `[rows + count, ...]`, with zeros in the new rows."""
+    later_axes = [[0, 0]] * (values.shape.rank - 1)
+    return tf.pad(values, [[0, count], *later_axes])
+
+
+def _entry_gradients(
+    gradient: tf.Tensor, feature: Feature, ids: tf.SparseTensor, weights: tf.SparseTensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The transpose of `look_up`: the ids that it read, `[entries]`, and their gradients, `[entries, dimension]`."""
+    if feature.max_sequence_length:
+        ids = truncated(ids, feature.max_sequence_length)
+        return ids.values, tf.gather_nd(gradient, ids.indices)
+    entries = tf.gather(gradient, ids.indices[:, 0])
+    factors = combiner_weights(ids, weights, feature.table.combiner)
+    return ids.values, entries if factors is None else entries * factors[:, None]
+
+
+def _as_sparse(ids: Any, values: Any) -> tf.SparseTensor:
+    """Returns `values`, which are the ids or their weights, as a sparse tensor of the places that hold an id."""
+    if isinstance(ids, tf.SparseTensor):
+        return values
+    if isinstance(ids, tf.RaggedTensor):
+        return values.to_sparse()
+    ids, values = tf.convert_to_tensor(ids), tf.convert_to_tensor(values)
+    if ids.shape.rank == 1:
+        ids, values = ids[:, None], values[:, None]
+    places = tf.where(ids >= 0)
+    shape = ids.shape.as_list() if ids.shape.is_fully_defined() else tf.shape(ids, tf.int64)
+    dtype = tf.int64 if values.dtype.is_integer else tf.float32
+    return tf.SparseTensor(places, tf.cast(tf.gather_nd(values, places), dtype), shape)

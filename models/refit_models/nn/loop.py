@@ -1,7 +1,4 @@
-"""The training loop: epochs of gradient descent, with early stopping and checkpoints.
-
-Thinned samples of the dense weights, given the tables.
-"""
+"""The loop that trains a network on the rows of a table: epochs of gradient descent, and then posterior sampling."""
 
 import itertools
 import logging
@@ -12,15 +9,13 @@ from typing import NamedTuple
 import keras
 import numpy as np
 import pydantic
-import tensorflow as tf
 
 from refit_models.core.errors import InputError
-from refit_models.embedding.config import EmbeddingConfig
-from refit_models.embedding.model import Target
-from refit_models.embedding.steps import Steps, read_variables, write_variables
+from refit_models.nn.config import LoopSettings
 from refit_models.nn.shuffle import ShuffledRows
-from refit_models.nn.statistics import EmbeddingStatistics
-from refit_models.nn.targets import regression_metric
+from refit_models.nn.statistics import RowStatistics
+from refit_models.nn.steps import Steps, read_variables, write_variables
+from refit_models.nn.targets import Target, regression_metric
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays, flatten_arrays, nest_arrays
@@ -28,19 +23,22 @@ from refit_models.training.checkpoints import Checkpointer
 
 logger = logging.getLogger("refit")
 
-STEPS_IN_A_BLOCK = 128
+STEPS_IN_A_BLOCK = 128  # enough to make the call from Python cheap beside them
 _MIN_IMPROVEMENT = 1e-4  # relative; a smaller one is kept, but does not put off stopping
 
 
 class Epoch(NamedTuple):
-    """Log loss, or the metric of a regression's objective. `train` is the mean over the epoch's steps, with dropout."""
+    """One point of the learning curve, in log loss or in the metric of a regression's objective.
+
+    `train` is the mean over the epoch's steps, with dropout.
+    """
 
     number: int
     train: float
     validation: float | None
 
 
-class EmbeddingProgress(pydantic.BaseModel):
+class Progress(pydantic.BaseModel):
     """The loop's state besides its arrays. Checkpoints store these fields by name."""
 
     curve: list[Epoch] = []
@@ -51,31 +49,36 @@ class EmbeddingProgress(pydantic.BaseModel):
     last_gain: int = 0  # the last epoch that improved by `_MIN_IMPROVEMENT`
 
 
-class EmbeddingTrainingLoop:
-    """Trains the variables in `steps`, and keeps the best epoch's values in `best_tables` and `best_weights`."""
+class TrainingLoop:
+    """Trains the variables in `steps`, and keeps the best epoch's values in `best_tables` and `best_weights`.
+
+    Args:
+        first_tables: The tables' values before training, which stay the best until an epoch beats them.
+        checkpointer: With one, the loop saves its state between blocks, and resumes to the same result.
+    """
 
     def __init__(
         self,
         steps: Steps,
         target: Target,
         first_tables: Arrays,
-        config: EmbeddingConfig,
-        statistics: EmbeddingStatistics,
-        batch_size: int,
-        strategy: tf.distribute.Strategy,
+        config: LoopSettings,
+        statistics: RowStatistics,
         checkpointer: Checkpointer | None,
     ) -> None:
         self._steps = steps
         self._target = target
         self._config = config
-        self._total_weight = statistics.rows * statistics.mean_weight
+        self._statistics = statistics
         self._checkpointer = checkpointer
-        self._block_size = batch_size * STEPS_IN_A_BLOCK
-        steps_in_an_epoch = math.ceil(statistics.rows / batch_size)
+        self._block_size = steps.batch_size * STEPS_IN_A_BLOCK
+        steps_in_an_epoch = math.ceil(statistics.rows / steps.batch_size)
+        # An epoch of few steps says little, so a small table waits for more of them.
         self._patience = config.patience or int(np.clip(math.ceil(500 / steps_in_an_epoch), 2, 20))
-        with strategy.scope():
+        with steps.strategy.scope():
             optimizer = _dense_optimizer(config)
             optimizer.build(list(steps.weights.values()))
+        # The moving average of the weights spans an epoch, within limits.
         horizon = int(np.clip(steps_in_an_epoch, 50, 500))
         self._train_on_block = steps.training_runner(optimizer, statistics.mean_weight, horizon)
         self._variables = {
@@ -83,11 +86,12 @@ class EmbeddingTrainingLoop:
             "averages": steps.averages,
             "optimizer": {str(index): variable for index, variable in enumerate(optimizer.variables)},
         }
-        self.progress = EmbeddingProgress()
+        self.progress = Progress()
         self.best_tables: Arrays = first_tables
         self.best_weights: Arrays = read_variables(steps.weights)
 
     def run(self, rows: ShuffledRows, validation: Iterable[LabelledRows], on_epoch: Callable[[Epoch], None]) -> None:
+        """Trains until the last epoch, or until `patience` epochs have brought no gain on `validation`."""
         if not self._resume():
             # The starting point competes too: a warm start may already be as good as it gets.
             self.progress.best_loss = self._steps.validate(validation)
@@ -100,8 +104,42 @@ class EmbeddingTrainingLoop:
             self._end_epoch(epochs_done + 1, self._steps.validate(validation), stops_early)
             on_epoch(progress.curve[-1])
 
+    @property
+    def samples_posterior(self) -> bool:
+        """Whether the settings name a sampler, so that `sample_posterior` is to follow `run`."""
+        return self._config.optimizer in ("sgld", "variational_sgd")
+
+    def sample_posterior(self, rows: ShuffledRows) -> Arrays:
+        """Runs a Markov chain from the best epoch, and returns each weight's thinned samples, `[samples, ...]`.
+
+        The tables are frozen, since all samples must share them.
+        """
+        steps, config, statistics, sampling = self._steps, self._config, self._statistics, self._config.sampling
+        steps.write_tables(self.best_tables)
+        write_variables(steps.weights, self.best_weights)
+        # Twice the squared loss is the variance of the residuals, and twice another loss its dispersion.
+        noise = 1.0 if len(statistics.class_shares) else max(2 * (self.progress.best_loss or 0), 1e-3)
+        with steps.strategy.scope():
+            optimizer = _sampler(config, statistics.rows, steps.batch_size)
+            optimizer.build(list(steps.weights.values()))
+        run = steps.sampling_runner(optimizer, statistics.rows, statistics.mean_weight, noise)
+        # A sample can be taken only between blocks, so these are short. The epochs' numbers seed new orders of rows.
+        block_size = steps.batch_size * min(sampling.thinning, 25)
+        blocks = (block for epoch in itertools.count(config.epochs + 1) for block in rows.blocks(epoch, block_size))
+        samples: list[Arrays] = []
+        steps_taken, next_sample_at = 0, sampling.burnin + sampling.thinning
+        while len(samples) < sampling.samples:
+            block = next(blocks)
+            if not math.isfinite(run(block)):
+                raise InputError(f"`{config.optimizer}` diverged. Lower `sampling.learning_rate`.")
+            steps_taken += math.ceil(len(block) / steps.batch_size)
+            if steps_taken >= next_sample_at:
+                samples.append(read_variables(steps.weights))
+                next_sample_at = steps_taken + sampling.thinning
+        return {name: np.stack([sample[name] for sample in samples]) for name in steps.weights}
+
     def _train_epoch(self, number: int, rows: ShuffledRows) -> None:
-        """Skips the blocks that were done before the checkpoint."""
+        """Takes an epoch's steps, less those of the blocks that were done before the checkpoint."""
         progress = self.progress
         for block in itertools.islice(rows.blocks(number, self._block_size), progress.blocks, None):
             progress.loss += self._train_on_block(block)
@@ -114,8 +152,9 @@ class EmbeddingTrainingLoop:
                 self._checkpointer.save(progress.model_dump(), self._checkpoint_arrays())
 
     def _end_epoch(self, number: int, validation_loss: float | None, stops_early: bool) -> None:
+        """Records the epoch, and keeps its values if they are the best (without early stopping, the last)."""
         progress = self.progress
-        train_loss = progress.loss / self._total_weight
+        train_loss = progress.loss / (self._statistics.rows * self._statistics.mean_weight)
         validation_metric = None if validation_loss is None else self._metric(validation_loss)
         progress.curve.append(Epoch(number, self._metric(train_loss), validation_metric))
         progress.blocks, progress.loss = 0, 0.0
@@ -151,12 +190,18 @@ class EmbeddingTrainingLoop:
             write_variables(variables, arrays[name])
         self._steps.write_tables(arrays["tables"])
         self.best_tables, self.best_weights = arrays["best_tables"], arrays["best_weights"]
-        self.progress = EmbeddingProgress.model_validate(checkpoint.metadata)
+        self.progress = Progress.model_validate(checkpoint.metadata)
         logger.info("Resuming in epoch %d from a checkpoint.", len(self.progress.curve) + 1)
         return True
 
 
-def _dense_optimizer(config: EmbeddingConfig) -> keras.optimizers.Optimizer:
+def default_batch_size(rows: int) -> int:
+    """Returns the power of two that makes an epoch about 128 steps, within limits."""
+    return int(np.clip(2 ** round(math.log2(rows / 128)), 32, 1024))
+
+
+def _dense_optimizer(config: LoopSettings) -> keras.optimizers.Optimizer:
+    """Returns the optimizer of the descent. A sampler's chain starts from where Adam ends."""
     if config.optimizer == "adagrad":
         return keras.optimizers.Adagrad(config.learning_rate or 0.05, initial_accumulator_value=1e-3)
     if config.optimizer == "sgd":
@@ -164,42 +209,9 @@ def _dense_optimizer(config: EmbeddingConfig) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(config.learning_rate or 0.002)
 
 
-def sample_posterior(
-    steps: Steps,
-    rows: ShuffledRows,
-    config: EmbeddingConfig,
-    statistics: EmbeddingStatistics,
-    batch_size: int,
-    strategy: tf.distribute.Strategy,
-    loop: EmbeddingTrainingLoop,
-) -> Arrays:
-    """Runs a chain from the best epoch of `loop`. The tables are frozen, since all samples must share them."""
-    sampling = config.sampling
-    steps.write_tables(loop.best_tables)
-    write_variables(steps.weights, loop.best_weights)
-    # Twice the squared loss is the variance of the residuals, and twice another loss its dispersion.
-    noise = 1.0 if len(statistics.class_shares) else max(2 * (loop.progress.best_loss or 0), 1e-3)
-    with strategy.scope():
-        optimizer = _sampler(config, statistics.rows, batch_size)
-        optimizer.build(list(steps.weights.values()))
-    run = steps.sampling_runner(optimizer, statistics.rows, statistics.mean_weight, noise)
-    block_size = batch_size * min(sampling.thinning, 25)
-    blocks = (block for epoch in itertools.count(config.epochs + 1) for block in rows.blocks(epoch, block_size))
-    samples: list[Arrays] = []
-    steps_taken, next_sample_at = 0, sampling.burnin + sampling.thinning
-    while len(samples) < sampling.samples:
-        block = next(blocks)
-        if not math.isfinite(run(block)):
-            raise InputError(f"`{config.optimizer}` diverged. Lower `sampling.learning_rate`.")
-        steps_taken += math.ceil(len(block) / batch_size)
-        if steps_taken >= next_sample_at:
-            samples.append(read_variables(steps.weights))
-            next_sample_at = steps_taken + sampling.thinning
-    return {name: np.stack([sample[name] for sample in samples]) for name in steps.weights}
-
-
-def _sampler(config: EmbeddingConfig, rows: int, batch_size: int) -> keras.optimizers.Optimizer:
+def _sampler(config: LoopSettings, rows: int, batch_size: int) -> keras.optimizers.Optimizer:
     rate, burnin = config.sampling.learning_rate, config.sampling.burnin
     if config.optimizer == "sgld":
+        # The setting is the drift of a step, ηN/2, which suits any number of rows N. `SGLD` takes η.
         return SGLD(2 * (rate or 0.0005) / rows, num_pseudo_batches=rows, burnin=burnin, seed=config.seed)
     return VariationalSGD(batch_size, rows, rate or 0.02, burnin=burnin)

@@ -17,9 +17,14 @@ from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
 
 
 class ShuffledRows:
-    """Reads `chunks` once. Rows that fit in one bucket stay in memory; otherwise the buckets go in `folder`.
+    """The training rows, to be read in a new random order in each epoch.
 
     Each worker keeps the rows that it is given, so it has a part of every bucket.
+
+    Args:
+        chunks: This worker's rows. They are read once.
+        folder: Where the buckets go. Rows that fit in one bucket stay in memory.
+        bucket_bytes: About the size of a bucket, over all workers. One bucket is in memory at a time.
     """
 
     def __init__(
@@ -59,7 +64,7 @@ class ShuffledRows:
         self._offsets = np.cumsum([np.zeros_like(bucket_rows), *group.all_gather(bucket_rows)], axis=0).T
 
     def _drain(self, spill_files: list[Path]) -> Iterator[LabelledRows]:
-        """This worker's rows in their first order. What has been read is deleted."""
+        """Yields this worker's rows in their first order, and deletes what has been read."""
         for path in spill_files:
             yield from self._read(path.read_bytes())
             path.unlink()
@@ -87,7 +92,7 @@ class ShuffledRows:
         return bucket_rows
 
     def blocks(self, epoch: int, size: int) -> Iterator[LabelledRows]:
-        """Every worker's rows once, at most `size` at a time, in an order that the seed and the epoch fix."""
+        """Yields every worker's rows once, at most `size` at a time, in an order that the seed and the epoch fix."""
         random = np.random.default_rng([self._seed, epoch])
         for bucket in random.permutation(len(self._offsets)):
             local_rows, offsets = self._local_rows(bucket), self._offsets[bucket]
@@ -96,13 +101,13 @@ class ShuffledRows:
                 yield self._fetch(local_rows, offsets, order[start : start + size])
 
     def _local_rows(self, bucket: int) -> LabelledRows | None:
-        """This worker's rows of a bucket, if it has any."""
+        """Returns this worker's rows of a bucket, if it has any."""
         if self._files and self._files[bucket].exists():
             return LabelledRows.concatenate(list(self._read(self._files[bucket].read_bytes())))
         return self._in_memory
 
     def _fetch(self, local_rows: LabelledRows | None, offsets: np.ndarray, wanted: np.ndarray) -> LabelledRows:
-        """The rows of a bucket at the positions `wanted`, from the workers that have them."""
+        """Returns the rows of a bucket at the positions `wanted`, from the workers that have them."""
         group = self._group
         if group.size == 1 and local_rows is not None:
             return local_rows.take(wanted)
@@ -117,7 +122,7 @@ class ShuffledRows:
         return received.take(np.argsort(arrival_order))
 
     def _read(self, written: bytes) -> Iterator[LabelledRows]:
-        """The chunks that calls of `_write` appended."""
+        """Yields the chunks that calls of `_write` appended."""
         layout, file = self._layout, io.BytesIO(written)
         while file.tell() < len(written):
             weighted, labels, dense = np.load(file), np.load(file), np.load(file)
@@ -128,17 +133,19 @@ class ShuffledRows:
 
 
 def _write(rows: LabelledRows, file: BinaryIO) -> None:
+    """Appends a chunk as `.npy` arrays: a flag for whether it has weights, and then `arrays_of`."""
     for array in np.array(rows.weights is not None), *arrays_of(rows):
         np.save(file, array)
 
 
 def _bytes(rows: LabelledRows) -> int:
-    """Less each slot's first offset, so that the sum over chunks is that of their rows."""
+    """Returns a chunk's size less each slot's first offset, so that the sum does not depend on where chunks are cut."""
     first_offsets = sum(slot.offsets.itemsize for slot in rows.slots.sparse_floats + rows.slots.sparse_ints)
     return sum(array.nbytes for array in arrays_of(rows)) - first_offsets
 
 
 def arrays_of(rows: LabelledRows) -> list[np.ndarray]:
+    """Lists the arrays of the rows' labels, slots and weights, in a fixed order."""
     arrays = [rows.labels, rows.slots.dense, rows.weights]
     for slot in rows.slots.sparse_floats + rows.slots.sparse_ints:
         arrays += [slot.offsets, slot.ids, slot.values]

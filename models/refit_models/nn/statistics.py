@@ -8,31 +8,37 @@ import numpy as np
 
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Objective
-from refit_models.embedding.model import categorical_slots
 from refit_models.metrics.objectives import best_constant, check_labels
+from refit_models.nn.inputs import categorical_slots
 from refit_models.nn.shuffle import arrays_of
 from refit_models.slots import LabelledRows, SlotLayout
 
+SAMPLE_ROWS = 100_000
+"""The size of block to give `compute_statistics`, whose first block is its sample for quantiles."""
+
 
 @dataclass(frozen=True)
-class EmbeddingStatistics:
+class RowStatistics:
     """What the training rows hold, as far as the model's shape, scales and first values depend on it."""
 
     rows: int
-    digest: str  # of every value
+    digest: str  # of every value, for the checkpoints' fingerprint
     mean_weight: float
     class_shares: np.ndarray  # [classes], by weight
     target_mean: float
     target_scale: float
-    id_counts: dict[str, np.ndarray]  # by categorical slot
+    id_counts: dict[str, np.ndarray]  # by categorical slot, [slot size]: how often each id occurs
     weight_scales: dict[str, float]  # by weighted slot: the root mean square of a row's norm
     numbers: np.ndarray  # a sample, [rows, numeric columns]
 
 
 def compute_statistics(
     blocks: Iterable[LabelledRows], layout: SlotLayout, classes: int, objective: Objective
-) -> EmbeddingStatistics:
-    """`blocks` come shuffled, so that the first is a fair sample."""
+) -> RowStatistics:
+    """Counts the ids and measures the labels, weights and numbers, and refuses labels that cannot be learnt.
+
+    `blocks` must come shuffled, so that the first is a fair sample.
+    """
     id_counts = {name: np.zeros(slot.size, np.int64) for name, slot in categorical_slots(layout).items()}
     weighted_slots = [slot.name for slot in layout.sparse_floats if slot.name in id_counts]
     sum_squared_weights = dict.fromkeys(weighted_slots, 0.0)
@@ -67,6 +73,7 @@ def compute_statistics(
         raise InputError("Every training row has weight 0. Check the `weight` column.")
     if not np.isfinite(moments).all():
         raise InputError("A training label is infinite or NaN. Correct it, or leave its row out.")
+    # With d as above: mean = first label + E[d], and variance = E[d²] − E[d]².
     shifted_mean, mean_square = moments[1:] / total_weight
     label_stddev = np.sqrt(max(mean_square - shifted_mean**2, 0))
     centre = first_label + shifted_mean
@@ -77,7 +84,7 @@ def compute_statistics(
         centre = best_constant(objective, sample.labels, weights)
         label_stddev = float(np.average(np.abs(sample.labels - centre), weights=weights))
     row_norms = {name: np.sqrt(sum_squared_weights[name] / max(nonempty_rows[name], 1)) for name in weighted_slots}
-    return EmbeddingStatistics(
+    return RowStatistics(
         rows=rows,
         digest=digest.hexdigest(),
         mean_weight=total_weight / rows,

@@ -1,4 +1,7 @@
-"""The one description of a model's embedding tables. TensorFlow is imported only to make its objects from it."""
+"""The description of a model's embedding tables: their shapes, the features that read them, and their optimizer.
+
+TensorFlow is imported only to make its objects from a description, so that a job file can be read without it.
+"""
 
 import json
 import pkgutil
@@ -12,12 +15,16 @@ from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
 Combiner = Literal["mean", "sum", "sqrtn"]
-AcceleratorName = (
-    Literal["auto", "cpu", "gpu", "tpu"] | Annotated[str, Field(pattern=r"^grpc://[\w.-]+:\d+(,grpc://[\w.-]+:\d+)*$")]
-)
-"""A kind of device on this machine, or the addresses of a TPU pod's hosts."""
 Rate = Callable[[], Any]
 """Gives the tables' learning rate in each step, in place of the optimizer's constant."""
+
+OPTIMIZER_SLOTS: dict[str, dict[str, str]] = {
+    "adagrad": {"/accumulators": "/Adagrad"},
+    "adam": {"/momenta": "/Adam/m", "/velocities": "/Adam/v"},
+    "sgd": {},
+}
+"""An optimizer's *slots* are the arrays of a table's shape in which it keeps its state. These are the suffixes of
+their names, in Keras's order, each with the one that TPUEstimator used."""
 
 
 class StoredInitializer(Config):
@@ -29,6 +36,7 @@ class StoredInitializer(Config):
 
 
 def _stored_initializer(given: Any) -> Any:
+    """Turns an initializer, or its class, into a `StoredInitializer`. Anything else is left for pydantic to judge."""
     if not callable(given):
         return given
     given = given() if isinstance(given, type) else given
@@ -64,6 +72,7 @@ class Table(Config):
         return f"tbl_{self.name}"
 
     def build_initializer(self) -> Any:
+        """Returns the callable that draws the table's first values."""
         import keras
 
         if isinstance(self.initializer, StoredInitializer):
@@ -108,6 +117,7 @@ class TableOptimizer(Config):
 
     @property
     def rate(self) -> float:
+        """The learning rate in use: the one that is set, or the optimizer's default."""
         return self.learning_rate or {"adagrad": 0.05, "adam": 0.003, "sgd": 0.1}[self.name]
 
 
@@ -143,6 +153,7 @@ class EmbeddingConfigSpec(Config):
         self._check_names()
 
     def _check_names(self) -> None:
+        """Refuses two features of one name, and two different tables of one name."""
         features: dict[str, Feature] = {}
         tables: dict[str, Table] = {}
         for feature in self.features:
@@ -163,7 +174,7 @@ class EmbeddingConfigSpec(Config):
         return {feature.table.name: feature.table for feature in self.features}
 
     def tpu_optimizer(self, rate: Rate | None = None) -> Any:
-        """The optimizer, from `tf.tpu.experimental.embedding`."""
+        """Returns the optimizer as an object of `tf.tpu.experimental.embedding`."""
         import tensorflow as tf
 
         api, optimizer, limit = tf.tpu.experimental.embedding, self.optimizer, self.clipping_limit
@@ -204,19 +215,15 @@ class EmbeddingConfigSpec(Config):
         }
 
     def split(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The inputs that go to the lookup, and the rest, which go to the dense network."""
+        """Splits a batch into the inputs that go to the lookup, and the rest, which go to the dense network."""
         if absent := [feature.name for feature in self.features if feature.name not in inputs]:
             raise InputError(f"The batch lacks {absent}. Give every embedding feature, empty where it is missing.")
         embedded = {feature.name: inputs[feature.name] for feature in self.features}
         return embedded, {name: value for name, value in inputs.items() if name not in embedded}
 
     def classic_names(self, scope: str) -> dict[str, str]:
-        """For each variable of the lookup, by its name, the one it had in a TPUEstimator checkpoint."""
-        slots = {
-            "adagrad": {"/accumulators": "/Adagrad"},
-            "adam": {"/momenta": "/Adam/m", "/velocities": "/Adam/v"},
-            "sgd": {},
-        }[self.optimizer.name]
+        """Maps the name of each variable of the lookup to the one it had in a TPUEstimator checkpoint."""
+        slots = OPTIMIZER_SLOTS[self.optimizer.name]
         return {
             table.table_name + slot: f"{scope}/{table.name}{classic}"
             for table in self.tables.values()
@@ -225,7 +232,7 @@ class EmbeddingConfigSpec(Config):
 
 
 def per_core_batch_size(batch_size: int, cores: int) -> int:
-    """A core's share of a global batch."""
+    """Returns a core's share of a global batch, which must divide evenly."""
     if batch_size % cores:
         nearest = max(1, round(batch_size / cores)) * cores
         raise InputError(f"A batch of {batch_size} rows does not divide among {cores} cores. Use {nearest}.")

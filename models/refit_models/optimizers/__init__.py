@@ -1,7 +1,7 @@
 """Keras 3 optimizers whose iterates are samples from a posterior.
 
-`sgld` and `variational_sgd` hold one each, and `sampler` their base class. It may import only `errors`, `lazy` and
-`compat`.
+`sgld` and `variational_sgd` hold one each, and `sampler` their base class. A `.keras` file records an optimizer's
+module, so those two keep their paths. It may import only `core`.
 """
 
 from typing import TYPE_CHECKING

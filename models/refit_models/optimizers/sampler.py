@@ -17,6 +17,7 @@ Rate = Any  # a number, a constant tensor, a variable or a schedule
 
 
 def checked_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    """Returns the argument `name` as a float, and refuses one that is not finite or lies outside the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= float(value) <= high:
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"`{name}` must be a number {bounds}, not {value!r}.")
@@ -26,6 +27,7 @@ def checked_number(name: str, value: Any, low: float, high: float = math.inf) ->
 
 
 def checked_count(name: str, value: Any, low: int) -> int:
+    """Returns the argument `name` as an int, and refuses one that is not whole or lies below `low`."""
     if not checked_number(name, value, low).is_integer():
         raise InputError(f"`{name}` must be a whole number, not {value!r}.")
     return int(value)
@@ -47,6 +49,7 @@ class _VariableSchedule(LearningRateSchedule):
 
 
 def checked_rate(name: str, rate: Rate) -> float | LearningRateSchedule:
+    """Returns a rate in a form that Keras takes, from a number, a tensor, a variable, a schedule or its config."""
     if isinstance(rate, LearningRateSchedule):
         return rate
     if isinstance(rate, dict):
@@ -59,14 +62,17 @@ def checked_rate(name: str, rate: Rate) -> float | LearningRateSchedule:
 
 
 def serialized_rate(rate: Rate) -> float | dict[str, Any]:
-    """A schedule's config; for anything else, its present value."""
+    """Returns a rate for `get_config`: a schedule's config, and for anything else its present value."""
     if isinstance(rate, _VariableSchedule):
         return float(rate(0))
     return keras.optimizers.schedules.serialize(rate) if isinstance(rate, LearningRateSchedule) else float(rate)
 
 
 class SamplingOptimizer(keras.optimizers.Optimizer):
-    """An optimizer given by `_update`, which sees only the rows that a sparse gradient names."""
+    """The base class of the samplers. A subclass gives `initial_state` and the rule `_update`.
+
+    With a sparse gradient, the rule sees and moves only the rows that it names.
+    """
 
     initial_state: tuple[tuple[str, str], ...]
     """The name and the initializer of each state variable that a weight gets."""
@@ -100,6 +106,7 @@ class SamplingOptimizer(keras.optimizers.Optimizer):
         dtype = state[0].dtype
         rate = tf.cast(learning_rate, dtype)
         if isinstance(gradient, tf.IndexedSlices):
+            # A row may be named several times. The rule is not linear, so it must see the sum, once.
             rows, row_of_entry = tf.unique(gradient.indices)
             row_gradients = tf.math.unsorted_segment_sum(tf.cast(gradient.values, dtype), row_of_entry, tf.size(rows))
             row_state = [tf.gather(part.value, rows) for part in state]
@@ -114,7 +121,7 @@ class SamplingOptimizer(keras.optimizers.Optimizer):
         self.assign_add(variable, update)
 
     def _update(self, gradient: Tensor, state: list[Tensor], rate: Tensor, index: int) -> tuple[Tensor, list[Tensor]]:
-        """What to add to weight number `index`, and its new state."""
+        """Returns what to add to weight number `index`, and its new state."""
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:

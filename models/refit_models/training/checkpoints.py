@@ -54,7 +54,7 @@ class Checkpointer:
     Args:
         path: The file. Put the fingerprint in its name if runs that share a folder must not replace each other's.
         fingerprint: Stands for the data, the settings and the starting point, and is the same on every worker.
-            A checkpoint with another fingerprint is not resumed, and the next save replaces it.
+            `run_fingerprint` makes one. A checkpoint with another is not resumed, and the next save replaces it.
         group: The workers of the run.
         seconds: The time between checkpoints, for `is_due`.
         read_format_1: Reads the checkpoint of format 1, in which each kind had a layout of its own, under another
@@ -80,7 +80,7 @@ class Checkpointer:
         self._due_at = time.monotonic() + seconds
 
     def load(self) -> StoredArrays | None:
-        """This run's checkpoint, or None to start afresh. Every worker must call it, and all get the same answer.
+        """Returns this run's checkpoint, or None to start afresh. Every worker must call it, and all get the same.
 
         A damaged checkpoint is renamed to `NAME.damaged`, with a warning on the `refit` logger.
 
@@ -128,6 +128,7 @@ class Checkpointer:
             return StoredArrays(header["state"], arrays) if header["fingerprint"] == self._fingerprint else None
 
     def _check_that_workers_agree(self, checkpoint: StoredArrays | None) -> None:
+        """Compares the workers' metadata by checksum. Workers that resumed at different steps would hang or diverge."""
         checksum = zlib.crc32(json.dumps(checkpoint.metadata, sort_keys=True).encode()) if checkpoint else -1
         checksums = np.concatenate(self._group.all_gather(np.array([checksum], np.int64)))
         if np.any(checksums != checksum):
@@ -137,7 +138,7 @@ class Checkpointer:
 
 
 def _set_aside(damage: UnreadableFileError) -> None:
-    """Keeps the file for a look at what went wrong."""
+    """Renames a damaged checkpoint, which keeps it for a look at what went wrong, and warns."""
     new_path = damage.path.with_name(f"{damage.path.name}.damaged")
     if damage.path.exists():
         damage.path.replace(new_path)

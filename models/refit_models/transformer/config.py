@@ -7,7 +7,8 @@ from pydantic import Field
 
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
-from refit_models.nn.tables import AcceleratorName, EmbeddingConfigSpec, Feature, Table, TableOptimizer
+from refit_models.nn.config import AcceleratorName
+from refit_models.nn.tables import EmbeddingConfigSpec, Feature, Table, TableOptimizer
 
 BleuTokenizer = Literal["13a", "intl", "zh", "char", "none"]
 

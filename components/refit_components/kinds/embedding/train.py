@@ -23,6 +23,7 @@ _IMPORTANCE_CELLS = 100_000  # rows × slots: each slot costs a pass over the ro
 
 
 def run_fn(fn_args: Any) -> None:
+    """The Trainer's entry point. Every worker trains, and the chief writes the model and the report's figures."""
     training = TrainingContext(fn_args, EmbeddingKindConfig)
     epochs, plan = EpochTraining(training), training.plan
     result = train(
@@ -38,6 +39,7 @@ def run_fn(fn_args: Any) -> None:
         group=training.group,
     )
     module = EmbeddingModule(result.model)
+    # Before the other workers return: each holds a shard of the validation rows, on which the threshold is chosen.
     met = epochs.threshold(module.predict)
     if not training.group.is_chief:
         return
@@ -50,6 +52,7 @@ def run_fn(fn_args: Any) -> None:
 
 
 def _parent(training: TrainingContext[EmbeddingKindConfig], parent: StoredModel | None) -> EmbeddingModel | None:
+    """Loads the model to start from. One that cannot be read makes a cold start, with the reason in the record."""
     try:
         return EmbeddingModel.load(parent.assets / _FOLDER) if parent else None
     except InputError as error:
@@ -58,6 +61,7 @@ def _parent(training: TrainingContext[EmbeddingKindConfig], parent: StoredModel 
 
 
 def _importances(model: EmbeddingModel, validation: Iterable[LabelledRows], metric: str) -> list[ReportFigure]:
+    """Returns the figure of permutation importances, from a sample of the first validation rows, if there are any."""
     if (rows := next(iter(validation), None)) is None:
         return []
     count = max(200, _IMPORTANCE_CELLS // len(model.architecture.layout.names))
@@ -73,6 +77,7 @@ def _importances(model: EmbeddingModel, validation: Iterable[LabelledRows], metr
 
 
 def _tables(model: EmbeddingModel) -> list[ReportFigure]:
+    """Returns the figure that lists each column's embedding table, if any has one."""
     features = model.architecture.embedded
     columns: dict[str, list[Any]] = {
         "Column": [feature.name for feature in features],

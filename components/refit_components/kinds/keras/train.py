@@ -12,6 +12,7 @@ from refit_models.keras_model.train import train
 
 
 def run_fn(fn_args: Any) -> None:
+    """The Trainer's entry point. Every worker trains, and the chief writes the model and its learning curve."""
     training = TrainingContext(fn_args, KerasKindConfig)
     epochs, plan, parent = EpochTraining(training), training.plan, None
     if stored := epochs.parent():
@@ -29,6 +30,7 @@ def run_fn(fn_args: Any) -> None:
         group=training.group,
     )
     module = result.module
+    # Before the other workers return: each holds a shard of the validation rows, on which the threshold is chosen.
     met = epochs.threshold(module.predict)
     if not training.group.is_chief:
         return

@@ -55,6 +55,7 @@ class Group:
         Besides the result, a worker holds the arrays for one other destination at a time.
         """
         incoming = []
+        # One gather for each destination. Every worker takes part in each, and keeps only the result that is its own.
         for destination, array in zip(range(self.size), outgoing, strict=True):
             if destination == self.rank:
                 incoming = self.all_gather(array)

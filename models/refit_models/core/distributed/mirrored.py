@@ -33,6 +33,7 @@ class MirroredGroup(Group):
         return self._exchange("all_reduce", np.ravel(array))[0].reshape(np.shape(array))
 
     def all_gather(self, array: np.ndarray) -> list[np.ndarray]:
+        # Each worker fills in its own place, so the sum tells all of them every array's length.
         lengths = np.zeros(self.size, np.int64)
         lengths[self.rank] = len(array)
         lengths = self.all_reduce(lengths)
@@ -60,6 +61,7 @@ class MirroredGroup(Group):
         return result
 
     def _trace(self, collective: _Collective, dtype: np.dtype, length: int) -> Any:
+        """Traces one collective for messages of this dtype and length."""
         replicas_per_worker = self._strategy.num_replicas_in_sync // self.size
 
         def on_replica(message: tf.Tensor) -> tf.Tensor:
@@ -79,17 +81,18 @@ class MirroredGroup(Group):
 
 @functools.cache
 def this_group() -> Group:
-    """The group that `TF_CONFIG` makes this process a part of."""
+    """Returns the group that `TF_CONFIG` makes this process a part of."""
     tasks = _tasks(tf.distribute.cluster_resolver.TFConfigClusterResolver())
     return MirroredGroup() if len(tasks) > 1 else SINGLE_WORKER
 
 
 def _tasks(resolver: Any) -> list[tuple[str, int]]:
+    """Lists the cluster's tasks in the order of their ranks, with the chief first."""
     cluster = resolver.cluster_spec().as_dict()
     return [(job, index) for job in ("chief", "worker") for index in range(len(cluster.get(job, ())))]
 
 
 def _padded_length(count: int) -> int:
-    """A collective is traced for one length, so lengths are rounded up to one of four between two powers of two."""
+    """Rounds a length up to one of four between two powers of two, since a collective is traced for each length."""
     step = 1 << max(count.bit_length() - 3, 0)
     return max(math.ceil(count / step) * step, _MIN_MESSAGE_LENGTH)

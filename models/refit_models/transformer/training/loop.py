@@ -1,5 +1,6 @@
-"""The training loop: steps, evaluations and checkpoints, until a limit is reached."""
+"""A translator's training loop: steps, evaluations and checkpoints, until a limit is reached."""
 
+import dataclasses
 import itertools
 import math
 import os
@@ -9,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
 from refit_models.nn.accelerator import Accelerator
-from refit_models.training.checkpoints import run_fingerprint
+from refit_models.training.arrays import Arrays, load_arrays, save_arrays
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.summaries import SummaryWriter
 from refit_models.transformer.batches import PackedBatch, epoch
 from refit_models.transformer.corpus import Corpus
 from refit_models.transformer.model import Transformer
-from refit_models.transformer.training.checkpoints import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress, TransformerSchedule
 from refit_models.transformer.training.step import DataParallelTransformerStep, TransformerStep
 from refit_models.transformer.training.strategy_step import StrategyTransformerStep
@@ -66,8 +67,10 @@ class TransformerTrainingLoop:
         saved_at = progress.seconds
         while not (limit := self.schedule.stopped_by(progress)):
             batches = epoch(self.corpus, config.batch_tokens, (config.seed, progress.epochs))
+            # The seed and the epoch fix the order of the batches, so a resumed run skips those that it has done.
             for batch in itertools.islice(batches, progress.epoch_steps, None):
                 self._step(batch)
+                # The chief's clock, so that all workers evaluate and stop at the same step.
                 progress.seconds = float(self.group.broadcast(np.array([time.monotonic() - origin]))[0])
                 evaluating = self.schedule.evaluation_is_due(progress) or self.schedule.stopped_by(progress)
                 saving = evaluating or progress.seconds - saved_at > CHECKPOINT_SECONDS
@@ -98,6 +101,7 @@ class TransformerTrainingLoop:
         return False
 
     def _step(self, batch: PackedBatch) -> None:
+        """Learns from one batch, and moves the progress on."""
         progress = self.progress
         rate_factor = self.schedule.rate_factor(progress)
         loss, norm = map(float, self.train_step.step(batch, rate_factor))
@@ -113,6 +117,7 @@ class TransformerTrainingLoop:
             self._summarize("train", {"loss": loss, "learning_rate": learning_rate, "gradient_norm": norm})
 
     def _evaluate(self) -> None:
+        """Measures the model on the validation sample, and adds a point to the learning curve."""
         progress, metrics = self.progress, self.validation.measure()
         place = {"step": progress.steps, "epoch": self.schedule.epochs_done(progress), "minutes": progress.seconds / 60}
         progress.evaluations.append(place | metrics)
@@ -127,3 +132,49 @@ def _chiefs_fingerprint(model: Transformer, corpus: Corpus, group: Group) -> str
     settings = model.config.model_dump_json(exclude={"accelerator"})  # a run may resume on other hardware
     own = run_fingerprint(f"{settings} {len(corpus)} {corpus.checksum()}", [model.table.numpy()])
     return group.broadcast(np.frombuffer(own.encode(), np.uint8)).tobytes().decode()
+
+
+class TransformerCheckpoints:
+    """The files of a run: its latest state, for resuming, and its weights at the last evaluations, for averaging."""
+
+    def __init__(
+        self, folder: Path, train_step: TransformerStep, fingerprint: str, group: Group = SINGLE_WORKER
+    ) -> None:
+        """`fingerprint` stands for the data and settings. A checkpoint with another is not resumed."""
+        self._folder = folder
+        self._model = train_step.model
+        self._variables = {weight.name: weight for weight in train_step.model.trainable_weights}
+        self._variables |= {f"state_{index}": variable for index, variable in enumerate(train_step.variables)}
+        self._checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, group)
+
+    def restore(self) -> TransformerProgress:
+        """Sets the variables from the checkpoint, if there is one of this same run."""
+        checkpoint = self._checkpointer.load()
+        if checkpoint is None:
+            return TransformerProgress()
+        for name, variable in self._variables.items():
+            variable.assign(checkpoint.arrays[name])
+        return TransformerProgress(**checkpoint.metadata)
+
+    def save(self, progress: TransformerProgress) -> None:
+        """Writes weights before the checkpoint that needs them, and deletes older ones after it. For the chief only."""
+        recent = self._recent_weights(progress)
+        if recent and progress.evaluations[-1]["step"] == progress.steps:
+            save_arrays(recent[-1], self._model.arrays())
+        arrays = {name: variable.numpy() for name, variable in self._variables.items()}
+        self._checkpointer.save(dataclasses.asdict(progress), arrays)
+        for stale in set(self._folder.glob("weights-*.npz")) - set(recent):
+            stale.unlink()
+
+    def average(self, progress: TransformerProgress) -> Arrays:
+        """Returns the mean of the weights at the last `average_checkpoints` evaluations."""
+        recent = self._recent_weights(progress)
+        mean: Arrays = {}
+        for path in recent:
+            for name, weight in load_arrays(path, format_number=None).arrays.items():
+                mean[name] = mean.get(name, 0) + weight / len(recent)
+        return mean
+
+    def _recent_weights(self, progress: TransformerProgress) -> list[Path]:
+        evaluations = progress.evaluations[-self._model.config.average_checkpoints :]
+        return [self._folder / f"weights-{evaluation['step']}.npz" for evaluation in evaluations]

@@ -12,7 +12,7 @@ _BIAS_COLUMNS = 16
 def smoothed_loss(
     states: Tensor, table: Tensor, labels: Tensor, smoothing: float, dtype: str, bias: Tensor = None
 ) -> Tensor:
-    """Each token's cross-entropy against (1 − ε)·one-hot + ε·uniform, for logits = states · tableᵀ.
+    """Returns each token's cross-entropy against (1 − ε)·one-hot + ε·uniform, for logits = states · tableᵀ.
 
     That is log Σ exp(logits) − states · ((1 − ε)·table[label] + ε·mean(table)), so the only pass over the
     [tokens, subwords] array, besides the products, is one softmax.
@@ -39,6 +39,7 @@ def smoothed_loss(
         label_probability = tf.cast(tf.gather(probabilities, labels, batch_dims=1), tf.float32)
 
         def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
+            # The gradient of log Σ exp(logits) by the logits is the softmax, which the forward pass has kept.
             scale = upstream[:, None]
             to_table = tf.matmul(probabilities, tf.cast(states * scale, dtype), transpose_a=True)
             to_states = tf.cast(tf.matmul(probabilities, cast_table), tf.float32) * scale

@@ -50,16 +50,19 @@ class LazyAdam(FusedAdam):
 
 
 def dense_optimizer(config: TransformerConfig, weights: list[Any], tokens: int) -> keras.optimizers.Optimizer:
+    """Returns the optimizer of every weight but the token table. `tokens` counts the training set's targets."""
     if config.optimizer == "sgld":
         return SGLD(config.peak_rate / tokens, num_pseudo_batches=tokens, seed=config.seed)
     if config.optimizer == "variational_sgd":
         return VariationalSGD(config.batch_tokens, tokens, max_learning_rate=config.peak_rate)
     adam = FusedAdam(config.peak_rate, weight_decay=config.weight_decay or None, **ADAM)
+    # Biases and the norms' scales are not decayed.
     adam.exclude_from_weight_decay([weight for weight in weights if len(weight.shape) == 1])
     return adam
 
 
 def table_optimizer(choice: TableOptimizer) -> keras.optimizers.Optimizer:
+    """Returns the Keras optimizer that the token table's setting names."""
     if choice.name == "adam":
         return LazyAdam(choice.rate, choice.beta_1, choice.beta_2, choice.epsilon)
     if choice.name == "adagrad":

@@ -32,7 +32,7 @@ class TransformerSchedule:
         return progress.epochs + progress.epoch_tokens / self._epoch_tokens
 
     def _spent(self, progress: TransformerProgress) -> dict[str, float]:
-        """The share that is used up of each limit that is set."""
+        """Returns the share that is used up of each limit that is set."""
         limits = {
             "epochs": (self.epochs_done(progress), self._epochs),
             "steps": (progress.steps, self._config.steps),
@@ -41,11 +41,14 @@ class TransformerSchedule:
         return {key: used / limit for key, (used, limit) in limits.items() if limit}
 
     def share_done(self, progress: TransformerProgress) -> float | None:
-        """Of the nearest limit, if there is one."""
+        """Returns the share that is used up of the nearest limit, or None if there is no limit."""
         return min(1, max(spent.values())) if (spent := self._spent(progress)) else None
 
     def rate_factor(self, progress: TransformerProgress) -> float:
-        """The next step's learning rate over the peak rate."""
+        """Returns the next step's learning rate over the peak rate.
+
+        It rises linearly during the warm-up. It falls linearly to zero at the nearest limit, or else as 1/√step.
+        """
         step, warmup, done = progress.steps + 1, self._config.warmup_steps, self.share_done(progress)
         if self._config.decay == "linear" and done is not None:
             return min(1, step / warmup) * (1 - done)
@@ -57,7 +60,7 @@ class TransformerSchedule:
         return progress.steps % (self._config.evaluate_every_steps or 1000) == 0
 
     def stopped_by(self, progress: TransformerProgress) -> str | None:
-        """The key of the limit that training has reached, if any."""
+        """Returns the key of the limit that training has reached, if any."""
         threshold = self._config.bleu_threshold
         if threshold is not None and progress.evaluations and progress.evaluations[-1]["bleu_uncased"] >= threshold:
             return "bleu_threshold"

@@ -1,7 +1,4 @@
-"""The translator before its first step: an earlier one, a pretrained one, or a new one.
-
-Whether training can start from an earlier model's weights and vocabulary.
-"""
+"""The translator before its first step: an earlier one, a pretrained one, or a new one."""
 
 import numpy as np
 
@@ -15,12 +12,14 @@ from refit_models.transformer.translator import Translator
 from refit_models.transformer.vocabulary import SAMPLE, UNKNOWN, Vocabulary
 
 _NEW_ROW_SPREAD = 0.2  # of the spread of the table's rows: enough to tell bytes apart
+_MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes, which makes sentences long
+_CHECKED = 20_000  # sentences
 
 
 def initial_translator(
     config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str, group: Group
 ) -> tuple[Translator, WarmStart[Translator]]:
-    """Also says whether it starts from `parent`."""
+    """Returns the translator to train, and whether it starts from `parent`."""
     sources, targets = sample(pairs, SAMPLE, config.seed, group)
     sentences = sources + targets
     start = WarmStart.decide(parent, lambda parent: cold_reason(parent, config, sentences))
@@ -35,6 +34,7 @@ def initial_translator(
 
 
 def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Group) -> Vocabulary:
+    """Reads the vocabulary that the settings name, or learns one on the chief and sends it to all workers."""
     if config.vocabulary:
         return Vocabulary.read(config.vocabulary)
     models = b"", b""
@@ -46,7 +46,7 @@ def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Grou
 
 
 def _continued(earlier: Transformer, config: TransformerConfig, subwords: int) -> Transformer:
-    """A model with today's settings and the earlier one's weights. New bytes start out as nearly the unknown token."""
+    """Returns a model with today's settings and the earlier one's weights. New bytes start near the unknown token."""
     if config.pretrained:
         sizes = {key: getattr(earlier.config, key) for key in SIZE_KEYS}
         config = config.for_pretrained(sizes, earlier.config.peak_rate)
@@ -61,12 +61,8 @@ def _continued(earlier: Transformer, config: TransformerConfig, subwords: int) -
     return model
 
 
-_MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes, which makes sentences long
-_CHECKED = 20_000  # sentences
-
-
 def cold_reason(parent: Translator, config: TransformerConfig, sentences: list[str]) -> str | None:
-    """Why `parent` does not suit today's settings and text, or None if it does."""
+    """Says why `parent` does not suit today's settings and text, or returns None if it does."""
     earlier = parent.model.config
     sizes = () if config.pretrained else SIZE_KEYS if config.vocabulary else ("vocabulary_size", *SIZE_KEYS)
     for key in "pretrained", *sizes:

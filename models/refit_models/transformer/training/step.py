@@ -1,20 +1,14 @@
-"""One step of training: the loss, its gradient and the optimizers, as one compiled graph.
-
-One step of training by several workers: each takes some rows of the batch, and all apply the summed gradient.
-
-Chooses between float32 and bfloat16 by timing both on this machine.
-"""
+"""One step of a translator's training: the loss, its gradient and the optimizers, on one worker or on several."""
 
 import math
 import timeit
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
-from refit_models.nn.data_parallel import all_reduce_gradients, pack_gradients, unpack_gradients
+from refit_models.nn.data_parallel import DataParallelStep, Gradient
 from refit_models.transformer.batches import PackedBatch
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.layers import BatchShard, Tensor
@@ -26,16 +20,18 @@ from refit_models.transformer.vocabulary import PAD
 BATCH_SPEC = PackedBatch(*(tf.TensorSpec([None, None], tf.int32) for _ in PackedBatch._fields))
 
 
-def compiled(function: Callable[..., Any], *signature: Any, xla: bool = False) -> Any:
-    """On a CPU, TensorFlow's graph with oneDNN kernels is faster than XLA's, and needs no compiling for each shape."""
-    return tf.function(function, input_signature=signature, jit_compile=xla, autograph=False)
-
-
 class TransformerStep:
-    """A model's optimizers, and its train step on one device."""
+    """A model's optimizers, and its training step on one device, as one graph.
+
+    `step(batch, rate_factor)` learns from a batch, and returns its mean loss and its gradient's norm.
+
+    Args:
+        target_tokens: The training set's count. The loss is a mean over tokens, which a sampler scales back up.
+        xla: Whether to compile with XLA. On a CPU, TensorFlow's graph with oneDNN kernels is faster, and needs no
+            compiling for each shape.
+    """
 
     def __init__(self, model: Transformer, target_tokens: int, xla: bool = False) -> None:
-        """`target_tokens` counts the training set's; the loss is their mean, which a sampler scales back up."""
         self.model, config = model, model.config
         self.precision = self._faster_precision() if config.precision == "auto" else config.precision
         self._target_tokens = target_tokens
@@ -46,18 +42,19 @@ class TransformerStep:
         if model.table is not None:
             self.table_optimizer.build([model.table])
             self.clip_table()
-        self.step = compiled(self._step, BATCH_SPEC, tf.TensorSpec([], tf.float32), xla=xla)
+        signature = BATCH_SPEC, tf.TensorSpec([], tf.float32)
+        self.step = tf.function(self._step, input_signature=signature, jit_compile=xla, autograph=False)
 
     @property
     def variables(self) -> list[Any]:
-        """What a checkpoint needs besides the weights."""
+        """The optimizers' state, which a checkpoint needs besides the weights."""
         return [*self.dense_optimizer.variables, *self.table_optimizer.variables]
 
     def to_devices(self) -> None:
-        """Call it after setting `model` or `variables`. Here they are what is trained, so there is nothing to copy."""
+        """Copies `model` and `variables` to where they are trained, after they were set. Here they are in place."""
 
     def to_host(self) -> None:
-        """Call it before reading `model` or `variables`."""
+        """Copies `model` and `variables` back, before they are read. Here they are in place."""
 
     def _faster_precision(self) -> str:
         return faster_precision(self.model.config)
@@ -70,7 +67,7 @@ class TransformerStep:
     def gradients(
         self, batch: PackedBatch, tokens: Tensor, shard: BatchShard | None = None, looked_up: Any = None
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The batch's summed loss over `tokens`, and its gradients.
+        """Returns the batch's summed loss over `tokens`, the table's gradient, and those of the dense weights.
 
         An untied table's is sparse. If its vectors are `looked_up` already, theirs come in its place.
         """
@@ -104,6 +101,7 @@ class TransformerStep:
         return norm
 
     def set_rates(self, rate_factor: Tensor) -> None:
+        """Sets both optimizers to `rate_factor` times their peak rates."""
         config = self.model.config
         peak = config.peak_rate / self._target_tokens if config.optimizer == "sgld" else config.peak_rate
         self.dense_optimizer.learning_rate = rate_factor * peak
@@ -115,61 +113,46 @@ class TransformerStep:
 
 
 class DataParallelTransformerStep(TransformerStep):
-    """Every worker calls `step` with the whole batch.
-
-    A tied table's gradient is dense, and is summed with the others. An untied table's is sparse, so the workers
-    gather its entries instead: token ids, [entries], and their gradients, [entries, width].
-    """
+    """The same step on several workers. Each calls `step` with the whole batch, and computes some of its rows."""
 
     def __init__(self, model: Transformer, target_tokens: int, group: Group, xla: bool = False) -> None:
         self._group = group
         super().__init__(model, target_tokens)
-        self._tied = model.config.tied_softmax
-        row_spec = tf.TensorSpec([], tf.int32)
-        sparse_spec = () if self._tied else (tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, model.config.width]))
-        self._before_exchange = compiled(self._shard_gradients, BATCH_SPEC, row_spec, row_spec, xla=xla)
-        self._after_exchange = compiled(
-            self._apply_summed, tf.TensorSpec([None]), sparse_spec, tf.TensorSpec([]), xla=xla
+        row = tf.TensorSpec([], tf.int32)
+        self._parallel = DataParallelStep(
+            group,
+            [*self.dense, model.table],
+            self._shard_gradients,
+            lambda gradients, rate_factor: self._apply(gradients[-1], gradients[:-1], rate_factor),
+            (BATCH_SPEC, row, row),
+            scalars=1,
+            jit_compile=xla,
+            autograph=False,
         )
         self.step = self._parallel_step
 
     def _faster_precision(self) -> str:
+        # Workers on other processors could choose differently, so the chief's timing counts.
         measured = super()._faster_precision() if self._group.is_chief else ""
         return self._group.broadcast(np.frombuffer(measured.encode(), np.uint8)).tobytes().decode()
 
     def _parallel_step(self, batch: PackedBatch, rate_factor: float) -> tuple[float, Tensor]:
         rows = self._group.shard(len(batch.target))
-        packed, own_sparse = self._before_exchange(batch, rows.start, rows.stop)
-        loss, summed = all_reduce_gradients(self._group, packed)
-        sparse = tuple(np.concatenate(self._group.all_gather(part.numpy())) for part in own_sparse)
-        return loss, self._after_exchange(summed, sparse, rate_factor)
+        return self._parallel((batch, rows.start, rows.stop), rate_factor)
 
-    def _shard_gradients(self, batch: PackedBatch, start: Tensor, stop: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """For the rows from `start` to `stop`: the packed loss and dense gradients, and an untied table's entries."""
+    def _shard_gradients(self, batch: PackedBatch, start: Tensor, stop: Tensor) -> tuple[Tensor, list[Gradient]]:
+        """Returns the loss of the rows from `start` to `stop`, and its gradients, with the table's last."""
         # A worker that gets no row computes one all the same, since the layers cannot take an empty batch.
         # Dividing its loss by infinitely many tokens makes that row count for nothing.
         shard = BatchShard(first=start, size=tf.maximum(stop - start, 1), total=tf.shape(batch.target)[0])
         tokens = tf.where(stop > start, tf.math.count_nonzero(batch.target, dtype=tf.float32), math.inf)
         own_rows = PackedBatch(*(field[shard.first : shard.first + shard.size] for field in batch))
         loss, to_table, to_dense = self.gradients(own_rows, tokens, shard)
-        if self._tied:
-            return pack_gradients(loss, [*to_dense, to_table]), ()
-        return pack_gradients(loss, to_dense), (tf.cast(to_table.indices, tf.int32), to_table.values)
-
-    def _apply_summed(self, summed: Tensor, sparse: tuple[Tensor, ...], rate_factor: Tensor) -> Tensor:
-        table = self.model.table
-        dense_shapes = [weight.shape for weight in self.dense]
-        if self._tied:
-            *to_dense, to_table = unpack_gradients(summed, [*dense_shapes, table.shape])
-        else:
-            ids, values = sparse
-            to_dense = unpack_gradients(summed, dense_shapes)
-            to_table = tf.IndexedSlices(values, ids, tf.shape(table))
-        return self._apply(to_table, to_dense, rate_factor)
+        return loss, [*to_dense, to_table]
 
 
 def faster_precision(config: TransformerConfig) -> str:
-    """bfloat16 if a feed-forward layer of this model measures clearly faster in it, else float32."""
+    """Times a feed-forward layer of this model, and returns bfloat16 if that is clearly faster, else float32."""
 
     def seconds(dtype: str) -> float:
         x = tf.ones([min(config.batch_tokens, 4096), config.width], dtype)

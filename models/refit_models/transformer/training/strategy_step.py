@@ -10,17 +10,17 @@ from refit_models.core.compat.keras import skip_all_reduce
 from refit_models.core.errors import InputError
 from refit_models.nn.accelerator import Accelerator
 from refit_models.nn.lookup import Lookup
-from refit_models.nn.tables import EmbeddingConfigSpec
+from refit_models.nn.tables import OPTIMIZER_SLOTS, EmbeddingConfigSpec
 from refit_models.transformer.batches import PackedBatch, batch_shapes
 from refit_models.transformer.layers import BatchShard, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
 
-_SLOTS = {"adam": ("/momenta", "/velocities"), "adagrad": ("/accumulators",), "sgd": ()}  # in Keras's order
-
 
 class StrategyTransformerStep(TransformerStep):
-    """Each replica takes some rows of the batch. Every shape is static, with a trace for each length of row.
+    """The step on several replicas, each of which takes some rows of the batch.
+
+    Every shape is static, with a trace for each length of row.
 
     `model` and `variables` stay on the host, where they are validated, checkpointed and exported as on any hardware.
     The devices train a copy. A tied table is replicated with the other weights, since the softmax multiplies by all
@@ -37,6 +37,7 @@ class StrategyTransformerStep(TransformerStep):
             copy = Transformer(config, model.subwords, model.variant, holds_table=config.tied_softmax)
             self._copy = TransformerStep(copy, target_tokens)
             self._table_rate = tf.Variable(0.0, trainable=False)
+        # `_replica_step` sums the gradients itself, in one message with the loss.
         skip_all_reduce(self._copy.dense_optimizer)
         skip_all_reduce(self._copy.table_optimizer)
         self.lookup = None if config.tied_softmax else self._new_lookup()
@@ -48,7 +49,10 @@ class StrategyTransformerStep(TransformerStep):
         return "bfloat16" if self._accelerator.is_tpu else super()._faster_precision()
 
     def _new_lookup(self) -> Lookup:
-        """An engine is compiled for one shape. So each place is a row with one id, whatever the batch's rows are."""
+        """Returns the hardware's lookup for an untied table.
+
+        An engine is compiled for one shape. So each place is a row with one id, whatever the batch's rows are.
+        """
         spec, config = self.model.spec, self.model.config
         by_place = EmbeddingConfigSpec(
             {feature.name: feature.table for feature in spec.features}, spec.optimizer, spec.clipping_limit
@@ -62,11 +66,13 @@ class StrategyTransformerStep(TransformerStep):
         return math.ceil(rows / replicas) * replicas
 
     def _padded_step(self, batch: PackedBatch, rate_factor: float) -> tuple[Tensor, Tensor]:
+        """Adds empty rows until the batch divides among the replicas, and takes the step."""
         missing = self._padded_rows(len(batch.target)) - len(batch.target)
         padded = PackedBatch(*(tf.constant(np.pad(field, [(0, missing), (0, 0)])) for field in batch))
         return self.traced(padded, tf.constant(rate_factor, tf.float32))
 
     def _distributed_step(self, batch: PackedBatch, rate_factor: Tensor) -> tuple[Tensor, Tensor]:
+        """Hands each replica its rows, and runs `_replica_step` on all of them."""
         strategy, total = self._strategy, batch.target.shape[0]
         size = total // strategy.num_replicas_in_sync
 
@@ -102,7 +108,7 @@ class StrategyTransformerStep(TransformerStep):
         return loss, tf.linalg.global_norm(summed)
 
     def _lookup_rate(self) -> Tensor:
-        """The engines' Adam has no bias correction, so the rate carries it: √(1 − β₂ᵗ)/(1 − β₁ᵗ)."""
+        """Returns the peak rate times the bias correction that the engines' Adam lacks: √(1 − β₂ᵗ)/(1 − β₁ᵗ)."""
         optimizer = self.model.spec.optimizer
         if optimizer.name != "adam":
             return optimizer.rate
@@ -110,7 +116,7 @@ class StrategyTransformerStep(TransformerStep):
         return optimizer.rate * tf.sqrt(1 - optimizer.beta_2**step) / (1 - optimizer.beta_1**step)
 
     def _pairs(self) -> list[tuple[Any, Any]]:
-        """Each replicated variable on the host, and on the devices."""
+        """Pairs each replicated variable on the host with its copy on the devices."""
 
         def replicated(step: TransformerStep) -> list[Any]:
             table = [] if self.lookup else [step.model.table, *step.table_optimizer.variables]
@@ -119,10 +125,10 @@ class StrategyTransformerStep(TransformerStep):
         return list(zip(replicated(self), replicated(self._copy), strict=True))
 
     def _table_variables(self) -> dict[str, Any]:
-        """The host's table and its optimizer's slots, by the lookup's names."""
+        """Returns the host's table and its optimizer's slots, by the lookup's names."""
         table = self.model.table
         slots = [variable for variable in self.table_optimizer.variables if variable.shape == table.shape]
-        suffixes = "", *_SLOTS[self.model.spec.optimizer.name]
+        suffixes = "", *OPTIMIZER_SLOTS[self.model.spec.optimizer.name]
         return {table.name + suffix: each for suffix, each in zip(suffixes, [table, *slots], strict=True)}
 
     def to_devices(self) -> None:
@@ -142,7 +148,7 @@ class StrategyTransformerStep(TransformerStep):
 
 
 def _by_place(tokens: Tensor) -> tf.SparseTensor:
-    """[places, 1]."""
+    """Returns the tokens, `[rows, length]`, as the ids of a lookup with a row for each: `[rows · length, 1]`."""
     places = tokens.shape.num_elements()
     indices = np.column_stack([np.arange(places), np.zeros(places, np.int64)])
     return tf.SparseTensor(indices, tf.cast(tf.reshape(tokens, [places]), tf.int64), [places, 1])

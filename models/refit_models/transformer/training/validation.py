@@ -17,7 +17,10 @@ from refit_models.transformer.vocabulary import PAD
 
 
 class TransformerValidation:
-    """Every worker holds the whole sample, measures a shard of it, and gets the same figures."""
+    """A fixed sample of the validation split, and the metrics of the model on it.
+
+    Every worker holds the whole sample, measures a shard of it, and gets the same figures.
+    """
 
     def __init__(self, translator: Translator, pairs: Pairs, folder: Path, group: Group) -> None:
         self._translator, self._group = translator, group
@@ -29,7 +32,7 @@ class TransformerValidation:
         self._count = tf.function(self._count_batch, input_signature=[BATCH_SPEC], autograph=False)
 
     def measure(self) -> dict[str, float]:
-        """BLEU and chrF of its translations; accuracies and log perplexity when given the true prefix."""
+        """Returns BLEU and chrF of the translations, and accuracies and log perplexity given the true prefix."""
         group = self._group
         batches = list(epoch(self._corpus, self._translator.model.config.batch_tokens, seed=0))
         counts = [self._count(batch) for batch in batches[group.shard(len(batches))]]
@@ -46,7 +49,7 @@ class TransformerValidation:
         }
 
     def _count_batch(self, batch: PackedBatch) -> Tensor:
-        """The summed loss, tokens ranked first, tokens in the first five, and sentences with a mistake."""
+        """Returns `[4]`: the summed loss, tokens ranked first, tokens in the first five, and wrong sentences."""
         model = self._translator.model
         labels = tf.reshape(batch.target, [-1])  # [places]
         is_token = tf.not_equal(labels, PAD)
