@@ -12,7 +12,7 @@ from refit_pipelines.job.file import job_schema, load_job
 from tests.pipeline.shop import orders
 
 REPOSITORY = Path(__file__).parents[1]
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 REFERENCE = runpy.run_path(str(REPOSITORY / "scripts/write_reference.py"))
 
 

@@ -89,9 +89,20 @@ PYTHON_NAMES = {
 _NOT_CONSTRUCTED = {
     *("Model", "InputError", "KindContract", "InputSpec", "KindEvaluator", "Matching", "Metric", "PredictRequest"),
     *("Roles", "Scores", "StoredModel", "LabelledRows", "SlotLayout", "SlotRows", "SlotTensors", "Checkpointer"),
-    "Ensemble",
+    *("Ensemble", "Translator", "TrainingContext"),
 }
 """Classes whose constructors the manual does not show."""
+_NOT_SHOWN = {
+    "refit_components.ExampleGen": {"slices", "folder", "plan"},
+    "refit_components.Slots": {"gated"},
+    "refit_components.plugin.Kind": {"systems", "reference_rows"},
+    "refit_components.plugin.from_raw_scores": {"link"},
+    "refit_components.plugin.serving_module": {"chosen", "slots"},
+    "refit_models.gbdt.fit": {"parent", "checkpoints", "group"},
+    "refit_models.transformer.train": {"parent", "checkpoints", "tensorboard", "group"},
+    "refit_models.wals.WALS": {"group"},
+}
+"""Optional parameters whose names the manual uses only for other things."""
 
 
 def losses(released, current, place=()):
@@ -256,10 +267,11 @@ def _record():
     code = re.findall(r"```.*?```|`.*?`", "".join(page.read_text() for page in pages), re.DOTALL)
     shown = {*re.findall(r"\w+", " ".join(code)), "**"}
     described = {part: describe() for part, describe in PARTS.items()}
-    for about in described["python"].values():
+    for name, about in described["python"].items():
+        kept = shown - _NOT_SHOWN.get(name, set())
         for member, found in about.items():
             if isinstance(found, dict):
-                about[member] = {key: text for key, text in found.items() if key in shown or text.endswith(REQUIRED)}
+                about[member] = {key: text for key, text in found.items() if key in kept or text.endswith(REQUIRED)}
     text = yaml.safe_dump(described, default_flow_style=None, sort_keys=False, width=116, allow_unicode=True)
     FILE.write_text(text, encoding="utf-8")
 

@@ -179,11 +179,10 @@ python:
     starts_warm: ok
     interrupted_at: ok
   refit_components.ExampleGen:
-    (): {data: 1. required, model: 2. = null, slices: '= []', tf_examples: = false, folder: = ".", plan: = null}
+    (): {data: 1. required, model: 2. = null, tf_examples: = false}
     outputs: {examples: Examples}
   refit_components.Slots:
-    (): {examples: 1. required, model: 2. required, schema: 3. = null, transform_graph: = null, types: = null, gated: '=
-        []'}
+    (): {examples: 1. required, model: 2. required, schema: 3. = null, transform_graph: = null, types: = null}
     outputs: {transform_graph: TransformGraph, transformed_examples: Examples}
   refit_components.Evaluator:
     (): {examples: 1. required, model: 2. required, baseline_model: 3. = null, anchor_model: = null, config: = null, gate: =
@@ -201,8 +200,7 @@ python:
     (): {fn_args: 1. required}
   refit_components.plugin.InputSpec: {}
   refit_components.plugin.Kind:
-    (): {config: 1. required, run_fn: 2. required, evaluator: 3. required, predict: 4. required, matching: 5. required,
-      systems: 6. = null, reference_rows: 7. = 10000}
+    (): {config: 1. required, run_fn: 2. required, evaluator: 3. required, predict: 4. required, matching: 5. required}
   refit_components.plugin.KindEvaluator: {}
   refit_components.plugin.LabelledSplit:
     (): {training: 1. required}
@@ -220,16 +218,15 @@ python:
         0.5, metric: = null}
     roles(): {}
   refit_components.plugin.TrainingContext:
-    (): {fn_args: 1. required, settings: 2. required}
     advance(): {done: 1. required, total: 2. required, message: 3. required}
     start_cold(): {reason: 1. required}
     renumbering(): {slot: 1. required}
     finish(): {module: 1. required, signatures: 2. required, chosen: 3. = null, figures: '4. = []'}
     learnt_splits: ok
   refit_components.plugin.from_raw_scores:
-    (): {scores: 1. required, classes: 2. required, link: 3. = "identity"}
+    (): {scores: 1. required, classes: 2. required}
   refit_components.plugin.serving_module:
-    (): {training: 1. required, model: 2. required, head: 3. required, chosen: 4. = null, slots: 5. = null}
+    (): {training: 1. required, model: 2. required, head: 3. required}
   refit_components.plugin.tabular_kind:
     (): {config: 1. required, run_fn: 2. required}
   refit_models.slots.LabelledRows: {}
@@ -286,8 +283,7 @@ python:
   refit_models.gbdt.contributions:
     (): {ensemble: 1. required, rows: 2. required, threads: 3. = null, method: = "saabas"}
   refit_models.gbdt.fit:
-    (): {config: 1. required, train: 2. required, validation: 3. = null, classes: required, parent: = null, checkpoints: =
-        null, group: = "object"}
+    (): {config: 1. required, train: 2. required, validation: 3. = null, classes: required}
   refit_models.gbdt.renumber:
     (): {ensemble: 1. required, layout: 2. required, new_ids: 3. required}
   refit_models.embedding.EmbeddingConfigSpec:
@@ -340,18 +336,16 @@ python:
         null, validation_sentences: = 2000, average_checkpoints: = 3, beam_size: = 4, length_penalty: = 1.5, extra_length: =
         50, bleu_tokenizer: = "13a"}
   refit_models.transformer.Translator:
-    (): {model: 1. required, vocabulary: 2. required}
     save(): {folder: 1. required}
     load(): {folder: 1. required, '**': ok}
     translate(): {sentences: 1. required}
   refit_models.transformer.train:
-    (): {config: 1. required, pairs: 2. required, validation: 3. required, parent: = null, checkpoints: = null, tensorboard: =
-        null, group: = "object"}
+    (): {config: 1. required, pairs: 2. required, validation: 3. required}
   refit_models.wals.WALS:
     (): {row_weights: = 1.0, column_weights: = 1.0, '**': ok}
     fit(): {matrix: 1. required, '**': ok}
-    start(): {matrix: 1. required, entry_weights: = null, row_factors: = null, column_factors: = null, group: = "object",
-      column_features: = null}
+    start(): {matrix: 1. required, entry_weights: = null, row_factors: = null, column_factors: = null, column_features: =
+        null}
     sweeps(): {}
     update(): {indices: 1. required}
     save(): {directory: 1. required}

@@ -86,9 +86,9 @@ def test_the_next_night_keeps_the_split_and_meets_the_stored_champion(folder):
     assert not surface.losses(surface.signatures(last["saved_model"]), surface.signatures(record["saved_model"]))
 
 
-@for_each([path for path in JOBS if path.parent.name != "format-1"])
+@for_each(JOBS)
 def test_an_unchanged_job_stays_unchanged(folder, monkeypatch):
-    """With the libraries that made the version. Format 1 took its fingerprint of fewer libraries."""
+    """With the libraries that made the version, as their versions are part of the fingerprint."""
     last = stored_history(folder)[-1]
     monkeypatch.setattr("refit_pipelines.runner.lifecycle.library_versions", lambda: last["libraries"])
     record = refit("run", folder / "job.yaml", "--json").json

@@ -143,6 +143,11 @@ def test_in_a_version_without_digests_a_cut_off_file_is_found_by_its_format(rele
             path.write_bytes(whole)
 
 
+def test_in_a_version_without_digests_a_graph_of_zeros_is_found(released):
+    path_of(released, 1, GRAPH).write_bytes(bytes(1000))
+    assert "saved_model.pb is cut off or garbled" in examine(released).faults[0]
+
+
 def test_without_digests_the_longer_of_a_model_and_its_copy_mends_the_other(released, tmp_path):
     ready_state(released)
     name, job = "variables/variables.data-00000-of-00001", tmp_path / "job.yaml"

@@ -97,6 +97,8 @@ def test_mlflow_loads_each_kind_wherever_it_is_moved(released, kind, tmp_path):
     expected = pd.read_json(released(kind).with_name("answers.jsonl"), lines=True, dtype=False)
     pd.testing.assert_frame_equal(answers, expected, atol=1e-5, check_dtype=False)
     assert not list(tmp_path.rglob("*.pkl"))
+    # The exports that users hold name this module, so it cannot move.
+    assert loaded.metadata.flavors["python_function"]["loader_module"] == "refit_pipelines.export.mlflow_model"
 
 
 def test_ctranslate2_gives_our_translations(released, tmp_path):

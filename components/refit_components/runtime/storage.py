@@ -302,7 +302,13 @@ class LocalCopy:
     def _temporary_folder(self, owner: object) -> Path:
         folder = Path(tempfile.mkdtemp(prefix="refit-"))
         lifetime = self if owner is None else owner
-        self._cleanup.callback(weakref.finalize(lifetime, shutil.rmtree, folder, ignore_errors=True))
+        creator = os.getpid()
+
+        def remove() -> None:
+            if os.getpid() == creator:  # a forked worker that ends leaves the copy to the others
+                shutil.rmtree(folder, ignore_errors=True)
+
+        self._cleanup.callback(weakref.finalize(lifetime, remove))
         return folder
 
     def __enter__(self) -> LocalCopy:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import json
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -153,10 +154,12 @@ def _is_protocol_buffer(stream: IO[bytes]) -> bool:
 
     content = stream.read()
     try:
-        empty_pb2.Empty.FromString(content)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # protobuf 3 only warns of some garbage, and stops reading there
+            parsed = empty_pb2.Empty().ParseFromString(content)
     except message.DecodeError:
         return False
-    return len(content) > 2  # the first two bytes of a SavedModel are a field of their own
+    return bool(parsed == len(content) > 2)  # the first two bytes of a SavedModel are a field of their own
 
 
 _IS_WHOLE: dict[str, Callable[[IO[bytes]], bool]] = {

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import pydantic
 
@@ -16,6 +12,7 @@ from refit_components.data.spec import InputSpec
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.runtime import progress
+from refit_components.runtime.storage import LocalCopy
 from refit_components.stored_model import StoredModel
 from refit_components.validation.monitor import InputMonitor, baselines
 from refit_models.core.errors import InputError
@@ -42,16 +39,8 @@ def stored_model(registry: Registry, version: int | None) -> Iterator[StoredMode
     state = registry.state()
     number = registry.champion(state) if version is None else version
     name = f"{require_whole(registry, state, number, within=f'{MODEL}/')}/{MODEL}"
-    if registry.store.is_local:
-        yield StoredModel(registry.store.location(name))
-    else:
-        folder, owner = tempfile.mkdtemp(prefix="refit-"), os.getpid()
-        try:
-            registry.store.download(name, Path(folder))
-            yield StoredModel(folder)
-        finally:
-            if os.getpid() == owner:  # a forked worker that ends leaves the copy to the others
-                shutil.rmtree(folder, ignore_errors=True)
+    with LocalCopy(registry.store.location(name)) as copy:
+        yield StoredModel(copy.download())
 
 
 def training_statistics(registry: Registry, version: int) -> bytes:
