@@ -7,7 +7,7 @@ from numpy.testing import assert_equal
 from refit_models.core.errors import InputError
 from refit_models.training import checkpoints
 from refit_models.training.arrays import load_arrays, save_arrays
-from refit_models.training.checkpoints import Checkpointer
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from tests.scale.threads import in_group
 
 WEIGHTS = {"weights": np.arange(1000.0)}
@@ -101,3 +101,18 @@ def test_a_save_is_due_after_the_interval_and_later_if_saving_is_slow(path, monk
     assert not checkpointer.is_due()
     clock.now += 1
     assert checkpointer.is_due()
+
+
+def test_a_fingerprint_changes_with_the_settings_and_the_values_but_not_their_layout_in_memory():
+    values = np.arange(6.0).reshape(2, 3)
+    same = {run_fingerprint("a", [values]), run_fingerprint("a", [np.asfortranarray(values)])}
+    assert len(same) == 1
+    assert len(same | {run_fingerprint("b", [values]), run_fingerprint("a", [values + 1])}) == 3
+
+
+def test_workers_share_a_fingerprint_that_covers_the_arrays_of_each():
+    def fingerprints(*by_rank):
+        return set(in_group(2, lambda group: run_fingerprint("a", [np.array([by_rank[group.rank]])], group)))
+
+    assert len(fingerprints(1, 2)) == 1
+    assert fingerprints(1, 2) != fingerprints(1, 3)

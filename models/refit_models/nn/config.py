@@ -1,5 +1,6 @@
 """The settings that the kinds of network have in common. Reading them does not import TensorFlow."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
@@ -29,6 +30,7 @@ class Sampling(Config):
     """The prior's deviation around Adam's result: for a bias this, for a weight this over √(its layer's inputs)."""
 
 
+@dataclass(frozen=True)  # makes the members read-only to a type checker, as the fields of settings are
 class LoopSettings(Protocol):
     """The keys of a kind's settings that `TrainingLoop` reads. Each kind declares and documents them itself."""
 

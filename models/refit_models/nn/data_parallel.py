@@ -6,14 +6,14 @@ applies the same sum, so their weights stay equal to the bit.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from refit_models.core.distributed.group import Group
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 _SparseParts = list[tuple[tf.Tensor, ...]]
 """For each gradient, what is not in the summed vector: nothing if it is dense, else its rows and maybe its values."""
 
