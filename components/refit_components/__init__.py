@@ -11,6 +11,6 @@ __getattr__, _, _ = lazy_loader.attach(
     submod_attrs={
         "components.evaluator": ["Evaluator"],
         "components.example_gen": ["ExampleGen"],
-        "features.component": ["Slots"],
+        "components.slots": ["Slots"],
     },
 )

@@ -153,7 +153,8 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
 
     def of_a_foreign_model(self) -> ModelConfig:
         shared = self.model_dump(exclude_unset=True, include=set(ForeignConfig.model_fields) - {"kind", "loss"})
-        return ForeignConfig(**shared, loss=self.loss_name)
+        # An unset loss stays unset: the stored settings are part of the digest by which a pushed model is recognised.
+        return ForeignConfig(**shared | ({"loss": self.loss_name} if self.loss_name else {}))
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         task = task or self.roles().task
