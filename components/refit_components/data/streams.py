@@ -77,7 +77,7 @@ def file_system(location: str, key: str = "") -> tuple[Any, str]:
 
 @contextlib.contextmanager
 def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = None) -> Iterator[Any]:
-    """Opens a file, or one range of its bytes. Unless `unzip` is off, a compressed one is decompressed as it is read."""
+    """Opens a file, or one range of its bytes. With `unzip`, a compressed file is decompressed as it is read."""
     system, name = file_system(path)
     compression = split_compression(path)[1] if unzip else ""
     try:

@@ -1,4 +1,4 @@
-"""The slot plan: which slots a model has, which columns they come from, and the vocabularies that number their values."""
+"""The slot plan: a model's slots, the columns that they come from, and the vocabularies that number their values."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ _LOADING = threading.Lock()  # so that the threads of a worker load the graph on
 
 @dataclass(frozen=True)
 class FileTransformer:
-    """A worker's task: applies the slot graph to one file of raw examples, given with its split, and writes the result."""
+    """A worker's task: it applies the slot graph to a file of raw examples, and writes the result to its split."""
 
     plan: SlotPlan
     carried: tuple[str, ...]

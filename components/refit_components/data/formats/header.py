@@ -1,4 +1,4 @@
-"""Opens a delimited file, and finds where its table starts, what separates its cells and what its columns are called."""
+"""Opens a delimited file, and finds where its table starts, what separates its cells and what its columns are."""
 
 from __future__ import annotations
 

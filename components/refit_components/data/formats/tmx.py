@@ -51,7 +51,7 @@ def _text(path: str, unit: Unit, codes: list[str]) -> str | None:
 
 
 def _markup(element: ElementTree.Element) -> str:
-    """Returns a segment's text. An empty inline element stands for something that the file lacks, so it stays as a tag."""
+    """Returns a segment's text. An empty inline element stands for what the file lacks, so it stays as a tag."""
     parts = [element.text or ""]
     for child in element:
         number = child.get("x") or child.get("i") or ""

@@ -54,7 +54,7 @@ def _converted(content: bytes, path: str, form: FileFormat) -> bytes:
 
 
 def _refuse_uncalculated(values: Sequence[Sequence[object]], written: Iterable[Sequence[object]], path: str) -> None:
-    """Raises InputError if no formula has a saved result, as when a program wrote them. One empty result is just that."""
+    """Raises InputError if no formula has a saved result, as when a program wrote them. Some may be empty."""
     results = [
         (number, value)
         for number, rows in enumerate(zip(values, written, strict=True), 1)

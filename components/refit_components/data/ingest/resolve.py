@@ -39,7 +39,7 @@ class Resolver:
         self._train = [profile for file, profile in self.profiled if file.split == "train"]
 
     def spec(self) -> TableSpec:
-        """Returns the columns, the features and the rule of the split. Raises InputError for data that breaks the job."""
+        """Returns the columns, the features and the rule of the split, or raises InputError."""
         roles = self._roles
         if self._request.held_out_only:
             return self._held_out_spec()

@@ -118,7 +118,7 @@ def _typed(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str]) -> CachedShard:
-    """Carries out a task, which comes with its name in the cache, and writes the shard to `folder` as an Arrow stream."""
+    """Carries out a task, given with its name in the cache, and writes the shard to `folder` as an Arrow stream."""
     task, shard, writer = named[0], CachedShard(f"{named[1]}.arrow"), None
     options = pa.ipc.IpcWriteOptions(compression="lz4")
     with Store(folder).replacing(shard.name) as path, contextlib.ExitStack() as stack:

@@ -124,7 +124,7 @@ def map_items(lists: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.A
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """Converts any Arrow array to text, numbers or lists of those. What has no such form, as a record, stays as it is."""
+    """Converts an Arrow array to text, numbers or lists of those. Nested records stay as they are."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return plain(cells.dictionary_decode())
@@ -161,7 +161,7 @@ def plain(cells: pa.Array) -> pa.Array:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Returns cells as they would be written in a CSV file: a whole float has no point, and a list is joined by bars."""
+    """Returns cells as a CSV file would have them: a whole float has no point, and a list is joined by bars."""
     if is_list(cells):
         return pc.binary_join(map_items(cells, as_text), "|")
     if pa.types.is_floating(cells.type):
