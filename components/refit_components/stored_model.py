@@ -48,8 +48,7 @@ class StoredModel:
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
         """The `model` section that it was trained with: just the keys that were set."""
-        # Released in format 1: the section lay inside the slot plan.
-        text = self.plan.model if self.plan.format == 1 else (self.assets / SETTINGS_FILE).read_bytes()
+        text = self.plan.settings or (self.assets / SETTINGS_FILE).read_bytes()
         return dict(json.loads(text))
 
     @functools.cached_property

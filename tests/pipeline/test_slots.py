@@ -62,7 +62,7 @@ def test_only_a_graph_of_format_1_replaces_a_value_twice(stored_format, given):
     table = TableSpec(columns=(column,), features=("x",))
     stored = SlotPlan(format=stored_format, model="{}", table=table, layout={}).model_dump_json(exclude_none=True)
     plan = SlotPlan.parse(stored.encode(), "slots.json")
-    assert plan.table == table
+    assert (plan.table, plan.settings) == (table, "{}" if stored_format == 1 else None)
     assert from_arrow(pa.table({"x": ["b"]}), plan.features)["x"].numpy().tolist() == [given.encode()]
 
 

@@ -41,6 +41,8 @@ class SlotPlan(Config):
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
     foreign: bool | None = None
     """Whether another tool exported the model, which then has no slots."""
+    settings: str | None = None
+    """The whole `model` section as JSON, for a model that has no file of its settings."""
     graph_replace: dict[str, dict[str, str]] | None = None
     """For columns whose replacements are not the same in the graph as in the reader, the graph's."""
 
@@ -81,7 +83,7 @@ class SlotPlan(Config):
         """
         folder.mkdir(parents=True, exist_ok=True)
         # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
-        unused = {key for key in ("derived", "foreign", "graph_replace") if getattr(self, key) is None}
+        unused = {key for key in ("derived", "foreign", "settings", "graph_replace") if getattr(self, key) is None}
         (folder / PLAN_FILE).write_bytes(self.model_dump_json(exclude=unused).encode())
         _write_values(folder / _VOCABULARIES, vocabularies)
         if self.derived is not None:

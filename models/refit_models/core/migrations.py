@@ -62,6 +62,8 @@ def job_settings(stored: Any, resolved: Any, non_defaults: Any) -> Any:
 def slot_plan(stored: dict[str, Any]) -> dict[str, Any]:
     """The contents of a model's `slots.json`. Format 2 is today's. `format` keeps the number that was stored.
 
+    In format 1 the plan's `model` was the whole section, and the model had no file of its settings.
+
     Under `{a: b, b: c}`, format 1 read an `a` as `b`, and its graph then made a `c` of that, in training too. Today a
     value is turned back into `a` before it enters the graph, so that it is replaced only once. A model of format 1 must
     not get that, so its graph is not told of a replacement whose result is replaced again.
@@ -74,7 +76,7 @@ def slot_plan(stored: dict[str, Any]) -> dict[str, Any]:
         for name, pairs in replacements.items()
         if any(new in pairs for new in pairs.values())
     }
-    return stored | {"graph_replace": graph_replace or None}
+    return stored | {"settings": stored["model"], "graph_replace": graph_replace or None}
 
 
 # Boosted trees
