@@ -81,7 +81,7 @@ def _pipeline(placement: Placement, steps: dict[str, Any], image: str) -> Any:
         tasks: dict[str, Any] = {}  # by the id of the TFX component
         for step_name, step in steps.items():
             inputs = {
-                key: tasks[channel.producer_component_id].outputs[channel.output_key]
+                _input_name(step, key): tasks[channel.producer_component_id].outputs[channel.output_key]
                 for key, channel in step.inputs.items()
             }
             task = _component(step_name, step, image)(root=root, data=data, job=job, **inputs)
@@ -95,13 +95,12 @@ def _pipeline(placement: Placement, steps: dict[str, Any], image: str) -> Any:
 
 def _component(name: str, step: Any, image: str) -> Any:
     """A KFP component that has the artifacts of a TFX component, and whose container calls `run_step`."""
-    inputs, outputs = (
-        {key: _TYPES.get(channel.type_name, dsl.Artifact) for key, channel in side.items()}
-        for side in (step.inputs, step.outputs)
-    )
+    inputs = {_input_name(step, key): _TYPES.get(one.type_name, dsl.Artifact) for key, one in step.inputs.items()}
+    outputs = {key: _TYPES.get(one.type_name, dsl.Artifact) for key, one in step.outputs.items()}
     outputs |= _SHOWN if name == LAST else {}
     signature = [f"{key}: Input[Artifact]" for key in inputs] + [f"{key}: Output[Artifact]" for key in outputs]
-    taken, made = (", ".join(f"{key}={key}" for key in side) for side in (inputs, outputs))
+    taken = ", ".join(f"{key}={_input_name(step, key)}" for key in step.inputs)
+    made = ", ".join(f"{key}={key}" for key in outputs)
     source = _FUNCTION.format(name=name, signature=", ".join(signature), inputs=taken, outputs=made)
 
     def container(*_: Any) -> Any:
@@ -117,6 +116,11 @@ def _component(name: str, step: Any, image: str) -> Any:
     container.__name__ = name
     container.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return dsl.container_component(container)
+
+
+def _input_name(step: Any, key: str) -> str:
+    """An input's name in KFP. Unlike TFX, it has one set of names for a step's inputs, outputs and parameters."""
+    return f"input_{key}" if key in (*step.outputs, *_PARAMETERS) else key
 
 
 def _launcher_pod(placement: Placement, image: str) -> StepConfig:

@@ -23,7 +23,6 @@ from refit_components.runtime import progress
 from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
 from refit_models.core.errors import InputError
-from refit_pipelines.registry.record import Record
 from refit_pipelines.runner.importing import resolve_heavy
 
 if TYPE_CHECKING:
@@ -149,9 +148,8 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
         settings = {key: value for key, value in step.exec_properties.items() if value is not None}
         executor(context).Do(taken, made, settings)
     for key, (artifact,) in made.items():
-        outputs[key].metadata[_PROPERTIES] = escaped_json(
-            json_format.MessageToJson(artifact.mlmd_artifact, indent=None)
-        )
+        properties = json_format.MessageToJson(artifact.mlmd_artifact, indent=None)
+        outputs[key].metadata[_PROPERTIES] = escaped_json(properties)
 
 
 def _launcher(local_workers: int | None, training: str) -> Launcher | None:
@@ -180,6 +178,8 @@ def _for_tfx(blank: Any, artifact: Any) -> Any:
 
 def _show(folder: Path, metrics: Any, report: Any) -> None:
     """Fills the artifacts that Kubeflow's UI draws, from the record in `folder`."""
+    from refit_pipelines.registry.record import Record
+
     record = Record.from_json((folder / "record.json").read_bytes())
     # ML Metadata takes no null, and JSON no NaN.
     finite = {name: value for name, value in record.metrics.items() if value is not None and math.isfinite(value)}
