@@ -53,8 +53,9 @@ _Sample = tuple[str, dict[str, str], float]  # a gauge's name, its labels and it
 
 
 def notify_verdict(config: NotifyConfig, registry: Registry, record: Record) -> None:
-    """Tells of a version's verdict, once. An unchanged run sends the one that an outage or a kill kept
-    from arriving.
+    """Tells of a version's verdict, once.
+
+    An unchanged run sends the one that an outage or a kill kept from arriving.
     """
     _write_metrics(config, registry, record.status)
     verdict = record.verdict

@@ -131,8 +131,9 @@ class LocalLauncher(Launcher):
         raise RuntimeError(f"Training lost a worker {_RESTARTS + 1} times, the last time {loss}.")
 
     def _run(self, folder: str) -> str | None:
-        """Starts all the workers once. Returns None when the chief has finished, or else which worker was lost, and
-        how.
+        """Starts all the workers once.
+
+        Returns None when the chief has finished, or else which worker was lost, and how.
         """
         cluster = {"worker": free_addresses(self.workers)}
         cores = sorted(os.sched_getaffinity(0))

@@ -60,8 +60,9 @@ class Outcome:
 
 
 def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str) -> Outcome:
-    """Runs the stages, and returns the last state. A pipeline returns nothing, so that comes through a file in
-    `folder`.
+    """Runs the stages, and returns the last state.
+
+    A pipeline returns nothing, so that comes through a file in `folder`.
     """
     with beam.Pipeline(options=options) as pipeline:
         states = pipeline | "Seed" >> beam.Create(range(_SEEDS)) | "Start" >> _apply(_start, _pack(Outcome(state)))

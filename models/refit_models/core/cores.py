@@ -23,10 +23,10 @@ def _allowed_cores() -> int:
 
 
 def limit_library_threads() -> None:
-    """Holds TensorFlow, Arrow and BLAS to a container's CPU limit. They count the node's cores, and their threads would
-    queue.
+    """Holds TensorFlow, Arrow and BLAS to a container's CPU limit.
 
-    Call it before TensorFlow's first operation. Variables that the user has set stay.
+    They count the node's cores, and their threads would queue. Call it before TensorFlow's first operation.
+    Variables that the user has set stay.
     """
     if (cores := thread_count()) == _visible_cores():
         return

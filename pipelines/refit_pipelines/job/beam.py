@@ -46,8 +46,9 @@ BeamOptions = Annotated[dict[str, Value], AfterValidator(_checked)]
 
 
 def _with_workers_image(options: Mapping[str, Value]) -> Mapping[str, Value]:
-    """Adds the workers' image as `environment_config` for Flink and Spark. Only Dataflow reads
-    `sdk_container_image`.
+    """Adds the workers' image as `environment_config` for Flink and Spark.
+
+    Only Dataflow reads `sdk_container_image`.
     """
     portable = re.search("flink|spark|portable", str(options.get("runner", "")), re.IGNORECASE)
     in_docker = str(options.get("environment_type", "docker")).lower() == "docker"

@@ -29,8 +29,9 @@ _WEEKDAY = ("weekday", 0, 7, _WEEKDAYS)
 
 
 def _like(pattern: str, remedy: str) -> Callable[[str], str]:
-    """A validator for a pattern. Unlike pydantic's own, its message does not repeat the value, which
-    may be a secret.
+    """A validator for a pattern.
+
+    Unlike pydantic's own, its message does not repeat the value, which may be a secret.
     """
 
     def check(text: str) -> str:

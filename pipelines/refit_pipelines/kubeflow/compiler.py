@@ -124,8 +124,9 @@ def _input_name(step: Any, key: str) -> str:
 
 
 def _launcher_pod(placement: Placement, image: str) -> StepConfig:
-    """The pod of a training step that has workers. It only copies and waits, so the cores and
-    accelerators go to them.
+    """The pod of a training step that has workers.
+
+    It only copies and waits, so the cores and accelerators go to them.
     """
     config, usual = placement.job.kubeflow, StepConfig()
     train, own = config.step("train"), placement.step("train")

@@ -69,8 +69,9 @@ def connected(host: str, namespace: str | None, ca_file: str | None) -> Iterator
 
 
 def check_back_end(client: Any, config: KubeflowConfig) -> None:
-    """Refuses a server that cannot run the image. If the job sets `retries`, warns of the failures that it will not
-    cover.
+    """Refuses a server that cannot run the image.
+
+    If the job sets `retries`, warns of the failures that it will not cover.
     """
     tag = server_tag(client)
     if not (found := re.match(r"v?(\d+)\.(\d+)", tag)):

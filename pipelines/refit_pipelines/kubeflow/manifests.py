@@ -50,8 +50,9 @@ def job(
 def pod(
     name: str, labels: dict[str, str], workers: int, container: Manifest, step: StepConfig, step_pod: Manifest
 ) -> Manifest:
-    """The template of a worker's pod, with the identity of the step's pod. `container` has the image
-    and the command.
+    """The template of a worker's pod, with the identity of the step's pod.
+
+    `container` has the image and the command.
     """
     volumes, mounts = _volumes(step)
     container = container | {

@@ -34,8 +34,9 @@ class Placement:
 
     @staticmethod
     def of(job: Job, folder: str, root: str | None) -> Placement:
-        """Places a job whose file is in `folder`. `root` is the command's `--root`, which comes before
-        the job's own.
+        """Places a job whose file is in `folder`.
+
+        `root` is the command's `--root`, which comes before the job's own.
         """
         if root and "://" not in root:
             root = os.path.abspath(os.path.expanduser(root))

@@ -79,8 +79,9 @@ def run_step(name: str, job: str, root: str, data: str, inputs: Artifacts, outpu
 
 
 def skip(inputs: Iterable[Path], outputs: Iterable[Path]) -> bool:
-    """Whether the step has nothing to do. If so, it leaves a mark in its outputs, which tells the
-    steps that read them.
+    """Whether the step has nothing to do.
+
+    If so, it leaves a mark in its outputs, which tells the steps that read them.
     """
     if not any(map(_is_unchanged, inputs)):
         return False
@@ -153,8 +154,9 @@ def _execute(name: str, job_json: str, root: str, data: str, inputs: Artifacts, 
 
 
 def _launcher(local_workers: int | None, training: str) -> Launcher | None:
-    """What starts a training's workers, if it has any. A local run goes by its --workers, whatever the job asks of a
-    cluster.
+    """What starts a training's workers, if it has any.
+
+    A local run goes by its --workers, whatever the job asks of a cluster.
     """
     if local_workers:
         from refit_components.runtime.launcher import LocalLauncher

@@ -66,8 +66,9 @@ def pipeline_yaml(placement: Placement, image: str) -> str:
 
 
 def _container(step: StepConfig) -> dict[str, Any]:
-    """The resources and variables of a step's container. Vertex chooses the machine by the limits, and
-    has no requests.
+    """The resources and variables of a step's container.
+
+    Vertex chooses the machine by the limits, and has no requests.
     """
     if (step.gpus or step.tpus) and not step.accelerator:
         raise InputError("For Vertex AI, name the type beside `gpus` or `tpus`, as in `accelerator: NVIDIA_L4`.")

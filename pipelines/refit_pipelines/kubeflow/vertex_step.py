@@ -18,8 +18,9 @@ NEVER_SKIP = "--never-skip"
 
 
 def main(arguments: list[str], mount: str = "/gcs/") -> None:
-    """Runs one step. Its artifacts' gs:// URIs become paths under `mount` for the executor, and URIs
-    again for Vertex.
+    """Runs one step.
+
+    Its artifacts' gs:// URIs become paths under `mount` for the executor, and URIs again for Vertex.
     """
     position = arguments.index("--json_serialized_invocation_args") + 1
     call = json.loads(arguments[position])
