@@ -138,9 +138,9 @@ def test_fewer_reordered_and_unseen_categories():
     assert predict(model, categories([[0, 1], [1, 0]])) == approx(2)
 
 
-def test_rows_without_a_label_are_left_out_and_counted():
-    with pytest.warns(UserWarning, match="2 rows have no label"):
-        model = fit(plain(center_bias=True), dense([0, 1, 2, 3], [1, np.nan, 5, np.nan]), classes=0)
+def test_rows_without_a_label_are_left_out_and_counted(caplog):
+    model = fit(plain(center_bias=True), dense([0, 1, 2, 3], [1, np.nan, 5, np.nan]), classes=0)
+    assert caplog.messages == ["2 rows have no label and are left out."]
     assert same_model(model, fit(plain(center_bias=True), dense([0, 2], [1.0, 5]), classes=0))
 
 

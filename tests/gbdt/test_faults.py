@@ -66,9 +66,9 @@ def test_weights_in_any_unit_give_the_same_model(unit):
     assert np.abs(difference).mean() < 1e-3
 
 
-def test_limits_that_dwarf_the_weights_get_a_warning():
-    with pytest.warns(UserWarning, match="weights are tiny"):
-        BoostedTreesClassifier(trees=2, min_child_weight=1).fit(*customers(100, 0), np.full(100, 1e-6))
+def test_limits_that_dwarf_the_weights_get_a_warning(caplog):
+    BoostedTreesClassifier(trees=2, min_child_weight=1).fit(*customers(100, 0), np.full(100, 1e-6))
+    assert "weights are tiny" in caplog.text
 
 
 @pytest.mark.parametrize("gap", [pd.NA, None, pd.NaT])

@@ -12,9 +12,9 @@ from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.data.features import CATEGORY
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree import gradient_pairs, partition
-from refit_models.gbdt.tree.histogram import HistogramPool
+from refit_models.gbdt.tree.histogram import HistogramPool, LevelHistograms
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton
-from refit_models.gbdt.tree.splitting import LevelHistograms, SplitFinder
+from refit_models.gbdt.tree.splitting import SplitFinder
 from tests.gbdt.tables import dense, mixed, plain
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -142,9 +142,9 @@ def test_partition_histograms_and_subtraction(monkeypatch, seed, rows, bins, thr
                 assert (
                     histogram[start + 1 : start + size + 1] == np.bincount(column[own], pair[own], size + 1)[1:]
                 ).all()
-    expected = histograms.pool[:4] - histograms.pool[4:8]
-    histograms.subtract(histogram_ids[:2], histogram_ids[2:])
-    assert (histograms.pool[:4] == expected).all()
+    expected = histograms.pool[histogram_ids[[0, 3]]] - histograms.pool[histogram_ids[[1, 2]]]
+    histograms.subtract(histogram_ids, np.array([1, 2]))
+    assert (histograms.pool[histogram_ids[[0, 3]]] == expected).all()
 
 
 @quick
@@ -183,7 +183,8 @@ def test_the_best_split_is_that_of_trying_all(seed, channels, l1, l2, least, thr
         )
         found = finder.find(
             LevelHistograms(histograms.pool, histogram_ids, np.ones((1, channels, 2)), np.ones(1)),
-            np.array([feature]),
+            np.arange(len(codes)) == feature,
+            np.ones(table.layout.bins, np.bool_),
             1,
         )
         assert found.gains.tolist() == ([pytest.approx(best)] if best > -np.inf else [])

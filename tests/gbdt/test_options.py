@@ -8,8 +8,7 @@ from scipy.special import expit, softmax
 
 from refit_models.core.errors import InputError
 from refit_models.gbdt import TreeConfig, contributions, fit
-from refit_models.gbdt.tree.nodes import TreeBuilder
-from refit_models.gbdt.tree.small_trees import SmallTreeGrower
+from refit_models.gbdt.tree.grower import TreeGrower
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseSlot
 from tests.gbdt.tables import LAYOUT, dense, mixed, plain, same_model, scores, sparse
 
@@ -263,9 +262,10 @@ def test_the_model_depends_on_the_seed_and_not_on_the_threads(eager_threads, set
         (0, {"oblivious": True, "random_thresholds": 3, "category_penalty": 0.5, "l1": 0.3, "tree_complexity": 0.2}),
         (2, {"max_depth": 8, "feature_fraction": 0.8, "feature_fraction_per_level": 0.5, "gradient_sampling": 0.5}),
         (3, {"row_fraction": 0.6, "min_node_weight": 2, "tree_complexity": 9, "dropout": 0.3, "bins": 255}),
+        (2, {"pruning": "post", "tree_complexity": 2}),
     ],
 )
-def test_one_kernel_grows_the_trees_that_the_steps_in_python_grow(eager_threads, monkeypatch, classes, settings):
+def test_trees_are_the_same_whether_threads_share_trees_or_steps(eager_threads, monkeypatch, classes, settings):
     rows = mixed(400, classes)
     layout = rows.slots.layout.model_copy(
         update={"sparse_floats": LAYOUT.sparse_floats[:1], "sparse_ints": LAYOUT.sparse_ints[:1]}
@@ -279,9 +279,9 @@ def test_one_kernel_grows_the_trees_that_the_steps_in_python_grow(eager_threads,
     )
     rows, config = LabelledRows(slots, rows.labels), TreeConfig(trees=4, threads=2, **settings)
     with monkeypatch.context() as patch:
-        patch.delattr(TreeBuilder, "forest")
+        patch.delattr(TreeGrower, "_grow_side_by_side")
         whole = fit(config, rows, classes=classes)
-    monkeypatch.setattr(SmallTreeGrower, "suits", lambda *arguments: False)
+    monkeypatch.setattr(TreeGrower, "_is_small", lambda grower: False)
     assert whole.finalized_trees
     assert same_model(whole, fit(config, rows, classes=classes))
 

@@ -104,3 +104,11 @@ def test_leaf_indices_are_an_output_on_request(versions):
     leaves, model = signature(examples=tf.constant([b""]))["leaves"].numpy(), ensemble(versions.cold)
     assert leaves.shape == (1, model.finalized_trees)
     assert not model.forest.is_split[leaves + model.forest.roots].any()
+
+
+def test_a_warning_of_the_learner_reaches_the_record(tmp_path):
+    x = np.arange(200) / 7
+    pd.DataFrame({"x": x, "label": np.sin(x), "weight": 1e-6}).to_csv(tmp_path / "rows.csv", index=False)
+    model = {"kind": "gbdt", "label": "label", "weight": "weight", "trees": 2, "min_child_weight": 1}
+    record = refit("run", write_job(tmp_path, data={"train": "rows.csv"}, model=model), "--json").json
+    assert any("weights are tiny" in warning for warning in record["warnings"])

@@ -9,7 +9,6 @@ from pytest import approx
 from refit_models.core.errors import InputError
 from refit_models.gbdt import Ensemble, TreeConfig, fit, renumber
 from refit_models.gbdt.boosting.booster import Booster
-from refit_models.gbdt.boosting.warm_start import try_warm_start
 from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 from tests.gbdt.tables import LAYOUT, mixed, plain, same_model, scores
 
@@ -76,12 +75,6 @@ def test_a_slot_that_is_gone_or_changed_is_named(champion):
     lists = tuple(slot.model_copy(update={"multivalued": True}) for slot in LAYOUT.sparse_ints)
     with pytest.raises(InputError, match="'colour', which is a list"):
         renumber(champion, LAYOUT.model_copy(update={"sparse_ints": lists}), {})
-
-
-def test_a_parent_that_cannot_be_renumbered_gives_a_cold_start(champion):
-    assert same_model(try_warm_start(champion, LAYOUT, {}).parent, champion)
-    start = try_warm_start(champion, LAYOUT.model_copy(update={"dense": ("b", "noise")}), {})
-    assert (start.is_warm, start.cold_reason) == (False, "the earlier trees use the number 'a', which is gone now")
 
 
 def test_a_warm_start_keeps_the_parent_and_fits_what_it_left(champion):

@@ -82,6 +82,11 @@ def slot_plan(stored: dict[str, Any]) -> dict[str, Any]:
 # Boosted trees
 
 
+def ensemble_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The header of a saved ensemble. Format 1 knew neither links nor monotone constraints."""
+    return {"link": "identity", "monotone": {}, **metadata}
+
+
 # Networks
 
 

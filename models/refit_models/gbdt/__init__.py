@@ -1,14 +1,15 @@
-"""Gradient-boosted trees on dense and sparse slots.
+"""Gradient-boosted trees on dense and sparse slots, grown from histograms. `boosting.fit` shows a whole fit.
 
 From the top down. Each may import only those below it:
 
-    estimators, frames    the scikit-learn estimators, and their arrays and frames as slots
-    boosting/, export/    the training loop; an ensemble as TensorFlow ops. Neither imports the other
-    tree/                 growing one round's trees: histograms, splitting, leaf values
-    model/, losses/       the trained ensemble and prediction; the losses. Neither imports the other
-    data/                 rows as one-byte codes: profiling, binning, encoding
-    defaults, config      the settings
-    parallel              Numba kernels and the threads that run them
+    estimators, frames       the scikit-learn estimators, and their arrays and frames as slots
+    boosting/, export        the training loop; an ensemble as TensorFlow ops. Neither imports the other
+    tree/                    growing one round's trees: histograms, splitting, leaf values
+    custom_losses            a user's loss
+    model/, losses           the trained ensemble and prediction; the named losses. Neither imports the other
+    data/                    rows as one-byte codes: binning and encoding
+    defaults, config         the settings
+    parallel                 Numba kernels and the threads that run them
 """
 
 import lazy_loader

@@ -12,7 +12,7 @@ Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | Callable[..., Any
 
 
 class TreeConfig(ObjectiveConfig):
-    """How to boost. A round adds one tree, or one for each class."""
+    """The settings of boosted trees. A round adds one tree, or one for each class."""
 
     trees: int | None = Field(None, ge=1, le=100_000)
     """The most rounds. Default: 2,000, or 300 without early stopping."""
@@ -108,11 +108,17 @@ class TreeConfig(ObjectiveConfig):
     """By default, every core that the process may use."""
 
     @property
+    def takes_fresh_rows(self) -> bool:
+        """Whether each level of a tree takes new gradients, in place of those at the round's start."""
+        return self.growing == "layer_by_layer" or self.examples_per_layer is not None
+
+    @property
     def has_custom_loss(self) -> bool:
         return bool(self.loss_derivatives or (self.loss and not self.loss_name))
 
     @property
     def regression_link(self) -> Link:
+        """The function of a regression's prediction that the trees' raw score stands for."""
         return self.link or self.objective.link
 
     @model_validator(mode="after")

@@ -31,25 +31,30 @@ def import_function(function: str | Callable[..., Any], key: str) -> Callable[..
 
 
 class GivenDerivativesLoss:
-    """Gradients [rows, outputs] and hessians, of the same shape or [rows, outputs, outputs], from a NumPy function.
+    """A loss of which a NumPy function gives only the derivatives.
 
-    The loss itself is the integral of the gradients, along a line from a point that depends on the label alone.
+    The gradients are [rows, outputs], and the hessians of that shape or [rows, outputs, outputs]. The loss itself is
+    the integral of the gradients, along a line from a point that depends on the label alone.
     """
 
     def __init__(self, function: Callable[..., Any], classes: int, link: Link) -> None:
         self._function, self._classes, self._link = function, classes, link
 
     def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Zero at a perfect prediction where that is known, and for classes log loss's value at scores of zero."""
+        """Each row's loss: zero at a perfect prediction if that is known, and for classes log loss at scores of 0."""
         origins = self._origins(labels, scores)
         total, path = np.full(scores.shape[1], np.log(self._classes or 1)), scores - origins
+        # loss(s) = loss(o) + ∫₀¹ g(o + t(s − o)) · (s − o) dt, by Gauss-Legendre quadrature.
         for point, weight in zip(*_QUADRATURE, strict=True):
             gradients, _ = self._call(labels, origins + np.float32((point + 1) / 2) * path)
             total += weight / 2 * (gradients.T * path).sum(0, np.float64)
         return total
 
     def _origins(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The label's own score where the loss is least there, so that no kink lies on the line. Otherwise zero."""
+        """Where each row's integral starts.
+
+        That is the label's own score if the loss is least there, so that no kink lies on the line, and otherwise zero.
+        """
         if self._classes:
             return np.zeros_like(scores)
         own = to_raw(self._link, labels).astype(np.float32)
@@ -59,6 +64,7 @@ class GivenDerivativesLoss:
         return np.where((below <= 0) & (above >= 0), own, np.float32(0))
 
     def _call(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The user's derivatives, checked, in the user's order of axes."""
         gradients, hessians = self._function(labels.T.copy(), scores.T.copy())
         gradients, hessians = np.asarray(gradients, np.float32), np.asarray(hessians, np.float32)
         outputs, rows = scores.shape
@@ -121,7 +127,7 @@ def _damped(
 
 
 class AutodiffLoss(GivenDerivativesLoss):
-    """Each row's loss in TensorFlow ops, differentiated twice."""
+    """A loss that a function in TensorFlow ops gives for each row, and that is differentiated twice."""
 
     def __init__(self, function: Callable[..., Any], classes: int, link: Link) -> None:
         import tensorflow as tf
@@ -155,6 +161,7 @@ class AutodiffLoss(GivenDerivativesLoss):
 
 
 def custom_loss(config: TreeConfig, classes: int) -> GivenDerivativesLoss:
+    """The loss that the setting `loss_derivatives` or `loss` names."""
     if config.loss_derivatives:
         function = import_function(config.loss_derivatives, "loss_derivatives")
         return GivenDerivativesLoss(function, classes, config.regression_link)

@@ -1,4 +1,4 @@
-"""The settings that depend on the table."""
+"""The defaults of those settings that depend on the table: on its rows, its task and its sparse ids."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +22,8 @@ _SHAPING = (
 
 @dataclass(frozen=True)
 class TableFacts:
+    """What the defaults need to know of the training rows."""
+
     rows: int
     classes: int
     layout: SlotLayout
@@ -31,12 +33,13 @@ class TableFacts:
 
     @property
     def ids(self) -> int:
+        """The number of ids in all sparse slots."""
         return sum(slot.size for slot in self.layout.sparse_floats + self.layout.sparse_ints)
 
 
 @dataclass(frozen=True)
-class _Style:
-    """What it changes in `_PLAIN`."""
+class _Preset:
+    """The defaults for one kind of table, as changes to `_PLAIN`."""
 
     settings: dict[str, Any]
     learning_rate_factor: float = 1
@@ -45,15 +48,15 @@ class _Style:
 _PLAIN = {"max_depth": 6, "l2": 1.0, "oblivious": False, "feature_fraction": 1.0, "feature_fraction_per_level": 1.0}
 
 # Single ensembles, where early stopping can pay for slower learning.
-_BINARY = _Style({"max_depth": 5, "l2": 0.5, "feature_fraction": 0.6, "feature_fraction_per_level": 0.7})
-_MULTICLASS = _Style({"l2": 0.1, "feature_fraction_per_level": 0.25}, learning_rate_factor=2)
-_REGRESSION = _Style({"l2": 3.0, "feature_fraction_per_level": 0.6})
-_OBLIVIOUS_REGRESSION = _Style(_REGRESSION.settings | {"oblivious": True}, learning_rate_factor=2)
+_BINARY = _Preset({"max_depth": 5, "l2": 0.5, "feature_fraction": 0.6, "feature_fraction_per_level": 0.7})
+_MULTICLASS = _Preset({"l2": 0.1, "feature_fraction_per_level": 0.25}, learning_rate_factor=2)
+_REGRESSION = _Preset({"l2": 3.0, "feature_fraction_per_level": 0.6})
+_OBLIVIOUS_REGRESSION = _Preset(_REGRESSION.settings | {"oblivious": True}, learning_rate_factor=2)
 
 # The members of a blend. `l2` is that of a regression.
 _MEMBER_KEYS = ("max_depth", "oblivious", "l2", "feature_fraction_per_level", "random_thresholds", "category_penalty")
 _MEMBERS = [
-    _Style(dict(zip(_MEMBER_KEYS, values, strict=True)) | {"learning_rate_growth": 0.02}, factor)
+    _Preset(dict(zip(_MEMBER_KEYS, values, strict=True)) | {"learning_rate_growth": 0.02}, factor)
     for *values, factor in [
         (4, False, 1.0, 0.3, 48, 1.0, 1.5),
         (6, True, 1.0, 0.5, 48, 0.3, 2),
@@ -64,7 +67,7 @@ _MEMBERS = [
 
 
 class ResolvedTreeConfig(TreeConfig):
-    """With a value for each setting that was left to the table."""
+    """A `TreeConfig` with a value for each setting that was left to the table."""
 
     trees: int
     max_depth: int
@@ -84,18 +87,20 @@ def chosen_settings(config: ResolvedTreeConfig) -> dict[str, Any]:
 
 
 def default_candidates(config: TreeConfig, table: TableFacts, may_blend: bool) -> list[ResolvedTreeConfig]:
-    """The settings of one ensemble, or of several to blend."""
+    """The settings to try on this table: those of one ensemble, or of several to blend."""
     stops_early = config.early_stopping and table.rows >= _FEWEST_ROWS_TO_STOP_EARLY
     config = config.model_copy(update={"early_stopping": stops_early} | ({} if stops_early else {"tune_minutes": None}))
+    # More rows make each step surer, and each round dearer.
     rate = min(max(0.05 * (table.rows / 10_000) ** 0.25, 0.03), 0.2)
     if not stops_early or table.rows >= _MANY_ROWS:
-        return [_resolved(config, table, _Style({}), rate)]
+        return [_resolved(config, table, _Preset({}), rate)]
     if may_blend and _is_worth_a_blend(config, table):
+        # A row's hessian is 1 in a regression, at most ¼ for two classes, and less for more.
         l2_factor = 1 if not table.classes else 0.2 if table.classes == 2 else 0.1
         return [
-            _resolved(config, table, style, min(rate, 0.05), l2_factor)
-            for style in _MEMBERS
-            if table.ids <= _MANY_IDS or not style.settings["oblivious"]
+            _resolved(config, table, preset, min(rate, 0.05), l2_factor)
+            for preset in _MEMBERS
+            if table.ids <= _MANY_IDS or not preset.settings["oblivious"]
         ]
     if table.classes:
         return [_resolved(config, table, _BINARY if table.classes == 2 else _MULTICLASS, rate)]
@@ -104,6 +109,7 @@ def default_candidates(config: TreeConfig, table: TableFacts, may_blend: bool) -
 
 
 def _is_worth_a_blend(config: TreeConfig, table: TableFacts) -> bool:
+    """Whether the table is small enough for a blend, and the user has not asked for one ensemble."""
     cells = table.rows * len(table.layout.names) * max(table.classes - 1, 1)
     is_small = cells <= _MOST_CELLS_TO_BLEND and table.ids <= _MOST_IDS_TO_BLEND
     is_unshaped = all(getattr(config, name) == TreeConfig.model_fields[name].default for name in _SHAPING)
@@ -111,10 +117,11 @@ def _is_worth_a_blend(config: TreeConfig, table: TableFacts) -> bool:
 
 
 def _resolved(
-    config: TreeConfig, table: TableFacts, style: _Style, rate: float, l2_factor: float = 1
+    config: TreeConfig, table: TableFacts, preset: _Preset, rate: float, l2_factor: float = 1
 ) -> ResolvedTreeConfig:
-    defaults: dict[str, Any] = _PLAIN | ({"category_penalty": 0.5} if config.early_stopping else {}) | style.settings
-    rate *= style.learning_rate_factor
+    """The user's settings, with the gaps filled from the preset and scaled to the table."""
+    defaults: dict[str, Any] = _PLAIN | ({"category_penalty": 0.5} if config.early_stopping else {}) | preset.settings
+    rate *= preset.learning_rate_factor
     if config.trees and config.early_stopping:  # few rounds must take long steps
         rate = max(rate, min(rate * (_USUAL_ROUNDS / config.trees) ** 0.5, 0.3))
 
@@ -148,4 +155,5 @@ def _resolved(
 
 
 def _short(value: float) -> float:
+    """The value to two significant digits, as a person would write it in a job file."""
     return float(f"{value:.2g}")

@@ -1,4 +1,4 @@
-"""scikit-learn estimators."""
+"""The scikit-learn estimators, which take arrays, frames and sparse matrices and call `fit`."""
 
 import dataclasses
 import inspect
@@ -31,6 +31,8 @@ _ALLOW_GAPS = {"ensure_all_finite" if _NEW_SKLEARN else "force_all_finite": Fals
 
 
 class _BoostedTrees(BaseEstimator):
+    """What the classifier and the regressor share: the settings, the checks of the input, and the saved form."""
+
     warm_start: bool
     threads: int | None
     ensemble_: Ensemble
@@ -64,7 +66,9 @@ class _BoostedTrees(BaseEstimator):
         Otherwise it holds out rows in turn, and keeps those together that have the same value in `groups`.
         """
         settings = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
+            # A grid search hands over NumPy's scalars.
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in self.get_params().items()
         }
         config = TreeConfig(**{name: settings[name] for name in TreeConfig.model_fields})
         if y is None:
@@ -87,6 +91,7 @@ class _BoostedTrees(BaseEstimator):
             validation.check_consistent_length(train.labels, groups)
             keys = pd.factorize(np.asarray(groups).ravel())[0].astype(np.int64)
             train = dataclasses.replace(train, keys=keys)
+            # Each validation row is a group of its own.
             held = held and dataclasses.replace(held, keys=len(keys) + np.arange(len(held)))
         classes = max(2, len(self.classes_)) if isinstance(self, ClassifierMixin) else 0
         self.ensemble_ = fit(config, train, held, classes=classes, parent=parent)
@@ -128,6 +133,7 @@ class _BoostedTrees(BaseEstimator):
 
     @classmethod
     def load(cls: type[Self], folder: str | Path) -> Self:
+        """The estimator that `save` wrote to the folder."""
         ensemble, notes = Ensemble.load_with_notes(folder)
         if notes.get("estimator") != cls.__name__:
             raise InputError(
@@ -149,6 +155,7 @@ class _BoostedTrees(BaseEstimator):
         return slot_name(place)
 
     def _feature_columns(self) -> np.ndarray:
+        """For each feature of the ensemble, the place of the input column that it comes from."""
         features = self.ensemble_.features
         return features.ids if self.columns_.sparse else np.array(self.ensemble_.layout.names, int)[features.slots]
 
@@ -159,9 +166,11 @@ class _BoostedTrees(BaseEstimator):
         return LabelledRows(slots, labels, None if weights is None else _weights(weights, len(slots)))
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        """The checked labels as the learner takes them. With `reset`, a classifier learns its classes from them."""
         raise NotImplementedError
 
     def _slots(self, x: Any, reset: bool = False, fitting: bool = False) -> SlotRows:
+        """The checked input as slots. With `reset`, the estimator learns its columns and categories from it."""
         if not fitting:
             validation.check_is_fitted(self, "ensemble_")
         check = validation.validate_data if _NEW_SKLEARN else BaseEstimator._validate_data
@@ -204,10 +213,12 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     """Boosted trees for two or more classes. It takes the settings of `TreeConfig`, and `warm_start`."""
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """The raw scores: the log-odds of `classes_[1]` as [rows], or a logit for each class as [rows, classes]."""
         scores = self._raw(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities as [rows, classes], in the order of `classes_`."""
         scores = self._raw(X).T
         if len(scores) > 1:
             return softmax(scores).T
@@ -235,6 +246,7 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
     """Boosted trees for one target or several. It takes the settings of `TreeConfig`, and `warm_start`."""
 
     def predict(self, X: Any) -> np.ndarray:
+        """The predictions on the label's own scale, as [rows] or [rows, targets]."""
         raw = self._raw(X)
         scores = from_raw(self.ensemble_.link, raw)
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -1,11 +1,9 @@
-"""An ensemble as plain TensorFlow ops.
+"""An ensemble as plain TensorFlow ops, for a SavedModel.
 
-The codes of an ensemble's features, in TensorFlow ops. They equal those of `data.encoding`.
-
-Three ways to find each row's leaves in TensorFlow ops.
-
-All map codes [rows, columns] to places [trees, rows] in their array `nodes`. TensorFlow gathers single numbers slowly
-and whole rows of a matrix quickly, so bitmasks are the faster, where their tables stay small.
+`EnsembleModule` finds each row's codes with `CodeTensors`, which equal those of `data.encoder`, and then its leaves
+with one of three *traversals*. Each maps codes [rows, columns] to places [trees, rows] in its array `nodes`. TensorFlow
+gathers single numbers slowly and whole rows of a matrix quickly, so the two that look up tables by code are the faster,
+where those stay small.
 """
 
 import functools
@@ -23,6 +21,9 @@ from refit_models.slots import SlotTensors
 
 _CELLS = 2**17  # (row, tree) pairs at once; their temporaries stay in the cache
 _CODES_AT_ONCE = 2**22
+_BITS_IN_A_WORD, _BITS_IN_A_BYTE = 64, 8
+_MOST_BITMASK_FEATURES = 64
+_MOST_BITMASK_BYTES = 2**25
 
 
 class EnsembleModule(tf.Module):
@@ -33,11 +34,12 @@ class EnsembleModule(tf.Module):
         self._ensemble = lambda: ensemble  # hidden from tf.Module, which would wrap and track its containers
 
     def __call__(self, slots: SlotTensors) -> Any:
-        """Sums in float64 and rounds once, as the Python predictor does."""
+        """The raw scores. It sums in float64 and rounds once, as the Python predictor does."""
         forest, bias = self._ensemble().forest, self._ensemble().bias
 
         def add_up(values: Any) -> Any:
             values = tf.cast(values, tf.float64)
+            # `values` is [trees, rows, leaf width]. Either every tree adds to all outputs, or each to its own.
             if forest.values.shape[1] == len(bias):
                 sums = tf.reduce_sum(values, 0)
             else:
@@ -105,7 +107,7 @@ class CodeTensors:
             self._cells, self._entry_codes = _entries(ensemble, by_id, slots)
 
     def of_rows(self, start: Any, stop: Any) -> Any:
-        """Int32 [rows, columns]. Feature f is in `column_of_feature[f]`."""
+        """The codes of some rows, as int32 [rows, columns]. Feature f is in `column_of_feature[f]`."""
         columns = self._columns[start:stop]
         if not self._id_count:
             return columns
@@ -155,13 +157,8 @@ def _ascending(major: Any, minor: Any) -> Any:
     return major * 2**32 + tf.cast(ascending_bits, tf.int64)
 
 
-_BITS_IN_A_WORD, _BITS_IN_A_BYTE = 64, 8
-_MOST_BITMASK_FEATURES = 64
-_MOST_BITMASK_BYTES = 2**25
-
-
 class LevelTraversal:
-    """Walks all trees at once, a level at a time."""
+    """The traversal that suits any forest. It walks down all trees at once, a level at a time."""
 
     def __init__(self, forest: Forest, column_of_feature: np.ndarray) -> None:
         self.nodes = np.arange(len(forest.children))
@@ -184,7 +181,10 @@ class LevelTraversal:
 
 
 class BitmaskTraversal:
-    """A word for each tree has a bit for each leaf. Each feature's code clears those that it rules out, leaving one."""
+    """A traversal for trees of up to 64 leaves, in which a word for each tree has a bit for each leaf.
+
+    Each feature's code clears the bits of the leaves that it rules out, which leaves one.
+    """
 
     def __init__(self, forest: Forest, sizes: np.ndarray, column_of_feature: np.ndarray) -> None:
         self.nodes = np.flatnonzero(~forest.is_split)
@@ -217,7 +217,7 @@ class BitmaskTraversal:
 
 
 class ObliviousTraversal:
-    """Where each level of a tree asks one question, a byte holds the answers, and so names the leaf."""
+    """A traversal for trees that ask one question at each level. A byte holds the answers, and so names the leaf."""
 
     def __init__(self, forest: Forest, sizes: np.ndarray, column_of_feature: np.ndarray) -> None:
         *levels, leaves = _paths(forest)
@@ -259,13 +259,14 @@ def _paths(forest: Forest) -> list[np.ndarray]:
 
 
 def _a_split_of(level: np.ndarray, forest: Forest) -> np.ndarray:
-    """[trees]; a leaf for a tree that has no split among these nodes."""
+    """For each tree, one of these nodes that has a split, or a leaf if none has."""
     return level[np.arange(len(forest)), forest.is_split[level].argmax(axis=1)]
 
 
 def choose_traversal(
     ensemble: Ensemble, column_of_feature: np.ndarray
 ) -> LevelTraversal | BitmaskTraversal | ObliviousTraversal:
+    """The fastest traversal that suits the ensemble."""
     forest, sizes = ensemble.forest, ensemble.features.sizes
     if len(sizes) <= _MOST_BITMASK_FEATURES and ObliviousTraversal.suits(forest):
         return ObliviousTraversal(forest, sizes, column_of_feature)

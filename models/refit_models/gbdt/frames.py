@@ -12,7 +12,7 @@ from refit_models.slots import SlotLayout, SlotRows, SparseRows, SparseSlot
 
 
 class InputColumns(Config):
-    """How an estimator's input columns became slots."""
+    """The record of how an estimator's input columns became slots, so that later input is read alike."""
 
     count: int
     sparse: bool = False
@@ -22,10 +22,12 @@ class InputColumns(Config):
 
     @property
     def numbers(self) -> list[int]:
+        """The places of the columns that are dense slots."""
         return [] if self.sparse else [i for i in range(self.count) if i not in self.categories]
 
     @property
     def layout(self) -> SlotLayout:
+        """The slots. A category has one id more than the values seen, for all that were not."""
         return SlotLayout(
             dense=tuple(map(slot_name, self.numbers)),
             sparse_floats=(SparseSlot(name="x", size=self.count, multivalued=True),) if self.sparse else (),
@@ -33,7 +35,7 @@ class InputColumns(Config):
         )
 
     def extended(self, frame: Any) -> tuple["InputColumns", dict[str, np.ndarray]]:
-        """With the frame's new categories after the known ones, and for `renumber` the new id of each old one."""
+        """These columns with the frame's new categories added, and for `renumber` the new id of each old one."""
         if not isinstance(frame, pd.DataFrame) or frame.shape[1] != self.count:
             return self, {}
         categories, new_ids = {}, {}
@@ -44,7 +46,7 @@ class InputColumns(Config):
         return self.model_copy(update={"categories": categories}), new_ids
 
     def slots(self, matrix: Any, frame: Any) -> SlotRows:
-        """`matrix` is the checked numbers; `frame` is the whole input, for its categorical columns."""
+        """The input as slots. `matrix` is its checked numbers, and `frame` all of it, for its categories."""
         if self.sparse:  # in a dense array, zero is then absent, as in SciPy's own conversion
             matrix = scipy.sparse.csr_matrix(matrix)
             offsets, ids, values = (
@@ -63,11 +65,12 @@ class InputColumns(Config):
 
 
 def slot_name(place: int) -> str:
-    """Padded, so that names sort as the columns' places do."""
+    """The name of a column's slot. It is padded, so that names sort as the columns' places do."""
     return f"{place:09}"
 
 
 def _values(column: pd.Series) -> tuple[Any, ...]:
+    """A column's distinct values in order, numbers before text."""
     values = {_plain(value) for value in column.dropna().unique().tolist()}
     return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
 
@@ -91,7 +94,7 @@ def find_categories(x: Any) -> dict[int, tuple[Any, ...]]:
 
 
 def numbers_of(frame: pd.DataFrame) -> np.ndarray:
-    """Float32, with NaN for each of pandas' gaps."""
+    """A frame as a float32 matrix, with NaN for each of pandas' gaps."""
     columns = [
         column.to_numpy(np.float32, na_value=np.nan) if column.dtype != object else _from_objects(column)
         for _, column in frame.items()
@@ -104,13 +107,13 @@ def _from_objects(column: pd.Series) -> np.ndarray:
 
 
 def _plain(value: Any) -> Any:
-    """Something that JSON keeps: an interval or a date goes by its text."""
+    """The value as something that JSON keeps. An interval or a date goes by its text."""
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)) else str(value)
 
 
 def _category(column: pd.Series, seen: tuple[Any, ...]) -> SparseRows:
-    """Matches by value, never by a frame's own codes, which change with its list of categories."""
+    """A column's ids. It matches by value, since a frame's own codes change with its list of categories."""
     codes, values = pd.factorize(column)
     places = {value: i for i, value in enumerate(seen)}
     ids = np.array([places.get(_plain(value), len(seen)) for value in values], np.int32)

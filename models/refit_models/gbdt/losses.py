@@ -1,9 +1,10 @@
-"""Losses and their derivatives. Scores are [outputs, rows]; labels are float32 [columns, rows].
+"""The losses that have a name, with their first and second derivatives.
 
-The named regression losses besides the squared one.
+Raw scores s, gradients g and hessians h are [outputs, rows], and labels y are float32 [columns, rows].
 
-Their true hessians are zero or unbounded, so each uses one that makes a Newton step a good and bounded guess at the
-leaf's optimum. Gradients and hessians are scaled together, so that `l2` means the same in any unit of the label.
+The squared, logistic and softmax losses use their true hessians. Those of the others are zero or unbounded, so each
+uses one that makes a Newton step a good and bounded guess at the leaf's optimum. There, gradients and hessians are
+scaled together, so that `l2` means the same in any unit of the label.
 """
 
 from typing import Protocol
@@ -16,9 +17,13 @@ from refit_models.core.objectives import Objective
 from refit_models.metrics import objectives
 
 _LEAST_PRIOR = 1e-7  # keeps the score of a class without rows finite
+_BANDWIDTH = 0.6  # of the mean size of the residuals
+_RAMP = 0.3  # of the bandwidth, so about as wide as a round's step to either side
 
 
 class BoostingLoss(Protocol):
+    """What boosting needs of a loss."""
+
     def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Each row's loss."""
 
@@ -33,7 +38,7 @@ class BoostingLoss(Protocol):
 
 
 class SquaredLoss:
-    """½‖s − y‖²."""
+    """The loss ½‖s − y‖², with g = s − y and h = 1."""
 
     def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return np.square(scores - labels, dtype=np.float64).sum(0) / 2
@@ -49,9 +54,10 @@ class SquaredLoss:
 
 
 class LogisticLoss:
-    """log(1 + eˢ) − ys, for labels 0 and 1."""
+    """The loss log(1 + eˢ) − ys for labels 0 and 1. With p = sigmoid(s), g = p − y and h = p(1 − p)."""
 
     def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # log(1 + eˢ) = log(1 + e^−|s|) + max(s, 0), which cannot overflow.
         return (np.log(1 + np.exp(-np.abs(scores))) + np.maximum(scores, 0) - labels * scores)[0]
 
     def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +72,7 @@ class LogisticLoss:
 
 
 class SoftmaxLoss:
-    """log Σₖ exp(sₖ) − s_y, whose hessian is diag(p) − ppᵀ."""
+    """The loss log Σₖ exp(sₖ) − s_y. With p = softmax(s), g = p − onehot(y) and the hessian is diag(p) − ppᵀ."""
 
     def values(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         shifted = scores - scores.max(0)
@@ -87,36 +93,9 @@ class SoftmaxLoss:
         return _log_priors(labels, weights, outputs, group)
 
 
-def sigmoid(scores: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-scores))
-
-
-def softmax(scores: np.ndarray) -> np.ndarray:
-    p = scores - scores.max(0)
-    np.exp(p, out=p)
-    p /= p.sum(0)
-    return p
-
-
-def row_mean(values: np.ndarray, weights: np.ndarray | None, group: Group) -> np.ndarray:
-    """The weighted mean of `values` [columns, rows] over the rows of all workers."""
-    terms = values.astype(np.float64) if weights is None else np.multiply(values, weights, dtype=np.float64)
-    total_weight = values.shape[1] if weights is None else weights.sum(dtype=np.float64)
-    sums = group.all_reduce(np.r_[terms.sum(1), total_weight])
-    return sums[:-1] / sums[-1]
-
-
-def _log_priors(labels: np.ndarray, weights: np.ndarray | None, classes: int, group: Group) -> np.ndarray:
-    mass = group.all_reduce(np.bincount(labels[0].astype(np.intp), weights, classes).astype(np.float64))
-    return np.log(np.maximum(mass / mass.sum(), _LEAST_PRIOR))
-
-
-_BANDWIDTH = 0.6  # of the mean size of the residuals
-_RAMP = 0.3  # of the bandwidth, so about as wide as a round's step to either side
-
-
 class _ElementwiseLoss:
+    """A regression loss that treats each output by itself, and takes its values from `metrics.objectives`."""
+
     def __init__(self, objective: Objective, labels: np.ndarray, weights: np.ndarray) -> None:
         """`labels` [columns, rows] and `weights` are a sample that all workers share."""
         self._objective = objective
@@ -148,6 +127,7 @@ class DevianceLoss(_ElementwiseLoss):
         self._scale = 1 / np.maximum(relative_variance, 1).astype(np.float32)[:, None]  # a noisy row says less
 
     def derivatives(self, labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # μ and y are taken relative to the mean label, which removes the label's unit.
         power, logs = self._objective.power or 0, scores - np.log(self._means)
         a = self._scale * np.exp((2 - power) * logs)
         b = self._scale / self._means * labels * np.exp((1 - power) * logs)
@@ -190,3 +170,30 @@ class ResidualLoss(_ElementwiseLoss):
             slope = self._objective.parameter
             gradients = np.clip(residuals, -slope, slope)
         return self._scale * gradients, self._scale * np.float32(slope) / np.maximum(np.abs(residuals), self._bandwidth)
+
+
+def sigmoid(scores: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-scores))
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    """The probabilities of the classes, which lie along the first axis."""
+    p = scores - scores.max(0)
+    np.exp(p, out=p)
+    p /= p.sum(0)
+    return p
+
+
+def row_mean(values: np.ndarray, weights: np.ndarray | None, group: Group) -> np.ndarray:
+    """The weighted mean of `values` [columns, rows] over the rows of all workers."""
+    terms = values.astype(np.float64) if weights is None else np.multiply(values, weights, dtype=np.float64)
+    total_weight = values.shape[1] if weights is None else weights.sum(dtype=np.float64)
+    sums = group.all_reduce(np.r_[terms.sum(1), total_weight])
+    return sums[:-1] / sums[-1]
+
+
+def _log_priors(labels: np.ndarray, weights: np.ndarray | None, classes: int, group: Group) -> np.ndarray:
+    """The logarithm of each class's share of the weight."""
+    mass = group.all_reduce(np.bincount(labels[0].astype(np.intp), weights, classes).astype(np.float64))
+    return np.log(np.maximum(mass / mass.sum(), _LEAST_PRIOR))

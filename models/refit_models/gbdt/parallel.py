@@ -1,6 +1,7 @@
-"""How the compiled loops are built and spread over threads.
+"""The decorators that compile loops with Numba, called *kernels*, and the threads that run them.
 
-Kernels cast indices to unsigned types, such as `np.uint64(i)`, which spares Numba's check for a negative index.
+Kernels cast indices to unsigned types, such as `np.uint64(i)`, which spares Numba's check for a negative index. Numba
+caches a kernel by the time of its own file, so after a change to one that others call, delete `__pycache__`.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ R = TypeVar("R")
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", **NO_ALLOCATION_OPTIONS}
 kernel = numba.njit(**_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
-summing_kernel = numba.njit(fastmath={"reassoc"}, **_OPTIONS)
+summing_kernel = numba.njit(fastmath={"reassoc"}, **_OPTIONS)  # may reorder sums, and so vectorize them
 
 _NANOSECONDS_WORTH_A_THREAD = 150_000
 
@@ -40,7 +41,7 @@ def prefetch(_context: Any, array: Any, index: Any) -> Any:
 
 
 def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
-    """A caller's array in the one form that kernels are compiled for."""
+    """A caller's array in the one form that kernels are compiled for: contiguous, read-only and of this type."""
     view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view

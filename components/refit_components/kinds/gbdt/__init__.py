@@ -1,6 +1,10 @@
-"""The kind `gbdt`: boosted trees.
+"""The kind `gbdt`, which puts the boosted trees of `refit_models.gbdt` into a pipeline.
 
-It may import `refit_models.gbdt` and `kinds.tabular`, and never another kind.
+config         the job file's `model` section
+train          the Trainer's function, and the report's figures
+evaluate       judges models by a custom loss
+predict        adds explanations and leaves to `refit predict`
+onnx_export    writes a model as ONNX
 """
 
 import dataclasses

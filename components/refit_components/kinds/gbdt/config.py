@@ -10,6 +10,8 @@ ENSEMBLE_FOLDER = "trees"
 
 
 class GbdtConfig(TreeConfig, TabularConfig):
+    """The learner's settings, those of every model of a table, and what `refit predict` adds."""
+
     column_keys = (*TabularConfig.column_keys, "loss_derivatives", "link")
     serving_keys = (*TabularConfig.serving_keys, "explanation", "leaf_indices")
 

@@ -1,4 +1,4 @@
-"""Judges trees. With a custom loss, every model is judged by that loss."""
+"""The evaluator of trees, which differs from that of other table models only under a custom loss."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _ROWS_FOR_THE_CONSTANT = 50_000
 
 
 class GbdtEvaluator(TabularEvaluator):
+    """Judges every model, the champion and the baseline included, by the job's custom loss if it has one."""
+
     config: GbdtConfig
 
     def own_losses(self, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -28,6 +30,7 @@ class GbdtEvaluator(TabularEvaluator):
     def own_class_losses(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray | None:
         if not self.config.has_custom_loss:
             return None
+        # Log-probabilities are the logits up to a constant, and for two classes their difference is the log-odds.
         logs = to_raw("log", probabilities).T
         return self._custom_losses(labels, np.diff(logs, axis=0) if len(logs) == 2 else logs)
 
@@ -44,12 +47,14 @@ class GbdtEvaluator(TabularEvaluator):
         return _least(total, np.unique(np.quantile(labels, np.linspace(0, 1, 21))).tolist())
 
     def _custom_losses(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Each row's loss, from labels [rows] and raw scores [outputs, rows]."""
         loss = _loss(self.config.model_dump_json(), len(self.candidate.plan.classes))
         return loss.values(labels.astype(np.float32)[None], scores.astype(np.float32)).astype(np.float64)
 
 
 @functools.lru_cache(maxsize=2)
 def _loss(config: str, classes: int) -> GivenDerivativesLoss:
+    """The custom loss of the settings, which come as JSON so that they can be a cache's key."""
     return custom_loss(GbdtConfig.model_validate_json(config), classes)
 
 

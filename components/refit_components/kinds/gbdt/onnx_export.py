@@ -1,10 +1,8 @@
-"""Writes the model, and holds it against the SavedModel.
+"""The export of trees as an ONNX model, with the inputs and outputs of `from_columns`. It needs the extra `onnx`.
 
-From raw columns to the numbers that the trees compare, by the tables of `slots.cleaning`.
-
-A forest as the attributes of ONNX's TreeEnsembleRegressor.
-
-An ONNX graph under construction.
+The graph cleans each raw column as the SavedModel does, and stacks the results into a matrix for ONNX's
+TreeEnsembleRegressor. That operator only compares a number with one value, so a category becomes its place among the
+ids that the trees tell apart, and a split by a set becomes a chain of tests for equality.
 """
 
 from __future__ import annotations
@@ -39,9 +37,16 @@ from refit_models.gbdt.data.features import CATEGORY, MISSING
 _TRIAL_ROWS, _TOLERANCE = 2000, 1e-5
 _OUTPUTS = ("prediction", "probabilities", "logistic")
 _INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "logit": "Sigmoid"}
+_ML = "ai.onnx.ml"
+_OPSETS = {"": 20, _ML: 3}  # 20 brought RegexFullMatch
+_IR_VERSION = 9
+_MOST_CHARACTERS = 100_000  # in the values that trees tell apart; RE2 refuses a larger pattern
+_OTHER = 0  # the place of every id that the trees do not tell apart
+_PRESENT = 1  # the code of a row that holds the feature's id
 
 
 def export(model: StoredModel, path: Path) -> str:
+    """Writes the model to `path`, checks its answers against the SavedModel's, and returns a sentence that says so."""
     ensemble = Ensemble.load(model.assets / ENSEMBLE_FOLDER)
     onnx.save(_converted(model, ensemble), path)
     onnxruntime.disable_telemetry_events()
@@ -58,6 +63,7 @@ def export(model: StoredModel, path: Path) -> str:
 
 
 def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
+    """The whole ONNX model. It raises InputError for whatever ONNX cannot express."""
     if not len(ensemble.forest):
         raise InputError("ONNX cannot express a model without trees.")
     graph, plan = GraphBuilder(), model.plan
@@ -68,7 +74,7 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     if clash := set(input_names(plan.features).values()).intersection(_OUTPUTS):
         raise InputError(f"ONNX cannot express the column {min(clash)!r}, which has the name of an output.")
     matrix, columns = _slot_matrix(graph, model, ensemble)
-    scores = graph.op("TreeEnsembleRegressor", matrix, domain=ML, **tree_attributes(ensemble, columns))
+    scores = graph.op("TreeEnsembleRegressor", matrix, domain=_ML, **tree_attributes(ensemble, columns))
     inputs = [
         helper.make_tensor_value_info(
             name, TensorProto.STRING if spec.dtype == tf.string else TensorProto.FLOAT, ["rows", *spec.shape[1:]]
@@ -81,6 +87,7 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
 
 
 def _slot_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) -> tuple[str, dict[int, SlotColumn]]:
+    """Adds the ops that make the matrix of the used slots. Returns it, and by slot where each one lies."""
     features, names, used = ensemble.features, input_names(model.plan.features), set(ensemble.used_slots)
     wanted = [column for column in model.plan.features if used.intersection(slot_names(column))]
     if beyond := [f"{c.name!r} ({c.type})" for c in wanted if c.type not in ("number", "vector", "category")]:
@@ -111,6 +118,7 @@ def _slot_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) ->
 
 
 def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: StoredModel) -> list[onnx.ValueInfoProto]:
+    """Adds the ops from the raw scores to the outputs, and describes those."""
     classes, config = model.plan.classes, cast(GbdtConfig, model.config)
 
     def described(name: str, kind: int = TensorProto.FLOAT, size: int = 1) -> onnx.ValueInfoProto:
@@ -119,6 +127,7 @@ def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: Stored
     if not classes:
         return [described(graph.op(_INVERSE_LINKS[ensemble.link], scores, output="prediction"))]
     if len(ensemble.bias) == 1:
+        # The softmax of (0, s) is (1 − sigmoid(s), sigmoid(s)).
         scores = graph.op("Concat", graph.op("Sub", scores, scores), scores, axis=1)
     probabilities = graph.op("Softmax", scores, output="probabilities")
     outputs = [described(probabilities, size=len(classes))]
@@ -135,7 +144,7 @@ def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: Stored
 
 
 def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]:
-    """Values on both sides of every threshold, known and unseen categories, odd spellings, markers and gaps."""
+    """Rows that try the export: both sides of every threshold, unseen categories, odd spellings, markers and gaps."""
     random, features, rows = np.random.default_rng(0), ensemble.features, {}
     names = input_names(model.plan.features)
 
@@ -159,11 +168,8 @@ def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]
     return rows
 
 
-_MOST_CHARACTERS = 100_000  # in the values that trees tell apart; RE2 refuses a larger pattern
-_OTHER = 0
-
-
 def cleaned_numbers(graph: GraphBuilder, raw: str, column: Column) -> str:
+    """A column of numbers with its markers replaced."""
     values = raw
     for old, new in number_replacements(column).items():
         values = graph.op("Where", graph.op("Equal", raw, np.float32(old)), np.float32(new), values)
@@ -194,7 +200,10 @@ def category_places(
 
 
 def _look_up(graph: GraphBuilder, raw: str, places: Mapping[str, int], column: Column, fold: bool) -> str:
-    """ONNX can neither trim text nor, without a locale, lower its case. So a pattern gives each bit of the place."""
+    """Each text's place, as float32.
+
+    ONNX can neither trim text nor, without a locale, lower its case. So a pattern gives each bit of the place.
+    """
     if sum(len(text) for text, place in places.items() if place) > _MOST_CHARACTERS:
         raise InputError(f"ONNX cannot express {column.name!r}: the trees tell too many of its values apart.")
     bits = []
@@ -206,6 +215,8 @@ def _look_up(graph: GraphBuilder, raw: str, places: Mapping[str, int], column: C
 
 
 def _any_of(texts: list[str], fold: bool) -> str:
+    """A pattern that matches any of the texts amid whitespace, and with `fold` in any ASCII case."""
+
     def escaped(character: str) -> str:
         if fold and character in string.ascii_letters:  # RE2's own folding goes beyond ASCII
             return f"[{character.lower()}{character.upper()}]"
@@ -216,12 +227,9 @@ def _any_of(texts: list[str], fold: bool) -> str:
 
 
 def as_matrix(graph: GraphBuilder, columns: list[str]) -> str:
-    """In float64, so that the leaves are summed in it, as the SavedModel sums them."""
+    """The columns side by side. They are float64, so that the leaves are summed in it, as in the SavedModel."""
     stacked = graph.op("Concat", *(graph.op("Unsqueeze", one, np.array([1])) for one in columns), axis=1)
     return graph.op("Cast", stacked, to=TensorProto.DOUBLE)
-
-
-_PRESENT = 1  # the code of a row that holds the feature's id
 
 
 class SlotColumn(NamedTuple):
@@ -233,6 +241,8 @@ class SlotColumn(NamedTuple):
 
 
 class _Node(NamedTuple):
+    """A node of ONNX's trees. Its fields are named after the operator's attributes."""
+
     treeids: int
     nodeids: int
     modes: str = "LEAF"
@@ -244,7 +254,7 @@ class _Node(NamedTuple):
 
 
 def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> dict[str, Any]:
-    """`columns` are by slot."""
+    """The forest as the attributes of TreeEnsembleRegressor. `columns` are by slot."""
     forest, features = ensemble.forest, ensemble.features
     goes_right = np.unpackbits(forest.goes_right, axis=1, bitorder="little").astype(bool)  # [nodes, codes]
     is_split, sizes = forest.is_split, features.sizes
@@ -304,19 +314,15 @@ def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> di
     }
 
 
-ML = "ai.onnx.ml"
-_OPSETS = {"": 20, ML: 3}  # 20 brought RegexFullMatch
-_IR_VERSION = 9
-
-
 class GraphBuilder:
-    """A value is its name. A NumPy value among an op's inputs becomes a constant."""
+    """An ONNX graph under construction. A value is its name, and a NumPy value among inputs becomes a constant."""
 
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
     def op(self, kind: str, *inputs: Any, domain: str = "", output: str | None = None, **attributes: Any) -> str:
+        """Adds an op, and returns its one output."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         output = output or f"{kind}/{len(self._nodes)}"  # no input's name has a slash
         self._nodes.append(helper.make_node(kind, names, [output], domain=domain, **attributes))

@@ -19,6 +19,7 @@ from refit_models.slots import SlotRows, SparseRows
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    """The SavedModel's answers, with any explanations and leaves from the stored `Ensemble` beside them."""
     config = cast(GbdtConfig, request.config)
     if not (request.explain or config.leaf_indices):
         yield from tabular.predict_tables(request)
@@ -49,6 +50,7 @@ def _explanation(ensemble: Any, slots: SlotRows, plan: SlotPlan, config: GbdtCon
 
 @functools.lru_cache(maxsize=2)  # a service explains many rows, one at a time
 def _trees(model: StoredModel) -> tuple[Any, SlotGraph]:
+    """A stored model's ensemble, and the graph that makes its slots."""
     from refit_models.gbdt import Ensemble
 
     return Ensemble.load(model.assets / ENSEMBLE_FOLDER), SlotGraph(model.plan, model.vocabularies, model.assets)

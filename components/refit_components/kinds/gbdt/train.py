@@ -1,7 +1,4 @@
-"""Trains boosted trees.
-
-What the report shows of a tree model.
-"""
+"""The training of boosted trees in a pipeline, and the figures that the report shows of them."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -27,9 +24,12 @@ from refit_models.slots import SlotTensors
 
 _SHARED_WITH_A_PARENT = ("label", "multiclass", "loss_derivatives", "link", "quantile", "huber_delta", "tweedie_power")
 _OPPOSITE = {"increasing": "decreasing", "decreasing": "increasing"}
+_MOST_POINTS = 200
+_MOST_BARS = 20
 
 
 def run_fn(fn_args: Any) -> None:
+    """The Trainer's function. It fits the trees on every worker, and the chief writes the model."""
     training = TrainingContext(fn_args, GbdtConfig)
     parent, classes = _parent(training), len(training.plan.classes)
     config, blend = _settings(training, warm=parent is not None)
@@ -83,6 +83,7 @@ def _validation_kind(table: TableSpec) -> str:
 
 
 def _is_chosen(config: GbdtConfig, name: str) -> bool:
+    """Whether the fit chose this value, so that the record lists it."""
     return name == "threshold" or getattr(config, name, None) is None
 
 
@@ -101,6 +102,7 @@ def _write_summaries(training: TrainingContext[GbdtConfig], curve: list[tuple[in
 
 
 def _meet_goal(training: TrainingContext[GbdtConfig], held: HeldOut) -> dict[str, float]:
+    """The threshold that meets the job's goal of precision or recall on the held-out rows."""
     probabilities = sigmoid(np.concatenate([-held.scores, held.scores])).T
     weights = np.ones(len(probabilities)) if held.weights is None else held.weights
     return meet_goal(training, held.labels[0], probabilities, weights)
@@ -127,7 +129,7 @@ def _settings(training: TrainingContext[GbdtConfig], warm: bool) -> tuple[GbdtCo
 
 
 def _constraints(config: GbdtConfig, classes: tuple[str, ...]) -> dict[str, str] | None:
-    """The job's speak of the positive class, and the trees' of the later one."""
+    """The monotone constraints for the trees, which score the later class. The job's are on the positive one."""
     if config.monotone and len(classes) == 2 and positive_index(config, classes) == 0:
         return {name: _OPPOSITE[direction] for name, direction in config.monotone.items()}
     return dict(config.monotone) if config.monotone else None
@@ -154,10 +156,6 @@ def _parent(training: TrainingContext[GbdtConfig]) -> Ensemble | None:
     except InputError as error:
         training.start_cold(str(error).rstrip("."))
         return None
-
-
-_MOST_POINTS = 200
-_MOST_BARS = 20
 
 
 def _learning_curve(curve: Sequence[tuple[int, float, float | None]], loss: str) -> ReportFigure:

@@ -1,10 +1,10 @@
-"""The training loop. Start at `fitting`, which holds `fit`.
+"""The training of an ensemble, round by round. Start at `fit`.
 
-`holding_out` chooses the rows that `stopping` goes by. `selecting` tries several settings on them: the defaults', and
-those that `tuning` proposes. `blending` weighs their ensembles against each other.
-
-`preparing` turns settings and rows into a loss, features and binned blocks, and `booster` adds one round at a time.
-`warm_start` carries an earlier ensemble over to new rows, and `checkpoints` lets a killed fit resume.
-
-Within `gbdt`, it may import everything but `export`, `estimators` and `frames`.
+fit                a whole fit, from rows to an `Ensemble`
+setup              turns settings and rows into a loss, features and binned blocks
+booster            adds rounds. `Booster.boost` is the one loop, and the next three give it callbacks
+early_stopping     the held-out rows, the learning curve, and the round at which to stop
+model_selection    trials of several settings, tuning, and blends
+checkpoints        lets a killed fit resume
+warm_start         carries an earlier ensemble over to new rows
 """

@@ -1,4 +1,6 @@
-"""One run of boosting over a table, a round at a time."""
+"""The booster, which adds rounds of trees to an ensemble, and the one loop that drives it."""
+
+from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from refit_models.core.distributed.group import Group
-from refit_models.core.errors import InputError
 from refit_models.gbdt.data.binned_rows import BinLayout
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.defaults import ResolvedTreeConfig
@@ -21,20 +22,18 @@ from refit_models.gbdt.tree.histogram import HistogramPool
 from refit_models.gbdt.tree.histogram_sources import FreshRowsSource, SameRowsSource
 from refit_models.gbdt.tree.leaf_values import leaf_rule
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable, HeldOut, RowBlock
-from refit_models.gbdt.tree.small_trees import SmallTreeGrower
 from refit_models.gbdt.tree.splitting import SplitFinder
 
-_BYTES_AT_ONCE = 2**25  # the histograms of trees that grow together should stay in the last-level cache
-_MOST_GROWTH = 6
+_MOST_GROWTH = 6  # times the first learning rate
 
 
 @dataclass(frozen=True)
 class BoostingSetup:
-    """What all runs of one fit share."""
+    """The settings, the loss and the features of a fit, which all its boosters share."""
 
     config: ResolvedTreeConfig
     loss: BoostingLoss
-    outputs: int
+    outputs: int  # raw scores of a row
     label_columns: int
     features: TreeFeatures
     directions: np.ndarray  # int8 [features]: +1 or −1 under a monotone constraint
@@ -45,10 +44,25 @@ class BoostingSetup:
     parent_bias: np.ndarray | None
 
 
-class Booster:
-    """The ensemble is `bias` plus each of `rounds` times its weight. Only dropout moves a weight from 1.
+class Callback:
+    """Something that follows a booster's rounds, and may end them. Each method does nothing by default."""
 
-    With `folds`, there is an ensemble for each, whose outputs follow those of the one before.
+    def before_boosting(self, booster: Booster) -> None:
+        pass
+
+    def should_stop(self, booster: Booster) -> bool:
+        """Asked before each round. All workers must give the same answer."""
+        return False
+
+    def after_round(self, booster: Booster) -> None:
+        pass
+
+
+class Booster:
+    """An ensemble in training, with the rows whose scores it keeps up to date.
+
+    The ensemble is `bias` plus each of `rounds` times its weight. Only dropout moves a weight from 1. With `folds`,
+    there is an ensemble for each, whose outputs follow those of the one before.
     """
 
     def __init__(
@@ -56,11 +70,25 @@ class Booster:
     ) -> None:
         self.setup, self._train, self._validation = setup, train, validation
         self._folds, self.copies = folds, max(folds, 1)
-        self._updates: list[WeightedForest] = []
+        self._updates: list[WeightedForest] = []  # to the scores; a block applies them when it is next read
         self._sampler = FeatureSampler(setup.features, setup.config)
         self._grower = self._make_grower()
         self.bias = self._initial_bias()
         self.restore([self._for_each_fold(trees) for trees in setup.parent_rounds], [1.0] * len(setup.parent_rounds))
+
+    @property
+    def new_rounds(self) -> int:
+        """The number of rounds after those of a warm start's parent."""
+        return len(self.rounds) - len(self.setup.parent_rounds)
+
+    def boost(self, rounds: int, callbacks: Sequence[Callback] = ()) -> None:
+        """Adds rounds until there are that many new ones, or a callback stops it. Callbacks run in their order."""
+        for callback in callbacks:
+            callback.before_boosting(self)
+        while self.new_rounds < rounds and not any(callback.should_stop(self) for callback in callbacks):
+            self.step()
+            for callback in callbacks:
+                callback.after_round(self)
 
     def restore(self, rounds: Sequence[Forest], weights: Sequence[float]) -> None:
         """Goes on from these rounds, and forgets any others."""
@@ -73,16 +101,17 @@ class Booster:
     def step(self) -> None:
         """Adds a round. With k rounds dropped, it weighs their sum / (k + 1), and they shrink by k / (k + 1)."""
         config = self.setup.config
+        # Each round has its own seed, so a fit that resumes from a checkpoint draws what it would have drawn.
         random = np.random.default_rng([config.seed, len(self.rounds)])
         if isinstance(self.setup.loss, ResidualLoss):
-            total, weight = self.setup.group.all_reduce(self.training_loss())
+            total, weight = self.setup.group.all_reduce(self._training_loss())
             self.setup.loss.follow(float(rounded(total / weight)))
         dropped: list[int] = []
         if config.dropout:
             dropped = np.flatnonzero(random.random(len(self.rounds)) < config.dropout).tolist()
         forest = self._grower.grow([(self.rounds[i], -self.weights[i]) for i in dropped], random)
         if config.learning_rate_growth:
-            grown = 1 + config.learning_rate_growth * (len(self.rounds) - len(self.setup.parent_rounds))
+            grown = 1 + config.learning_rate_growth * self.new_rounds
             forest = forest.scaled(min(grown, _MOST_GROWTH))
         k = len(dropped)
         weight = sum(self.weights[i] for i in dropped) / (k + 1) if k else 1.0
@@ -93,15 +122,28 @@ class Booster:
         self.weights.append(weight)
         self._updates.append((forest, weight))
 
-    def training_loss(self) -> np.ndarray:
-        """The weighted sum of the losses of this worker's rows, and that of their weights."""
-        return sum((block.total_loss(self.setup.loss) for block in self._current(self._train)), np.zeros(2))
+    def mean_losses(self) -> tuple[float, float | None]:
+        """The mean loss of all workers' training rows, and that of their held-out rows if there are any."""
+        sums = self.setup.group.all_reduce(np.array([self._training_loss(), self._held_out_loss()]))
+        (train, train_weight), (held, held_weight) = sums.tolist()
+        return train / train_weight, held / held_weight if self._folds or self._validation.rows else None
 
-    def held_out_loss(self) -> np.ndarray:
-        """The same for the validation rows, or for those of each fold."""
-        if not self._folds:
-            return sum((block.total_loss(self.setup.loss) for block in self._current(self._validation)), np.zeros(2))
-        return sum((block.held_out().total_loss(self.setup.loss) for block in self._current(self._train)), np.zeros(2))
+    def mean_held_out_loss(self) -> float:
+        """The second of `mean_losses`, without a pass over the training rows."""
+        total, weight = self.setup.group.all_reduce(self._held_out_loss()).tolist()
+        return total / weight
+
+    def averaged_rounds(self, weights: Sequence[float]) -> list[Forest]:
+        """The first rounds, as many as there are `weights`, scaled by those and as `average_last` says.
+
+        For the mean of the last n ensembles, round i of T is scaled by min(1, (T − i) / n).
+        """
+        new_rounds, last = len(weights) - len(self.setup.parent_rounds), self.setup.config.average_last or 1
+        count = last if isinstance(last, int) else round(last * new_rounds)  # a float is a share of the rounds
+        count = max(1, min(new_rounds, count))
+        ensembles_with_round = np.arange(len(weights), 0, -1)  # T − i
+        factors = np.minimum(1, ensembles_with_round / count) * weights
+        return [trees.scaled(factor) for trees, factor in zip(self.rounds, factors, strict=False)]
 
     def held_out(self) -> HeldOut:
         """A copy of this worker's validation rows, or of those of each fold, with their scores."""
@@ -113,16 +155,33 @@ class Booster:
             np.hstack([np.zeros(0), *weights]),
         )
 
+    def rewind(self, weights: Sequence[float]) -> None:
+        """Goes back to when the rounds had these weights, and so were as many."""
+        self.restore(self.rounds[: len(weights)], weights)
+
+    def _training_loss(self) -> np.ndarray:
+        """The weighted sum of the losses of this worker's rows, and that of their weights."""
+        return sum((block.total_loss(self.setup.loss) for block in self._current(self._train)), np.zeros(2))
+
+    def _held_out_loss(self) -> np.ndarray:
+        """The same for the validation rows, or for those of each fold."""
+        if not self._folds:
+            return sum((block.total_loss(self.setup.loss) for block in self._current(self._validation)), np.zeros(2))
+        return sum((block.held_out().total_loss(self.setup.loss) for block in self._current(self._train)), np.zeros(2))
+
     def _current(self, table: BlockTable) -> list[RowBlock]:
+        """The table's blocks, with their scores brought up to date."""
         for block in table.blocks:
             block.apply_updates(self._updates)
         return table.blocks
 
     def _for_each_fold(self, trees: Forest) -> Forest:
+        """The same trees once for each fold's outputs."""
         shifts = self.setup.outputs * np.arange(self.copies, dtype=np.int32)
         return Forest.concatenate([dataclasses.replace(trees, outputs=trees.outputs + shift) for shift in shifts])
 
     def _initial_bias(self) -> np.ndarray:
+        """The parent's bias, or else the constant scores with the least loss."""
         setup = self.setup
         if setup.parent_bias is not None:
             return setup.parent_bias
@@ -137,25 +196,8 @@ class Booster:
     def _make_grower(self) -> TreeGrower:
         setup, config, outputs = self.setup, self.setup.config, self.copies * self.setup.outputs
         rule = leaf_rule(config, setup.outputs)
-        widest = 2 ** (config.max_depth - 1)
-        nodes = widest if config.oblivious else min(widest, self._train.rows)
-        tree_bytes = nodes * rule.channels * setup.layout.bins * 8
-        if tree_bytes > max(config.memory_mb, 1024) * 2**20:
-            raise InputError(
-                f"One tree's histograms may need {tree_bytes >> 20} MB. Lower max_depth or bins, use multiclass: "
-                "tree_per_class, or raise memory_mb."
-            )
-        source_type = (
-            SameRowsSource if config.growing == "whole_tree" and config.examples_per_layer is None else FreshRowsSource
-        )
         histograms = HistogramPool(setup.layout, setup.thread_pool)
+        source_type = FreshRowsSource if config.takes_fresh_rows else SameRowsSource
         source = source_type(self._train, setup.loss, self._updates, outputs, rule, histograms, config, setup.group)
         finder = SplitFinder(setup.layout, rule, config, setup.thread_pool, setup.directions)
-        trees_at_once = max(1, _BYTES_AT_ONCE // tree_bytes)
-        shortcut, pool = None, setup.thread_pool
-        is_plain = setup.group.size == rule.outputs == 1 and trees_at_once >= setup.outputs
-        if is_plain and SmallTreeGrower.suits(self._train, config, outputs, pool.size):
-            shortcut = SmallTreeGrower(self._train, source, finder, config, pool)
-        return TreeGrower(
-            source, finder, self._sampler, rule, setup.outputs, self.copies, trees_at_once, config, shortcut
-        )
+        return TreeGrower(source, finder, self._sampler, config, setup.outputs, self.copies)

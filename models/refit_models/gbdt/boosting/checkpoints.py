@@ -1,7 +1,6 @@
-"""What a fit saves now and then, so that it can resume after a kill."""
+"""Checkpoints of a fit, which it saves now and then so that it can resume after a kill."""
 
 import dataclasses
-import functools
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
+from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.model.forest import Forest
 from refit_models.slots import SlotLayout
-from refit_models.training.arrays import StoredArrays, load_arrays, reading
 from refit_models.training.checkpoints import Checkpointer
 
 
@@ -21,52 +19,43 @@ from refit_models.training.checkpoints import Checkpointer
 class BoostingProgress:
     """How far a fit has come, apart from its trees. Checkpoints store these fields by name."""
 
-    curve: list[tuple[float, float | None]] = field(default_factory=list)  # training and validation loss by round
-    best_rounds: int = 0
+    curve: list[tuple[float, float | None]] = field(default_factory=list)  # training and held-out loss by round
+    best_rounds: int = 0  # new rounds at the least held-out loss
     best_loss: float | None = None
-    best_weights: list[float] = field(default_factory=list)
-    searching: bool = True  # for the best number of rounds, or else training the final ensemble
-    members: list[dict[str, Any]] = field(default_factory=list)  # of a blend, once the search has chosen them
+    best_weights: list[float] = field(default_factory=list)  # of all rounds at that moment; dropout changes them later
+    members: list[dict[str, Any]] = field(default_factory=list)  # to train on all the rows, once the search is over
     assessed: dict[str, Any] = field(default_factory=dict)  # what the caller made of the held-out rows
 
 
-class BoostingCheckpoints:
-    """Puts a fit's progress and one booster's rounds into a `Checkpointer`, and takes them out again."""
+class BoostingCheckpoints(Callback):
+    """The callback that saves a fit's `progress` and its booster's rounds, and resumes from them."""
 
     def __init__(
         self, folder: Path, seconds: float, setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[np.ndarray]
     ) -> None:
-        """`row_arrays` are this worker's binned rows, labels and weights."""
+        """Reads any checkpoint, as every worker must. `row_arrays` are this one's binned rows, labels and weights."""
         fingerprint = _fingerprint(setup, layout, row_arrays)
-        self._checkpointer = Checkpointer(
-            folder / "checkpoint.npz",
-            fingerprint,
-            setup.group,
-            seconds=seconds,
-            read_format_1=functools.partial(_read_format_1, folder, fingerprint),
-        )
-        self._loaded: tuple[list[Forest], list[float]] | None = None
+        self._checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, setup.group, seconds=seconds)
+        self.progress = BoostingProgress()
+        self._saved_rounds: tuple[list[Forest], list[float]] | None = None
+        if checkpoint := self._checkpointer.load():
+            self.progress = BoostingProgress(**checkpoint.metadata["progress"])
+            rounds = Forest.from_arrays(checkpoint.arrays).split(checkpoint.arrays["round_sizes"])
+            self._saved_rounds = rounds, checkpoint.metadata["weights"]
 
-    def load(self) -> BoostingProgress:
-        """The saved progress, or that of a new fit. Every worker must call it."""
-        checkpoint = self._checkpointer.load()
-        if checkpoint is None:
-            return BoostingProgress()
-        rounds = Forest.from_arrays(checkpoint.arrays).split(checkpoint.arrays["round_sizes"])
-        self._loaded = rounds, checkpoint.metadata["weights"]
-        return BoostingProgress(**checkpoint.metadata["progress"])
+    def before_boosting(self, booster: Booster) -> None:
+        # The saved rounds are those of the first booster that runs. Of a blend they may be any member's, so there
+        # the checkpoint gives only the choice of members.
+        if self._saved_rounds and len(self.progress.members) <= 1:
+            booster.restore(*self._saved_rounds)
+        self._saved_rounds = None
 
-    def restore(self, booster: Booster) -> None:
-        """Hands the loaded rounds, if any, to the first booster that asks."""
-        if self._loaded:
-            booster.restore(*self._loaded)
-        self._loaded = None
-
-    def save_if_due(self, progress: BoostingProgress, booster: Booster) -> None:
+    def after_round(self, booster: Booster) -> None:
         if self._checkpointer.is_due():
             arrays = Forest.concatenate(booster.rounds).to_arrays()
             arrays["round_sizes"] = np.array([len(trees) for trees in booster.rounds])
-            self._checkpointer.save({"progress": dataclasses.asdict(progress), "weights": booster.weights}, arrays)
+            metadata = {"progress": dataclasses.asdict(self.progress), "weights": booster.weights}
+            self._checkpointer.save(metadata, arrays)
 
 
 def _fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[np.ndarray]) -> int:
@@ -74,23 +63,11 @@ def _fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[
 
     Checkpoints store it, so a change to any part or to their order makes existing ones useless.
     """
-    settings = {key: getattr(value, "__qualname__", value) for key, value in setup.config if key != "threads"}
+    # A function goes by its name, since its repr holds an address.
+    settings = [(key, getattr(value, "__qualname__", value)) for key, value in setup.config if key != "threads"]
     checksum = zlib.crc32(repr((settings, setup.outputs, layout)).encode())
     parent_forest = Forest.concatenate(setup.parent_rounds)
     for array in [*vars(setup.features).values(), *vars(parent_forest).values(), *row_arrays]:
         checksum = zlib.crc32(array.data, checksum)
     all_checksums = np.concatenate(setup.group.all_gather(np.array([checksum], np.int64)))
     return zlib.crc32(all_checksums.data)
-
-
-# Released in format 1: a checkpoint was a saved ensemble, with the fingerprint and the progress in its notes.
-def _read_format_1(folder: Path, fingerprint: int) -> StoredArrays | None:
-    path = folder / "ensemble.npz"
-    if not path.exists():
-        return None
-    metadata, arrays = load_arrays(path, format_number=1)
-    with reading(path):
-        notes = metadata["notes"]
-        if notes.get("fingerprint") != fingerprint:
-            return None
-        return StoredArrays({"progress": notes["progress"], "weights": notes["weights"]}, arrays)

@@ -1,6 +1,7 @@
-"""Early stopping: boosts until the loss on held-out rows no longer falls.
+"""Early stopping, which ends boosting when the loss on held-out rows no longer falls, and the choice of those rows.
 
-Chooses the rows that early stopping goes by: the validation rows, or folds of all the rows.
+They are the validation rows where there are enough. Otherwise all the rows are cut into parts for cross-validation, and
+each *fold* holds out one part.
 """
 
 import math
@@ -11,52 +12,14 @@ from typing import Literal
 import numpy as np
 
 from refit_models.core.distributed.group import Group
-from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
-from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
+from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
+from refit_models.gbdt.boosting.checkpoints import BoostingProgress
 from refit_models.gbdt.config import TreeConfig
-from refit_models.gbdt.data.binned_rows import mixed
+from refit_models.gbdt.data.binned_rows import content_keys, hashed
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable
 
 OnRound = Callable[[int, float, float | None], None]
-
-
-def search_rounds(
-    setup: BoostingSetup,
-    rows: "SearchRows",
-    progress: BoostingProgress,
-    on_round: OnRound | None = None,
-    store: BoostingCheckpoints | None = None,
-    is_cut_off: Callable[[], bool] = lambda: False,
-) -> Booster:
-    """Notes the best round in `progress`. Without early stopping, it just adds `trees` rounds."""
-    booster, config = Booster(setup, rows.train, rows.validation, rows.folds), setup.config
-    validates = config.early_stopping or (rows.validation.rows and on_round)
-
-    def mean_losses() -> tuple[float, float | None]:
-        """On the training rows, if anybody listens, and on the held-out rows."""
-        sums = np.array([booster.training_loss() if on_round else (0, 1), booster.held_out_loss()], np.float64)
-        (train, train_weight), (held, held_weight) = setup.group.all_reduce(sums).tolist()
-        return train / train_weight, held / held_weight if validates else None
-
-    if store:
-        store.restore(booster)
-    if config.early_stopping and progress.best_loss is None:
-        progress.best_loss, progress.best_weights = mean_losses()[1], list(booster.weights)
-    for done in range(len(booster.rounds) - len(setup.parent_rounds), config.trees):
-        if (config.early_stopping and done - progress.best_rounds >= config.patience) or is_cut_off():
-            break
-        booster.step()
-        loss, held = mean_losses() if validates or on_round else (0, None)
-        if held is not None and progress.best_loss is not None and held < progress.best_loss:
-            progress.best_rounds, progress.best_loss, progress.best_weights = done + 1, held, list(booster.weights)
-        if on_round:
-            progress.curve.append((loss, held))
-            on_round(done + 1, *progress.curve[-1])
-        if store:
-            store.save_if_due(progress, booster)
-    if not config.early_stopping:
-        progress.best_rounds, progress.best_weights = config.trees, list(booster.weights)
-    return booster
+"""Takes a round's number from 1, its mean training loss, and its mean held-out loss if there is one."""
 
 
 ValidationKind = Literal["chosen", "later", "random"]
@@ -71,8 +34,44 @@ _SKETCH = 20_000  # the smallest keys, from which their number is estimated
 _MOST_REPEATS = 10  # on average; beyond that, like rows are the nature of the table, and new rows will be like them too
 
 
+class LearningCurve(Callback):
+    """Adds each round's losses to `progress.curve`, and reports them."""
+
+    def __init__(self, progress: BoostingProgress, on_round: OnRound) -> None:
+        self._progress, self._on_round = progress, on_round
+
+    def after_round(self, booster: Booster) -> None:
+        self._progress.curve.append(booster.mean_losses())
+        self._on_round(booster.new_rounds, *self._progress.curve[-1])
+
+
+class EarlyStopping(Callback):
+    """Notes the round with the least held-out loss in `progress`, and stops `patience` rounds after it."""
+
+    def __init__(self, progress: BoostingProgress) -> None:
+        self._progress = progress
+
+    def before_boosting(self, booster: Booster) -> None:
+        progress = self._progress
+        if progress.best_loss is None:  # no round at all may be best, as after a warm start
+            progress.best_loss, progress.best_weights = booster.mean_held_out_loss(), list(booster.weights)
+
+    def should_stop(self, booster: Booster) -> bool:
+        return booster.new_rounds - self._progress.best_rounds >= booster.setup.config.patience
+
+    def after_round(self, booster: Booster) -> None:
+        progress, rounds = self._progress, booster.new_rounds
+        # A `LearningCurve` that ran first has already paid for this round's loss.
+        loss = progress.curve[-1][1] if len(progress.curve) == rounds else booster.mean_held_out_loss()
+        assert loss is not None and progress.best_loss is not None
+        if loss < progress.best_loss:
+            progress.best_rounds, progress.best_loss, progress.best_weights = rounds, loss, list(booster.weights)
+
+
 @dataclass(frozen=True)
 class SearchRows:
+    """The rows on which the number of rounds, and any other settings, are searched for."""
+
     train: BlockTable
     validation: BlockTable = NO_ROWS
     folds: int = 0
@@ -80,22 +79,31 @@ class SearchRows:
     kept_share: float = 1.0
     """The share of all the rows that an ensemble learns."""
 
+    def booster(self, setup: BoostingSetup) -> Booster:
+        """A new booster on these rows."""
+        return Booster(setup, self.train, self.validation, self.folds)
+
     @property
     def holds_out_every_row(self) -> bool:
         return self.folds * (1 - self.kept_share) > 0.999
 
     @property
     def is_nearly_everything(self) -> bool:
+        """Whether a fold learns so much of the rows that a second fit on all of them would not pay."""
         return bool(self.folds) and self.kept_share >= 1 - 1 / _PARTS_NOT_WORTH_A_FIT
 
 
 def hold_out(
     config: TreeConfig, train: BlockTable, validation: BlockTable, kind: ValidationKind, blends: bool, group: Group
 ) -> SearchRows:
-    """A small table's blend takes all five folds, as their ensembles may become the model."""
+    """Chooses the held-out rows, and tells the blocks their folds if it is to be cross-validation.
+
+    A small table's blend takes all five folds, as their ensembles may become the model.
+    """
     everything = train + validation
     rows = everything.rows
     all_folds = blends and rows < _MOST_ROWS_FOR_ALL_FOLDS
+    # Whether the validation rows join the others. Later ones never do: the model would learn their future.
     is_pooled = kind != "later" and (validation.rows < _FEWEST_VALIDATION_ROWS or (all_folds and kind == "random"))
     if not config.early_stopping or (validation.rows and not (is_pooled and config.train_on_validation)):
         return SearchRows(train, validation, kept_share=train.rows / rows)
@@ -108,14 +116,19 @@ def hold_out(
 
 
 def _parts(table: BlockTable, parts: int, seed: int, group: Group) -> list[np.ndarray]:
-    """Each block's rows' parts. Rows stay together that share a key, or else that the trees cannot tell apart."""
-    salt = mixed(np.array([seed], np.uint64))
+    """The part of each row, block by block.
+
+    Rows stay together that share a key, or else that the trees cannot tell apart.
+    """
+    salt = hashed(np.array([seed], np.uint64))
     has_keys = group.all_reduce(np.array([sum(block.keys is None for block in table.blocks)], np.int64))[0] == 0
-    keys = [mixed((block.keys if has_keys else block.content_keys()) + salt) for block in table.blocks]
+    keys = [hashed((block.keys if has_keys else content_keys(block.rows)) + salt) for block in table.blocks]
     smallest = _smallest(keys, table.rows, group)
+    # The k-th smallest of n uniform keys lies near k / n of their range, which gives n.
     distinct = len(smallest) if len(smallest) < _SKETCH else _SKETCH * 2.0**64 / float(smallest[-1])
+    # With so few distinct keys, rows go by their positions instead.
     if distinct < (2 if has_keys else table.rows / _MOST_REPEATS):
-        keys = [mixed(block.positions() + salt) for block in table.blocks]
+        keys = [hashed(block.positions() + salt) for block in table.blocks]
         smallest = _smallest(keys, table.rows, group)
     if len(smallest) < _SKETCH:  # few keys are dealt out in turn, which leaves no part empty by chance
         return [np.searchsorted(smallest, own) % parts for own in keys]

@@ -1,8 +1,9 @@
-"""A whole fit: find the number of rounds on held-out rows, then train the ensemble."""
+"""A whole fit: the rows are binned, the number of rounds is found on held-out rows, and the ensemble is trained."""
 
 import dataclasses
-import warnings
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,22 @@ import numpy as np
 
 from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
-from refit_models.gbdt.boosting.booster import Booster, BoostingSetup
+from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
-from refit_models.gbdt.boosting.early_stopping import OnRound, ValidationKind, hold_out, search_rounds
+from refit_models.gbdt.boosting.early_stopping import (
+    EarlyStopping,
+    LearningCurve,
+    OnRound,
+    SearchRows,
+    ValidationKind,
+    hold_out,
+)
 from refit_models.gbdt.boosting.model_selection import Member, blended_rounds, select
 from refit_models.gbdt.boosting.setup import BlockMaker, set_up
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.batches import TrainingRows
 from refit_models.gbdt.data.profile import profile_tables
-from refit_models.gbdt.defaults import chosen_settings, default_candidates
+from refit_models.gbdt.defaults import ResolvedTreeConfig, chosen_settings, default_candidates
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.tree.leaf_values import leaf_rule
@@ -26,6 +34,8 @@ from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable, HeldOut
 from refit_models.slots import SlotLayout
 
 _LIGHT_ROWS = 0.01  # a mean weight under which limits in units of weight were hardly meant
+
+_logger = logging.getLogger("refit")
 
 
 def fit(
@@ -43,7 +53,7 @@ def fit(
     assess: Callable[[HeldOut], Mapping[str, Any]] | None = None,
     blend: Sequence[Member] = (),
 ) -> Ensemble:
-    """Trains an ensemble.
+    """Trains an ensemble. Warnings go to the logger `refit`.
 
     Args:
         config: The settings.
@@ -69,116 +79,138 @@ def fit(
     tables = [train] if validation is None else [train, validation]
     profile = profile_tables(tables, classes, config.seed, group, config.objective)
     shards, table = profile.shards, profile.facts
-    layout, candidates = table.layout, default_candidates(config, table, may_blend=parent is None)
+    candidates = default_candidates(config, table, may_blend=parent is None)
     setup = set_up(candidates[0], profile, classes, parent, group)
     make_blocks = BlockMaker(setup, profile.sample, table.rows)
     del profile  # frees the sample
     learnt, held = make_blocks(shards[0]), make_blocks(shards[1]) if shards[1:] else NO_ROWS
-    everything = learnt + held
+    run = _Fit(setup, table.layout, learnt, held, on_round, assess)
     if blend:
-        return _train_members(setup, layout, everything, blend, BoostingProgress(), None)
-
-    store = None
+        return run.train_members(blend)
     if checkpoints is not None:
-        arrays = (array for block in everything.blocks for array in block.contents(setup.config.early_stopping))
-        store = BoostingCheckpoints(Path(checkpoints), checkpoint_seconds, setup, layout, arrays)
-    progress = store.load() if store else BoostingProgress()
-    if on_round:
-        for index, losses in enumerate(progress.curve):
-            on_round(index + 1, *losses)
+        run.resume_from(Path(checkpoints), checkpoint_seconds)
 
     rows = hold_out(setup.config, learnt, held, validation_kind, len(candidates) > 1, group)
-    trains_again = setup.config.early_stopping and setup.config.train_on_validation
-    ensemble = None
-    if progress.searching and (len(candidates) > 1 or setup.config.tune_minutes):
-        selection = select(setup, rows, candidates, config, on_round, progress)
-        progress.members, progress.assessed = selection.members, dict(assess(selection.held_out) if assess else {})
-        progress.assessed |= {"tuning_trials": selection.trials} if config.tune_minutes else {}
+    if run.progress.members:  # the search was over when the checkpoint was saved
+        ensemble = run.train_members(run.progress.members)
+    elif len(candidates) > 1 or setup.config.tune_minutes:
+        ensemble = run.select_model(rows, candidates, config)
+    elif setup.config.early_stopping:
+        ensemble = run.stop_early(rows)
+    else:
+        ensemble = run.train_all_rounds(rows)
+
+    if table.mean_weight < _LIGHT_ROWS and not ensemble.finalized_trees:
+        _logger.warning(
+            "No tree was grown, and the weights are tiny. l1, l2 and the other limits are in units of weight, so "
+            "scale the weights to average about 1."
+        )
+    return dataclasses.replace(ensemble, settings={**ensemble.settings, **run.progress.assessed})
+
+
+@dataclass
+class _Fit:
+    """The binned rows of a fit, and the ways from them to an ensemble. Each is `Booster.boost` with its callbacks."""
+
+    setup: BoostingSetup
+    layout: SlotLayout
+    train: BlockTable
+    validation: BlockTable
+    on_round: OnRound | None
+    assess: Callable[[HeldOut], Mapping[str, Any]] | None
+    progress: BoostingProgress = dataclasses.field(default_factory=BoostingProgress)
+    checkpoints: Sequence[Callback] = ()  # the one that saves `progress`, if there is a folder for it
+
+    def resume_from(self, folder: Path, seconds: float) -> None:
+        """Takes up any checkpoint in the folder, reports its rounds again, and saves there from now on."""
+        blocks = (self.train + self.validation).blocks
+        arrays = (array for block in blocks for array in block.contents(self.setup.config.early_stopping))
+        checkpoints = BoostingCheckpoints(folder, seconds, self.setup, self.layout, arrays)
+        self.progress, self.checkpoints = checkpoints.progress, [checkpoints]
+        if self.on_round:
+            for number, losses in enumerate(self.progress.curve, 1):
+                self.on_round(number, *losses)
+
+    def train_all_rounds(self, rows: SearchRows) -> Ensemble:
+        """One ensemble of `trees` rounds. Validation rows are only reported on."""
+        booster = self._boost(rows)
+        ensemble = self._ensemble_at(booster, booster.weights)
+        self._assess(booster, booster.weights)
+        return ensemble
+
+    def stop_early(self, rows: SearchRows) -> Ensemble:
+        """One ensemble with the number of rounds that early stopping finds, as a rule trained again on all rows."""
+        progress = self.progress
+        booster = self._boost(rows, EarlyStopping(progress))
+        if not self.setup.config.train_on_validation or (rows.is_nearly_everything and not self.validation.rows):
+            ensemble = self._ensemble_at(booster, progress.best_weights)
+            self._assess(booster, progress.best_weights)
+            return ensemble
+        self._assess(booster, progress.best_weights)
+        rounds = round(progress.best_rounds / rows.kept_share)  # more rows bear more rounds
+        return self.train_members([{"share": 1, "rounds": rounds}])
+
+    def select_model(self, rows: SearchRows, candidates: Sequence[ResolvedTreeConfig], given: TreeConfig) -> Ensemble:
+        """The best of several settings, or a blend of them."""
+        setup, assessed = self.setup, self.progress.assessed
+        selection = select(setup, rows, candidates, given, self.on_round, self.progress)
+        if self.assess:
+            assessed |= self.assess(selection.held_out)
+        if given.tune_minutes:
+            assessed["tuning_trials"] = selection.trials
         if selection.bag is not None:
             settings = {"trees": setup.config.trees, "blend": selection.members, "bagged_folds": rows.folds}
-            ensemble = _ensemble(setup, layout, selection.bag, selection.bias, selection.attempted_rounds, settings)
-        elif not trains_again:  # the tuned settings, once more on the same rows
-            setup = _for_member(setup, progress.members[0])
-            progress, store, on_round = BoostingProgress(assessed=progress.assessed), None, None
-    if progress.searching and not progress.members:
-        booster = search_rounds(setup, rows, progress, on_round, store)
-        if not trains_again or (rows.is_nearly_everything and not held.rows):
-            rounds, settings = _averaged(booster, progress.best_weights), chosen_settings(setup.config)
-            ensemble = _ensemble(setup, layout, rounds, booster.bias, len(booster.rounds), settings)
-        if assess:
-            booster.restore(booster.rounds[: len(progress.best_weights)], progress.best_weights)
-            progress.assessed |= assess(booster.held_out())
-    if ensemble is None:
-        progress.searching = False
-        alone = {"share": 1, "rounds": round(progress.best_rounds / rows.kept_share)}  # more rows bear more rounds
-        ensemble = _train_members(setup, layout, everything, progress.members or [alone], progress, store)
-    if table.mean_weight < _LIGHT_ROWS and not ensemble.finalized_trees:
-        warnings.warn(
-            "No tree was grown, and the weights are tiny. l1, l2 and the other limits are in units of weight, so "
-            "scale the weights to average about 1.",
-            stacklevel=2,
+            return self._ensemble(selection.bag, selection.bias, selection.attempted_rounds, settings)
+        if setup.config.train_on_validation:
+            return self.train_members(selection.members)
+        # The tuned settings, once more on the same rows. The curve and the checkpoints are those of other settings.
+        tuned, progress = _for_member(setup, selection.members[0]), BoostingProgress(assessed=assessed)
+        return dataclasses.replace(self, setup=tuned, on_round=None, progress=progress, checkpoints=()).stop_early(rows)
+
+    def train_members(self, members: Sequence[Member]) -> Ensemble:
+        """Trains each member for its number of rounds on all the rows, and blends them if there are several."""
+        self.progress.members = list(members)
+        most_rounds, trained = self.setup.config.trees, []
+        for member in members:
+            booster = Booster(_for_member(self.setup, member), self.train + self.validation)
+            booster.boost(min(member["rounds"], most_rounds), self.checkpoints)
+            trained.append(booster.averaged_rounds(booster.weights))
+        is_blend = len(members) > 1
+        settings = {"trees": most_rounds, "blend": list(members)} if is_blend else chosen_settings(booster.setup.config)
+        rounds = blended_rounds(trained, [member["share"] for member in members])
+        return self._ensemble(rounds, booster.bias, sum(map(len, trained)), settings)
+
+    def _boost(self, rows: SearchRows, *callbacks: Callback) -> Booster:
+        """Boosts for up to `trees` rounds. The checkpoint comes last, so that it holds what the others noted."""
+        booster = rows.booster(self.setup)
+        curve = [LearningCurve(self.progress, self.on_round)] if self.on_round else []
+        booster.boost(self.setup.config.trees, [*curve, *callbacks, *self.checkpoints])
+        return booster
+
+    def _assess(self, booster: Booster, weights: Sequence[float]) -> None:
+        """Shows the caller the held-out rows, as scored when the rounds had these weights. Later rounds are lost."""
+        if self.assess:
+            booster.rewind(weights)
+            self.progress.assessed |= self.assess(booster.held_out())
+
+    def _ensemble_at(self, booster: Booster, weights: Sequence[float]) -> Ensemble:
+        """The booster's ensemble when its rounds had these weights."""
+        settings = chosen_settings(self.setup.config)
+        return self._ensemble(booster.averaged_rounds(weights), booster.bias, len(booster.rounds), settings)
+
+    def _ensemble(
+        self, rounds: list[Forest], bias: np.ndarray, attempted_rounds: int, settings: dict[str, Any]
+    ) -> Ensemble:
+        setup, config = self.setup, self.setup.config
+        trees_in_a_round = setup.outputs // leaf_rule(config, setup.outputs).outputs
+        ensemble = Ensemble.of(self.layout, setup.features, rounds, bias, attempted_rounds * trees_in_a_round)
+        return dataclasses.replace(
+            ensemble, settings=settings, link=config.regression_link, monotone=config.monotone or {}
         )
-    return dataclasses.replace(ensemble, settings={**ensemble.settings, **progress.assessed})
 
 
 def _for_member(setup: BoostingSetup, member: Member) -> BoostingSetup:
+    """The setup with a member's settings, if it has any, in place of all that were chosen for the first candidate."""
     settings = {name: value for name, value in member.items() if name in TreeConfig.model_fields}
-    neutral = dict.fromkeys(chosen_settings(setup.config).keys() - {"trees"}) if settings else {}
-    return dataclasses.replace(setup, config=setup.config.model_copy(update=neutral | settings))
-
-
-def _train_members(
-    setup: BoostingSetup,
-    layout: SlotLayout,
-    rows: BlockTable,
-    members: Sequence[Member],
-    progress: BoostingProgress,
-    store: BoostingCheckpoints | None,
-) -> Ensemble:
-    """A checkpoint holds one booster, so of a blend it keeps only the choice of members."""
-    trained = []
-    for member in members:
-        booster = Booster(_for_member(setup, member), rows)
-        if store and len(members) == 1:
-            store.restore(booster)
-        while len(booster.rounds) < len(setup.parent_rounds) + min(member["rounds"], setup.config.trees):
-            booster.step()
-            if store:
-                store.save_if_due(progress, booster)
-        trained.append(_averaged(booster, booster.weights))
-    settings = (
-        {"trees": setup.config.trees, "blend": list(members)} if members[1:] else chosen_settings(booster.setup.config)
-    )
-    rounds = blended_rounds(trained, [member["share"] for member in members])
-    return _ensemble(setup, layout, rounds, booster.bias, sum(map(len, trained)), settings)
-
-
-def _ensemble(
-    setup: BoostingSetup,
-    layout: SlotLayout,
-    rounds: list[Forest],
-    bias: np.ndarray,
-    attempted_rounds: int,
-    settings: dict[str, Any],
-) -> Ensemble:
-    config, trees_in_a_round = setup.config, setup.outputs // leaf_rule(setup.config, setup.outputs).outputs
-    ensemble = Ensemble.of(layout, setup.features, rounds, bias, attempted_rounds * trees_in_a_round)
-    return dataclasses.replace(ensemble, settings=settings, link=config.regression_link, monotone=config.monotone or {})
-
-
-def _averaged(booster: Booster, weights: Sequence[float]) -> list[Forest]:
-    """The booster's first rounds, as many as there are weights.
-
-    For the mean of the last n ensembles, round i of T is scaled by min(1, (T − i) / n).
-    """
-    new_rounds, last = len(weights) - len(booster.setup.parent_rounds), booster.setup.config.average_last
-    if last is None:
-        count = 1
-    elif isinstance(last, int):
-        count = last
-    else:
-        count = round(last * new_rounds)
-    count = max(1, min(new_rounds, count))
-    ensembles_with_round = np.arange(len(weights), 0, -1)  # T − i
-    factors = np.minimum(1, ensembles_with_round / count) * weights
-    return [trees.scaled(factor) for trees, factor in zip(booster.rounds, factors, strict=False)]
+    unset = dict.fromkeys(chosen_settings(setup.config).keys() - {"trees"}) if settings else {}
+    return dataclasses.replace(setup, config=setup.config.model_copy(update=unset | settings))

@@ -1,8 +1,8 @@
-"""Tries several settings on the same held-out rows, and chooses the best or a blend.
+"""Model selection: trials of several settings on the same held-out rows, and the choice of the best or of a blend.
 
-A blend: the weighted mean of the raw scores of ensembles with different settings, which err in different ways.
-
-The search of `tune_minutes`: random changes to the best settings so far, while the time lasts.
+A *blend* is the weighted mean of the raw scores of ensembles with different settings, its *members*, which err in
+different ways. A *bag* is a blend of the very ensembles that cross-validation grew, which needs no further training.
+The trials are the defaults' candidates, and under `tune_minutes` random changes to the best so far.
 """
 
 import dataclasses
@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refit_models.core.distributed.group import Group
-from refit_models.gbdt.boosting.booster import BoostingSetup
+from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingProgress
-from refit_models.gbdt.boosting.early_stopping import OnRound, SearchRows, search_rounds
+from refit_models.gbdt.boosting.early_stopping import EarlyStopping, LearningCurve, OnRound, SearchRows
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.defaults import ResolvedTreeConfig, chosen_settings
 from refit_models.gbdt.losses import BoostingLoss
@@ -26,20 +26,27 @@ from refit_models.gbdt.tree.row_blocks import HeldOut
 _MOST_TRIALS_KEPT = 6
 _MOST_TREES_IN_A_BAG = 3000  # the time of a prediction grows with them
 _ROUNDS_IN_A_BAG = 1.25  # of the best number for one fold's ensemble, since their mean overfits later
+_PICKS = 6  # so a blend's shares are sixths
+_CHANGE = 0.35  # the chance that tuning changes each setting
+_DEEPEST = 8
 
 Member = dict[str, Any]
 """An ensemble to train: its `share` of a blend, its `rounds`, and its settings."""
 
 
 class _Trial(NamedTuple):
+    """One set of settings after early stopping, at its best round."""
+
     config: ResolvedTreeConfig
     rounds: int
     loss: float
     held_out: HeldOut
-    trees: list[Forest]  # for a bag
+    trees: list[Forest]  # by round, for a bag
 
 
 class Selection(NamedTuple):
+    """The outcome of the trials: the members to train, and the model itself if it is a bag."""
+
     members: list[Member]
     held_out: HeldOut
     """With the blend's scores."""
@@ -47,6 +54,7 @@ class Selection(NamedTuple):
     """The mean of the folds' own ensembles, if that is to be the model."""
     bias: np.ndarray
     attempted_rounds: int
+    """Of all trials and folds."""
     trials: int
 
 
@@ -58,28 +66,33 @@ def select(
     on_round: OnRound | None,
     progress: BoostingProgress,
 ) -> Selection:
-    """The first candidate's rounds go to `on_round`.
+    """Tries the candidates, tunes the settings that `given` leaves unset, and gives the best trials their shares.
 
-    A lone candidate is tuned, and never blended.
+    The first candidate's rounds go to `on_round`, and its search to `progress`. A lone candidate is tuned, and never
+    blended.
     """
     trials: list[_Trial] = []
     attempts: list[tuple[int, np.ndarray]] = []
 
-    def run(config: ResolvedTreeConfig, own: BoostingProgress, **options: Any) -> None:
+    def run(config: ResolvedTreeConfig, own: BoostingProgress, *callbacks: Callback) -> None:
         config = config.model_copy(update={"trees": setup.config.trees})  # as a warm start may have limited them
-        booster = search_rounds(dataclasses.replace(setup, config=config), rows, own, **options)
+        booster = rows.booster(dataclasses.replace(setup, config=config))
+        booster.boost(config.trees, callbacks)
         attempts.append((booster.copies * len(booster.rounds), booster.bias))
         trees = booster.rounds[: round(_ROUNDS_IN_A_BAG * own.best_rounds)]
-        booster.restore(booster.rounds[: len(own.best_weights)], own.best_weights)
+        booster.rewind(own.best_weights)
         trials.append(_Trial(config, own.best_rounds, own.best_loss or 0, booster.held_out(), trees))
         trials[:] = sorted(trials, key=lambda trial: trial.loss)[:_MOST_TRIALS_KEPT]
 
     deadline = Deadline(given.tune_minutes or 0, setup.group)
-    run(candidates[0], progress, on_round=on_round)
+    curve = [LearningCurve(progress, on_round)] if on_round else []
+    run(candidates[0], progress, *curve, EarlyStopping(progress))
     for config in candidates[1:]:
-        run(config, BoostingProgress())
-    for config in proposals(given, lambda: trials[0].config, deadline):
-        run(config, BoostingProgress(), is_cut_off=deadline.has_passed)
+        own = BoostingProgress()
+        run(config, own, EarlyStopping(own))
+    for config in _proposals(given, lambda: trials[0].config, deadline):
+        own = BoostingProgress()
+        run(config, own, EarlyStopping(own), deadline)
 
     if len(candidates) == 1:
         del trials[1:]
@@ -88,6 +101,7 @@ def select(
     members = [_member(trial, share, rows.kept_share, len(candidates) > 1) for trial, share in chosen]
     scores = np.sum([share * trial.held_out.scores for trial, share in chosen], 0)
     bag, size = None, sum(len(trees) for trial, _ in chosen for trees in trial.trees)
+    # The folds' ensembles have between them learnt every row, so their mean can serve.
     if len(candidates) > 1 and rows.holds_out_every_row and size <= _MOST_TREES_IN_A_BAG:
         means = [[mean_of_folds(trees, setup.outputs, rows.folds) for trees in trial.trees] for trial, _ in chosen]
         bag = blended_rounds(means, [share for _, share in chosen])
@@ -96,7 +110,11 @@ def select(
 
 
 def _member(trial: _Trial, share: float, kept_share: float, is_blended: bool) -> Member:
-    """More rows bear more rounds. A blend's rate, high for a quick search, is halved: no mean will smooth it."""
+    """A trial as an ensemble to train on all the rows.
+
+    More rows bear more rounds. A blend's rate, which is high for a quick search, is halved: no mean over folds will
+    smooth it.
+    """
     settings, rounds = chosen_settings(trial.config), trial.rounds / kept_share
     del settings["trees"]
     if is_blended and (growth := trial.config.learning_rate_growth):
@@ -105,13 +123,11 @@ def _member(trial: _Trial, share: float, kept_share: float, is_blended: bool) ->
     return {"share": share, "rounds": round(rounds), **settings}
 
 
-_PICKS = 6
-
-
 def choose_shares(candidates: Sequence[HeldOut], loss: BoostingLoss, group: Group) -> np.ndarray:
-    """Picks, again and again, the candidate that most improves the mean of those picked (Caruana et al. 2004).
+    """Each candidate's share of a blend, by greedy selection with replacement (Caruana et al. 2004).
 
-    The shares are coarse, so they follow little of the held-out rows' noise.
+    It picks, again and again, the candidate that most improves the mean of those picked. The shares are coarse, so they
+    follow little of the held-out rows' noise.
     """
     counts, total = np.zeros(len(candidates)), np.zeros_like(candidates[0].scores)
     for picked in range(1, _PICKS + 1):
@@ -129,17 +145,13 @@ def mean_of_folds(trees: Forest, outputs: int, folds: int) -> Forest:
 
 
 def blended_rounds(members: Sequence[Sequence[Forest]], shares: Sequence[float]) -> list[Forest]:
-    """Round i has each member's round i, so that the first rounds of a blend are a model too."""
+    """The rounds of a blend. Round i has each member's round i, so that the first rounds are a model too."""
     scaled = ([trees.scaled(share) for trees in rounds] for rounds, share in zip(members, shares, strict=True))
     return [Forest.concatenate(trees) for trees in itertools.zip_longest(*scaled, fillvalue=Forest.empty())]
 
 
-_CHANGE = 0.35  # the chance of each setting
-_DEEPEST = 8
-
-
-class Deadline:
-    """By the chief's clock, so that all workers agree."""
+class Deadline(Callback):
+    """The end of the time for tuning. It goes by the chief's clock, so that all workers agree."""
 
     def __init__(self, minutes: float, group: Group) -> None:
         self._start, self._seconds, self._group = monotonic(), 60 * minutes, group
@@ -148,11 +160,14 @@ class Deadline:
         elapsed = self._group.broadcast(np.array([monotonic() - self._start]))[0]
         return bool(elapsed >= self._seconds)
 
+    def should_stop(self, booster: Booster) -> bool:
+        return self.has_passed()
 
-def proposals(
+
+def _proposals(
     given: TreeConfig, best: Callable[[], ResolvedTreeConfig], deadline: Deadline
 ) -> Iterator[ResolvedTreeConfig]:
-    """Whatever `given` sets stays as it is."""
+    """Random changes to the best settings so far, while the time lasts. Whatever `given` sets stays as it is."""
     random = np.random.default_rng([given.seed, 2])
     while not deadline.has_passed():
         start = best()
@@ -164,6 +179,8 @@ def proposals(
 
 
 def _neighbours(config: ResolvedTreeConfig, random: np.random.Generator) -> dict[str, Any]:
+    """A random value near the present one, for each setting that tuning may change."""
+
     def scaled(value: float, spread: float, low: float = 0, high: float = np.inf) -> float:
         return float(f"{np.clip(value * spread ** random.uniform(-1, 1), low, high):.2g}")
 

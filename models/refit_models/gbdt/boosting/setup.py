@@ -1,4 +1,4 @@
-"""From settings and rows to what boosting works on: a loss, features and blocks."""
+"""The setup of a fit, which turns settings and rows into what boosting works on: a loss, features and blocks."""
 
 import difflib
 import math
@@ -31,6 +31,7 @@ _MOST_BLOCKS = 4096
 def set_up(
     config: ResolvedTreeConfig, profile: TableProfile, classes: int, parent: Ensemble | None, group: Group
 ) -> BoostingSetup:
+    """Chooses the loss and the features from the profile's sample, and takes over the trees of any parent."""
     sample, label_columns = profile.sample, math.prod(profile.sample.labels.shape[1:])
     if classes == 0:
         outputs = label_columns
@@ -44,6 +45,7 @@ def set_up(
     parent_rounds, bias = [], None
     if parent is not None:
         _check_parent(parent, config, sample, outputs)
+        # The parent's latest rounds make room for the new ones, but it keeps half of the cap.
         cap = config.max_total_trees
         kept = parent.split_rounds()[: max(cap - config.trees, cap // 2)]  # any first rounds are a model too
         parent = Ensemble.of(parent.layout, parent.features, kept, parent.bias, 0)
@@ -67,6 +69,7 @@ def set_up(
 
 
 def _check_parent(parent: Ensemble, config: ResolvedTreeConfig, sample: LabelledRows, outputs: int) -> None:
+    """Raises InputError if new trees with these settings cannot be added to the parent's."""
     leaf_width = leaf_rule(config, outputs).outputs
     if parent.layout.names != sample.slots.layout.names:
         raise InputError("The earlier trees have other slots than these rows. Pass them through `renumber` first.")
@@ -79,7 +82,7 @@ def _check_parent(parent: Ensemble, config: ResolvedTreeConfig, sample: Labelled
 
 
 def _monotone_signs(config: ResolvedTreeConfig, layout: SlotLayout, classes: int, outputs: int) -> np.ndarray:
-    """Int8, for each slot."""
+    """For each slot, as int8: +1 if the prediction must rise with it, −1 if it must fall, and otherwise 0."""
     signs = np.zeros(len(layout.names), np.int8)
     numbers = [*layout.dense, *(slot.name for slot in layout.sparse_floats if not slot.multivalued and slot.size == 1)]
     for name, direction in (config.monotone or {}).items():
@@ -97,6 +100,7 @@ def _monotone_signs(config: ResolvedTreeConfig, layout: SlotLayout, classes: int
 
 
 def _loss(config: ResolvedTreeConfig, classes: int, sample: LabelledRows, group: Group) -> BoostingLoss:
+    """The loss that the settings and the task ask for. Some take their scale from the sample's labels."""
     if classes and (config.loss_name or config.link):
         setting = f"loss: {config.loss_name}" if config.loss_name else "link"
         raise InputError(f"`{setting}` is for a regression, and the label has classes. Leave it out.")
@@ -123,6 +127,7 @@ class BlockMaker:
         self._allocator = SpillingAllocator(half_memory)
         entries = sum(len(slot.ids) + len(slots) for slot in slots.sparse_floats + slots.sparse_ints)
         row_bytes = 8 * (slots.dense.size + entries) / max(len(slots), 1) + 16 * self._channels
+        # A level takes whole blocks, so none should be larger than `examples_per_layer`.
         layer_rows = min(examples_at_depth(config, depth) for depth in range(config.max_depth))
         own_rows = rows / setup.group.size
         # Raw rows take several times the memory of their codes, so a shard that is cut at all is cut finer.

@@ -1,4 +1,8 @@
-"""Carries an ensemble over to new rows, whose slots have moved and whose ids and thresholds differ."""
+"""Warm starts, which carry an ensemble over to new rows whose slots, ids and thresholds differ.
+
+The trees keep their shape and values. Only their features and masks are rewritten, in the new rows' codes, so every row
+gets the score that it got before.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,15 +14,8 @@ from refit_models.gbdt.data.features import CATEGORY, CODES, MISSING, OTHER, Tre
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_models.gbdt.model.forest import Forest
 from refit_models.slots import SlotLayout
-from refit_models.training.warm_start import WarmStart
 
 _FIRST_ID_CODE = OTHER + 1
-
-
-def try_warm_start(ensemble: Ensemble, layout: SlotLayout, new_ids: Mapping[str, np.ndarray]) -> WarmStart[Ensemble]:
-    """A start from `renumber` of the same arguments, or a cold one if the trees cannot be renumbered."""
-    reason = _cold_reason(ensemble, layout)
-    return WarmStart(cold_reason=reason) if reason else WarmStart(renumber(ensemble, layout, new_ids))
 
 
 def renumber(ensemble: Ensemble, layout: SlotLayout, new_ids: Mapping[str, np.ndarray]) -> Ensemble:
@@ -66,6 +63,7 @@ def merge_features(
     for feature, nodes in enumerate(_splits_by_feature(parent.forest, len(old))):
         old_points, is_category = old.points_of(feature), old.ids[feature] == CATEGORY
         needed = _needed_points(old_points, parent.forest.goes_right[nodes], is_category)
+        # The points that the parent needs come first, and fresh ones fill the codes that are left.
         fresh = np.setdiff1d(features.points_of(matches[feature]) if has_match[feature] else [], needed)
         room = min(len(fresh), CODES - 2 - len(needed))
         evenly_spaced = np.arange(room) * len(fresh) // max(room, 1)
@@ -116,6 +114,7 @@ def _sorted_and_distinct(parts: list[TreeFeatures]) -> tuple[TreeFeatures, np.nd
 
 
 def _kinds(layout: SlotLayout) -> dict[str, str]:
+    """The kind of each slot, in the words of a message."""
     kinds = dict.fromkeys(layout.dense, "number")
     kinds |= {slot.name: "number" if slot.size == 1 else "weighted list" for slot in layout.sparse_floats}
     return kinds | {slot.name: "list" if slot.multivalued else "category" for slot in layout.sparse_ints}

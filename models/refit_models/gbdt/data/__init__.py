@@ -1,8 +1,9 @@
-"""From rows of slots to one-byte codes.
+"""The way from rows of slots to the one-byte codes that trees split on, in the order of a fit.
 
-`batches` reads the rows and `profiling` counts and samples them. `binning` chooses the `features` and their thresholds
-from the sample, `encoding` finds each row's codes, and `binned_rows` lays them out for training.
-`spilling` puts on disk what does not fit in memory, and `row_keys` recognizes repeated rows.
-
-Within `gbdt`, it may import `defaults`, `config` and `parallel`.
+batches        rows as batches that can be read twice
+profile        the first reading, which checks, counts and samples them
+features       what a tree can split on, and what its codes mean
+binning        chooses the features and their thresholds from the sample
+encoder        finds each row's codes, in training and in prediction
+binned_rows    lays the codes out for training, in memory or on disk
 """

@@ -29,7 +29,7 @@ def uniform_by_position(seed: int | Sequence[int], first: int, count: int) -> np
 
 @dataclass(frozen=True)
 class TableShard:
-    """One worker's rows of a table."""
+    """One worker's rows of a table, the first of which has the position `first`."""
 
     rows: TrainingRows
     first: int
@@ -64,10 +64,12 @@ def rebatch(table: PositionedBatches, rows: int) -> Iterator[tuple[int, Labelled
 
 
 def batches_of(table: TrainingRows) -> Iterable[LabelledRows]:
+    """The table's batches. A table in memory is one batch."""
     return [table] if isinstance(table, LabelledRows) else table
 
 
 def concatenate_rows(parts: list[LabelledRows]) -> LabelledRows:
+    """The batches as one. They must have the same form."""
     if len({part.slots.layout for part in parts}) > 1 or len({part.weights is None for part in parts}) > 1:
         raise InputError(MIXED_ROWS)
     return parts[0] if len(parts) == 1 else LabelledRows.concatenate(parts)
@@ -79,7 +81,7 @@ def unlabelled(rows: LabelledRows) -> np.ndarray:
 
 
 def usable_rows(rows: LabelledRows) -> LabelledRows:
-    """Those with a label and a weight."""
+    """The rows that have a label, and a weight other than zero."""
     if len(rows.labels) != len(rows) or (rows.weights is not None and rows.weights.shape != (len(rows),)):
         raise InputError(f"There are {len(rows)} rows, but another number of labels or weights. Give one for each.")
     useless = unlabelled(rows) if rows.weights is None else unlabelled(rows) | (rows.weights == 0)
@@ -87,6 +89,7 @@ def usable_rows(rows: LabelledRows) -> LabelledRows:
 
 
 def _slice(rows: LabelledRows, span: slice) -> LabelledRows:
+    """Some consecutive rows, without a copy."""
     slots = rows.slots
     floats = tuple(slice_entries(entries, span) for entries in slots.sparse_floats)
     ints = tuple(slice_entries(entries, span) for entries in slots.sparse_ints)

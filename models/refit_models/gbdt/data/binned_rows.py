@@ -1,8 +1,6 @@
 """Training rows as codes: by row for histograms, and by column for sending rows down a tree.
 
-Arrays in memory up to a budget, and on disk beyond it.
-
-A hash of each row's codes, by which repeated rows are kept in one fold.
+Their arrays come from an `Allocator`, so that a table beyond the memory budget can lie on disk.
 """
 
 from __future__ import annotations
@@ -27,6 +25,7 @@ from refit_models.slots import SlotRows
 TOTAL = 0
 """The bin of a histogram that sums all its rows."""
 FIRST_BIN = 8
+"""Where the features' bins begin, a cache line after the histogram does."""
 NARROW_STRIDE = 32
 """The bins that each common feature takes if all fit in so few; otherwise each takes a bin for every code."""
 PACKED = 0
@@ -36,13 +35,15 @@ Allocator = Callable[[tuple[int, ...], type], np.ndarray]
 
 _SPAN = 8192
 _MOST_ROWS_TO_PACK = 50_000  # with fewer, clearing and subtracting bins costs more than looking up where they lie
+_ALIGNMENT = 64  # bytes; a cache line
+_SEGMENT = 2**26  # bytes; many arrays share a file, because each mapping holds a file descriptor
 
 
 class BinLayout:
-    """Where each feature lies: code `c` of feature `f` is bin `starts[f] + c` of a histogram.
+    """The places of the features in a histogram and in a row. Code `c` of feature `f` is bin `starts[f] + c`.
 
-    A common feature is a byte in every row. A rare one is entries, and has no bin for missing values, whose sums are
-    the total less the rest.
+    A *common* feature is a byte in every row. A *rare* one is stored only where it is present, and has no bin for
+    missing values, whose sums are the total less the rest.
     """
 
     def __init__(self, features: TreeFeatures, present: np.ndarray, rows: float = math.inf) -> None:
@@ -53,6 +54,7 @@ class BinLayout:
         self.column_count = int(common.sum())
         self.columns = np.where(common, np.cumsum(common) - 1, -1).astype(np.int32)  # -1 for a rare feature
         self.words_per_row = math.ceil(self.column_count / 4)
+        # With a constant stride, the histogram's hot loop needs no table of where each feature starts.
         self.stride = NARROW_STRIDE if self.sizes[common].max(initial=0) < NARROW_STRIDE else CODES
         widths = np.full(4 * self.words_per_row, self.stride)
         own_widths = np.append(self.sizes[common] + 1, np.ones(len(widths) - self.column_count, np.int64))
@@ -79,6 +81,8 @@ class BinLayout:
 
 @dataclass(frozen=True)
 class BinnedRows:
+    """The codes of some rows, stored twice: row by row and feature by feature."""
+
     layout: BinLayout
     by_row: np.ndarray  # uint32 [rows, words]: the common features, four to a word
     by_column: np.ndarray  # uint8 [common features, rows]
@@ -110,6 +114,7 @@ class BinnedRows:
 def bin_rows(
     rows: SlotRows, encoder: BinEncoder, layout: BinLayout, thread_pool: ThreadPool, allocate: Allocator
 ) -> BinnedRows:
+    """Finds the rows' codes, and lays them out as `layout` says."""
     by_column = allocate((layout.column_count, len(rows)), np.uint8)
     by_row = allocate((len(rows), 4 * layout.words_per_row), np.uint8)
     feature_count = len(layout.columns)
@@ -134,6 +139,7 @@ def bin_rows(
     if layout.column_count == feature_count:
         empty = np.zeros(0, np.int64)
         return BinnedRows(layout, words, by_column, empty, empty.astype(np.uint32), empty, empty, empty)
+    # The rare features' codes as a CSR matrix, and then as a CSC one.
     rare_codes = scipy.sparse.vstack(parts, "csr")
     del parts
     row_offsets = allocate_copy(rare_codes.indptr, np.int64, allocate)
@@ -147,17 +153,17 @@ def bin_rows(
 
 
 def allocate_copy(array: np.ndarray, dtype: type, allocate: Allocator) -> np.ndarray:
+    """A copy of the array in memory that `allocate` gives."""
     copy = allocate(array.shape, dtype)
     copy[:] = array
     return copy
 
 
-_ALIGNMENT = 64  # bytes; a cache line
-_SEGMENT = 2**26  # bytes; many arrays share a file, because each mapping holds a file descriptor
-
-
 class SpillingAllocator:
-    """Files go to the temporary folder (`TMPDIR`) and have no name, so nothing outlasts the process."""
+    """Gives arrays in memory up to a budget of bytes, and in mapped files beyond it.
+
+    The files go to the temporary folder (`TMPDIR`) and have no name, so nothing outlasts the process.
+    """
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -183,18 +189,21 @@ def _map_file(size: int) -> np.ndarray:
         return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
 
 
-def mixed(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finalizer (Steele, Lea and Flood 2014), on uint64."""
+def hashed(values: np.ndarray) -> np.ndarray:
+    """A hash of each uint64: SplitMix64's finalizer (Steele, Lea and Flood 2014)."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
 
 
 def content_keys(rows: BinnedRows) -> np.ndarray:
-    """Uint64 [rows]: a random linear function of the codes."""
-    factors = mixed(np.arange(1, rows.layout.words_per_row + 1, dtype=np.uint64)) | np.uint64(1)
+    """A hash of each row's codes, as uint64 [rows], by which repeated rows are kept in one fold.
+
+    It is a random linear function of the codes.
+    """
+    factors = hashed(np.arange(1, rows.layout.words_per_row + 1, dtype=np.uint64)) | np.uint64(1)
     keys = np.concatenate([rows.by_row[span] @ factors for span in spans(len(rows), _SPAN)])
     if len(rows.row_bins):
-        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(rows.row_bins.astype(np.uint64)))])
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashed(rows.row_bins.astype(np.uint64)))])
         keys += np.diff(sums[rows.row_offsets])
     return keys

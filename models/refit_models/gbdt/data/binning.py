@@ -1,4 +1,4 @@
-"""Chooses the features and their thresholds from a sample of rows."""
+"""Binning: the choice of the features, and of the thresholds that cut each number into bins, from a sample of rows."""
 
 import functools
 
@@ -40,6 +40,7 @@ def choose_features(
 
     found = []  # for each slot: its features, and the number of rows that hold each
     sample_places = np.arange(count) if places is None else places
+    # Dense slots need fewer rows than rare ids do. Thinning by place takes the same ones in any group.
     thinned = np.flatnonzero(sample_places % (count // _DENSE_SAMPLE + 1) == 0)
     for span in spans(len(layout.dense), _DENSE_SLOTS_AT_ONCE):
         columns = _all_gathered(rows.dense[thinned, span].astype(np.float32, copy=False), group)
@@ -62,6 +63,7 @@ def _all_gathered(array: np.ndarray, group: Group) -> np.ndarray:
 def _sparse_numbers(
     index: int, entries: SparseRows, rows: int, slot: SparseSlot, config: TreeConfig, group: Group
 ) -> tuple[TreeFeatures, np.ndarray]:
+    """A feature for each id of a sparse float slot that enough rows hold, and the number of those rows."""
     values, counts = _values_by_id(merged_entries(entries), group)
     kept = counts >= (config.min_id_rows if slot.size > 1 else 1)
     values, counts = values[np.repeat(kept, counts)], counts[kept]
@@ -101,7 +103,10 @@ def _flip_negative_floats(bits: np.ndarray) -> None:
 def _categories(
     index: int, counts: np.ndarray, slot: SparseSlot, config: TreeConfig
 ) -> tuple[TreeFeatures, np.ndarray]:
-    """Sets are made of the commonest ids. Each other id is a feature of its own."""
+    """The features of a slot of ids, and the number of rows that hold each. `counts` is by id.
+
+    A category's commonest ids make up one feature, which is split by sets. Each other id is a feature of its own.
+    """
     ids = np.flatnonzero(counts >= config.min_id_rows)
     if slot.multivalued or config.category_splits == "single":
         return TreeFeatures.of(index, ids, np.zeros(len(ids)), []), counts[ids]
@@ -135,6 +140,7 @@ def cut_at_quantiles(
         column, most_bins = values[start : start + lengths[feature]], bins[feature]
         start += len(column)
 
+        # The first pass finds the mass of a bin.
         distinct_values, heavy_values, light_mass, repeats = 0, 0, 0, 0
         for i in range(len(column)):
             repeats += 1
@@ -147,6 +153,7 @@ def cut_at_quantiles(
                 repeats = 0
         bin_mass = 1.0 if distinct_values <= most_bins else light_mass / (most_bins - heavy_values)
 
+        # The second cuts wherever the mass so far has filled another.
         mass, cuts = 0.0, 0
         for i in range(len(column) - 1):
             repeats += 1

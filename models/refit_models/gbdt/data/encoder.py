@@ -1,4 +1,4 @@
-"""Turns rows of slots into the codes of features."""
+"""The encoder, which turns rows of slots into the codes of features."""
 
 import itertools
 from collections.abc import Iterator
@@ -82,13 +82,14 @@ def padded_thresholds(features: TreeFeatures, count: int) -> np.ndarray:
 
 
 def id_table(ids: np.ndarray, values: np.ndarray, otherwise: int) -> np.ndarray:
-    """A table to read at `id + 1`, clipped to its ends, which hold `otherwise`."""
+    """A table of `values` by id. Read it at `id + 1`, clipped to its ends, which hold `otherwise`."""
     table = np.full(int(ids.max(initial=0)) + 3, otherwise, np.int32)
     table[ids.astype(np.int64) + 1] = values
     return table
 
 
 def category_codes(ids: np.ndarray) -> np.ndarray:
+    """The `id_table` of a category's codes, from the ids that have one of their own."""
     return id_table(ids, np.arange(OTHER + 1, CODES)[: len(ids)], OTHER)
 
 
@@ -105,6 +106,7 @@ def merged_entries(entries: SparseRows) -> SparseRows:
 
 
 def slice_entries(entries: SparseRows, span: slice) -> SparseRows:
+    """The entries of some consecutive rows."""
     offsets = entries.offsets[span.start : span.stop + 1]
     inside = slice(offsets[0], offsets[-1])
     return SparseRows(
@@ -122,7 +124,10 @@ def code_dense(
     below: np.ndarray,  # scratch: uint32 [tile], the thresholds found to be below each value
     tile: np.ndarray,  # scratch: float32 [tile], one feature's values
 ) -> None:
-    """Binary searches without branches, a tile of rows in step, so that none waits for its own last load."""
+    """Writes the codes of dense slots, each 1 + the number of thresholds below the value.
+
+    It does binary searches without branches, a tile of rows in step, so that none waits for its own last load.
+    """
     levels = round(np.log2(thresholds.shape[1] + 1))
     for start in range(0, len(values), _TILE):
         block = values[start : start + _TILE]

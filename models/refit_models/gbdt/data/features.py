@@ -1,4 +1,4 @@
-"""What a tree can split on. Each feature turns a row into a one-byte code."""
+"""Features, which are what a tree can split on. Each turns a row into a one-byte code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 CODES = 256
+"""The values of a byte. A split says for each of them whether it goes left or right."""
 MISSING = 0
+"""The code of a gap, or of a row that does not hold the feature's id."""
 OTHER = 1
 """The code of a category without one of its own."""
 CATEGORY = -1
@@ -42,9 +44,11 @@ class TreeFeatures:
         return (self.slots.astype(np.int64) << 32) + self.ids
 
     def points_of(self, feature: int) -> np.ndarray:
+        """A number's thresholds, or a category's ids."""
         return self.points[self.offsets[feature] : self.offsets[feature + 1]]
 
     def take(self, features: np.ndarray) -> TreeFeatures:
+        """The features at these places."""
         counts = np.diff(self.offsets)[features]
         points = self.points[concatenate_ranges(self.offsets[features], counts)]
         return TreeFeatures.of(self.slots[features], self.ids[features], counts, points)

@@ -1,7 +1,7 @@
-"""The first look at the rows: it checks their labels and weights, counts them, and draws an even sample."""
+"""The profile of a table: a first reading that checks its labels and weights, counts its rows, and samples them."""
 
 import json
-import warnings
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,9 +27,13 @@ from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
 _MOST_SAMPLE_ROWS = 400_000
 _SQUARED = Objective()
 
+_logger = logging.getLogger("refit")
+
 
 @dataclass(frozen=True)
 class TableProfile:
+    """What the first reading found of the training table, and of the validation table if there is one."""
+
     counts: list[int]  # usable rows in each table, of all workers
     shards: list[TableShard]  # this worker's rows of each table
     sample: LabelledRows  # this worker's rows of the sample; there may be none
@@ -40,7 +44,7 @@ class TableProfile:
 def profile_tables(
     tables: list[TrainingRows], classes: int, seed: int, group: Group = SINGLE_WORKER, objective: Objective = _SQUARED
 ) -> TableProfile:
-    """The sample is the rows whose random key is below a limit, which is halved until they are few enough."""
+    """Reads the tables once. It raises InputError for labels or weights that no fit can use."""
     if any(isinstance(table, Iterator) for table in tables):
         raise InputError("Training reads the batches twice. Give a list, or an object whose __iter__ starts over.")
     rows_before = _other_workers_rows_before(tables, group)
@@ -60,11 +64,12 @@ def profile_tables(
             weights += np.bincount(indices, batch.weights, len(weights))
     skipped, *counts = group.all_reduce(np.array([skipped, *counts], np.int64)).tolist()
     if skipped:
-        warnings.warn(f"{skipped} rows have no label and are left out.", stacklevel=3)
+        _logger.warning("%d rows have no label and are left out.", skipped)
     if not counts[0]:
         raise InputError("No training row has both a label and a weight above zero. Check the labels and weights.")
     weights, (rows, places) = group.all_reduce(weights), sample.finish(group)
     shares = weights / weights.sum()
+    # p(1 − p) at the classes' prior probabilities.
     mean_hessian = float((shares * (1 - shares)).mean()) if classes else 1.0
     facts = TableFacts(sum(counts), classes, rows.slots.layout, float(weights.sum()) / sum(counts), mean_hessian)
     return TableProfile(counts, shards, rows, places, facts)
@@ -81,12 +86,19 @@ def _other_workers_rows_before(tables: list[TrainingRows], group: Group) -> np.n
 
 
 class _RowSample:
+    """An even sample of a stream of rows: those whose random key is below a limit.
+
+    The limit is halved until they are few enough. Keys go by position, so the sample does not depend on the batches or
+    the workers.
+    """
+
     def __init__(self, seed: int) -> None:
         self._seed, self._limit = seed, 1.0
         self._parts: list[LabelledRows] = []
         self._keys, self._positions = np.zeros(0), np.zeros(0, np.int64)
 
     def add(self, batch: LabelledRows, first: int) -> None:
+        """Offers a batch whose first row has the position `first`."""
         keys = uniform_by_position(self._seed, first, len(batch))
         self._lower_limit(np.r_[self._keys, keys], SINGLE_WORKER)
         taken = np.flatnonzero(keys < self._limit)
@@ -103,6 +115,7 @@ class _RowSample:
         return rows or no_rows, np.searchsorted(all_positions, self._positions)
 
     def _lower_limit(self, keys: np.ndarray, group: Group) -> None:
+        """Halves the limit until few enough of the group's `keys` are below it, and drops the rows above."""
         while group.all_reduce(np.array([np.count_nonzero(keys < self._limit)], np.int64))[0] > _MOST_SAMPLE_ROWS:
             self._limit /= 2
         kept = np.flatnonzero(self._keys < self._limit)

@@ -1,7 +1,7 @@
 """A trained model and its use.
 
-`forest` holds trees as flat arrays, and `ensemble` adds the features, the bias and the file format. `predicting` sends
-rows down the trees, and `explaining` divides a score among the slots, with `shapley`.
-
-Within `gbdt`, it may import `data` and `parallel`.
+forest          trees as flat arrays
+ensemble        a forest with its features and its bias, and its file
+predictor       sends rows down the trees
+explanations    divides a row's score among its slots
 """

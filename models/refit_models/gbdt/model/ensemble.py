@@ -1,4 +1,4 @@
-"""A trained model."""
+"""The ensemble, which is a trained model, and the file that it is saved in."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from refit_models.core import migrations
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Link
 from refit_models.gbdt.data.encoder import BinEncoder
@@ -29,7 +30,7 @@ _SPAN = 8000  # rows; no power of two, which would put all columns in the same c
 
 @dataclass(frozen=True)
 class Ensemble:
-    """A constant plus trees. It keeps only the features that its trees split on."""
+    """A model whose raw scores are a constant plus the values of trees. It keeps only the features that they use."""
 
     layout: SlotLayout
     features: TreeFeatures
@@ -49,6 +50,7 @@ class Ensemble:
     def of(
         layout: SlotLayout, features: TreeFeatures, rounds: list[Forest], bias: np.ndarray, attempted: int
     ) -> Ensemble:
+        """The ensemble of these rounds, without the features that none of them uses."""
         forest = Forest.concatenate(rounds)
         used, renumbered = np.unique(forest.features, return_inverse=True)
         forest = dataclasses.replace(forest, features=renumbered.astype(np.int32))
@@ -61,10 +63,12 @@ class Ensemble:
 
     @property
     def finalized_trees(self) -> int:
+        """The number of trees in the model."""
         return len(self.forest)
 
     @property
     def used_slots(self) -> tuple[str, ...]:
+        """The names of the slots that some tree splits on, in the layout's order."""
         names = self.layout.names
         return tuple(names[slot] for slot in np.unique(self.features.slots))
 
@@ -132,10 +136,12 @@ class Ensemble:
 
     @staticmethod
     def load(folder: str | Path) -> Ensemble:
+        """The ensemble that `save` wrote to the folder."""
         return Ensemble.load_with_notes(folder)[0]
 
     @staticmethod
     def load_with_notes(folder: str | Path) -> tuple[Ensemble, dict[str, Any]]:
+        """The same, and the notes that were saved with it."""
         path = Path(folder, FILE_NAME)
         try:
             metadata, arrays = load_arrays(path, format_number=_FORMAT)
@@ -145,6 +151,7 @@ class Ensemble:
                 f"{path} is not a saved ensemble ({reason}). Give the folder that `save` wrote."
             ) from error
         with reading(path):
+            metadata = migrations.ensemble_metadata(metadata)
             ensemble = Ensemble(
                 layout=SlotLayout(**metadata["layout"]),
                 features=TreeFeatures(
@@ -155,9 +162,8 @@ class Ensemble:
                 round_sizes=arrays["round_sizes"],
                 attempted_trees=metadata["attempted"],
                 settings=metadata["settings"],
-                # Released in format 1: no link and no constraints.
-                link=metadata.get("link", "identity"),
-                monotone=metadata.get("monotone", {}),
+                link=metadata["link"],
+                monotone=metadata["monotone"],
             )
             return ensemble, metadata["notes"]
 

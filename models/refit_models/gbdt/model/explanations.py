@@ -1,14 +1,7 @@
-"""Each row's contributions by slot.
+"""Explanations: each slot's contribution to a row's raw score, by one of two methods.
 
 `saabas` credits a split's slot with the change in expected value along the row's path (Saabas 2014). `shap` gives exact
 Shapley values, which do not depend on the order of the splits.
-
-Exact Shapley values of an ensemble, as TreeSHAP defines them (Lundberg et al. 2020).
-
-Where a player is absent, a row goes down both sides of its splits, in the shares of their hessian sums. On the path
-to a leaf, let z be the product of a player's shares, and o be 1 if the row takes all of that player's turns, else 0.
-The leaf then adds to player i its value times (oᵢ − zᵢ) ∫₀¹ Πⱼ≠ᵢ (zⱼ + t(oⱼ − zⱼ)) dt (Owen 1972). That is a
-polynomial of a degree below the depth, so Gauss-Legendre quadrature at half as many points is exact.
 """
 
 from typing import Literal
@@ -24,12 +17,17 @@ from refit_models.slots import SlotRows
 
 Method = Literal["saabas", "shap"]
 _PATHS_AT_ONCE = 2**18  # (row, tree) pairs
+_LEAST_SHARE = 1e-12  # of a node without rows, so that no factor is zero
+_TILE = 64  # rows that go through a tree together
 
 
 def contributions(
     ensemble: Ensemble, rows: SlotRows, threads: int | None = None, *, method: Method = "saabas"
 ) -> np.ndarray:
-    """Float64 [rows, outputs, used slots + 1], which sum to the raw scores. The last is the same for every row."""
+    """Each used slot's contribution to each row's raw scores, as float64 [rows, outputs, used slots + 1].
+
+    They sum to the raw scores. The last is the baseline, which is the same for every row.
+    """
     used, places = np.unique(ensemble.features.slots, return_inverse=True)
     return grouped_contributions(ensemble, rows, places, len(used), threads, method)
 
@@ -37,7 +35,7 @@ def contributions(
 def grouped_contributions(
     ensemble: Ensemble, rows: SlotRows, group_of_feature: np.ndarray, groups: int, threads: int | None, method: Method
 ) -> np.ndarray:
-    """Float64 [rows, outputs, groups + 1]. Feature f is credited to `group_of_feature[f]`; the last is the baseline."""
+    """The same by groups of features, as [rows, outputs, groups + 1]. Feature f is in `group_of_feature[f]`."""
     if method not in ("saabas", "shap"):
         raise InputError(f"method must be 'saabas' or 'shap', not {method!r}.")
     forest, outputs = ensemble.forest, len(ensemble.bias)
@@ -93,12 +91,17 @@ def _expected_values(forest: Forest, splits: np.ndarray, shares: np.ndarray) -> 
     return values
 
 
-_LEAST_SHARE = 1e-12  # of a node without rows, so that no factor is zero
-_TILE = 64  # rows that go through a tree together
-
-
 class ShapleyPaths:
-    """What the kernel needs of each node besides the forest's own arrays. A node stands for the turn into it."""
+    """Computes exact Shapley values, as TreeSHAP defines them (Lundberg et al. 2020).
+
+    A *player* is a group of features. Where a player is absent, a row goes down both sides of its splits, in the shares
+    of their hessian sums. On the path to a leaf, let z be the product of a player's shares, and o be 1 if the row takes
+    all of that player's turns, else 0. The leaf then adds to player i its value times (oᵢ − zᵢ) ∫₀¹ Πⱼ≠ᵢ (zⱼ + t(oⱼ −
+    zⱼ)) dt (Owen 1972). That is a polynomial of a degree below the depth, so Gauss-Legendre quadrature at half as many
+    points is exact.
+
+    In its arrays, a node stands for the turn into it.
+    """
 
     def __init__(self, forest: Forest, parents: np.ndarray, shares: np.ndarray, player_of_feature: np.ndarray) -> None:
         """`parents` has each root as its own, and `shares` each node's part of its parent's hessian sum."""
@@ -148,10 +151,12 @@ def _add_values(
     sums: np.ndarray,  # added to: [outputs, players, rows]
     scratch: np.ndarray,  # [5, nodes of a tree, rows or more]
 ) -> None:
-    """One pass down each tree for the products, and one up for their sums.
+    """Adds the Shapley values to `sums`, in one pass down each tree for the products and one up for their sums.
 
     Each turn gives its player (o − z) / factor for every leaf under it, and takes back what the previous turn gave.
     """
+    # For each node and row: o; 1 / factor, where factor = z + t(o − z); the product of the path's factors; (o − z) /
+    # factor; and the sum of value · product over the leaves below.
     ones, inverses, products, slopes, below = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
     rows = codes.shape[1]
     for tree in range(len(roots)):

@@ -1,4 +1,4 @@
-"""Trees as flat arrays."""
+"""The forest, which holds any number of trees in a few flat arrays."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ import numpy as np
 
 from refit_models.gbdt.data.features import CODES
 
-# Released in format 1: files hold `hessian_sums` as "covers".
+# A file holds the hessian sums under XGBoost's name for them.
 _STORED_NAMES = {"hessian_sums": "covers"}
 
 
 @dataclass(frozen=True)
 class Forest:
-    """Each tree's nodes lie together, level by level. A leaf is its own child and sends no code to the right."""
+    """Trees whose nodes are numbered tree by tree, and within a tree level by level.
+
+    A leaf is its own child and sends no code to the right, so a row that has reached one stays there.
+    """
 
     roots: np.ndarray  # int32 [trees]
     depths: np.ndarray  # int32 [trees]
@@ -32,20 +35,18 @@ class Forest:
     def __len__(self) -> int:
         return len(self.roots)
 
-    # Released in format 1: `Ensemble.forest.covers`, under the name that XGBoost gives to hessian sums.
-    @property
-    def covers(self) -> np.ndarray:
-        return self.hessian_sums
-
     @property
     def is_split(self) -> np.ndarray:
+        """Bool [nodes]: false for a leaf."""
         return self.children != np.arange(len(self.children))
 
     @property
     def tree_of_node(self) -> np.ndarray:
+        """For each node, the number of its tree."""
         return np.repeat(np.arange(len(self)), np.diff(self.roots, append=len(self.children)))
 
     def scaled(self, factor: float) -> Forest:
+        """The same trees with their values times `factor`."""
         return self if factor == 1 else dataclasses.replace(self, values=self.values * np.float32(factor))
 
     def slice(self, start: int, stop: int) -> Forest:
@@ -79,17 +80,20 @@ class Forest:
 
     @staticmethod
     def empty(width: int = 1) -> Forest:
+        """A forest without trees."""
         ints, floats = np.zeros(0, np.int32), np.zeros(0, np.float32)
         masks, values = np.zeros((0, CODES // 8), np.uint8), np.zeros((0, width), np.float32)
         return Forest(ints, ints, ints, ints, ints, masks, values, floats, floats)
 
     @staticmethod
     def concatenate(parts: Sequence[Forest]) -> Forest:
+        """The trees of all parts, one after another."""
         parts = [part for part in parts if len(part)] or [Forest.empty()]
         if len(parts) == 1:
             return parts[0]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])}
         node_counts, tree_counts = [len(part.children) for part in parts], [len(part) for part in parts]
+        # Roots and children are numbers of nodes, so they move with their part.
         first_nodes = np.cumsum(node_counts) - node_counts
         arrays["roots"] += np.repeat(first_nodes, tree_counts)
         arrays["children"] += np.repeat(first_nodes, node_counts)

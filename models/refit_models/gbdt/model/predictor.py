@@ -1,4 +1,4 @@
-"""Sends coded rows down trees.
+"""The predictor, which sends rows of codes down the trees and adds up their leaves.
 
 The kernels take the arrays of a `Forest` under their own names, and `codes` as uint8 [columns, rows]. Node n reads
 `codes[columns[n]]`. There are two ways down: `_descend` follows each row's path, and `_sweep` tests every row at every
@@ -145,7 +145,7 @@ def _add_scores(
     all_places: np.ndarray,  # scratch: uint8 [tile]
     sums: np.ndarray,  # scratch: float64 [outputs, tile]
 ) -> None:
-    """Sums in float64 and rounds once, as the exported graph does."""
+    """The loop of `add_scores`, a tile of rows at a time. It sums in float64 and rounds once, as the export does."""
     for first in range(start, stop, _TILE):
         count = min(_TILE, stop - first)
         nodes, places = all_nodes[:count], all_places[:count]

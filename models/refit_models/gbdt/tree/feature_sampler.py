@@ -1,4 +1,4 @@
-"""Which features a split may use."""
+"""The choice of the features that a split may use: random draws, and the cap of `max_columns`."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.defaults import ResolvedTreeConfig
-from refit_models.gbdt.tree.splitting import LevelSplits
+from refit_models.gbdt.tree.split_kernels import LevelSplits
 
 
 class FeatureSampler:
@@ -15,17 +15,19 @@ class FeatureSampler:
     def __init__(self, features: TreeFeatures, config: ResolvedTreeConfig) -> None:
         self._slots, self._config = features.slots, config
         self._used_slots: set[int] = set()
-        self._allowed = np.arange(len(features))
+        self.allowed = np.ones(len(features), np.bool_)  # all features, until the used slots reach the cap
 
     def for_levels(self, random: np.random.Generator) -> np.ndarray:
         """Bool [levels, features]: a draw for a tree, and from that one for each of its levels."""
-        config, drawn = self._config, np.zeros((self._config.max_depth, len(self._slots)), np.bool_)
-        of_tree = self._allowed[_draw((1, len(self._allowed)), config.feature_fraction, random)[0]]
-        drawn[:, of_tree] = _draw((len(drawn), len(of_tree)), config.feature_fraction_per_level, random)
+        config, (of_tree,) = self._config, self.allowed.nonzero()
+        if config.feature_fraction < 1:
+            of_tree = of_tree[_draw((1, len(of_tree)), config.feature_fraction, random)[0]]
+        of_levels = _draw((config.max_depth, len(of_tree)), config.feature_fraction_per_level, random)
+        if len(of_tree) == len(self.allowed):
+            return of_levels
+        drawn = np.zeros((config.max_depth, len(self.allowed)), np.bool_)
+        drawn[:, of_tree] = of_levels
         return drawn
-
-    def still_allowed(self, features: np.ndarray) -> np.ndarray:
-        return features if len(self._allowed) == len(self._slots) else np.intersect1d(features, self._allowed)
 
     def admits(self, splits: LevelSplits) -> bool:
         """Gives the free places to the best splits' slots, and tells whether every split got one."""
@@ -42,7 +44,7 @@ class FeatureSampler:
             if len(self._used_slots) < cap:
                 self._used_slots.add(slot)
         if len(self._used_slots) == cap:
-            self._allowed = np.flatnonzero(np.isin(self._slots, list(self._used_slots)))
+            self.allowed = np.isin(self._slots, list(self._used_slots))
         return self._used_slots.issuperset(slots)
 
 

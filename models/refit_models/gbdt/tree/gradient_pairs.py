@@ -1,7 +1,10 @@
-"""A gradient and a hessian as one int64: g · 2³² + h, each a whole number of its channel's unit.
+"""Gradient pairs: a row's gradient and hessian as one int64, g · 2³² + h, each a whole number of its channel's unit.
 
 One addition then updates a histogram bin, and sums are exact, so they do not depend on their order or on the threads.
 Units are as fine as the sum over all rows allows. Rounding is dithered, which leaves it without bias.
+
+A round takes three steps: `stage` stores the floats and adds up their magnitudes, `choose_units` turns those into
+units, and `pack` or `pack_sample` replaces the floats with pairs.
 """
 
 import numpy as np
@@ -24,11 +27,12 @@ def choose_units(magnitudes: np.ndarray, rows: int) -> np.ndarray:
     if rows > _MOST_ROWS:
         raise InputError(f"A layer can sum {_MOST_ROWS:,} rows, not {rows:,}. Set examples_per_layer, or use fewer.")
     room = 0.999 * 2**31 - rows  # rounding adds less than one unit to each row
+    # Powers of two, so that scaling is exact and a small change in the magnitudes seldom changes the units.
     return np.exp2(np.ceil(np.log2(np.maximum(magnitudes / room, 1e-36))))
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
-    """To eight bits. A sum of floats then hardly ever depends on how the rows are shared among workers."""
+    """The values to eight bits, so that a sum of floats hardly ever depends on how workers share the rows."""
     fractions, exponents = np.frexp(values)
     return np.ldexp(np.round(fractions * 256) / 256, exponents)
 
@@ -47,6 +51,18 @@ def unpack(pairs: np.ndarray) -> np.ndarray:
     shifted = pairs + 2**31  # g · 2³² + (h + 2³¹), whose lower half is never negative and so borrows nothing
     halves = shifted[..., None].view(np.int32)[..., ::-1]  # little-endian, so the upper half was the second
     return halves ^ np.array([0, -(2**31)], np.int32)  # flipping the sign bit takes 2³¹ off h again
+
+
+@kernel
+def hessian_of(pair: int) -> np.float64:
+    """The whole number h of a pair, or of a sum of pairs."""
+    return np.float64(np.int32(pair))
+
+
+@kernel
+def gradient_of(pair: int) -> np.float64:
+    """The whole number g. Adding 2³¹ returns what a negative hessian borrowed from the upper half."""
+    return np.float64(np.int32((pair + 2**31) >> 32))
 
 
 @summing_kernel
@@ -93,6 +109,7 @@ def pack_sample(
     sample: np.ndarray,  # written: uint32 [stop − start], the rows that were drawn
 ) -> int:
     """As `pack`, for a sample of the rows, whose count it returns. A pair is divided by its row's chance."""
+    # A row's chance is Σ over the channels of |g| · rate + |h| · rate.
     for i in range(len(chances)):
         chances[i] = 0
     for channel in range(len(pairs)):
@@ -101,6 +118,7 @@ def pack_sample(
         for i in range(len(chances)):
             gradient, hessian = np.uint32(staged[i]).view(np.float32), np.uint32(staged[i] >> 32).view(np.float32)
             chances[i] += abs(gradient) * gradient_rate + abs(hessian) * hessian_rate
+    # A hash of the row's position stands in for a random number, so the draw does not depend on the spans.
     for i in range(len(chances)):
         bits = np.uint32(np.uint32(start + i + salt) * np.uint32(_GOLDEN_RATIO))  # then MurmurHash3's finalizer
         bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
@@ -123,6 +141,7 @@ def pack_sample(
 
 @inlined
 def _packed(staged: int, gradient_scale: float, hessian_scale: float, position: int) -> np.int64:
+    """The pair of two staged floats. floor(x + u) with u uniform in [0, 1) is x on average."""
     gradient, hessian = np.uint32(staged).view(np.float32), np.uint32(staged >> 32).view(np.float32)
     dither = np.uint32(position * _GOLDEN_RATIO) * 2.0**-32  # in [0, 1)
     whole_gradient = np.int32(np.floor(gradient * gradient_scale + dither))

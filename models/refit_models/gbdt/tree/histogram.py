@@ -1,25 +1,62 @@
-"""Sums of packed pairs by bin, for each node and channel."""
+"""Histograms: for each node and channel, the sums of its rows' gradient pairs by bin.
+
+One array holds the bins of all features, where `BinLayout` places them. Summing rows takes most of a fit's time, so of
+two siblings only the smaller is summed. The larger is their parent less it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from refit_models.core.distributed.group import Group
-from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, PACKED, TOTAL, BinLayout
+from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, PACKED, TOTAL, BinLayout, BinnedRows
 from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.parallel import ThreadPool, equal_part, inlined, kernel, prefetch
+from refit_models.gbdt.tree.gradient_pairs import unpack
 from refit_models.gbdt.tree.partition import RowPartition, count_rows
 
 _PREFETCH_ROWS = 8  # about one trip to memory
 
 
+class LevelHistograms(NamedTuple):
+    """The histograms of a level: channel `c` of node `n` is `pool[histogram_ids[n, c]]`, in `units[n, c]`."""
+
+    pool: np.ndarray  # int64 [histograms, bins]
+    histogram_ids: np.ndarray  # [nodes, channels]
+    units: np.ndarray  # [nodes, channels, 2]
+    noise: np.ndarray  # [nodes]: Σg² / Σh of each one's tree, which is what a split of pure noise gains on average
+
+    def sums(self) -> np.ndarray:
+        """The sums (G, H) of each node, as [nodes, channels, 2]."""
+        return unpack(self.pool[self.histogram_ids, TOTAL]) * self.units
+
+
+class RowCodes(NamedTuple):
+    """What `add_rows` reads of `BinnedRows` and its layout, in a form that a kernel can take."""
+
+    by_row: np.ndarray
+    stride: int
+    column_starts: np.ndarray
+    row_offsets: np.ndarray
+    row_bins: np.ndarray
+
+    @staticmethod
+    def of(rows: BinnedRows) -> RowCodes:
+        return RowCodes(rows.by_row, rows.layout.stride, rows.layout.column_starts, rows.row_offsets, rows.row_bins)
+
+
 class HistogramPool:
-    """Histograms that each tree uses again. `pool` is int64 [histograms, bins], and an id is a place in it."""
+    """The memory for histograms, which each tree uses again. An id is a place in `pool`, int64 [histograms, bins]."""
 
     def __init__(self, layout: BinLayout, thread_pool: ThreadPool) -> None:
         self.pool = np.empty((0, layout.bins), np.int64)
-        self._spares = np.empty((thread_pool.size, layout.bins), np.int64)
+        self._spares = np.empty((thread_pool.size, layout.bins), np.int64)  # so that two threads never write to one
         self._layout, self._thread_pool = layout, thread_pool
 
     def reserve(self, count: int) -> None:
+        """Makes room for `count` histograms, and keeps those that there are."""
         if count > len(self.pool):
             pool = np.empty((2 * count, self.pool.shape[1]), np.int64)  # pages count only once they are written
             pool[: len(self.pool)] = self.pool
@@ -34,24 +71,23 @@ class HistogramPool:
         pairs: np.ndarray,
         clear: bool,
     ) -> None:
-        """Adds `pairs[channels[n, c]]` of the rows in `nodes[n]` to `histogram_ids[n, c]`, emptied first if `clear`.
+        """Adds `pairs[channels[n, c]]` of the rows of each n in `nodes` to `histogram_ids[n, c]`.
 
-        `histogram_ids` and `channels` are [nodes, channels of a tree], and `pairs` is int64 [all channels, rows].
+        `histogram_ids` and `channels` are [nodes of the level, channels of a tree], and `pairs` is int64 [all channels,
+        rows]. With `clear`, the histograms are emptied first.
         """
-        rows, bounds = partition.rows, partition.bounds[nodes]
-        row_counts = count_rows(bounds)
-        additions = int(row_counts.sum()) * histogram_ids.shape[1]
+        rows, codes, row_counts = partition.rows, RowCodes.of(partition.rows), count_rows(partition.bounds)
+        additions = int(row_counts[nodes].sum()) * histogram_ids.shape[1]
 
         def run(part: int, parts: int) -> int:
             own = equal_part(additions + 1, part, parts)  # one more, so that an empty last node is in a part too
             return add_rows(
-                self.pool, self._spares[part], histogram_ids, channels, bounds, row_counts, partition.order, pairs,
-                rows.by_row, rows.layout.stride, rows.layout.column_starts, rows.row_offsets, rows.row_bins, clear,
-                own.start, own.stop,
+                self.pool, self._spares[part], nodes, histogram_ids, channels, partition.bounds, row_counts,
+                partition.order, pairs, codes, clear, own.start, own.stop,
             )  # fmt: skip
 
         row_nanoseconds = 2 + 1.5 * rows.layout.words_per_row + len(rows.row_bins) / len(rows)
-        clearing_nanoseconds = 0.2 * histogram_ids.size * rows.layout.bins
+        clearing_nanoseconds = 0.2 * len(nodes) * histogram_ids.shape[1] * rows.layout.bins
         spare_owners = self._thread_pool.run_parts(run, additions * row_nanoseconds + clearing_nanoseconds)
         for part, histogram_id in enumerate(spare_owners):
             if histogram_id >= 0:
@@ -64,50 +100,70 @@ class HistogramPool:
         sums[..., bins] = group.all_reduce(self.pool[histogram_ids[..., None], bins])
         return sums
 
-    def subtract(self, parent_ids: np.ndarray, child_ids: np.ndarray) -> None:
-        """Turns parents into their larger children, by taking off the smaller ones."""
+    def subtract(self, histogram_ids: np.ndarray, nodes: np.ndarray) -> None:
+        """Takes the histograms of `nodes` off those of their siblings, which until then hold the parents' sums."""
         self._thread_pool.run_parts(
-            lambda part, parts: subtract_children(self.pool, parent_ids.ravel(), child_ids.ravel(), part, parts),
-            nanoseconds=0.4 * parent_ids.size * self.pool.shape[1],
+            lambda part, parts: subtract_siblings(self.pool, nodes, histogram_ids, part, parts),
+            nanoseconds=0.4 * len(nodes) * histogram_ids.shape[1] * self.pool.shape[1],
         )
 
 
 @kernel
-def subtract_children(pool: np.ndarray, parent_ids: np.ndarray, child_ids: np.ndarray, part: int, parts: int) -> None:
-    for task in range(len(parent_ids) * part // parts, len(parent_ids) * (part + 1) // parts):
-        parent, child = pool[parent_ids[task]], pool[child_ids[task]]
-        for i in range(len(parent)):
-            parent[i] -= child[i]
+def assign_histograms(
+    parents: np.ndarray,  # [splits]: places in the level above
+    parent_ids: np.ndarray,  # [nodes of the level above, channels]
+    row_counts: np.ndarray,  # [2 · splits]
+    first_free: int,
+    histogram_ids: np.ndarray,  # written: [2 · splits, channels]
+    smaller: np.ndarray,  # written: [splits], the child with fewer rows
+) -> None:
+    """Gives each smaller child new histograms, from `first_free` on. Its sibling takes over their parent's."""
+    channels = histogram_ids.shape[1]
+    for split in range(len(parents)):
+        child = 2 * split + (row_counts[2 * split + 1] < row_counts[2 * split])
+        smaller[split] = child
+        for channel in range(channels):
+            histogram_ids[child, channel] = first_free + split * channels + channel
+            histogram_ids[child ^ 1, channel] = parent_ids[parents[split], channel]
+
+
+@kernel
+def subtract_siblings(pool: np.ndarray, nodes: np.ndarray, histogram_ids: np.ndarray, part: int, parts: int) -> None:
+    """One thread's part of `HistogramPool.subtract`. The sibling of node n is n ^ 1."""
+    channels = histogram_ids.shape[1]
+    for task in range(len(nodes) * channels * part // parts, len(nodes) * channels * (part + 1) // parts):
+        node, channel = nodes[task // channels], task % channels
+        larger, smaller = pool[histogram_ids[node ^ 1, channel]], pool[histogram_ids[node, channel]]
+        for i in range(len(larger)):
+            larger[i] -= smaller[i]
 
 
 @kernel
 def add_rows(
     pool: np.ndarray,  # int64 [histograms, bins]
     spare: np.ndarray,  # int64 [bins]
+    summed: np.ndarray,  # the nodes to sum, as places in the level
     histogram_ids: np.ndarray,  # [nodes, channels]
     channels: np.ndarray,  # [nodes, channels] into `pairs`
     bounds: np.ndarray,  # [nodes, chunks, 2] into `order`
     row_counts: np.ndarray,  # [nodes]
     order: np.ndarray,  # uint32: rows, node by node within each chunk
     pairs: np.ndarray,  # int64 [all channels, rows]
-    by_row: np.ndarray,  # this and the next four as in `BinnedRows` and its layout
-    stride: int,
-    column_starts: np.ndarray,
-    row_offsets: np.ndarray,
-    row_bins: np.ndarray,
+    codes: RowCodes,
     clear: bool,
     own_start: int,
     own_stop: int,
 ) -> int:
-    """One thread's part of the work: with all histograms' rows laid end to end, those in [own_start, own_stop).
+    """One thread's part of `HistogramPool.add`: of all histograms' rows laid end to end, [own_start, own_stop).
 
     A histogram that another thread began is summed in `spare`. Its id is returned, or -1 if there is none.
     All nodes visit a chunk before any moves on, because neighbouring rows share cache lines and pages.
     """
+    by_row, stride, column_starts, row_offsets, row_bins = codes
     spare_owner = -1
     for chunk in range(bounds.shape[1]):
         stop = 0
-        for node in range(len(histogram_ids)):
+        for node in summed:
             for channel in range(histogram_ids.shape[1]):
                 start, count = stop, row_counts[node]
                 stop += count

@@ -1,4 +1,4 @@
-"""Monotone constraints, by bounds on the nodes' values.
+"""Monotone constraints, which are kept by bounds on the nodes' values.
 
 A split on a constrained feature must order its children as the constraint says. The midpoint of their values then
 bounds everything under each, so no later split can undo that order.
@@ -7,7 +7,7 @@ bounds everything under each, so no later split can undo that order.
 import numpy as np
 
 from refit_models.gbdt.tree.leaf_values import DiagonalNewton
-from refit_models.gbdt.tree.splitting import LevelSplits
+from refit_models.gbdt.tree.split_kernels import LevelSplits
 
 
 class MonotoneBounds:
@@ -16,7 +16,7 @@ class MonotoneBounds:
     def __init__(self, directions: np.ndarray, rule: DiagonalNewton, learning_rate: float, roots: int) -> None:
         """`directions` is +1, −1 or 0 for each feature."""
         self._directions, self._rule, self._learning_rate = directions, rule, learning_rate
-        self._bounds = np.tile([-np.inf, np.inf], (roots, 1))
+        self._bounds = np.tile([-np.inf, np.inf], (roots, 1))  # [nodes, 2]: (least, greatest)
 
     def of_steps(self, bases: np.ndarray) -> np.ndarray:
         """[nodes, 2]: the bounds on the Newton step of a child whose value adds to `bases` [nodes, 1]."""
@@ -31,6 +31,7 @@ class MonotoneBounds:
         pooled = np.clip(bases[splits.nodes] + self._learning_rate * parent_steps, bounds[:, :1], bounds[:, 1:])
         pairs = np.where((directions * (pairs[:, 1] - pairs[:, 0]) < 0)[:, None], pooled, pairs)
 
+        # The midpoint is the greatest value under the lower child, and the least under the higher one.
         children, middles = bounds[:, None].repeat(2, 1), pairs.mean(1)  # [splits, sides, 2]
         constrained = np.flatnonzero(directions)
         lower_sides = (directions[constrained] < 0).astype(int)

@@ -1,4 +1,4 @@
-"""Keeps the rows of each node together."""
+"""The partition of the rows among a level's nodes, which keeps the rows of each node together."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ CHUNK_ROWS = 65_536
 
 
 class RowPartition:
-    """Node `n` of the current level holds the rows `order[bounds[n, c, 0]:bounds[n, c, 1]]` of each chunk `c`.
+    """An order of one block's rows in which each node of the current level holds a run of each chunk.
 
-    Rows never leave their chunk, so threads need not merge anything, and a chunk's work stays in the cache.
+    Node `n` holds the rows `order[bounds[n, c, 0]:bounds[n, c, 1]]` of chunk `c`. Rows never leave their chunk, so
+    threads need not merge anything, and a chunk's work stays in the cache.
     """
 
     def __init__(self, rows: BinnedRows, order: np.ndarray, thread_pool: ThreadPool) -> None:
@@ -24,15 +25,16 @@ class RowPartition:
 
     def split(self, nodes: np.ndarray, features: np.ndarray, goes_right: np.ndarray) -> None:
         """Moves on to the next level: the two children of each of `nodes`."""
-        parents = self.bounds[nodes]
         codes, columns = self.rows.columns(features)
-        children = np.empty((2 * len(nodes), *parents.shape[1:]), np.int64)
-        count = int(count_rows(parents).sum())
+        children = np.empty((2 * len(nodes), *self.bounds.shape[1:]), np.int64)
+        count = int(count_rows(self.bounds[nodes]).sum())
 
         def run(part: int, parts: int) -> None:
             own = equal_part(count + 1, part, parts)  # one more, so that an empty last node is in a part too
             right_rows = np.empty(CHUNK_ROWS, np.uint32)
-            split_rows(self.order, parents, codes, columns, goes_right, children, own.start, own.stop, right_rows)
+            split_rows(
+                self.order, nodes, self.bounds, codes, columns, goes_right, children, own.start, own.stop, right_rows
+            )
 
         self._thread_pool.run_parts(run, nanoseconds=0.7 * count)
         self.bounds = children
@@ -46,7 +48,8 @@ def count_rows(bounds: np.ndarray) -> np.ndarray:
 @kernel
 def split_rows(
     order: np.ndarray,  # uint32: rows, reordered in place
-    parents: np.ndarray,  # [nodes, chunks, 2] into `order`
+    nodes: np.ndarray,  # the nodes to split, as places in their level
+    parents: np.ndarray,  # [nodes of the level, chunks, 2] into `order`
     codes: np.ndarray,  # uint8 [columns, rows]
     columns: np.ndarray,  # [nodes] into `codes`
     goes_right: np.ndarray,  # uint8 [nodes, CODES]
@@ -55,14 +58,14 @@ def split_rows(
     own_stop: int,
     right_rows: np.ndarray,  # scratch: uint32 [rows of a chunk]
 ) -> None:
-    """A stable partition of each node's rows in each chunk.
+    """Moves the rows that go left to the front of each node's run in each chunk, and keeps their order.
 
     With all those runs of rows laid end to end, this thread takes the ones whose middle is in [own_start, own_stop).
     """
     passed = 0
     for chunk in range(parents.shape[1]):
-        for node in range(len(parents)):
-            start, stop = parents[node, chunk, 0], parents[node, chunk, 1]
+        for node in range(len(nodes)):
+            start, stop = parents[nodes[node], chunk, 0], parents[nodes[node], chunk, 1]
             middle = passed + (stop - start) // 2
             passed += stop - start
             if not own_start <= middle < own_stop:

@@ -1,4 +1,4 @@
-"""Binned rows with their running scores and gradient pairs."""
+"""Row blocks: binned rows together with their labels, their running scores and their gradient pairs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from refit_models.core.distributed.group import Group
 from refit_models.gbdt.data.batches import uniform_by_position
-from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows, content_keys
+from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows
 from refit_models.gbdt.losses import BoostingLoss
 from refit_models.gbdt.model.forest import Forest, WeightedForest
 from refit_models.gbdt.model.predictor import add_scores
@@ -22,7 +22,7 @@ _CELLS = 65_536  # scores in a span, so that NumPy's temporaries stay in the cac
 
 
 class HeldOut(NamedTuple):
-    """Rows with their raw scores, as a rule from trees that did not learn them."""
+    """Labelled rows with their raw scores, which as a rule come from trees that did not learn them."""
 
     labels: np.ndarray  # [columns, rows]
     scores: np.ndarray  # [outputs, rows]
@@ -39,10 +39,10 @@ class HeldOut(NamedTuple):
 
 
 class RowBlock:
-    """Some rows of a table. All work on them goes span by span, and spans do not depend on the threads.
+    """Consecutive rows of a table, with all that boosting keeps of each.
 
-    For cross-validation it holds a *copy* of the scores and channels for each fold, one copy after another. In its
-    own fold's copy a row has no weight.
+    All work on them goes span by span, and spans do not depend on the threads. For cross-validation the block holds a
+    *copy* of the scores and channels for each fold, one copy after another. In its own fold's copy a row has no weight.
     """
 
     def __init__(
@@ -73,13 +73,11 @@ class RowBlock:
         return [self.rows.by_column, self.rows.row_offsets, self.rows.row_bins, self.labels, *more]
 
     def positions(self) -> np.ndarray:
+        """Each row's place among the rows of all workers."""
         return np.arange(self._first, self._first + len(self), dtype=np.uint64)
 
-    def content_keys(self) -> np.ndarray:
-        return content_keys(self.rows)
-
     def assign_folds(self, fold_of_row: np.ndarray) -> None:
-        """A row whose number is that of no fold is never held out."""
+        """Takes each row's fold, as uint8 [rows]. A row whose number is that of no fold is never held out."""
         self._fold_of_row = fold_of_row
 
     def restart(self, bias: np.ndarray, folds: int) -> None:
@@ -88,6 +86,7 @@ class RowBlock:
         if copies != self._copies:
             self.scores = self._allocate((copies * self._outputs, rows), np.float32)
             self.pairs = self._allocate((copies * self._channels, rows), np.int64)
+            # Room for the `RowPartition` of every tree of a round.
             self._order = self._allocate((copies * self._outputs * rows,), np.uint32)
             self._spans = spans(rows, max(256, _CELLS // len(self.pairs)))
         self._copies, self._folds, self._updates_applied = copies, folds, 0
@@ -102,6 +101,7 @@ class RowBlock:
         self._updates_applied = len(updates)
 
     def _add(self, forest: Forest, factor: float, scores: np.ndarray) -> None:
+        """Adds the forest's values for these rows, times `factor`, to `scores`."""
         codes, columns = self.rows.columns(forest.features)
 
         def run(part: int, parts: int) -> None:
@@ -131,6 +131,7 @@ class RowBlock:
         labels, scores = self.labels[:, span], scores[:, span]
         weights = None if self.weights is None else self.weights[span]
         if self._folds:
+            # [folds, rows]
             is_learnt = self._fold_of_row[span] != np.arange(self._folds, dtype=np.uint8)[:, None]
             weights = (is_learnt if weights is None else is_learnt * weights).ravel()
         if self._copies > 1:
@@ -164,6 +165,7 @@ class RowBlock:
         return sum(self._thread_pool.map(run, self._spans, 3 * self.pairs.size), np.zeros(3))
 
     def pack_derivatives(self, units: np.ndarray, salt: int) -> None:
+        """Turns the staged derivatives of all rows into gradient pairs."""
         salt += self._first
         self._thread_pool.map(
             lambda span: gradient_pairs.pack(self.pairs, span.start, span.stop, units, salt),
@@ -194,6 +196,7 @@ class RowBlock:
 
 
 def _regrouped(array: np.ndarray) -> np.ndarray:
+    """A contiguous copy with the first two axes swapped."""
     return np.ascontiguousarray(array.swapaxes(0, 1))
 
 
