@@ -6,9 +6,9 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
+from refit_components.data.config import DAY
 from refit_components.data.hashes import mix, sample_rows
 from refit_components.data.splits import day_counts, newest_time
-from refit_components.data.values.dates import DAY
 from refit_components.gate.spans import Agreement, Standard
 from refit_components.validation.agreement import Matching, agreement
 from refit_components.validation.checks import strengths

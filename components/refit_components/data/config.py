@@ -17,7 +17,8 @@ FormatName = Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"]
 ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
 """The kinds of feature. Each has a converter in `values.convert` and a class in `features.feature_types`."""
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+DAY = 86_400  # seconds
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 
 
 def listed(value: Any) -> Any:

@@ -16,14 +16,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from refit_components.data.config import DataConfig, seconds
+from refit_components.data.config import DAY, DataConfig, seconds
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, DataFile, SplitName
 from refit_components.data.hashes import buckets, mix
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
 from refit_components.data.values.cells import decoded, has_value, map_items
 from refit_components.data.values.convert import respelt
-from refit_components.data.values.dates import DAY, unix_seconds
+from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError

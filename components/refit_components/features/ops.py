@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from refit_components.data.config import DAY
 from refit_components.data.spec import Column
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE, numeric_markers
 from refit_components.data.values.convert import accent_forms
-from refit_components.data.values.dates import DAY
 from refit_components.data.values.numbers import NO_NUMBER, ignorable_marks
 
 TIME_PARTS = ("days", "month", "day", "weekday", "hour")

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from refit_components.data.config import DAY
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.dates import DAY
 from refit_models.core import migrations
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError

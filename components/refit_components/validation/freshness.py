@@ -5,9 +5,8 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
-from refit_components.data.config import seconds
+from refit_components.data.config import DAY, seconds
 from refit_components.data.files import DataFile
-from refit_components.data.values.dates import DAY
 from refit_components.validation.config import ChecksConfig
 
 _EPOCH = datetime.date(1970, 1, 1).toordinal()

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data import inference
+from refit_components.data.config import DAY
 from refit_components.data.inference import DATES, FEW_VALUES, NUMBERS
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
-from refit_components.data.values.dates import COMPACT, DAY, parse_dates, unnamed
+from refit_components.data.values.dates import COMPACT, parse_dates, unnamed
 from refit_components.data.values.numbers import parse_numbers
 from refit_models.core.errors import InputError
 from refit_pipelines.init.sample import Sample

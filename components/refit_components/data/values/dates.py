@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refit_components.data.config import DAY
 from refit_components.data.values.cells import as_text, decoded, matches, refuse
 
-DAY = 86_400  # seconds
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 MARCH_OF_YEAR_0 = -719_468  # in days since 1970
 FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")

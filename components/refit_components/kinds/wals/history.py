@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refit_components.data.config import DAY
 from refit_components.data.spec import RECENCY
-from refit_components.data.values.dates import DAY, unix_seconds
+from refit_components.data.values.dates import unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
 from refit_models.core import migrations
