@@ -3,7 +3,7 @@
 What a job asks for:
 
 - `config`: the job's `data` section, with `conditions`, the grammar of `data.where`.
-- `spec`: a table's typed columns, and what a model wants of them. `spans`: what is known of a delivery.
+- `spec`: a table's typed columns, and what a model wants of them.
 - `names`: how column names are matched.
 
 Reading, in the order of use:
