@@ -6,7 +6,7 @@ from numpy.testing import assert_equal
 
 from refit_models.core.errors import InputError
 from refit_models.training import checkpoints
-from refit_models.training.arrays import load_arrays, save_arrays
+from refit_models.training.arrays import save_arrays
 from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from tests.scale.threads import in_group
 
@@ -54,17 +54,6 @@ def test_a_newer_format_is_refused_and_left_in_place(path):
     with pytest.raises(InputError, match="Upgrade Refit"):
         Checkpointer(path, "run").load()
     assert path.exists()
-
-
-def test_format_1_is_read_until_the_first_save(tmp_path):
-    save_arrays(released := tmp_path / "latest.npz", WEIGHTS, {"step": 1})
-    checkpointer = Checkpointer(tmp_path / "checkpoint.npz", "run", read_format_1=lambda: load_arrays(released))
-    assert checkpointer.load().metadata == {"step": 1}
-    released.write_bytes(b"PK")
-    assert checkpointer.load() is None
-    assert released.with_name("latest.npz.damaged").exists()
-    checkpointer.save({"step": 2}, WEIGHTS)
-    assert checkpointer.load().metadata == {"step": 2}
 
 
 def test_only_the_chief_saves(tmp_path):

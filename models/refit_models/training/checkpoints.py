@@ -14,7 +14,7 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,26 +57,15 @@ class Checkpointer:
             `run_fingerprint` makes one. A checkpoint with another is not resumed, and the next save replaces it.
         group: The workers of the run.
         seconds: The time between checkpoints, for `is_due`.
-        read_format_1: Reads the checkpoint of format 1, in which each kind had a layout of its own, under another
-            name than `path`. It is called only if `path` does not exist. It returns the metadata and arrays as the
-            kind would `save` them, or None if there is no file or it belongs to another run. It should read through
-            the array store, whose `UnreadableFileError` names the file to set aside.
     """
 
     def __init__(
-        self,
-        path: Path,
-        fingerprint: str | int,
-        group: Group = SINGLE_WORKER,
-        *,
-        seconds: float = 0.0,
-        read_format_1: Callable[[], StoredArrays | None] | None = None,
+        self, path: Path, fingerprint: str | int, group: Group = SINGLE_WORKER, *, seconds: float = 0.0
     ) -> None:
         self.path = path
         self._fingerprint = fingerprint
         self._group = group
         self._seconds = seconds
-        self._read_format_1 = read_format_1
         self._due_at = time.monotonic() + seconds
 
     def load(self) -> StoredArrays | None:
@@ -121,8 +110,7 @@ class Checkpointer:
 
     def _read(self) -> StoredArrays | None:
         if not self.path.exists():
-            # Released in format 1: each kind's own layout.
-            return self._read_format_1() if self._read_format_1 else None
+            return None
         header, arrays = load_arrays(self.path, format_number=FORMAT)
         with reading(self.path):
             return StoredArrays(header["state"], arrays) if header["fingerprint"] == self._fingerprint else None

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
-import tensorflow as tf
 
 from refit_components.data.spec import TableSpec
 from refit_components.figures import ReportFigure
@@ -21,6 +20,7 @@ from refit_models.gbdt.export import EnsembleModule
 from refit_models.gbdt.losses import sigmoid
 from refit_models.gbdt.tree.row_blocks import HeldOut
 from refit_models.slots import SlotTensors
+from refit_models.training.summaries import write_summaries
 
 _SHARED_WITH_A_PARENT = ("label", "multiclass", "loss_derivatives", "link", "quantile", "huber_delta", "tweedie_power")
 _OPPOSITE = {"increasing": "decreasing", "decreasing": "increasing"}
@@ -94,11 +94,8 @@ def _loss_name(config: GbdtConfig, classes: int) -> str:
 
 
 def _write_summaries(training: TrainingContext[GbdtConfig], curve: list[tuple[int, float, float | None]]) -> None:
-    with tf.summary.create_file_writer(str(training.log_dir)).as_default():
-        for number, loss, validation_loss in curve:
-            tf.summary.scalar("train/loss", loss, step=number)
-            if validation_loss is not None:
-                tf.summary.scalar("validation/loss", validation_loss, step=number)
+    points = [(number, {"train/loss": train, "validation/loss": validation}) for number, train, validation in curve]
+    write_summaries(training.log_dir, points)
 
 
 def _meet_goal(training: TrainingContext[GbdtConfig], held: HeldOut) -> dict[str, float]:

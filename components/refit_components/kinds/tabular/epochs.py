@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from refit_components.figures import ReportFigure
 from refit_components.kinds.tabular.threshold import meet_goal, needs_held_out_rows
@@ -16,6 +15,7 @@ from refit_components.stored_model import StoredModel
 from refit_components.training import TrainingContext
 from refit_models.nn.loop import Epoch
 from refit_models.slots import LabelledRows, SlotRows
+from refit_models.training.summaries import write_summaries
 
 
 class EpochTraining:
@@ -53,11 +53,11 @@ class EpochTraining:
 
     def report(self, curve: Sequence[Epoch], best_epoch: int, batch_size: int) -> tuple[dict[str, Any], ReportFigure]:
         """Writes TensorBoard's summaries, and gives what was chosen and the learning curve."""
-        with tf.summary.create_file_writer(str(self._training.log_dir)).as_default():
-            for epoch in curve:
-                tf.summary.scalar(f"train/{self.metric}", epoch.train, step=epoch.number)
-                if epoch.validation is not None:
-                    tf.summary.scalar(f"validation/{self.metric}", epoch.validation, step=epoch.number)
+        points = [
+            (epoch.number, {f"train/{self.metric}": epoch.train, f"validation/{self.metric}": epoch.validation})
+            for epoch in curve
+        ]
+        write_summaries(self._training.log_dir, points)
         numbers, trained, validated = map(list, zip(*curve, strict=True))
         return {"epochs": len(curve), "best_epoch": best_epoch, "batch_size": batch_size}, ReportFigure(
             title="Learning curve",

@@ -1,7 +1,6 @@
 """Checkpoints of a fit, which it saves now and then so that it can resume after a kill."""
 
 import dataclasses
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.model.forest import Forest
 from refit_models.slots import SlotLayout
-from refit_models.training.checkpoints import Checkpointer
+from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 
 
 @dataclass
@@ -34,7 +33,7 @@ class BoostingCheckpoints(Callback):
         self, folder: Path, seconds: float, setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[np.ndarray]
     ) -> None:
         """Reads any checkpoint, as every worker must. `row_arrays` are this one's binned rows, labels and weights."""
-        fingerprint = _fingerprint(setup, layout, row_arrays)
+        fingerprint = _fit_fingerprint(setup, layout, row_arrays)
         self._checkpointer = Checkpointer(folder / "checkpoint.npz", fingerprint, setup.group, seconds=seconds)
         self.progress = BoostingProgress()
         self._saved_rounds: tuple[list[Forest], list[float]] | None = None
@@ -58,16 +57,10 @@ class BoostingCheckpoints(Callback):
             self._checkpointer.save(metadata, arrays)
 
 
-def _fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[np.ndarray]) -> int:
-    """A checksum of the settings, the features, the parent's trees and all workers' rows.
-
-    Checkpoints store it, so a change to any part or to their order makes existing ones useless.
-    """
+def _fit_fingerprint(setup: BoostingSetup, layout: SlotLayout, row_arrays: Iterable[np.ndarray]) -> str:
+    """Identifies a fit by its settings, its features, the parent's trees and all workers' rows."""
     # A function goes by its name, since its repr holds an address.
     settings = [(key, getattr(value, "__qualname__", value)) for key, value in setup.config if key != "threads"]
-    checksum = zlib.crc32(repr((settings, setup.outputs, layout)).encode())
     parent_forest = Forest.concatenate(setup.parent_rounds)
-    for array in [*vars(setup.features).values(), *vars(parent_forest).values(), *row_arrays]:
-        checksum = zlib.crc32(array.data, checksum)
-    all_checksums = np.concatenate(setup.group.all_gather(np.array([checksum], np.int64)))
-    return zlib.crc32(all_checksums.data)
+    arrays = *vars(setup.features).values(), *vars(parent_forest).values(), *row_arrays
+    return run_fingerprint(repr((settings, setup.outputs, layout)), arrays, setup.group)
