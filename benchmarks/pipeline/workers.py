@@ -20,7 +20,7 @@ import scipy.sparse
 
 from refit_components.runtime.launcher import free_addresses
 from refit_models import embedding, gbdt, transformer
-from refit_models.core.distributed.mirrored import this_group
+from refit_models.core.mirrored_group import this_group
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 from refit_models.wals import WALS
 

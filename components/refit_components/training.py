@@ -38,8 +38,8 @@ from refit_components.runtime.storage import LocalCopy, Store, local_copy
 from refit_components.stored_model import StoredModel
 from refit_components.training_notes import TrainingNotes
 from refit_models.core.config import Config
-from refit_models.core.distributed.mirrored import this_group
 from refit_models.core.errors import InputError
+from refit_models.core.mirrored_group import this_group
 from refit_models.slots import SlotRows
 
 Settings = TypeVar("Settings", bound=ModelConfig)

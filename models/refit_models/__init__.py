@@ -2,9 +2,10 @@
 
 From the top layer down, each importing only those below it:
 
-- `transformer`, then `embedding`, then `gbdt` and `wals`: the four kinds of model.
+- `embedding`, `keras_model`, `transformer`: the three kinds of network. `recommender`: retrievers and their ranker.
+- `nn`: the library that those networks are built on. `gbdt`, `wals`: boosted trees, and the matrix factorization.
 - `optimizers`, `metrics`: Keras optimizers that sample a posterior, and metrics with their bootstrap.
-- `training`: the array store, checkpoints, the warm-start result and the exchange of gradients.
-- `distributed`: the group of workers and its collectives. `compat`: other libraries' private names.
-- `slots` (rows as learners see them), `config`, `errors`, `cores` and `lazy`.
+- `training`: the array store, checkpoints, summaries and the warm-start result.
+- `slots`: rows as the learners see them.
+- `core`: settings, errors, files, objectives, the group of workers and the migrations.
 """

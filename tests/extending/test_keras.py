@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.keras_model import warm_start
 from refit_models.keras_model.config import KerasConfig
 from refit_models.keras_model.train import train

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from sklearn.datasets import make_friedman1
 
-from refit_models.core.distributed.group import SINGLE_WORKER
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.gbdt import Ensemble, TreeConfig, fit
 from refit_models.gbdt.boosting import model_selection
 from refit_models.gbdt.boosting.model_selection import choose_shares

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from refit_models import embedding, transformer
-from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.embedding.training import CheckpointSettings
 from refit_models.nn.shuffle import ShuffledRows, arrays_of
 from refit_models.transformer.batches import epoch

@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.recommender import training
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.interactions import Interactions, Lines

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 
 
 class ThreadGroup(Group):

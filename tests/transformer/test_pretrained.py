@@ -12,8 +12,8 @@ import pytest
 import tensorflow as tf
 
 from refit_components.kinds.transformer.export_ctranslate2 import write_folder
-from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.transformer import TransformerConfig, Translator, pretrained, train
 from refit_models.transformer.beam_search import beam_search
 from refit_models.transformer.pretrained import load_pretrained

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from refit_models.core.distributed.group import SINGLE_WORKER
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER
 from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loop import TransformerCheckpoints

@@ -24,7 +24,7 @@ def work(folder: str) -> int:
     limit_library_threads()
     import tensorflow as tf
 
-    from refit_models.core.distributed.mirrored import this_group
+    from refit_models.core.mirrored_group import this_group
 
     errors = tf.errors
     try:

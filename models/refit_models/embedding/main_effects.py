@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.embedding.model import WIDE, EmbeddingModel, rows_of
 from refit_models.slots import LabelledRows
 

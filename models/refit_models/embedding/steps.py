@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.model import WIDE, EmbeddingModel
 from refit_models.embedding.network import InputEncoder, Tensors, forward

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.embedding.config import EmbeddingConfig
 from refit_models.embedding.initialization import cold_reason, inherit, initial_model, pretrained_factors, table_columns
 from refit_models.embedding.main_effects import can_solve, solve_main_effects

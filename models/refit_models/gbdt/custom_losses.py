@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import Group
 from refit_models.core.objectives import Link
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.losses import row_mean

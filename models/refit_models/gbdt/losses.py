@@ -11,8 +11,8 @@ from typing import Protocol
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import Group
 from refit_models.core.objectives import Objective
 from refit_models.metrics import objectives
 

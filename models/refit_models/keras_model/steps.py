@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.keras_model.network import KerasNetwork, embedding_weights
 from refit_models.nn.data_parallel import DataParallelStep
 from refit_models.nn.inputs import rows_arguments, rows_signature, slot_tensors

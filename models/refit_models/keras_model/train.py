@@ -9,7 +9,7 @@ from pathlib import Path
 
 import keras
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.keras_model.config import KerasConfig
 from refit_models.keras_model.inputs import Encoding
 from refit_models.keras_model.network import Build, KerasModule, KerasNetwork

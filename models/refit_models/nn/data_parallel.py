@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 _SparseParts = list[tuple[tf.Tensor, ...]]

@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows, SparseRows
 
 

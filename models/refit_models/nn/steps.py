@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.slots import LabelledRows
 from refit_models.training.arrays import Arrays
 

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.group import SINGLE_WORKER, Group
 
 _ARRAYS = ("rows", "columns", "values", "weights", "days")
 

@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.training.arrays import StoredArrays, UnreadableFileError, load_arrays, reading, save_arrays
 
 FORMAT = 2

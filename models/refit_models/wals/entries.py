@@ -13,8 +13,8 @@ import numba
 import numpy as np
 import scipy.sparse
 
-from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import Group
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _MAX_VALUE = 1e12  # the kernels square values in float32

@@ -16,8 +16,8 @@ import pydantic
 from numpy.typing import ArrayLike
 
 from refit_models.core import migrations
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.training.arrays import StoredArrays, load_sharded
 from refit_models.training.checkpoints import Checkpointer
 from refit_models.wals.config import SolverConfig

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.gbdt.data.binned_rows import BinLayout
 from refit_models.gbdt.data.features import TreeFeatures
 from refit_models.gbdt.defaults import ResolvedTreeConfig

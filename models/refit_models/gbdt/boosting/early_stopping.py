@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingProgress
 from refit_models.gbdt.config import TreeConfig

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingCheckpoints, BoostingProgress
 from refit_models.gbdt.boosting.early_stopping import (

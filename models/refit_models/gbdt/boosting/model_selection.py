@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingProgress
 from refit_models.gbdt.boosting.early_stopping import EarlyStopping, LearningCurve, OnRound, SearchRows

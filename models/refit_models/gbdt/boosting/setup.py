@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import Group
 from refit_models.gbdt.boosting.booster import BoostingSetup
 from refit_models.gbdt.boosting.warm_start import merge_features
 from refit_models.gbdt.custom_losses import custom_loss

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.encoder import merged_entries
 from refit_models.gbdt.data.features import CATEGORY, CODES, TreeFeatures

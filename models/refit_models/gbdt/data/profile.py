@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.core.objectives import Objective
 from refit_models.gbdt.data.batches import (
     MIXED_ROWS,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.gbdt.data.binned_rows import FIRST_BIN, NARROW_STRIDE, PACKED, TOTAL, BinLayout, BinnedRows
 from refit_models.gbdt.data.features import CODES
 from refit_models.gbdt.parallel import ThreadPool, equal_part, inlined, kernel, prefetch

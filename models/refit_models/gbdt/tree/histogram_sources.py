@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import Group
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.custom_losses import import_function
 from refit_models.gbdt.losses import BoostingLoss

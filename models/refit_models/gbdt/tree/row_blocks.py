@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.gbdt.data.batches import uniform_by_position
 from refit_models.gbdt.data.binned_rows import Allocator, BinnedRows
 from refit_models.gbdt.losses import BoostingLoss

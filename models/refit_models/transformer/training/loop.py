@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.nn.accelerator import Accelerator
 from refit_models.training.arrays import Arrays, load_arrays, save_arrays
 from refit_models.training.checkpoints import Checkpointer, run_fingerprint

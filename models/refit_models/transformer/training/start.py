@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.training.warm_start import WarmStart
 from refit_models.transformer.config import SIZE_KEYS, TransformerConfig
 from refit_models.transformer.corpus import Pairs, sample

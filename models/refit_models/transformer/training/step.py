@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.nn.data_parallel import DataParallelStep, Gradient
 from refit_models.transformer.batches import PackedBatch
 from refit_models.transformer.config import TransformerConfig

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
 from refit_models.core.errors import InputError
+from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.nn.accelerator import find_accelerator
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.corpus import Corpus, Pairs

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from refit_models.core.distributed.group import Group
+from refit_models.core.group import Group
 from refit_models.transformer.batches import PackedBatch, epoch
 from refit_models.transformer.corpus import Corpus, Pairs, sample
 from refit_models.transformer.layers import Tensor

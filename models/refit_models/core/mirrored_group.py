@@ -1,4 +1,4 @@
-"""A group whose collectives are those of `MultiWorkerMirroredStrategy`."""
+"""A `Group` of several workers, whose collectives are those of TensorFlow's `MultiWorkerMirroredStrategy`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from refit_models.core.distributed.group import SINGLE_WORKER, Group
+from refit_models.core.group import SINGLE_WORKER, Group
 
 _MIN_MESSAGE_LENGTH = 256  # elements
 _MAX_MESSAGE_LENGTH = 1 << 19  # TensorFlow and gRPC hold several copies of a message
