@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
-from refit_pipelines.serving import limits, server
+from refit_pipelines.serving import limits, served_version
 from tests.cli import refit, write_job
 from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served
@@ -147,7 +147,7 @@ def test_unseen_values_gaps_and_drift_reach_the_metrics_and_the_log_once(own_job
 def test_a_champion_that_does_not_load_leaves_the_old_one_until_it_does(own_job, quick, caplog):
     registry, rows = open_job(own_job, None)[2], rows_of(own_job)
     with served(own_job) as client:
-        with mock.patch.object(server, "Predictor", side_effect=MemoryError("for a moment")):
+        with mock.patch.object(served_version, "Predictor", side_effect=MemoryError("for a moment")):
             number = promote_copy(registry)
             eventually(lambda: metric(client, "refit_serve_load_failures_total"))
             assert ask(client, rows)["version"] == 1
