@@ -1,6 +1,5 @@
 """The settings that the kinds of network have in common. Reading them does not import TensorFlow."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
@@ -30,14 +29,26 @@ class Sampling(Config):
     """The prior's deviation around Adam's result: for a bias this, for a weight this over √(its layer's inputs)."""
 
 
-@dataclass(frozen=True)  # makes the members read-only to a type checker, as the fields of settings are
 class LoopSettings(Protocol):
     """The keys of a kind's settings that `TrainingLoop` reads. Each kind declares and documents them itself."""
 
-    optimizer: OptimizerName
-    learning_rate: float | None
-    sampling: Sampling
-    epochs: int
-    early_stopping: bool
-    patience: int | None
-    seed: int
+    @property
+    def optimizer(self) -> OptimizerName: ...
+
+    @property
+    def learning_rate(self) -> float | None: ...
+
+    @property
+    def sampling(self) -> Sampling: ...
+
+    @property
+    def epochs(self) -> int: ...
+
+    @property
+    def early_stopping(self) -> bool: ...
+
+    @property
+    def patience(self) -> int | None: ...
+
+    @property
+    def seed(self) -> int: ...
