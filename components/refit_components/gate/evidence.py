@@ -1,20 +1,157 @@
-"""An evaluation as it is stored, in the Evaluator's artifact and with each version.
+"""What the gate decides on. Each step of a run adds one part, and none of them gives a verdict.
 
-What the screening found, as it is stored with the examples and with each version's reference rows.
+| Part | From | Says |
+| --- | --- | --- |
+| `Screening` | Screening | What the champion makes of each new span, and which known rows changed |
+| `CheckResults` | Checks | How the newest rows differ from the champion's training data |
+| `Evaluation` | Evaluator | How the models score, and whether the candidate can be served |
+| `RegistryState` | Commit | What happened to the registry meanwhile |
+
+The first three are stored with each version.
 """
 
 from __future__ import annotations
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Literal
 
 from pydantic import Field
 
 from refit_components.figures import ReportFigure
+from refit_components.gate.config import GateRule
 from refit_components.gate.spans import Agreement, SpanVerdict
-from refit_components.plan import JobEdits
 from refit_components.runtime.storage import Store
+from refit_models.core import migrations
 from refit_models.core.config import Config
+
+SCREENING_FILE, CHECKS_FILE, EVALUATION_FILE = "screening.json", "checks.json", "evaluation.json"
+
+
+class JobEdits(Config):
+    """How the job differs from the champion's. Only a change made on purpose excuses the champion from a test."""
+
+    keys: tuple[str, ...] = ()
+    """Dotted, as `--set` takes them."""
+    reshaped: bool = False
+    """Whether the rows, the columns or the split are to be read otherwise."""
+    retargeted: bool = False
+    """Whether the model is to answer another question, so that the champion's labels say nothing of tonight's."""
+    was_excluded: tuple[str, ...] = ()
+    """The champion's `model.exclude`."""
+
+
+class Relabelling(Config):
+    """How many of the rows that the champion knew have another label tonight."""
+
+    known: int
+    """The rows, by their inputs, that both nights have."""
+    changed: int
+    """Those of them that have none of their old labels."""
+    by_chance: float
+    """How many would, as different rows may have equal inputs."""
+    worst_class: float
+    """The largest share of one class's rows that changed."""
+
+    @property
+    def share(self) -> float:
+        return self.changed / max(self.known, 1)
+
+
+class SpanPeriod(Config):
+    """The time that a span's rows cover, in Unix seconds."""
+
+    span: SpanVerdict
+    start: float
+    end: float
+
+
+class Screening(Config):
+    """What was found by holding tonight's files against what the champion knew.
+
+    A version keeps it, since the next night's standards come from here.
+    """
+
+    spans: tuple[SpanVerdict, ...] = ()
+    """The verdicts on those that are new to the champion, or left out."""
+    used_files: tuple[str, ...] = ()
+    """The paths of the files that go into the examples."""
+    newest_data: str | None = None
+    """The date or number of the newest of them."""
+    only_lost_rows: bool = False
+    """Whether all that is new was left out while the window moved on."""
+    edits: JobEdits = JobEdits()
+
+    identity: tuple[str, ...] = ()
+    """The columns by which a row is recognized."""
+    relabelling: Relabelling | None = None
+    """None where the champion's rows cannot be recognized."""
+    relabelled: float = 0
+    """Its share, which is what the next night may take for usual."""
+    relabelled_before: float = 0
+    eval_overlap: float = 0
+    """The share of the rows in the files of `data.eval` that the training files hold too."""
+    eval_overlap_before: float = 0
+
+    standards: tuple[Agreement, ...] = ()
+    """On the last few spans, the agreement of whichever model was in service when they came."""
+    unproven: tuple[SpanPeriod, ...] = ()
+    """Unusual rows in `eval` or `validation`. The final fit learns them only if the judged model has."""
+    suspects: tuple[SpanVerdict, ...] = ()
+    """Unusual spans that this candidate may be the first to learn, and after which the data is as usual again."""
+
+    changed_since: int | None = None
+    """The first span after the last abrupt change. Older rows no longer say what a right answer is."""
+    first_current_part: str = ""
+    """The files of examples from this name on hold the rows since then."""
+    reference_rows: int = 0
+    """How many rows the version is to keep."""
+
+    @staticmethod
+    def read(folder: str | Path) -> Screening:
+        return Screening.model_validate(migrations.screening(json.loads(Store(folder).read(SCREENING_FILE))))
+
+    def write(self, folder: str | Path) -> None:
+        Store(folder).write(SCREENING_FILE, self.model_dump_json().encode())
+
+
+Check = Literal["drift", "new_categories", "gaps", "row_count", "stale"]
+"""The checks that `checks.fail_on` can name."""
+
+
+class Anomaly(Config):
+    """Something odd about tonight's data. It is shown as a warning."""
+
+    check: Check | Literal["leak"]
+    message: str
+    fails: bool
+    """Whether it is a reason to reject: a leak is, and so is what the job lists under `checks.fail_on`."""
+    value: float | None = None
+    """What the check measured."""
+
+
+class CheckResults(Config):
+    """What the checks found, and what the next night's need to remember."""
+
+    anomalies: tuple[Anomaly, ...] = ()
+    drift: dict[str, float] = Field(default_factory=dict)
+    """For each column that could be compared."""
+    drift_limit: float
+    excesses: dict[str, float] = Field(default_factory=dict)
+    """The measures that were over their limit. What is so every night draws no further warning."""
+    class_shares: dict[str, float] = Field(default_factory=dict)
+    class_rows: int = 0
+    """How many rows `class_shares` are of."""
+    strengths: dict[str, float] = Field(default_factory=dict)
+    """For each feature, how well it alone predicts the label, up to 1."""
+
+    @staticmethod
+    def read(folder: str | Path) -> CheckResults:
+        return CheckResults.model_validate_json(Store(folder).read(CHECKS_FILE))
+
+    def write(self, folder: str | Path) -> None:
+        Store(folder).write(CHECKS_FILE, self.model_dump_json().encode())
 
 
 class Estimate(Config):
@@ -30,6 +167,8 @@ Estimates = dict[str, dict[str, Estimate]]
 
 
 class Slice(Config):
+    """The metrics on those rows of `eval` that have one value in one column."""
+
     column: str
     value: str
     units: int
@@ -44,14 +183,19 @@ class Gap(Config):
 
 
 class Measurements(Config):
+    """The metrics of every model on `eval`."""
+
     higher_is_better: dict[str, bool]
     """For each metric, the primary one first."""
     baseline: str
+    """What the trivial model is, such as "the class priors"."""
     units: int
+    """How many rows were scored, or for a recommender, users."""
     groups: int
     """How many independent parts the bootstrap had."""
     estimates: Estimates
     gaps: dict[str, Gap] = Field(default_factory=dict)
+    """By the other model."""
     newest_span: Gap | None = None
     """To the baseline, on the newest of several spans."""
     slices: tuple[Slice, ...] = ()
@@ -63,55 +207,18 @@ class Measurements(Config):
         return next(iter(self.higher_is_better))
 
     @property
+    def sign(self) -> int:
+        """What the primary metric is multiplied by, so that more is better."""
+        return 1 if self.higher_is_better[self.primary] else -1
+
+    @property
+    def primary_values(self) -> dict[str, float | None]:
+        """By model."""
+        return {model: estimates[self.primary].value for model, estimates in self.estimates.items()}
+
+    @property
     def candidate_metrics(self) -> dict[str, float | None]:
         return {name: estimate.value for name, estimate in self.estimates["candidate"].items()}
-
-
-class Difference(Config):
-    """A metric, less that of the model it is compared with, by the paired bootstrap."""
-
-    value: float
-    low: float
-    high: float
-    """With `low`, the 95% interval."""
-    p_value: float
-    """Two-sided, for no difference."""
-
-
-class Comparison(Config):
-    """Stored versions, by number, and other systems, by file. Each inner key is a metric."""
-
-    estimates: dict[int | str, dict[str, Estimate]]
-    differences: dict[int | str, dict[str, Difference]] = Field(default_factory=dict)
-    """From the first of `estimates`, for each of the others."""
-    signatures: dict[str, str] = Field(default_factory=dict)
-
-
-class Verdict(Config):
-    passed: bool
-    reasons: tuple[str, ...]
-    """Of a rejection, what failed."""
-    anchors: bool
-    """Whether the candidate, if promoted, becomes the anchor."""
-    needs_a_person: bool = False
-    """Whether it was rejected for a change that may be real, which only a person can accept."""
-    blames_data: bool = False
-    """Whether it was rejected for something that tonight's new rows must have caused."""
-
-    def overruled(self, *reasons: str, needs_a_person: bool = False, blames_data: bool = False) -> Verdict:
-        """Rejected for these reasons first, if there are any."""
-        if not reasons:
-            return self
-        return Verdict(
-            passed=False,
-            reasons=(*reasons, *(() if self.passed else self.reasons)),
-            anchors=self.anchors,
-            needs_a_person=self.needs_a_person or needs_a_person,
-            blames_data=self.blames_data or blames_data,
-        )
-
-    def noting(self, *notes: str) -> Verdict:
-        return self.model_copy(update={"reasons": (*self.reasons, *notes)})
 
 
 class ReferenceScores(Config):
@@ -122,84 +229,68 @@ class ReferenceScores(Config):
     candidate: float
     champion: float
     baseline: float
-    collapsed: bool
-    """Whether the candidate has lost most of the champion's lead over the baseline."""
-    worse: bool
-    """Whether it has lost a part of it that is significant, but could be drift."""
+    standard_error: float = 0
+    """Of the difference between the candidate and the champion."""
+
+
+class ContractChange(Config):
+    """Something that a client of the champion would notice, such as another input."""
+
+    message: str
+    asked: bool
+    """Whether the job file asked for it."""
+    gains_a_class: bool = False
 
 
 class Evaluation(Config):
+    """All that the Evaluator found out about a candidate."""
+
     measurements: Measurements
-    verdict: Verdict
-    reference: ReferenceScores | None = None
-    doubts: tuple[str, ...] = ()
-    """Signs of wrong data that are too weak to reject a model by themselves."""
-    facts: dict[str, str | int | float] = Field(default_factory=dict)
-    figures: Annotated[tuple[ReportFigure, ...], Field(alias="exhibits")] = ()
-    rows: dict[str, int] | None = None
+    limits: dict[str, GateRule] = Field(default_factory=dict)
+    """The job's `gate` section."""
+    rows: dict[str, int] = Field(default_factory=dict)
     """For each split."""
+    serving_fault: str | None = None
+    """Why a model server could not load or call the candidate."""
+
+    champion_version: int | None = None
+    """The number of the champion that it met, if that came from a registry."""
+    champion_eval_rows: int = 0
+    """How many rows the champion was judged on."""
+    contract_changes: tuple[ContractChange, ...] = ()
+    reference: ReferenceScores | None = None
+    reference_unused: str | None = None
+    """Why the champion's reference rows could not tell the two models apart."""
+
+    facts: dict[str, str | int | float] = Field(default_factory=dict)
+    figures: tuple[ReportFigure, ...] = ()
+    """With `facts`: what the kind adds for the record and the report. The gate reads neither."""
 
     @staticmethod
-    def read(folder: Path) -> Evaluation:
-        return Evaluation.model_validate_json((folder / "evaluation.json").read_bytes())
-
-    def write(self, folder: Path) -> None:
-        (folder / "evaluation.json").write_bytes(self.model_dump_json().encode())
-
-
-SCREENING = "screening"
-"""The folder in an `Examples` artifact of Refit's own pipeline."""
-NEWEST_ROWS = "newest"
-"""In it, a sample of the newest rows as the split `train`, and of any new files of `data.eval` as the split `eval`."""
-_FILE = "screening.json"
-
-
-class Stretch(Config):
-    """In a time split, the rows of an unusual span: from and to these Unix times."""
-
-    span: SpanVerdict
-    start: float
-    end: float
-
-
-class Screening(Config):
-    spans: tuple[SpanVerdict, ...] = ()
-    """Those that are new to the champion."""
-    objections: tuple[str, ...] = ()
-    """Why no model of this data may be promoted until a person accepts it."""
-    doubts: tuple[str, ...] = ()
-    """Signs that are too weak to reject a model by themselves."""
-    idle: bool = False
-    """Whether all that is new was left out while the window moved on, so that the candidate has only lost rows."""
-    unproven: tuple[Stretch, ...] = ()
-    """Unusual rows in `eval` or `validation`. The final fit learns them only if the judged model has."""
-    suspects: tuple[SpanVerdict, ...] = ()
-    """Unusual spans that this candidate may be the first to learn, and after which the data is as usual again."""
-    used_files: tuple[str, ...] = ()
-    """Their paths."""
-    newest_data: str | None = None
-
-    identity: tuple[str, ...] = ()
-    """The columns that the digest's keys are hashes of."""
-    relabelled: float = 0
-    """The share of the champion's rows that have another label tonight."""
-    eval_overlap: float = 0
-    """The share of the rows in the files of `data.eval` that the training files hold too."""
-    standards: tuple[Agreement, ...] = ()
-    """On the last few spans, the agreement of whichever model was in service when they came."""
-    changed_since: int | None = None
-    """The first span after the last abrupt change. Older rows no longer say what a right answer is."""
-    first_current_part: str = ""
-    """The files of examples from this name on hold the rows since then."""
-
-    edits: JobEdits = JobEdits()
-    reference_rows: int = 0
-
-    @staticmethod
-    def read(folder: str | Path) -> Screening | None:
-        """None for the examples of another pipeline, and for a version in format 1."""
-        store = Store(folder)
-        return Screening.model_validate_json(store.read(_FILE)) if store.exists(_FILE) else None
+    def read(folder: str | Path) -> Evaluation:
+        return Evaluation.model_validate(migrations.evaluation(json.loads(Store(folder).read(EVALUATION_FILE))))
 
     def write(self, folder: str | Path) -> None:
-        Store(folder).write(_FILE, self.model_dump_json().encode())
+        Store(folder).write(EVALUATION_FILE, self.model_dump_json().encode())
+
+
+@dataclass(frozen=True)
+class RegistryState:
+    """What the log says at the moment when a version is added."""
+
+    in_service: int | None = None
+    hold: str | None = None
+    """The reason for a hold on promotions, which may be empty. None if there is no hold."""
+    withdrawn: int | None = None
+    """A version that had the candidate's data and settings, and was rolled back."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The argument of `decide`. A user's own TFX pipeline has no screening and no checks."""
+
+    evaluation: Evaluation
+    screening: Screening | None = None
+    checks: CheckResults | None = None
+    registry: RegistryState | None = None
+    """None until the version is logged."""

@@ -1,9 +1,7 @@
-"""What is known of a span: one delivery of data, such as a day's files.
+"""Verdicts on spans. A span is one delivery of data, such as a day's files.
 
-Says whether the champion agrees with a span much less than it should.
-
-What it should is the least that the models in service reached on the last few spans, so gradual drift lowers the bar
-along with it. Before there are any, it is the champion's agreement on its own reference rows, with more allowance.
+The champion scores each new span, and `Standard` compares the result with what is usual. A span on which it does far
+worse is *spoilt*, and is left out. One on which it does somewhat worse is *unusual*: that may well be drift.
 """
 
 from __future__ import annotations
@@ -19,7 +17,7 @@ from refit_models.core.config import Config
 
 
 class Agreement(Config):
-    """How well a model's answers go with the labels of some rows. `screening.agreement` has the definition."""
+    """How well a model's answers go with the labels of some rows. `validation.agreement` has the definition."""
 
     rows: int
     value: float | None
@@ -53,10 +51,21 @@ class SpanVerdict(Config):
     agreement: Agreement | None = None
     """The champion's, where it could score the span."""
 
+    @property
+    def subject(self) -> str:
+        """The start of a sentence about it."""
+        return f"In the span {self.name}" if self.name else "In the new rows"
+
+    def spoilt(self, reason: str) -> SpanVerdict:
+        return self.model_copy(update={"verdict": "spoilt", "reason": reason})
+
+    def left_out(self, verdict: str, reason: str) -> SpanVerdict:
+        return self.model_copy(update={"verdict": verdict, "reason": reason, "used": False})
+
 
 KEPT = 3
 """How many spans make the standard."""
-_FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02
+_FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02  # shares of a column's ids that the champion has seen
 _SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
 _Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its standard error
@@ -64,11 +73,19 @@ _Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its 
 
 @dataclass(frozen=True)
 class Standard:
+    """The agreement that a span should reach.
+
+    It is the least that the models in service reached on the last few spans, so gradual drift lowers the bar along with
+    it. Before there are any, it is the champion's agreement on its own reference rows, with more allowance.
+
+    Each test takes a factor, by which the span must be worse, and a number of standard `errors`, by which it must differ.
+    """
+
     usual: Sequence[Agreement]
     """Empty for a champion that has neither earlier spans nor reference rows."""
     from_spans: bool
 
-    def fault(self, found: Agreement, needed: Sequence[str]) -> str | None:
+    def why_spoilt(self, found: Agreement, needed: Sequence[str]) -> str | None:
         """Why the rows are spoilt, if they are. The model is lost without the ids of the `needed` columns."""
         if fault := self._unknown_ids(found, needed) or self._one_label(found):
             return fault
@@ -81,7 +98,7 @@ class Standard:
         settled = len(self.usual) >= KEPT
         return self._disagrees(found, 0.5, errors=3) or (self._disagrees(found, 0.75, errors=4) if settled else None)
 
-    def doubt(self, found: Agreement) -> str | None:
+    def why_unusual(self, found: Agreement) -> str | None:
         """Why the rows are unusual, if they are: a change that could be a fault, and could as well be drift."""
         return (
             self._disagrees(found, 0.93, errors=2.5)

@@ -56,6 +56,25 @@ def job_settings(stored: Any, resolved: Any, non_defaults: Any) -> Any:
 # Evaluations and checks
 
 
+def evaluation(fields: dict[str, Any]) -> dict[str, Any]:
+    """`evaluation.json`. Up to format 2 it held a verdict too, which the version's event may have overruled."""
+    if "verdict" not in fields:
+        return fields
+    reference = fields.get("reference")
+    return {
+        "measurements": fields["measurements"],
+        "rows": fields.get("rows") or {},
+        "reference": reference and {key: reference[key] for key in reference.keys() - {"collapsed", "worse"}},
+        "facts": fields.get("facts", {}),
+        "figures": fields.get("exhibits", []),
+    }
+
+
+def screening(fields: dict[str, Any]) -> dict[str, Any]:
+    """`screening.json`. Format 2 held that night's reasons as sentences, and later nights need none of them."""
+    return {key: value for key, value in fields.items() if key not in ("objections", "doubts", "idle")}
+
+
 # Slot plans
 
 
