@@ -4,8 +4,6 @@ Take two rows with different labels, and let them trade labels. The agreement is
 model prefers the labels as they are, less the share in which it prefers them traded (Somers, 1962). For two classes it
 is 2·AUC − 1. It is 0 for shuffled labels and negative for inverted ones, and a shift in the classes' shares or in the
 items' popularity leaves it alone.
-
-The champion as a judge of tonight's rows.
 """
 
 from __future__ import annotations
@@ -21,19 +19,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.hashes import sample_rows
-from refit_components.gate.spans import Agreement, Standard
+from refit_components.gate.spans import Agreement, SpanVerdict, Standard
 from refit_components.kind import kind_named
 from refit_components.stored_model import StoredModel, failing_closed
 from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError
 
+FEWEST_ROWS = 30
+"""A smaller sample is not judged."""
 _PARTNERS = 8  # for each row
 _MOST_ROWS = 3000
 
 
 @dataclass(frozen=True)
 class Matching:
-    """What a kind says of some rows. Each array is `[rows]`."""
+    """How well a model thinks that labels suit some rows. A kind's `matching` gives it. Each array is `[rows]`."""
 
     labels: np.ndarray
     """Equal for rows with the same label."""
@@ -59,7 +59,7 @@ class Matching:
 
 
 def match(model: StoredModel, rows: pa.Table) -> Matching:
-    """`rows` are in a random order. Raises InputError if they lack something that the model needs."""
+    """Asks a model's kind about `rows`, which are in a random order. Raises InputError if they lack what it needs."""
     kind = kind_named(model.config.kind)
     found: Matching = pkgutil.resolve_name(kind.matching)(
         model, rows.slice(0, min(_MOST_ROWS, kind.reference_rows // 2))
@@ -68,17 +68,22 @@ def match(model: StoredModel, rows: pa.Table) -> Matching:
 
 
 def known_share(values: pa.ChunkedArray, vocabulary: pa.Array) -> float:
+    """The share of the values that are in the vocabulary."""
     values = values.drop_null()
     return pc.is_in(values, value_set=vocabulary).to_numpy().mean().item() if len(values) else 1.0
 
 
 def agreement(matching: Matching) -> Agreement:
-    """The standard error is that of a ratio of U-statistics, from each row's part in the pairs."""
+    """Measures the agreement, on the pairs of each row with the next few.
+
+    The standard error is that of a ratio of U-statistics, from each row's part in the pairs.
+    """
     count = len(matching.labels)
     own, rows = matching.scores(np.arange(count)), np.arange(count)
     signs, pairs, varied = np.zeros(count), np.zeros(count), []
     for shift in range(1, min(_PARTNERS, count - 1) + 1):
         later, earlier = np.roll(rows, -shift), np.roll(rows, shift)
+        # For the pair (i, j): score(i, label i) + score(j, label j) − score(i, label j) − score(j, label i).
         preference = own + own[later] - matching.scores(later) - matching.scores(earlier)[later]
         differ = matching.labels != matching.labels[later]
         counted = differ & np.isfinite(preference)
@@ -102,60 +107,52 @@ def agreement(matching: Matching) -> Agreement:
     )
 
 
-FEWEST_ROWS = 30
+class SpanJudge:
+    """Gives spans their verdicts, by how well the champion agrees with them."""
 
+    def __init__(self, champion: StoredModel, reference: Reference) -> None:
+        self._champion, self._reference = champion, reference
 
-@dataclass(frozen=True)
-class Opinion:
-    agreement: Agreement | None = None
-    fault: str | None = None
-    doubt: str | None = None
+    def judged(self, span: SpanVerdict, rows: pa.Table | None) -> SpanVerdict:
+        """The verdict on a span, from a sample of it.
 
-
-class Champion:
-    def __init__(self, model: StoredModel, reference: Reference) -> None:
-        self._model, self._reference = model, reference
-
-    @property
-    def has_classes(self) -> bool:
-        return bool(self._model.plan.classes)
-
-    def opinion(self, rows: pa.Table | None) -> Opinion:
-        """It has none of rows that it cannot score. The gate decides later whether the job excuses that."""
+        Rows that the champion cannot score leave the verdict as it is. The gate decides whether the job excuses that.
+        """
         if rows is None or len(rows) < FEWEST_ROWS:
-            return Opinion()
+            return span
         with failing_closed():
             try:
-                found, fault, needed = self._measure(rows)
+                found, matching = self._measure(rows)
             except InputError:
-                return Opinion()
-            doubt = self._standard.doubt(found)
+                return span
+            span = span.model_copy(update={"agreement": found})
+            if fault := matching.fault or self._standard.why_spoilt(found, needed=list(matching.known)):
+                return span.left_out("spoilt", fault)
+            reason = self._standard.why_unusual(found)
             # New categories explain a fall, and they are what tonight's model is meant to learn.
-            if doubt and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
-                doubt = self._standard.doubt(self._measure(familiar)[0]) and doubt
-            return Opinion(found, fault or self._standard.fault(found, needed), doubt)
+            if reason and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
+                reason = self._standard.why_unusual(self._measure(familiar)[0]) and reason
+        return span.model_copy(update={"verdict": "unusual", "reason": reason}) if reason else span
 
     def _categories(self, rows: pa.Table) -> dict[str, pa.Array]:
         """The vocabularies of the categories that the rows hold as text."""
+        known_values = self._champion.known_values
         return {
-            column.name: self._model.known_values[column.name]
-            for column in self._model.plan.table.feature_columns
-            if column.type == "category"
-            and column.name in self._model.known_values
-            and pa.types.is_string(rows[column.name].type)
+            column.name: known_values[column.name]
+            for column in self._champion.plan.table.feature_columns
+            if column.type == "category" and column.name in known_values and pa.types.is_string(rows[column.name].type)
         }
 
     def _familiar(self, rows: pa.Table) -> pa.Table:
-        """Those without a category that is new to the champion."""
+        """The rows without a category that is new to the champion."""
         for name, vocabulary in self._categories(rows).items():
             rows = rows.filter(pc.or_(rows[name].is_null(), pc.is_in(rows[name], value_set=vocabulary)))
         return rows
 
-    def _measure(self, rows: pa.Table) -> tuple[Agreement, str | None, list[str]]:
-        matching = match(self._model, rows)
+    def _measure(self, rows: pa.Table) -> tuple[Agreement, Matching]:
+        matching = match(self._champion, rows)
         known = {name: known_share(rows[name], vocabulary) for name, vocabulary in self._categories(rows).items()}
-        found = agreement(dataclasses.replace(matching, known=known | dict(matching.known)))
-        return found, matching.fault, list(matching.known)
+        return agreement(dataclasses.replace(matching, known=known | dict(matching.known))), matching
 
     @functools.cached_property
     def _standard(self) -> Standard:

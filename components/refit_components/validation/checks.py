@@ -1,12 +1,16 @@
-"""Finds a feature that alone nearly predicts the label, and did not before.
+"""The checks before training, which hold tonight's newest rows against the champion's training data.
 
-Finds a jump in the number of rows.
+A check is a function from `Tonight` to anomalies. To add one, list it in `CHECKS`, give its name a place in
+`gate.evidence.Check` so that `checks.fail_on` can name it, and put any limit that it has in `config.py`.
 """
 
 from __future__ import annotations
 
+import functools
+import re
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +19,204 @@ from scipy.stats import rankdata
 
 from refit_components.data.spec import TableSpec
 from refit_components.data.values.cells import as_text, is_list
-from refit_components.validation.config import Check, ChecksConfig
+from refit_components.gate.evidence import Anomaly, Check, CheckResults
+from refit_components.plan import RunPlan
+from refit_components.validation.comparison import Change, CommonValues, DataComparison, baselines, chance_difference
+from refit_components.validation.config import ChecksConfig
 
+_FEWEST_VALUES = 50
+_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 5, 0.02
+_MOST_CLASSES = 100
+_WEEK = 7  # spans
 _STRONG = 0.8
 _FEWEST_DIFFERENCES = 30
+_PLACES = {"train": "", "eval": "In data.eval: "}
+_CALENDAR = re.compile(
+    r"(?<!per )\b(year|yr|quarter|season|mo?nth|week|(week|work)day|weekend|holiday|day|dow|doy|hour|date|"
+    r"(date)?time ?stamp|datetime|(day|week) ?of ?(week|month|year))( (no|num|number|name))?$"
+)
+
+
+@dataclass
+class Tonight:
+    """What the checks look at. Measures that several of them need are taken once."""
+
+    config: ChecksConfig
+    plan: RunPlan
+    spec: TableSpec
+    newest_rows: Mapping[str, pa.Table]
+    """Samples of the newest training rows as `train`, and of any new files of `data.eval` as `eval`."""
+    statistics: bytes
+    """StatisticsGen's file of the champion's training data; with no champion, of tonight's own."""
+    before: CheckResults
+    """What the checks found for the champion."""
+
+    def anomaly(self, check: Check, message: str, value: float | None = None) -> Anomaly:
+        return Anomaly(check=check, message=message, fails=check in self.config.fail_on, value=value)
+
+    @functools.cached_property
+    def changes(self) -> dict[str, list[Change]]:
+        """For each sample, how far each column has moved."""
+        spec, earlier = self.spec, self.plan.pinned or self.spec
+        # Dates and sentences are new every night, and a weighted list's items are stored with their weights.
+        columns = [
+            spec[name]
+            for name in filter(None, (*spec.features, spec.label))
+            if name in earlier and earlier[name].type == spec[name].type not in ("timestamp", "text", "weighted")
+        ]
+        names = {column.name for column in columns}
+        found = baselines(self.statistics, names, distributions={name for name in names if not is_calendar(name)})
+        source = "the champion" if self.plan.pinned else "the training rows"
+        comparison = DataComparison(columns, found, self.config, source, _FEWEST_VALUES)
+        changes = {split: list(_column_changes(comparison, rows)) for split, rows in self.newest_rows.items()}
+        if self.class_shares and spec.task != "regression":
+            changes["train"] += _class_changes(spec.label or "", self.class_shares, self.class_rows, self.before)
+        return changes
+
+    @functools.cached_property
+    def _labels(self) -> pa.Array | None:
+        """Of the newest rows. Slots refuses a label of any other type than these."""
+        label = self.spec.label
+        if label and "train" in self.newest_rows and self.spec[label].type in ("number", "category"):
+            return self.newest_rows["train"][label].combine_chunks()
+        return None
+
+    @property
+    def class_rows(self) -> int:
+        return 0 if self._labels is None else len(self._labels)
+
+    @functools.cached_property
+    def class_shares(self) -> dict[str, float]:
+        """Empty for a quantity."""
+        if self._labels is None or len(counts := as_text(self._labels.drop_null()).value_counts()) > _MOST_CLASSES:
+            return {}
+        sizes = counts.field(1).to_numpy()
+        return dict(zip(counts.field(0).to_pylist(), (sizes / sizes.sum()).tolist(), strict=True))
+
+    @functools.cached_property
+    def strengths(self) -> dict[str, float]:
+        """A sample with too few of the rarer class leaves the features' strengths as they were."""
+        if self._labels is None:
+            return {}
+        spec, label = self.spec, self.spec.label or ""
+        is_quantity = spec[label].type == "number" and (spec.task == "regression" or not 0 < len(self.class_shares) <= 20)
+        return self.before.strengths | strengths(self.newest_rows["train"], spec.features, label, is_quantity)
+
+    def results(self) -> CheckResults:
+        """Runs every check."""
+        newest = self.changes.get("train", []) if self.plan.pinned else []
+        return CheckResults(
+            anomalies=tuple(anomaly for check in CHECKS for anomaly in check(self)),
+            drift={one.column: one.value for one in newest if one.check == "drift" and one.column in self.spec},
+            drift_limit=self.config.drift,
+            excesses={key: change.value for key, _, change in _excesses(self)},
+            class_shares=self.class_shares,
+            class_rows=self.class_rows,
+            strengths=self.strengths,
+        )
+
+
+def check_row_count(tonight: Tonight) -> Iterator[Anomaly]:
+    """Finds a jump in the number of rows. One half-written span hardly moves a total, so spans are compared with spans."""
+    spans, champion = tonight.spec.span_rows, tonight.plan.pinned
+    if earlier_spans := spans[:-1] or (champion.span_rows if champion and spans else ()):
+        subject, source = "The newest span", "earlier spans"
+        rows, usual = spans[-1], statistics.median(earlier_spans[-_WEEK:])
+    elif champion:
+        subject, source = "The data", "the champion"
+        rows, usual = sum(tonight.spec.rows.values()), sum(champion.rows.values())
+    else:
+        return
+    a_week_before = spans[-_WEEK - 1 : -_WEEK]  # Sundays may always be quiet
+    if all(min(rows, other) < (1 - tonight.config.row_count) * max(rows, other) for other in (usual, *a_week_before)):
+        hint = " Is a file half-written?" if rows < usual else ""
+        yield tonight.anomaly("row_count", f"{subject} has {rows:,} rows, against {usual:,.0f} for {source}.{hint}", rows)
+
+
+def check_freshness(tonight: Tonight) -> Iterator[Anomaly]:
+    """The plan has looked already, since a run with nothing to do must warn of it too."""
+    if tonight.plan.stale:
+        yield tonight.anomaly("stale", tonight.plan.stale)
+
+
+def check_leaks(tonight: Tonight) -> Iterator[Anomaly]:
+    """Finds a feature that alone nearly predicts the label, and is new or did not before."""
+    champion, label, before = tonight.plan.pinned, tonight.spec.label, tonight.before.strengths
+    if not champion or tonight.plan.edits.retargeted:
+        return
+    for name, strength in tonight.strengths.items():
+        predicts = f"{name!r} alone nearly predicts {label!r} (strength {strength:.2f})"
+        if strength < _STRONG:
+            continue
+        if name not in champion.features:
+            message = f"The new feature {predicts}: likely a leak."
+        elif name in before and before[name] < _STRONG and 1 - before[name] > 4 * (1 - strength):
+            message = f"{predicts}, and did not for the champion ({max(before[name], 0):.2f}): likely a leak."
+        else:
+            continue
+        yield Anomaly(check="leak", message=message, fails=True, value=strength)
+
+
+def check_columns(tonight: Tonight) -> Iterator[Anomaly]:
+    """Finds drift, gaps and new categories. What the champion's run reported must double to be reported again."""
+    for key, split, change in _excesses(tonight):
+        fails = change.check in tonight.config.fail_on and tonight.plan.pinned is not None
+        if fails or change.value > 2 * tonight.before.excesses.get(key, 0):
+            yield Anomaly(check=change.check, message=f"{_PLACES[split]}{change.message}", fails=fails, value=change.value)
+
+
+CHECKS: tuple[Callable[[Tonight], Iterator[Anomaly]], ...] = (check_row_count, check_freshness, check_leaks, check_columns)
+
+
+def is_calendar(name: str) -> bool:
+    """Whether a column is named like one that changes by itself from day to day, such as `weekday`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()
+    return bool(_CALENDAR.search(words))
+
+
+def _excesses(tonight: Tonight) -> Iterator[tuple[str, str, Change]]:
+    """The changes that are over their limits, each with its key in `CheckResults.excesses` and its sample."""
+    for split, changes in tonight.changes.items():
+        yield from ((f"{split} {one.check} {one.column}", split, one) for one in changes if one.message)
+
+
+def _column_changes(comparison: DataComparison, rows: pa.Table) -> Iterator[Change]:
+    comparison = comparison.emptied()
+    comparison.observe(rows, vocabularies={})
+    for name, baseline in comparison.baselines.items():
+        drift = comparison.drift(name) if baseline.values >= _FEWEST_VALUES else None
+        yield from filter(None, (comparison.gaps(name), drift and _new_categories(comparison, name), drift))
+
+
+def _new_categories(comparison: DataComparison, name: str) -> Change | None:
+    """The share of earlier values that occurred once is the share of new ones to expect (Good, 1953)."""
+    counts, before = comparison.counts[name], comparison.baselines[name]
+    if not (isinstance(known := before.distribution, CommonValues) and known.complete):
+        return None
+    share = float(np.asarray(counts.bins)[-1] / counts.values)
+    expected = known.shares[known.shares * before.values < 1.5].sum()
+    over = share >= max(_LEAST_NEW_SHARE, _FEWEST_NEW_ROWS / counts.values, 3 * expected)
+    new = sorted(counts.others, key=lambda value: (-counts.others[value], value))
+    listed = (", ".join(new[:8]) + (", ..." if len(new) > 8 else ""))[:200]
+    message = f"In {share:.0%} of rows, {name!r} has values that {comparison.source} never saw: {listed}."
+    return Change("new_categories", name, share, message if over else None)
+
+
+def _class_changes(label: str, shares: Mapping[str, float], rows: int, before: CheckResults) -> Iterator[Change]:
+    """A rare class may halve or vanish with hardly a change in the label's distance."""
+    for name, then in before.class_shares.items():
+        now = shares.get(name, 0)
+        chance = 1.25 * chance_difference(now, rows, then, before.class_rows)
+        if max(now, then) >= 2 * min(now, then) and abs(now - then) > chance:
+            message = f"{label!r} is {name!r} in {now:.1%} of rows, against {then:.1%} for the champion."
+            yield Change("drift", f"{label} = {name}", abs(now - then), message)
 
 
 def strengths(rows: pa.Table, features: Sequence[str], label: str, is_quantity: bool) -> dict[str, float]:
-    """Sorted by a feature, how much less the labels of neighbouring rows differ than those of any two rows.
+    """How well each feature alone predicts the label.
 
-    It is 1 for a copy of the label and 0 for noise, and it needs no model and no bins. `rows` are in a random order.
+    Sorted by a feature, it is how much less the labels of neighbouring rows differ than those of any two rows.
+    That is 1 for a copy of the label and 0 for noise, and needs no model and no bins. `rows` are in a random order.
     """
     cells = rows[label].combine_chunks()
     labels = rankdata(cells.to_numpy(False)) if is_quantity else cells.dictionary_encode().indices.to_numpy(False)
@@ -41,42 +233,3 @@ def strengths(rows: pa.Table, features: Sequence[str], label: str, is_quantity: 
         order = pc.array_sort_indices(as_text(values) if is_list(values) else values).to_numpy()
         found[name] = round(1 - difference(labels[order]) / difference(labels), 4)
     return found
-
-
-def find_leaks(
-    label: str, now: Mapping[str, float], before: Mapping[str, float], old_features: Collection[str]
-) -> Iterator[str]:
-    for name, strength in now.items():
-        if strength < _STRONG:
-            continue
-        if name not in old_features:
-            yield f"The new feature {name!r} alone nearly predicts {label!r} (strength {strength:.2f}): likely a leak."
-        elif name in before and before[name] < _STRONG and 1 - before[name] > 4 * (1 - strength):
-            yield (
-                f"{name!r} alone nearly predicts {label!r} (strength {strength:.2f}), and did not for the champion "
-                f"({max(before[name], 0):.2f}): likely a leak."
-            )
-
-
-_WEEK = 7
-
-
-def compare_row_counts(
-    config: ChecksConfig, today: TableSpec, earlier: TableSpec | None
-) -> Iterator[tuple[Check, str]]:
-    """One half-written span hardly moves the total of a window, so spans are compared with spans."""
-    if usual_rows := today.span_rows[:-1] or (earlier.span_rows if earlier and today.span_rows else ()):
-        subject, rows, usual, source = (
-            "The newest span",
-            today.span_rows[-1],
-            statistics.median(usual_rows[-_WEEK:]),
-            "earlier spans",
-        )
-    elif earlier:
-        subject, rows, usual, source = "The data", sum(today.rows.values()), sum(earlier.rows.values()), "the champion"
-    else:
-        return
-    a_week_before = today.span_rows[-_WEEK - 1 : -_WEEK]  # Sundays may always be quiet
-    if all(min(rows, other) < (1 - config.row_count) * max(rows, other) for other in (usual, *a_week_before)):
-        doubt = " Is a file half-written?" if rows < usual else ""
-        yield "row_count", f"{subject} has {rows:,} rows, against {usual:,.0f} for {source}.{doubt}"

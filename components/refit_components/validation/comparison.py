@@ -1,30 +1,50 @@
-"""How far a number has moved from its earlier deciles, for the nightly check and for the rows that a model answers.
+"""The one comparison of new rows with a model's training data, column by column.
 
-Finds drift, new categories and gaps in a sample of rows. Missing columns and changed types stop ExampleGen.
+A `Baseline` summarizes a column of the training data, from StatisticsGen's file. `ColumnCounts` summarize the same
+column of new rows, and add up over batches. A `DataComparison` holds both, and says what has changed. The nightly checks
+use it on the newest rows; `predict` and the server use it on the rows that they answer.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import collections
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from refit_components.data.values.cells import as_text, is_list
-from refit_components.validation.config import Check, CheckResults, ChecksConfig
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import is_list, shown
+from refit_components.data.values.convert import WEIGHT_SUFFIX
+from refit_components.gate.evidence import Check
+from refit_components.validation.config import ChecksConfig
+
+ROWS_FOR_SHARES = 200
+"""In serving, a column is not compared until it has had this many values."""
+_STANDARD_ERRORS = 4  # so many, as many columns are tested on every night
+_COMMONEST_OTHERS = 16
+
+
+def chance_difference(share: float, rows: int, other_share: float, other_rows: int) -> float:
+    """How far apart the shares of two samples from one source may be, by the pooled two-proportion test."""
+    pooled = (share * rows + other_share * other_rows) / (rows + other_rows)
+    return float(_STANDARD_ERRORS * np.sqrt(max(pooled * (1 - pooled), 0) * (1 / rows + 1 / other_rows)))
 
 
 @dataclass(frozen=True)
 class Deciles:
-    """Bins that one outlier cannot move. Each includes its upper end, and deciles that share one make one bin."""
+    """A number's distribution, in bins that one outlier cannot move.
+
+    Each bin includes its upper end, and deciles that share one make one bin.
+    """
 
     least: np.float32
-    ends: np.ndarray
-    shares: np.ndarray
-    most_below_end: np.ndarray
+    ends: np.ndarray  # [bins], ascending
+    shares: np.ndarray  # [bins]
+    most_below_end: np.ndarray  # [bins]
     """How much of each share can lie below its end. An end that is repeated is a common value, and holds the rest."""
 
     @classmethod
@@ -56,108 +76,179 @@ class Deciles:
         return max(float((both * np.log2(ratios)).sum() / 2), 0.0)
 
 
-FEWEST_ROWS = 50
-_ERRORS = 4  # standard errors; many columns are tested on every night
-_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 5, 0.02
-_MOST_CLASSES = 100
-_CALENDAR = re.compile(
-    r"(?<!per )\b(year|yr|quarter|season|mo?nth|week|(week|work)day|weekend|holiday|day|dow|doy|hour|date|"
-    r"(date)?time ?stamp|datetime|(day|week) ?of ?(week|month|year))( (no|num|number|name))?$"
-)
+@dataclass(frozen=True)
+class CommonValues:
+    """A category's distribution: its commonest values, with their shares."""
+
+    values: pa.Array
+    shares: np.ndarray  # [values]
+    complete: bool
+    """Whether it had no other values."""
+
+    @classmethod
+    def of(cls, statistics: Any) -> CommonValues | None:
+        """From TFDV's `StringStatistics`."""
+        if not (buckets := statistics.rank_histogram.buckets):
+            return None
+        shares = np.array([bucket.sample_count for bucket in buckets]) / statistics.common_stats.tot_num_values
+        return cls(pa.array([bucket.label for bucket in buckets]), shares, len(buckets) >= statistics.unique)
+
+    def counts(self, cells: pa.Array) -> tuple[np.ndarray, collections.Counter[str]]:
+        """The counts of each value and last of all the others, and those of the commonest others."""
+        places = pc.index_in(cells, self.values)
+        others: collections.Counter[str] = collections.Counter()
+        if places.null_count:
+            found = pa.table(cells.filter(places.is_null()).value_counts().flatten(), ["value", "count"])
+            first = found.take(pc.select_k_unstable(found, _COMMONEST_OTHERS, [("count", "descending"), ("value", "ascending")]))
+            others.update(dict(zip(first["value"].to_pylist(), first["count"].to_pylist(), strict=True)))
+        return np.bincount(places.fill_null(len(self.values)).to_numpy(), minlength=len(self.values) + 1), others
 
 
 @dataclass(frozen=True)
-class ColumnMeasure:
+class Baseline:
+    """The summary of one column of the training data."""
+
+    rows: int
+    gaps: float
+    """The share of the rows that have no value."""
+    values: int
+    """Cells with a value, or the items of lists."""
+    distribution: Deciles | CommonValues | None
+    """None where only gaps are compared."""
+
+
+def baselines(statistics: bytes, names: Collection[str], distributions: Collection[str]) -> dict[str, Baseline]:
+    """Those of the named columns, from StatisticsGen's file. Only the columns in `distributions` can show drift."""
+    from tensorflow_metadata.proto.v0 import statistics_pb2
+
+    found = {}
+    for dataset in statistics_pb2.DatasetFeatureStatisticsList.FromString(statistics).datasets[:1]:
+        for feature in dataset.features:
+            name, side = feature.path.step[0], feature.WhichOneof("stats")
+            if name in names and side in ("num_stats", "string_stats"):
+                own = getattr(feature, side)
+                distribution = (Deciles if side == "num_stats" else CommonValues).of(own) if name in distributions else None
+                gaps = 1 - own.common_stats.num_non_missing / dataset.num_examples
+                found[name] = Baseline(dataset.num_examples, gaps, own.common_stats.tot_num_values, distribution)
+    return found
+
+
+@dataclass
+class ColumnCounts:
+    """The summary of one column of new rows. Counts add up over batches, in any order."""
+
+    rows: int = 0
+    gaps: int = 0
+    values: int = 0
+    """Cells with a value, or the items of lists."""
+    unseen: int = 0
+    """Those that are not in the model's vocabulary."""
+    example: str | None = None
+    """An unseen value."""
+    bins: np.ndarray | int = 0
+    """As the baseline's distribution counts the values."""
+    others: collections.Counter[str] = field(default_factory=collections.Counter)
+    """The commonest of the categories that the baseline does not list."""
+
+    def add(self, other: ColumnCounts) -> None:
+        self.rows, self.gaps = self.rows + other.rows, self.gaps + other.gaps
+        self.values, self.unseen = self.values + other.values, self.unseen + other.unseen
+        self.example, self.bins = self.example or other.example, self.bins + other.bins
+        if other.others:
+            self.others = collections.Counter(dict((self.others + other.others).most_common(_COMMONEST_OTHERS)))
+
+
+@dataclass(frozen=True)
+class Change:
+    """How far a column has moved in one respect."""
+
     check: Check
     column: str
     value: float
     message: str | None
-    """If it is over the limit, and by more than chance."""
+    """A sentence about it, if it is over the limit by more than chance."""
 
 
-def is_calendar(name: str) -> bool:
-    """Such a column changes by itself from one day to the next."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()
-    return bool(_CALENDAR.search(words))
+@dataclass
+class DataComparison:
+    """The counts of the rows observed so far, beside the baselines of their columns."""
 
+    columns: Sequence[Column]
+    baselines: Mapping[str, Baseline]
+    limits: ChecksConfig
+    source: str = "the model's training data"
+    """What messages call the data of the baselines."""
+    fewest_values: int = ROWS_FOR_SHARES
+    counts: dict[str, ColumnCounts] = field(default_factory=dict)
 
-def measure_columns(config: ChecksConfig, rows: pa.Table, earlier: Any, source: str) -> Iterator[ColumnMeasure]:
-    """`earlier` are TFDV's statistics of the data of `source`, which is "the champion" or "the training rows"."""
-    dataset = earlier.datasets[0]
-    for feature in dataset.features:
-        name, kind = feature.path.step[0], feature.WhichOneof("stats")
-        if name not in rows.column_names or kind not in ("num_stats", "string_stats"):
-            continue
-        statistics, cells = getattr(feature, kind), rows[name].combine_chunks()
-        was_missing = 1 - statistics.common_stats.num_non_missing / dataset.num_examples
-        missing = cells.null_count / len(cells)
-        noise = _noise(missing, len(cells), was_missing, dataset.num_examples)
-        message = f"{name!r} is missing in {missing:.0%} of rows, against {was_missing:.0%} for {source}."
-        over = missing - was_missing > max(config.gaps, noise)
-        yield ColumnMeasure("gaps", name, missing - was_missing, message if over else None)
+    def emptied(self) -> DataComparison:
+        """The same comparison, before any row."""
+        return DataComparison(self.columns, self.baselines, self.limits, self.source, self.fewest_values)
 
+    def observe(self, table: pa.Table, vocabularies: Mapping[str, pa.Array]) -> dict[str, ColumnCounts]:
+        """Adds typed rows, and returns their own counts."""
+        counts = {
+            column.name: self._count(table[column.name].combine_chunks(), column, vocabularies.get(column.name))
+            for column in self.columns
+        }
+        self.merge(counts)
+        return counts
+
+    def merge(self, counts: Mapping[str, ColumnCounts]) -> None:
+        for name, more in counts.items():
+            self.counts.setdefault(name, ColumnCounts()).add(more)
+
+    def _count(self, cells: pa.Array, column: Column, vocabulary: pa.Array | None) -> ColumnCounts:
         values = cells.flatten() if is_list(cells) else cells.drop_null()
-        count = statistics.common_stats.tot_num_values
-        if min(len(values), count) < FEWEST_ROWS or is_calendar(name):
-            continue
-        if kind == "num_stats":
-            deciles, noise = Deciles.of(statistics), 10 / min(len(values), count)
-            distance = deciles.distance(deciles.counts(values)) if deciles else 0.0
+        counts = ColumnCounts(len(cells), cells.null_count, len(values))
+        if vocabulary is not None and len(values) and column.type != "text":  # whose vocabulary is of terms
+            ids = pc.replace_substring_regex(values, WEIGHT_SUFFIX, "") if column.type == "weighted" else values
+            # Arrow hashes the set for each call, so the set is the smaller side.
+            known = pc.filter(vocabulary, pc.is_in(vocabulary, ids)) if len(vocabulary) > len(ids) else vocabulary
+            unseen = pc.filter(ids, pc.invert(pc.is_in(ids, known)))
+            counts.unseen, counts.example = len(unseen), unseen[0].as_py() if len(unseen) else None
+        distribution = self.baselines[column.name].distribution if column.name in self.baselines else None
+        if isinstance(distribution, Deciles):
+            counts.bins = distribution.counts(values)
+        elif distribution:
+            counts.bins, counts.others = distribution.counts(values)
+        return counts
+
+    def gaps(self, name: str) -> Change | None:
+        """The rise in a column's share of missing values."""
+        if name not in self.baselines or not (counts := self.counts[name]).rows:
+            return None
+        share, before = counts.gaps / counts.rows, self.baselines[name]
+        over = share - before.gaps > max(self.limits.gaps, chance_difference(share, counts.rows, before.gaps, before.rows))
+        message = f"{name!r} is missing in {share:.0%} of rows, against {before.gaps:.0%} for {self.source}."
+        return Change("gaps", name, share - before.gaps, message if over else None)
+
+    def drift(self, name: str) -> Change | None:
+        """A number's Jensen-Shannon divergence, or the largest change in a category's share. None for too few values."""
+        counts, before = self.counts[name], self.baselines.get(name)
+        if not (before and before.distribution) or counts.values < self.fewest_values:
+            return None
+        if isinstance(before.distribution, Deciles):
+            # Two samples of n values from one source diverge by less than 10/n bits.
+            distance, chance = before.distribution.distance(np.asarray(counts.bins)), 10 / min(counts.values, before.values)
         else:
-            shares, earlier_shares = _shares(values), _earlier_shares(statistics)
-            complete = len(earlier_shares) >= statistics.unique
-            changes = [
-                (abs(now - then), _noise(now, len(values), then, count))
-                for value in shares.keys() | earlier_shares.keys()
-                for now, then in [(shares.get(value, 0), earlier_shares.get(value, 0))]
-            ]
-            distance, noise = max(changes)
-            if complete:
-                yield _new_categories(name, shares, len(values), earlier_shares, count, source)
-        message = f"{name!r} has drifted by {distance:.2f} against {source}; checks.drift allows {config.drift:g}."
-        yield ColumnMeasure("drift", name, distance, message if distance > max(config.drift, noise) else None)
+            now = np.append(np.asarray(counts.bins)[:-1], max(counts.others.values(), default=0)) / counts.values
+            then = np.append(before.distribution.shares, 0)
+            most = np.abs(now - then).argmax()
+            distance = float(abs(now[most] - then[most]))
+            chance = chance_difference(now[most], counts.values, then[most], before.values)
+        limit = self.limits.drift
+        message = f"{name!r} has drifted by {distance:.2f} against {self.source}; checks.drift allows {limit:g}."
+        return Change("drift", name, distance, message if distance > max(limit, chance) else None)
 
-
-def class_shares(labels: pa.Array) -> dict[str, float]:
-    """Empty for a quantity."""
-    shares = _shares(as_text(labels.drop_null()))
-    return shares if len(shares) <= _MOST_CLASSES else {}
-
-
-def measure_classes(label: str, tonight: CheckResults, before: CheckResults) -> Iterator[ColumnMeasure]:
-    """A rare class may halve or vanish with hardly a change in the label's distance."""
-    shares, rows, earlier_rows = tonight.class_shares, tonight.class_rows, before.class_rows
-    for name, then in before.class_shares.items() if shares else ():
-        now = shares.get(name, 0)
-        if max(now, then) >= 2 * min(now, then) and abs(now - then) > 1.25 * _noise(now, rows, then, earlier_rows):
-            message = f"{label!r} is {name!r} in {now:.1%} of rows, against {then:.1%} for the champion."
-            yield ColumnMeasure("drift", f"{label} = {name}", abs(now - then), message)
-
-
-def _noise(share: float, rows: int, other_share: float, other_rows: int) -> float:
-    """How far apart two shares may be by chance."""
-    pooled = (share * rows + other_share * other_rows) / (rows + other_rows)
-    return float(_ERRORS * np.sqrt(max(pooled * (1 - pooled), 0) * (1 / rows + 1 / other_rows)))
-
-
-def _shares(values: pa.Array) -> dict[str, float]:
-    counts = values.value_counts()
-    return dict(zip(counts.field(0).to_pylist(), (counts.field(1).to_numpy() / len(values)).tolist(), strict=True))
-
-
-def _earlier_shares(statistics: Any) -> dict[str, float]:
-    total = statistics.common_stats.tot_num_values
-    return {bucket.label: bucket.sample_count / total for bucket in statistics.rank_histogram.buckets}
-
-
-def _new_categories(
-    name: str, shares: Mapping[str, float], rows: int, earlier: Mapping[str, float], earlier_rows: int, source: str
-) -> ColumnMeasure:
-    """The share of earlier values that occurred once is the share of new ones to expect (Good, 1953)."""
-    new = sorted(shares.keys() - earlier.keys(), key=lambda value: (-shares[value], value))
-    share = sum(shares[value] for value in new)
-    expected = sum(then for then in earlier.values() if then * earlier_rows < 1.5)
-    over = share >= max(_LEAST_NEW_SHARE, _FEWEST_NEW_ROWS / rows, 3 * expected)
-    listed = (", ".join(new[:8]) + (", ..." if len(new) > 8 else ""))[:200]
-    message = f"In {share:.0%} of rows, {name!r} has values that {source} never saw: {listed}."
-    return ColumnMeasure("new_categories", name, share, message if over else None)
+    def warnings(self) -> Iterator[Change]:
+        """The changes that someone who serves the model should hear of."""
+        for name, counts in self.counts.items():
+            if 2 * counts.unseen > counts.values:
+                share = f"{counts.unseen:,} of {counts.values:,}, such as {shown(counts.example)}"
+                message = f"Most values of {name!r} are new to the model ({share})."
+                yield Change("new_categories", name, counts.unseen / counts.values, message)
+            elif (drift := self.drift(name)) and drift.message:
+                yield drift
+            if counts.rows >= self.fewest_values and (gaps := self.gaps(name)) and gaps.message:
+                yield gaps

@@ -1,4 +1,4 @@
-"""The `checks` section of a job, and what the checks find."""
+"""The `checks` section of a job."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from refit_components.data.config import Duration, listed
+from refit_components.gate.evidence import Check
 from refit_models.core.config import Config
 
-CHECKS_FILE = "checks.json"
-Check = Literal["drift", "new_categories", "gaps", "row_count", "stale"]
 
 
 class ChecksConfig(Config):
@@ -30,30 +29,3 @@ class ChecksConfig(Config):
     interactions for a recommender, and 400 sentences for a translator."""
     fail_on: Annotated[tuple[Check, ...], BeforeValidator(listed)] = ()
     """Checks that reject the version in place of a warning. `stale` stops the run, as there may be no new version."""
-
-
-class Anomaly(Config):
-    check: Check | Literal["leak"]
-    message: str
-    fails: bool
-
-
-class CheckResults(Config):
-    anomalies: tuple[Anomaly, ...] = ()
-    drift: dict[str, float] = Field(default_factory=dict)
-    """For each column that could be compared."""
-    drift_limit: float
-    excesses: dict[str, float] = Field(default_factory=dict)
-    """The measures that were over their limit. What is so every night draws no further warning."""
-    class_shares: dict[str, float] = Field(default_factory=dict)
-    class_rows: int = 0
-    """How many rows `class_shares` are of."""
-    strengths: dict[str, float] = Field(default_factory=dict)
-    """For each feature, how well it alone predicts the label, up to 1."""
-
-    @staticmethod
-    def read(folder: Path) -> CheckResults:
-        return CheckResults.model_validate_json((folder / CHECKS_FILE).read_bytes())
-
-    def write(self, folder: Path) -> None:
-        (folder / CHECKS_FILE).write_bytes(self.model_dump_json().encode())

@@ -13,7 +13,10 @@ _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
 def staleness(config: ChecksConfig, files: Sequence[DataFile], now: float) -> str | None:
-    """A dated file is as old as its date, and any other as its last change."""
+    """Why the data seems to have stopped arriving, if it does.
+
+    A dated file is as old as its date, and any other as its last change.
+    """
     train = [file for file in files if file.split == "train"]
     arrivals = {file: (file.span - _EPOCH) * DAY if file.dated and file.span else file.modified for file in train}
     newest = max(arrivals, key=arrivals.__getitem__)

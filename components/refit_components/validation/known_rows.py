@@ -1,6 +1,6 @@
-"""Hashes of rows' inputs and labels, which tell later whether a row is known and whether its label has changed.
+"""Recognizes rows that have come before, by hashes of their inputs and of their labels.
 
-Finds a span that holds nothing but the rows of an earlier one.
+That finds known rows whose label has changed, and spans that were delivered twice, without keeping any row.
 """
 
 from __future__ import annotations
@@ -15,42 +15,22 @@ import pyarrow as pa
 
 from refit_components.data.hashes import mix
 from refit_components.data.ingest.shards import ANSWER, IDENTITY
+from refit_components.gate.evidence import Relabelling
 from refit_components.runtime.storage import Store
 
 EVERY_KEY = 2**64 - 1
 _STORED_ROWS = 65_536
-_MANY = 0.1
+_FEWEST_ROWS = 20
+_CONTAINED = 0.99  # the share of a span that an earlier one must hold
 _FILE = "digest.npz"
 
 
 @dataclass(frozen=True)
-class Relabelling:
-    known: int
-    """Keys that both digests have."""
-    changed: int
-    """Those of them that have none of their old labels."""
-    by_chance: float
-    """How many would, as different rows may have equal inputs."""
-    worst_class: float
-    """The largest share of one class's keys that changed."""
-
-    @property
-    def share(self) -> float:
-        return self.changed / max(self.known, 1)
-
-    @property
-    def described(self) -> str:
-        share = f"{self.share:.0%} of the {self.known:,} that were checked had another one in the champion's data"
-        return share if self.share > _MANY else f"{share}, among them {self.worst_class:.0%} of one class"
-
-    def is_suspect(self, usual_share: float) -> bool:
-        many = self.share > _MANY or self.worst_class > 0.5
-        return many and self.changed >= 20 + 2 * self.by_chance and self.share > 2 * usual_share
-
-
-@dataclass(frozen=True)
 class Digest:
-    """Every row whose key is at most `limit`. Keys are hashes, so two digests sample the same rows."""
+    """The hashes of a sample of rows: a key for the inputs, and one for the label.
+
+    The sample is every row whose key is at most `limit`, so two digests sample the same rows.
+    """
 
     keys: np.ndarray  # [rows] of uint64
     labels: np.ndarray  # [rows] of uint64
@@ -82,6 +62,7 @@ class Digest:
         return (keys <= np.uint64(self.limit)) & ~np.isin(keys, self.keys)
 
     def relabelling(self, earlier: Digest, by_class: bool = True) -> Relabelling:
+        """Counts the earlier digest's rows that have another label in this one."""
         now, then = self.upto(earlier.limit), earlier.upto(self.limit)
         keys, first, counts = np.unique(then.keys, return_index=True, return_counts=True)
         known = np.isin(keys, now.keys)
@@ -103,6 +84,7 @@ class Digest:
             return Digest(arrays["keys"], arrays["labels"], int(arrays["limit"]))
 
     def write(self, folder: str | Path) -> None:
+        """Stores a sample of bounded size."""
         many = len(self.keys) > _STORED_ROWS
         kept = self.upto(max(int(np.partition(self.keys, _STORED_ROWS)[_STORED_ROWS]) - 1, 0)) if many else self
         np.savez(content := io.BytesIO(), keys=kept.keys, labels=kept.labels, limit=np.uint64(kept.limit))
@@ -113,12 +95,8 @@ def _hashes(table: pa.Table, name: str) -> np.ndarray:
     return table[name].to_numpy().view(np.uint64)
 
 
-_FEWEST_ROWS = 20
-_CONTAINED = 0.99
-
-
 class Repeats:
-    """Is shown the spans in order."""
+    """Finds a span that holds nothing but the rows of an earlier one. It is shown the spans in order."""
 
     def __init__(self) -> None:
         self._earlier: dict[str, tuple[np.ndarray, np.ndarray]] = {}

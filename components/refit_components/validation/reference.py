@@ -14,21 +14,22 @@ from refit_components.data.files import SPLITS
 from refit_components.data.hashes import hash_text, sample_rows
 from refit_components.data.reader import cells_of
 from refit_components.data.values.cells import as_text
-from refit_components.gate.evidence import SCREENING, Screening
+from refit_components.gate.evidence import SCREENING_FILE, Screening
+from refit_components.runtime.storage import Store
 from refit_components.validation.known_rows import Digest
 
 _SPLIT = "refit_split"
 
 
 class Reference:
-    """Any part may be absent: a version in format 1 has none, and `checks.reference_rows: 0` stores no rows."""
+    """A version's folder `evaluation/reference`. Any part may be absent: `checks.reference_rows: 0` stores no rows."""
 
     def __init__(self, folder: str | Path) -> None:
         self._folder = folder
 
     @functools.cached_property
     def screening(self) -> Screening | None:
-        return Screening.read(self._folder)
+        return Screening.read(self._folder) if Store(self._folder).exists(SCREENING_FILE) else None
 
     @property
     def examples(self) -> ExampleSet | None:
@@ -36,14 +37,17 @@ class Reference:
         return examples if examples.files("eval") else None
 
     def digest(self, identity: tuple[str, ...]) -> Digest | None:
-        """If its keys are hashes of these columns."""
+        """The digest of the version's rows, if its keys are hashes of these columns."""
         return Digest.read(self._folder) if self.screening and self.screening.identity == identity else None
 
-    def write(self, source: str, screening: Screening, unit: str | None) -> None:
-        """From an `Examples` artifact. Where a `unit` is judged as a whole, its training rows are kept too."""
-        screening.write(self._folder)
-        Digest.read(f"{source}/{SCREENING}").write(self._folder)
-        examples, target = ExampleSet(source), ExampleSet(self._folder)
+    def write(self, examples: ExampleSet, screened: str, unit: str | None) -> None:
+        """Fills the folder from a run's examples and the artifact of its Screening step.
+
+        Where all the rows with one value of `unit` are judged together, as a user's are, its training rows are kept too.
+        """
+        (screening := Screening.read(screened)).write(self._folder)
+        Digest.read(screened).write(self._folder)
+        target = ExampleSet(self._folder)
 
         def tables() -> Iterator[pa.Table]:
             for split in SPLITS if unit else ("eval",):

@@ -1,11 +1,13 @@
-"""The typed files of a run, grouped as they were delivered: a span each, and the files that belong to no span.
+"""Screening: before anything is trained, each new span gets a verdict, and the bad ones are left out.
 
-Follows unusual spans through a time split, until a model that has learnt them has passed the gate.
+The files are typed as for ExampleGen, into the cache that the two share. A span is then left out if it cannot be
+read, is empty, repeats an earlier one, or is spoilt, which the champion judges. The folder that results holds:
 
-There the newest rows lie in `eval` alone. The judged model cannot show whether they do harm, and the final fit, which
-would learn them, has no later rows to be judged on.
-
-Gives each span a verdict, and writes the examples of those that are kept.
+| File | Is |
+| --- | --- |
+| `screening.json` | The `Screening`, with the files that ExampleGen is to read |
+| `digest.npz` | The hashes of tonight's rows, by which later nights recognize them |
+| `newest/` | A sample of the newest rows for the checks, as the splits `train` and `eval` |
 """
 
 from __future__ import annotations
@@ -31,28 +33,73 @@ from refit_components.data.ingest.stages import SPLITTING, TYPING, Ingestion, Ty
 from refit_components.data.ranges import sent_file
 from refit_components.data.reader import cells_of
 from refit_components.data.spec import IngestRequest, SplitRule, TableSpec
-from refit_components.data.splits import part_name
+from refit_components.data.splits import SplitAssigner, part_name
 from refit_components.data.values.cells import decoded
 from refit_components.data.values.convert import respelt
 from refit_components.data.values.dates import unix_seconds
-from refit_components.gate import spans
-from refit_components.gate.evidence import NEWEST_ROWS, SCREENING, Screening, Stretch
-from refit_components.gate.spans import Agreement, SpanVerdict
+from refit_components.gate.evidence import Screening, SpanPeriod
+from refit_components.gate.spans import KEPT, Agreement, SpanVerdict
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Each, Once, Stage, Tasks, Workers
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
-from refit_components.validation.agreement import FEWEST_ROWS, Champion
+from refit_components.validation.agreement import FEWEST_ROWS, SpanJudge
 from refit_components.validation.known_rows import EVERY_KEY, Digest, Repeats
 from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError
 
+NEWEST_ROWS = "newest"
 _SAMPLE_ROWS = 5000
+_HASHED_ROWS = 500_000
 RowFilter = Callable[[pa.Table], np.ndarray]
 
 
+def screen(
+    request: IngestRequest,
+    plan: RunPlan,
+    champion: StoredModel,
+    reference: Reference,
+    output: str,
+    cache: str,
+    workers: Workers,
+) -> None:
+    """Screens the plan's files, and fills the folder `output`.
+
+    `champion` may not exist. The workers must reach it, its reference and the cache.
+    """
+    # A broken span stops its own night. After that it is left out, or it would stop every night in its window.
+    unreadable: dict[int | None, str] = {}
+    newest = max((file.span or 0 for file in plan.files if file.in_a_span), default=0)
+    sent = plan.model_copy(update={"files": tuple(sent_file(file, workers) for file in plan.files)})
+    while True:
+        files = [file for file in plan.files if not (file.in_a_span and file.span in unreadable)]
+        try:
+            with workers.receiving(output) as folder:
+                ingestion = Ingestion(request, files, folder, cache, workers)
+                with ingestion.watching(workers):
+                    done = workers.run(_Screener(ingestion, sent, champion, reference, unreadable), _STAGES)
+            break
+        except InputError as error:
+            past = (file for file in files if file.in_a_span and file.span != newest)
+            blamed = [file for file in past if file.digest not in request.known_files and _names(str(error), file)]
+            if not blamed or not plan.champion or plan.edits.reshaped:
+                raise
+            unreadable[blamed[0].span] = str(error).rstrip(".")
+    own = {copy.path: file.path for copy, file in zip(sent.files, plan.files, strict=True)}
+    used_files = tuple(own[path] for path in done.screening.used_files)
+    done.screening.model_copy(update={"used_files": used_files}).write(output)
+    if plan.prunes_cache:
+        drop_unused(cache, set(done.ingestion.entries), plan.started)
+
+
+def _names(message: str, file: DataFile) -> bool:
+    """Whether an error's message is about this file."""
+    return any(f"{path}{end}" in message for path in (file.path, *file.targets) for end in ", ")
+
+
 def usable_rows(shard: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """The batches of a typed shard, less the rows that lack a label."""
     with Store(shard).open() as stream, pa.ipc.open_stream(stream) as batches:
         for batch in batches:
             table = pa.Table.from_batches([batch])
@@ -62,12 +109,14 @@ def usable_rows(shard: str, names: Sequence[str] | None = None) -> Iterator[pa.T
 
 @dataclass(frozen=True)
 class Delivery:
+    """Files that came together: those of one span, or all those of a split that belong to no span."""
+
     files: Sequence[DataFile]
     typed: TypedFiles
 
     @staticmethod
     def all_of(files: Sequence[DataFile], typed: TypedFiles) -> list[Delivery]:
-        """`files` are in the plan's order."""
+        """Groups the files, which are in the plan's order."""
         groups = itertools.groupby(files, lambda file: (file.split, file.span if file.in_a_span else None))
         return [Delivery(list(group), typed) for _, group in groups]
 
@@ -83,20 +132,15 @@ class Delivery:
     def name(self) -> str:
         return "" if self.span is None else self.files[0].span_name
 
-    @property
-    def subject(self) -> str:
-        """Starts a sentence about it."""
-        return "In the new rows" if self.span is None else f"In the span {self.name}"
-
     def digest(self, request: IngestRequest) -> str:
-        """With the settings that decide what its rows say, so that mending those brings a spoilt span back."""
+        """A hash of its files and of the settings that read them, so that mending either brings a spoilt span back."""
         data, contents = request.data, sorted(file.contents for file in self.files)
         reading = data.missing, sorted(data.replace.items()), data.where, request.roles.target, self.typed.spec.features
         return hashlib.sha256(repr((self.name, contents, reading)).encode()).hexdigest()[:32]
 
     @property
     def shards(self) -> list[str]:
-        """Their locations."""
+        """The locations of its typed shards."""
         paths = {file.path for file in self.files}
         return [f"{self.typed.cache}/{shard.name}" for shard, file in self.typed.shards if file.path in paths]
 
@@ -118,136 +162,61 @@ class Delivery:
         return pa.table({column.name: respelt(decoded(cells_of(rows, column.name)), column) for column in columns})
 
 
-def stretch_of(verdict: SpanVerdict, delivery: Delivery, filters: Sequence[RowFilter], time: str) -> Stretch:
-    times = np.concatenate([unix_seconds(cells_of(table, time)) for table in delivery.passing(*filters)])
-    return Stretch(span=verdict, start=np.nanmin(times), end=np.nanmax(times))
+class _Screener:
+    """The state of the stages. A delivery is known by its place among all of them."""
 
+    screening: Screening
+    """After the last stage."""
 
-def still_delivered(stretches: Sequence[Stretch], digests: Collection[str]) -> list[Stretch]:
-    """A span that was mended has another digest. Of rows without spans, that cannot be told."""
-    return [one for one in stretches if not one.span.name or one.span.digest in digests]
-
-
-def unproven(stretches: Sequence[Stretch], spec: TableSpec) -> tuple[Stretch, ...]:
-    """Those that are not yet wholly in `train`."""
-    return tuple(one for one in stretches if one.end > (spec.split.cutoff or 0) - spec.holdout)
-
-
-def suspects(stretches: Sequence[Stretch], split: SplitRule) -> tuple[SpanVerdict, ...]:
-    return tuple(one.span for one in stretches if one.span.name and one.start <= (split.cutoff or 0))
-
-
-_HASHED_ROWS = 500_000
-
-
-def ingest_screened(
-    request: IngestRequest,
-    plan: RunPlan,
-    champion: StoredModel,
-    reference: Reference,
-    output: str,
-    cache: str,
-    workers: Workers,
-) -> None:
-    """Writes an `Examples` artifact, with the folder SCREENING in it. `champion` may not exist.
-
-    The workers must reach the champion, the reference and the cache.
-    """
-    # A broken span stops its own night. After that it is left out, or it would stop every night in its window.
-    unreadable: dict[int | None, str] = {}
-    newest = max((file.span or 0 for file in plan.files if file.in_a_span), default=0)
-    sent = plan.model_copy(update={"files": tuple(sent_file(file, workers) for file in plan.files)})
-    while True:
-        files = [file for file in plan.files if not (file.in_a_span and file.span in unreadable)]
-        try:
-            with workers.receiving(output) as folder:
-                ingestion = Ingestion(request, files, folder, cache, workers)
-                with ingestion.watching(workers):
-                    done = workers.run(_ScreenedIngestion(ingestion, sent, champion, reference, unreadable), _STAGES)
-            break
-        except InputError as error:
-            past = (file for file in files if file.in_a_span and file.span != newest)
-            blamed = [file for file in past if file.digest not in request.known_files and _names(str(error), file)]
-            if not blamed or not plan.champion or plan.edits.reshaped:
-                raise
-            unreadable[blamed[0].span] = str(error).rstrip(".")
-    own = {copy.path: file.path for copy, file in zip(sent.files, plan.files, strict=True)}
-    used_files = tuple(own[path] for path in done.screening.used_files)
-    done.screening.model_copy(update={"used_files": used_files}).write(f"{output}/{SCREENING}")
-    if not plan.trial:
-        drop_unused(cache, set(done.ingestion.entries), plan.started)
-
-
-@dataclasses.dataclass
-class _ScreenedIngestion:
-    """The state of the stages."""
-
-    ingestion: Ingestion
-    plan: RunPlan
-    champion: StoredModel
-    reference: Reference
-    unreadable: dict[int | None, str]
-    screening: Screening = dataclasses.field(init=False)
-
-    def digests(self) -> Tasks:
-        has_judge = self.champion.exists and not self.plan.edits.retargeted
-        judge = Champion(self.champion, self.reference) if has_judge else None
-        self._screen = _Screen(self.ingestion.request, self.plan, self.ingestion.typed, judge, self.reference)
-        return self._screen.digests()
-
-    def judge(self, digests: Sequence[Digest]) -> None:
-        self._screen.judge_deliveries(digests, self.unreadable)
-        typed, used = self.ingestion.typed, {file.path for delivery in self._screen.kept for file in delivery.files}
-        self.ingestion.typed = dataclasses.replace(typed, shards=[one for one in typed.shards if one[1].path in used])
-
-    def conclude(self) -> None:
-        ingestion = self.ingestion
-        parts = [file for _, file in ingestion.typed.shards]
-        self.screening = self._screen.conclude(f"{ingestion.output}/{SCREENING}", ingestion.spec, parts)
-        del self._screen
-
-
-_STAGES: tuple[Stage, ...] = (
-    *(stage.within("ingestion") for stage in TYPING),
-    Each("ScreenSpans", _ScreenedIngestion.digests, _ScreenedIngestion.judge),
-    SPLITTING.within("ingestion"),
-    Once("SampleNewestRows", _ScreenedIngestion.conclude),
-)
-
-
-def _digest_of(limit: int, shard: str) -> Digest:
-    return Digest.of(usable_rows(shard, [IDENTITY, ANSWER]), limit)
-
-
-def _names(message: str, file: DataFile) -> bool:
-    return any(f"{path}{end}" in message for path in (file.path, *file.targets) for end in ", ")
-
-
-class _Screen:
     def __init__(
-        self, request: IngestRequest, plan: RunPlan, typed: TypedFiles, judge: Champion | None, reference: Reference
+        self,
+        ingestion: Ingestion,
+        plan: RunPlan,
+        champion: StoredModel,
+        reference: Reference,
+        unreadable: Mapping[int | None, str],
     ) -> None:
-        self._request, self._plan, self._judge = request, plan, judge
-        self._identity = identity_columns(typed.spec, request.roles)
-        self._before = (judge and reference.screening) or Screening()
-        self._known = reference.digest(self._identity) if judge else None
-        self._deliveries = Delivery.all_of(plan.files, typed)
-        self._with_rows = {file.path for shard, file in typed.shards if shard.rows}
-        self._empty = {file.path for file in typed.empty}
-        self._limit = min(EVERY_KEY, EVERY_KEY * _HASHED_ROWS // max(sum(shard.rows for shard, _ in typed.shards), 1))
-        self._verdicts: dict[int, SpanVerdict] = {}  # by the delivery's place
+        self.ingestion, self._request, self._plan, self._unreadable = ingestion, ingestion.request, plan, unreadable
+        self._champion, self._reference = champion, reference
+        self._verdicts: dict[int, SpanVerdict] = {}
 
-    def digests(self) -> Tasks:
+    def hash_rows(self) -> Tasks:
+        """The tasks that make each shard's digest. Of large data, they hash the same share of every shard."""
+        typed = self.ingestion.typed
+        self._deliveries = Delivery.all_of(self._plan.files, typed)
+        self._limit = min(EVERY_KEY, EVERY_KEY * _HASHED_ROWS // max(sum(shard.rows for shard, _ in typed.shards), 1))
         shards = [shard for delivery in self._deliveries for shard in delivery.shards]
         return Tasks(functools.partial(_digest_of, self._limit), shards)
 
-    @property
-    def kept(self) -> list[Delivery]:
-        return [self._deliveries[place] for place in self._kept_places]
+    def conclude(self, of_shards: Sequence[Digest]) -> None:
+        """Gives the verdicts, and writes the digest and the newest rows."""
+        typed, rest = self.ingestion.typed, iter(of_shards)
+        self._digests = [Digest.joined(itertools.islice(rest, len(one.shards)), self._limit) for one in self._deliveries]
+        self._with_rows = {file.path for shard, file in typed.shards if shard.rows}
+        self._empty = {file.path for file in typed.empty}
+        self._identity = identity_columns(typed.spec, self._request.roles)
+        # A champion that answers another question knows nothing of tonight's labels.
+        has_judge = self._champion.exists and not self._plan.edits.retargeted
+        self._judge = SpanJudge(self._champion, self._reference) if has_judge else None
+        self._before = (self._reference.screening if has_judge else None) or Screening()
+        self._known = self._reference.digest(self._identity) if has_judge else None
+
+        self._judge_deliveries()
+        used = {file.path for delivery in self._kept.values() for file in delivery.files}
+        shards = [(shard, file) for shard, file in typed.shards if file.path in used]
+        spec = SplitAssigner.of(self._request, typed.spec, shards).spec
+        periods = self._unusual_periods(spec)
+        self.screening = self._screening(spec, [file for _, file in shards], periods)
+        # Without the unusual spans, so that mending one is no change of known labels.
+        unusual = [period.span.digest for period in periods if period.span.name]
+        self._digest(*SPLITS, without=unusual).write(self.ingestion.output)
+        self._write_newest_rows(ExampleSet(f"{self.ingestion.output}/{NEWEST_ROWS}"), spec)
+        del self._digests, self._known, self._judge  # they are large, and the state travels
 
     @property
-    def _kept_places(self) -> list[int]:
-        return [p for p in range(len(self._deliveries)) if p not in self._verdicts or self._verdicts[p].used]
+    def _kept(self) -> dict[int, Delivery]:
+        left_out = {place for place, verdict in self._verdicts.items() if not verdict.used}
+        return {place: delivery for place, delivery in enumerate(self._deliveries) if place not in left_out}
 
     def _is_new(self, delivery: Delivery) -> bool:
         files = (file for file in delivery.files if file.path not in self._empty)
@@ -257,21 +226,22 @@ class _Screen:
         """A file that is delivered whole every night has to be told from the champion's by its rows."""
         return [self._known.is_new] if self._known and delivery.span is None else []
 
-    def judge_deliveries(self, digests: Sequence[Digest], unreadable: dict[int | None, str]) -> None:
-        """`digests` are the results of the tasks of that name."""
-        rest = iter(digests)
-        self._digests = [
-            Digest.joined(itertools.islice(rest, len(one.shards)), self._limit) for one in self._deliveries
-        ]
+    def _digest(self, *splits: str, without: Collection[str] = ()) -> Digest:
+        """Of the rows that are kept for these splits, less the deliveries whose digests are in `without`."""
+        kept = self._kept.items()
+        places = (place for place, one in kept if one.split in splits and one.digest(self._request) not in without)
+        return Digest.joined((self._digests[place] for place in places), self._limit)
+
+    def _judge_deliveries(self) -> None:
         repeats = Repeats()
         for place, delivery in enumerate(self._deliveries):
             if delivery.split != "train":
                 continue
             good = SpanVerdict(name=delivery.name, digest=delivery.digest(self._request), verdict="good")
-            if delivery.span in unreadable:
-                self._verdicts[place] = _changed(good, "unreadable", unreadable[delivery.span])
+            if delivery.span in self._unreadable:
+                self._verdicts[place] = good.left_out("unreadable", self._unreadable[delivery.span])
             elif all(file.path in self._empty for file in delivery.files):
-                self._verdicts[place] = _changed(good, "empty", "it has no rows")
+                self._verdicts[place] = good.left_out("empty", "it has no rows")
             elif any(file.path in self._with_rows for file in delivery.files):
                 verdict = self._verdict(good, delivery, repeats.original(self._digests[place]))
                 if self._is_new(delivery) or not verdict.used:  # a byte-for-byte repeat is known by its contents
@@ -284,24 +254,21 @@ class _Screen:
                 accept = f" `refit accept JOB --span {verdict.name} --reason TEXT` brings it back."
                 hint = "" if verdict.verdict == "unreadable" else accept
                 progress.warn(f"The span {verdict.name} is left out: {verdict.reason}.{hint}")
-        if not any(delivery.split == "train" for delivery in self.kept):
+        if not any(delivery.split == "train" for delivery in self._kept.values()):
             raise InputError("Every span of data.train is left out. Deliver a new one, or widen data.window.")
 
     def _verdict(self, good: SpanVerdict, delivery: Delivery, original: str | None) -> SpanVerdict:
+        """What the log says of a span comes first. `original` is the span that it repeats, if any."""
         history = self._plan.history
         if good.digest in history.accepted:
             return good.model_copy(update={"reason": "a person accepted it"})
-        if delivery.span is not None and (earlier := history.doubted.get(good.digest)):
+        if delivery.span is not None and (earlier := history.condemned.get(good.digest)):
             return earlier.model_copy(update={"used": False})
         if original:
-            return _changed(good, "repeat", f"it repeats the rows of the span {original}")
-        if not self._judge or not self._is_new(delivery):
-            return good
-        opinion = self._judge.opinion(delivery.sample(*self._new_rows(delivery)))
-        verdict = good.model_copy(update={"agreement": opinion.agreement})
-        if opinion.fault:
-            return _changed(verdict, "spoilt", opinion.fault)
-        return verdict.model_copy(update={"verdict": "unusual", "reason": opinion.doubt}) if opinion.doubt else verdict
+            return good.left_out("repeat", f"it repeats the rows of the span {original}")
+        if self._judge and self._is_new(delivery):
+            return self._judge.judged(good, delivery.sample(*self._new_rows(delivery)))
+        return good
 
     def _keep_trailing(self) -> None:
         """Until a good span follows, a spoilt one may be a real change. It is trained on, for a person to decide."""
@@ -313,102 +280,95 @@ class _Screen:
             elif delivery.span is not None and (not verdict or verdict.used):
                 sound_span_follows = True
 
-    def conclude(self, folder: str, spec: TableSpec, parts: Sequence[DataFile]) -> Screening:
-        """Writes the digest and the newest rows. `parts` has the file of each shard that went into the examples."""
+    def _unusual_periods(self, spec: TableSpec) -> list[SpanPeriod]:
+        """In a time split, the unusual spans that no model has yet learnt and passed the gate with.
+
+        There the newest rows lie in `eval` alone. The judged model cannot show whether they do harm, and the final fit,
+        which would learn them, has no later rows to be judged on. So they are followed from night to night.
+        """
+        if spec.split.by != "time" or not (time := spec.split.time):
+            return []
+        # A span that was mended has another digest. Of rows without spans, that cannot be told.
+        delivered = {delivery.digest(self._request) for delivery in self._kept.values()}
+        periods = [one for one in self._before.unproven if not one.span.name or one.span.digest in delivered]
+        for place, verdict in self._verdicts.items():
+            if verdict.verdict == "unusual":
+                tables = self._deliveries[place].passing(*self._new_rows(self._deliveries[place]))
+                times = np.concatenate([unix_seconds(cells_of(table, time)) for table in tables])
+                periods.append(SpanPeriod(span=verdict, start=np.nanmin(times), end=np.nanmax(times)))
+        return periods
+
+    def _screening(self, spec: TableSpec, parts: Sequence[DataFile], periods: Sequence[SpanPeriod]) -> Screening:
+        """`parts` has the file of each shard that goes into the examples."""
+        verdicts, before, cutoff = tuple(self._verdicts.values()), self._before, spec.split.cutoff or 0
         spoilt = {p: verdict for p, verdict in self._verdicts.items() if verdict.used and verdict.verdict == "spoilt"}
-        since = min(filter(None, (self._deliveries[p].span for p in spoilt)), default=self._before.changed_since)
+        since = min(filter(None, (self._deliveries[place].span for place in spoilt)), default=before.changed_since)
         older = [file for file in parts if since and file.split == "train" and (file.span or 0) < since]
-        digest = self._joined(*SPLITS)
-        objections = []
-        by_class = bool(self._judge and self._judge.has_classes)
-        relabelling = digest.relabelling(self._known, by_class) if self._known else None
-        if relabelling and relabelling.is_suspect(self._before.relabelled):
-            objections.append(f"Known rows changed their label: {relabelling.described}.")
-        objections += [f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in list(spoilt.items())[-3:]]
-        held_out = self._joined("eval").keys
-        overlap = np.isin(held_out, self._joined("train", "validation").keys).mean() if len(held_out) else 0
-        if self._known and overlap > 0.3 > 2 * self._before.eval_overlap:
-            objections.append(f"{overlap:.0%} of the rows of data.eval are in the training files too.")
-        unusual = {p: verdict for p, verdict in self._verdicts.items() if verdict.verdict == "unusual"}
-        followed = self._stretches(unusual, spec)
-        ends_as_usual = list(self._verdicts.values())[-1].verdict == "good" if self._verdicts else False
-        screening = Screening(
-            spans=tuple(self._verdicts.values()),
-            objections=tuple(objections),
-            doubts=tuple(f"{self._deliveries[p].subject}, {verdict.reason}." for p, verdict in unusual.items()),
-            idle=self._is_idle(),
-            unproven=unproven(followed, spec),
-            suspects=suspects(followed, spec.split) if ends_as_usual else (),
+        relabelling = self._known and self._digest(*SPLITS).relabelling(self._known, bool(self._champion.plan.classes))
+        held_out = self._digest("eval").keys
+        ends_as_usual = bool(verdicts) and verdicts[-1].verdict == "good"
+        return Screening(
+            spans=verdicts,
             used_files=tuple(dict.fromkeys(file.path for file in parts)),
             newest_data=self._newest_data(spec),
+            only_lost_rows=self._has_only_lost_rows(),
+            edits=self._plan.edits,
             identity=self._identity,
+            relabelling=relabelling,
             relabelled=relabelling.share if relabelling else 0,
-            eval_overlap=overlap,
+            relabelled_before=before.relabelled,
+            eval_overlap=np.isin(held_out, self._digest("train", "validation").keys).mean() if len(held_out) else 0,
+            eval_overlap_before=before.eval_overlap,
             standards=self._standards(list(spoilt.values())),
+            # `train` ends one holdout before the cutoff, and `validation` at the cutoff.
+            unproven=tuple(one for one in periods if one.end > cutoff - spec.holdout),
+            suspects=tuple(one.span for one in periods if ends_as_usual and one.span.name and one.start <= cutoff),
             changed_since=since,
             first_current_part=part_name(len(older)),
-            edits=self._plan.edits,
             reference_rows=self._plan.reference_rows,
         )
-        # So that mending an unusual span is no change of known labels.
-        self._joined(*SPLITS, without=[one.span.digest for one in followed if one.span.name]).write(folder)
-        self._write_newest_rows(ExampleSet(f"{folder}/{NEWEST_ROWS}"), spec)
-        return screening
 
-    def _stretches(self, unusual: Mapping[int, SpanVerdict], spec: TableSpec) -> list[Stretch]:
-        if spec.split.by != "time" or not spec.split.time:
-            return []
-        found = still_delivered(self._before.unproven, [one.digest(self._request) for one in self.kept])
-        for place, verdict in unusual.items():
-            delivery = self._deliveries[place]
-            found.append(stretch_of(verdict, delivery, self._new_rows(delivery), spec.split.time))
-        return found
-
-    def _is_idle(self) -> bool:
-        kept = {file.digest for delivery in self.kept for file in delivery.files}
+    def _has_only_lost_rows(self) -> bool:
+        kept = {file.digest for delivery in self._kept.values() for file in delivery.files}
         left_out = any(not verdict.used for verdict in self._verdicts.values())
         asked = bool(self._plan.edits.keys) or self._plan.forced
         return left_out and not asked and kept < set(self._request.known_files)
 
-    def _joined(self, *splits: str, without: Collection[str] = ()) -> Digest:
-        """`without` are digests of deliveries."""
-        kept = ((place, self._deliveries[place]) for place in self._kept_places)
-        places = (place for place, one in kept if one.split in splits and one.digest(self._request) not in without)
-        return Digest.joined((self._digests[place] for place in places), self._limit)
-
     def _standards(self, spoilt: Sequence[SpanVerdict]) -> tuple[Agreement, ...]:
-        """Should a person accept a spoilt span, it alone is the standard. Rows that the champion learnt set none."""
+        """What later spans are held to. Should a person accept a spoilt span, it alone is the standard."""
         if spoilt:
-            return tuple(verdict.agreement for verdict in spoilt if verdict.agreement)[-spans.KEPT :]
+            return tuple(verdict.agreement for verdict in spoilt if verdict.agreement)[-KEPT:]
         found = list(self._before.standards)
-        for place, delivery in enumerate(self._deliveries):
-            verdict = self._verdicts.get(place)
-            if verdict and verdict.used and verdict.agreement and self._is_unseen(place, delivery):
+        for place, verdict in self._verdicts.items():
+            if verdict.used and verdict.agreement and self._is_unseen(place):
                 found.append(verdict.agreement)
-        return tuple(found[-spans.KEPT :])
+        return tuple(found[-KEPT:])
 
-    def _is_unseen(self, place: int, delivery: Delivery) -> bool:
-        if delivery.span is None:
+    def _is_unseen(self, place: int) -> bool:
+        """Whether the champion surely has not learnt a delivery's rows, so that its agreement there is a fair standard."""
+        if self._deliveries[place].span is None:
             return self._known is not None
         return all(self._is_new(later) for later in self._deliveries[place:] if later.span is not None)
 
     def _newest_data(self, spec: TableSpec) -> str | None:
+        """The date of the newest row, or else the name of the newest span, or else the date of the newest file."""
         if self._request.data.time and spec.newest_time is not None:
             return (datetime.date(1970, 1, 1) + datetime.timedelta(seconds=spec.newest_time)).isoformat()
-        train = [delivery for delivery in self.kept if delivery.split == "train"]
+        train = [delivery for delivery in self._kept.values() if delivery.split == "train"]
         modified = max(file.modified for delivery in train for file in delivery.files)
         return train[-1].name or datetime.datetime.fromtimestamp(modified, datetime.timezone.utc).date().isoformat()
 
     def _write_newest_rows(self, target: ExampleSet, spec: TableSpec) -> None:
-        """Of the last new span, or else the new rows; in a time split, those among them that lie in `eval`."""
+        """Samples the last new span, or else the new rows; in a time split, those among them that lie in `eval`."""
         data, recent = self._request.data, []
         if data.time and data.holdout and spec.newest_time is not None:
             time, newest, holdout = data.time, spec.newest_time, seconds(data.holdout)
             recent.append(lambda table: (newest - unix_seconds(cells_of(table, time))) // holdout == 0)
         for split in ("train", "eval"):
-            having = [one for one in self.kept if one.split == split and one.files[-1].path in self._with_rows]
+            having = [one for one in self._kept.values() if one.split == split and one.files[-1].path in self._with_rows]
             for delivery in ([one for one in having if self._is_new(one)] or having * (split == "train"))[-1:]:
                 new = self._new_rows(delivery) if split == "train" else []
+                # From the strictest choice to the loosest, until one has enough rows.
                 choices = [[*new, *recent], new, recent, []] if split == "train" else [[]]
                 samples = (delivery.sample(*filters) for filters in choices)
                 if rows := next((rows for rows in samples if rows is not None and len(rows) >= FEWEST_ROWS), None):
@@ -416,5 +376,11 @@ class _Screen:
                         write(rows)
 
 
-def _changed(verdict: SpanVerdict, to: str, reason: str) -> SpanVerdict:
-    return verdict.model_copy(update={"verdict": to, "reason": reason, "used": False})
+def _digest_of(limit: int, shard: str) -> Digest:
+    return Digest.of(usable_rows(shard, [IDENTITY, ANSWER]), limit)
+
+
+_STAGES: tuple[Stage, ...] = (
+    *(stage.within("ingestion") for stage in TYPING),
+    Each("ScreenSpans", _Screener.hash_rows, _Screener.conclude),
+)

@@ -139,14 +139,14 @@ class Ingestion:
         ]
         progress.advance(2, 3, f"{sum(shard.rows for shard, _ in shards):,} rows")
         del self._kept
+        filled = {file.span for _, file in shards}
+        for file in self._empty:
+            if file.span not in filled or "/part-" not in file.path:  # Spark writes empty parts as a matter of course
+                progress.warn(f"{file.path} has no rows and is left out.")
         self.typed = TypedFiles(self.spec, shards, self._cache, self._empty)
 
     def assignments(self) -> Tasks:
         typed = self.typed
-        filled = {file.span for _, file in typed.shards}
-        for file in typed.empty:
-            if file.span not in filled or "/part-" not in file.path:  # Spark writes empty parts as a matter of course
-                progress.warn(f"{file.path} has no rows and is left out.")
         self._assigner = SplitAssigner.of(self.request, typed.spec, typed.shards)
         tasks: list[ShardTask] = []
         passed: collections.Counter[str] = collections.Counter()
