@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from refit_components.data.config import DataConfig
 from refit_components.data.files import DataFile
 from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
+from refit_components.gate.evidence import JobEdits
 from refit_components.gate.spans import SpanVerdict
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
@@ -18,19 +19,7 @@ ASSETS, SETTINGS_FILE = "assets.extra/refit", "settings.json"
 REFERENCE = "reference"
 """The folder of what a version keeps for later gates: in its evaluation, and beside each copy of the champion."""
 VERSION_FILE = "version"
-"""Beside a copy of the champion from the registry, its number. The Evaluator keeps that of the one it met."""
-
-
-class JobEdits(Config):
-    """How the job differs from the champion's. Only a change made on purpose excuses the champion from a test."""
-
-    keys: tuple[str, ...] = ()
-    """Dotted, as `--set` takes them."""
-    reshaped: bool = False
-    """Whether the rows, the columns or the split are to be read otherwise."""
-    retargeted: bool = False
-    """Whether the model is to answer another question, so that the champion's labels say nothing of tonight's."""
-    was_excluded: tuple[str, ...] = ()
+"""Beside a copy of the champion from the registry, its number."""
 
 
 class SpanHistory(Config):
@@ -38,13 +27,15 @@ class SpanHistory(Config):
 
     known_files: tuple[str, ...] = ()
     """The digests of the files that the champion was made from."""
-    doubted: dict[str, SpanVerdict] = {}  # noqa: RUF012
+    condemned: dict[str, SpanVerdict] = {}  # noqa: RUF012
     """By digest, the spans that a run found spoilt or repeated."""
     accepted: tuple[str, ...] = ()
     """The digests of those that a person accepted."""
 
 
 class RunPlan(Config):
+    """All that a run depends on, as the first step found it. Every later step is a function of this and its inputs."""
+
     files: tuple[DataFile, ...]
     run: str = ""
     """An id that makes a repeated commit harmless."""
@@ -55,25 +46,32 @@ class RunPlan(Config):
     """Of the files' contents and the job's `data` and `model`: equal for runs that train the same model."""
     libraries: dict[str, str] = {}  # noqa: RUF012
     unchanged: bool = False
+    """Whether the run would only make the newest version again, so that its steps are skipped."""
     forced: bool = False
     champion: int | None = None
     anchor: int | None = None
     """None also where the champion is the anchor."""
     pinned: TableSpec | None = None
+    """The champion's columns, to which tonight's are held."""
     last_split: SplitRule | None = None
+    """The rule to keep to, so that no row moves between the splits."""
     cache: str | None = None
     """A folder, on a disk or in a bucket, in which ingested files outlast the run."""
+    prunes_cache: bool = True
+    """Whether the entries that this run has no use for are dropped."""
+    final_fit: bool = False
     stale: str | None = None
     """Why the data seems to have stopped arriving."""
     warnings: tuple[str, ...] = ()
-    """Those given while the files were listed."""
+    """Those given while the plan was made."""
     trial: bool = False
-    """Whether the run may add no version."""
+    """Whether the run is a `Trial`, which adds no version."""
     edits: JobEdits = JobEdits()
     history: SpanHistory = SpanHistory()
     reference_rows: int = 0
 
     def request(self, data: DataConfig, roles: Roles, slices: Sequence[str]) -> IngestRequest:
+        """What the run asks of its files."""
         known = frozenset(self.history.known_files)
         return IngestRequest(data, roles, tuple(slices), self.pinned, self.last_split, self.edits.was_excluded, known)
 

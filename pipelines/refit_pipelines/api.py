@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from refit_components.predict.in_memory import FEW_ROWS, column_places
-from refit_components.validation.monitor import InputMonitor
+from refit_components.validation.comparison import DataComparison
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job
@@ -96,7 +96,7 @@ class Model:
         if len(rows) > FEW_ROWS:  # fewer rows say nothing of drift, and watching them would cost more than the answer
             monitor = monitor.emptied()
             monitor.observe(answers.inputs, self._stored.model.known_values)
-            stored_version.warn_of_findings(monitor)
+            stored_version.warn_of_changes(monitor)
         if clash := set(keep).intersection(answers.table.column_names):
             raise InputError(f"keep {min(clash)}: the output has a column of that name already.")
         return _as_frame(rows, answers, keep) if isinstance(rows, pd.DataFrame) else _as_dicts(rows, answers, keep)
@@ -111,7 +111,7 @@ def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
 
 def _prepare(
     job: Job, stored: stored_version.StoredVersion, overrides: Sequence[str]
-) -> tuple[Predictor, InputMonitor]:
+) -> tuple[Predictor, DataComparison]:
     predictor = Predictor(stored.model, job.data, overrides)
     return predictor, stored_version.input_monitor(job, predictor.input_spec, stored.statistics)
 

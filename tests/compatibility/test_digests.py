@@ -9,7 +9,7 @@ import pytest
 from refit_models.core import migrations
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import open_job
-from refit_pipelines.runner import lifecycle
+from refit_pipelines.runner import planning
 
 
 @pytest.fixture
@@ -17,12 +17,12 @@ def plan_with(tmp_path, monkeypatch):
     """Plans a run on a registry whose version 2 was rolled back, and says whether it has that version's recipe."""
     shutil.unpack_archive(Path(__file__).parent / "format-2/gbdt.zip", tmp_path)
     libraries = json.loads((tmp_path / "history.json").read_bytes())[-1]["libraries"]
-    monkeypatch.setattr(lifecycle, "library_versions", lambda: libraries)
+    monkeypatch.setattr(planning, "library_versions", lambda: libraries)
 
     def plan_with(*overrides):
         job, folder, registry = open_job(tmp_path / "job.yaml", None, overrides)
         state = registry.state()
-        plan = lifecycle.make_plan(job, folder, registry, state)
+        plan = planning.make_plan(job, folder, registry, state)
         return plan.unchanged, plan.recipe == state.versions[2].recipe, plan.edits.keys
 
     return plan_with

@@ -1,5 +1,7 @@
 """Models that Refit did not train, before the gate and in the registry."""
 
+from refit_components.gate.evidence import Evidence
+from refit_components.gate.rules import decide
 import functools
 import itertools
 import json
@@ -160,8 +162,8 @@ def test_what_cannot_be_judged_is_named(table, signatures, config, message):
 def test_a_champion_that_cannot_be_scored_stops_the_blessing(table):
     champion = table.model(from_examples(logits, LENIENT))
     config = {"label": "y", "logits": True}
-    verdict = table.evaluate(table.model(from_examples(logits)), config, baseline_model=champion)[1].verdict
-    assert not verdict.passed and "'age', 'height', 'size'" in verdict.reasons[0]
+    verdict = decide(Evidence(table.evaluate(table.model(from_examples(logits)), config, baseline_model=champion)[1]))
+    assert not verdict.passed and "'age', 'height', 'size'" in verdict.reasons()[0]
 
 
 def test_a_row_that_the_model_cannot_answer_gets_no_answer_and_a_warning(tmp_path, caplog):

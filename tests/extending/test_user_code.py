@@ -10,7 +10,7 @@ from refit_components.runtime import transforms, user_code
 from refit_components.runtime.user_code import UserModules
 from refit_models.core.errors import InputError
 from refit_pipelines.job.file import open_job
-from refit_pipelines.runner.lifecycle import make_plan
+from refit_pipelines.runner.planning import make_plan
 from tests.cli import refit, write_job
 
 MODEL = {"kind": "gbdt", "label": "y", "preprocessing": "shop_features.night:make"}

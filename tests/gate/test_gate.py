@@ -6,7 +6,8 @@ from refit_components.data.spec import Column
 from refit_components.evaluation.measure import measure
 from refit_components.evaluation.scoring import UNITS, Accumulator
 from refit_components.features.labels import settle_task
-from refit_components.gate.rules import GateRule, decide
+from refit_components.gate.evidence import Evaluation, Evidence
+from refit_components.gate.rules import decide
 from refit_models.core.errors import InputError
 from refit_models.metrics import supervised
 from refit_models.metrics.resampling import GROUPS, group_sums
@@ -39,9 +40,7 @@ class Night:
         return measure(accumulator, metrics, "the class priors", [("region", "north")] * in_full)
 
     def verdict(self, rules=(), **models):
-        return decide(
-            self.measured(bool(rules), **models), {name: GateRule(**rule) for name, rule in dict(rules).items()}
-        )
+        return decide(Evidence(Evaluation(measurements=self.measured(bool(rules), **models), limits=dict(rules))))
 
 
 def test_equally_good_candidates_are_seldom_rejected_and_clearly_worse_ones_nearly_always():
@@ -56,8 +55,8 @@ def test_the_anchor_stops_a_slow_slide():
     def slide(anchored):
         champion = anchor = 0.3
         for seed in range(60):
-            candidate, rivals = champion + 0.02, {"anchor": anchor} if anchored and anchor != champion else {}
-            if (verdict := Night(seed).verdict(candidate=candidate, champion=champion, **rivals)).passed:
+            candidate, earlier = champion + 0.02, {"anchor": anchor} if anchored and anchor != champion else {}
+            if (verdict := Night(seed).verdict(candidate=candidate, champion=champion, **earlier)).passed:
                 champion, anchor = candidate, candidate if verdict.anchors else anchor
         return champion
 
@@ -71,7 +70,7 @@ def test_a_first_version_is_judged_against_the_baseline_and_becomes_the_anchor()
     verdict = Night(0).verdict(candidate=0.3)
     assert verdict.passed
     assert verdict.anchors
-    assert "the class priors" in verdict.reasons[0]
+    assert "the class priors" in verdict.reasons()[0]
     assert not Night(0).verdict(candidate=np.full(ROWS, 0.5)).passed
 
 
@@ -85,18 +84,18 @@ def test_the_same_model_passes_and_leaves_the_anchor():
 def test_when_the_champion_collapses_a_lucky_win_over_the_baseline_is_not_enough():
     collapsed, lucky = np.full(ROWS, 0.3), np.resize([0.6, 0.42], ROWS)[Night(0).random.permutation(ROWS)]
     assert Night(0).verdict(candidate=lucky).passed
-    assert "Check the data's labels" in Night(0).verdict(candidate=lucky, champion=collapsed).reasons[0]
+    assert "Check the data's labels" in Night(0).verdict(candidate=lucky, champion=collapsed).reasons()[0]
     assert Night(0).verdict(candidate=0.3, champion=collapsed).passed
 
 
 def test_a_metric_that_is_not_finite_is_rejected():
-    assert Night(0).verdict(candidate=np.full(ROWS, np.nan)).reasons == ("The candidate's log_loss is not finite.",)
+    assert Night(0).verdict(candidate=np.full(ROWS, np.nan)).reasons() == ("The candidate's log_loss is not finite.",)
 
 
-def test_a_champion_that_cannot_score_does_not_block():
+def test_a_champion_that_cannot_score_is_named_with_the_cause():
     verdict = Night(0).verdict(candidate=1.0, champion=0.0, failures={"champion": "it needs the column 'x'"})
-    assert verdict.passed
-    assert "it needs the column 'x'" in verdict.reasons[-1]
+    assert not verdict.passed
+    assert "it needs the column 'x'" in verdict.reasons()[-1]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +118,7 @@ def test_limits(rule, reason):
     candidate[500:600] = 0.4
     verdict = Night(0).verdict(rule, candidate=candidate, champion=champion)
     assert verdict.passed == (reason is None)
-    assert (reason or "limits on accuracy are met") in verdict.reasons[-1]
+    assert (reason or "limits on accuracy are met") in verdict.reasons()[-1]
 
 
 TEXT, NUMBER = Column(name="y", type="category"), Column(name="y", type="number")

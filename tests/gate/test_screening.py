@@ -9,11 +9,12 @@ from sklearn.metrics import roc_auc_score
 from refit_components.data.config import DAY
 from refit_components.data.hashes import mix, sample_rows
 from refit_components.data.splits import day_counts, newest_time
+from refit_components.gate.rules import decide
 from refit_components.gate.spans import Agreement, Standard
 from refit_components.validation.agreement import Matching, agreement
-from refit_components.validation.checks import strengths
-from refit_components.validation.comparison import is_calendar
+from refit_components.validation.checks import is_calendar, strengths
 from refit_components.validation.known_rows import EVERY_KEY, Digest, Repeats
+from tests.gate.evidence import night
 
 
 def scored(seed, rows=1000, noise=0.0, prevalence=0.0):
@@ -37,7 +38,7 @@ def test_its_standard_error_is_the_spread_between_samples():
 @pytest.mark.parametrize(("change", "spoilt"), [({}, 0), ({"prevalence": -1}, 0), ({"noise": 0.7}, 50)])
 def test_good_spans_pass_and_spans_with_noisy_labels_do_not(change, spoilt):
     standard = Standard([scored(seed)[2] for seed in range(3)], from_spans=True)
-    assert sum(bool(standard.fault(scored(seed, **change)[2], ())) for seed in range(10, 60)) == spoilt
+    assert sum(bool(standard.why_spoilt(scored(seed, **change)[2], ())) for seed in range(10, 60)) == spoilt
 
 
 @pytest.mark.parametrize(("labels", "spoilt", "unusual"), [("right", 0, 0), ("capped", 20, 20), ("wild", 0, 20)])
@@ -55,8 +56,8 @@ def test_a_regressor_s_rmse_shows_what_its_mean_miss_hides(labels, spoilt, unusu
         Standard([found(seed) for seed in range(3)], True),
         [found(seed, labels) for seed in range(10, 30)],
     )
-    assert sum(bool(standard.fault(span, ())) for span in spans) == spoilt
-    assert sum(bool(standard.doubt(span)) for span in spans) == unusual
+    assert sum(bool(standard.why_spoilt(span, ())) for span in spans) == spoilt
+    assert sum(bool(standard.why_unusual(span)) for span in spans) == unusual
 
 
 def test_a_class_whose_share_halves_is_unusual():
@@ -64,8 +65,12 @@ def test_a_class_whose_share_halves_is_unusual():
         return Agreement(rows=1200, value=0.8, shares={"no": 1 - share, "yes": share})
 
     standard = Standard([span(0.2), span(0.25)], from_spans=True)
-    assert standard.doubt(span(0.1)) == "10.0% of the labels are 'yes', where 20.0% is usual"
-    assert standard.doubt(span(0.16)) is standard.doubt(span(0.3)) is None
+    assert standard.why_unusual(span(0.1)) == "10.0% of the labels are 'yes', where 20.0% is usual"
+    assert standard.why_unusual(span(0.16)) is standard.why_unusual(span(0.3)) is None
+
+
+def is_suspect(relabelling, before=0):
+    return not decide(night(screening={"relabelling": relabelling, "relabelled_before": before})).passed
 
 
 def digest(keys, labels):
@@ -76,13 +81,13 @@ def digest(keys, labels):
 def test_new_rows_with_equal_inputs_and_other_labels_are_no_relabelling(distinct):
     random = np.random.default_rng(0)
     before, now = (digest(random.integers(distinct, size=3000), random.integers(2, size=3000)) for _ in range(2))
-    assert not now.relabelling(before).is_suspect(0)
+    assert not is_suspect(now.relabelling(before))
 
 
 def test_a_rare_class_that_is_zeroed_is_a_relabelling():
     labels = np.arange(3000) % 50 == 0
     found = digest(range(3000), labels * 0).relabelling(digest(range(3000), labels))
-    assert (found.changed, found.is_suspect(0), found.is_suspect(0.015)) == (60, True, False)
+    assert (found.changed, is_suspect(found), is_suspect(found, 0.015)) == (60, True, False)
 
 
 def test_a_stored_digest_is_bounded_and_samples_the_same_rows_as_a_whole_one(tmp_path):

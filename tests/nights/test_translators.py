@@ -24,11 +24,11 @@ def first_night(tmp_path_factory):
     return Story.begin(tmp_path_factory.mktemp("translator"), files, data, MODEL, final_fit=True)
 
 
-def test_the_twin_is_another_model_that_translates_too(first_night):
+def test_the_final_model_is_another_model_that_translates_too(first_night):
     assert first_night.first["final_fit"]
     served = Path(first_night.first["saved_model"])
-    twin, judged = (next(folder.glob("variables/*.data*")) for folder in (served, served.with_name("judged_model")))
-    assert twin.read_bytes() != judged.read_bytes()
+    final, judged = (next(folder.glob("variables/*.data*")) for folder in (served, served.with_name("judged_model")))
+    assert final.read_bytes() != judged.read_bytes()
     sources, targets = toy.sentences(100, seed=5)
     assert first_night.served(pd.DataFrame({"source": sources, "target": targets}), "bleu") > 50
 

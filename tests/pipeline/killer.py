@@ -14,7 +14,7 @@ from refit_pipelines.cli import main
 from refit_pipelines.registry.registry import Registry
 
 JOB = sys.argv[1]
-STEPS = ("plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit")
+STEPS = ("plan", "screen", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate", "commit")
 
 
 class Killer(logging.Handler):

@@ -6,6 +6,7 @@ from pathlib import Path
 from refit_components.data.spec import SplitRule
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Version
+from tests.gate.evidence import measurements, night
 
 MODEL_FILES = ("saved_model.pb", "variables/variables.index", "assets.extra/refit/slots.json")
 
@@ -18,11 +19,15 @@ def candidate(registry, run=None, **fields):
 
 
 def commit(registry, version=None, forced=False, **fields):
+    """With the evidence that earns the version its `status`, and makes it the anchor if it `anchors`."""
     version = version or candidate(registry, **fields)
     for name in MODEL_FILES:
         registry.store.create(f"versions/{version.run}/saved_model/{name}", version.run.encode())
     registry.store.create(f"versions/{version.run}/job.json", b"{}")
-    return actions.add_version(registry, version, forced)
+    loss = 0.9 if version.status == "rejected" else 0.3 if version.anchors else 0.35
+    return actions.add_version(
+        registry, version, night(measurements(loss, champion=0.35), champion_version=version.beat), forced
+    )
 
 
 def served(registry):

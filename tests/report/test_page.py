@@ -41,6 +41,7 @@ def test_users_text_stays_text_in_every_form(registry):
     ]
     add_version(
         registry,
+        "rejected",
         figures=figures,
         slices=[Slice(column=text, value=text, units=40, estimates=estimates(0.3)) for text in AWKWARD],
         drift=dict(zip(AWKWARD, numbers, strict=True)),

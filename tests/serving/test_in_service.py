@@ -1,4 +1,4 @@
-"""A job in service, from its final fit to its next nights. A version has two models, and the twin must answer."""
+"""A job in service, from its final fit to its next nights. A version has two models, and the final model must answer."""
 
 import concurrent.futures
 import json
@@ -33,30 +33,30 @@ def story(tmp_path_factory):
     """Its `tried` holds the vocabulary of each model that the serving check was given."""
     tried = []
 
-    def objections(location, meanwhile, check=SERVING_CHECK.objections):
+    def fault_of(location, check=SERVING_CHECK.fault_of):
         tried.append(StoredModel(location).vocabularies["colour"].to_pylist())
-        return check(location, meanwhile)
+        return check(location)
 
-    folder, data = tmp_path_factory.mktemp("twin"), {"train": "rows-*.parquet", "time": "at", "holdout": "5d"}
+    folder, data = tmp_path_factory.mktemp("final"), {"train": "rows-*.parquet", "time": "at", "holdout": "5d"}
     pd.concat([dated(0, 0, 55), recent(1, 56, 600)]).to_parquet(folder / "rows-1.parquet", index=False)
-    with mock.patch.object(SERVING_CHECK, "objections", objections):
+    with mock.patch.object(SERVING_CHECK, "fault_of", fault_of):
         story = Story.begin(folder, {}, data, TREES | {"exclude": ["at"]})
     assert story.first["final_fit"]
     story.tried = tried
     return story
 
 
-def test_the_twin_is_tried_before_its_promotion(story):
+def test_the_final_model_is_tried_before_its_promotion(story):
     judged = StoredModel(Path(story.first["saved_model"]).with_name("judged_model"))
     assert "crimson" not in judged.vocabularies["colour"].to_pylist()
-    assert ["crimson" in colours for colours in story.tried] == [True]
+    assert ["crimson" in colours for colours in story.tried] == [False, True]
 
 
-def test_the_twin_is_exported(story, tmp_path):
+def test_the_final_model_is_exported(story, tmp_path):
     assert_onnx_matches(story.job, recent(2, 60, 500), tmp_path)
 
 
-def test_the_twin_is_served_and_its_request_log_is_evaluated_and_trained_on(story, tmp_path):
+def test_the_final_model_is_served_and_its_request_log_is_evaluated_and_trained_on(story, tmp_path):
     story, before, rows = story.copy(tmp_path), story.first["rows"], recent(2, 60, 800)
     with served(story.job, request_log=str(tmp_path / "log")) as client:
         answers = pd.DataFrame(ask(client, rows.astype({"at": str}).to_dict("records"))["answers"])

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.pipeline
 @pytest.mark.parametrize("kind", FORMAT_1_KINDS)
 def test_each_kind_passes(released, kind):
     (model,) = released(kind).parent.glob(".refit/job/versions/*/saved_model")
-    assert SERVING_CHECK.objections(model) == []
+    assert SERVING_CHECK.fault_of(model).result() is None
 
 
 @pytest.mark.slow
@@ -24,7 +24,7 @@ def test_a_check_whose_process_has_ended_starts_another(own_job):
     process = SERVING_CHECK.start()
     process.kill()
     process.wait()
-    assert "loading it failed" in SERVING_CHECK.objections(model)[0]
+    assert "loading it failed" in SERVING_CHECK.fault_of(model).result()
 
 
 def test_a_model_that_works_only_in_the_process_that_made_it_is_rejected(tmp_path, monkeypatch):
@@ -41,5 +41,6 @@ def test_a_model_that_works_only_in_the_process_that_made_it_is_rejected(tmp_pat
     record = refit("run", job, "--json").json
     assert record["status"] == "rejected"
     assert record["reasons"][0].startswith("TensorFlow Serving could not serve it: calling `extra` failed")
+    assert record["findings"][0]["code"] == "unservable"
     refusal = refit("promote", job, "--version", 1, "--reason", "by hand", code=2).stderr
     assert "cannot be promoted. TensorFlow Serving could not" in refusal

@@ -32,7 +32,7 @@ def grocer(tmp_path_factory):
     return Story.begin(tmp_path_factory.mktemp("grocer"), files, data, GROCER)
 
 
-def test_the_twin_repeats_the_recipe_and_learns_eval(grocer):
+def test_the_final_model_repeats_the_recipe_and_learns_eval(grocer):
     record = grocer.first
     assert record["final_fit"]
     assert record["chosen"]["ranker"] != "wals"

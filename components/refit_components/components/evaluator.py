@@ -1,4 +1,4 @@
-"""The Evaluator component."""
+"""The Evaluator component, which is the one step that writes a blessing."""
 
 from __future__ import annotations
 
@@ -14,16 +14,20 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from tfx.utils import path_utils
 
 from refit_components.data.examples import ExampleSet
-from refit_components.evaluation.evaluate import evaluate
+from refit_components.evaluation.evaluate import against_champion, evaluate
 from refit_components.evaluation.foreign import DESCRIBED, described, require_inputs, stock_spec
-from refit_components.evaluation.objections import with_memory
+from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.scoring import evaluator_for
-from refit_components.gate.evidence import SCREENING, Screening
-from refit_components.gate.rules import GateRule
+from refit_components.evaluation.serving_check import SERVING_CHECK
+from refit_components.gate.config import GateRule
+from refit_components.gate.evidence import CheckResults, Evaluation, Evidence, Screening
+from refit_components.gate.findings import Finding
+from refit_components.gate.rules import decide
 from refit_components.kind import FOREIGN, ModelConfig, model_config, model_json
 from refit_components.plan import REFERENCE, VERSION_FILE
+from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
-from refit_components.runtime.storage import Store, local_output
+from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError
@@ -36,12 +40,16 @@ class _Spec(types.ComponentSpec):
         "config": ExecutionParameter(type=str, optional=True),
         "gate": ExecutionParameter(type=str),
         "slices": ExecutionParameter(type=str),
+        # For the final fit's model, which no earlier model is compared with on `eval`.
+        "learnt_eval": ExecutionParameter(type=int, optional=True),
     }
     INPUTS: ClassVar = {
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "model": ChannelParameter(type=standard_artifacts.Model),
         "baseline_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
         "anchor_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
+        "screening": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True),
+        "anomalies": ChannelParameter(type=standard_artifacts.ExampleAnomalies, optional=True),
     }
     OUTPUTS: ClassVar = {
         "evaluation": ChannelParameter(type=standard_artifacts.ModelEvaluation),
@@ -53,65 +61,94 @@ class Executor(Step):
     name, in_place = "evaluate", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        self._evaluate(inputs, outputs["evaluation"].uri, settings).write(outputs["evaluation"].uri)
+        blessing, passed = outputs["blessing"], decide(evidence_in(inputs | outputs)).passed
+        Store(blessing.uri).write(constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME, b"")
+        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(passed))
+        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, inputs["model"].id)
+        for artifact in outputs.values():
+            artifact.set_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri)
+
+    def _evaluate(self, inputs: Artifacts, folder: str, settings: dict[str, Any]) -> Evaluation:
+        models = self._models(inputs)
+        serving_fault = SERVING_CHECK.fault_of(models["candidate"].path)  # in another process, while this one scores
+        evaluator, earlier = self._prepare(models, inputs["examples"].uri, settings.get("config"), folder)
+        champion, learnt_eval = earlier.get("champion"), settings.get("learnt_eval")
+        screened = inputs["screening"].uri if "screening" in inputs else None
+        evaluation = evaluate(
+            evaluator,
+            {} if learnt_eval else earlier,
+            {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()},
+            json.loads(settings["slices"]),
+            folder,
+            self.workers,
+            # Where no champion has screened the spans, the candidate itself has to tell whether the newest is sound.
+            newest_span=not (learnt_eval or (screened and champion)),
+        )
+        if screened and not learnt_eval:
+            Reference(f"{folder}/{REFERENCE}").write(ExampleSet(inputs["examples"].uri), screened, evaluator.unit)
+        number, fault = None, serving_fault.result()
+        if champion:
+            stored = Store(inputs["baseline_model"].uri)
+            number = int(stored.read(VERSION_FILE)) if stored.exists(VERSION_FILE) else None
+            if screened:
+                reference, edits = Reference(stored.location(REFERENCE)).examples, Screening.read(screened).edits
+                evaluation = against_champion(evaluation, evaluator, champion, reference, edits)
+        if fault and evaluator.candidate.plan.foreign:
+            # Another tool's model may be meant for another server, and may refuse the check's inputs.
+            if "FailedPrecondition" in fault or "loading it" in fault:
+                progress.warn(Finding.of("unservable", fault=fault).sentence)
+            fault = None
+        return evaluation.model_copy(update={"champion_version": number, "serving_fault": fault})
+
+    def _models(self, inputs: Artifacts) -> dict[str, StoredModel]:
+        """The models that exist, by role."""
         found = {
             role: StoredModel(self.workers.sent(path_utils.serving_model_dir(inputs[key].uri)))
             for key, role in _ROLES.items()
             if key in inputs
         }
-        candidate = found.pop("candidate")
         if "champion" in found and found["champion"].is_described and not found["champion"].exists:
             raise InputError(f"The champion in {inputs['baseline_model'].uri} has no saved_model.pb; restore it.")
-        rivals = {role: model for role, model in found.items() if model.exists}
-        if not candidate.exists:
+        if not found["candidate"].exists:
             raise InputError(f"{inputs['model'].uri} has no Format-Serving/saved_model.pb. Export a SavedModel there.")
-        if not settings.get("config") and not candidate.is_described:
+        return {role: model for role, model in found.items() if model.exists}
+
+    def _prepare(
+        self, models: dict[str, StoredModel], source: str, section: str | None, folder: str
+    ) -> tuple[KindEvaluator, dict[str, StoredModel]]:
+        """The candidate's evaluator, and the earlier models. What another tool made is described first, in `folder`."""
+        candidate = models["candidate"]
+        if not section and not candidate.is_described:
             raise InputError("The Evaluator needs `config` for a model that Refit did not train: {'label': COLUMN}.")
-        given = json.loads(settings.get("config") or "{}")
+        given = json.loads(section or "{}")
         if candidate.is_described and given.get("kind", FOREIGN) == FOREIGN:
             given = candidate.settings | {key: value for key, value in given.items() if key != "kind"}
-        config = model_config(given)
-        rules = {name: GateRule.model_validate(rule) for name, rule in json.loads(settings["gate"]).items()}
-        slices = dict.fromkeys(
-            [*json.loads(settings["slices"]), *(name for rule in rules.values() for name in rule.slices)]
-        )
-        folder = outputs["evaluation"].uri
-        examples = ExampleSet(self.workers.sent(inputs["examples"].uri))
+        config = model_config(given) if candidate.is_described else model_config(given).of_a_foreign_model()
+        examples = ExampleSet(self.workers.sent(source))
         if not examples.files("eval"):
             raise InputError("The Evaluator needs examples with a split named `eval`.")
-        config = config if candidate.is_described else config.of_a_foreign_model()
         spec = examples.spec or stock_spec(examples, candidate, config.roles(), self.workers)
-        for role, model in ({"candidate": candidate} | rivals).items():
+        for role, model in models.items():
             if not model.is_described:
                 about = config.of_a_foreign_model(), examples, spec, f"{folder}/{DESCRIBED}/{role}"
-                rivals[role] = described(model, *about, self.workers)
-        candidate = rivals.pop("candidate", candidate)
+                models[role] = described(model, *about, self.workers)
+        candidate = models.pop("candidate")
         require_inputs(candidate.plan.table.features, spec)
-        evaluator, source = evaluator_for(config, examples, candidate, spec), inputs["examples"].uri
-        screening = Screening.read(f"{source}/{SCREENING}")
-        # Where no champion has screened the spans, the candidate itself has to tell whether the newest is sound.
-        unscreened = not (screening and "champion" in rivals)
-        evaluation = evaluate(evaluator, rivals, rules, list(slices), folder, self.workers, newest_span=unscreened)
-        if screening:
-            Reference(f"{folder}/{REFERENCE}").write(source, screening, evaluator.unit)
-        if screening and "champion" in rivals:
-            reference = Reference(f"{inputs['baseline_model'].uri}/{REFERENCE}")
-            evaluation = with_memory(evaluation, evaluator, rivals["champion"], reference, screening)
-        elif absent := evaluation.measurements.absent.get("champion"):
-            closed = evaluation.verdict.overruled(f"The champion could not be compared: {absent}.", needs_a_person=True)
-            evaluation = evaluation.model_copy(update={"verdict": closed})
-        with local_output(folder) as local:
-            evaluation.write(local)
-            if "champion" in rivals and (met := Store(inputs["baseline_model"].uri)).exists(VERSION_FILE):
-                (local / VERSION_FILE).write_bytes(met.read(VERSION_FILE))
-        outputs["evaluation"].set_string_custom_property(
-            constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri
-        )
+        return evaluator_for(config, examples, candidate, spec), models
 
-        blessing, passed = outputs["blessing"], evaluation.verdict.passed
-        Store(blessing.uri).write(constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME, b"")
-        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(passed))
-        blessing.set_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri)
-        blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, inputs["model"].id)
+
+def evidence_in(artifacts: Artifacts) -> Evidence:
+    """The gate's evidence, from the Evaluator's inputs and outputs."""
+    return Evidence(
+        Evaluation.read(artifacts["evaluation"].uri),
+        Screening.read(artifacts["screening"].uri) if "screening" in artifacts else None,
+        CheckResults.read(artifacts["anomalies"].uri) if "anomalies" in artifacts else None,
+    )
+
+
+def is_blessed(blessing: types.Artifact) -> bool:
+    return Store(blessing.uri).exists(constants.BLESSED_FILE_NAME)
 
 
 class Evaluator(base_beam_component.BaseBeamComponent):
@@ -128,6 +165,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
             or a regressor `{"label": COLUMN}` will do.
         gate: A job's `gate` section.
         slices: Columns for whose values the metrics are given too.
+        screening, anomalies: In Refit's own pipeline, the evidence of the steps before training.
     """
 
     SPEC_CLASS = _Spec
@@ -143,6 +181,8 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         config: ModelConfig | Mapping[str, Any] | None = None,
         gate: Mapping[str, GateRule | Mapping[str, Any]] | None = None,
         slices: Sequence[str] = (),
+        screening: types.BaseChannel | None = None,
+        anomalies: types.BaseChannel | None = None,
     ) -> None:
         if config and isinstance(config, Mapping):
             config = {"kind": FOREIGN, **config}
@@ -151,6 +191,8 @@ class Evaluator(base_beam_component.BaseBeamComponent):
             model=model,
             baseline_model=baseline_model,
             anchor_model=anchor_model,
+            screening=screening,
+            anomalies=anomalies,
             config=model_json(config) if config else None,
             gate=json.dumps({name: GateRule.model_validate(rule).model_dump() for name, rule in (gate or {}).items()}),
             slices=json.dumps(list(slices)),

@@ -10,21 +10,17 @@ from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
-from tfx.utils import path_utils
 
 from refit_components.data.config import DataConfig
 from refit_components.data.files import SPLITS, find_files
-from refit_components.data.ingest.cache import check_usable
+from refit_components.data.ingest.cache import usable_folder
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.spec import Roles
+from refit_components.gate.evidence import Screening
 from refit_components.kind import ModelConfig, model_config, model_json
-from refit_components.plan import REFERENCE, RunPlan
+from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.executor import Artifacts, Step, describe_examples
-from refit_components.stored_model import StoredModel
-from refit_components.validation.reference import Reference
-from refit_components.validation.screening import ingest_screened
-from refit_models.core.errors import InputError
+from refit_components.runtime.executor import Artifacts, Step, describe_examples, step_logs
 
 
 class _Spec(types.ComponentSpec):
@@ -35,7 +31,9 @@ class _Spec(types.ComponentSpec):
         "tf_examples": ExecutionParameter(type=int),
         "folder": ExecutionParameter(type=str),
     }
-    INPUTS: ClassVar = {"plan": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True)}
+    INPUTS: ClassVar = {
+        key: ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True) for key in ("plan", "screening")
+    }
     OUTPUTS: ClassVar = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
 
 
@@ -51,24 +49,15 @@ class Executor(Step):
             else RunPlan(files=find_files(data, settings["folder"], results=self.workers.new_folder()))
         )
         request = plan.request(data, roles, json.loads(settings["slices"]))
-        workers, examples, tf_examples = self.workers, outputs["examples"], bool(settings["tf_examples"])
-        cache = self._cache(plan)
-        if "plan" in inputs and not tf_examples:
-            stored = workers.sent(inputs["plan"].uri)
-            champion, reference = StoredModel(path_utils.serving_model_dir(stored)), Reference(f"{stored}/{REFERENCE}")
-            ingest_screened(request, plan, champion, reference, examples.uri, cache, workers)
-        else:
-            ingest(request, plan.files, examples.uri, cache, workers, tf_examples)
+        files, said = list(plan.files), []
+        if "screening" in inputs:
+            kept = set(Screening.read(inputs["screening"].uri).used_files)
+            files = [file for file in files if file.path in kept]
+            said = [warning for log in step_logs([inputs["screening"]]) for warning in log.warnings]
+        examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
+        with progress.muted(said):
+            ingest(request, files, examples.uri, usable_folder(plan.cache, self.workers), self.workers, tf_examples)
         describe_examples(examples, SPLITS, tf_examples)
-
-    def _cache(self, plan: RunPlan) -> str:
-        if plan.cache and self.workers.reaches(plan.cache):
-            try:
-                check_usable(plan.cache)
-                return plan.cache
-            except InputError as error:  # on a cluster, only the first and the last step must have the root's keys
-                progress.warn(f"Every run parses all the files again. {error}")
-        return self.workers.new_folder()
 
 
 class ExampleGen(base_beam_component.BaseBeamComponent):
@@ -80,7 +69,8 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         slices: Columns to keep for the Evaluator even if the model does not use them.
         tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
         folder: What relative paths start from.
-        plan: The files and the champion, frozen by the first step of Refit's own pipeline. With it, spans get verdicts.
+        plan: The files and the champion, frozen by the first step of Refit's own pipeline.
+        screening: From the step after that one. Only the files that it kept are read.
     """
 
     SPEC_CLASS = _Spec
@@ -95,6 +85,7 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         tf_examples: bool = False,
         folder: str = ".",
         plan: types.BaseChannel | None = None,
+        screening: types.BaseChannel | None = None,
     ) -> None:
         spec = _Spec(
             data=DataConfig.model_validate(data).model_dump_json(exclude_unset=True),
@@ -103,6 +94,7 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
             tf_examples=int(tf_examples),
             folder=folder,
             plan=plan,
+            screening=screening,
             examples=types.Channel(type=standard_artifacts.Examples),
         )
         super().__init__(spec=spec)

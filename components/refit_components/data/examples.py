@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -58,6 +59,15 @@ class ExampleSet:
         for path in self.files(split):
             for table in read_examples(path, [column.name for column in columns]):
                 yield typed(table, columns)
+
+    def add_file(self, split: str, name: str, source: str) -> None:
+        """Copies a file of another set into a split of this one."""
+        with (
+            Store(self.location).replacing(f"Split-{split}/{name}") as path,
+            Store(source).open() as stream,
+            open(path, "wb") as copy,
+        ):
+            shutil.copyfileobj(stream, copy)
 
     @contextlib.contextmanager
     def writer(self, split: str, prefix: str, tf_examples: bool = False) -> Iterator[Callable[[pa.Table], None]]:

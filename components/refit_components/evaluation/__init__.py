@@ -1,4 +1,9 @@
-"""Scores an exported model beside the champion, and `gate` gives the verdict.
+"""Measures an exported model, beside the champion and a trivial baseline. The result is evidence for `gate`.
 
-It may import `checks`, `screening` and all below them, and knows a kind only by `kind_evaluator`.
+- `evaluate`: one whole evaluation: tonight's `eval`, the champion's reference rows, and the contract with clients.
+- `kind_evaluator`: what a kind of model must provide, and all that this folder knows of one.
+- `scoring`: the workers score batches, and add the statistics up. `measure`: from those sums to metrics and intervals.
+- `comparison`: the result of `refit evaluate`.
+- `serving_check`: whether a model server could load the model. It runs `session_check` in a clean process.
+- `foreign`, `signatures`: describe stock examples, and models that another tool exported.
 """

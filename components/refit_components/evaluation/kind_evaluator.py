@@ -12,8 +12,8 @@ import pyarrow as pa
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, TableSpec
 from refit_components.figures import ReportFigure
+from refit_components.gate.evidence import ContractChange, JobEdits
 from refit_components.kind import ModelConfig
-from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
 from refit_models.metrics.resampling import Metric, Totals
 
@@ -36,8 +36,8 @@ ScoreFn = Callable[[pa.Table], Scores]
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a kind adds to the metrics."""
+class Details:
+    """What a kind adds to an evaluation, besides the metrics."""
 
     facts: Mapping[str, str | int | float] | None = None
     """For the record and the terminal, such as the number of cold users."""
@@ -45,17 +45,10 @@ class Findings:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class ContractChange:
-    """Something that a client of the champion would notice."""
-
-    message: str
-    asked: bool
-    """Whether the job file asked for it."""
-
-
 class KindEvaluator(Generic[Settings]):
-    """It is built once and pickled to the workers, so anything large is loaded in `scorer` or `baseline`.
+    """How one kind of model is scored: its metrics, its baseline, and each model's statistics for a batch.
+
+    It is built once and pickled to the workers, so anything large is loaded in `scorer` or `baseline`.
 
     A scorer gets batches of `eval` in which `columns` are typed. The other columns hold lists, as they are stored.
     """
@@ -71,29 +64,40 @@ class KindEvaluator(Generic[Settings]):
         self.config, self.examples, self.spec, self.candidate = config, examples, spec, candidate
 
     def columns(self) -> list[Column]:
+        """Those that a scorer gets typed."""
         return [self.spec[name] for name in self.config.roles().named]
 
     def metrics(self) -> list[Metric]:
-        """The primary one first."""
+        """The kind's metrics, the primary one first."""
         raise NotImplementedError
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        """Called once on each worker. It or the scorer raises InputError for a model that these rows do not fit."""
+        """The function that scores batches with a model. It is made once on each worker.
+
+        This method or the function raises InputError for a model that these rows do not fit.
+        """
         raise NotImplementedError
 
     def baseline(self) -> ScoreFn:
+        """The same for the trivial model that any candidate must beat."""
         raise NotImplementedError
 
     def contract_changes(self, champion: StoredModel, edits: JobEdits) -> Iterator[ContractChange]:
-        """Ingestion holds the inputs to the champion's, so they change only when the job asks for that."""
+        """What a client of the champion would notice. Ingestion keeps the inputs, unless the job asks for others."""
         if champion.config.kind != self.config.kind:
-            yield ContractChange(f"The kind of model changes from {champion.config.kind} to {self.config.kind}.", True)
+            yield ContractChange(
+                message=f"The kind of model changes from {champion.config.kind} to {self.config.kind}.", asked=True
+            )
         before, now = (set(model.plan.table.features) for model in (champion, self.candidate))
         if now - before:
-            yield ContractChange(f"Clients must now send {', '.join(map(repr, sorted(now - before)))} too.", True)
+            yield ContractChange(
+                message=f"Clients must now send {', '.join(map(repr, sorted(now - before)))} too.", asked=True
+            )
         if before - now:
-            yield ContractChange(f"The model no longer takes {', '.join(map(repr, sorted(before - now)))}.", True)
+            yield ContractChange(
+                message=f"The model no longer takes {', '.join(map(repr, sorted(before - now)))}.", asked=True
+            )
 
-    def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
+    def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         """`totals` has `candidate`, `baseline` and perhaps `champion`. Kept outputs are columns `MODEL.NAME`."""
-        return Findings()
+        return Details()

@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from refit_components.data.spec import NEWEST
+from refit_components.evaluation.comparison import Comparison, Difference
 from refit_components.evaluation.scoring import UNITS, Accumulator
-from refit_components.gate.evidence import Comparison, Difference, Estimate, Gap, Measurements, Slice
+from refit_components.gate.evidence import Estimate, Gap, Measurements, Slice
 from refit_components.gate.rules import FEW_UNITS
 from refit_models.metrics.resampling import GROUPS, Metric, Totals, bootstrap_draws, group_sums
 

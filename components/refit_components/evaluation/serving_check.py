@@ -9,15 +9,14 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from refit_components.evaluation import session_check
-from refit_pipelines.registry.actions import UNSERVABLE
 
 
 class ServingCheck:
-    """One process serves all the runs of this one, since importing TensorFlow takes far longer than a check."""
+    """A process that runs `session_check`. All runs share one, since importing TensorFlow takes far longer than a check."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
@@ -25,7 +24,7 @@ class ServingCheck:
         atexit.register(self._stop)
 
     def start(self) -> subprocess.Popen[str]:
-        """Returns at once. Called early, it lets the import overlap the run."""
+        """Starts the process if need be, and returns at once. Called early, it lets the import overlap the run."""
         with self._lock:
             if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
                 environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"}
@@ -37,24 +36,24 @@ class ServingCheck:
             assert self._process
             return self._process
 
-    def objections(self, saved_model: str | Path, meanwhile: Callable[[], None] = lambda: None) -> list[str]:
-        """A reason to reject the model, if there is one. `meanwhile` is work for this process while it waits."""
+    def fault_of(self, saved_model: str | Path) -> Future[str | None]:
+        """Returns at once. The result is why a model server could not serve the model, or None."""
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(self._ask, os.path.abspath(saved_model))
+        pool.shutdown(wait=False)
+        return future
+
+    def _ask(self, saved_model: str) -> str | None:
         with self._lock:
             process = self.start()
             assert process.stdin and process.stdout
-            try:
-                with contextlib.suppress(BrokenPipeError):
-                    print(json.dumps(os.path.abspath(saved_model)), file=process.stdin)
-                meanwhile()
-                line = process.stdout.readline()
-            except BaseException:  # its late answer would be taken for the next model's
-                self._stop()
-                raise
-            if not line:
+            with contextlib.suppress(BrokenPipeError):
+                print(json.dumps(saved_model), file=process.stdin)
+            if not (line := process.stdout.readline()):
                 # No verdict on the model: the kernel may have ended it for want of memory.
                 raise RuntimeError(f"The process that tries {saved_model} ended with the status {process.wait()}.")
-        problem = json.loads(line)
-        return [f"{UNSERVABLE}: {problem}."] if problem else []
+        fault: str | None = json.loads(line)
+        return fault
 
     def _stop(self) -> None:
         if self._process and self._owner == os.getpid():

@@ -98,7 +98,9 @@ REJECTIONS = {
         "Give more data.",
     ),
     # Tonight's `eval`.
-    "not_finite": Reason("The candidate's {metric} is not finite.", "Check the labels, the loss and the learning rate."),
+    "not_finite": Reason(
+        "The candidate's {metric} is not finite.", "Check the labels, the loss and the learning rate."
+    ),
     "worse": Reason("{metric} {candidate} against the {model}'s {other}: significantly worse.", _WAIT),
     "no_better_than_baseline": Reason(
         "{metric} {candidate} against {baseline} for {name}: no better than that baseline.",
@@ -136,7 +138,7 @@ REMARKS = {
     "contract_changed_as_asked": Reason("{change}"),
     "span_blamed": Reason("The span {span} is the likely cause; the next run leaves it out."),
 }
-"""Findings with these codes reject nothing."""
+"""Details with these codes reject nothing."""
 
 _METRIC_VALUES = ("candidate", "champion", "other", "baseline")
 
@@ -149,6 +151,8 @@ class Finding(Config):
     numbers: dict[str, int | float | None] = Field(default_factory=dict)
     words: dict[str, str] = Field(default_factory=dict)
     """What the numbers are of, such as the metric's name."""
+    remedy: str = ""
+    """What to do about it. A version's findings have it, and a remark has none."""
 
     @staticmethod
     def of(code: str, /, **facts: str | float | None) -> Finding:
@@ -172,9 +176,9 @@ class Finding(Config):
         values = {name: shown(self.numbers[name], *compared) for name in _METRIC_VALUES if name in self.numbers}
         return self.reason.sentence.format_map(self.numbers | self.words | values)
 
-    def remedy(self, version: int) -> str:
-        """What to do about it, where it was found of this version. Empty for a remark."""
-        return self.reason.remedy.format(version=version, **self.words)
+    def with_remedy(self, version: int | None) -> Finding:
+        """The finding, as it is recorded for the version with this number."""
+        return self.model_copy(update={"remedy": self.reason.remedy.format(version=version or "N", **self.words)})
 
 
 def shown(value: float | None, *others: float | None) -> str:

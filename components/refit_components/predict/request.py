@@ -30,7 +30,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
-from refit_components.validation.monitor import InputMonitor
+from refit_components.validation.comparison import DataComparison
 from refit_models.core.errors import InputError
 
 _TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
@@ -83,7 +83,7 @@ class PredictRequest:
     """A kind that cannot explain must refuse it."""
     shard: InputShard | None = None
     """None: the whole file."""
-    monitor: InputMonitor | None = None
+    monitor: DataComparison | None = None
     """It is shown the rows as they are read."""
 
     @property
@@ -217,7 +217,7 @@ def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers
 
 def _predict_shard(
     answer: PredictFn, request: PredictRequest, folder: str, shard: InputShard
-) -> tuple[list[str], InputMonitor | None]:
+) -> tuple[list[str], DataComparison | None]:
     """Writes a shard's answers to `folder`. Returns its warnings, so that each is given once, and its counts."""
     monitor = request.monitor and request.monitor.emptied()
     with progress.withheld() as warnings:

@@ -7,7 +7,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from tfx.components.util import examples_utils
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
@@ -67,6 +67,12 @@ class Step(BaseBeamExecutor):
         for artifact in outputs.values():
             artifact.set_string_custom_property(_LOG, json.dumps(dataclasses.asdict(log)))
 
+    def run_inside(self, step: type[Step], inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
+        """Does another step's work as a part of this one, on this machine."""
+        executor = step(self._context)
+        executor.workers = cast(BeamWorkers, self.workers.on_this_machine())
+        executor.run(inputs, outputs, settings)
+
     def _needs_copy(self, artifact: Artifact) -> bool:
         # Examples may be larger than the disk, so every step streams them from where they lie.
         return is_url(artifact.uri) and not (self.in_place or artifact.type_name == _EXAMPLES)
@@ -88,6 +94,13 @@ class StockStep(Step):
         with without_program_arguments():
             executor = self.stock(self._context)
         executor.Do(*listed, settings)
+
+
+def new_artifact(kind: type[Artifact], uri: str) -> Artifact:
+    """An artifact that ML Metadata never hears of, for `run_inside`."""
+    artifact = kind()
+    artifact.uri = uri
+    return artifact
 
 
 def step_logs(artifacts: Iterable[Artifact]) -> list[progress.StepLog]:

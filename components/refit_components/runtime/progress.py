@@ -12,7 +12,7 @@ import contextvars
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 LOGGER = logging.getLogger("refit")
@@ -77,17 +77,17 @@ def withheld() -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """Drops every warning meanwhile."""
+def muted(messages: Collection[str] | None = None) -> Iterator[None]:
+    """Meanwhile these warnings are not given; by default, none is."""
 
-    def is_no_warning(record: logging.LogRecord) -> bool:
-        return record.levelno != logging.WARNING
+    def passes(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING or (messages is not None and record.getMessage() not in messages)
 
-    LOGGER.addFilter(is_no_warning)
+    LOGGER.addFilter(passes)
     try:
         yield
     finally:
-        LOGGER.removeFilter(is_no_warning)
+        LOGGER.removeFilter(passes)
 
 
 @contextlib.contextmanager

@@ -99,7 +99,9 @@ class Tonight:
         if self._labels is None:
             return {}
         spec, label = self.spec, self.spec.label or ""
-        is_quantity = spec[label].type == "number" and (spec.task == "regression" or not 0 < len(self.class_shares) <= 20)
+        is_quantity = spec[label].type == "number" and (
+            spec.task == "regression" or not 0 < len(self.class_shares) <= 20
+        )
         return self.before.strengths | strengths(self.newest_rows["train"], spec.features, label, is_quantity)
 
     def results(self) -> CheckResults:
@@ -130,7 +132,9 @@ def check_row_count(tonight: Tonight) -> Iterator[Anomaly]:
     a_week_before = spans[-_WEEK - 1 : -_WEEK]  # Sundays may always be quiet
     if all(min(rows, other) < (1 - tonight.config.row_count) * max(rows, other) for other in (usual, *a_week_before)):
         hint = " Is a file half-written?" if rows < usual else ""
-        yield tonight.anomaly("row_count", f"{subject} has {rows:,} rows, against {usual:,.0f} for {source}.{hint}", rows)
+        yield tonight.anomaly(
+            "row_count", f"{subject} has {rows:,} rows, against {usual:,.0f} for {source}.{hint}", rows
+        )
 
 
 def check_freshness(tonight: Tonight) -> Iterator[Anomaly]:
@@ -162,10 +166,17 @@ def check_columns(tonight: Tonight) -> Iterator[Anomaly]:
     for key, split, change in _excesses(tonight):
         fails = change.check in tonight.config.fail_on and tonight.plan.pinned is not None
         if fails or change.value > 2 * tonight.before.excesses.get(key, 0):
-            yield Anomaly(check=change.check, message=f"{_PLACES[split]}{change.message}", fails=fails, value=change.value)
+            yield Anomaly(
+                check=change.check, message=f"{_PLACES[split]}{change.message}", fails=fails, value=change.value
+            )
 
 
-CHECKS: tuple[Callable[[Tonight], Iterator[Anomaly]], ...] = (check_row_count, check_freshness, check_leaks, check_columns)
+CHECKS: tuple[Callable[[Tonight], Iterator[Anomaly]], ...] = (
+    check_row_count,
+    check_freshness,
+    check_leaks,
+    check_columns,
+)
 
 
 def is_calendar(name: str) -> bool:

@@ -99,7 +99,9 @@ class CommonValues:
         others: collections.Counter[str] = collections.Counter()
         if places.null_count:
             found = pa.table(cells.filter(places.is_null()).value_counts().flatten(), ["value", "count"])
-            first = found.take(pc.select_k_unstable(found, _COMMONEST_OTHERS, [("count", "descending"), ("value", "ascending")]))
+            first = found.take(
+                pc.select_k_unstable(found, _COMMONEST_OTHERS, [("count", "descending"), ("value", "ascending")])
+            )
             others.update(dict(zip(first["value"].to_pylist(), first["count"].to_pylist(), strict=True)))
         return np.bincount(places.fill_null(len(self.values)).to_numpy(), minlength=len(self.values) + 1), others
 
@@ -127,7 +129,9 @@ def baselines(statistics: bytes, names: Collection[str], distributions: Collecti
             name, side = feature.path.step[0], feature.WhichOneof("stats")
             if name in names and side in ("num_stats", "string_stats"):
                 own = getattr(feature, side)
-                distribution = (Deciles if side == "num_stats" else CommonValues).of(own) if name in distributions else None
+                distribution = (
+                    (Deciles if side == "num_stats" else CommonValues).of(own) if name in distributions else None
+                )
                 gaps = 1 - own.common_stats.num_non_missing / dataset.num_examples
                 found[name] = Baseline(dataset.num_examples, gaps, own.common_stats.tot_num_values, distribution)
     return found
@@ -219,7 +223,9 @@ class DataComparison:
         if name not in self.baselines or not (counts := self.counts[name]).rows:
             return None
         share, before = counts.gaps / counts.rows, self.baselines[name]
-        over = share - before.gaps > max(self.limits.gaps, chance_difference(share, counts.rows, before.gaps, before.rows))
+        over = share - before.gaps > max(
+            self.limits.gaps, chance_difference(share, counts.rows, before.gaps, before.rows)
+        )
         message = f"{name!r} is missing in {share:.0%} of rows, against {before.gaps:.0%} for {self.source}."
         return Change("gaps", name, share - before.gaps, message if over else None)
 
@@ -230,7 +236,10 @@ class DataComparison:
             return None
         if isinstance(before.distribution, Deciles):
             # Two samples of n values from one source diverge by less than 10/n bits.
-            distance, chance = before.distribution.distance(np.asarray(counts.bins)), 10 / min(counts.values, before.values)
+            distance, chance = (
+                before.distribution.distance(np.asarray(counts.bins)),
+                10 / min(counts.values, before.values),
+            )
         else:
             now = np.append(np.asarray(counts.bins)[:-1], max(counts.others.values(), default=0)) / counts.values
             then = np.append(before.distribution.shares, 0)

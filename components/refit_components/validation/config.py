@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from refit_components.data.config import Duration, listed
 from refit_components.gate.evidence import Check
 from refit_models.core.config import Config
-
 
 
 class ChecksConfig(Config):

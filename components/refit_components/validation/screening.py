@@ -12,7 +12,6 @@ read, is empty, repeats an earlier one, or is spoilt, which the champion judges.
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import functools
 import hashlib
@@ -29,10 +28,10 @@ from refit_components.data.files import SPLITS, DataFile
 from refit_components.data.hashes import sample_rows
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
-from refit_components.data.ingest.stages import SPLITTING, TYPING, Ingestion, TypedFiles
+from refit_components.data.ingest.stages import TYPING, Ingestion, TypedFiles
 from refit_components.data.ranges import sent_file
 from refit_components.data.reader import cells_of
-from refit_components.data.spec import IngestRequest, SplitRule, TableSpec
+from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits import SplitAssigner, part_name
 from refit_components.data.values.cells import decoded
 from refit_components.data.values.convert import respelt
@@ -41,7 +40,7 @@ from refit_components.gate.evidence import Screening, SpanPeriod
 from refit_components.gate.spans import KEPT, Agreement, SpanVerdict
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Each, Once, Stage, Tasks, Workers
+from refit_components.runtime.stages import Each, Stage, Tasks, Workers
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.agreement import FEWEST_ROWS, SpanJudge
@@ -191,7 +190,9 @@ class _Screener:
     def conclude(self, of_shards: Sequence[Digest]) -> None:
         """Gives the verdicts, and writes the digest and the newest rows."""
         typed, rest = self.ingestion.typed, iter(of_shards)
-        self._digests = [Digest.joined(itertools.islice(rest, len(one.shards)), self._limit) for one in self._deliveries]
+        self._digests = [
+            Digest.joined(itertools.islice(rest, len(one.shards)), self._limit) for one in self._deliveries
+        ]
         self._with_rows = {file.path for shard, file in typed.shards if shard.rows}
         self._empty = {file.path for file in typed.empty}
         self._identity = identity_columns(typed.spec, self._request.roles)
@@ -365,7 +366,9 @@ class _Screener:
             time, newest, holdout = data.time, spec.newest_time, seconds(data.holdout)
             recent.append(lambda table: (newest - unix_seconds(cells_of(table, time))) // holdout == 0)
         for split in ("train", "eval"):
-            having = [one for one in self._kept.values() if one.split == split and one.files[-1].path in self._with_rows]
+            having = [
+                one for one in self._kept.values() if one.split == split and one.files[-1].path in self._with_rows
+            ]
             for delivery in ([one for one in having if self._is_new(one)] or having * (split == "train"))[-1:]:
                 new = self._new_rows(delivery) if split == "train" else []
                 # From the strictest choice to the loosest, until one has enough rows.

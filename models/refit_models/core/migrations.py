@@ -30,6 +30,19 @@ UNDIGESTED_VERSION_FILES = (
 """An event of format 1 does not list its version's files. These patterns match those that every such version had."""
 
 
+def event(fields: dict[str, Any]) -> dict[str, Any]:
+    """An event of the log. Up to format 2 a version had only sentences, and one of them forbade `refit promote`."""
+    record, prefix = fields.get("record"), "TensorFlow Serving could not serve it: "
+    if fields["format"] > 2 or not record:
+        return fields
+    faults = [
+        reason.removeprefix(prefix).removesuffix(".") for reason in record["reasons"] if reason.startswith(prefix)
+    ]
+    remedy = "Mend the job, and run it again."
+    findings = [{"code": "unservable", "words": {"fault": fault}, "remedy": remedy} for fault in faults]
+    return fields | {"record": record | {"findings": findings}}
+
+
 def job_settings(stored: Any, resolved: Any, non_defaults: Any) -> Any:
     """A version's stored job, with the keys that its release did not write.
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, fie
 
 from refit_components.data.config import DataConfig, Names, listed
 from refit_components.data.names import nearest
-from refit_components.gate.rules import GateRule
+from refit_components.gate.config import GateRule
 from refit_components.kind import KINDS, ModelConfig, kind_reference, model_config, model_section
 from refit_components.validation.config import ChecksConfig
 from refit_models.core.config import Config

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from refit_components.features.plan import SlotPlan
+from refit_components.gate.evidence import JobEdits
 from refit_components.kind import ModelConfig, model_config
-from refit_components.plan import JobEdits
 from refit_models.core import migrations
 from refit_pipelines.job.config import Job
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 
+from refit_components.gate import rules
+from refit_components.gate.evidence import Evidence, RegistryState
 from refit_components.runtime.storage import DRAFTS
 from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
@@ -13,17 +16,15 @@ from refit_pipelines.registry.lost_events import account_for_lost_events, find_l
 from refit_pipelines.registry.registry import NUMBER, Registry
 from refit_pipelines.registry.serving_copy import is_published, publish, superseded_copies
 
-OWN_NUMBER = "{version}"
-"""In a reason, the number that the version is about to get."""
-UNSERVABLE = "TensorFlow Serving could not serve it"
-"""Begins the one reason that a person cannot overrule."""
 _ABANDONED = 24 * 3600  # seconds after which drafts are those of a killed run
 
 
-def add_version(registry: Registry, version: Version, forced: bool) -> State:
-    """A promotion stands only if nothing has overtaken it. A duplicate of a run that just finished adds nothing.
+def add_version(registry: Registry, version: Version, evidence: Evidence, forced: bool) -> State:
+    """Logs a version with the gate's verdict, and publishes it if it is promoted.
 
-    All of the version's files must be in its folder by now, as their digests go into the event.
+    The verdict is given here, against the very state that the event follows, so that nothing can overtake it. A
+    duplicate of a run that just finished adds nothing. All of the version's files must be in its folder by now, as
+    their digests go into the event.
     """
     folder = f"versions/{version.run}"
     digests = integrity.digests_of(registry.store, folder)
@@ -34,13 +35,11 @@ def add_version(registry: Registry, version: Version, forced: bool) -> State:
         if state.repeats(version.fingerprint) and not forced:
             return None
         number = state.next_number
-        reasons = tuple(reason.replace(OWN_NUMBER, str(number)) for reason in version.reasons)
+        verdict = rules.decide(dataclasses.replace(evidence, registry=_for_the_gate(state, version)))
         # Repairs join the next version's warnings, where the report and the webhook show them.
         previous = max((index for index, event in enumerate(state.events) if event.record), default=0)
         warnings = tuple(dict.fromkeys([*state.repairs_after(previous), *version.warnings]))
-        record = version.model_copy(update={"reasons": reasons, "warnings": warnings, "digests": digests})
-        if version.status == "promoted" and (objection := _objection(state, version)):
-            record = record.model_copy(update={"status": "rejected", "reasons": (objection, *reasons)})
+        record = version.judged(verdict, number).model_copy(update={"warnings": warnings, "digests": digests})
         return Event(id=version.run, type="version", versions=(number,), record=record)
 
     account_for_lost_events(registry)
@@ -53,19 +52,14 @@ def add_version(registry: Registry, version: Version, forced: bool) -> State:
     return publish(registry, state) if number == state.champion else state
 
 
-def _objection(state: State, version: Version) -> str | None:
-    if state.champion != version.beat:
-        return f"Version {state.champion} went into service during this run; --force compares with it."
-    if state.hold:
-        why = f" ({state.hold.reason})" if state.hold.reason else ""
-        return f"It passed the gate, but promotions are on hold{why}; see `refit resume` and `refit promote`."
-    for number in sorted(state.withdrawn):
-        if state.versions[number].recipe == version.recipe:
-            return f"It has the data and settings of version {number}, which was rolled back."
-    return None
+def _for_the_gate(state: State, version: Version) -> RegistryState:
+    withdrawn = (number for number in sorted(state.withdrawn) if state.versions[number].recipe == version.recipe)
+    return RegistryState(state.champion, state.hold.reason if state.hold else None, next(withdrawn, None))
 
 
 def rollback(registry: Registry, to: int | None) -> State:
+    """Returns to the champion's predecessor, or to the version `to`, which must have served."""
+
     def decide(state: State) -> Event | None:
         champion = registry.champion(state)
         if to in (None, champion) and _was_cut_off(registry, state, "rollback"):
@@ -88,6 +82,8 @@ def rollback(registry: Registry, to: int | None) -> State:
 
 
 def promote(registry: Registry, number: int, reason: str) -> State:
+    """Serves a version that the gate rejected."""
+
     def decide(state: State) -> Event | None:
         registry.folder(state, number)
         if number == state.champion and _was_cut_off(registry, state, "promote"):
@@ -96,8 +92,9 @@ def promote(registry: Registry, number: int, reason: str) -> State:
             raise InputError("--reason: say why this version should serve despite its verdict.")
         if number in state.published:
             raise InputError(f"Version {number} has been in service; `refit rollback JOB --to {number}` returns to it.")
-        if failed := [text for text in state.versions[number].reasons if text.startswith(UNSERVABLE)]:
-            raise InputError(f"Version {number} cannot be promoted. {failed[0]} Mend the job, and run it again.")
+        for finding in state.versions[number].findings:
+            if finding.code == "unservable":  # the one reason that a person cannot overrule
+                raise InputError(f"Version {number} cannot be promoted. {finding.sentence} {finding.remedy}")
         integrity.require_whole(registry, state, number)
         return Event(type="promote", versions=(number,), reason=reason)
 
@@ -124,18 +121,19 @@ def accept(registry: Registry, name: str, reason: str) -> State:
 
     def decide(state: State) -> Event:
         spans = state.versions[state.newest].spans if state.newest else ()
-        doubted = {span.name: span for span in spans if span.name and span.verdict in ("spoilt", "repeat")}
-        if name not in doubted:
-            listed = f"It is one of {', '.join(doubted)}" if doubted else "The last run found none spoilt or repeated"
+        left_out = {span.name: span for span in spans if span.name and span.verdict in ("spoilt", "repeat")}
+        if name not in left_out:
+            listed = f"It is one of {', '.join(left_out)}" if left_out else "The last run found none spoilt or repeated"
             raise InputError(f"--span {name}: there is no such span to accept. {listed}.")
         if not reason.strip():
             raise InputError("--reason: say why this span should be trained on despite its verdict.")
-        return Event(type="accept", spans=(doubted[name].digest,), reason=reason)
+        return Event(type="accept", spans=(left_out[name].digest,), reason=reason)
 
     return registry.append(decide)
 
 
 def hold(registry: Registry, reason: str) -> State:
+    """Rejects every new version, until `resume`."""
     return registry.append(lambda _: Event(type="hold", reason=reason))
 
 

@@ -10,10 +10,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from refit_components.data.spec import SplitRule
+from refit_components.gate.findings import Finding
+from refit_components.gate.rules import Verdict
 from refit_components.gate.spans import SpanVerdict
 from refit_models.core.config import Config
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Version(Config):
@@ -21,8 +23,11 @@ class Version(Config):
 
     run: str
     kind: str
-    status: Literal["promoted", "rejected"]
-    reasons: tuple[str, ...]
+    status: Literal["promoted", "rejected"] = "rejected"
+    findings: tuple[Finding, ...] = ()
+    """What the gate found, for programs."""
+    reasons: tuple[str, ...] = ()
+    """The same, for people."""
     beat: int | None = None
     """The champion that it was compared with."""
     anchors: bool = False
@@ -50,6 +55,17 @@ class Version(Config):
     """Whether its `saved_model` also learnt `eval`. The model that was judged is then in `judged_model`."""
     digests: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each of its files, by name. The earliest versions have none."""
+
+    def judged(self, verdict: Verdict, number: int | None = None) -> Version:
+        """The version with the gate's verdict. `number` is the one that it gets, if it is logged."""
+        update = {
+            "status": "promoted" if verdict.passed else "rejected",
+            "findings": tuple(finding.with_remedy(number) for finding in verdict.findings),
+            "reasons": verdict.reasons(number),
+            "anchors": verdict.anchors,
+            "spans": verdict.spans,
+        }
+        return self.model_copy(update=update)
 
 
 class Event(Config):

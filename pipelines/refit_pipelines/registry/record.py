@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from refit_components.gate.findings import Finding
 from refit_components.gate.spans import SpanVerdict
 from refit_models.core.config import Config
 
@@ -22,6 +23,7 @@ class Record(Config):
     """None for a trial, which adds no version."""
     status: Literal["promoted", "rejected", "unchanged", "trial"]
     reasons: tuple[str, ...]
+    findings: tuple[Finding, ...]
     metrics: dict[str, float | None]
     rows: dict[str, int]
     seconds: dict[str, float]

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable
 
 from refit_components.runtime.storage import Store
+from refit_models.core import migrations
 from refit_models.core.errors import InputError
 from refit_pipelines.registry.events import FORMAT, Event, State
 from refit_pipelines.registry.record import Record
@@ -44,7 +45,7 @@ class Registry:
                 fields = json.loads(next(contents))
                 if fields["format"] > FORMAT:
                     raise InputError(f"{self.store.location(name)} was written by a newer Refit; upgrade tfx-refit.")
-                state.apply(Event.model_validate(fields))
+                state.apply(Event.model_validate(migrations.event(fields)))
             except InputError:
                 raise
             except (FileNotFoundError, IsADirectoryError, KeyError, TypeError, ValueError):

@@ -44,7 +44,7 @@ def ready_state(registry: Registry) -> State:
     return _without_a_damaged_anchor(registry, state)
 
 
-def trial_state(registry: Registry) -> State:
+def unrepaired_state(registry: Registry) -> State:
     """The state that a run starts from if it may write neither to the log nor to `serving`."""
     state = registry.state()
     if state.champion:

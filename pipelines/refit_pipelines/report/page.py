@@ -11,12 +11,11 @@ from typing import Any
 import jinja2
 import yaml
 
-from refit_components.gate.evidence import Estimate, Evaluation, Measurements, Slice
-from refit_components.gate.rules import shown
+from refit_components.gate.evidence import CheckResults, Estimate, Evaluation, Measurements, Slice
+from refit_components.gate.findings import shown
 from refit_components.training_notes import TrainingNotes
-from refit_components.validation.config import CheckResults
 from refit_pipelines.registry.events import State
-from refit_pipelines.registry.registry import Registry
+from refit_pipelines.registry.registry import EVALUATION, Registry
 from refit_pipelines.report import charts
 
 _VERSIONS_SHOWN = 60
@@ -30,7 +29,7 @@ def render(registry: Registry, state: State, number: int, trial: str | None = No
     def read(name: str) -> bytes:
         return registry.store.read(f"{folder}/{name}")
 
-    evaluation = Evaluation.model_validate_json(read("evaluation/evaluation.json"))
+    evaluation = Evaluation.read(registry.store.location(f"{folder}/{EVALUATION}"))
     notes = TrainingNotes.model_validate_json(read("training/training.json"))
     stored, measured = json.loads(read("job.json")), evaluation.measurements
     return _template().render(

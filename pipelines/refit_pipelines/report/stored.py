@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import tempfile
 import webbrowser
 from pathlib import Path
@@ -12,12 +10,6 @@ from refit_components.runtime import progress
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import REPORT, Registry
-
-
-def import_drawing() -> None:
-    """Imports the libraries that draw a page, for a run that has to wait anyway. A failure shows on drawing."""
-    with contextlib.suppress(Exception):
-        importlib.import_module("refit_pipelines.report.page")
 
 
 def stored_report(registry: Registry, state: State, number: int) -> str:
@@ -31,14 +23,12 @@ def stored_report(registry: Registry, state: State, number: int) -> str:
     return name
 
 
-def complete_reports(registry: Registry, state: State, copy_to: str | None = None) -> None:
+def complete_reports(registry: Registry, state: State) -> None:
     """Draws the newest page, and the one before if a kill left it missing. It warns, and never raises."""
     for number in list(state.versions)[-2:]:
         try:
             if number not in state.cleared:
-                name = stored_report(registry, state, number)
-                if copy_to and number == state.newest:
-                    Path(copy_to, REPORT).write_bytes(registry.store.read(name))
+                stored_report(registry, state, number)
         except Exception as error:
             progress.warn(f"The report of version {number} could not be made ({error!r}); `refit report` tries again.")
 

@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from refit_components.gate.evidence import Comparison, Estimate, Evaluation, Measurements
-from refit_components.gate.rules import shown
+from refit_components.evaluation.comparison import Comparison
+from refit_components.gate.evidence import Estimate, Evaluation, Measurements
+from refit_components.gate.findings import shown
 from refit_pipelines.registry.record import Record
-from refit_pipelines.registry.registry import TRIAL, Registry
+from refit_pipelines.registry.registry import EVALUATION, TRIAL, Registry
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}
 _SLICES_SHOWN, _CHANGES_SHOWN = 20, 3
@@ -33,8 +34,8 @@ def show_run(console: Console, registry: Registry, record: Record, paths: bool =
         headline = f": the data, the job and the libraries are those of version {number}, which was {record.verdict}."
         console.print(Text.assemble((status, f"bold {_COLOURS[status]}"), headline, " --force trains anyway."))
         return
-    stored = registry.store.read(f"{registry.folder(state, number) if number else TRIAL}/evaluation/evaluation.json")
-    _show_metrics(console, Evaluation.model_validate_json(stored).measurements)
+    stored = registry.store.location(f"{registry.folder(state, number) if number else TRIAL}/{EVALUATION}")
+    _show_metrics(console, Evaluation.read(stored).measurements)
     for name, value in record.facts.items():
         console.print(f"{name.replace('_', ' ')}: {value}", style="dim")
     staying = f"; version {state.champion} stays in service" if state.champion not in (None, number) else ""

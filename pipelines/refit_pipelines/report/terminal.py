@@ -23,7 +23,8 @@ from refit_models.core.cores import limit_library_threads
 _TITLES = {
     "start": "Start TFX",
     "plan": "Plan",
-    "ingest": "Read the data",
+    "screen": "Read the data",
+    "ingest": "Split the rows",
     "statistics": "Statistics",
     "schema": "Schema",
     "checks": "Check the data",

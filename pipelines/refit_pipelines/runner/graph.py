@@ -12,6 +12,7 @@ from refit_components.components.checks import Checks
 from refit_components.components.evaluator import Evaluator
 from refit_components.components.example_gen import ExampleGen
 from refit_components.components.final_fit import FinalFit
+from refit_components.components.screening import Screening
 from refit_components.components.slots import Slots
 from refit_components.components.statistics_gen import StatisticsGen
 from refit_components.kind import column_section, kind_named, model_section
@@ -30,18 +31,35 @@ def components(
     started: float | None = None,
     launcher: Launcher | None = None,
 ) -> list[BaseComponent]:
-    """In the order in which they run. `folder` is what the job's paths start from, and `launcher` starts workers."""
+    """The job's steps, in the order in which they run.
+
+    Args:
+        job: The job.
+        root: The registry's, as text or as a pipeline's parameter.
+        folder: What the job's paths start from.
+        prepared: The folder of a plan that the caller has made already.
+        checkpoint_dir: Where training keeps its checkpoints.
+        started: When the command began.
+        launcher: What starts the workers, if training has several.
+    """
     model = job.model.located(folder)
-    columns = column_section(model)
-    plan = Plan(job, root, folder, prepared)
-    examples = ExampleGen(job.data, columns, slices=job.sliced, plan=plan.outputs["plan"])
-    raw = examples.outputs["examples"]
-    statistics = StatisticsGen(raw)
-    schema = stock.SchemaGen(statistics.outputs["statistics"], infer_feature_shape=False)
-    checks = Checks(plan.outputs["plan"], raw, statistics.outputs["statistics"], job.checks)
-    checks.add_upstream_node(schema)
-    slots = Slots(raw, columns, schema.outputs["schema"], gated=list(job.gate))
+    columns = column_section(model)  # so that a new hyperparameter does not change the steps before training
+    first = Plan(job, root, folder, prepared)
+    plan, champion = first.outputs["plan"], first.outputs["champion"]
+
+    screen = Screening(job.data, columns, job.sliced, plan, champion)
+    screening = screen.outputs["screening"]
+    example_gen = ExampleGen(job.data, columns, slices=job.sliced, plan=plan, screening=screening)
+    examples = example_gen.outputs["examples"]
+    statistics_gen = StatisticsGen(examples)
+    statistics = statistics_gen.outputs["statistics"]
+    schema_gen = stock.SchemaGen(statistics, infer_feature_shape=False)
+    checks = Checks(job.checks, plan=plan, screening=screening, examples=examples, statistics=statistics)
+    slots = Slots(examples, columns, schema_gen.outputs["schema"], gated=list(job.gate))
+    # One order on every runner, in which the checks' warnings come before the wait for training.
+    checks.add_upstream_node(schema_gen)
     slots.add_upstream_node(checks)
+
     run_fn = kind_named(model.kind).run_fn
     custom_config = model_section(model) | {"checkpoint_dir": checkpoint_dir}
     if launcher:
@@ -51,35 +69,29 @@ def components(
         run_fn=run_fn,
         examples=slots.outputs["transformed_examples"],
         transform_graph=slots.outputs["transform_graph"],
-        base_model=plan.outputs["champion"],
+        base_model=champion,
         eval_args=trainer_pb2.EvalArgs(splits=["validation"]),
         custom_config=custom_config,
     )
     evaluator = Evaluator(
-        raw,
+        examples,
         trainer.outputs["model"],
-        plan.outputs["champion"],
-        anchor_model=plan.outputs["anchor"],
+        champion,
+        anchor_model=first.outputs["anchor"],
         gate=job.gate,
         slices=job.slices,
+        screening=screening,
+        anomalies=checks.outputs["anomalies"],
     )
-    made = {
-        "plan": plan.outputs["plan"],
-        "examples": raw,
-        "statistics": statistics.outputs["statistics"],
-        "schema": schema.outputs["schema"],
-        "anomalies": checks.outputs["anomalies"],
-        "transform_graph": slots.outputs["transform_graph"],
-        "model": trainer.outputs["model"],
-        "model_run": trainer.outputs["model_run"],
-        "evaluation": evaluator.outputs["evaluation"],
-    }
-    steps: list[BaseComponent] = [plan, examples, statistics, schema, checks, slots, trainer, evaluator]
+    steps = [first, screen, example_gen, statistics_gen, schema_gen, checks, slots, trainer, evaluator]
     if job.has_final_fit:
-        inputs = made | {"champion": plan.outputs["champion"]}
-        steps.append(FinalFit(run_fn, custom_config, job.gate, job.data.half_life, inputs))
-        made["final_model"] = steps[-1].outputs["final_model"]
-    return [*steps, Commit(job.model_copy(update={"notify": job.notify.located(folder)}), root, started, **made)]
+        steps.append(FinalFit([slots, trainer, evaluator], job.data.half_life, _outputs(steps)))
+    return [*steps, Commit(job, root, folder, started, _outputs(steps))]
+
+
+def _outputs(steps: list[BaseComponent]) -> dict[str, Any]:
+    """The channels that these steps give. No two have one name."""
+    return {key: channel for step in steps for key, channel in step.outputs.items()}
 
 
 def step_name(component: BaseComponent) -> str:

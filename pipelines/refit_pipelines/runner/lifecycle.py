@@ -1,147 +1,112 @@
-"""Freezes what a run depends on. It needs no TFX, so a run with nothing to do ends at once."""
+"""How every run starts and ends, whichever runner or pipeline lies between. It needs no TFX."""
 
 from __future__ import annotations
 
-import datetime
-import json
-import time
-import uuid
+import dataclasses
 from collections.abc import Sequence
-from importlib import metadata
-from typing import Any
+from dataclasses import dataclass
 
-from refit_components.data.files import digest_of, find_files
-from refit_components.features.plan import PLAN_FILE, SlotPlan
-from refit_components.kind import kind_named, model_config
-from refit_components.plan import ASSETS, JobEdits, RunPlan, SpanHistory
-from refit_components.runtime import progress, user_code
-from refit_components.validation.freshness import staleness
-from refit_models.core.errors import InputError
-from refit_pipelines.job.config import Job
-from refit_pipelines.job.digests import digest, run_digests
-from refit_pipelines.job.edits import edits_since
-from refit_pipelines.registry.events import State
+from refit_components.gate.rules import decide
+from refit_components.plan import RunPlan
+from refit_components.runtime import progress
+from refit_pipelines.job.config import Job, NotifyConfig
+from refit_pipelines.notify import notify_verdict
+from refit_pipelines.registry import actions
+from refit_pipelines.registry.events import Event, State
 from refit_pipelines.registry.record import Record
-from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
+from refit_pipelines.registry.registry import MODEL, REPORT, TRIAL, Registry
+from refit_pipelines.registry.verify import ready_state, unrepaired_state
+from refit_pipelines.report.stored import complete_reports
+from refit_pipelines.runner.new_version import NewVersion
+from refit_pipelines.runner.planning import make_plan
 
-CACHE = "ingested"
-"""In a work folder, the folder of the files that earlier runs parsed."""
-QUERIES = "queries"
-"""And that of the rows that the job's queries gave."""
-_LIBRARIES = (
-    "tfx-refit",
-    "tfx",
-    "tensorflow",
-    "keras",
-    "apache-beam",
-    "numba",
-    "numpy",
-    "pyarrow",
-    "sacrebleu",
-    "sentencepiece",
-)
+_TRIAL_RECORD = f"{TRIAL}/record.json"
 
 
-def make_plan(
-    job: Job,
-    folder: str,
-    registry: Registry,
-    state: State,
-    force: bool = False,
-    as_of: str | None = None,
-    trial: bool = False,
-    results: str | None = None,
-) -> RunPlan:
-    """`folder` is what the job's paths start from, and `results` is a folder for the rows of its queries."""
-    if not kind_named(job.model.kind).run_fn:
-        raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
-    with progress.collected() as warnings:
-        files = find_files(job.data, folder, as_of, results or f"{work_folder(job, registry)}/{QUERIES}")
-    libraries = library_versions()
-    contents: list[Any] = [[(file.split, file.span, file.contents) for file in files]]
-    contents.append(digest_of(job.model.located(folder).files()))
-    if code := user_code.sources(job.code_references):
-        contents.append(code)
-    if accepted := sorted({digest for event in state.events for digest in event.spans}):
-        contents.append(accepted)
-    digests = run_digests(job, contents, libraries, registry, state)
-    newest = state.versions[state.newest] if state.newest else None
+@dataclass
+class Run:
+    """All that one run does to the registry."""
 
-    stale = None
-    if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
-        now = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
-        stale = staleness(job.checks, files, now)
-    if stale and "stale" in job.checks.fail_on:
-        raise InputError(stale)
+    registry: Registry
+    keep: int | None = None
+    notify: NotifyConfig = dataclasses.field(default_factory=NotifyConfig)
 
-    pinned, edits, known_files = None, JobEdits(), []
-    if state.champion:
-        stored = registry.folder(state, state.champion)
-        plan_file = f"{stored}/{MODEL}/{ASSETS}/{PLAN_FILE}"
-        champion = SlotPlan.parse(registry.store.read(plan_file), registry.store.location(plan_file))
-        if model_config(champion.model).roles().features == job.model.roles().features:
-            pinned = champion.table
-        made_from = json.loads(registry.store.read(f"{stored}/{JOB_FILE}"))
-        if not made_from["files"]:
-            raise InputError(
-                f"The champion of {job.name} came from a pipeline of your own. Give this job another name."
-            )
-        edits = edits_since(job, made_from["job"], champion)
-        known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
-    spans = (span for version in state.versions.values() for span in version.spans)
-    doubted = {span.digest: span for span in spans if span.verdict in ("spoilt", "repeat")}
-    for number in state.published:  # promoting a version by hand accepts the spans that it learnt
-        for span in state.versions[number].spans:
-            if span.used and span.verdict == "spoilt":
-                doubted.pop(span.digest, None)
-    reference_rows = job.checks.reference_rows
-    return RunPlan(
-        files=files,
-        run=new_run_id(),
-        started=time.time(),
-        fingerprint=digests.fingerprint,
-        recipe=digests.recipe,
-        libraries=libraries,
-        unchanged=digests.repeats_newest and not (force or trial),
-        forced=force,
-        champion=state.champion,
-        anchor=None if state.anchor == state.champion else state.anchor,
-        pinned=pinned,
-        last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
-        stale=stale,
-        warnings=tuple(warnings),
-        trial=trial,
-        edits=edits,
-        history=SpanHistory(known_files=tuple(known_files), doubted=doubted, accepted=tuple(accepted)),
-        reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
-    )
+    @staticmethod
+    def of(job: Job, root: str, folder: str, trial: bool = False) -> Run:
+        """`folder` is what the job's paths start from."""
+        registry = Registry(root, job.name)
+        return Trial(registry) if trial else Run(registry, job.keep, job.notify.located(folder))
+
+    def start(self) -> State:
+        """Checks the registry, finishes what a kill cut off, and gives the state that the run starts from."""
+        return ready_state(self.registry)
+
+    def plan(
+        self, job: Job, folder: str, force: bool = False, as_of: str | None = None, results: str | None = None
+    ) -> tuple[RunPlan, State]:
+        """Starts a run of a job, and freezes what it depends on. `results` is a folder for the rows of its queries."""
+        with progress.collected() as warnings:
+            state = self.start()
+            plan = make_plan(job, folder, self.registry, state, force, as_of, results)
+        return plan.model_copy(update={"warnings": tuple(warnings)}), state
+
+    def end(
+        self, run: str, new: NewVersion | None, warnings: Sequence[str] = (), repeated: int | None = None
+    ) -> Record:
+        """Adds the run's version, if it made one. Then it clears old ones, draws the report and sends notifications."""
+        if new:
+            new.store(self.registry.store, f"versions/{run}")
+            actions.add_version(self.registry, new.version, new.evidence, new.forced)
+        state = actions.clear_old(self.registry, self.keep)
+        record = self.record(run, warnings, repeated, state)
+        complete_reports(self.registry, state)
+        notify_verdict(self.notify, self.registry, record)
+        return record
+
+    def record(
+        self, run: str, warnings: Sequence[str] = (), repeated: int | None = None, state: State | None = None
+    ) -> Record:
+        """That of the run's version. If it added none, that of the `repeated` or newest one, marked `unchanged`."""
+        state = state or self.registry.state()
+        for number, version in state.versions.items():
+            if version.run == run:
+                return self.registry.record(state, number)
+        return self.registry.record(state, repeated or max(state.versions)).unchanged(warnings)
 
 
-def new_run_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+class Trial(Run):
+    """A run with `--no-promote`: the registry keeps nothing of it but its files, in `trial`, until the next one."""
 
+    def start(self) -> State:
+        return unrepaired_state(self.registry)
 
-def library_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in _LIBRARIES}
+    def plan(
+        self, job: Job, folder: str, force: bool = False, as_of: str | None = None, results: str | None = None
+    ) -> tuple[RunPlan, State]:
+        plan, state = super().plan(job, folder, force, as_of, results)
+        changes = {"trial": True, "unchanged": False, "final_fit": False, "prunes_cache": False}
+        return plan.model_copy(update=changes), state
 
+    def end(
+        self, run: str, new: NewVersion | None, warnings: Sequence[str] = (), repeated: int | None = None
+    ) -> Record:
+        """Writes the files, the report and the record that the version would have had. The log is not touched."""
+        from refit_pipelines.report.page import render
 
-def remote_folder(job: Job, registry: Registry) -> str | None:
-    """With `beam.temp_location`, the job's own folder there: for what Beam's workers read and write."""
-    if not (shared := job.beam.get("temp_location")):
-        return None
-    return f"{str(shared).rstrip('/')}/refit-{job.name}-{digest(registry.store.location())[:12]}"
+        assert new
+        store, state = self.registry.store, self.registry.state()
+        store.remove(TRIAL)
+        new.store(store, TRIAL)
+        number = state.next_number
+        state.apply(Event(type="version", versions=(number,), record=new.version.judged(decide(new.evidence))))
+        store.create(f"{TRIAL}/{REPORT}", render(self.registry, state, number, trial=TRIAL).encode(errors="replace"))
+        files = {"saved_model": store.location(f"{TRIAL}/{MODEL}"), "report": store.location(f"{TRIAL}/{REPORT}")}
+        standing = {"version": None, "status": "trial", "champion": False, "anchor": False}
+        record = self.registry.record(state, number).model_copy(update=standing | files)
+        store.create(_TRIAL_RECORD, record.to_json().encode())
+        return record
 
-
-def work_folder(job: Job, registry: Registry) -> str:
-    """One that outlasts a pod."""
-    return remote_folder(job, registry) or registry.store.location("work")
-
-
-def outcome(
-    registry: Registry, state: State, run: str, warnings: Sequence[str] = (), repeated: int | None = None
-) -> Record:
-    """The record of a run's version. If it added none, that of the `repeated` or newest one, marked `unchanged`."""
-    for number, version in state.versions.items():
-        if version.run == run:
-            return registry.record(state, number)
-    return registry.record(state, repeated or max(state.versions)).unchanged(warnings)
+    def record(
+        self, run: str, warnings: Sequence[str] = (), repeated: int | None = None, state: State | None = None
+    ) -> Record:
+        return Record.from_json(self.registry.store.read(_TRIAL_RECORD))

@@ -1,110 +1,123 @@
-"""What a finished run adds to the registry: its files, and the record of its verdict."""
+"""What a finished run hands to the registry: a version's files, its description, and the evidence for its verdict."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tfx.utils import path_utils
-
-from refit_components.evaluation.blame import with_blame
-from refit_components.evaluation.objections import with_checks
-from refit_components.evaluation.serving_check import SERVING_CHECK
-from refit_components.gate.evidence import SCREENING, Evaluation, Screening, Verdict
-from refit_components.gate.spans import SpanVerdict
+from refit_components.gate.evidence import CHECKS_FILE, CheckResults, Evaluation, Evidence, Screening
 from refit_components.plan import SCHEMA_FILE, STATISTICS_FILE, RunPlan
 from refit_components.runtime.progress import StepLog
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.training_notes import TrainingNotes
-from refit_components.validation.config import CHECKS_FILE, CheckResults
+from refit_components.validation.config import ChecksConfig
 from refit_pipelines.job.config import Job
-from refit_pipelines.registry.actions import OWN_NUMBER
+from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Version
 from refit_pipelines.registry.registry import EVALUATION, JOB_FILE, JUDGED_MODEL, MODEL
-from refit_pipelines.report.stored import import_drawing
+from refit_pipelines.runner.planning import library_versions, new_run_id
 
-_ACCEPT = f"If this change is real, `refit promote JOB --version {OWN_NUMBER} --reason TEXT` accepts it."
-_NO_STEP = "The pipeline has no step `final-fit`, so the served model has not learnt eval. Compile it again."
-
-
-def reasons_of(verdict: Verdict) -> tuple[str, ...]:
-    return (*verdict.reasons, *([_ACCEPT] if verdict.needs_a_person else []))
+_TRAINING = "training"
 
 
+@dataclass(frozen=True)
 class NewVersion:
-    def __init__(self, job: Job, plan: RunPlan, uris: Mapping[str, str]) -> None:
-        """`uris` are those of Commit's inputs. All but the examples are local."""
-        artifacts = {key: Path(uri) for key, uri in uris.items() if key != "examples"}
-        self._job, self._plan, self._artifacts = job, plan, artifacts
-        self._evaluation = Evaluation.read(artifacts["evaluation"])
-        self.verdict = with_checks(self._evaluation, CheckResults.read(artifacts["anomalies"]))
-        # A run that an older Refit began has no screening.
-        self._screening = Screening.read(f"{uris['examples']}/{SCREENING}")
-        models = [
-            StoredModel(path_utils.serving_model_dir(str(artifacts[key])))
-            for key in ("model", "final_model")
-            if key in artifacts
-        ]
-        self._judged, self.served = models[0], models[-1] if models[-1].exists else models[0]
-        # A rejected version too, as a person may yet promote it.
-        self.verdict = self.verdict.overruled(*SERVING_CHECK.objections(self.served.location, import_drawing))
-        self._spans: tuple[SpanVerdict, ...] = ()
-        if self._screening:
-            self._spans, self.verdict = with_blame(self._screening, self.verdict, self._evaluation.measurements)
+    """A version that has no number and no verdict yet. It gets both at the moment when it is logged."""
+
+    version: Version
+    evidence: Evidence
+    files: Mapping[str, Path]
+    """The local file or folder for each name in the version's folder."""
+    made_from: Mapping[str, Any]
+    """The job and the data files, for `job.json`."""
+    forced: bool = False
 
     def store(self, store: Store, folder: str) -> None:
-        artifacts, screening = self._artifacts, self._screening
-        sources = {
-            MODEL: self.served.path,
-            STATISTICS_FILE: artifacts["statistics"] / "Split-train" / STATISTICS_FILE,
-            SCHEMA_FILE: artifacts["schema"] / SCHEMA_FILE,
-            CHECKS_FILE: artifacts["anomalies"] / CHECKS_FILE,
-            EVALUATION: artifacts["evaluation"],
-            "training": artifacts["model_run"],
-        }
-        if self.served is not self._judged:
-            sources[JUDGED_MODEL] = self._judged.path
-        for name, source in sources.items():
+        for name, source in self.files.items():
             store.upload(source, f"{folder}/{name}")
-        files = [
-            file.model_dump(include={"path", "targets", "split", "digest"})
-            | ({"used": False} if screening and file.path not in screening.used_files else {})
-            for file in self._plan.files
-        ]
-        store.create(
-            f"{folder}/{JOB_FILE}", json.dumps({"job": self._job.resolved(), "files": files}, indent=1).encode()
-        )
+        store.create(f"{folder}/{JOB_FILE}", json.dumps(self.made_from, indent=1).encode())
 
-    def record(self, logs: Sequence[StepLog], started: float) -> Version:
-        job, plan, verdict, measured = self._job, self._plan, self.verdict, self._evaluation.measurements
-        notes, table = TrainingNotes.read(self._artifacts["model_run"]), self._judged.plan.table
-        warnings = [*plan.warnings, *(warning for log in logs for warning in log.warnings)]
-        if job.has_final_fit and "final_model" not in self._artifacts:
-            warnings.append(_NO_STEP)
-        return Version(
-            run=plan.run,
-            kind=job.model.kind,
-            status="promoted" if verdict.passed else "rejected",
-            reasons=verdict.reasons if plan.trial else reasons_of(verdict),
-            beat=plan.champion,
-            anchors=verdict.anchors,
-            parent=plan.champion if notes.warm else None,
-            metrics=measured.candidate_metrics,
-            rows=table.rows,
-            seconds={"total": round(time.time() - started, 2), **{log.name: round(log.seconds, 2) for log in logs}},
-            warnings=tuple(dict.fromkeys(warnings)),
-            chosen=notes.chosen,
-            facts=self._evaluation.facts,
-            split=table.split,
-            fingerprint=plan.fingerprint,
-            recipe=plan.recipe,
-            libraries=plan.libraries,
-            spans=self._spans,
-            newest_data=self._screening and self._screening.newest_data,
-            changed=plan.edits.keys,
-            gated=tuple(dict.fromkeys([measured.primary, *job.gate])),
-            final_fit=self.served is not self._judged,
-        )
+
+def from_graph(
+    job: Job, plan: RunPlan, made: Mapping[str, Path], logs: Sequence[StepLog], started: float
+) -> NewVersion:
+    """The version that Refit's own graph made. `made` has the folders of Commit's inputs, and of the SavedModels."""
+    screening, evaluation = Screening.read(made["screening"]), Evaluation.read(made["evaluation"])
+    final_fit = "final_model" in made and StoredModel(made["final_model"]).exists
+    files = {
+        **({MODEL: made["final_model"], JUDGED_MODEL: made["model"]} if final_fit else {MODEL: made["model"]}),
+        STATISTICS_FILE: made["statistics"] / "Split-train" / STATISTICS_FILE,
+        SCHEMA_FILE: made["schema"] / SCHEMA_FILE,
+        CHECKS_FILE: made["anomalies"] / CHECKS_FILE,
+        EVALUATION: made["evaluation"],
+        _TRAINING: made["model_run"],
+    }
+    data_files = [
+        file.model_dump(include={"path", "targets", "split", "digest"})
+        | ({} if file.path in screening.used_files else {"used": False})
+        for file in plan.files
+    ]
+    notes = TrainingNotes.read(made["model_run"])
+    version = _described(
+        StoredModel(made["model"]),
+        evaluation,
+        [StepLog("total", time.time() - started, list(plan.warnings)), *logs],
+        run=plan.run,
+        parent=plan.champion if notes.warm else None,
+        chosen=notes.chosen,
+        fingerprint=plan.fingerprint,
+        recipe=plan.recipe,
+        libraries=plan.libraries,
+        newest_data=screening.newest_data,
+        changed=plan.edits.keys,
+        final_fit=final_fit,
+    )
+    evidence = Evidence(evaluation, screening, CheckResults.read(made["anomalies"]))
+    return NewVersion(version, evidence, files, {"job": job.resolved(), "files": data_files}, plan.forced)
+
+
+def from_own_pipeline(name: str, folder: Path, logs: Sequence[StepLog]) -> NewVersion:
+    """The version that a user's own pipeline made. `folder` holds its `saved_model` and its `evaluation`."""
+    model, evaluation = StoredModel(folder / MODEL), Evaluation.read(folder / EVALUATION)
+    # Such a pipeline has no checks and no notes of training, and the report reads both.
+    TrainingNotes(warm=False, chosen={}, figures=()).write(folder / _TRAINING)
+    CheckResults(drift_limit=ChecksConfig().drift).write(folder)
+    version = _described(
+        model,
+        evaluation,
+        [StepLog("total", sum(log.seconds for log in logs)), *logs],
+        run=new_run_id(),
+        fingerprint=_digest_of(folder),
+        recipe=_digest_of(folder / MODEL),
+        libraries=library_versions(),
+    )
+    files = {part: folder / part for part in (MODEL, EVALUATION, _TRAINING, CHECKS_FILE)}
+    job = {"name": name, "data": {"train": "examples"}, "model": model.settings}
+    return NewVersion(version, Evidence(evaluation), files, {"job": job, "files": []})
+
+
+def _described(judged: StoredModel, evaluation: Evaluation, logs: Sequence[StepLog], **others: Any) -> Version:
+    """A version with all that its model, its evaluation and the steps' logs say of it."""
+    measured = evaluation.measurements
+    return Version(
+        kind=judged.config.kind,
+        beat=evaluation.champion_version,
+        metrics=measured.candidate_metrics,
+        rows=evaluation.rows,
+        seconds={log.name: round(log.seconds, 2) for log in logs},
+        warnings=tuple(dict.fromkeys(warning for log in logs for warning in log.warnings)),
+        facts=evaluation.facts,
+        split=judged.plan.table.split,
+        gated=tuple(dict.fromkeys([measured.primary, *evaluation.limits])),
+        **others,
+    )
+
+
+def _digest_of(folder: Path) -> str:
+    return hashlib.sha256(json.dumps(integrity.digests_of(Store(folder.parent), folder.name)).encode()).hexdigest()

@@ -5,18 +5,15 @@ from __future__ import annotations
 import time
 
 from refit_components.runtime import progress
-from refit_pipelines.job.config import Job, NotifyConfig
-from refit_pipelines.notify import notify_verdict, notifying_failure
+from refit_pipelines.job.config import Job
+from refit_pipelines.notify import notifying_failure
 from refit_pipelines.registry.record import Record
-from refit_pipelines.registry.registry import Registry
-from refit_pipelines.registry.verify import ready_state, trial_state
-from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.arguments import RunArguments
 from refit_pipelines.runner.head_start import head_start
 from refit_pipelines.runner.importing import resolve_heavy
-from refit_pipelines.runner.lifecycle import make_plan, outcome, remote_folder
+from refit_pipelines.runner.lifecycle import Run
+from refit_pipelines.runner.planning import remote_folder
 from refit_pipelines.runner.workspace import Workspace
-from refit_pipelines.trial import trial_record
 
 RUNNERS = {
     "local": "refit_pipelines.runner.tfx_runners:run_local",
@@ -35,23 +32,17 @@ def run_job(
     as_of: str | None = None,
     trial: bool = False,
 ) -> Record:
-    """The record that `refit run --json` prints. A `trial` adds no version and tells nobody."""
-    started, registry = time.time(), Registry(root, job.name)
-    workspace = Workspace(registry, remote_folder(job, registry))
-    notify = NotifyConfig() if trial else job.notify.located(folder)
-    with notifying_failure(notify, registry), workspace.exclusive():
-        with progress.collected() as about_the_registry:
-            state = trial_state(registry) if trial else ready_state(registry)
-        plan = make_plan(job, folder, registry, state, force, as_of, trial, workspace.query_results)
-        plan = plan.model_copy(update={"warnings": (*about_the_registry, *plan.warnings)})
-        if plan.unchanged:
+    """Runs the job on this machine, and gives its record. A `trial` adds no version and tells nobody."""
+    started, run = time.time(), Run.of(job, root, folder, trial)
+    workspace = Workspace(run.registry, remote_folder(job, run.registry))
+    with notifying_failure(run.notify, run.registry), workspace.exclusive():
+        plan, state = run.plan(job, folder, force, as_of, workspace.query_results)
+        if plan.unchanged:  # the graph would skip every step, so TFX is not even imported
             if plan.stale:
                 progress.warn(plan.stale)
-            complete_reports(registry, state)
-            notify_verdict(notify, registry, record := outcome(registry, state, plan.run, plan.warnings))
-            return record
+            return run.end(plan.run, None, plan.warnings)
         with workspace.claim(plan, state) as (work, plan):
             with progress.step("start"), head_start(job, plan, work):
-                run = resolve_heavy(RUNNERS[runner])
-            run(RunArguments(job, root, folder, work, workspace.artifacts(work, plan), workers, started))
-        return trial_record(registry) if trial else outcome(registry, registry.state(), plan.run, plan.warnings)
+                run_graph = resolve_heavy(RUNNERS[runner])
+            run_graph(RunArguments(job, root, folder, work, workspace.artifacts(work, plan), workers, started))
+        return run.record(plan.run, plan.warnings)

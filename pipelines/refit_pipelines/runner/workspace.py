@@ -20,7 +20,7 @@ from refit_components.runtime.storage import Store, looks_like_a_glob
 from refit_models.core.errors import InputError
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
-from refit_pipelines.runner.lifecycle import CACHE, QUERIES
+from refit_pipelines.runner.planning import CACHE, QUERIES
 
 _CHECKPOINTS, _ARTIFACTS = "checkpoints", "artifacts"
 _ABANDONED_SECONDS = 7 * 86400

@@ -25,7 +25,7 @@ from refit_components.runtime.stages import BeamWorkers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.serving.stored_version import input_monitor, settings_of, warn_of_findings
+from refit_pipelines.serving.stored_version import input_monitor, settings_of, warn_of_changes
 
 
 @contextlib.contextmanager
@@ -106,7 +106,7 @@ def answers(
             except EmptyFileError:
                 if file is files[-1] and not answered:
                     raise
-        warn_of_findings(monitor)
+        warn_of_changes(monitor)
 
     return request.input_spec, tables()
 

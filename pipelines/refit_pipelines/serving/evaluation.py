@@ -16,9 +16,10 @@ from refit_components.data.files import DataFile, digest_of, locate
 from refit_components.data.formats.catalog import open_table
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.spec import IngestRequest
+from refit_components.evaluation.comparison import Comparison
 from refit_components.evaluation.measure import measure
 from refit_components.evaluation.scoring import evaluator_for, score_examples
-from refit_components.gate.evidence import Comparison, Estimate, Measurements
+from refit_components.gate.evidence import Estimate, Measurements
 from refit_components.kind import kind_named
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers

@@ -14,7 +14,7 @@ from refit_components.plan import STATISTICS_FILE
 from refit_components.runtime import progress
 from refit_components.runtime.storage import LocalCopy
 from refit_components.stored_model import StoredModel
-from refit_components.validation.monitor import InputMonitor, baselines
+from refit_components.validation.comparison import DataComparison, baselines
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import explain, with_overrides
@@ -54,15 +54,16 @@ def training_statistics(registry: Registry, version: int) -> bytes:
         return b""
 
 
-def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> InputMonitor:
+def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> DataComparison:
     """A monitor that compares incoming rows with the training data, where they are meant to be alike."""
     columns = inputs.columns if inputs.like_training else ()
-    return InputMonitor(columns, baselines(statistics, columns), job.checks)
+    shaped = {column.name for column in columns if column.type in ("number", "category")}
+    return DataComparison(columns, baselines(statistics, {column.name for column in columns}, shaped), job.checks)
 
 
-def warn_of_findings(monitor: InputMonitor) -> None:
-    for _, _, sentence in monitor.findings():
-        progress.warn(sentence)
+def warn_of_changes(monitor: DataComparison) -> None:
+    for change in monitor.warnings():
+        progress.warn(change.message or "")
 
 
 def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:

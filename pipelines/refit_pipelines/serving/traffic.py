@@ -23,7 +23,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from refit_components.data.names import folded
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
-from refit_components.validation.monitor import ROWS_FOR_SHARES, InputMonitor
+from refit_components.validation.comparison import ROWS_FOR_SHARES, DataComparison
 from refit_models.core.errors import InputError
 from refit_pipelines.serving.predictor import Answers
 from refit_pipelines.serving.served_version import ServedVersion
@@ -154,7 +154,7 @@ class Traffic:
         self._metrics, self._log, self._lock = metrics, log, threading.Lock()
         self._waiting: collections.deque[_AnsweredRequest] = collections.deque()
         self._number, self._window_rows = 0, 0
-        self._window: InputMonitor
+        self._window: DataComparison
         self._warned: set[tuple[str, str]] = set()
 
     def add(self, version: ServedVersion, rows: Sequence[Mapping[str, Any]], answers: Answers) -> None:
@@ -196,9 +196,9 @@ class Traffic:
         for name, counts in self._window.observe(inputs, version.predictor.model.known_values).items():
             metrics.gaps.labels(name).inc(counts.gaps)
             metrics.unseen.labels(name).inc(counts.unseen)
-        for name, distance in self._window.drift().items():
-            metrics.drift.labels(name).set(distance)
-        for name, check, sentence in self._window.findings() if self._window_rows >= ROWS_FOR_SHARES else ():
-            if (name, check) not in self._warned:
-                self._warned.add((name, check))
-                progress.warn(f"Version {version.number}: {sentence}")
+            if drift := self._window.drift(name):
+                metrics.drift.labels(name).set(drift.value)
+        for change in self._window.warnings() if self._window_rows >= ROWS_FOR_SHARES else ():
+            if (change.column, change.check) not in self._warned:
+                self._warned.add((change.column, change.check))
+                progress.warn(f"Version {version.number}: {change.message}")

@@ -14,6 +14,8 @@ from typing import Any, Generic, TypeVar
 import pydantic
 
 from refit_components.data.files import DataFile
+from refit_components.runtime import progress
+from refit_components.runtime.stages import BeamWorkers
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
@@ -67,10 +69,16 @@ class Cache(Generic[Result]):
         return stored
 
 
-def check_usable(folder: str) -> None:
-    """Raises InputError for a folder that this process may not use."""
-    if not (store := Store(folder, "the cache")).names(""):
-        store.write("probe", b"")
+def usable_folder(cache: str | None, workers: BeamWorkers) -> str:
+    """The folder `cache`, if this step and its workers may use it, or else one that lasts only as long as the step."""
+    if cache and workers.reaches(cache):
+        try:
+            if not (store := Store(cache, "the cache")).names(""):
+                store.write("probe", b"")
+            return cache
+        except InputError as error:  # on a cluster, only the first and the last step must have the root's keys
+            progress.warn(f"Every run parses all the files again. {error}")
+    return workers.new_folder()
 
 
 def drop_unused(folder: str, used: Collection[str], started: float) -> None:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from refit_components.evaluation.kind_evaluator import ContractChange, Findings, KindEvaluator, ScoreFn, Scores
+from refit_components.evaluation.kind_evaluator import Details, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
+from refit_components.gate.evidence import ContractChange, JobEdits
 from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
 from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
 from refit_components.kinds.tabular.predict import predict
 from refit_components.kinds.tabular.threshold import threshold_of
-from refit_components.plan import JobEdits
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.core.objectives import Objective
@@ -139,29 +139,34 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         yield from super().contract_changes(champion, edits)
         before, now = champion.plan.classes, self.candidate.plan.classes
         if (label := champion.plan.table.label) != self.config.label:
-            yield ContractChange(f"The output changes meaning: it is {self.config.label!r}, and was {label!r}.", True)
+            yield ContractChange(
+                message=f"The output changes meaning: it is {self.config.label!r}, and was {label!r}.", asked=True
+            )
         elif set(before) != set(now):
             changes = [f"loses {name!r}" for name in before if name not in now]
             changes += [f"gains {name!r}" for name in now if name not in before]
             listed = ", ".join(changes[:6]) + (", ..." if len(changes) > 6 else "")
+            message = f"The classes change, and the outputs with them: the model {listed}."
             asked = edits.retargeted or "data.where" in edits.keys
-            yield ContractChange(f"The classes change, and the outputs with them: the model {listed}.", asked)
+            yield ContractChange(message=message, asked=asked, gains_a_class=bool(set(now) - set(before)))
         elif not now and isinstance(champion.config, TabularConfig):
             if (was := champion.config.estimate) != self.config.estimate:
-                yield ContractChange(f"The output changes meaning: it is {self.config.estimate}, and was {was}.", True)
+                yield ContractChange(
+                    message=f"The output changes meaning: it is {self.config.estimate}, and was {was}.", asked=True
+                )
         elif len(now) == 2 and isinstance(champion.config, TabularConfig):
             was, positive = before[positive_index(champion.config, before)], now[positive_index(self.config, now)]
             if was != positive:
                 meaning = f"`logistic` is now the probability of {positive!r}, and was that of {was!r}"
-                yield ContractChange(f"The output changes meaning: {meaning}.", True)
+                yield ContractChange(message=f"The output changes meaning: {meaning}.", asked=True)
 
-    def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
+    def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         classes = self.candidate.plan.classes
         if not classes:
-            return Findings()
+            return Details()
         own = totals["candidate"]
         if len(classes) > 2:
-            return Findings(figures=(calibration(own, "the predicted class"),))
+            return Details(figures=(calibration(own, "the predicted class"),))
         positive = classes[positive_index(self.config, classes)]
         trained = self.candidate.config  # its threshold is the one in the graph
         threshold = threshold_of(self.candidate, trained) if isinstance(trained, TabularConfig) else 0.5
@@ -169,7 +174,7 @@ class TabularEvaluator(KindEvaluator[TabularConfig]):
         if own["positives"].sum():
             curves = {m: supervised.decision_curve(totals[m]) for m in ("candidate", "champion") if m in totals}
             shown += precision_recall(curves, positive), thresholds(own, positive, threshold)
-        return Findings({"positive_class": positive, "threshold": float(f"{threshold:.4g}")}, tuple(shown))
+        return Details({"positive_class": positive, "threshold": float(f"{threshold:.4g}")}, tuple(shown))
 
 
 _RECALLS = np.linspace(0, 1, 101)[1:]

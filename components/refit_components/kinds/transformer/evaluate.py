@@ -21,10 +21,10 @@ from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.streams import read_lines
 from refit_components.data.values.cells import as_text, plain
-from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
+from refit_components.evaluation.comparison import Comparison
+from refit_components.evaluation.kind_evaluator import Details, KindEvaluator, ScoreFn, Scores
 from refit_components.evaluation.measure import compare
 from refit_components.figures import ReportFigure
-from refit_components.gate.evidence import Comparison
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.stored_model import StoredModel
@@ -96,11 +96,11 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
     def _texts(self, table: pa.Table) -> list[list[str]]:
         return [table[column.name].fill_null("").to_pylist() for column in self.columns()]
 
-    def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
+    def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         signatures = scores.Scorer(self._tokenizer).signatures(references=len(self.columns()) - 1)
         cut = int(totals["candidate"]["cut"].sum())
         warning = f"{cut:,} eval sentence(s) are longer than model.max_length, and were translated only that far."
-        return Findings(
+        return Details(
             facts={f"{name}_signature": signature for name, signature in signatures.items()},
             figures=(_most_changed(outputs()) if "champion" in totals else _first_translations(outputs()),),
             warnings=(warning,) if cut else (),

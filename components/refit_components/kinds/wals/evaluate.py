@@ -14,7 +14,7 @@ from scipy import sparse
 from refit_components.data.examples import ExampleSet
 from refit_components.data.hashes import hash_text
 from refit_components.data.spec import RECENCY, Column, TableSpec
-from refit_components.evaluation.kind_evaluator import Findings, KindEvaluator, ScoreFn, Scores
+from refit_components.evaluation.kind_evaluator import Details, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
 from refit_components.kinds.wals.client import item_ids, pair_scores, recommendations
 from refit_components.kinds.wals.config import TOP, WalsConfig
@@ -114,13 +114,13 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
 
         return score
 
-    def findings(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Findings:
+    def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         users, cold = (int(totals["candidate"][name][0, 0]) for name in ("users", "cold"))
         warning = (
             f"{cold:,} of the {users:,} users in eval have no history in the training rows, and get the popular items. "
             f"Check that {self.config.row} is written alike in all files."
         )
-        return Findings(
+        return Details(
             facts={"users": users, "cold_users": cold},
             figures=(_samples(next(outputs())),),
             warnings=(warning,) if cold > users / 2 else (),

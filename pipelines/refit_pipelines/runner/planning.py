@@ -1,0 +1,144 @@
+"""Freezes what a run depends on. It needs no TFX, so a run with nothing to do ends at once."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import time
+import uuid
+from importlib import metadata
+from typing import Any
+
+from refit_components.data.files import digest_of, find_files
+from refit_components.features.plan import PLAN_FILE, SlotPlan
+from refit_components.gate.evidence import JobEdits
+from refit_components.gate.spans import SpanVerdict
+from refit_components.kind import kind_named, model_config
+from refit_components.plan import ASSETS, RunPlan, SpanHistory
+from refit_components.runtime import user_code
+from refit_components.validation.freshness import staleness
+from refit_models.core.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.digests import digest, run_digests
+from refit_pipelines.job.edits import edits_since
+from refit_pipelines.registry.events import State
+from refit_pipelines.registry.registry import JOB_FILE, MODEL, Registry
+
+CACHE = "ingested"
+"""In a work folder, the folder of the files that earlier runs parsed."""
+QUERIES = "queries"
+"""And that of the rows that the job's queries gave."""
+_LIBRARIES = (
+    "tfx-refit",
+    "tfx",
+    "tensorflow",
+    "keras",
+    "apache-beam",
+    "numba",
+    "numpy",
+    "pyarrow",
+    "sacrebleu",
+    "sentencepiece",
+)
+
+
+def make_plan(
+    job: Job,
+    folder: str,
+    registry: Registry,
+    state: State,
+    force: bool = False,
+    as_of: str | None = None,
+    results: str | None = None,
+) -> RunPlan:
+    """Lists and hashes the job's files, and reads from the registry all that later steps need to know.
+
+    `folder` is what the job's paths start from, and `results` is a folder for the rows of its queries.
+    """
+    if not kind_named(job.model.kind).run_fn:
+        raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
+    files = find_files(job.data, folder, as_of, results or f"{work_folder(job, registry)}/{QUERIES}")
+    libraries = library_versions()
+    contents: list[Any] = [[(file.split, file.span, file.contents) for file in files]]
+    contents.append(digest_of(job.model.located(folder).files()))
+    if code := user_code.sources(job.code_references):
+        contents.append(code)
+    if accepted := sorted({digest for event in state.events for digest in event.spans}):
+        contents.append(accepted)
+    digests = run_digests(job, contents, libraries, registry, state)
+    newest = state.versions[state.newest] if state.newest else None
+
+    stale = None
+    if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
+        now = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
+        stale = staleness(job.checks, files, now)
+    if stale and "stale" in job.checks.fail_on:
+        raise InputError(stale)
+
+    pinned, edits, known_files = None, JobEdits(), []
+    if state.champion:
+        stored = registry.folder(state, state.champion)
+        plan_file = f"{stored}/{MODEL}/{ASSETS}/{PLAN_FILE}"
+        champion = SlotPlan.parse(registry.store.read(plan_file), registry.store.location(plan_file))
+        if model_config(champion.model).roles().features == job.model.roles().features:
+            pinned = champion.table
+        made_from = json.loads(registry.store.read(f"{stored}/{JOB_FILE}"))
+        if not made_from["files"]:
+            raise InputError(
+                f"The champion of {job.name} came from a pipeline of your own. Give this job another name."
+            )
+        edits = edits_since(job, made_from["job"], champion)
+        known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
+    reference_rows = job.checks.reference_rows
+    return RunPlan(
+        files=files,
+        run=new_run_id(),
+        started=time.time(),
+        fingerprint=digests.fingerprint,
+        recipe=digests.recipe,
+        libraries=libraries,
+        unchanged=digests.repeats_newest and not force,
+        forced=force,
+        champion=state.champion,
+        anchor=None if state.anchor == state.champion else state.anchor,
+        pinned=pinned,
+        last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
+        stale=stale,
+        final_fit=job.has_final_fit,
+        edits=edits,
+        history=SpanHistory(
+            known_files=tuple(known_files), condemned=_condemned_spans(state), accepted=tuple(accepted)
+        ),
+        reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
+    )
+
+
+def _condemned_spans(state: State) -> dict[str, SpanVerdict]:
+    """By digest, the spans that a run found spoilt or repeated."""
+    spans = (span for version in state.versions.values() for span in version.spans)
+    condemned = {span.digest: span for span in spans if span.verdict in ("spoilt", "repeat")}
+    for number in state.published:  # promoting a version by hand accepts the spans that it learnt
+        for span in state.versions[number].spans:
+            if span.used and span.verdict == "spoilt":
+                condemned.pop(span.digest, None)
+    return condemned
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+
+
+def library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}
+
+
+def remote_folder(job: Job, registry: Registry) -> str | None:
+    """With `beam.temp_location`, the job's own folder there: for what Beam's workers read and write."""
+    if not (shared := job.beam.get("temp_location")):
+        return None
+    return f"{str(shared).rstrip('/')}/refit-{job.name}-{digest(registry.store.location())[:12]}"
+
+
+def work_folder(job: Job, registry: Registry) -> str:
+    """The folder for what the job's runs share, which outlasts a pod."""
+    return remote_folder(job, registry) or registry.store.location("work")
