@@ -26,7 +26,7 @@ def add_version(
     figures=(),
     slices=(),
     drift=None,
-    objection="It deserves to be rejected.",
+    reasons=("It deserves to be rejected.",),
     **fields,
 ):
     """Returns its record. Each of its model's files holds the run's id."""

@@ -1,7 +1,5 @@
 """Models that Refit did not train, before the gate and in the registry."""
 
-from refit_components.gate.evidence import Evidence
-from refit_components.gate.rules import decide
 import functools
 import itertools
 import json
@@ -17,7 +15,8 @@ from tfx.types import standard_artifacts
 
 import refit_pipelines
 from refit_components import Evaluator
-from refit_components.gate.evidence import Evaluation
+from refit_components.gate.evidence import Evaluation, Evidence
+from refit_components.gate.rules import decide
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import IN_PROCESS
 from tests.cli import refit

@@ -1,4 +1,4 @@
-"""A job in service, from its final fit to its next nights. A version has two models, and the final model must answer."""
+"""A job in service, from its final fit to its next nights. Of a version's two models, the final one must answer."""
 
 import concurrent.futures
 import json

@@ -1,4 +1,4 @@
-"""The TFX components, one module for each. A module holds a spec and a thin executor; the logic lies in the other folders.
+"""The TFX components, one module for each. Each is a spec and a thin executor; the logic lies in other folders.
 
 In the order of Refit's own graph:
 

@@ -16,7 +16,7 @@ from refit_components.evaluation import session_check
 
 
 class ServingCheck:
-    """A process that runs `session_check`. All runs share one, since importing TensorFlow takes far longer than a check."""
+    """A process that runs `session_check`. All runs share one, as importing TensorFlow takes longer than a check."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None

@@ -250,7 +250,7 @@ def _remarks(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _blame(evidence: Evidence, rejections: Sequence[Finding]) -> tuple[tuple[SpanVerdict, ...], list[Finding]]:
-    """The spans' verdicts, with any that caused the rejection marked as spoilt, so that it cannot block later nights."""
+    """The spans' verdicts. One that caused the rejection is marked as spoilt, so that it cannot block later nights."""
     if (screening := evidence.screening) is None:
         return (), []
     spans = screening.spans

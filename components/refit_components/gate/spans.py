@@ -78,7 +78,7 @@ class Standard:
     It is the least that the models in service reached on the last few spans, so gradual drift lowers the bar along with
     it. Before there are any, it is the champion's agreement on its own reference rows, with more allowance.
 
-    Each test takes a factor, by which the span must be worse, and a number of standard `errors`, by which it must differ.
+    Each test takes a factor by which the span must be worse, and by how many standard `errors` it must differ.
     """
 
     usual: Sequence[Agreement]

@@ -119,7 +119,7 @@ class Tonight:
 
 
 def check_row_count(tonight: Tonight) -> Iterator[Anomaly]:
-    """Finds a jump in the number of rows. One half-written span hardly moves a total, so spans are compared with spans."""
+    """Finds a jump in the number of rows. A half-written span hardly moves a total, so spans are held to spans."""
     spans, champion = tonight.spec.span_rows, tonight.plan.pinned
     if earlier_spans := spans[:-1] or (champion.span_rows if champion and spans else ()):
         subject, source = "The newest span", "earlier spans"

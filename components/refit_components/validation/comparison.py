@@ -1,8 +1,8 @@
 """The one comparison of new rows with a model's training data, column by column.
 
 A `Baseline` summarizes a column of the training data, from StatisticsGen's file. `ColumnCounts` summarize the same
-column of new rows, and add up over batches. A `DataComparison` holds both, and says what has changed. The nightly checks
-use it on the newest rows; `predict` and the server use it on the rows that they answer.
+column of new rows, and add up over batches. A `DataComparison` holds both, and says what has changed. The nightly
+checks use it on the newest rows; `predict` and the server use it on the rows that they answer.
 """
 
 from __future__ import annotations
@@ -230,7 +230,7 @@ class DataComparison:
         return Change("gaps", name, share - before.gaps, message if over else None)
 
     def drift(self, name: str) -> Change | None:
-        """A number's Jensen-Shannon divergence, or the largest change in a category's share. None for too few values."""
+        """A number's Jensen-Shannon divergence, or the largest change in a category's share. None for few values."""
         counts, before = self.counts[name], self.baselines.get(name)
         if not (before and before.distribution) or counts.values < self.fewest_values:
             return None

@@ -43,7 +43,7 @@ class Reference:
     def write(self, examples: ExampleSet, screened: str, unit: str | None) -> None:
         """Fills the folder from a run's examples and the artifact of its Screening step.
 
-        Where all the rows with one value of `unit` are judged together, as a user's are, its training rows are kept too.
+        Where the rows with one value of `unit` are judged together, as a user's are, its training rows are kept too.
         """
         (screening := Screening.read(screened)).write(self._folder)
         Digest.read(screened).write(self._folder)

@@ -346,7 +346,7 @@ class _Screener:
         return tuple(found[-KEPT:])
 
     def _is_unseen(self, place: int) -> bool:
-        """Whether the champion surely has not learnt a delivery's rows, so that its agreement there is a fair standard."""
+        """Whether the champion cannot have learnt a delivery's rows, so that its agreement there is a fair standard."""
         if self._deliveries[place].span is None:
             return self._known is not None
         return all(self._is_new(later) for later in self._deliveries[place:] if later.span is not None)
