@@ -27,7 +27,7 @@ KINDS = {
 FOREIGN = "saved_model"
 """The kind of a classifier or regressor that another tool trained."""
 ENTRY_POINTS = "refit.kinds"
-_BUILT_IN = KINDS | {FOREIGN: "refit_components.kinds.tabular:FOREIGN_KIND"}
+_BUILT_IN = KINDS | {FOREIGN: "refit_components.kinds.saved_model:KIND"}
 
 
 class ModelConfig(Config):
@@ -83,7 +83,10 @@ class ModelConfig(Config):
 
 @dataclass(frozen=True)
 class Kind:
-    """All but the config are `module:name`, so that checking a job file imports none of them."""
+    """A kind of model: its settings, and how it is trained, judged and asked.
+
+    All but the config are `module:name`, so that checking a job file imports none of them.
+    """
 
     config: type[ModelConfig]
     run_fn: str
@@ -93,10 +96,10 @@ class Kind:
     predict: str
     """A function from a `predict.request.PredictRequest` to tables of output."""
     matching: str
-    """A function from a stored model and typed rows to a `screening.agreement.Matching`."""
+    """A function from a stored model and typed rows to a `validation.agreement.Matching`."""
     systems: str | None = None
     """For `refit evaluate --system`: a function of the settings, a labelled file, stored models by version and files
-    of other systems' output, to an `evaluation.results.Comparison`."""
+    of other systems' output, to an `evaluation.comparison.Comparison`."""
     reference_rows: int = 10_000
     """The default of `checks.reference_rows`."""
     flags: Mapping[str, str] = field(default_factory=dict)
@@ -107,7 +110,7 @@ class Kind:
 
 
 def kind_reference(name: str) -> str:
-    """As `module:NAME`."""
+    """Where a kind is defined, as `module:NAME`: in Refit, behind an entry point, or where its name says."""
     if re.match(user_code.REFERENCE, name):
         return name
     if name in _BUILT_IN:
@@ -119,6 +122,7 @@ def kind_reference(name: str) -> str:
 
 
 def kind_named(name: str) -> Kind:
+    """The kind that a job's `model.kind` names."""
     kind = (
         pkgutil.resolve_name(_BUILT_IN[name]) if name in _BUILT_IN else user_code.resolve(kind_reference(name), "kind")
     )
@@ -134,7 +138,7 @@ def kind_name(written: object) -> str:
 
 
 def model_config(settings: ModelConfig | Mapping[str, Any] | str) -> ModelConfig:
-    """From a `model` section, or its JSON."""
+    """The typed settings of a `model` section, or of its JSON."""
     if isinstance(settings, ModelConfig):
         return settings
     if isinstance(settings, str) and not settings.startswith("{"):
@@ -147,7 +151,7 @@ def model_config(settings: ModelConfig | Mapping[str, Any] | str) -> ModelConfig
 
 
 def model_section(settings: ModelConfig | Mapping[str, Any]) -> dict[str, Any]:
-    """Holds only the keys that were set, so that a kind can still tell a choice from a default."""
+    """The `model` section, with only the keys that were set, so that a kind can tell a choice from a default."""
     config = model_config(settings)
     return {**config.model_dump(mode="json", exclude_unset=True), "kind": config.kind}
 

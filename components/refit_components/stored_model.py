@@ -20,6 +20,8 @@ from refit_models.core.errors import InputError
 
 
 class StoredModel:
+    """An exported model, on a disk or in a bucket. Each of its parts is read when it is first used."""
+
     def __init__(self, location: str | Path, description: str | None = None) -> None:
         """`description` is a folder that stands for `assets`, for a model that another tool exported."""
         self.location, self._description, self._token = str(location), description, uuid.uuid4().hex
@@ -39,6 +41,7 @@ class StoredModel:
 
     @property
     def is_described(self) -> bool:
+        """Whether it has a slot plan and settings, as all but another tool's raw export do."""
         return self.assets.is_dir()
 
     @functools.cached_property

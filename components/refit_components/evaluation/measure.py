@@ -41,7 +41,7 @@ class SliceSums:
 def measure(
     accumulator: Accumulator, metrics: Sequence[Metric], baseline: str, slices: Sequence[tuple[str, str]] = ()
 ) -> Measurements:
-    """`slices` names the accumulator's slices after the first, by column and value."""
+    """Every metric of every model, with its interval. `slices` names the accumulator's, after the first."""
     whole = SliceSums(accumulator)
     samples = whole.resampled(_SAMPLES)
     sliced, newest_span = [], None
@@ -73,7 +73,10 @@ def compare(
     metrics: Sequence[Metric],
     signatures: Mapping[str, str],
 ) -> Comparison:
-    """From each model's statistics for each row. `units` numbers the rows from 0; equal ones are resampled together."""
+    """Compares models with the first by the paired bootstrap, from their statistics for each row.
+
+    `units` numbers the rows from 0; those with one number are resampled together.
+    """
     rows, groups = np.arange(len(units)), min(int(units.max()) + 1, GROUPS)
     sums = {
         model: {name: group_sums(values, rows, units % groups, groups) for name, values in own.items()}
@@ -87,6 +90,7 @@ def compare(
         value = float((metric(totals[model]) - metric(totals[first]))[0])
         resampled = metric(samples[model]) - metric(samples[first])
         low, high = _quantiles(resampled, 0.025)
+        # Centred on its mean, the bootstrap stands for the distribution under no difference.
         as_extreme = np.count_nonzero(abs(resampled - resampled.mean()) >= abs(value))
         return Difference(value=value, low=low, high=high, p_value=(1 + as_extreme) / (1 + _SAMPLES))
 
@@ -98,6 +102,7 @@ def compare(
 
 
 def _gaps(metric: Metric, samples: Mapping[str, Totals]) -> dict[str, Gap]:
+    """The candidate's gap to each other model. All were resampled with the same draws, so the test is paired."""
     values = {model: metric(totals) * (1 if metric.higher_is_better else -1) for model, totals in samples.items()}
     bounds = {model: _quantiles(other - values["candidate"], 0.05) for model, other in values.items()}
     return {

@@ -1,6 +1,7 @@
-"""The workers' part of an evaluation: score batches with every model, and add the statistics up by slice and group.
+"""Has the workers score the split `eval` with some models.
 
-Has the workers score the split `eval` with some models.
+Each worker scores batches with every model, and adds the statistics up by slice and by hashed group of keys. The
+bootstrap then resamples the groups, so its cost does not grow with the data.
 """
 
 from __future__ import annotations
@@ -40,10 +41,16 @@ MISSING_SLICE = "(missing)"
 _EXCUSES: dict[str, type[Exception]] = {"champion": InputError, "anchor": Exception}
 """What a stored version may raise and only be left out. The gate then decides whether the job excuses a champion."""
 _LOADING = threading.Lock()
+_ROWS_IN_A_PARTITION = 250_000
+_MAX_SLICE_VALUES = 50
+Slices = tuple[tuple[Column, tuple[str, ...]], ...]
+"""Columns, each with its values."""
 
 
 @dataclass
 class Accumulator:
+    """The sums of every model's statistics. Those of two batches add up."""
+
     sums: dict[tuple[str, str], sparse.csr_matrix] = field(default_factory=dict)
     """By model and statistic. Row `s * GROUPS + g` is group g of slice s, and slice 0 is all of `eval`."""
     failures: dict[str, str] = field(default_factory=dict)
@@ -60,14 +67,17 @@ def merge(parts: Iterable[Accumulator]) -> Accumulator:
 
 
 def slice_values(table: pa.Table, column: Column) -> pa.Array:
+    """Each row's slice in a column, as text."""
     return as_text(typed(table, [column]).column(0).combine_chunks()).fill_null(MISSING_SLICE)
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """A worker's part: from a file or a partition of `eval` to an accumulator."""
+
     evaluator: KindEvaluator
     models: Mapping[str, StoredModel]
-    slices: tuple[tuple[Column, tuple[str, ...]], ...]
+    slices: Slices
     """Each column with its values; they are numbered from 1 in this order."""
     outputs: str
     partitions: int = 1
@@ -155,16 +165,10 @@ class Scoring:
         return np.concatenate(units), np.concatenate(cells)
 
 
-_ROWS_IN_A_PARTITION = 250_000
-_MAX_SLICE_VALUES = 50
-Slices = tuple[tuple[Column, tuple[str, ...]], ...]
-"""Columns, each with its values."""
-
-
 def evaluator_for(
     config: ModelConfig, examples: ExampleSet, candidate: StoredModel, spec: TableSpec | None = None
 ) -> KindEvaluator:
-    """`spec` is for the examples of a stock component."""
+    """The evaluator of the config's kind. `spec` is for the examples of a stock component, which have none."""
     make = pkgutil.resolve_name(kind_named(config.kind).evaluator)
     evaluator: KindEvaluator = make(config, examples, spec or examples.spec, candidate)
     return evaluator
@@ -172,7 +176,7 @@ def evaluator_for(
 
 @dataclass
 class Scored:
-    """The state of the stages."""
+    """The state of the stages, and in the end their result: the `total`, and the `slices` that it has."""
 
     evaluator: KindEvaluator
     models: Mapping[str, StoredModel]
@@ -210,7 +214,7 @@ def score_examples(
     sliced: Sequence[Column] = (),
     slices: Slices = (),
 ) -> Scored:
-    """`outputs` is the folder for what the models said, where the kind keeps that.
+    """Scores `eval` with each model and the baseline. `outputs` is a folder for what they said, if the kind keeps that.
 
     The frequent values of the columns `sliced` become slices, before those that are given.
     """

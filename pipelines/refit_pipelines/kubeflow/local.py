@@ -17,7 +17,7 @@ from refit_models.core.errors import InputError
 from refit_pipelines.kubeflow.compiler import pipeline_yaml
 from refit_pipelines.kubeflow.placement import Placement
 from refit_pipelines.kubeflow.step import LOCAL_RUN
-from refit_pipelines.runner.arguments import RunArguments
+from refit_pipelines.runner.run import RunArguments
 
 
 def run_kubeflow_local(run: RunArguments) -> None:

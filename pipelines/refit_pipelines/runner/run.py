@@ -1,14 +1,15 @@
-"""One run of a job, from the plan to the record."""
+"""One run of a job on this machine, from the plan to the record."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
 from refit_components.runtime import progress
 from refit_pipelines.job.config import Job
 from refit_pipelines.notify import notifying_failure
 from refit_pipelines.registry.record import Record
-from refit_pipelines.runner.arguments import RunArguments
 from refit_pipelines.runner.head_start import head_start
 from refit_pipelines.runner.importing import resolve_heavy
 from refit_pipelines.runner.lifecycle import Run
@@ -20,6 +21,22 @@ RUNNERS = {
     "beam": "refit_pipelines.runner.tfx_runners:run_beam",
     "kubeflow-local": "refit_pipelines.kubeflow.local:run_kubeflow_local",
 }
+
+
+@dataclass(frozen=True)
+class RunArguments:
+    """The job, and the places of one run of it."""
+
+    job: Job
+    root: str
+    folder: str
+    """What the job's paths start from."""
+    work: Path
+    """The run's own folder, which holds its plan."""
+    artifacts: str
+    """TFX's pipeline root."""
+    workers: int
+    started: float
 
 
 def run_job(

@@ -18,7 +18,7 @@ from refit_components.runtime.user_code import explained
 from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import beam_arguments
 from refit_pipelines.runner import graph
-from refit_pipelines.runner.arguments import RunArguments
+from refit_pipelines.runner.run import RunArguments
 
 
 def run_local(run: RunArguments) -> None:

@@ -27,7 +27,7 @@ _ABANDONED_SECONDS = 7 * 86400
 
 
 class Workspace:
-    """All of it may be deleted between runs."""
+    """A job's work folder. All of it may be deleted between runs."""
 
     def __init__(self, registry: Registry, remote: str | None = None) -> None:
         if registry.store.is_local and not looks_like_a_glob(registry.store.location()):
@@ -99,7 +99,7 @@ class Workspace:
 
 
 def _drop_artifacts(remote: Store, plan: RunPlan) -> None:
-    """This run's, and those of runs that failed long ago. A newer one may be under way on another machine."""
+    """Deletes this run's artifacts, and those of runs that failed long ago. A newer run may be under way."""
     for run in remote.names(_ARTIFACTS):
         if run == plan.run or remote.age(f"{_ARTIFACTS}/{run}") > _ABANDONED_SECONDS:
             remote.remove(f"{_ARTIFACTS}/{run}")
@@ -116,7 +116,7 @@ def _interrupted(work: Path, plan: RunPlan, state: State) -> RunPlan | None:
 
 
 def _start_afresh(work: Path) -> None:
-    """Checkpoints stay, as each says what it is of."""
+    """Empties the folder. Checkpoints stay, as each says what it is of."""
     work.mkdir(exist_ok=True)
     for path in work.iterdir():
         if path.name != _CHECKPOINTS:

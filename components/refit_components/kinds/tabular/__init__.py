@@ -1,10 +1,12 @@
-"""What the kinds that predict a label from a table share: settings, rows, signatures, thresholds, metrics and output.
+"""What the kinds that predict a label from a table share. It imports no kind.
 
-It imports no kind.
+- `config`: their settings. `labels`: labels and weights as arrays. `threshold`: a binary model's threshold.
+- `train`: the rows that a learner gets, and the signatures that it exports. `epochs`: more, for those with epochs.
+- `evaluate`: their metrics, baselines and figures. `predict`: calling a stored model.
 """
 
 from refit_components.kind import Kind
-from refit_components.kinds.tabular.config import ForeignConfig, TabularConfig
+from refit_components.kinds.tabular.config import TabularConfig
 
 
 def tabular_kind(config: type[TabularConfig], run_fn: str) -> Kind:
@@ -16,6 +18,3 @@ def tabular_kind(config: type[TabularConfig], run_fn: str) -> Kind:
         predict=f"{__name__}.predict:predict_tables",
         matching=f"{__name__}.predict:matching",
     )
-
-
-FOREIGN_KIND = tabular_kind(ForeignConfig, run_fn="")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -12,11 +11,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from refit_components.data.config import Names, listed
 from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
-from refit_components.kind import FOREIGN, ModelConfig
+from refit_components.kind import FOREIGN, ModelConfig, kind_named, model_config
 from refit_components.runtime.user_code import REFERENCE
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
-from refit_models.core.objectives import LossName, ObjectiveConfig, spelt_loss
+from refit_models.core.objectives import ObjectiveConfig
 
 CUSTOM_LOSS = "custom_loss"
 _METRICS = {
@@ -70,6 +69,8 @@ ID_NAME = re.compile(
 
 
 class TabularConfig(ObjectiveConfig, ModelConfig):
+    """The keys that every kind which predicts a label has."""
+
     column_keys: ClassVar[tuple[str, ...]] = (
         "label",
         "task",
@@ -81,6 +82,8 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
         "preprocessing",
     )
     serving_keys: ClassVar[tuple[str, ...]] = ("positive", "threshold")
+    outputs_fn: ClassVar[str] = "refit_components.kinds.tabular.predict:outputs_of"
+    """Names the function that calls a stored model of this kind on a batch."""
 
     label: str
     """The column to predict."""
@@ -152,9 +155,10 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
         return repr(self.label) if classes else f"{self.estimate} of {self.label!r}"
 
     def of_a_foreign_model(self) -> ModelConfig:
-        shared = self.model_dump(exclude_unset=True, include=set(ForeignConfig.model_fields) - {"kind", "loss"})
+        shared = set(kind_named(FOREIGN).config.model_fields) - {"kind", "loss"}
         # An unset loss stays unset: the stored settings are part of the digest by which a pushed model is recognised.
-        return ForeignConfig(**shared | ({"loss": self.loss_name} if self.loss_name else {}))
+        loss = {"loss": self.loss_name} if self.loss_name else {}
+        return model_config({"kind": FOREIGN, **self.model_dump(exclude_unset=True, include=shared), **loss})
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         task = task or self.roles().task
@@ -172,26 +176,3 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
     def _own_metric(self) -> str | None:
         """That of a loss which the job chose."""
         return self.objective.metric if self.loss_name else None
-
-
-class ForeignConfig(TabularConfig):
-    """How to read a classifier or a regressor that another tool exported."""
-
-    kind: str = FOREIGN
-    loss: Annotated[LossName | None, BeforeValidator(spelt_loss)] = None
-    """What a regression was trained for, which sets its metric and its baseline. Default: `squared`."""
-    classes: Names = ()
-    """In the order of the model's output. Default: the training labels, sorted."""
-    output: str | None = None
-    """The output to judge. Default: `probabilities`, `logistic` or `prediction`, or else the only one."""
-    logits: bool = False
-    """Whether a classifier's output still lacks its sigmoid or softmax."""
-
-    @model_validator(mode="after")
-    def _needs_no_training(self) -> ForeignConfig:
-        if isinstance(self.threshold, ThresholdGoal):
-            raise ValueError("a goal for `threshold` is met in training; for another tool's model, give a number")
-        return self
-
-    def roles(self) -> Roles:
-        return dataclasses.replace(super().roles(), classes=self.classes)

@@ -1,7 +1,4 @@
-"""Judges classifiers and regressors.
-
-What the report shows of a classifier on `eval`.
-"""
+"""Judges classifiers and regressors: their metrics, their baselines, and the figures that the report shows of them."""
 
 from __future__ import annotations
 
@@ -28,6 +25,8 @@ _ROWS_FOR_THE_CONSTANT = 500_000
 
 
 class TabularEvaluator(KindEvaluator[TabularConfig]):
+    """Scores each row. The baseline is the class priors, or for a regression the best constant."""
+
     @property
     def baseline_name(self) -> str:  # type: ignore[override]
         if self.candidate.plan.classes:

@@ -1,11 +1,11 @@
-"""Calls a stored model on Arrow tables, for the Evaluator and for `refit predict`.
-
-How well labels suit the predictions of a classifier or a regressor.
-"""
+"""Calls a stored classifier or regressor on Arrow tables: for the Evaluator, for screening, and to answer."""
 
 from __future__ import annotations
 
+import functools
+import pkgutil
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,6 @@ from refit_components.data.examples import typed
 from refit_components.data.values.cells import as_text
 from refit_components.features.inputs import from_arrow
 from refit_components.kinds.tabular.config import TabularConfig
-from refit_components.kinds.tabular.foreign import foreign_outputs
 from refit_components.kinds.tabular.labels import class_indices, positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.predict.request import PredictRequest
@@ -24,19 +23,22 @@ from refit_components.validation.agreement import Matching
 from refit_models.core.errors import InputError
 
 _ROWS_IN_A_CALL = 16_384
+_resolved = functools.cache(pkgutil.resolve_name)  # every request asks
 
 
 def predict(model: StoredModel, table: pa.Table, is_typed: bool = False) -> dict[str, np.ndarray]:
     """The outputs of `from_columns`, for a table that holds the features."""
-    starts, features = range(0, len(table), _ROWS_IN_A_CALL), model.plan.features
+    starts, call = range(0, len(table), _ROWS_IN_A_CALL), _resolved(cast(TabularConfig, model.config).outputs_fn)
     slices = [table] if len(starts) == 1 else [table.slice(start, _ROWS_IN_A_CALL) for start in starts]
-
-    def own_outputs(rows: pa.Table) -> dict[str, np.ndarray]:
-        inputs = from_arrow(rows if is_typed else typed(rows, features), features)
-        return {name: one.numpy() for name, one in call_flat(model.module.signatures["from_columns"], inputs).items()}
-
-    parts = [foreign_outputs(model, rows) if model.plan.foreign else own_outputs(rows) for rows in slices]
+    parts = [call(model, rows, is_typed) for rows in slices]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def outputs_of(model: StoredModel, rows: pa.Table, is_typed: bool) -> dict[str, np.ndarray]:
+    """One call of a model that Refit exported."""
+    features = model.plan.features
+    inputs = from_arrow(rows if is_typed else typed(rows, features), features)
+    return {name: one.numpy() for name, one in call_flat(model.module.signatures["from_columns"], inputs).items()}
 
 
 def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
@@ -61,6 +63,7 @@ def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    """The kind's `predict`."""
     if request.explain:
         raise InputError(f"--explain: a model of the kind {request.config.kind} cannot explain its predictions.")
     for rows in request.rows():
@@ -68,7 +71,7 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
 
 
 def matching(model: StoredModel, rows: pa.Table) -> Matching:
-    """The score is the log of the label's probability, or minus the squared error."""
+    """How well labels suit the predictions: by the log of the label's probability, or minus the squared error."""
     plan, label = model.plan, model.plan.table.label or ""
     if lacking := {*plan.table.features, label}.difference(rows.column_names):
         raise InputError(f"it needs the column {min(lacking)!r}")

@@ -1,7 +1,4 @@
-"""The labelled rows of a split, for a learner.
-
-The signatures of a model that predicts a label: raw values in, predictions out.
-"""
+"""The two ends of training a model that predicts a label: its rows, and the signatures that it is exported with."""
 
 from __future__ import annotations
 
@@ -21,9 +18,12 @@ from refit_models.core.errors import InputError
 from refit_models.core.objectives import Link
 from refit_models.slots import LabelledRows, SlotTensors
 
+Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]
+"""Gives `probabilities` `[rows, classes]` or `prediction` `[rows, 1]`, and any further `[rows, k]` outputs."""
+
 
 class LabelledSplit:
-    """Chunks of up to 65,536 rows in file order, read from disk each time it is iterated."""
+    """The labelled rows of some splits, in chunks of up to 65,536. They are read from disk for each iteration."""
 
     def __init__(self, training: TrainingContext[Any], *splits: str) -> None:
         positive_index(training.config, training.plan.classes)  # a wrong one is refused before training
@@ -44,10 +44,6 @@ class LabelledSplit:
                 yield rows if usable.all() else rows.take(np.flatnonzero(usable))
         if empty and "train" in self._splits and self._training.group.size == 1:  # a shard may be empty
             raise InputError("No training row has a label and a weight above zero; check model.weight.")
-
-
-Head = Callable[[SlotTensors], Mapping[str, tf.Tensor]]
-"""Gives `probabilities` `[rows, classes]` or `prediction` `[rows, 1]`, and any further `[rows, k]` outputs."""
 
 
 def from_raw_scores(scores: tf.Tensor, classes: int, link: Link = "identity") -> dict[str, tf.Tensor]:

@@ -16,7 +16,7 @@ from refit_components.data.hashes import hash_text
 from refit_components.data.spec import RECENCY, Column, TableSpec
 from refit_components.evaluation.kind_evaluator import Details, KindEvaluator, ScoreFn, Scores
 from refit_components.figures import ReportFigure
-from refit_components.kinds.wals.client import item_ids, pair_scores, recommendations
+from refit_components.kinds.wals.client import client_of, item_ids
 from refit_components.kinds.wals.config import TOP, WalsConfig
 from refit_components.kinds.wals.history import History, places
 from refit_components.stored_model import StoredModel
@@ -60,7 +60,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         super().__init__(config, examples, spec, candidate)
         self.unit = config.row
         self._as_served = not (examples.files("train") or examples.files("validation"))
-        if self._as_served and candidate.plan.foreign:
+        if self._as_served and not client_of(candidate).remembers:
             raise InputError("Another tool's recommender is judged only beside a `train` split, its users' histories.")
         # A split by pair puts no repeat into eval, so there a user's own items could only take places from hits.
         by_pair = spec.split.by == "hash" and {config.row, config.column}.issuperset(spec.split.key)
@@ -84,7 +84,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         ]
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        if not model.plan.foreign and "recommend_from_log" not in model.module.signatures:
+        if not client_of(model).recommends:
             raise InputError("it is not a wals recommender")
 
         def score(table: pa.Table) -> Scores:
@@ -92,7 +92,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
             history = None if self._as_served else users.past
             # Today's ban is the candidate's own doing: an older version is judged as it serves.
             lines = pa.concat_tables(
-                recommendations(model, users.past.users, history, top=TOP, exclude_seen=self._exclude_seen)
+                client_of(model).recommendations(users.past.users, history, top=TOP, exclude_seen=self._exclude_seen)
             )
             ranked = np.full((len(users.rows), TOP), NO_ITEM)
             ranked[lines["query"].to_numpy(), lines["rank"].to_numpy() - 1] = places(lines["column"], users.items)
@@ -216,7 +216,7 @@ class RatingsEvaluator(KindEvaluator[WalsConfig]):
 
         def score(table: pa.Table) -> Scores:
             users, items = (table[name].combine_chunks() for name in (self.config.row, self.config.column))
-            return self._scores(table, pair_scores(model, users, items)[0])
+            return self._scores(table, client_of(model).pair_scores(users, items)[0])
 
         return score
 

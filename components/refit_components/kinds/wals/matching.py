@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.data.examples import typed
-from refit_components.kinds.wals.client import pair_scores
+from refit_components.kinds.wals.client import client_of
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
 from refit_components.validation.agreement import Matching, known_share
@@ -31,7 +31,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
         raise InputError(f"no row has {' and '.join(map(repr, names))}")
     users, items, *ratings = (cells.combine_chunks() for cells in lines.columns)
     if ratings:
-        found = Matching.of_quantities(ratings[0].to_numpy(), pair_scores(model, users, items)[0])
+        found = Matching.of_quantities(ratings[0].to_numpy(), client_of(model).pair_scores(users, items)[0])
     else:
         found = _of_items(model, users, items)
     known = {name: known_share(lines[name], model.vocabularies[name]) for name in names[:2]}

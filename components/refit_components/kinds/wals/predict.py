@@ -14,7 +14,7 @@ from scipy import sparse
 
 from refit_components.data.spec import Column
 from refit_components.features.ops import string_tensor
-from refit_components.kinds.wals.client import as_lines, item_ids, pair_scores, query_batches, recommendations
+from refit_components.kinds.wals.client import as_lines, client_of, item_ids, query_batches
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
@@ -55,8 +55,7 @@ class _Queries:
         self._user, self._item = self._table[trained.row], self._table[trained.column]
         # Whether the request changes nothing but the query.
         plain = self._config.model_copy(update={"query": trained.query}) == trained and not request.explain
-        if request.model.plan.foreign and not (plain and self._config.query in ("recommend", "score")):
-            raise InputError("Another tool's recommender answers only `recommend` and `score`, with no other option.")
+        client_of(request.model).check_query(self._config.query, has_options=not plain)
         if request.explain and self._config.query not in ("recommend", "history"):
             raise InputError(f"--explain: the query `{self._config.query}` lists no items for a user; leave it out.")
 
@@ -121,7 +120,7 @@ class _Queries:
     def _score(self) -> Answers:
         for rows in self._request.rows():
             users, items = _ids(rows, self._user), _ids(rows, self._item)
-            scores, known = pair_scores(self._model, users, items)
+            scores, known = client_of(self._model).pair_scores(users, items)
             yield rows.answered(pa.table({"row": users, "column": items, "score": scores})), int(np.sum(~known))
 
     def _whole_input(self, subject: Column) -> tuple[InputRows, History]:
@@ -159,7 +158,9 @@ class _Queries:
 
     def _recommendations(self, users: pa.Array, history: History | None) -> Iterator[pa.Table]:
         model, top, exclude_seen = self._model, self._request.top, self._config.exclude_seen
-        tables = recommendations(model, users, history, top=top, exclude_seen=exclude_seen, banned=self._banned)
+        tables = client_of(model).recommendations(
+            users, history, top=top, exclude_seen=exclude_seen, banned=self._banned
+        )
         return _explained(tables, model, users, history) if self._request.explain else tables
 
 

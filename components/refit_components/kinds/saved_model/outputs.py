@@ -13,7 +13,7 @@ from refit_components.data.reader import cells_of
 from refit_components.data.values.cells import as_lists, as_text, is_list, lengths, singletons
 from refit_components.evaluation.signatures import DefaultSignature, default_signature
 from refit_components.features.inputs import failure_reason
-from refit_components.kinds.tabular.config import ForeignConfig
+from refit_components.kinds.saved_model.config import SavedModelConfig
 from refit_components.kinds.tabular.labels import positive_index
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
@@ -23,9 +23,9 @@ _USUAL_OUTPUTS = ("probabilities", "logistic", "prediction")
 _ROUNDING = 1e-2  # of probabilities in half precision
 
 
-def foreign_outputs(model: StoredModel, table: pa.Table) -> dict[str, np.ndarray]:
-    """`table` has the features, typed or as the examples store them."""
-    signature, config, classes = default_signature(model), cast(ForeignConfig, model.config), model.plan.classes
+def outputs_of(model: StoredModel, table: pa.Table, is_typed: bool) -> dict[str, np.ndarray]:
+    """The outputs of `from_columns`, as if the model had that signature. The features may be typed or not."""
+    signature, config, classes = default_signature(model), cast(SavedModelConfig, model.config), model.plan.classes
     lists = {name: _as_taken(table, name, signature.features[name]) for name in model.plan.table.features}
     try:
         outputs = signature.function(**_inputs(signature, lists))
@@ -90,7 +90,7 @@ def _tensor(name: str, cells: pa.Array, spec: tf.TensorSpec) -> tf.Tensor:
     return tf.constant(values.reshape(len(cells), *(size or -1 for size in spec.shape[1:])), spec.dtype)
 
 
-def _output_name(outputs: dict[str, Any], config: ForeignConfig) -> str:
+def _output_name(outputs: dict[str, Any], config: SavedModelConfig) -> str:
     usual = [config.output] if config.output else [*_USUAL_OUTPUTS, *(outputs if len(outputs) == 1 else ())]
     for name in usual:
         if name in outputs and outputs[name].dtype.is_floating:
@@ -99,7 +99,7 @@ def _output_name(outputs: dict[str, Any], config: ForeignConfig) -> str:
     raise InputError(f"The model's outputs are {found}. Set `output` to the one with its scores, which are floats.")
 
 
-def _probabilities(values: np.ndarray, name: str, config: ForeignConfig, classes: tuple[str, ...]) -> np.ndarray:
+def _probabilities(values: np.ndarray, name: str, config: SavedModelConfig, classes: tuple[str, ...]) -> np.ndarray:
     """One column is the positive class's."""
     if config.logits:
         values = special.expit(values) if values.shape[1] == 1 else special.softmax(values, 1)
