@@ -108,7 +108,7 @@ def spans(folder: Path, each: int = 100_000) -> None:
         for span in delivered:
             whole.with_name(f"{span}.csv").write_text("".join([header, *lines[span * each : (span + 1) * each]]))
         seconds = refit_pipelines.run(job)["seconds"]
-        before.append(sum(seconds[step] for step in ("ingest", "statistics", "schema", "checks", "slots")))
+        before.append(sum(seconds[step] for step in ("screen", "ingest", "statistics", "schema", "checks", "slots")))
         print(f"{title}: {before[-1]:.1f} s before training\n  seconds  {listed(seconds)}")
     print(f"One new span costs {before[1] / before[0]:.2f} of a cold run.")
 
