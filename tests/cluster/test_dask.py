@@ -61,11 +61,11 @@ def done(network, s3, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*MODELS, NEXT_NIGHT])
-def test_four_pipelines_give_the_local_metrics(done, name):
+def test_five_pipelines_give_the_local_metrics(done, name):
     found = done.results[name]
     same = ("metrics", "rows", "status", "spans", "warnings")
     assert [found["dask"][key] for key in same] == [found["local"][key] for key in same]
-    assert found["pipelines"] == 4
+    assert found["pipelines"] == 5
 
 
 def test_the_last_run_lost_a_worker(done):
@@ -79,5 +79,5 @@ def test_a_hundred_times_the_rows_take_no_more_of_the_step_s_disk(done):
     assert sum(large["dask"]["rows"].values()) == MANY_ROWS == 100 * sum(small["dask"]["rows"].values())
     # The digest of known rows grows up to 1 MB, and the trees have more leaves.
     assert max(large["disk"].values()) < max(small["disk"].values()) + 3_000_000 < done.data / 3
-    for step in ("ingest", "statistics", "slots"):
+    for step in ("screen", "ingest", "statistics", "slots"):
         assert large["disk"][step] < small["disk"][step] + 500_000

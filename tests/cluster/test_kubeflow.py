@@ -139,7 +139,7 @@ def test_the_next_night_parses_only_the_new_span(namespace, s3, prepared):
     jobs.add_span(night.job.parent, "gbdt", 3)
     s3.files.put_file(str(night.job.with_name("day-3.csv")), f"{night.url}/data/day-3.csv")
     run = Run(namespace, night.job)
-    for step in ("plan", "ingest"):
+    for step in ("plan", "screen", "ingest"):
         run.run(step)
     assert before < parsed() and (len(before), len(parsed())) == (2, 3)
 

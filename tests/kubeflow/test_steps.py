@@ -36,7 +36,7 @@ def test_the_second_span_meets_the_champion(nights):
     first, second = nights.history
     assert first["status"] == "promoted" and first["metrics"]["auc"] > 0.9
     assert "champion" in " ".join(second["reasons"])
-    assert set(second["seconds"]) > {"plan", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate"}
+    assert set(second["seconds"]) > {"plan", "screen", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate"}
 
 
 def test_dollars_and_braces_in_the_job_arrive_as_written(nights):
