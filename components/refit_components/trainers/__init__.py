@@ -1,1 +1,1 @@
-"""Released in format 1: the paths of the `run_fn`s, for TFX's stock Trainer. Each imports its kind's `train`."""
+"""The paths of the `run_fn`s, for TFX's stock Trainer. Each imports its kind's `train`."""

@@ -1,4 +1,4 @@
-"""Released in format 1: the path by which a TFX pipeline names this kind's `run_fn`."""
+"""The path by which a TFX pipeline names this kind's `run_fn`."""
 
 from refit_components.kinds.embedding.train import run_fn
 
