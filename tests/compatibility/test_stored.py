@@ -90,7 +90,7 @@ def test_the_next_night_keeps_the_split_and_meets_the_stored_champion(folder):
 def test_an_unchanged_job_stays_unchanged(folder, monkeypatch):
     """With the libraries that made the version, as their versions are part of the fingerprint."""
     last = stored_history(folder)[-1]
-    monkeypatch.setattr("refit_pipelines.runner.lifecycle.library_versions", lambda: last["libraries"])
+    monkeypatch.setattr("refit_pipelines.runner.planning.library_versions", lambda: last["libraries"])
     record = refit("run", folder / "job.yaml", "--json").json
     assert (record["status"], record["version"]) == ("unchanged", last["version"])
 

@@ -6,8 +6,10 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 from tensorflow_data_validation.statistics.stats_impl import generate_statistics_in_memory
 
+from refit_components.data.spec import Column
 from refit_components.data.statistics import statistics_of, summarize
-from refit_components.validation.comparison import Deciles
+from refit_components.validation.comparison import DataComparison, Deciles, baselines
+from refit_components.validation.config import ChecksConfig
 
 ROWS = 10_000
 
@@ -55,3 +57,16 @@ def test_a_continuous_number_is_compared_over_its_deciles(drift):
     bins = np.bincount(np.searchsorted(np.quantile(earlier, np.arange(1, 10) / 10), later))
     assert drift(earlier, later) == pytest.approx(jensenshannon(np.ones(10), bins, base=2) ** 2, abs=0.01)
     assert drift(earlier, earlier - 100) == pytest.approx(1)
+
+
+def test_a_new_category_drifts_alike_in_one_batch_and_row_by_row():
+    known = [f"k{number}" for number in range(50)]
+    earlier = pa.table({"x": pa.array([[value.encode()] for value in known * 20], pa.large_list(pa.large_binary()))})
+    found = baselines(statistics_of(summarize(earlier)).SerializeToString(), ["x"], ["x"])
+    whole = DataComparison([Column(name="x", type="category")], found, ChecksConfig())
+    by_row = whole.emptied()
+    values = [f"rare{number}" for number in range(100)] + (known[:3] + ["new"] * 2) * 180
+    whole.observe(pa.table({"x": values}), {})
+    for value in values:
+        by_row.observe(pa.table({"x": [value]}), {})
+    assert whole.drift("x").value == by_row.drift("x").value == pytest.approx(0.36)

@@ -176,7 +176,7 @@ def test_a_rule_rejects_its_case_and_not_the_nearest_one(expected, rejected, pas
 def test_every_rejection_has_a_case_and_a_line_in_the_manual():
     assert {code for case in CASES for code in case[0].split()} == set(REJECTIONS)
     manual = (Path(__file__).parents[2] / "docs/gate.md").read_text()
-    assert set(REJECTIONS) <= set(re.findall(r"`(\w+)`", manual))
+    assert {*REJECTIONS, *REMARKS} <= set(re.findall(r"`(\w+)`", manual))
     assert not REJECTIONS.keys() & REMARKS.keys()
 
 
@@ -224,6 +224,7 @@ def test_remarks_tell_of_tests_that_were_not_made_and_of_changes_for_clients():
 def test_only_a_change_that_may_be_real_comes_with_the_command_that_accepts_it():
     assert "`refit promote JOB --version 8 " in decide(changing(asked=False)).reasons(8)[-1]
     assert len(decide(changing(asked=False)).reasons()) == 1  # a trial has no number to promote
+    assert "without --no-promote" in decide(changing(asked=False)).findings[0].with_remedy(None).remedy
     assert len(decide(night(measurements(champion=0.2))).reasons(8)) == 1
 
 

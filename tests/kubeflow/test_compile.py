@@ -107,7 +107,7 @@ def test_vertex_gets_tfxs_pipeline_with_the_jobs_resources(tmp_path):
     assert "Vertex AI has no volumes" in warnings
     parsed = json_format.ParseDict(spec, pipeline_spec_pb2.PipelineSpec())
     executors = json_format.ParseDict(spec["deploymentSpec"], pipeline_spec_pb2.PipelineDeploymentConfig()).executors
-    assert parsed.sdk_version.startswith("tfx-") and len(executors) == len(typing.get_args(StepName))
+    assert parsed.sdk_version.startswith("tfx-") and len(executors) == len(["screen", *typing.get_args(StepName)])
     assert parsed.root.input_definitions.parameters["root"].default_value.string_value == "gs://b/refit"
     assert executors["Trainer_executor"].container.resources.accelerator.type == "NVIDIA_L4"
     assert [name for name, one in executors.items() if NEVER_SKIP in one.container.args] == ["Commit_executor"]

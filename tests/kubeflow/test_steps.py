@@ -36,7 +36,17 @@ def test_the_second_span_meets_the_champion(nights):
     first, second = nights.history
     assert first["status"] == "promoted" and first["metrics"]["auc"] > 0.9
     assert "champion" in " ".join(second["reasons"])
-    assert set(second["seconds"]) > {"plan", "screen", "ingest", "statistics", "schema", "checks", "slots", "train", "evaluate"}
+    assert set(second["seconds"]) > {
+        "plan",
+        "screen",
+        "ingest",
+        "statistics",
+        "schema",
+        "checks",
+        "slots",
+        "train",
+        "evaluate",
+    }
 
 
 def test_dollars_and_braces_in_the_job_arrive_as_written(nights):
@@ -61,12 +71,14 @@ def test_an_unchanged_night_skips_the_steps_between(nights):
 def test_a_skipped_step_imports_nothing_heavy(nights, tmp_path):
     spec = next(yaml.safe_load_all(nights.package.read_text()))
     name, task, component, container = list(backend.tasks_in_order(spec))[1]
-    plan = nights.made[1]["plan"]["plan"] | {"uri": str(nights.folder / "1/bucket/plan/plan")}
-    call = backend.executor_input(spec, task, component, {"plan": {"plan": plan}}, tmp_path / name, {})
+    made = {
+        key: one | {"uri": str(nights.folder / "1/bucket/plan" / key)} for key, one in nights.made[1]["plan"].items()
+    }
+    call = backend.executor_input(spec, task, component, {"plan": made}, tmp_path / name, {})
     command = [*container["command"], *(json.dumps(call) if word == "{{$}}" else word for word in container["args"])]
     environment = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "PYTHONPROFILEIMPORTTIME": "1"}
     imports = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stderr
-    assert (tmp_path / name / "examples" / "SKIPPED").exists()
+    assert (tmp_path / name / "screening" / "SKIPPED").exists()
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "refit_pipelines.kubeflow.step" in modules
     assert not modules & {"tfx", "tensorflow", "apache_beam", "numpy", "pydantic"}

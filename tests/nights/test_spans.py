@@ -88,6 +88,14 @@ def test_a_day_whose_feature_is_the_label_does_not_block_the_next(story):
     assert verdicts(promoted(story.night(day(7)), "2024-01-06 is left out"))["2024-01-06"] == ("spoilt", False)
 
 
+def test_a_column_that_a_left_out_span_lacks_is_not_learnt_unchecked(story):
+    rejected(story.night(day(6, inverted(table(6, 1000)))), "In the span 2024-01-06")
+    rows = table(7, 1000)
+    record = story.night(day(7, rows.assign(refund=rows["y"])), "data.window=2", "model.features=all")
+    assert "'refund' is not used until every file has it" in " ".join(record["warnings"])
+    assert record["metrics"]["auc"] < 0.95
+
+
 def test_gradual_drift_needs_no_help(story):
     records = [story.night(day(number, table(number, 1000, turn=0.13 * (number - 5)))) for number in range(6, 14)]
     assert [(record["status"], record["warnings"]) for record in records] == [("promoted", [])] * 8

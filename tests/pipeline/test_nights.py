@@ -56,13 +56,13 @@ def nights(tmp_path_factory):
 def test_a_person_sees_steps_metrics_and_the_verdict_and_no_library_output(nights):
     lines = nights.first.stderr.splitlines()
     assert all(line.startswith(("✓", "Warning: ")) for line in lines), lines
-    assert sum(line.startswith("✓") for line in lines) == 10
+    assert sum(line.startswith("✓") for line in lines) == 11
     for expected in ("log_loss", "95% interval", "Region = north", "job version 1 promoted"):
         assert expected in nights.first.stdout
 
 
 def test_every_step_is_in_ml_metadata(nights):
-    assert nights.executions == 9
+    assert nights.executions == 10
 
 
 def test_nothing_changed(nights):

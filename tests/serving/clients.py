@@ -15,6 +15,7 @@ from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import NUMBER
 from refit_pipelines.serving.server import serving
+from tests.gate.evidence import night
 
 
 @contextlib.contextmanager
@@ -56,4 +57,5 @@ def promote_copy(registry, change=lambda folder: None):
         change(folder / "saved_model")
         registry.store.upload(folder, f"versions/{run}")
     fields = {"run": run, "fingerprint": run, "recipe": run, "beat": state.champion}
-    return actions.add_version(registry, state.versions[1].model_copy(update=fields), forced=False).champion
+    evidence = night(champion_version=state.champion)
+    return actions.add_version(registry, state.versions[1].model_copy(update=fields), evidence, forced=False).champion

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from refit_components.data.config import DataConfig
+from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, find_files
 from refit_components.data.ingest.cache import usable_folder
 from refit_components.data.ingest.stages import ingest
@@ -53,6 +55,7 @@ class Executor(Step):
         if "screening" in inputs:
             kept = set(Screening.read(inputs["screening"].uri).used_files)
             files = [file for file in files if file.path in kept]
+            request = dataclasses.replace(request, settled=ExampleSet(inputs["screening"].uri).spec)
             said = [warning for log in step_logs([inputs["screening"]]) for warning in log.warnings]
         examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
         with progress.muted(said):
@@ -70,7 +73,7 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
         folder: What relative paths start from.
         plan: The files and the champion, frozen by the first step of Refit's own pipeline.
-        screening: From the step after that one. Only the files that it kept are read.
+        screening: From the step after that one. Only the files that it kept are read, with its columns.
     """
 
     SPEC_CLASS = _Spec

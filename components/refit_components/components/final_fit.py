@@ -13,6 +13,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,7 +29,7 @@ from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.spec import RECENCY, TableSpec
 from refit_components.data.splits import recency
 from refit_components.data.values.dates import unix_seconds
-from refit_components.gate.evidence import Screening, SpanPeriod
+from refit_components.gate.evidence import Evaluation, Screening, SpanPeriod
 from refit_components.gate.rules import FEW_UNITS, decide
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
@@ -47,6 +48,7 @@ _INPUTS = {
     "anomalies": standard_artifacts.ExampleAnomalies,
     "model": standard_artifacts.Model,
     "model_run": standard_artifacts.ModelRun,
+    "evaluation": standard_artifacts.ModelEvaluation,
     "blessing": standard_artifacts.ModelBlessing,
 }
 _BECOMES = {"train": "train", "validation": "train", "eval": "validation"}
@@ -145,7 +147,12 @@ class Executor(Step):
             "blessing": new_artifact(standard_artifacts.ModelBlessing, f"{scratch}/blessing"),
         }
         self.run_inside(evaluator.Executor, given, made, steps["evaluate"] | {"slices": "[]", "learnt_eval": 1})
-        verdict = decide(evaluator.evidence_in(given | made))
+        evidence, judged = evaluator.evidence_in(given | made), Evaluation.read(inputs["evaluation"].uri)
+        # That the champion could not be compared with the judged model is a sign of a fault for this one too.
+        measured = evidence.evaluation.measurements.model_copy(update={"absent": judged.measurements.absent})
+        verdict = decide(
+            replace(evidence, evaluation=evidence.evaluation.model_copy(update={"measurements": measured}))
+        )
         return None if verdict.passed else verdict.reasons()[0]
 
 

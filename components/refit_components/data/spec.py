@@ -200,6 +200,8 @@ class IngestRequest:
     """The digests of the files that the champion was made from."""
     held_out_only: bool = False
     """Whether the files are only to be scored, by the model whose columns are `pinned`."""
+    settled: TableSpec | None = None
+    """The columns, where an earlier step has settled them from these files and others."""
 
     @property
     def named(self) -> dict[str, str]:

@@ -30,6 +30,7 @@ _ON_REFERENCE_ROWS = (
     "On the champion's reference rows, {metric} is {candidate} against the champion's {champion} and the baseline's "
     "{baseline}"
 )
+_RUN_FIRST = "If this change is real, run the job without --no-promote, and accept its version."
 _WAIT = "Nothing needs doing: the champion serves on, and the next run tries again."
 _MEET_THE_LIMIT = "Improve the model, or change the limit in the job's `gate`."
 
@@ -138,7 +139,7 @@ REMARKS = {
     "contract_changed_as_asked": Reason("{change}"),
     "span_blamed": Reason("The span {span} is the likely cause; the next run leaves it out."),
 }
-"""Details with these codes reject nothing."""
+"""Findings with these codes reject nothing."""
 
 _METRIC_VALUES = ("candidate", "champion", "other", "baseline")
 
@@ -177,8 +178,9 @@ class Finding(Config):
         return self.reason.sentence.format_map(self.numbers | self.words | values)
 
     def with_remedy(self, version: int | None) -> Finding:
-        """The finding, as it is recorded for the version with this number."""
-        return self.model_copy(update={"remedy": self.reason.remedy.format(version=version or "N", **self.words)})
+        """The finding, as it is recorded for the version with this number. A trial has none."""
+        remedy = _RUN_FIRST if self.reason.remedy == ACCEPT and not version else self.reason.remedy
+        return self.model_copy(update={"remedy": remedy.format(version=version, **self.words)})
 
 
 def shown(value: float | None, *others: float | None) -> str:

@@ -55,7 +55,7 @@ class Verdict:
 
 def decide(evidence: Evidence) -> Verdict:
     """Whether the candidate may replace the champion. It depends on nothing but the evidence."""
-    rules = (_servable, _checks, _reference_rows, _known_rows, _contract, _fair_comparison, _tonights_rows, _limits)
+    rules = (_servable, _checks, _known_rows, _contract, _reference_rows, _fair_comparison, _tonights_rows, _limits)
     found = [finding for rule in rules for finding in rule(evidence)]
     rejections = [finding for finding in found if finding.rejects]
     spans, blamed = _blame(evidence, rejections)
@@ -94,6 +94,33 @@ def _checks(evidence: Evidence) -> Iterator[Finding]:
             yield Finding.of(code, check=anomaly.check, message=anomaly.message, value=anomaly.value)
 
 
+def _known_rows(evidence: Evidence) -> Iterator[Finding]:
+    """Tonight's data must square with the champion's: the same rows, the same labels, and spans that it can predict."""
+    if (screening := evidence.screening) is None:
+        return
+    changes = screening.relabelling
+    # Some jobs relabel rows every night, so only twice the champion's own share counts.
+    if changes and changes.changed >= 20 + 2 * changes.by_chance and changes.share > 2 * screening.relabelled_before:
+        if changes.share > _MANY_RELABELLED:
+            yield Finding.of("labels_changed", share=changes.share, known=changes.known)
+        elif changes.worst_class > _HALF_A_CLASS:
+            yield Finding.of(
+                "class_relabelled", share=changes.share, known=changes.known, worst_class=changes.worst_class
+            )
+    for span in [span for span in screening.spans if span.used and span.verdict == "spoilt"][-_LISTED:]:
+        agreement = span.agreement.value if span.agreement else None
+        yield Finding.of("span_spoilt", subject=span.subject, reason=span.reason, agreement=agreement)
+    if changes and screening.eval_overlap > _MUCH_OVERLAP > 2 * screening.eval_overlap_before:
+        yield Finding.of("eval_in_training", share=screening.eval_overlap)
+
+
+def _contract(evidence: Evidence) -> Iterator[Finding]:
+    """What clients see changes only when the job asks for it."""
+    for change in evidence.evaluation.contract_changes:
+        if not change.asked:
+            yield Finding.of("class_gained" if change.gains_a_class else "contract_changed", change=change.message)
+
+
 def _reference_rows(evidence: Evidence) -> Iterator[Finding]:
     """On the rows that the champion was judged on, a small loss is drift unless something else is amiss too."""
     if (scores := evidence.evaluation.reference) is None:
@@ -120,33 +147,6 @@ def _signs_of_a_fault(evidence: Evidence) -> Iterator[str]:
     for anomaly in evidence.checks.anomalies if evidence.checks else ():
         if anomaly.check in _SIGNS_OF_A_FAULT:
             yield anomaly.message
-
-
-def _known_rows(evidence: Evidence) -> Iterator[Finding]:
-    """Tonight's data must square with the champion's: the same rows, the same labels, and spans that it can predict."""
-    if (screening := evidence.screening) is None:
-        return
-    changes = screening.relabelling
-    # Some jobs relabel rows every night, so only twice the champion's own share counts.
-    if changes and changes.changed >= 20 + 2 * changes.by_chance and changes.share > 2 * screening.relabelled_before:
-        if changes.share > _MANY_RELABELLED:
-            yield Finding.of("labels_changed", share=changes.share, known=changes.known)
-        elif changes.worst_class > _HALF_A_CLASS:
-            yield Finding.of(
-                "class_relabelled", share=changes.share, known=changes.known, worst_class=changes.worst_class
-            )
-    for span in [span for span in screening.spans if span.used and span.verdict == "spoilt"][-_LISTED:]:
-        agreement = span.agreement.value if span.agreement else None
-        yield Finding.of("span_spoilt", subject=span.subject, reason=span.reason, agreement=agreement)
-    if changes and screening.eval_overlap > _MUCH_OVERLAP > 2 * screening.eval_overlap_before:
-        yield Finding.of("eval_in_training", share=screening.eval_overlap)
-
-
-def _contract(evidence: Evidence) -> Iterator[Finding]:
-    """What clients see changes only when the job asks for it."""
-    for change in evidence.evaluation.contract_changes:
-        if not change.asked:
-            yield Finding.of("class_gained" if change.gains_a_class else "contract_changed", change=change.message)
 
 
 def _fair_comparison(evidence: Evidence) -> Iterator[Finding]:

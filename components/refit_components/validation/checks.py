@@ -62,7 +62,7 @@ class Tonight:
         columns = [
             spec[name]
             for name in filter(None, (*spec.features, spec.label))
-            if name in earlier and earlier[name].type == spec[name].type not in ("timestamp", "text", "weighted")
+            if name in earlier and earlier[name].type == spec[name].type in ("number", "category", "list", "vector")
         ]
         names = {column.name for column in columns}
         found = baselines(self.statistics, names, distributions={name for name in names if not is_calendar(name)})

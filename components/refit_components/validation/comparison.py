@@ -25,7 +25,7 @@ from refit_components.validation.config import ChecksConfig
 ROWS_FOR_SHARES = 200
 """In serving, a column is not compared until it has had this many values."""
 _STANDARD_ERRORS = 4  # so many, as many columns are tested on every night
-_COMMONEST_OTHERS = 16
+_COMMONEST_OTHERS, _MOST_OTHERS = 16, 1000
 
 
 def chance_difference(share: float, rows: int, other_share: float, other_rows: int) -> float:
@@ -139,7 +139,7 @@ def baselines(statistics: bytes, names: Collection[str], distributions: Collecti
 
 @dataclass
 class ColumnCounts:
-    """The summary of one column of new rows. Counts add up over batches, in any order."""
+    """The summary of one column of new rows. Counts add up over batches."""
 
     rows: int = 0
     gaps: int = 0
@@ -158,8 +158,10 @@ class ColumnCounts:
         self.rows, self.gaps = self.rows + other.rows, self.gaps + other.gaps
         self.values, self.unseen = self.values + other.values, self.unseen + other.unseen
         self.example, self.bins = self.example or other.example, self.bins + other.bins
-        if other.others:
-            self.others = collections.Counter(dict((self.others + other.others).most_common(_COMMONEST_OTHERS)))
+        self.others.update(other.others)
+        # Pruned seldom, so that a value which is common has had time to show it.
+        if len(self.others) > _MOST_OTHERS:
+            self.others = collections.Counter(dict(self.others.most_common(_COMMONEST_OTHERS)))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ read, is empty, repeats an earlier one, or is spoilt, which the champion judges.
 | File | Is |
 | --- | --- |
 | `screening.json` | The `Screening`, with the files that ExampleGen is to read |
+| `table.json` | The columns. ExampleGen keeps to them, or it could train on one that was never checked |
 | `digest.npz` | The hashes of tonight's rows, by which later nights recognize them |
 | `newest/` | A sample of the newest rows for the checks, as the splits `train` and `eval` |
 """
@@ -211,6 +212,7 @@ class _Screener:
         # Without the unusual spans, so that mending one is no change of known labels.
         unusual = [period.span.digest for period in periods if period.span.name]
         self._digest(*SPLITS, without=unusual).write(self.ingestion.output)
+        ExampleSet(self.ingestion.output).write_spec(typed.spec)
         self._write_newest_rows(ExampleSet(f"{self.ingestion.output}/{NEWEST_ROWS}"), spec)
         del self._digests, self._known, self._judge  # they are large, and the state travels
 

@@ -119,9 +119,6 @@ def ensemble_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     return {"link": "identity", "monotone": {}, **metadata}
 
 
-# Networks
-
-
 # Translators
 
 

@@ -15,6 +15,7 @@ import pydantic
 from refit_components.data import inference
 from refit_components.data.config import FileFormat, refuse_credentials
 from refit_components.data.files import DataFile
+from refit_components.data.formats.catalog import FORMATS
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column
 from refit_components.data.streams import split_compression
@@ -103,7 +104,7 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
 
     # Two training files with different endings, such as train.en and train.de, are line-aligned text.
     languages = [split_compression(path)[0].removesuffix(".txt").rpartition(".")[2] for path in splits["train"]]
-    tables = {"csv", "tsv", "parquet", "pq", "jsonl", "json", "tfrecord", "data"}
+    tables = {"data", *FORMATS, *(extension for one in FORMATS.values() for extension in one.extensions)}
     by_language = all(len(ending) == 2 for ending in languages) or hints.kind
     if (
         len(set(languages)) == 2 == len(languages)

@@ -120,6 +120,11 @@ class State:
         return self.succession[-1] if self.succession else None
 
     @property
+    def earlier_anchor(self) -> int | None:
+        """The anchor, unless that is the champion, which a candidate meets anyway."""
+        return None if self.anchor == self.champion else self.anchor
+
+    @property
     def newest(self) -> int | None:
         return max(self.versions, default=None)
 

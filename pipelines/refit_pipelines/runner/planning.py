@@ -100,7 +100,7 @@ def make_plan(
         unchanged=digests.repeats_newest and not force,
         forced=force,
         champion=state.champion,
-        anchor=None if state.anchor == state.champion else state.anchor,
+        anchor=state.earlier_anchor,
         pinned=pinned,
         last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
         stale=stale,

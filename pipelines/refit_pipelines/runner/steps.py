@@ -220,7 +220,7 @@ class ResolverExecutor(Step):
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
         run = _Settings.run_of(settings["settings"])
         state = run.start()
-        numbers = state.champion, None if state.anchor == state.champion else state.anchor
+        numbers = state.champion, state.earlier_anchor
         _fetch_models(run.registry, state, numbers, (outputs["model"].uri, outputs["anchor"].uri))
 
 

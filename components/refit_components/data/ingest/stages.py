@@ -113,12 +113,15 @@ class Ingestion:
         for empty in reversed(self._empty):
             if not any(file.split == empty.split for file, _ in profiled):
                 raise InputError(f"{empty.path} has no rows, and no other file of data.{empty.split} has any.")
-        resolver = Resolver(self.request, self._reading, profiled)
-        self.spec = resolver.spec()
+        if self.request.settled:
+            self.spec = self.request.settled
+        else:
+            resolver = Resolver(self.request, self._reading, profiled)
+            self.spec, profiled = resolver.spec(), resolver.profiled
         progress.advance(1, 3, f"{len(self.spec.columns)} columns")
         self._conversions = [
             task
-            for file, profile in resolver.profiled
+            for file, profile in profiled
             for task in ConversionTask.of(file, profile, self.spec, self._reading, self.request.roles)
         ]
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from refit_components.data.config import Names, listed
 from refit_components.data.names import nearest
 from refit_components.data.spec import Roles, Task
-from refit_components.kind import FOREIGN, ModelConfig, kind_named, model_config
+from refit_components.kind import FOREIGN, ModelConfig, kind_named
 from refit_components.runtime.user_code import REFERENCE
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
@@ -155,10 +155,10 @@ class TabularConfig(ObjectiveConfig, ModelConfig):
         return repr(self.label) if classes else f"{self.estimate} of {self.label!r}"
 
     def of_a_foreign_model(self) -> ModelConfig:
-        shared = set(kind_named(FOREIGN).config.model_fields) - {"kind", "loss"}
+        config = kind_named(FOREIGN).config
+        shared = self.model_dump(exclude_unset=True, include=set(config.model_fields) - {"kind", "loss"})
         # An unset loss stays unset: the stored settings are part of the digest by which a pushed model is recognised.
-        loss = {"loss": self.loss_name} if self.loss_name else {}
-        return model_config({"kind": FOREIGN, **self.model_dump(exclude_unset=True, include=shared), **loss})
+        return config(**shared | ({"loss": self.loss_name} if self.loss_name else {}))
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         task = task or self.roles().task
