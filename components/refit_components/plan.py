@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from refit_components.data.config import DataConfig
@@ -48,6 +49,8 @@ class RunPlan(Config):
     unchanged: bool = False
     """Whether the run would only make the newest version again, so that its steps are skipped."""
     forced: bool = False
+    as_of: float | None = None
+    """In a replay, the Unix time of the last moment that is known."""
     champion: int | None = None
     anchor: int | None = None
     """None also where the champion is the anchor."""
@@ -73,7 +76,11 @@ class RunPlan(Config):
     def request(self, data: DataConfig, roles: Roles, slices: Sequence[str]) -> IngestRequest:
         """What the run asks of its files."""
         known = frozenset(self.history.known_files)
-        return IngestRequest(data, roles, tuple(slices), self.pinned, self.last_split, self.edits.was_excluded, known)
+        if data.label_time:  # no request can have it
+            roles = dataclasses.replace(roles, exclude=(*roles.exclude, data.label_time))
+        return IngestRequest(
+            data, roles, tuple(slices), self.pinned, self.last_split, self.edits.was_excluded, known, as_of=self.as_of
+        )
 
     @staticmethod
     def read(uri: str) -> RunPlan:

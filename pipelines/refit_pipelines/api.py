@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import json
 import os
@@ -33,18 +34,20 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     force: bool = False,
     promote: bool = True,
+    as_of: str | datetime.date | int | None = None,
 ) -> dict[str, Any]:
     """Runs a job file, as `refit run` does, and returns the record that `--json` prints.
 
     `overrides` are by dotted key: `{"model.trees": 50}`. With `promote=False`, as with `--no-promote`, the candidate
-    is judged and no version is added.
+    is judged and no version is added. `as_of` is a past date or span to replay.
 
     Raises:
         InputError: The data or the job is wrong. It is a ValueError.
     """
     settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides), needs_file=True)
     with terminal():
-        return run_job(settings, folder, registry.root, force=force, trial=not promote).as_dict()
+        night = as_of.strftime("%Y-%m-%d") if isinstance(as_of, datetime.date) else None if as_of is None else str(as_of)
+        return run_job(settings, folder, registry.root, force=force, as_of=night, trial=not promote).as_dict()
 
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:

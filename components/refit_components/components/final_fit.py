@@ -7,6 +7,7 @@ becomes `validation`. The *final model* that results is served, if it is blessed
 
 from __future__ import annotations
 
+from refit_components.features.time_parts import IDLE
 import collections
 import contextlib
 import json
@@ -119,7 +120,8 @@ class Executor(Step):
         graph = new_artifact(standard_artifacts.TransformGraph, f"{scratch}/graph")
         rows = new_artifact(standard_artifacts.Examples, f"{scratch}/slots")
         made = {"transform_graph": graph, "transformed_examples": rows}
-        self.run_inside(slots.Executor, {"examples": examples}, made, steps["slots"])
+        idle = [slot for slot, limit in judged.plan.limits.items() if limit == IDLE]
+        self.run_inside(slots.Executor, {"examples": examples}, made, steps["slots"] | {"idle": idle})
 
         growth = (sum(spec.rows.values()) - withheld.total()) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(Path(inputs["model_run"].uri)).chosen, growth=growth)

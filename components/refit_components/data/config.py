@@ -34,6 +34,11 @@ def _duration(value: Any) -> Any:
     return match[1] + match[2][0].lower()
 
 
+def _duration_or_column(value: Any) -> Any:
+    """What starts with a digit is meant as a length of time."""
+    return _duration(value) if re.match(r"-?\d", str(value).strip()) else value
+
+
 def refuse_credentials(location: str) -> str:
     """Returns the location, or raises InputError if it holds a secret.
 
@@ -144,11 +149,15 @@ class DataConfig(FileFormat):
     validation: Sources = ()
     """Steers early stopping and tuning. Default: another tenth of `train`."""
     window: int | None = Field(None, ge=1)
-    """With {SPAN}, how many of the newest spans to train on; with dates, how many days. Default: all."""
+    """With {SPAN}, how many of the newest spans to train on; with dates or `time`, how many days. Default: all."""
     key: Names | None = Field(None, min_length=1)
     """The columns that the hash split goes by. Default: the first version's features."""
     time: str | None = None
     """The column that says when a row happened."""
+    label_delay: Annotated[str, BeforeValidator(_duration_or_column)] | None = None
+    """With `time`: when a row's label is final. A length of time after `time`, such as 30d, or a timestamp column."""
+    label_time: str | None = None
+    """With `time`: the column that says when a label became known. Never a feature. A backtest hides labels by it."""
     holdout: Duration | None = None
     """With `time`: `eval` is the newest stretch of this length, and `validation` the one before it."""
     half_life: Duration | None = None
@@ -173,17 +182,40 @@ class DataConfig(FileFormat):
     def _consistent(self) -> DataConfig:
         if (self.holdout or self.half_life) and not self.time:
             raise ValueError("`holdout` and `half_life` need `time`, the column that says when a row happened")
-        if self.time in self.types and self.types[self.time].type != "timestamp":
-            raise ValueError(f"`time` makes {self.time!r} a timestamp; take it out of `types`")
+        if (self.label_delay or self.label_time) and not self.time:
+            raise ValueError("`label_delay` and `label_time` need `time`, the column that says when a row happened")
+        for name, key in self.time_columns.items():
+            if name in self.types and self.types[name].type != "timestamp":
+                raise ValueError(f"`{key.removeprefix('data.')}` makes {name!r} a timestamp; take it out of `types`")
         if any(len(source.target) > 1 for source in self.train + self.validation):
             raise ValueError("only `eval` may list several files under `target`")
         return self
 
     @property
+    def delay(self) -> int:
+        """The seconds from a row's `clock` until its label is final."""
+        return seconds(self.label_delay) if self.label_delay and self.label_delay[0].isdigit() else 0
+
+    @property
+    def clock(self) -> str | None:
+        """The column by which rows have an age: that of `label_delay` if it names one, and otherwise `time`.
+
+        By `time`, the newest final rows would be only those whose labels come soonest. The rows whose labels became
+        final lately are a fair sample of the traffic.
+        """
+        return self.label_delay if self.label_delay and not self.delay else self.time
+
+    @property
+    def time_columns(self) -> dict[str, str]:
+        """The timestamp columns that this section names, each with its key."""
+        keys = ((self.label_time, "data.label_time"), (self.clock, "data.label_delay"), (self.time, "data.time"))
+        return {name: key for name, key in keys if name}
+
+    @property
     def named(self) -> set[str]:
         """The columns to which this section gives a role or a type."""
         filtered = (name for text in self.where for name in condition_columns(parse_condition(text)))
-        return {*self.types, *(self.key or ()), *filtered, *filter(None, [self.time])}
+        return {*self.types, *(self.key or ()), *filtered, *self.time_columns}
 
     def format_of(self, source: FileFormat) -> FileFormat:
         """Returns the format keys of this section, overridden by those that the source sets."""

@@ -20,7 +20,7 @@ from typing import Any, Literal
 
 import fsspec
 
-from refit_components.data.config import DataConfig, FileFormat, Source
+from refit_components.data.config import DAY, DataConfig, FileFormat, Source
 from refit_components.data.streams import file_system, open_bytes
 from refit_components.runtime import progress
 from refit_models.core.config import Config
@@ -108,10 +108,10 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
             raise InputError(f"No file of data.{split} is as old as {as_of}; give a later --as-of.")
         files += sorted(_window(_without_future(known), data.window), key=lambda file: file.span or 0)
     spans = "{SPAN}, {YYYY}-{MM}-{DD}, a date partition or a query with"
-    if data.window and "start" not in parameters and not any(file.in_a_span for file in files):
-        raise InputError(f"data.window needs {spans} :start in data.train.")
-    if as_of is not None and "end" not in parameters and all(file.span is None for file in files):
-        raise InputError(f"--as-of needs {spans} :end in data.train.")
+    if data.window and not data.time and "start" not in parameters and not any(file.in_a_span for file in files):
+        raise InputError(f"data.window needs data.time, or {spans} :start in data.train.")
+    if as_of is not None and not data.time and "end" not in parameters and all(file.span is None for file in files):
+        raise InputError(f"--as-of needs data.time, or {spans} :end in data.train.")
     # A model must not be judged on rows that it learnt.
     held_out = {file.path: file.split for file in files if file.split != "train"}
     for file in files:
@@ -156,6 +156,14 @@ def _window(files: list[DataFile], window: int | None) -> list[DataFile]:
         return files
     oldest = spans[-1] - window + 1 if any(file.dated for file in files) else spans[-window:][0]
     return [file for file in files if file.span is None or file.span >= oldest]
+
+
+def end_of_day(as_of: str, files: Sequence[DataFile]) -> float | None:
+    """Returns the Unix time of the last second of the day `--as-of`. None where it is the number of a span."""
+    if any(file.span is not None and not file.dated for file in files):
+        return None
+    day = _span_of(as_of, DataFile(path="", dated=True)) - datetime.date(1970, 1, 1).toordinal()
+    return (day + 1) * DAY - 1
 
 
 def _span_of(as_of: str, file: DataFile) -> int:

@@ -202,9 +202,12 @@ class IngestRequest:
     """Whether the files are only to be scored, by the model whose columns are `pinned`."""
     settled: TableSpec | None = None
     """The columns, where an earlier step has settled them from these files and others."""
+    as_of: float | None = None
+    """In a replay, the Unix time of the last moment that is known."""
+    period: tuple[float, float] | None = None
+    """If given, only rows count whose `data.time` lies after the first of these Unix times, and up to the second."""
 
     @property
     def named(self) -> dict[str, str]:
         """The columns that every file needs, each with the key that names it."""
-        time = {self.data.time: "data.time"} if self.data.time else {}
-        return {**self.roles.named, **time}
+        return {**self.roles.named, **self.data.time_columns}

@@ -6,6 +6,9 @@ A row goes by the hash of its key, or under `data.holdout` by its age. Ages coun
 
 from __future__ import annotations
 
+import math
+from typing import Any
+from refit_components.data.horizon import Horizon, count_labels, refuse_thinning_labels, times_of
 import collections
 import contextlib
 import datetime
@@ -51,7 +54,8 @@ class CachedShard:
     name: str
     rows: int = 0
     keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
-    days: dict[int, tuple[int, float]] = field(default_factory=dict)  # `DayCounts` of the usable rows
+    days: dict[int, tuple[int, float]] = field(default_factory=dict)  # `DayCounts` of the usable rows, by `data.clock`
+    all_days: dict[int, tuple[int, float]] = field(default_factory=dict)  # and of all rows, by `data.time`
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,9 @@ class SplitAssigner:
     required: tuple[str, ...]  # a row without a value in one of these columns is left out
     latest: float  # the Unix time at which the training data ends
     newest_span: int | None
+    horizon: Horizon
+    period: tuple[float, float] | None  # see `IngestRequest`
+    oldest: float  # the Unix time at which `data.window` starts, for data without spans
 
     @staticmethod
     def of(request: IngestRequest, spec: TableSpec, sources: Sequence[tuple[CachedShard, DataFile]]) -> SplitAssigner:
@@ -95,7 +102,12 @@ class SplitAssigner:
                 "If the order of rows may change, set data.key to an id column."
             )
         holdout = seconds(data.holdout) if data.holdout else 0
-        latest = newest_time(merge_day_counts(shard.days for shard in train), holdout, time.time())
+        horizon = horizon_of(request, sources)
+        days = (
+            days_until(shard.days, horizon.last_counted(file.in_a_span)) for shard, file in sources if file.split == "train"
+        )
+        latest = newest_time(merge_day_counts(days), holdout, time.time())
+        oldest = (latest // DAY - data.window + 1) * DAY if data.window and data.time and not spans else -math.inf
         cutoff = latest - holdout if spec.split.by == "time" else None
         split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
         required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
@@ -104,16 +116,17 @@ class SplitAssigner:
             for span in sorted(set(spans))
         )
         spec = spec.model_copy(update={"split": split, "span_rows": span_rows, "newest_time": latest or None})
-        return SplitAssigner(data, spec, required, latest, max(spans, default=None))
+        return SplitAssigner(data, spec, required, latest, max(spans, default=None), horizon, request.period, oldest)
 
-    def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[str]:
+    def assign(self, output: ExampleSet, tf_examples: bool, task: ShardTask) -> collections.Counter[Any]:
         """Writes one shard's rows to their splits.
 
         Returns the number of rows in each split. It also counts those left out: under `no NAME` for want of a column's
-        value, and under `stray` for a date after the end of the data.
+        value, under `open` for a label that is not final, and under `stray` for a date after the end of the data. The
+        other keys are `LabelCounts`.
         """
         position, prefix = task.position, part_name(task.number)
-        counts: collections.Counter[str] = collections.Counter()
+        counts: collections.Counter[Any] = collections.Counter()
         with contextlib.ExitStack() as stack:
             writers = {split: stack.enter_context(output.writer(split, prefix, tf_examples)) for split in SPLITS}
             for batch in pa.ipc.open_stream(stack.enter_context(Store(task.location).open())):
@@ -125,15 +138,11 @@ class SplitAssigner:
                 if self.spec.split.by_position:
                     keys = mix(keys + np.arange(position, position + len(batch), dtype=np.uint64))
                 position += len(batch)
-                usable = np.ones(len(batch), bool)
-                for name in self.required:
-                    present = has_value(columns[name])
-                    counts[f"no {name}"] += int((usable & ~present).sum())
-                    usable &= present
-                ages = self.latest - unix_seconds(columns[self.data.time]) if self.data.time else np.zeros(len(batch))
+                usable = self._usable(batch, task, counts)
+                ages = self.latest - times_of(batch, self.data.clock) if self.data.clock else np.zeros(len(batch))
                 if task.split == "train":
                     counts["stray"] += int((stray := usable & (ages < 0)).sum())
-                    usable &= ~stray
+                    usable &= ~stray & ~(self.latest - ages < self.oldest)
                 if self.data.half_life:
                     # In a time split the weights count from the cutoff, and not from the end of `eval`.
                     newest = self.latest - (self.spec.split.cutoff or self.latest)
@@ -146,6 +155,28 @@ class SplitAssigner:
                     writers[split](rows := table.filter(usable & which))
                     counts[split] += len(rows)
         return counts
+
+    def _usable(self, batch: pa.RecordBatch, task: ShardTask, counts: collections.Counter[Any]) -> np.ndarray:
+        """Returns a mask of the rows that exist by now and have all that a model needs, and counts the others."""
+        data, horizon, label = self.data, self.horizon, self.spec.label
+        usable = np.ones(len(batch), bool) & horizon.exists(batch, task.span is not None)
+        if self.period:
+            times = times_of(batch, data.time or "")
+            usable &= (times > self.period[0]) & (times <= self.period[1])
+        counts["open"] += int((is_open := usable & ~horizon.is_final(batch)).sum())
+        usable &= ~is_open
+        known = horizon.is_known(batch)
+        if label and task.split == "train" and not data.label_delay:
+            labelled = (has_value(batch[label]) & known)[usable]
+            dates = [column.name for column in self.spec.feature_columns if column.type == "timestamp"]
+            for name in [data.time] if data.time else dates:
+                counts.update(count_labels(data, name, times_of(batch, name)[usable], labelled))
+        usable &= known
+        for name in self.required:
+            present = has_value(batch[name])
+            counts[f"no {name}"] += int((usable & ~present).sum())
+            usable &= present
+        return usable
 
     def _finished(self, cells: pa.Array, column: Column, tf_examples: bool) -> pa.Array:
         """Returns a shard's cells as the examples store them."""
@@ -168,8 +199,10 @@ class SplitAssigner:
         held_out, validation = held_out & (not data.eval), validation & (not data.validation)
         return {"train": ~(held_out | validation), "validation": validation, "eval": held_out}
 
-    def review(self, counts: collections.Counter[str], needed: Sequence[str]) -> None:
-        """Warns of the rows left out, and refuses a needed split that is empty."""
+    def review(self, counts: collections.Counter[Any], needed: Sequence[str]) -> None:
+        """Warns of the rows left out. Refuses labels that thin out, and a needed split that is empty."""
+        by_time = collections.Counter({key: count for key, count in counts.items() if isinstance(key, tuple)})
+        refuse_thinning_labels(self.data, self.spec.label or "", by_time)
         for name in self.required:
             if count := counts[f"no {name}"]:
                 progress.warn(f"{count:,} {'row has' if count == 1 else 'rows have'} no {name!r}: left out.")
@@ -177,19 +210,35 @@ class SplitAssigner:
             last = datetime.date(1970, 1, 1) + datetime.timedelta(seconds=self.latest)
             progress.warn(
                 f"{count:,} {'row is' if count == 1 else 'rows are'} dated long after all the others, which end on "
-                f"{last}: set aside. Check {self.data.time!r}."
+                f"{last}: set aside. Check {self.data.clock!r}."
             )
         total = sum(counts[split] for split in SPLITS)
         for split in needed:
             if counts[split]:
                 continue
-            if not total or (self.data.eval and split == "eval"):
+            if counts["open"] and not total:
+                remedy = f"All {counts['open']:,} rows are open: their labels are not final yet. Check data.label_delay."
+            elif not total or (self.data.eval and split == "eval"):
                 remedy = f"Check data.where, and that rows have a value in {', '.join(self.required) or 'each column'}."
             elif self.data.holdout:
                 remedy = "The data must span more than twice data.holdout; shorten it."
             else:
                 remedy = "Give more rows, a data.key with more distinct values, or files under data.eval."
             raise InputError(f"Of {total:,} usable rows, none is left for {split}. {remedy}")
+
+
+def horizon_of(request: IngestRequest, sources: Sequence[tuple[CachedShard, DataFile]]) -> Horizon:
+    """Returns what is known as of the request's date, or else at the time of the newest row, labelled or not."""
+    data = request.data
+    if request.as_of is not None:
+        return Horizon(data, request.as_of, replay=True)
+    days = merge_day_counts(shard.all_days for shard, file in sources if file.split == "train")
+    return Horizon(data, newest_time(days, seconds(data.holdout) if data.holdout else 0, time.time()), replay=False)
+
+
+def days_until(counts: DayCounts, last: float) -> DayCounts:
+    """Returns the counts of the days up to a Unix time. Its own day may count some rows that are later."""
+    return {day: (count, min(newest, last)) for day, (count, newest) in counts.items() if day * DAY <= last}
 
 
 def day_counts(times: np.ndarray) -> DayCounts:

@@ -78,18 +78,18 @@ def analyze(
     function = _UserFunction(reference, tuple(carried), user_code.UserModules.installed())
     with workers.tensorflow_pipeline() as (options, scratch):
         with beam.Pipeline(options=options) as pipeline, tft_beam.Context(f"{scratch}/temporary"):
-            read = functools.partial(_batches, columns, plan.last_days)
+            read = functools.partial(_batches, columns, plan.limits)
             batches = pipeline | "Files" >> beam.Create(files) | "Read" >> beam.FlatMap(lambda path: read(path))
             graph = (batches, _adapter(columns)) | "Analyze" >> tft_beam.AnalyzeDataset(lambda rows: function(rows))
             _ = graph | "Write" >> tft_beam.WriteTransformFn(f"{scratch}/graph")
         Store(f"{scratch}/graph").download("", target)
 
 
-def _batches(columns: Sequence[Column], last_days: Mapping[str, float | None], path: str) -> Iterator[pa.RecordBatch]:
+def _batches(columns: Sequence[Column], limits: Mapping[str, float], path: str) -> Iterator[pa.RecordBatch]:
     """Yields a file's rows, cleaned by the ops that will clean a request, so that the analyzers see what the graph
     will.
     """
-    clean, schema = CleanedColumns(columns, last_days), _adapter(columns).arrow_schema
+    clean, schema = CleanedColumns(columns, limits), _adapter(columns).arrow_schema
     for table in read_examples(path, [column.name for column in columns]):
         cleaned = clean(by_column(typed(table, columns), columns))
         yield pa.RecordBatch.from_arrays([_as_lists(cleaned[name]) for name in schema.names], schema=schema)

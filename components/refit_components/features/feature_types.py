@@ -6,10 +6,11 @@ To add a kind, write its class here and list it in `FEATURE_TYPES`, name it in `
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 import abc
 import collections
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,8 @@ class GraphContext:
     """The names of the dense slots that are to be made."""
     table: IdTable | None = None
     """The ids of its vocabulary, if it has one."""
-    last_day: float | None = None
-    """See `SlotPlan.last_day`."""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """See `SlotPlan.limits`."""
 
 
 class Feature(abc.ABC):
@@ -67,7 +68,7 @@ class Feature(abc.ABC):
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         """Computes its slots from the raw tensor, and puts them into `slots`."""
 
-    def cleaned(self, raw: tf.Tensor, last_day: float | None) -> dict[str, Any]:
+    def cleaned(self, raw: tf.Tensor, limits: Mapping[str, float]) -> dict[str, Any]:
         """Returns the tensors that a user's `preprocessing_fn` gets for it, by name."""
         clean = ops.cleaned_numbers if self.is_float else ops.cleaned_texts
         return {self.name: clean(raw, self.column)}
@@ -121,22 +122,22 @@ class Timestamp(Feature):
         return [f"{self.name}_{part}" for part in ops.TIME_PARTS]
 
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
-        _add_dense(self._parts(raw, context.last_day), self.slot_names(), context, slots)
+        _add_dense(self._parts(raw, context.limits), self.slot_names(), context, slots)
 
-    def cleaned(self, raw: tf.Tensor, last_day: float | None) -> dict[str, Any]:
-        parts = tf.unstack(self._parts(raw, last_day), len(ops.TIME_PARTS), 1)
-        return super().cleaned(raw, last_day) | dict(zip(self.slot_names(), parts, strict=True))
+    def cleaned(self, raw: tf.Tensor, limits: Mapping[str, float]) -> dict[str, Any]:
+        parts = tf.unstack(self._parts(raw, limits), len(ops.TIME_PARTS), 1)
+        return super().cleaned(raw, limits) | dict(zip(self.slot_names(), parts, strict=True))
 
     def cleaned_specs(self) -> dict[str, tf.TypeSpec]:
         return dict.fromkeys(self.slot_names(), tf.TensorSpec([None], tf.float32)) | super().cleaned_specs()
 
-    def _parts(self, raw: tf.Tensor, last_day: float | None) -> tf.Tensor:
-        """Returns [rows, TIME_PARTS], in which the count of days goes no higher than `last_day`."""
+    def _parts(self, raw: tf.Tensor, limits: Mapping[str, float]) -> tf.Tensor:
+        """Returns [rows, TIME_PARTS], in which no slot goes higher than its limit."""
         parts = ops.time_parts(raw, self.column)
-        if last_day is None:
+        if limits.keys().isdisjoint(self.slot_names()):
             return parts
-        limits = np.array([last_day if part == "days" else np.inf for part in ops.TIME_PARTS], np.float32)
-        return tf.where(parts > limits, limits, parts)  # NaN is never greater, so a gap stays one
+        highest = np.array([limits.get(name, np.inf) for name in self.slot_names()], np.float32)
+        return tf.where(parts > highest, highest, parts)  # NaN is never greater, so a gap stays one
 
 
 def _add_dense(values: tf.Tensor, names: Sequence[str], context: GraphContext, slots: SlotTensors) -> None:
@@ -199,7 +200,7 @@ class IdList(IdFeature):
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         slots.sparse_ints[self.name], _ = self._lookup(self._items(raw), context)
 
-    def cleaned(self, raw: tf.Tensor, last_day: float | None) -> dict[str, Any]:
+    def cleaned(self, raw: tf.Tensor, limits: Mapping[str, float]) -> dict[str, Any]:
         items = self._items(raw)
         items = items.with_values(ops.substituted(items.values, ops.text_replacements(self.column)))
         return {self.name: tf.ragged.boolean_mask(items, items != "")}

@@ -29,7 +29,7 @@ class SlotGraph(tf.Module):
     ) -> None:
         super().__init__()
         wanted = frozenset(plan.layout.names if slots is None else slots)
-        self._dense, self._last_day = wanted.intersection(plan.layout.dense), plan.last_days.get
+        self._dense, self._limits = wanted.intersection(plan.layout.dense), tuple(plan.limits.items())
         self._sources = tuple(column for column in plan.slot_columns if wanted.intersection(slot_names(column)))
         self._preprocessing = None if plan.derived is None else Preprocessing(folder, plan)
         self.columns = self._sources if plan.derived is None else tuple(plan.features)
@@ -46,6 +46,6 @@ class SlotGraph(tf.Module):
         if self._preprocessing is not None:
             inputs = self._preprocessing(inputs)
         for column, table in zip(self._sources, self._tables, strict=True):
-            context = GraphContext(self._dense, table, self._last_day(column.name))
+            context = GraphContext(self._dense, table, dict(self._limits))
             feature_of(column).add_slots(inputs[column.name], context, slots)
         return slots

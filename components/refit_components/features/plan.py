@@ -37,6 +37,8 @@ class SlotPlan(Config):
     """Of the label, in the order of the model's outputs."""
     last_day: float | None = None
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
+    slot_limits: dict[str, float] | None = None
+    """Upper limits of the other slots of timestamps, and lower ones of that. See `features.time_parts`."""
     derived: tuple[Column, ...] | None = None
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
     foreign: bool | None = None
@@ -56,9 +58,12 @@ class SlotPlan(Config):
         ]
 
     @property
-    def last_days(self) -> dict[str, float | None]:
-        """`last_day`, by the name of the column that it limits."""
-        return {self.table.split.time: self.last_day} if self.table.split.time else {}
+    def limits(self) -> dict[str, float]:
+        """The value that each slot of a timestamp goes no higher than, if it has one."""
+        limits, slot = dict(self.slot_limits or {}), f"{self.table.split.time}_days"
+        if self.last_day is not None:
+            limits[slot] = min(self.last_day, limits.get(slot, self.last_day))
+        return limits
 
     @property
     def slot_columns(self) -> list[Column]:
@@ -83,7 +88,8 @@ class SlotPlan(Config):
         """
         folder.mkdir(parents=True, exist_ok=True)
         # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
-        unused = {key for key in ("derived", "foreign", "settings", "graph_replace") if getattr(self, key) is None}
+        optional = ("slot_limits", "derived", "foreign", "settings", "graph_replace")
+        unused = {key for key in optional if getattr(self, key) is None}
         (folder / PLAN_FILE).write_bytes(self.model_dump_json(exclude=unused).encode())
         _write_values(folder / _VOCABULARIES, vocabularies)
         if self.derived is not None:

@@ -26,7 +26,7 @@ class Preprocessing(tf.Module):
     def __init__(self, folder: Path, plan: SlotPlan) -> None:
         super().__init__()
         self._graph = tf.saved_model.load(str(folder / PREPROCESSING / TRANSFORM_FN))
-        self._features, self._derived = CleanedColumns(plan.features, plan.last_days), tuple(plan.slot_columns)
+        self._features, self._derived = CleanedColumns(plan.features, plan.limits), tuple(plan.slot_columns)
 
     def __call__(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         given = self._features(inputs)
@@ -43,9 +43,9 @@ class CleanedColumns(tf.Module):
     rest is dense.
     """
 
-    def __init__(self, columns: Sequence[Column], last_days: Mapping[str, float | None]) -> None:
+    def __init__(self, columns: Sequence[Column], limits: Mapping[str, float]) -> None:
         super().__init__()
-        self._columns, self._last_day = tuple(columns), dict(last_days).get
+        self._columns, self._limits = tuple(columns), tuple(limits.items())
         self._spellings = [
             IdTable(IdEntries.of(column, list(column.spellings))) if column.spellings else None for column in columns
         ]
@@ -54,7 +54,7 @@ class CleanedColumns(tf.Module):
         cleaned: dict[str, Any] = {}
         for column, spellings in zip(self._columns, self._spellings, strict=True):
             raw, name = inputs[column.name], column.name
-            cleaned |= feature_of(column).cleaned(raw, self._last_day(name))
+            cleaned |= feature_of(column).cleaned(raw, dict(self._limits))
             if spellings is not None:
                 # The usual spellings serve as a vocabulary. A value that is not among them stays as it is.
                 ids = spellings.lookup(trimmed(raw))

@@ -5,6 +5,7 @@ The examples of a stock component are first measured. With a user's preprocessin
 
 from __future__ import annotations
 
+from refit_components.features.time_parts import slot_limits
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ def build_slots(
     gated: Sequence[str] = (),
     learns_eval: bool = False,
     stock_graph: str | None = None,
+    idle: Sequence[str] | None = None,
 ) -> None:
     """Turns files of raw examples into a `TransformGraph` artifact and one of transformed examples.
 
@@ -61,6 +63,7 @@ def build_slots(
         gated: Metrics that the gate will ask for. One that the task lacks is refused here, before training.
         learns_eval: Whether the model will be trained on the rows of `eval` too, as in the final fit.
         stock_graph: The `transform_graph` of a stock Transform, whose outputs become the slots.
+        idle: The slots of timestamps to hold constant. By default, those that do not help on later rows.
     """
     measuring = (
         []
@@ -69,7 +72,7 @@ def build_slots(
     )
     counting = [Each("CountValues", _SlotsState.counts, _SlotsState.settle_plan, vocabulary_counts.merge)]
     with workers.receiving(graph_folder) as graph, workers.receiving(examples_folder) as examples:
-        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval)
+        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval, idle)
         if stock_graph or model_config(model).roles().preprocessing:
             # tf.Transform makes its own pipeline, from the columns' types.
             state, measuring = workers.run(state, measuring) if measuring else state, []
@@ -91,6 +94,7 @@ class _SlotsState:
     examples_folder: str
     gated: Sequence[str]
     learns_eval: bool
+    idle: Sequence[str] | None
     derived: tuple[Column, ...] | None = None
     known_values: Vocabularies | None = None
 
@@ -139,6 +143,8 @@ class _SlotsState:
         if lacking := set(self.gated).difference(metrics := config.metrics(task)):
             raise InputError(f"gate.{min(lacking)}: a {task} model has no such metric; it has {', '.join(metrics)}.")
         if self.derived is None:
+            limits = slot_limits(self._settled.table, self._learnt_files, self.idle)
+            self._settled = self._settled.model_copy(update={"slot_limits": limits or None})
             self.write_graph(found)
         else:
             self.known_values = found.vocabularies(self._settled.features, config.roles().max_vocabulary)

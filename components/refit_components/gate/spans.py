@@ -15,6 +15,8 @@ from pydantic import Field
 
 from refit_models.core.config import Config
 
+_HARMFUL = 1.05
+
 
 class Agreement(Config):
     """How well a model's answers go with the labels of some rows. `validation.agreement` has the definition."""
@@ -37,6 +39,19 @@ class Agreement(Config):
     """For each column of ids, categories or words, the share of the rows' values that the model knows."""
 
 
+class Harm(Config):
+    """What learning a span does to a small model's loss on trusted rows. `validation.harm` has the test."""
+
+    ratio: float
+    """Of the RMSE or the log loss with the span, to that without it."""
+    standard_errors: float
+    """By how many the two differ."""
+
+    @property
+    def is_harmful(self) -> bool:
+        return self.ratio > _HARMFUL and self.standard_errors > 3
+
+
 class SpanVerdict(Config):
     """What a run made of a span. Data without spans gets one verdict, on its new rows."""
 
@@ -50,6 +65,8 @@ class SpanVerdict(Config):
     """Whether it is among the examples. A spoilt one that is gets the candidate rejected, for a person to decide."""
     agreement: Agreement | None = None
     """The champion's, where it could score the span."""
+    harm: Harm | None = None
+    """Measured only where the span surprised the champion."""
 
     @property
     def subject(self) -> str:

@@ -17,7 +17,7 @@ def run(
     workers: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes for Beam and training.")] = 1,
     overrides: Overrides = None,
     as_of: Annotated[
-        str | None, typer.Option(metavar="DATE|SPAN", help="Replay a past night: ignore later files.")
+        str | None, typer.Option(metavar="DATE|SPAN", help="Replay a past night: ignore later files, rows and labels.")
     ] = None,
     as_json: AsJson = False,
     force: Annotated[bool, typer.Option("--force", help="Train even if nothing has changed.")] = False,

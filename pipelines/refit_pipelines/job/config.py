@@ -94,6 +94,12 @@ class Job(Config):
                 raise ValueError(f"gate.{name}: this model has no such metric. {nearest(name, metrics)}")
         return self
 
+    @model_validator(mode="after")
+    def _late_labels_need_a_label(self) -> Job:
+        if (self.data.label_delay or self.data.label_time) and not self.model.roles().label:
+            raise ValueError(f"data.label_delay, data.label_time: a model of the kind {self.model.kind} has no label")
+        return self
+
     @property
     def sliced(self) -> tuple[str, ...]:
         """The columns by which the metrics are sliced: those of `slices`, and those that a rule of the gate names."""

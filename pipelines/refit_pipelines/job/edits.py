@@ -31,6 +31,7 @@ def edits_since(job: Job, earlier: Mapping[str, Any], plan: SlotPlan) -> JobEdit
             for key in keys
         ),
         retargeted=(roles.target, roles.features, roles.key) != (was.target, was.features, was.key)
+        or "data.label_delay" in keys  # the champion may have learnt labels that were not final
         or roles.task not in (None, plan.table.task)
         or any(f"{section}.{name}" in keys for section in _BY_COLUMN for name in answers),
         was_excluded=was.exclude,

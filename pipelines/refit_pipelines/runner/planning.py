@@ -9,7 +9,7 @@ import uuid
 from importlib import metadata
 from typing import Any
 
-from refit_components.data.files import digest_of, find_files
+from refit_components.data.files import digest_of, end_of_day, find_files
 from refit_components.features.plan import PLAN_FILE, SlotPlan
 from refit_components.gate.evidence import JobEdits
 from refit_components.gate.spans import SpanVerdict
@@ -65,13 +65,16 @@ def make_plan(
         contents.append(code)
     if accepted := sorted({digest for event in state.events for digest in event.spans}):
         contents.append(accepted)
+    now = end_of_day(as_of, files) if as_of and job.data.time else None
+    if now and (job.data.label_delay or job.data.label_time or any(file.span is None for file in files)):
+        contents.append(now)  # the date decides which rows of these files count
     digests = run_digests(job, contents, libraries, registry, state)
     newest = state.versions[state.newest] if state.newest else None
 
     stale = None
     if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
-        now = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
-        stale = staleness(job.checks, files, now)
+        today = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
+        stale = staleness(job.checks, files, today)
     if stale and "stale" in job.checks.fail_on:
         raise InputError(stale)
 
@@ -99,6 +102,7 @@ def make_plan(
         libraries=libraries,
         unchanged=digests.repeats_newest and not force,
         forced=force,
+        as_of=now,
         champion=state.champion,
         anchor=state.earlier_anchor,
         pinned=pinned,

@@ -75,7 +75,8 @@ class Resolver:
         """Returns the columns of files that are only to be scored: the model's own, cleaned as the job says today."""
         assert self._pinned
         names = dict.fromkeys([*self._roles.named, *self._pinned.features])
-        columns = self._references() | {
+        times = {name: self._column(name, feature=False) for name in self._data.time_columns if name not in names}
+        columns = self._references() | {name: column for name, column in times.items() if column} | {
             name: self._pinned[name].model_copy(
                 update={"missing": self._data.missing, "replace": self._data.replace.get(name, {})}
             )
@@ -172,7 +173,7 @@ class Resolver:
             key=key,
             missing=cleaning.missing,
             replace={name: pairs for name, pairs in cleaning.replace.items() if name in key},
-            time=data.time,
+            time=data.clock,
         )
 
     def _lacks(self, file: DataFile, profile: FileProfile, name: str) -> bool:
@@ -207,7 +208,7 @@ class Resolver:
         data, statistics = self._data, self._statistics(name)
         was = self._pinned[name] if self._pinned and name in (*self._pinned.features, self._pinned.label) else None
         declared = data.types.get(name)
-        stated = declared.type if declared else "timestamp" if name == data.time else self._roles.types.get(name)
+        stated = declared.type if declared else "timestamp" if name in data.time_columns else self._roles.types.get(name)
         if name == self._roles.label and self._roles.task == "regression":
             stated = "number"
         if not stated and not feature and name not in self._request.named:

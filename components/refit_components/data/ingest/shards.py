@@ -14,7 +14,7 @@ from refit_components.data.files import DataFile
 from refit_components.data.hashes import hash_keys
 from refit_components.data.ranges import KeptCells
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
-from refit_components.data.spec import KEY, Column, Roles, SplitRule, TableSpec
+from refit_components.data.spec import KEY, Column, IngestRequest, Roles, SplitRule, TableSpec
 from refit_components.data.splits import FEW_KEYS, CachedShard, day_counts, merge_day_counts
 from refit_components.data.streams import FileRange
 from refit_components.data.values.cells import (
@@ -59,10 +59,12 @@ class ConversionTask:
     required: tuple[str, ...]
     identity: tuple[str, ...]
     target: str | None
+    time: str | None
+    """`data.time`. The split's may be another column."""
 
     @staticmethod
     def of(
-        file: DataFile, profile: FileProfile, spec: TableSpec, reading: ReadOptions, roles: Roles
+        file: DataFile, profile: FileProfile, spec: TableSpec, reading: ReadOptions, request: IngestRequest
     ) -> list[ConversionTask]:
         """Returns a task for each range of the file."""
 
@@ -71,11 +73,12 @@ class ConversionTask:
             stable = [column.model_copy(update={"spellings": (), "rare": False}) for column in columns]
             return tuple(inference.as_written(stable, profile.statistics, file.format))
 
+        roles = request.roles
         key = [spec[name] if name in spec else Column(name=name, type="category") for name in spec.split.key]
         with Reader(file, reading).locating():
             rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
         hashed = identity_columns(spec, roles), roles.target
-        return [ConversionTask(file, file_range, reading, *rest, *hashed) for file_range in profile.ranges]
+        return [ConversionTask(file, file_range, reading, *rest, *hashed, request.data.time) for file_range in profile.ranges]
 
     def table(self, batch: CellBatch) -> pa.Table:
         """Returns a batch's typed columns, with its categories encoded, and the hashes KEY, IDENTITY and ANSWER."""
@@ -135,4 +138,7 @@ def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str])
             if time := task.split.time:
                 times = unix_seconds(cells_of(table, time))[table[IDENTITY].is_valid().to_numpy()]
                 shard.days = merge_day_counts([shard.days, day_counts(times[np.isfinite(times)])])
+            if task.time:
+                times = unix_seconds(cells_of(table, task.time))
+                shard.all_days = merge_day_counts([shard.all_days, day_counts(times[np.isfinite(times)])])
     return shard

@@ -12,6 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.examples import ExampleSet
@@ -122,7 +123,7 @@ class Ingestion:
         self._conversions = [
             task
             for file, profile in profiled
-            for task in ConversionTask.of(file, profile, self.spec, self._reading, self.request.roles)
+            for task in ConversionTask.of(file, profile, self.spec, self._reading, self.request)
         ]
 
     def conversions(self) -> Tasks:
@@ -158,7 +159,7 @@ class Ingestion:
             passed[file.path] += shard.rows
         return Tasks(functools.partial(self._assigner.assign, ExampleSet(self.output), self._tf_examples), tasks)
 
-    def write_spec(self, counts: collections.Counter[str]) -> None:
+    def write_spec(self, counts: collections.Counter[Any]) -> None:
         self._assigner.review(counts, needed=() if self.request.held_out_only else ("train", "eval"))
         self.spec = self._assigner.spec.model_copy(update={"rows": {split: counts[split] for split in SPLITS}})
         ExampleSet(self.output).write_spec(self.spec)

@@ -1,0 +1,91 @@
+"""Which parts of its timestamps a model may learn from, in a job with `data.time`.
+
+Every row that the model will answer is later than all that it learnt. The count of days, the month and the day of the
+month let it single out dates, and it would take the noise of its last ones for the rule from then on. So each of these
+slots gets an upper limit:
+
+- One that does not help on later rows is held *idle*, at a limit below all its values.
+- A count of days that does help stops rising before the newest rows.
+
+The slots themselves stay, so that a model has the same inputs every night. The weekday and the hour come round too often
+to single out a date, and have no limit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from refit_components.data.config import DAY
+from refit_components.data.examples import read_examples, typed
+from refit_components.data.hashes import sample_rows
+from refit_components.data.horizon import times_of
+from refit_components.data.spec import TableSpec
+from refit_components.features.probe import Probe, standard_errors
+
+IDLE = -1e6
+"""The limit of a slot that is held constant. As a count of days, it lies before the year 1."""
+_TESTED = ("days", "month", "day")
+_SAMPLE_ROWS = 20_000
+_LATER, _NEWEST = 0.25, 0.1  # shares of the rows
+_FEWEST_ROWS, _FEWEST_DAYS = 100, 5
+_STANDARD_ERRORS = 2
+
+
+def slot_limits(spec: TableSpec, files: Sequence[str], idle: Collection[str] | None = None) -> dict[str, float]:
+    """Returns the limit of each slot that has one, from the files of the rows that the model will learn.
+
+    `idle` are the slots to hold idle, where that has been settled already.
+    """
+    names = [column.name for column in spec.feature_columns if column.type == "timestamp"]
+    if not (names and spec.label and spec.split.time):
+        return {}
+    columns = [spec[name] for name in dict.fromkeys([*spec.features, spec.label, spec.split.time])]
+    columns = [column for column in columns if column.type in ("number", "category", "timestamp")]
+    stored = (table for path in files for table in read_examples(path, [column.name for column in columns]))
+    if (sample := sample_rows(stored, _SAMPLE_ROWS)) is None:
+        return {}
+    rows = typed(sample, columns)
+    clock = times_of(rows, spec.split.time)
+    newest = np.mean(clock > np.nanmax(clock, initial=0) - spec.holdout) if spec.holdout else _NEWEST
+    limits = {f"{name}_days": _last_day(times_of(rows, name) / DAY, min(float(newest), 0.5)) for name in names}
+    return limits | dict.fromkeys(_idle_slots(spec, rows, names, clock) if idle is None else idle, IDLE)
+
+
+def _last_day(days: np.ndarray, newest: float) -> float:
+    """Returns the day from which on this share of the rows lies."""
+    known = days[np.isfinite(days)]
+    return float(np.quantile(known, 1 - newest, method="lower")) if len(known) else IDLE
+
+
+def _idle_slots(spec: TableSpec, rows: pa.Table, names: Sequence[str], clock: np.ndarray) -> list[str]:
+    """Fits the probe on the earlier rows, adding one part at a time, and keeps a part if the later rows gain by it."""
+    tested = [f"{name}_{part}" for part in _TESTED for name in names]
+    is_later = clock >= np.nanquantile(clock, 1 - _LATER)
+    earlier, later = np.flatnonzero(~is_later), np.flatnonzero(is_later)
+    if min(len(earlier), len(later)) < _FEWEST_ROWS:
+        return tested
+    days = clock[later] // DAY
+    groups = days if len(np.unique(days)) >= _FEWEST_DAYS else None
+
+    parts: dict[str, np.ndarray] = {}
+    for name in names:
+        times = times_of(rows, name)
+        dates = pd.to_datetime(times, unit="s", errors="coerce")
+        own = {"month": dates.month, "day": dates.day, "weekday": dates.weekday, "hour": dates.hour}
+        own["days"] = np.minimum(times / DAY, _last_day(times[earlier] / DAY, _NEWEST))
+        parts |= {f"{name}_{part}": np.asarray(values, float) for part, values in own.items()}
+    probe = Probe.of(rows, spec.feature_columns, spec.label or "", is_quantity=spec.task == "regression")
+    probe = probe.with_features({slot: values for slot, values in parts.items() if slot not in tested})
+
+    idle, losses = [], probe.losses(earlier, later)
+    for slot in tested:
+        wider = probe.with_features({slot: parts[slot]})
+        if standard_errors(losses - (own_losses := wider.losses(earlier, later)), groups) > _STANDARD_ERRORS:
+            probe, losses = wider, own_losses
+        else:
+            idle.append(slot)
+    return idle

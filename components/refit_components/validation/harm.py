@@ -1,0 +1,49 @@
+"""The test of harm: does learning a span make a model worse on the rows that are trusted?
+
+A holiday surprises the champion, and so do wrong labels. They differ in what they teach. Two probes learn a sample of
+the trusted rows, one with the span and one without, and both are scored on trusted rows that neither has learnt. The
+probes are blind to the date: with it they would fence the span off, and no fault would show.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.spec import TableSpec
+from refit_components.features.probe import Probe, standard_errors
+from refit_components.gate.spans import Harm
+from refit_components.validation.checks import is_calendar
+
+TRUSTED_ROWS = 12_000
+_SCORED_SHARE = 1 / 3
+_FEWEST_ROWS = 300
+_EMPHASIS, _MOST_WEIGHT = 4, 0.25
+_STANDARD_ERRORS = 3
+
+
+def harm_of(span: pa.Table, trusted: pa.Table, share: float, spec: TableSpec, is_quantity: bool) -> Harm | None:
+    """Measures the harm. None where the probe cannot tell: there are few rows, or it learns nothing from them.
+
+    Args:
+        span, trusted: Samples of typed rows, in a random order.
+        share: The span's true share of all the rows.
+        spec: The columns.
+        is_quantity: Whether the label is one.
+    """
+    if not spec.label or len(trusted) < _FEWEST_ROWS:
+        return None
+    columns = [column for column in spec.feature_columns if not is_calendar(column.name)]
+    probe = Probe.of(pa.concat_tables([trusted, span]), columns, spec.label, is_quantity)
+    cut = int(len(trusted) * _SCORED_SHARE)
+    scored, learnt, with_span = np.arange(cut), np.arange(cut, len(trusted)), np.arange(cut, len(trusted) + len(span))
+    without = probe.losses(learnt, scored)
+    if standard_errors(probe.constant_losses(learnt, scored) - without) < _STANDARD_ERRORS:
+        return None
+    # One span in a hundred hardly moves a model of this size, so it weighs more than it will in training. Beyond a
+    # quarter of the weight, any drift would look like harm.
+    weight = min(_EMPHASIS * share, _MOST_WEIGHT)
+    weights = np.append(np.ones(len(learnt)), np.full(len(span), weight / (1 - weight) * len(learnt) / len(span)))
+    losses = probe.losses(with_span, scored, weights)
+    ratio = losses.mean() / max(without.mean(), 1e-30)
+    return Harm(ratio=np.sqrt(ratio) if is_quantity else ratio, standard_errors=standard_errors(losses - without))
