@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
 import dataclasses
 from collections.abc import Sequence
 
 from refit_components.data.config import DataConfig
 from refit_components.data.files import DataFile
 from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
-from refit_components.gate.evidence import JobEdits
+from refit_components.gate.evidence import Estimate, JobEdits
 from refit_components.gate.spans import SpanVerdict
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
@@ -21,6 +22,19 @@ REFERENCE = "reference"
 """The folder of what a version keeps for later gates: in its evaluation, and beside each copy of the champion."""
 VERSION_FILE = "version"
 """Beside a copy of the champion from the registry, its number."""
+
+SERVED, PREVIOUS, IN_SERVICE_FILE = "served", "previous", "in_service.json"
+"""In the artifact `in_service`: the champion's final model if it has one, its predecessor, and an `InService`."""
+
+
+class InService(Config):
+    """The champion, as the log knows it."""
+
+    version: int
+    forecast: Estimate | None
+    """Its primary metric on its own `eval`."""
+    previous: int | None
+    """The version that a rollback would return to, if its files are whole."""
 
 
 class SpanHistory(Config):
@@ -62,7 +76,8 @@ class RunPlan(Config):
     """A folder, on a disk or in a bucket, in which ingested files outlast the run."""
     prunes_cache: bool = True
     """Whether the entries that this run has no use for are dropped."""
-    final_fit: bool = False
+    final_fit: Literal["never", "if blessed", "always"] = "never"
+    """A backtest makes it always, to know what shipping a rejected candidate would have served."""
     stale: str | None = None
     """Why the data seems to have stopped arriving."""
     warnings: tuple[str, ...] = ()
@@ -72,6 +87,8 @@ class RunPlan(Config):
     edits: JobEdits = JobEdits()
     history: SpanHistory = SpanHistory()
     reference_rows: int = 0
+    later_rows: int = 0
+    """On how many rows, at most, the version in service is scored."""
 
     def request(self, data: DataConfig, roles: Roles, slices: Sequence[str]) -> IngestRequest:
         """What the run asks of its files."""

@@ -48,6 +48,10 @@ _GAUGES = {
     "refit_version_warnings": "How many warnings its run gave.",
     "refit_version_run_seconds": "How long its run took.",
     "refit_metric": "Its metrics, on the eval data of its own run.",
+    "refit_live_metric": "The metrics of the last version that was scored in service, on later rows.",
+    "refit_live_forecast": "What its gate had measured of the same metrics.",
+    "refit_live_rows": "How many later rows there were.",
+    "refit_live_parted": "1 if its primary metric in service is far worse than forecast.",
 }
 _Sample = tuple[str, dict[str, str], float]  # a gauge's name, its labels and its value
 
@@ -66,6 +70,8 @@ def notify_verdict(config: NotifyConfig, registry: Registry, record: Record) -> 
         # The receipt is written after the call, so a kill between the two repeats a message and never loses one.
         if not registry.store.exists(receipt):
             lines = [f"{registry.job} version {record.version} was {verdict}.", *record.reasons]
+            if record.in_service and not record.in_service.has_parted:  # which is among the warnings
+                lines.append(record.in_service.sentence)
             lines += [f"Warning: {warning}" for warning in record.warnings]
             fields = record.model_copy(update={"status": verdict}).as_dict()
             post(config.webhook_env, {"text": _chat_text(lines), **fields})
@@ -238,6 +244,7 @@ def _of_registry(state: State) -> Iterator[_Sample]:
     """The gauges of the hold, of the champion and of the newest version."""
     if state.events:
         yield "refit_promotions_held", {}, state.hold is not None
+    yield from _of_service(state)
     for role, number in (("champion", state.champion), ("newest", state.newest)):
         if number:
             version, labels = state.versions[number], {"role": role}
@@ -247,6 +254,18 @@ def _of_registry(state: State) -> Iterator[_Sample]:
             yield "refit_version_run_seconds", labels, version.seconds["total"]
             for metric, value in version.metrics.items():
                 yield "refit_metric", {**labels, "metric": metric}, float("nan") if value is None else value
+
+
+def _of_service(state: State) -> Iterator[_Sample]:
+    """The gauges of the newest score in service. After a promotion it is that of the champion's predecessor."""
+    scores = [version.in_service for version in state.versions.values() if version.in_service]
+    for live in scores[-1:]:
+        yield "refit_live_rows", {}, live.rows
+        yield "refit_live_parted", {}, live.has_parted
+        forecasts = state.versions[live.version].metrics
+        for gauge, metrics in (("refit_live_metric", live.metrics), ("refit_live_forecast", forecasts)):
+            for metric, value in metrics.items():
+                yield gauge, {"metric": metric}, float("nan") if value is None else value
 
 
 def _last_success(path: Path, state: State) -> float:

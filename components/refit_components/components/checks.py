@@ -13,7 +13,8 @@ from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from refit_components.data.examples import ExampleSet
+from refit_components.data.examples import ExampleSet, read_examples, typed
+from refit_components.data.hashes import sample_rows
 from refit_components.gate.evidence import CHECKS_FILE, CheckResults
 from refit_components.plan import STATISTICS_FILE, RunPlan
 from refit_components.runtime import progress
@@ -22,6 +23,8 @@ from refit_components.validation.checks import Tonight
 from refit_components.validation.comparison import Change
 from refit_components.validation.config import ChecksConfig
 from refit_components.validation.screening import NEWEST_ROWS
+
+_FILES_SAMPLED, _ROWS_SAMPLED = 16, 5000
 
 
 class _Spec(types.ComponentSpec):
@@ -59,7 +62,12 @@ def _tonight(config: ChecksConfig, inputs: Artifacts) -> Tonight:
     statistics = champion if plan.pinned else Path(inputs["statistics"].uri, "Split-train")
     remembers = (champion / CHECKS_FILE).exists() and not plan.edits.retargeted
     before = CheckResults.read(champion) if remembers else CheckResults(drift_limit=config.drift)
-    return Tonight(config, plan, spec, rows, (statistics / STATISTICS_FILE).read_bytes(), before)
+    older = None
+    if not before.strengths and spec.label and (spec.split.time or len(spec.span_rows) > 1):
+        files = ExampleSet(inputs["examples"].uri).files("train")
+        batches = (next(read_examples(path)) for path in files[:: len(files) // _FILES_SAMPLED + 1])
+        older = (sample := sample_rows(batches, _ROWS_SAMPLED)) and typed(sample, spec.columns)
+    return Tonight(config, plan, spec, rows, (statistics / STATISTICS_FILE).read_bytes(), before, older)
 
 
 def _write_for_tfdv(changes: Iterable[Change], folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from refit_components.evaluation.live import score_in_service
+from refit_components.validation.screening import LATER_ROWS
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -20,11 +22,11 @@ from refit_components.evaluation.kind_evaluator import KindEvaluator
 from refit_components.evaluation.scoring import evaluator_for
 from refit_components.evaluation.serving_check import SERVING_CHECK
 from refit_components.gate.config import GateRule
-from refit_components.gate.evidence import CheckResults, Evaluation, Evidence, Screening
+from refit_components.gate.evidence import CheckResults, Evaluation, Evidence, LiveScores, Screening
 from refit_components.gate.findings import Finding
 from refit_components.gate.rules import decide
 from refit_components.kind import FOREIGN, ModelConfig, model_config, model_json
-from refit_components.plan import REFERENCE, VERSION_FILE
+from refit_components.plan import IN_SERVICE_FILE, PREVIOUS, REFERENCE, SERVED, VERSION_FILE, InService
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
@@ -49,6 +51,7 @@ class _Spec(types.ComponentSpec):
         "baseline_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
         "anchor_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
         "screening": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True),
+        "in_service": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True),
         "anomalies": ChannelParameter(type=standard_artifacts.ExampleAnomalies, optional=True),
     }
     OUTPUTS: ClassVar = {
@@ -61,16 +64,21 @@ class Executor(Step):
     name, in_place = "evaluate", True
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
-        self._evaluate(inputs, outputs["evaluation"].uri, settings).write(outputs["evaluation"].uri)
+        models, folder = self._models(inputs), outputs["evaluation"].uri
+        (evaluation := self._evaluate(dict(models), inputs, folder, settings)).write(folder)
         blessing, passed = outputs["blessing"], decide(evidence_in(inputs | outputs)).passed
+        if "in_service" in inputs and "champion" in models:
+            live = _live_scores(inputs, models["champion"], with_previous=not passed)
+            evaluation.model_copy(update={"live": live}).write(folder)
         Store(blessing.uri).write(constants.BLESSED_FILE_NAME if passed else constants.NOT_BLESSED_FILE_NAME, b"")
         blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(passed))
         blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, inputs["model"].id)
         for artifact in outputs.values():
             artifact.set_string_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, inputs["model"].uri)
 
-    def _evaluate(self, inputs: Artifacts, folder: str, settings: dict[str, Any]) -> Evaluation:
-        models = self._models(inputs)
+    def _evaluate(
+        self, models: dict[str, StoredModel], inputs: Artifacts, folder: str, settings: dict[str, Any]
+    ) -> Evaluation:
         serving_fault = SERVING_CHECK.fault_of(models["candidate"].path)  # in another process, while this one scores
         evaluator, earlier = self._prepare(models, inputs["examples"].uri, settings.get("config"), folder)
         champion, learnt_eval = earlier.get("champion"), settings.get("learnt_eval")
@@ -138,6 +146,20 @@ class Executor(Step):
         return evaluator_for(config, examples, candidate, spec), models
 
 
+def _live_scores(inputs: Artifacts, champion: StoredModel, with_previous: bool) -> LiveScores | None:
+    """The predecessor matters only on a night when no candidate passes."""
+    folder, later = inputs["in_service"].uri, ExampleSet(f"{inputs['screening'].uri}/{LATER_ROWS}")
+    if later.spec is None:
+        return None
+    about = InService.model_validate_json(Store(folder).read(IN_SERVICE_FILE))
+    final = StoredModel(f"{folder}/{SERVED}")
+    previous = StoredModel(f"{folder}/{PREVIOUS}") if with_previous and about.previous else None
+    live = score_in_service(about, final if final.exists else champion, previous, later)
+    if live and live.has_parted:
+        progress.warn(live.sentence)
+    return live
+
+
 def evidence_in(artifacts: Artifacts) -> Evidence:
     """The gate's evidence, from the Evaluator's inputs and outputs."""
     return Evidence(
@@ -166,6 +188,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         gate: A job's `gate` section.
         slices: Columns for whose values the metrics are given too.
         screening, anomalies: In Refit's own pipeline, the evidence of the steps before training.
+        in_service: There too, the served model and its predecessor, to be scored on the rows that have come since.
     """
 
     SPEC_CLASS = _Spec
@@ -183,6 +206,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
         slices: Sequence[str] = (),
         screening: types.BaseChannel | None = None,
         anomalies: types.BaseChannel | None = None,
+        in_service: types.BaseChannel | None = None,
     ) -> None:
         if config and isinstance(config, Mapping):
             config = {"kind": FOREIGN, **config}
@@ -193,6 +217,7 @@ class Evaluator(base_beam_component.BaseBeamComponent):
             anchor_model=anchor_model,
             screening=screening,
             anomalies=anomalies,
+            in_service=in_service,
             config=model_json(config) if config else None,
             gate=json.dumps({name: GateRule.model_validate(rule).model_dump() for name, rule in (gate or {}).items()}),
             slices=json.dumps(list(slices)),

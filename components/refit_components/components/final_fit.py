@@ -7,6 +7,7 @@ becomes `validation`. The *final model* that results is served, if it is blessed
 
 from __future__ import annotations
 
+from refit_components.data.horizon import times_of
 from refit_components.features.time_parts import IDLE
 import collections
 import contextlib
@@ -70,19 +71,16 @@ class Executor(Step):
     name = "final-fit"
 
     def run(self, inputs: Artifacts, outputs: Artifacts, settings: dict[str, Any]) -> None:
-        if not (RunPlan.read(inputs["plan"].uri).final_fit and evaluator.is_blessed(inputs["blessing"])):
+        wanted, is_blessed = RunPlan.read(inputs["plan"].uri).final_fit, evaluator.is_blessed(inputs["blessing"])
+        if wanted == "never" or not (is_blessed or wanted == "always"):
             progress.advance(1, 1, "not needed")
             return
-        screening = Screening.read(inputs["screening"].uri)
-        for span in (period.span for period in screening.unproven if period.span in screening.spans):
-            subject = f"the span {span.name}" if span.name else "the new rows"
-            progress.warn(f"The served model does not learn {subject} until a judged one has: {span.reason}.")
         final, steps = outputs["final_model"], json.loads(settings["steps"])
         # Whatever the steps have to say, they said when the candidate was made.
         with self._scratch(inputs["examples"].uri) as scratch, progress.muted():
             try:
-                fitted = self._fit(inputs, final, steps, screening.unproven, settings.get("half_life"), scratch)
-                failure = self._failure(inputs, final, steps, scratch) if fitted else None
+                self._fit(inputs, final, steps, settings.get("half_life"), scratch)
+                failure = self._failure(inputs, final, steps, scratch) if is_blessed else None
             except InputError as error:
                 failure = str(error)
         if failure:
@@ -100,21 +98,12 @@ class Executor(Step):
 
     def _fit(
         self,
-        inputs: Artifacts,
-        final: types.Artifact,
-        steps: Mapping[str, dict[str, Any]],
-        unproven: Sequence[SpanPeriod],
-        half_life: str | None,
-        scratch: str,
-    ) -> bool:
-        """Trains the final model. False if `eval` has nothing to teach."""
+        inputs: Artifacts, final: types.Artifact, steps: Mapping[str, dict[str, Any]], half_life: str | None, scratch: str
+    ) -> None:
+        """Trains the final model."""
         judged = _model_in(inputs["model"])
         spec, examples = judged.plan.table, new_artifact(standard_artifacts.Examples, f"{scratch}/examples")
-        unlearnt = ("eval",) if judged.config.learns_validation else ("validation", "eval")
-        source, target = ExampleSet(inputs["examples"].uri), ExampleSet(examples.uri)
-        withheld = _resplit(source, target, spec, half_life, dict.fromkeys(unlearnt, unproven))
-        if withheld["eval"] and spec.rows["eval"] - withheld["eval"] < FEW_UNITS:
-            return False
+        _resplit(ExampleSet(inputs["examples"].uri), ExampleSet(examples.uri), spec, half_life)
         describe_examples(examples, ("train", "validation"), tf_examples=False)
 
         graph = new_artifact(standard_artifacts.TransformGraph, f"{scratch}/graph")
@@ -123,7 +112,7 @@ class Executor(Step):
         idle = [slot for slot, limit in judged.plan.limits.items() if limit == IDLE]
         self.run_inside(slots.Executor, {"examples": examples}, made, steps["slots"] | {"idle": idle})
 
-        growth = (sum(spec.rows.values()) - withheld.total()) / (spec.rows["train"] + spec.rows["validation"])
+        growth = sum(spec.rows.values()) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(Path(inputs["model_run"].uri)).chosen, growth=growth)
         config = json.loads(steps["train"]["custom_config"]) | {"recipe": recipe.model_dump()}
         if config["checkpoint_dir"]:
@@ -134,7 +123,6 @@ class Executor(Step):
             {"model": final, "model_run": new_artifact(standard_artifacts.ModelRun, f"{scratch}/run")},
             steps["train"] | {"custom_config": json.dumps(config)},
         )
-        return True
 
     def _failure(
         self, inputs: Artifacts, final: types.Artifact, steps: Mapping[str, dict[str, Any]], scratch: str
@@ -162,38 +150,19 @@ def _model_in(artifact: types.Artifact) -> StoredModel:
     return StoredModel(path_utils.serving_model_dir(artifact.uri))
 
 
-def _resplit(
-    source: ExampleSet,
-    target: ExampleSet,
-    spec: TableSpec,
-    half_life: str | None,
-    unproven: Mapping[str, Sequence[SpanPeriod]],
-) -> collections.Counter[str]:
-    """Writes the same rows without an `eval`, and counts those of `unproven` periods that it withholds from each split.
-
-    Under a half-life, the rows' ages now count from the newest row.
-    """
-    withheld: collections.Counter[str] = collections.Counter()
+def _resplit(source: ExampleSet, target: ExampleSet, spec: TableSpec, half_life: str | None) -> None:
+    """Writes the same rows without an `eval`. Under a half-life, their ages now count from the newest row."""
     time = spec.split.time if spec.split.by == "time" else None
     for split, becomes in _BECOMES.items():
-        periods = unproven.get(split, ())
         for path in source.files(split):
-            if not (time and (half_life or periods)):
+            if not (time and half_life):
                 target.add_file(becomes, f"{split}-{Path(path).name}", path)
                 continue
             with target.writer(becomes, f"{split}-{Path(path).stem}") as write:
                 for table in read_examples(path):
-                    times = unix_seconds(typed(table, [spec[time]]).column(0).combine_chunks())
-                    kept = np.ones(len(table), bool)
-                    for period in periods:
-                        kept &= (times < period.start) | (times > period.end)
-                    withheld[split] += int((~kept).sum())
-                    if half_life:
-                        weights = recency((spec.newest_time or 0) - times, half_life)
-                        table = table.drop([RECENCY]).append_column(RECENCY, weights)
-                    write(table.filter(kept))
+                    ages = (spec.newest_time or 0) - times_of(typed(table, [spec[time]]), time)
+                    write(table.drop([RECENCY]).append_column(RECENCY, recency(ages, half_life)))
     target.write_spec(spec)
-    return withheld
 
 
 class FinalFit(base_beam_component.BaseBeamComponent):

@@ -5,6 +5,7 @@
 - `stages`: the order of the work.
 - `stock_examples`: column types for the examples of a stock ExampleGen.
 - `vocabularies` counts the training rows' values, and `labels` settles the task and the classes.
+- `time_parts`: which parts of a date a model may learn from. `probe`: the small model that finds out.
 - `graph`: the transform that training and every export share, built from `ops`. `inputs`: the tensors that it takes.
 - `preprocessing`: a user's tf.Transform graph inside that one. `analyzers` makes it, on Beam.
 - `transformed_examples`: the files of slots that the Trainer reads.

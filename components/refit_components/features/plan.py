@@ -38,7 +38,7 @@ class SlotPlan(Config):
     last_day: float | None = None
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
     slot_limits: dict[str, float] | None = None
-    """Upper limits of the other slots of timestamps, and lower ones of that. See `features.time_parts`."""
+    """Further upper limits of the slots of timestamps. See `features.time_parts`."""
     derived: tuple[Column, ...] | None = None
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
     foreign: bool | None = None

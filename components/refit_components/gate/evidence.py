@@ -4,7 +4,7 @@
 | --- | --- | --- |
 | `Screening` | Screening | What the champion makes of each new span, and which known rows changed |
 | `CheckResults` | Checks | How the newest rows differ from the champion's training data |
-| `Evaluation` | Evaluator | How the models score, and whether the candidate can be served |
+| `Evaluation` | Evaluator | How the models score, on `eval` and in service, and whether the candidate can be served |
 | `RegistryState` | Commit | What happened to the registry meanwhile |
 
 The first three are stored with each version.
@@ -12,6 +12,7 @@ The first three are stored with each version.
 
 from __future__ import annotations
 
+from refit_components.gate.findings import shown
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,18 +54,12 @@ class Relabelling(Config):
     """How many would, as different rows may have equal inputs."""
     worst_class: float
     """The largest share of one class's rows that changed."""
+    one_way: int = 0
+    """The rows that left one label, where the rows of other labels hardly changed. That is how late labels arrive."""
 
     @property
     def share(self) -> float:
         return self.changed / max(self.known, 1)
-
-
-class SpanPeriod(Config):
-    """The time that a span's rows cover, in Unix seconds."""
-
-    span: SpanVerdict
-    start: float
-    end: float
 
 
 class Screening(Config):
@@ -96,10 +91,6 @@ class Screening(Config):
 
     standards: tuple[Agreement, ...] = ()
     """On the last few spans, the agreement of whichever model was in service when they came."""
-    unproven: tuple[SpanPeriod, ...] = ()
-    """Unusual rows in `eval` or `validation`. The final fit learns them only if the judged model has."""
-    suspects: tuple[SpanVerdict, ...] = ()
-    """Unusual spans that this candidate may be the first to learn, and after which the data is as usual again."""
 
     changed_since: int | None = None
     """The first span after the last abrupt change. Older rows no longer say what a right answer is."""
@@ -233,6 +224,41 @@ class ReferenceScores(Config):
     """Of the difference between the candidate and the champion."""
 
 
+class LiveScores(Config):
+    """What the version in service really scored, on rows that are later than all that it learnt."""
+
+    version: int
+    rows: int
+    metrics: dict[str, float | None]
+    primary: str
+    higher_is_better: bool
+    estimate: Estimate
+    """Of the primary metric, like the next."""
+    forecast: Estimate | None = None
+    """What its own gate measured on `eval`."""
+    previous: int | None = None
+    """The version that served before it, if that was scored on the same rows."""
+    previous_value: float | None = None
+    gap: Gap | None = None
+    """To that version."""
+
+    @property
+    def has_parted(self) -> bool:
+        """Whether it is worse than forecast by over a tenth, and by more than the two intervals explain."""
+        live, forecast = self.estimate, self.forecast or Estimate(value=None)
+        if live.value is None or forecast.value is None or abs(live.value - forecast.value) <= abs(forecast.value) / 10:
+            return False
+        best, worst = (live.high, forecast.low) if self.higher_is_better else (live.low, forecast.high)
+        return best is not None and worst is not None and (best < worst if self.higher_is_better else best > worst)
+
+    @property
+    def sentence(self) -> str:
+        value, forecast = self.estimate.value, self.forecast.value if self.forecast else None
+        scored = f"In service, version {self.version} scored {self.primary} {shown(value, forecast)}"
+        beside = f"{'far worse than' if self.has_parted else 'against'} the {shown(forecast, value)} that its gate forecast"
+        return f"{scored} on {self.rows:,} later rows{f', {beside}' if self.forecast else ''}."
+
+
 class ContractChange(Config):
     """Something that a client of the champion would notice, such as another input."""
 
@@ -261,6 +287,7 @@ class Evaluation(Config):
     reference: ReferenceScores | None = None
     reference_unused: str | None = None
     """Why the champion's reference rows could not tell the two models apart."""
+    live: LiveScores | None = None
 
     facts: dict[str, str | int | float] = Field(default_factory=dict)
     figures: tuple[ReportFigure, ...] = ()

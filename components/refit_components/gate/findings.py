@@ -137,7 +137,10 @@ REMARKS = {
     "not_compared": Reason("The {model} was not compared: {reason}."),
     "reference_unused": Reason("The champion's reference rows were not used: {reason}."),
     "contract_changed_as_asked": Reason("{change}"),
-    "span_blamed": Reason("The span {span} is the likely cause; the next run leaves it out."),
+    "returned_to_previous": Reason(
+        "Version {previous} goes back into service: on {rows:,} later rows its {metric} was {other}, and version "
+        "{in_service}'s {champion} was significantly worse."
+    ),
 }
 """Findings with these codes reject nothing."""
 

@@ -37,6 +37,8 @@ class Verdict:
     """Whether the candidate, if promoted, becomes the anchor."""
     spans: tuple[SpanVerdict, ...] = ()
     """The verdicts on spans, as they are to be logged."""
+    returns_to: int | None = None
+    """An earlier version that is to go back into service."""
 
     @property
     def passed(self) -> bool:
@@ -58,7 +60,7 @@ def decide(evidence: Evidence) -> Verdict:
     rules = (_servable, _checks, _known_rows, _contract, _reference_rows, _fair_comparison, _tonights_rows, _limits)
     found = [finding for rule in rules for finding in rule(evidence)]
     rejections = [finding for finding in found if finding.rejects]
-    spans, blamed = _blame(evidence, rejections)
+    returning = list(_return_to_previous(evidence, rejections))
     # A version that only the registry stops has passed on its merits, and its reasons still say so.
     findings = rejections or [*_registry(evidence), *found]
 
@@ -66,7 +68,8 @@ def decide(evidence: Evidence) -> Verdict:
     measured = evidence.evaluation.measurements
     bar = measured.gaps.get("anchor") or measured.gaps.get("champion")
     anchors = measured.primary_values["candidate"] is not None and (bar is None or bar.high < 0)
-    return Verdict((*findings, *_remarks(evidence), *blamed), anchors, spans)
+    returns_to = int(returning[0].numbers["previous"] or 0) if returning else None
+    return Verdict((*findings, *_remarks(evidence), *returning), anchors, _blame(evidence, rejections), returns_to)
 
 
 def _registry(evidence: Evidence) -> Iterator[Finding]:
@@ -140,7 +143,7 @@ def _reference_rows(evidence: Evidence) -> Iterator[Finding]:
 def _signs_of_a_fault(evidence: Evidence) -> Iterator[str]:
     """What is odd tonight, and too weak to reject a model by itself."""
     for span in evidence.screening.spans if evidence.screening else ():
-        if span.verdict == "unusual":
+        if span.verdict == "unusual" and not span.harm:  # one that was tested has been found harmless
             yield f"{span.subject}, {span.reason}."
     if "champion" in evidence.evaluation.measurements.absent and _edits(evidence).reshaped:
         yield "The champion could not be compared on tonight's rows."
@@ -249,28 +252,33 @@ def _remarks(evidence: Evidence) -> Iterator[Finding]:
             yield Finding.of("contract_changed_as_asked", change=change.message)
 
 
-def _blame(evidence: Evidence, rejections: Sequence[Finding]) -> tuple[tuple[SpanVerdict, ...], list[Finding]]:
+def _return_to_previous(evidence: Evidence, rejections: Sequence[Finding]) -> Iterator[Finding]:
+    """Later rows are the judge that a final model lacked. If it lost there, and nothing replaces it, the last one returns.
+
+    That takes rows which can be trusted, and a registry in which nobody has stepped in.
+    """
+    live, registry = evidence.evaluation.live, evidence.registry
+    if not (rejections and live and live.gap and registry) or registry != RegistryState(live.version):
+        return
+    if any(finding.reason.remedy == ACCEPT or finding.code == "check_failed" for finding in rejections):
+        return
+    value, other = live.estimate.value, live.previous_value
+    if value is not None and other is not None and live.gap.low > 0 and abs(value - other) > _ROUNDING * abs(other):
+        facts = {"in_service": live.version, "previous": live.previous, "champion": value, "other": other}
+        yield Finding.of("returned_to_previous", metric=live.primary, rows=live.rows, **facts)
+
+
+def _blame(evidence: Evidence, rejections: Sequence[Finding]) -> tuple[SpanVerdict, ...]:
     """The spans' verdicts. One that caused the rejection is marked as spoilt, so that it cannot block later nights."""
-    if (screening := evidence.screening) is None:
-        return (), []
-    spans = screening.spans
-    if not rejections or screening.edits.keys:  # after an edit, the job may be the cause
-        return spans, []
-    blames_data = any(finding.reason.blames_data for finding in rejections)
-    gap = evidence.evaluation.measurements.gaps.get("champion")
-    if screening.suspects and (blames_data or (gap and gap.low > 0)):
-        blamed = {
-            span.digest: span.spoilt(f"the first model that learnt it was worse, and in it {span.reason}")
-            for span in screening.suspects
-        }
-        remarks = [Finding.of("span_blamed", span=span.name) for span in blamed.values()]
-        return (*blamed.values(), *(span for span in spans if span.digest not in blamed)), remarks
+    spans = evidence.screening.spans if evidence.screening else ()
+    if _edits(evidence).keys or not any(finding.reason.blames_data for finding in rejections):
+        return spans  # after an edit, the job may be the cause
     new = [span for span in spans if span.used]
     # A span that has a reason, and is not merely unusual, was condemned or accepted already.
-    if blames_data and len(new) == 1 and new[0].name and (new[0].verdict == "unusual" or not new[0].reason):
+    if len(new) == 1 and new[0].name and (new[0].verdict == "unusual" or not new[0].reason):
         reason = f"a model was rejected for it ({rejections[0].sentence.rstrip('.')})"
-        return tuple(span.spoilt(reason) if span.used else span for span in spans), []
-    return spans, []
+        return tuple(span.spoilt(reason) if span.used else span for span in spans)
+    return spans
 
 
 def _edits(evidence: Evidence) -> JobEdits:

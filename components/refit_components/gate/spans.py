@@ -1,7 +1,8 @@
 """Verdicts on spans. A span is one delivery of data, such as a day's files.
 
-The champion scores each new span, and `Standard` compares the result with what is usual. A span on which it does far
-worse is *spoilt*, and is left out. One on which it does somewhat worse is *unusual*: that may well be drift.
+The champion scores each new span, and `Standard` compares the result with what is usual. A span that surprises it is
+*unusual*: a holiday is, and next year's model needs it. It is *spoilt*, and left out, only if learning it does `Harm`,
+or if it is plainly broken.
 """
 
 from __future__ import annotations
@@ -14,8 +15,6 @@ from typing import Literal
 from pydantic import Field
 
 from refit_models.core.config import Config
-
-_HARMFUL = 1.05
 
 
 class Agreement(Config):
@@ -65,8 +64,10 @@ class SpanVerdict(Config):
     """Whether it is among the examples. A spoilt one that is gets the candidate rejected, for a person to decide."""
     agreement: Agreement | None = None
     """The champion's, where it could score the span."""
+    surprise: str = ""
+    """How it surprised the champion, if it did."""
     harm: Harm | None = None
-    """Measured only where the span surprised the champion."""
+    """Measured only after a surprise."""
 
     @property
     def subject(self) -> str:
@@ -74,7 +75,16 @@ class SpanVerdict(Config):
         return f"In the span {self.name}" if self.name else "In the new rows"
 
     def spoilt(self, reason: str) -> SpanVerdict:
-        return self.model_copy(update={"verdict": "spoilt", "reason": reason})
+        return self.model_copy(update={"verdict": "spoilt", "reason": reason, "harm": None})
+
+    def surprising(self, surprise: str, harm: Harm | None, collapsed: bool = False) -> SpanVerdict:
+        """The verdict on a span that surprised the champion. Harm decides; without a measure of it, a collapse does."""
+        span = self.model_copy(update={"harm": harm, "surprise": surprise})
+        if harm and harm.is_harmful:
+            return span.left_out("spoilt", f"{surprise}, and learning it raises the loss on earlier rows by {harm.ratio - 1:.0%}")
+        if collapsed and not harm:
+            return span.left_out("spoilt", surprise)
+        return span.model_copy(update={"verdict": "unusual", "reason": surprise, "used": True})
 
     def left_out(self, verdict: str, reason: str) -> SpanVerdict:
         return self.model_copy(update={"verdict": verdict, "reason": reason, "used": False})
@@ -83,6 +93,7 @@ class SpanVerdict(Config):
 KEPT = 3
 """How many spans make the standard."""
 _FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02  # shares of a column's ids that the champion has seen
+_HARMFUL = 1.05  # a ratio of losses
 _SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
 _Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its standard error
@@ -102,10 +113,12 @@ class Standard:
     """Empty for a champion that has neither earlier spans nor reference rows."""
     from_spans: bool
 
-    def why_spoilt(self, found: Agreement, needed: Sequence[str]) -> str | None:
-        """Why the rows are spoilt, if they are. The model is lost without the ids of the `needed` columns."""
-        if fault := self._unknown_ids(found, needed) or self._one_label(found):
-            return fault
+    def why_broken(self, found: Agreement, needed: Sequence[str]) -> str | None:
+        """Why the rows cannot be right, whatever they teach. The model is lost without the `needed` columns' ids."""
+        return self._unknown_ids(found, needed) or self._one_label(found)
+
+    def why_collapsed(self, found: Agreement) -> str | None:
+        """Why the rows are a great surprise, if they are. That stands for harm where harm cannot be measured."""
         if fault := self._missed(found, 2, errors=3) or self._missed_wildly(found, 2, errors=4):
             return fault
         if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:

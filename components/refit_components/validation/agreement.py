@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.hashes import sample_rows
-from refit_components.gate.spans import Agreement, SpanVerdict, Standard
+from refit_components.gate.spans import Agreement, Harm, SpanVerdict, Standard
 from refit_components.kind import kind_named
 from refit_components.stored_model import StoredModel, failing_closed
 from refit_components.validation.reference import Reference
@@ -113,8 +113,8 @@ class SpanJudge:
     def __init__(self, champion: StoredModel, reference: Reference) -> None:
         self._champion, self._reference = champion, reference
 
-    def judged(self, span: SpanVerdict, rows: pa.Table | None) -> SpanVerdict:
-        """The verdict on a span, from a sample of it.
+    def judged(self, span: SpanVerdict, rows: pa.Table | None, harm: Callable[[pa.Table], Harm | None]) -> SpanVerdict:
+        """The verdict on a span, from a sample of it. `harm` is asked only about a sample that is a surprise.
 
         Rows that the champion cannot score leave the verdict as it is. The gate decides whether the job excuses that.
         """
@@ -126,13 +126,15 @@ class SpanJudge:
             except InputError:
                 return span
             span = span.model_copy(update={"agreement": found})
-            if fault := matching.fault or self._standard.why_spoilt(found, needed=list(matching.known)):
+            if fault := matching.fault or self._standard.why_broken(found, needed=list(matching.known)):
                 return span.left_out("spoilt", fault)
-            reason = self._standard.why_unusual(found)
+            collapse, surprise = self._standard.why_collapsed(found), self._standard.why_unusual(found)
             # New categories explain a fall, and they are what tonight's model is meant to learn.
-            if reason and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
-                reason = self._standard.why_unusual(self._measure(familiar)[0]) and reason
-        return span.model_copy(update={"verdict": "unusual", "reason": reason}) if reason else span
+            if surprise and not collapse and len(rows) / 2 <= len(familiar := self._familiar(rows)) < len(rows):
+                surprise = self._standard.why_unusual(self._measure(familiar)[0]) and surprise
+        if reason := collapse or surprise:
+            return span.surprising(reason, harm(rows), collapsed=bool(collapse))
+        return span
 
     def _categories(self, rows: pa.Table) -> dict[str, pa.Array]:
         """The vocabularies of the categories that the rows hold as text."""

@@ -50,6 +50,8 @@ class Tonight:
     """StatisticsGen's file of the champion's training data; with no champion, of tonight's own."""
     before: CheckResults
     """What the checks found for the champion."""
+    older_rows: pa.Table | None = None
+    """A sample of the training rows, on a night when `before` knows nothing of them."""
 
     def anomaly(self, check: Check, message: str, value: float | None = None) -> Anomaly:
         return Anomaly(check=check, message=message, fails=check in self.config.fail_on, value=value)
@@ -95,14 +97,20 @@ class Tonight:
 
     @functools.cached_property
     def strengths(self) -> dict[str, float]:
-        """A sample with too few of the rarer class leaves the features' strengths as they were."""
-        if self._labels is None:
-            return {}
+        """How well each feature alone predicts the label in the newest rows."""
+        return {} if self._labels is None else self._strengths_in(self.newest_rows["train"])
+
+    def _strengths_in(self, rows: pa.Table) -> dict[str, float]:
         spec, label = self.spec, self.spec.label or ""
-        is_quantity = spec[label].type == "number" and (
-            spec.task == "regression" or not 0 < len(self.class_shares) <= 20
-        )
-        return self.before.strengths | strengths(self.newest_rows["train"], spec.features, label, is_quantity)
+        has_classes = spec.task != "regression" and 0 < len(self.class_shares) <= 20
+        return strengths(rows, spec.features, label, is_quantity=spec[label].type == "number" and not has_classes)
+
+    def _greatest_strengths(self) -> dict[str, float]:
+        """For later nights. A feature that was only weak for a while, as last week's sales are in a holiday, is no leak."""
+        found = [self.before.strengths, self.strengths]
+        if self.older_rows is not None and self._labels is not None:
+            found.append(self._strengths_in(self.older_rows))
+        return {name: max(own[name] for own in found if name in own) for some in found for name in some}
 
     def results(self) -> CheckResults:
         """Runs every check."""
@@ -114,7 +122,7 @@ class Tonight:
             excesses={key: change.value for key, _, change in _excesses(self)},
             class_shares=self.class_shares,
             class_rows=self.class_rows,
-            strengths=self.strengths,
+            strengths=self._greatest_strengths(),
         )
 
 

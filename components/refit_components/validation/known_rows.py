@@ -21,6 +21,7 @@ from refit_components.runtime.storage import Store
 EVERY_KEY = 2**64 - 1
 _STORED_ROWS = 65_536
 _FEWEST_ROWS = 20
+_STILL_THERE = 0.99  # with this share of the earlier rows still there, no label is lost by chance
 _CONTAINED = 0.99  # the share of a span that an earlier one must hold
 _FILE = "digest.npz"
 
@@ -61,6 +62,10 @@ class Digest:
         keys = _hashes(table, IDENTITY)
         return (keys <= np.uint64(self.limit)) & ~np.isin(keys, self.keys)
 
+    def has(self, table: pa.Table) -> np.ndarray:
+        """Which usable rows of a shard the digest holds, with the same label."""
+        return np.isin(mix(_hashes(table, IDENTITY) + _hashes(table, ANSWER)), self.rows)
+
     def relabelling(self, earlier: Digest, by_class: bool = True) -> Relabelling:
         """Counts the earlier digest's rows that have another label in this one."""
         now, then = self.upto(earlier.limit), earlier.upto(self.limit)
@@ -71,10 +76,12 @@ class Digest:
         changed_in_class = np.bincount(classes, changed[known], len(sizes))
         # n rows with c conflicts among them have about 2·c·m/n with m new rows.
         conflicts = len(np.unique(then.rows)) - len(keys)
+        by_chance = 2 * conflicts * len(now.keys) / max(counts.sum(), 1)
         return Relabelling(
+            one_way=_one_way(changed_in_class, sizes, by_chance if known.mean() < _STILL_THERE else 0) if known.any() else 0,
             known=int(known.sum()),
             changed=int(changed.sum()),
-            by_chance=2 * conflicts * len(now.keys) / max(counts.sum(), 1),
+            by_chance=by_chance,
             worst_class=float((changed_in_class / sizes)[sizes >= 20].max(initial=0)) if by_class else 0,
         )
 
@@ -89,6 +96,17 @@ class Digest:
         kept = self.upto(max(int(np.partition(self.keys, _STORED_ROWS)[_STORED_ROWS]) - 1, 0)) if many else self
         np.savez(content := io.BytesIO(), keys=kept.keys, labels=kept.labels, limit=np.uint64(kept.limit))
         Store(folder).write(_FILE, content.getvalue())
+
+
+def _one_way(changed: np.ndarray, sizes: np.ndarray, by_chance: float) -> int:
+    """The rows that left one label, if the others hardly did. Both arrays are by the earlier label.
+
+    Where a label loses most of its rows, the export is broken, and the gate deals with it.
+    """
+    most = changed.argmax()
+    rate, other_rate = changed[most] / sizes[most], (changed.sum() - changed[most]) / max(sizes.sum() - sizes[most], 1)
+    is_many = changed[most] >= max(_FEWEST_ROWS + 2 * by_chance, sizes.sum() / 100)
+    return int(changed[most]) if is_many and 5 * other_rate < rate <= 0.5 else 0
 
 
 def _hashes(table: pa.Table, name: str) -> np.ndarray:

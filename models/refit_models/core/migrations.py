@@ -84,8 +84,9 @@ def evaluation(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def screening(fields: dict[str, Any]) -> dict[str, Any]:
-    """`screening.json`. Format 2 held that night's reasons as sentences, and later nights need none of them."""
-    return {key: value for key, value in fields.items() if key not in ("objections", "doubts", "idle")}
+    """`screening.json`. Format 2 held that night's reasons, and spans on probation. Later nights need neither."""
+    dropped = ("objections", "doubts", "idle", "unproven", "suspects")
+    return {key: value for key, value in fields.items() if key not in dropped}
 
 
 # Slot plans

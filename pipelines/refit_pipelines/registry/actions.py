@@ -49,7 +49,7 @@ def add_version(registry: Registry, version: Version, evidence: Evidence, forced
         return state
     with contextlib.suppress(OSError):  # should the event be lost, the report is evidence of it too
         registry.store.create(f"{folder}/{NUMBER}", str(number).encode())
-    return publish(registry, state) if number == state.champion else state
+    return publish(registry, state) if state.champion in (number, state.versions[number].returns_to or 0) else state
 
 
 def _for_the_gate(state: State, version: Version) -> RegistryState:
@@ -111,7 +111,7 @@ def _was_cut_off(registry: Registry, state: State, command: str) -> bool:
     changes = [
         event.type
         for event in state.events
-        if event.type in ("rollback", "promote") or (event.record and event.record.status == "promoted")
+        if event.type in ("rollback", "promote") or (event.record and (event.record.status == "promoted" or event.record.returns_to))
     ]
     return changes[-1] == command and not is_published(registry, state)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from refit_components.gate.evidence import LiveScores
 import datetime
 import uuid
 from dataclasses import dataclass, field
@@ -53,6 +54,10 @@ class Version(Config):
     """The metrics that the gate held, the primary one first."""
     final_fit: bool = False
     """Whether its `saved_model` also learnt `eval`. The model that was judged is then in `judged_model`."""
+    in_service: LiveScores | None = None
+    """What its run measured of the version that was serving."""
+    returns_to: int | None = None
+    """The earlier version that its run put back into service, as this one was rejected and the champion had lost."""
     digests: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each of its files, by name. The earliest versions have none."""
 
@@ -64,6 +69,7 @@ class Version(Config):
             "reasons": verdict.reasons(number),
             "anchors": verdict.anchors,
             "spans": verdict.spans,
+            "returns_to": verdict.returns_to,
         }
         return self.model_copy(update=update)
 
@@ -112,6 +118,8 @@ class State:
     cleared: set[int] = field(default_factory=set)
     """The versions whose files were given up."""
     hold: Event | None = None
+    live: dict[int, LiveScores] = field(default_factory=dict)
+    """The last score of each version in service."""
     """The event that stopped promotions, while that lasts."""
 
     @property
@@ -163,19 +171,16 @@ class State:
             self.versions[number], self.created[number] = event.record, event.time
             if event.record.status == "promoted":
                 self._serve(number, event.record.anchors)
+            elif event.record.returns_to:
+                self._roll_back(event.record.returns_to)
+            if live := event.record.in_service:
+                self.live[live.version] = live
         elif event.type == "promote":
             reasons = (f"Promoted by hand: {event.reason}", *self.versions[number].reasons)
             self.versions[number] = self.versions[number].model_copy(update={"status": "promoted", "reasons": reasons})
             self._serve(number, anchors=True)
         elif event.type == "rollback":
-            # Going back withdraws every version that has served since. Going forward again withdraws none.
-            if number in self.succession:
-                kept = self.succession.index(number)
-                self.withdrawn.update(self.succession[kept:])
-                del self.succession[kept:]
-            elif self.champion and number < self.champion:
-                self.withdrawn.add(self.succession.pop())
-            self._serve(number, anchors=True)
+            self._roll_back(number)
         elif event.type == "clear":
             self.cleared.update(event.versions)
             if self.champion in self.cleared:  # it was discarded as damaged, with none to return to
@@ -189,6 +194,16 @@ class State:
                 self._copy(self.champion)
         elif event.type in ("hold", "resume"):
             self.hold = event if event.type == "hold" else None
+
+    def _roll_back(self, number: int) -> None:
+        # Going back withdraws every version that has served since. Going forward again withdraws none.
+        if number in self.succession:
+            kept = self.succession.index(number)
+            self.withdrawn.update(self.succession[kept:])
+            del self.succession[kept:]
+        elif self.champion and number < self.champion:
+            self.withdrawn.add(self.succession.pop())
+        self._serve(number, anchors=True)
 
     def _serve(self, number: int, anchors: bool) -> None:
         """Makes a version the champion, and with `anchors` the anchor too."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from refit_components.gate.evidence import LiveScores
 import json
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -47,6 +48,9 @@ class Record(Config):
     changed: tuple[str, ...]
     gated: tuple[str, ...]
     final_fit: bool
+    live: dict[str, float | int | None] | None
+    """Its metrics in service with their `rows`, once a run has scored it on later data."""
+    in_service: LiveScores | None
     verdict: Literal["promoted", "rejected"]
     """What became of the version, or for a trial what would have. It differs from `status` if no version was added."""
 

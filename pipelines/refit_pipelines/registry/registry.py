@@ -119,6 +119,7 @@ class Registry:
             anchor=number == state.anchor,
             rolled_back=number in state.withdrawn,
             created=state.created[number],
+            live={**live.metrics, "rows": live.rows} if (live := state.live.get(number)) else None,
             **{name: value for name, value in version if name in Record.model_fields},
         )
 

@@ -82,6 +82,7 @@ def components(
         slices=job.slices,
         screening=screening,
         anomalies=checks.outputs["anomalies"],
+        in_service=first.outputs["in_service"],
     )
     steps = [first, screen, example_gen, statistics_gen, schema_gen, checks, slots, trainer, evaluator]
     if job.has_final_fit:

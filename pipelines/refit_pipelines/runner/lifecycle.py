@@ -84,7 +84,7 @@ class Trial(Run):
         self, job: Job, folder: str, force: bool = False, as_of: str | None = None, results: str | None = None
     ) -> tuple[RunPlan, State]:
         plan, state = super().plan(job, folder, force, as_of, results)
-        changes = {"trial": True, "unchanged": False, "final_fit": False, "prunes_cache": False}
+        changes = {"trial": True, "unchanged": False, "final_fit": "never", "prunes_cache": False}
         return plan.model_copy(update=changes), state
 
     def end(

@@ -113,6 +113,7 @@ def _described(judged: StoredModel, evaluation: Evaluation, logs: Sequence[StepL
         seconds={log.name: round(log.seconds, 2) for log in logs},
         warnings=tuple(dict.fromkeys(warning for log in logs for warning in log.warnings)),
         facts=evaluation.facts,
+        in_service=evaluation.live,
         split=judged.plan.table.split,
         gated=tuple(dict.fromkeys([measured.primary, *evaluation.limits])),
         **others,

@@ -28,6 +28,7 @@ CACHE = "ingested"
 """In a work folder, the folder of the files that earlier runs parsed."""
 QUERIES = "queries"
 """And that of the rows that the job's queries gave."""
+_LABELLED_LATER_ROWS = 100_000  # a label is cheap to predict; a list or a translation is not
 _LIBRARIES = (
     "tfx-refit",
     "tfx",
@@ -92,7 +93,7 @@ def make_plan(
             )
         edits = edits_since(job, made_from["job"], champion)
         known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
-    reference_rows = job.checks.reference_rows
+    reference_rows, usual_rows = job.checks.reference_rows, kind_named(job.model.kind).reference_rows
     return RunPlan(
         files=files,
         run=new_run_id(),
@@ -108,19 +109,20 @@ def make_plan(
         pinned=pinned,
         last_split=pinned.split if pinned else newest.split if newest and newest.kind == job.model.kind else None,
         stale=stale,
-        final_fit=job.has_final_fit,
+        final_fit="if blessed" if job.has_final_fit else "never",
         edits=edits,
         history=SpanHistory(
             known_files=tuple(known_files), condemned=_condemned_spans(state), accepted=tuple(accepted)
         ),
-        reference_rows=kind_named(job.model.kind).reference_rows if reference_rows is None else reference_rows,
+        reference_rows=usual_rows if reference_rows is None else reference_rows,
+        later_rows=_LABELLED_LATER_ROWS if job.model.roles().label else usual_rows,
     )
 
 
 def _condemned_spans(state: State) -> dict[str, SpanVerdict]:
-    """By digest, the spans that a run found spoilt or repeated."""
-    spans = (span for version in state.versions.values() for span in version.spans)
-    condemned = {span.digest: span for span in spans if span.verdict in ("spoilt", "repeat")}
+    """By digest, the spans that were spoilt or repeated when they were last judged."""
+    latest = {span.digest: span for version in state.versions.values() for span in version.spans}
+    condemned = {key: span for key, span in latest.items() if span.verdict in ("spoilt", "repeat")}
     for number in state.published:  # promoting a version by hand accepts the spans that it learnt
         for span in state.versions[number].spans:
             if span.used and span.verdict == "spoilt":

@@ -6,6 +6,7 @@ RegistryPusher in their place.
 
 from __future__ import annotations
 
+from refit_pipelines.registry import integrity
 import tempfile
 import uuid
 from collections.abc import Mapping
@@ -22,8 +23,8 @@ from tfx.utils import path_utils
 
 from refit_components.data.config import refuse_credentials
 from refit_components.evaluation.foreign import DESCRIBED
-from refit_components.gate.evidence import CHECKS_FILE
-from refit_components.plan import ASSETS, REFERENCE, STATISTICS_FILE, VERSION_FILE, RunPlan
+from refit_components.gate.evidence import CHECKS_FILE, Evaluation
+from refit_components.plan import ASSETS, IN_SERVICE_FILE, PREVIOUS, REFERENCE, SERVED, STATISTICS_FILE, VERSION_FILE, InService, RunPlan
 from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
@@ -77,6 +78,19 @@ def _fetch_models(
         Path(uris[0], VERSION_FILE).write_text(str(champion))
 
 
+def _fetch_in_service(registry: Registry, state: State, champion: int, target: Path) -> None:
+    """Fills the artifact `in_service`. Without a final fit, the served model is the one that `_fetch_models` copies."""
+    store, folder = registry.store, registry.folder(state, champion)
+    if state.versions[champion].final_fit:
+        store.download(f"{folder}/{MODEL}", target / SERVED)
+    previous = next((one for one in state.predecessors[:1] if not integrity.damage(registry, state, one)), None)
+    if previous:
+        store.download(f"{registry.folder(state, previous)}/{MODEL}", target / PREVIOUS)
+    measured = Evaluation.read(store.location(f"{folder}/{EVALUATION}")).measurements
+    about = InService(version=champion, forecast=measured.estimates["candidate"][measured.primary], previous=previous)
+    Store(target).write(IN_SERVICE_FILE, about.model_dump_json().encode())
+
+
 def _write_record(record: Record, artifact: types.Artifact) -> None:
     Store(artifact.uri).write("record.json", record.to_json().encode())
 
@@ -93,6 +107,7 @@ class _PlanSpec(types.ComponentSpec):
         "plan": ChannelParameter(type=standard_artifacts.ExternalArtifact),
         "champion": ChannelParameter(type=standard_artifacts.Model),
         "anchor": ChannelParameter(type=standard_artifacts.Model),
+        "in_service": ChannelParameter(type=standard_artifacts.ExternalArtifact),
     }
 
 
@@ -116,9 +131,11 @@ class PlanExecutor(Step):
         if plan.unchanged:
             return
         _fetch_models(registry, state, (plan.champion, plan.anchor), (outputs["champion"].uri, outputs["anchor"].uri))
-        for name in (STATISTICS_FILE, CHECKS_FILE) if plan.champion else ():
-            stored = registry.store.read(f"{registry.folder(state, plan.champion or 0)}/{name}")
-            Path(outputs["plan"].uri, name).write_bytes(stored)
+        if plan.champion:
+            _fetch_in_service(registry, state, plan.champion, Path(outputs["in_service"].uri))
+            for name in (STATISTICS_FILE, CHECKS_FILE):
+                stored = registry.store.read(f"{registry.folder(state, plan.champion)}/{name}")
+                Path(outputs["plan"].uri, name).write_bytes(stored)
 
 
 class Plan(base_beam_component.BaseBeamComponent):
