@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 from refit_components.data.config import DataConfig
 from refit_components.data.files import DataFile

@@ -46,7 +46,9 @@ def run(
     """
     settings, folder, registry = open_job(Path(job), os.fspath(root or ""), _overrides(overrides), needs_file=True)
     with terminal():
-        night = as_of.strftime("%Y-%m-%d") if isinstance(as_of, datetime.date) else None if as_of is None else str(as_of)
+        night = (
+            as_of.strftime("%Y-%m-%d") if isinstance(as_of, datetime.date) else None if as_of is None else str(as_of)
+        )
         return run_job(settings, folder, registry.root, force=force, as_of=night, trial=not promote).as_dict()
 
 

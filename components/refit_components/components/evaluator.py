@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from refit_components.evaluation.live import score_in_service
-from refit_components.validation.screening import LATER_ROWS
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -19,6 +17,7 @@ from refit_components.data.examples import ExampleSet
 from refit_components.evaluation.evaluate import against_champion, evaluate
 from refit_components.evaluation.foreign import DESCRIBED, described, require_inputs, stock_spec
 from refit_components.evaluation.kind_evaluator import KindEvaluator
+from refit_components.evaluation.live import score_in_service
 from refit_components.evaluation.scoring import evaluator_for
 from refit_components.evaluation.serving_check import SERVING_CHECK
 from refit_components.gate.config import GateRule
@@ -32,6 +31,7 @@ from refit_components.runtime.executor import Artifacts, Step
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.reference import Reference
+from refit_components.validation.screening import LATER_ROWS
 from refit_models.core.errors import InputError
 
 _ROLES = {"model": "candidate", "baseline_model": "champion", "anchor_model": "anchor"}

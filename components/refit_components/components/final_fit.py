@@ -7,9 +7,6 @@ becomes `validation`. The *final model* that results is served, if it is blessed
 
 from __future__ import annotations
 
-from refit_components.data.horizon import times_of
-from refit_components.features.time_parts import IDLE
-import collections
 import contextlib
 import json
 import shutil
@@ -19,7 +16,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import standard_artifacts
@@ -28,11 +24,12 @@ from tfx.utils import path_utils
 
 from refit_components.components import evaluator, slots, stock
 from refit_components.data.examples import ExampleSet, read_examples, typed
+from refit_components.data.horizon import times_of
 from refit_components.data.spec import RECENCY, TableSpec
 from refit_components.data.splits import recency
-from refit_components.data.values.dates import unix_seconds
-from refit_components.gate.evidence import Evaluation, Screening, SpanPeriod
-from refit_components.gate.rules import FEW_UNITS, decide
+from refit_components.features.time_parts import IDLE
+from refit_components.gate.evidence import Evaluation
+from refit_components.gate.rules import decide
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step, describe_examples, new_artifact
@@ -98,7 +95,11 @@ class Executor(Step):
 
     def _fit(
         self,
-        inputs: Artifacts, final: types.Artifact, steps: Mapping[str, dict[str, Any]], half_life: str | None, scratch: str
+        inputs: Artifacts,
+        final: types.Artifact,
+        steps: Mapping[str, dict[str, Any]],
+        half_life: str | None,
+        scratch: str,
     ) -> None:
         """Trains the final model."""
         judged = _model_in(inputs["model"])

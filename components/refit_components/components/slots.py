@@ -55,7 +55,9 @@ class Executor(Step):
         folders = outputs["transform_graph"].uri, outputs["transformed_examples"].uri
         gated, stock = json.loads(settings["gated"]), inputs["stock_graph"].uri if "stock_graph" in inputs else None
         learns_eval = "eval" not in splits  # as in the final fit
-        build_slots(settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, settings.get("idle"))
+        build_slots(
+            settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, settings.get("idle")
+        )
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(

@@ -26,7 +26,7 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _duration(value: Any) -> Any:
+def parsed_duration(value: Any) -> Any:
     """Normalises a length of time to a number and one letter: "28 days" becomes "28d"."""
     units = r"(?i:s|secs?|seconds?|mins?|minutes?|h|hours?|d|days?|w|weeks?)|m"  # not M, which often means months
     if not (match := re.fullmatch(rf"([1-9]\d{{0,8}}) ?({units})", str(value).strip())):
@@ -36,7 +36,7 @@ def _duration(value: Any) -> Any:
 
 def _duration_or_column(value: Any) -> Any:
     """What starts with a digit is meant as a length of time."""
-    return _duration(value) if re.match(r"-?\d", str(value).strip()) else value
+    return parsed_duration(value) if re.match(r"-?\d", str(value).strip()) else value
 
 
 def refuse_credentials(location: str) -> str:
@@ -56,7 +56,7 @@ def seconds(duration: str) -> int:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 """Several strings, or one without the brackets."""
-Duration = Annotated[str, BeforeValidator(_duration)]
+Duration = Annotated[str, BeforeValidator(parsed_duration)]
 
 
 class FileFormat(Config):

@@ -6,15 +6,14 @@ A row goes by the hash of its key, or under `data.holdout` by its age. Ages coun
 
 from __future__ import annotations
 
-import math
-from typing import Any
-from refit_components.data.horizon import Horizon, count_labels, refuse_thinning_labels, times_of
 import collections
 import contextlib
 import datetime
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +22,10 @@ from refit_components.data.config import DAY, DataConfig, seconds
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, DataFile, SplitName
 from refit_components.data.hashes import buckets, mix
+from refit_components.data.horizon import Horizon, count_labels, refuse_thinning_labels, times_of
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
 from refit_components.data.values.cells import decoded, has_value, map_items
 from refit_components.data.values.convert import respelt
-from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
@@ -104,7 +103,9 @@ class SplitAssigner:
         holdout = seconds(data.holdout) if data.holdout else 0
         horizon = horizon_of(request, sources)
         days = (
-            days_until(shard.days, horizon.last_counted(file.in_a_span)) for shard, file in sources if file.split == "train"
+            days_until(shard.days, horizon.last_counted(file.in_a_span))
+            for shard, file in sources
+            if file.split == "train"
         )
         latest = newest_time(merge_day_counts(days), holdout, time.time())
         oldest = (latest // DAY - data.window + 1) * DAY if data.window and data.time and not spans else -math.inf
@@ -217,7 +218,9 @@ class SplitAssigner:
             if counts[split]:
                 continue
             if counts["open"] and not total:
-                remedy = f"All {counts['open']:,} rows are open: their labels are not final yet. Check data.label_delay."
+                remedy = (
+                    f"All {counts['open']:,} rows are open: their labels are not final yet. Check data.label_delay."
+                )
             elif not total or (self.data.eval and split == "eval"):
                 remedy = f"Check data.where, and that rows have a value in {', '.join(self.required) or 'each column'}."
             elif self.data.holdout:

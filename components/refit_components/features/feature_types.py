@@ -6,10 +6,9 @@ To add a kind, write its class here and list it in `FEATURE_TYPES`, name it in `
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 import abc
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 

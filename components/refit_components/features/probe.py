@@ -32,7 +32,9 @@ class Probe:
     def of(rows: pa.Table, columns: Sequence[Column], label: str, is_quantity: bool) -> Probe:
         """Takes those of the columns that are numbers or categories. All but the commonest classes become one."""
         features = {
-            column.name: pd.Categorical(cells) if column.type == "category" else np.where(np.isinf(cells), np.nan, cells)
+            column.name: pd.Categorical(cells)
+            if column.type == "category"
+            else np.where(np.isinf(cells), np.nan, cells)
             for column in columns
             if column.type in ("number", "category")
             for cells in [rows[column.name].to_numpy()]

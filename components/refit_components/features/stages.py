@@ -5,7 +5,6 @@ The examples of a stock component are first measured. With a user's preprocessin
 
 from __future__ import annotations
 
-from refit_components.features.time_parts import slot_limits
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import input_names, input_specs
 from refit_components.features.labels import settle_task
 from refit_components.features.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of
+from refit_components.features.time_parts import slot_limits
 from refit_components.features.transformed_examples import FileTransformer, stored_tensors
 from refit_components.features.vocabularies import HELD_OUT, VocabularyCounts
 from refit_components.kind import model_config

@@ -12,7 +12,6 @@ The first three are stored with each version.
 
 from __future__ import annotations
 
-from refit_components.gate.findings import shown
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from pydantic import Field
 
 from refit_components.figures import ReportFigure
 from refit_components.gate.config import GateRule
+from refit_components.gate.findings import shown
 from refit_components.gate.spans import Agreement, SpanVerdict
 from refit_components.runtime.storage import Store
 from refit_models.core import migrations
@@ -255,7 +255,9 @@ class LiveScores(Config):
     def sentence(self) -> str:
         value, forecast = self.estimate.value, self.forecast.value if self.forecast else None
         scored = f"In service, version {self.version} scored {self.primary} {shown(value, forecast)}"
-        beside = f"{'far worse than' if self.has_parted else 'against'} the {shown(forecast, value)} that its gate forecast"
+        beside = (
+            f"{'far worse than' if self.has_parted else 'against'} the {shown(forecast, value)} that its gate forecast"
+        )
         return f"{scored} on {self.rows:,} later rows{f', {beside}' if self.forecast else ''}."
 
 

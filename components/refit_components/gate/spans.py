@@ -81,7 +81,9 @@ class SpanVerdict(Config):
         """The verdict on a span that surprised the champion. Harm decides; without a measure of it, a collapse does."""
         span = self.model_copy(update={"harm": harm, "surprise": surprise})
         if harm and harm.is_harmful:
-            return span.left_out("spoilt", f"{surprise}, and learning it raises the loss on earlier rows by {harm.ratio - 1:.0%}")
+            return span.left_out(
+                "spoilt", f"{surprise}, and learning it raises the loss on earlier rows by {harm.ratio - 1:.0%}"
+            )
         if collapsed and not harm:
             return span.left_out("spoilt", surprise)
         return span.model_copy(update={"verdict": "unusual", "reason": surprise, "used": True})

@@ -78,7 +78,9 @@ class Digest:
         conflicts = len(np.unique(then.rows)) - len(keys)
         by_chance = 2 * conflicts * len(now.keys) / max(counts.sum(), 1)
         return Relabelling(
-            one_way=_one_way(changed_in_class, sizes, by_chance if known.mean() < _STILL_THERE else 0) if known.any() else 0,
+            one_way=_one_way(changed_in_class, sizes, by_chance if known.mean() < _STILL_THERE else 0)
+            if known.any()
+            else 0,
             known=int(known.sum()),
             changed=int(changed.sum()),
             by_chance=by_chance,

@@ -14,18 +14,12 @@ read, is empty, repeats an earlier one, or is spoilt, which the champion judges.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from refit_components.data.hashes import hash_text
-from refit_components.data.horizon import Horizon, times_of
-from refit_components.data.splits import CachedShard, days_until, horizon_of
-from refit_components.data.values.cells import as_text
-from refit_components.validation.harm import TRUSTED_ROWS, harm_of
 import datetime
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,17 +28,17 @@ import pyarrow as pa
 from refit_components.data.config import seconds
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, DataFile
-from refit_components.data.hashes import sample_rows
+from refit_components.data.hashes import hash_text, sample_rows
+from refit_components.data.horizon import Horizon, times_of
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
 from refit_components.data.ingest.stages import TYPING, Ingestion, TypedFiles
 from refit_components.data.ranges import sent_file
 from refit_components.data.reader import cells_of
 from refit_components.data.spec import IngestRequest, TableSpec
-from refit_components.data.splits import SplitAssigner, part_name
-from refit_components.data.values.cells import decoded
+from refit_components.data.splits import CachedShard, SplitAssigner, days_until, horizon_of, part_name
+from refit_components.data.values.cells import as_text, decoded
 from refit_components.data.values.convert import respelt
-from refit_components.data.values.dates import unix_seconds
 from refit_components.gate.evidence import Screening
 from refit_components.gate.spans import KEPT, Agreement, Harm, SpanVerdict
 from refit_components.plan import RunPlan
@@ -53,6 +47,7 @@ from refit_components.runtime.stages import Each, Stage, Tasks, Workers
 from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.agreement import FEWEST_ROWS, SpanJudge
+from refit_components.validation.harm import TRUSTED_ROWS, harm_of
 from refit_components.validation.known_rows import EVERY_KEY, Digest, Repeats
 from refit_components.validation.reference import Reference
 from refit_models.core.errors import InputError
@@ -299,7 +294,11 @@ class _Screener:
         if self._trusted is None:
             return None
         own, delivery = self._digests[place], self._deliveries[place]
-        new = len(own.keys) if delivery.span is not None or not self._known else (~np.isin(own.keys, self._known.keys)).sum()
+        new = (
+            len(own.keys)
+            if delivery.span is not None or not self._known
+            else (~np.isin(own.keys, self._known.keys)).sum()
+        )
         share = max(new, 1) / max(sum(len(digest.keys) for digest in self._digests), 1)
         return harm_of(rows, self._trusted, share, self.ingestion.typed.spec, not self._champion.plan.classes)
 
@@ -437,7 +436,9 @@ class _Screener:
             clock, newest, holdout = data.clock, spec.newest_time, seconds(data.holdout)
             recent.append(lambda table: (newest - times_of(table, clock)) // holdout == 0)
         for split in ("train", "eval"):
-            having = {p: one for p, one in self._kept.items() if one.split == split and one.files[-1].path in self._with_rows}
+            having = {
+                p: one for p, one in self._kept.items() if one.split == split and one.files[-1].path in self._with_rows
+            }
             chosen = [one for p, one in having.items() if p in self._new] or [*having.values()] * (split == "train")
             # Under a delay, the rows that have just become final lie in other spans than the last.
             if not (chosen := chosen if data.label_delay else chosen[-1:]):

@@ -27,6 +27,7 @@ app = typer.Typer(
 
 
 app.command()(training.run)
+app.command()(training.backtest)
 app.command()(training.evaluate)
 app.command()(training.history)
 app.command()(training.report)

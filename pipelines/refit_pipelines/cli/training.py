@@ -45,6 +45,34 @@ def run(
         raise typer.Exit(3)
 
 
+def backtest(
+    job_file: JobPath,
+    first: Annotated[str, typer.Option("--from", metavar="DATE|SPAN", help="The first night.")],
+    every: Annotated[str, typer.Option(metavar="TIME|SPANS", help="From one night to the next, such as 7d.")],
+    last: Annotated[
+        str | None,
+        typer.Option("--to", metavar="DATE|SPAN", help="The last night. Default: the last that data follows."),
+    ] = None,
+    root: Root = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    verbose: Verbose = False,
+) -> None:
+    """Replay the job over its history, and score what it would have served."""
+    job, folder, registry = open_job(job_file, root, overrides, needs_file=True)
+    from refit_pipelines.backtest import backtest
+    from refit_pipelines.report.stored import stored_backtest
+    from refit_pipelines.report.summaries import show_backtest
+    from refit_pipelines.report.terminal import terminal
+
+    with terminal(verbose) as screen:
+        result = backtest(job, folder, first, every, last)
+        if as_json:
+            print(json.dumps([night.model_dump() for night in result.nights]), file=screen.stdout)
+        else:
+            show_backtest(screen.results, result, stored_backtest(registry.root, result))
+
+
 def evaluate(
     job_file: JobPath,
     input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="Labelled rows in the job's data format.")],

@@ -111,7 +111,8 @@ def _was_cut_off(registry: Registry, state: State, command: str) -> bool:
     changes = [
         event.type
         for event in state.events
-        if event.type in ("rollback", "promote") or (event.record and (event.record.status == "promoted" or event.record.returns_to))
+        if event.type in ("rollback", "promote")
+        or (event.record and (event.record.status == "promoted" or event.record.returns_to))
     ]
     return changes[-1] == command and not is_published(registry, state)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from refit_components.gate.evidence import LiveScores
 import datetime
 import uuid
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from refit_components.data.spec import SplitRule
+from refit_components.gate.evidence import LiveScores
 from refit_components.gate.findings import Finding
 from refit_components.gate.rules import Verdict
 from refit_components.gate.spans import SpanVerdict

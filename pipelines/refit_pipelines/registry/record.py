@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from refit_components.gate.evidence import LiveScores
 import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from refit_components.gate.evidence import LiveScores
 from refit_components.gate.findings import Finding
 from refit_components.gate.spans import SpanVerdict
 from refit_models.core.config import Config

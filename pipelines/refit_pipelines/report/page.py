@@ -11,14 +11,16 @@ from typing import Any
 import jinja2
 import yaml
 
+from refit_components.figures import ReportFigure
 from refit_components.gate.evidence import CheckResults, Estimate, Evaluation, Measurements, Slice
 from refit_components.gate.findings import shown
 from refit_components.training_notes import TrainingNotes
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import EVALUATION, Registry
 from refit_pipelines.report import charts
+from refit_pipelines.report.backtest import POLICIES, Backtest
 
-_VERSIONS_SHOWN = 60
+_VERSIONS_SHOWN, _LIVE_SHOWN = 60, 12
 
 
 def render(registry: Registry, state: State, number: int, trial: str | None = None) -> str:
@@ -32,7 +34,7 @@ def render(registry: Registry, state: State, number: int, trial: str | None = No
     evaluation = Evaluation.read(registry.store.location(f"{folder}/{EVALUATION}"))
     notes = TrainingNotes.model_validate_json(read("training/training.json"))
     stored, measured = json.loads(read("job.json")), evaluation.measurements
-    return _template().render(
+    return _template("page.html").render(
         job=registry.job,
         number=number,
         trial=bool(trial),
@@ -41,6 +43,7 @@ def render(registry: Registry, state: State, number: int, trial: str | None = No
         created=then.created[number],
         champion=then.champion,
         history=dict(list(then.versions.items())[-_VERSIONS_SHOWN:]),
+        in_service=[then.live[one] for one in sorted(then.live, reverse=True)[:_LIVE_SHOWN]],
         measured=measured,
         estimates={model: measured.estimates[model] for model in charts.MODEL_COLOURS if model in measured.estimates},
         gains=_gains(measured),
@@ -53,7 +56,33 @@ def render(registry: Registry, state: State, number: int, trial: str | None = No
     )
 
 
-def _template() -> jinja2.Template:
+def render_backtest(backtest: Backtest) -> str:
+    """The page of a backtest: the three curves, the alarms, and a line for each night."""
+    dates, curves = (
+        [night.date for night in backtest.nights],
+        {name: backtest.curve(key) for key, name in POLICIES.items()},
+    )
+    better = "higher" if backtest.higher_is_better else "lower"
+    notes = [" ".join(night.warnings if night.status == "promoted" else night.reasons) for night in backtest.nights]
+    return _template("backtest.html").render(
+        backtest=backtest,
+        policies=POLICIES,
+        curves=ReportFigure(
+            title=backtest.metric,
+            form="lines",
+            columns={"night": dates, **curves},
+            caption=f"On the period after each night; {better} is better.",
+        ),
+        nights=ReportFigure(
+            title="Nights",
+            form="table",
+            columns={"night": dates, "status": [night.status for night in backtest.nights], **curves, "notes": notes},
+        ),
+        settings=yaml.safe_dump(backtest.settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
+    )
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("refit_pipelines.report"),
         autoescape=True,
@@ -63,7 +92,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"shown": shown, "cell": _cell, "like": _like}
     environment.globals |= {"charts": charts, "scale": _scale, "zip": zip}
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _state_after(state: State, number: int) -> State:

@@ -7,9 +7,12 @@ import webbrowser
 from pathlib import Path
 
 from refit_components.runtime import progress
+from refit_components.runtime.storage import Store
+from refit_pipelines.job.digests import digest
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import REPORT, Registry
+from refit_pipelines.report.backtest import Backtest
 
 
 def stored_report(registry: Registry, state: State, number: int) -> str:
@@ -31,6 +34,16 @@ def complete_reports(registry: Registry, state: State) -> None:
                 stored_report(registry, state, number)
         except Exception as error:
             progress.warn(f"The report of version {number} could not be made ({error!r}); `refit report` tries again.")
+
+
+def stored_backtest(root: str, backtest: Backtest) -> str:
+    """Writes a backtest's page beside the job's registry, and gives its place. Other settings get another page."""
+    from refit_pipelines.report.page import render_backtest
+
+    store = Store(f"{root.rstrip('/')}/{backtest.job}.backtests")
+    name = f"{backtest.nights[0].date}-{digest([backtest.settings, backtest.every, len(backtest.nights)])[:8]}.html"
+    store.write(name, render_backtest(backtest).encode(errors="replace"))
+    return store.location(name)
 
 
 def open_in_browser(registry: Registry, name: str) -> None:

@@ -15,6 +15,7 @@ from refit_components.gate.evidence import Estimate, Evaluation, Measurements
 from refit_components.gate.findings import shown
 from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import EVALUATION, TRIAL, Registry
+from refit_pipelines.report.backtest import POLICIES, Backtest
 
 _COLOURS = {"promoted": "green", "rejected": "red", "unchanged": "cyan"}
 _SLICES_SHOWN, _CHANGES_SHOWN = 20, 3
@@ -38,11 +39,14 @@ def show_run(console: Console, registry: Registry, record: Record, paths: bool =
     _show_metrics(console, Evaluation.read(stored).measurements)
     for name, value in record.facts.items():
         console.print(f"{name.replace('_', ' ')}: {value}", style="dim")
-    staying = f"; version {state.champion} stays in service" if state.champion not in (None, number) else ""
+    stays = "is back" if number and state.versions[number].returns_to else "stays"
+    staying = f"; version {state.champion} {stays} in service" if state.champion not in (None, number) else ""
     verdict, subject = record.verdict, f"version {number}" if number else "trial: it would have been"
     console.print(Text.assemble(f"{record.job} {subject} ", (verdict, f"bold {_COLOURS[verdict]}"), staying))
     for reason in record.reasons:
         console.print(f"  {reason}")
+    if record.in_service:
+        console.print(f"  {record.in_service.sentence}")
     if record.final_fit:
         console.print("  The served model was then fitted on all the rows. The metrics are the judged model's.")
     if paths:
@@ -107,7 +111,9 @@ def _with_interval(estimate: Estimate) -> tuple[Text, Text]:
 def show_history(console: Console, records: Sequence[Record]) -> None:
     """Prints a line for each version, with the metrics that the gate held, or else the version's first."""
     names = list(dict.fromkeys(name for record in records[::-1] for name in record.gated or [*record.metrics][:1]))
-    table = _table("version", "created (UTC)", "kind", "newest data", "status", *names)
+    is_scored = any(record.live for record in records)
+    parted = {record.in_service.version: record.in_service.has_parted for record in records if record.in_service}
+    table = _table("version", "created (UTC)", "kind", "newest data", "status", *names, *["in service"] * is_scored)
     table.add_column("")
     table.add_column("changed")
     for record in records:
@@ -120,8 +126,29 @@ def show_history(console: Console, records: Sequence[Record]) -> None:
             record.newest_data or "",
             Text(record.status, _COLOURS[record.status]),
             *(shown(record.metrics[name]) if name in record.metrics else "" for name in names),
+            *[_live_cell(record, parted.get(record.version or 0, False))] * is_scored,
             ", ".join(label for label, applies in standing.items() if applies),
             Text(", ".join(changed[:_CHANGES_SHOWN]) + (", ..." if changed[_CHANGES_SHOWN:] else "")),
             style="bold" if record.champion else None,
         )
     console.print(table)
+
+
+def _live_cell(record: Record, has_parted: bool) -> Text:
+    """A version's primary metric in service."""
+    if not record.live:
+        return Text()
+    value = shown(next(iter(record.live.values())))
+    return Text(f"{value} (far worse)", "red") if has_parted else Text(value)
+
+
+def show_backtest(console: Console, backtest: Backtest, page: str) -> None:
+    """Prints a line for each night, the means, the alarms and where the page is."""
+    table = _table("night", "status", "rows after", *POLICIES.values())
+    for night, *values in zip(backtest.nights, *map(backtest.curve, POLICIES), strict=True):
+        status = Text(night.status + " (asks)" * night.needs_a_person, _COLOURS.get(night.status, "red"))
+        table.add_row(night.date, status, f"{night.rows:,}", *("" if one is None else shown(one) for one in values))
+    table.add_row(f"mean {backtest.metric}", "", "", *map(shown, backtest.means.values()), style="bold")
+    console.print(table)
+    console.print("; ".join(f"{name}: {count}" for name, count in backtest.alarms.items()).capitalize() + ".")
+    console.print(f"Page: {page}", style="dim")

@@ -21,6 +21,7 @@ from refit_components.runtime.progress import LOGGER
 from refit_models.core.cores import limit_library_threads
 
 _TITLES = {
+    "backtest": "Backtest",
     "start": "Start TFX",
     "plan": "Plan",
     "screen": "Read the data",
@@ -112,10 +113,15 @@ class _Display(logging.Handler):
         super().__init__()
         self._console, self._detail, self._warning = console, "", ""
         self._bar: Progress | None = None
+        self._in_a_night = False
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = vars(record)
-        if "started" in fields:
+        if "night" in (fields.get("started"), fields.get("finished")):
+            self._in_a_night = "started" in fields
+        elif self._in_a_night:  # a backtest has one bar, and lists what its nights said at the end
+            return
+        elif "started" in fields:
             self._start(_TITLES[fields["started"]])
         elif "finished" in fields:
             self._stop()

@@ -50,7 +50,20 @@ def run_job(
     trial: bool = False,
 ) -> Record:
     """Runs the job on this machine, and gives its record. A `trial` adds no version and tells nobody."""
-    started, run = time.time(), Run.of(job, root, folder, trial)
+    return carry_out(Run.of(job, root, folder, trial), job, folder, runner, workers, force, as_of)
+
+
+def carry_out(
+    run: Run,
+    job: Job,
+    folder: str,
+    runner: str = "local",
+    workers: int = 1,
+    force: bool = False,
+    as_of: str | None = None,
+) -> Record:
+    """Takes a run from its start, through the graph, to its record."""
+    started, root = time.time(), run.registry.root
     workspace = Workspace(run.registry, remote_folder(job, run.registry))
     with notifying_failure(run.notify, run.registry), workspace.exclusive():
         plan, state = run.plan(job, folder, force, as_of, workspace.query_results)

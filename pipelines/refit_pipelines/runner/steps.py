@@ -6,7 +6,6 @@ RegistryPusher in their place.
 
 from __future__ import annotations
 
-from refit_pipelines.registry import integrity
 import tempfile
 import uuid
 from collections.abc import Mapping
@@ -24,7 +23,17 @@ from tfx.utils import path_utils
 from refit_components.data.config import refuse_credentials
 from refit_components.evaluation.foreign import DESCRIBED
 from refit_components.gate.evidence import CHECKS_FILE, Evaluation
-from refit_components.plan import ASSETS, IN_SERVICE_FILE, PREVIOUS, REFERENCE, SERVED, STATISTICS_FILE, VERSION_FILE, InService, RunPlan
+from refit_components.plan import (
+    ASSETS,
+    IN_SERVICE_FILE,
+    PREVIOUS,
+    REFERENCE,
+    SERVED,
+    STATISTICS_FILE,
+    VERSION_FILE,
+    InService,
+    RunPlan,
+)
 from refit_components.runtime.executor import Artifacts, Step, step_logs
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
@@ -32,6 +41,7 @@ from refit_models.core.errors import InputError
 from refit_pipelines.job.beam import check_with_beam
 from refit_pipelines.job.config import JOB_NAME, Job, NotifyConfig
 from refit_pipelines.job.file import explain
+from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.record import Record
 from refit_pipelines.registry.registry import EVALUATION, MODEL, REPORT, Registry

@@ -77,17 +77,27 @@ def _beside_systems(
 def measure_on_file(job: Job, models: Mapping[str, StoredModel], file: DataFile) -> Measurements:
     """Measures `models["candidate"]` on a file, and compares it with `models["champion"]` if there is one."""
     model = models["candidate"]
-    file = file.model_copy(update={"split": "eval", "digest": digest_of([file.path, *file.targets])})
-    roles = model.config.roles()
-    request = IngestRequest(_reading(job, model, file), roles, pinned=model.plan.table, held_out_only=True)
+    file = file.model_copy(update={"digest": digest_of([file.path, *file.targets])})
+    request = IngestRequest(
+        _reading(job, model, file), model.config.roles(), pinned=model.plan.table, held_out_only=True
+    )
+    return measure_on_files(request, [file], models)[0]
+
+
+def measure_on_files(
+    request: IngestRequest, files: Sequence[DataFile], models: Mapping[str, StoredModel], cache: str | None = None
+) -> tuple[Measurements, int]:
+    """The same for the rows that a request takes from several files. Also gives their number."""
+    model, files = models["candidate"], [file.model_copy(update={"split": "eval"}) for file in files]
     with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
-        examples, cache, outputs = (Path(scratch, name) for name in ("examples", "cache", "outputs"))
-        if not ingest(request, [file], examples, cache, Workers()).rows["eval"]:
-            raise InputError(f"No row of {file.path} has a value in {', '.join(roles.required)} and meets data.where.")
+        examples, outputs = Path(scratch, "examples"), Path(scratch, "outputs")
+        if not (rows := ingest(request, files, examples, cache or Path(scratch, "cache"), Workers()).rows["eval"]):
+            required = ", ".join(request.roles.required)
+            raise InputError(f"No row of {files[0].path} has a value in {required} and meets data.where.")
         evaluator = evaluator_for(model.config, ExampleSet(examples), model)
         evaluator.needs_baseline = False
         total = score_examples(evaluator, models, outputs, Workers()).total
-    return measure(total, evaluator.metrics(), evaluator.baseline_name)
+    return measure(total, evaluator.metrics(), evaluator.baseline_name), rows
 
 
 def _reading(job: Job, model: StoredModel, file: DataFile) -> DataConfig:

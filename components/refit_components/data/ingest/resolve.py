@@ -76,12 +76,16 @@ class Resolver:
         assert self._pinned
         names = dict.fromkeys([*self._roles.named, *self._pinned.features])
         times = {name: self._column(name, feature=False) for name in self._data.time_columns if name not in names}
-        columns = self._references() | {name: column for name, column in times.items() if column} | {
-            name: self._pinned[name].model_copy(
-                update={"missing": self._data.missing, "replace": self._data.replace.get(name, {})}
-            )
-            for name in names
-        }
+        columns = (
+            self._references()
+            | {name: column for name, column in times.items() if column}
+            | {
+                name: self._pinned[name].model_copy(
+                    update={"missing": self._data.missing, "replace": self._data.replace.get(name, {})}
+                )
+                for name in names
+            }
+        )
         split = SplitRule(by="files", key=tuple(sorted(self._roles.key or self._pinned.features)))
         return self._pinned.model_copy(update={"columns": tuple(columns.values()), "split": split})
 
@@ -208,7 +212,9 @@ class Resolver:
         data, statistics = self._data, self._statistics(name)
         was = self._pinned[name] if self._pinned and name in (*self._pinned.features, self._pinned.label) else None
         declared = data.types.get(name)
-        stated = declared.type if declared else "timestamp" if name in data.time_columns else self._roles.types.get(name)
+        stated = (
+            declared.type if declared else "timestamp" if name in data.time_columns else self._roles.types.get(name)
+        )
         if name == self._roles.label and self._roles.task == "regression":
             stated = "number"
         if not stated and not feature and name not in self._request.named:

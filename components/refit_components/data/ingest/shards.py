@@ -78,7 +78,10 @@ class ConversionTask:
         with Reader(file, reading).locating():
             rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
         hashed = identity_columns(spec, roles), roles.target
-        return [ConversionTask(file, file_range, reading, *rest, *hashed, request.data.time) for file_range in profile.ranges]
+        return [
+            ConversionTask(file, file_range, reading, *rest, *hashed, request.data.time)
+            for file_range in profile.ranges
+        ]
 
     def table(self, batch: CellBatch) -> pa.Table:
         """Returns a batch's typed columns, with its categories encoded, and the hashes KEY, IDENTITY and ANSWER."""
