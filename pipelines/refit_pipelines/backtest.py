@@ -1,8 +1,8 @@
 """A backtest: the job's nights replayed over its history, and what each would have served scored on what came next.
 
-Every night is a real run with `--as-of`, gate and all, in a registry that is thrown away. Three models are then scored on
-the period that follows: the one in service, the one that *always* shipping would serve, and the first, as if the job had
-*never* run again.
+Every night is a real run with `--as-of`, gate and all, in a registry that is thrown away. Three models are then scored
+on the period that follows: the one in service, the one that *always* shipping would serve, and the first, as if the job
+had *never* run again.
 """
 
 from __future__ import annotations

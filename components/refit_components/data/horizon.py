@@ -10,6 +10,7 @@ import collections
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from refit_components.data.values.cells import joined
 from refit_components.data.values.dates import unix_seconds
 from refit_models.core.errors import InputError
 
-Cells = Mapping[str, pa.Array] | pa.Table | pa.RecordBatch
+Cells: TypeAlias = Mapping[str, pa.Array] | pa.Table | pa.RecordBatch
 """Typed columns, by name."""
 _MORE_UNLABELLED, _STANDARD_ERRORS = 0.1, 4
 

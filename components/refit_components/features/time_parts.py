@@ -7,8 +7,8 @@ slots gets an upper limit:
 - One that does not help on later rows is held *idle*, at a limit below all its values.
 - A count of days that does help stops rising before the newest rows.
 
-The slots themselves stay, so that a model has the same inputs every night. The weekday and the hour come round too often
-to single out a date, and have no limit.
+The slots themselves stay, so that a model has the same inputs every night. The weekday and the hour come round too
+often to single out a date, and have no limit.
 """
 
 from __future__ import annotations

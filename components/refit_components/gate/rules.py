@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refit_components.gate.config import Limits
-from refit_components.gate.evidence import Estimates, Evidence, JobEdits, Measurements
+from refit_components.gate.evidence import Estimates, Evidence, JobEdits, Measurements, RegistryState
 from refit_components.gate.findings import ACCEPT, Finding
 from refit_components.gate.spans import SpanVerdict
 
@@ -253,7 +253,7 @@ def _remarks(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _return_to_previous(evidence: Evidence, rejections: Sequence[Finding]) -> Iterator[Finding]:
-    """Later rows are the judge that a final model lacked. If it lost there, and nothing replaces it, the last one returns.
+    """Later rows judge a final model. If it lost there, and nothing replaces it, the one before it returns.
 
     That takes rows which can be trusted, and a registry in which nobody has stepped in.
     """

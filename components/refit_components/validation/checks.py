@@ -106,7 +106,7 @@ class Tonight:
         return strengths(rows, spec.features, label, is_quantity=spec[label].type == "number" and not has_classes)
 
     def _greatest_strengths(self) -> dict[str, float]:
-        """For later nights. A feature that was only weak for a while, as last week's sales are in a holiday, is no leak."""
+        """For later nights. A feature that was weak for a while, as last week's sales are in a holiday, is no leak."""
         found = [self.before.strengths, self.strengths]
         if self.older_rows is not None and self._labels is not None:
             found.append(self._strengths_in(self.older_rows))
