@@ -120,3 +120,60 @@ def test_of_two_time_columns_the_customers_own_is_passed_over_and_named(init):
     pd.DataFrame({"signup_date": days[::-1], "ts": days, "label": "yes"}).to_csv("t.csv", index=False)
     job, messages = init("t.csv")
     assert job.data.time == "ts" and "such as 'signup_date'" in messages
+
+
+@pytest.mark.parametrize(("weeks", "holdout"), [(107, "77d"), (30, "21d"), (9, "7d")])
+def test_weekly_files_give_a_holdout_of_whole_weeks_that_is_sized_by_all_of_them(init, tmp_path, weeks, holdout):
+    for monday in pd.date_range("2014-01-06", periods=weeks, freq="7D"):
+        rows = pd.DataFrame({"date": pd.date_range(monday, periods=7).repeat(20), "label": np.arange(140)})
+        rows.to_csv(f"rides-{monday:%Y-%m-%d}.csv", index=False)
+    assert init(*sorted(tmp_path.glob("*.csv")))[0].data.holdout == holdout
+
+
+def bookings():
+    """Those of a year, as exported at its end. A quarter are cancelled, on some day before the arrival."""
+    random = np.random.default_rng(0)
+    booked = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 366, 4000), "D")
+    lead, cancelled = random.exponential(80, 4000).astype(int), random.random(4000) < 0.25
+    known = booked + pd.to_timedelta(np.where(cancelled, lead // 10, lead), "D")
+    rows = pd.DataFrame({"arrival_date": booked + pd.to_timedelta(lead, "D"), "booked_at": booked, "settled": known})
+    rows = rows.assign(departure=rows["arrival_date"] + pd.Timedelta(days=3), label=np.where(cancelled, "yes", "no"))
+    rows.loc[known > booked.max(), ["settled", "label"]] = None
+    return rows
+
+
+def test_a_date_that_explains_the_missing_labels_is_their_delay(init):
+    bookings().to_csv("t.csv", index=False)
+    job, messages = init("t.csv")
+    assert (job.data.time, job.data.label_delay, job.data.label_time) == ("booked_at", "arrival_date", "settled")
+    assert job.data.holdout in ("28d", "35d")  # a tenth of the arrivals so far, and not of those to come
+    assert "labels seem to come late" in messages
+
+
+def test_where_open_rows_have_a_label_too_a_date_in_the_future_is_named(init):
+    bookings().drop(columns=["settled", "departure"]).fillna("no").to_csv("t.csv", index=False)
+    job, messages = init("t.csv")
+    assert (job.data.time, job.data.label_delay) == ("booked_at", None)
+    assert "set data.label_delay to 'arrival_date'" in messages
+
+
+@pytest.mark.parametrize(
+    ("lost", "late", "delays"), [(0, 30, ["30d"]), (0.3, 30, ["30d", "31d", "32d"]), (0.3, 0, [None]), (0, 0, [None])]
+)
+def test_labels_that_thin_out_with_no_date_to_explain_it_give_a_length_of_time(init, lost, late, delays):
+    random, age = np.random.default_rng(0), np.arange(300).repeat(40)
+    day = pd.Timestamp("2024-12-31") - pd.to_timedelta(age, "D")
+    label = np.where(random.random(len(age)) < 0.2, "yes", "no").astype(object)
+    label[(random.random(len(age)) < lost) | ((age < late) & (label == "no"))] = None
+    others = {"shipped": day + pd.Timedelta(days=2), "expires": day + pd.Timedelta(days=200)}
+    pd.DataFrame({"day": day, "label": label, **others}).to_csv("t.csv", index=False)
+    data = init("t.csv")[0].data
+    assert (data.time, data.label_time, data.holdout) == ("day", None, "28d") and data.label_delay in delays
+
+
+def test_the_rare_class_is_that_of_the_final_labels_though_the_newest_files_have_only_the_quick_one(init, tmp_path):
+    for age, day in enumerate(pd.date_range(end="2024-12-31", periods=60)[::-1]):
+        label = ["yes"] * 10 + ["no" if age >= 5 else None] * 40
+        pd.DataFrame({"day": day, "x": np.arange(50) % 7, "label": label}).to_csv(f"{day:%Y-%m-%d}.csv", index=False)
+    job, _ = init(*sorted(tmp_path.glob("*.csv")))
+    assert job.model.positive == "yes" and 5 <= int(job.data.label_delay.removesuffix("d")) <= 10

@@ -2,18 +2,27 @@
 
 import contextlib
 import datetime
+import decimal
+import itertools
 import os
 import sqlite3
 
 import adbc_driver_postgresql.dbapi
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from refit_components.data.config import DataConfig
-from refit_components.data.files import find_files
+from refit_components.data.files import digest_of, find_files
+from refit_components.data.hashes import hash_rows
 from refit_components.data.values.cells import plain
 from refit_models.core.errors import InputError
+from refit_pipelines.job.config import Job
+from refit_pipelines.job.digests import run_digests
+from refit_pipelines.registry.registry import Registry
+from refit_pipelines.runner.planning import make_plan
+from tests.stored_versions import add_version
 
 ROWS = ", ".join(f"('2024-03-{1 + i % 10:02}', {i}.25, '{'ab'[i % 2]}:end', {i % 2})" for i in range(300))
 QUERY = "select * from sales where day < :end and day >= :start and kind <> ':start' order by x -- up to :end"
@@ -104,3 +113,46 @@ def test_types_that_a_driver_hands_over_oddly(execute, tmp_path, request):
     for column in ["interval '1 day'", *["x::money"] * (engine == "postgresql")]:
         with pytest.raises(InputError, match=r"'odd' (is an interval|has the type money)"):
             saved(tmp_path, f"select {column} as odd from sales where day < :end")
+
+
+def test_the_same_rows_in_another_order_are_the_same_run(execute, tmp_path):
+    data = {"train": {"sql": "select * from sales", "url_env": "SALES_URL"}}
+    job = Job.model_validate({"name": "sales", "data": data, "model": {"kind": "gbdt", "label": "label"}})
+    registry = Registry(str(tmp_path / "root"), job.name)
+
+    def plan():
+        return make_plan(job, str(tmp_path), registry, registry.state(), results=str(tmp_path / "results"))
+
+    first = plan()
+    add_version(registry, "rejected", fingerprint=first.fingerprint, recipe=first.recipe)
+    execute("delete from sales where x = 0.25")
+    assert not plan().unchanged
+    execute("insert into sales values ('2024-03-01', 0.25, 'a:end', 0)")
+    again = plan()
+    assert again.files[0].digest != first.files[0].digest
+    assert again.unchanged and again.recipe == first.recipe
+
+    # An earlier release took its digests of the file's bytes.
+    contents = [[("train", None, again.files[0].digest)], digest_of([])]
+    earlier = run_digests(job, contents, again.libraries, registry, registry.state())
+    add_version(registry, "rejected", fingerprint=earlier.fingerprint, recipe=earlier.recipe)
+    assert plan().unchanged
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["a", "A", "", None],
+        [2**60, 2**60 + 1, 0, None],
+        [0.1, 0.1 + 1e-12, 0.0, None],
+        [True, False, None],
+        [decimal.Decimal("1.25"), decimal.Decimal("1.26"), None],
+        [datetime.datetime(2024, 1, 1), datetime.datetime(2024, 1, 1, microsecond=1), None],
+        [[1, 2], [2, 1], [], None],
+    ],
+)
+def test_a_row_s_hash_tells_values_and_columns_apart_wherever_the_row_lies(cells):
+    table = pa.table(list(map(pa.array, zip(*itertools.product(cells, repeat=2), strict=True))), ["a", "b"])
+    hashes = hash_rows(table).tolist()
+    assert len(set(hashes)) == len(table)
+    assert hash_rows(table.slice(3)).tolist() == hashes[3:]

@@ -70,3 +70,34 @@ def test_a_new_category_drifts_alike_in_one_batch_and_row_by_row():
     for value in values:
         by_row.observe(pa.table({"x": [value]}), {})
     assert whole.drift("x").value == by_row.drift("x").value == pytest.approx(0.36)
+
+
+def warning(earlier, later, batches=1):
+    table = pa.table({"x": pa.array(earlier[:, None].tolist(), pa.large_list(pa.float32()))})
+    found = baselines(statistics_of(summarize(table)).SerializeToString(), {"x"}, {"x"})
+    comparison = DataComparison([Column(name="x", type="number")], found, ChecksConfig())
+    for batch in np.array_split(later, batches):
+        comparison.observe(pa.table({"x": batch}), {})
+    return comparison.drift("x").message
+
+
+def sparse(seed, rows, factor=1.0, sigma=1.0, usual=0.0):
+    random = np.random.default_rng(seed)
+    return np.where(random.random(rows) < 0.92, usual, factor * random.lognormal(8, sigma, rows))
+
+
+@pytest.mark.parametrize("usual", [0.0, -1.0])
+@pytest.mark.parametrize(("factor", "word"), [(100, "larger"), (0.01, "smaller")])
+@pytest.mark.parametrize("batches", [1, 300])
+def test_a_sparse_number_in_another_unit_is_noticed(usual, factor, word, batches):
+    assert word in warning(sparse(0, ROWS, usual=usual), sparse(1, 1500, factor, usual=usual), batches)
+
+
+@pytest.mark.parametrize(("sigma", "factor"), [(1, 1), (5, 1), (1, 3), (1, 1 / 3)])
+def test_a_heavy_tail_or_a_busy_week_is_not(sigma, factor):
+    earlier = sparse(0, ROWS, sigma=sigma)
+    assert not any(warning(earlier, sparse(seed, 300, factor, sigma)) for seed in range(1, 20))
+
+
+def test_one_day_s_downpour_in_many_rows_is_not():
+    assert not warning(sparse(0, ROWS), np.repeat([1e6, *[0] * 13], 200))

@@ -45,6 +45,7 @@ def test_evaluate_gives_the_metrics_of_each_version_s_predictions(story):
         expected = metrics.log_loss(rows["y"], answers["p_1"].astype(float))
         assert one["metrics"]["log_loss"] == pytest.approx(expected, rel=1e-5)
     assert "version 2" in refit("evaluate", story.job, "--input", path).stdout
+    assert [one["learnt"] for one in scores] == [0, 0]
 
 
 @pytest.mark.parametrize(

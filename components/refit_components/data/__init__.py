@@ -12,7 +12,7 @@ Reading, in the order of use:
 - `formats/` reads their cells, with a module for each file format.
 - `reader` cleans and filters those, and `ranges` shares the reading of large files among workers.
 - `inference` decides each column's type, and `values/` gives cells that type.
-- `hashes` gives each row a key, and `splits` a split.
+- `hashes` gives each row a key, `stamps` finds the columns that must stay out of it, and `splits` gives it a split.
 - `ingest/` drives all that, and caches it.
 
 The result:

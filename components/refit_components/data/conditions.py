@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 _OPERATORS = {
     ast.Eq: "equal",
@@ -14,6 +15,8 @@ _OPERATORS = {
     ast.Gt: "greater",
     ast.GtE: "greater_equal",
 }
+_SIGNS = dict(zip(_OPERATORS.values(), ("==", "!=", "<", "<=", ">", ">="), strict=True))
+_NEGATED_LOWER_BOUNDS = {"greater": "less_equal", "greater_equal": "less"}
 _QUOTED_OR_BARE_EQUALS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`|(?<![<>=!])=(?!=)""")
 
 
@@ -82,3 +85,34 @@ def condition_columns(condition: Comparison | Junction) -> list[str]:
     if isinstance(condition, Comparison):
         return [condition.column]
     return [column for part in condition.parts for column in condition_columns(part)]
+
+
+def without_upper_bounds(text: str, is_lifted: Callable[[Comparison], bool]) -> str | None:
+    """Returns a condition as it is once some of its upper bounds hold for every row, or None if nothing is left of it.
+
+    `is_lifted` is asked of each upper bound, which it gets with `less` or `less_equal` however it was written.
+    """
+
+    def rest(condition: Comparison | Junction, negated: bool) -> Comparison | Junction | None:
+        if isinstance(condition, Comparison):
+            operator = _NEGATED_LOWER_BOUNDS.get(condition.operator, "") if negated else condition.operator
+            is_bound = operator.startswith("less") and condition.value is not None
+            return None if is_bound and is_lifted(replace(condition, operator=operator)) else condition
+        parts = [rest(part, negated != (condition.operator == "not")) for part in condition.parts]
+        kept = tuple(filter(None, parts))
+        # Under a negation, `or` is what needs all its parts (De Morgan).
+        needs_all = condition.operator == ("or" if negated else "and")
+        return Junction(condition.operator, kept) if len(kept) == len(parts) or (kept and needs_all) else None
+
+    whole = parse_condition(text)
+    left = rest(whole, negated=False)
+    return text if left == whole else condition_text(left) if left else None
+
+
+def condition_text(condition: Comparison | Junction) -> str:
+    """Writes a condition so that `parse_condition` reads it back."""
+    if isinstance(condition, Comparison):
+        column = condition.column if condition.column.isidentifier() else f"`{condition.column}`"
+        return f"{column} {_SIGNS[condition.operator]} {condition.value!r}"
+    parts = [f"({condition_text(part)})" for part in condition.parts]
+    return f"not {parts[0]}" if condition.operator == "not" else f" {condition.operator} ".join(parts)

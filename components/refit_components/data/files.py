@@ -52,6 +52,8 @@ class DataFile(Config):
     dated: bool = False
     digest: str = ""
     """SHA-256 of the contents."""
+    rows_digest: str = ""
+    """Of a query's rows, in any order: a database promises none."""
     modified: float = 0
 
     @property
@@ -94,10 +96,10 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
                 path = f"{results}/{split}-query-{number}.parquet"
                 from refit_components.data.sql import save_query  # it imports Arrow, which quick commands do without
 
-                bound = save_query(source, f"data.{split}", folder, data.window, as_of, path)
+                bound, rows_digest = save_query(source, f"data.{split}", folder, data.window, as_of, path)
                 parameters.update(bound if split == "train" else ())
                 form = data.format_of(source).model_copy(update={"format": "parquet"})
-                files.append(DataFile(path=path, format=form, split=split))
+                files.append(DataFile(path=path, format=form, split=split, rows_digest=rows_digest))
         # By path, since two patterns may match one file.
         matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
         found = list(matched.values())

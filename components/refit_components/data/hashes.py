@@ -55,6 +55,33 @@ def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
     return mix(total)
 
 
+def hash_rows(table: pa.Table) -> np.ndarray:
+    """Returns a uint64 for each row of any table. Unlike `hash_keys`, it tells all different values apart."""
+    hashes = np.zeros(len(table), np.uint64)
+    for cells in table.columns if len(table) else ():
+        hashes = mix(hashes ^ _hash_exactly(joined(cells)))
+    return hashes
+
+
+def _hash_exactly(cells: pa.Array) -> np.ndarray:
+    """Returns a hash of each cell as it is stored, and 0 for a null."""
+    cells = getattr(cells, "storage", cells)  # of an extension type
+    kind = cells.type
+    if pa.types.is_boolean(kind):
+        return _hash_exactly(cells.cast(pa.int8()))
+    if pa.types.is_decimal(kind):
+        return _hash_exactly(cells.view(pa.binary(kind.byte_width)).cast(pa.binary()))
+    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        encoded = cells.dictionary_encode()
+        hashes = np.append(hash_text(encoded.dictionary), np.uint64(0))[encoded.indices.fill_null(-1).to_numpy()]
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        bits = cells.view(pa.type_for_alias(f"uint{kind.bit_width}"))
+        hashes = mix(bits.fill_null(0).to_numpy().astype(np.uint64))
+    else:
+        hashes = hash_text(pa.array(map(repr, cells.to_pylist()), pa.string()))
+    return np.where(cells.is_valid().to_numpy(False), hashes, np.uint64(0))
+
+
 def buckets(hashes: np.ndarray) -> np.ndarray:
     """Returns each hash's bucket of 100: 0 to 9 are `eval`, 10 to 19 `validation`, and the rest train."""
     return hashes % np.uint64(100)

@@ -87,6 +87,8 @@ class ColumnStatistics:
     feature_dtype: str | None = None
     merged: tuple[int, ...] = ()
     """Two whole numbers of one batch that are the same float32."""
+    extremes: tuple[str, ...] = ()
+    """The values that sort first and last."""
 
     def count(self, *sorts: str) -> int:
         """Returns how many cells are of any of these sorts."""
@@ -96,6 +98,8 @@ class ColumnStatistics:
         """Adds the statistics of later rows to these."""
         self.counts = dict(collections.Counter(self.counts) + collections.Counter(other.counts))
         self.first, self.merged = other.first | self.first, self.merged or other.merged
+        if extremes := (*self.extremes, *other.extremes):
+            self.extremes = min(extremes), max(extremes)
         self.words = sorted({*self.words, *other.words})[:3]
         self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
         if self.values is not None and other.values is not None:
@@ -132,6 +136,7 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     # The patterns are matched once for each distinct value.
     encoded = cells if is_encoded(cells) else cells.dictionary_encode()
     distinct, indices = encoded.dictionary, encoded.indices.to_numpy()
+    statistics.extremes = tuple(map(str, pc.min_max(distinct).as_py().values()))
     few = len(distinct) <= FEW_VALUES
     statistics.values = (
         dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None

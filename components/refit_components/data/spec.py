@@ -22,6 +22,8 @@ NEWEST = "refit_newest"
 """A column that ExampleGen adds where several spans are split by hash: 1 in the rows of the newest, else 0."""
 RECENCY = "refit_recency"
 """A column that ExampleGen adds under `data.half_life`: a float32 weight in (0, 1]."""
+USUAL_VALUE, OTHER_MAGNITUDES = "refit_usual_value", "refit_other_magnitudes"
+"""The custom statistics that StatisticsGen adds for a number that has one value in most rows."""
 
 
 class Column(Config):
@@ -93,6 +95,22 @@ class TableSpec(Config):
     """With `data.time`, the Unix time of the last row of `data.train`."""
     random_validation: bool = False
     """Whether `validation` was drawn from `data.train` by the hash."""
+    stamps: dict[str, str] | None = None
+    """The columns that describe the export and not the row, each with a value that it had. None: not looked for."""
+
+    @property
+    def row_features(self) -> tuple[str, ...]:
+        """The features that tell rows apart: all but the stamps. One that is still in the key has never changed."""
+        stamps = set(self.stamps or ()).difference(self.split.key)
+        return tuple(name for name in self.features if name not in stamps) or self.features
+
+    def stamps_dropped_since(self, earlier: SplitRule) -> list[str]:
+        """Returns the stamps that have left the key of an earlier split by hash, if the key has no other change."""
+        changed = set(earlier.key).symmetric_difference(self.split.key)
+        is_mended = self.split.by == earlier.by == "hash" and changed <= set(earlier.key).intersection(
+            self.stamps or ()
+        )
+        return sorted(changed) if is_mended else []
 
     @property
     def holdout(self) -> float:

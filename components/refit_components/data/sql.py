@@ -1,10 +1,11 @@
-"""Streams a query's rows through ADBC into a Parquet file, which is then read and fingerprinted like any other."""
+"""Streams a query's rows through ADBC into a Parquet file, which is then read like any other."""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
 import functools
+import hashlib
 import os
 import re
 import urllib.parse
@@ -16,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.config import Source
+from refit_components.data.hashes import hash_rows
 from refit_components.runtime.requirements import require_extra
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
@@ -27,8 +29,12 @@ _SQLITE_BATCH_ROWS = 250_000  # its driver takes a column's type from the first 
 _ROW_GROUP_ROWS = 65_536
 
 
-def save_query(source: Source, key: str, folder: str, window: int | None, as_of: str | None, path: str) -> list[str]:
-    """Runs a source's query and writes its rows to `path`. Returns the names of the parameters that it uses.
+def save_query(
+    source: Source, key: str, folder: str, window: int | None, as_of: str | None, path: str
+) -> tuple[list[str], str]:
+    """Runs a source's query and writes its rows to `path`.
+
+    Returns the names of the parameters that it uses, and a digest of the rows that does not depend on their order.
 
     Args:
         source: Has the query, and names the variable that holds the database's URL.
@@ -61,7 +67,7 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
         ):
             execute = functools.partial(_execute, statement, values)
             batches = execute(sql)
-            schema, rows = batches.schema, _write(batches, draft, f"{key}.sql")
+            schema, (rows, total) = batches.schema, _write(batches, draft, f"{key}.sql")
             if engine == "postgres":
                 refuse_money(sql, schema, execute, f"{key}.sql")
     except (adbc.Error, pa.ArrowException, OSError) as error:
@@ -71,7 +77,8 @@ def save_query(source: Source, key: str, folder: str, window: int | None, as_of:
     if not rows:
         bound = "".join(f" :{name} is {days[name]}." for name in names)
         raise InputError(f"{key}.sql gives no rows.{bound}")
-    return names
+    columns = [(field.name, str(field.type)) for field in schema]
+    return names, hashlib.sha256(repr((columns, rows, total)).encode()).hexdigest()
 
 
 def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.date]:
@@ -133,22 +140,22 @@ def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
     return pa.RecordBatchReader._import_from_c(stream.address)
 
 
-def _write(batches: Any, path: str, key: str) -> int:
-    """Writes the batches as Parquet, and returns the number of rows.
+def _write(batches: Any, path: str, key: str) -> tuple[int, int]:
+    """Writes the batches as Parquet, and returns the number of rows and the sum of their hashes.
 
     Row groups have one size whatever the driver's batches, so that the same rows give the same bytes.
     """
-
-    rows, waiting = 0, readable(pa.Table.from_batches([], batches.schema), key)
+    rows, total, waiting = 0, 0, readable(pa.Table.from_batches([], batches.schema), key)
     with batches, pq.ParquetWriter(path, waiting.schema, version="2.6") as writer:
         for batch in batches:
-            rows += len(batch)
-            waiting = pa.concat_tables([waiting, readable(pa.Table.from_batches([batch]), key)])
+            table = readable(pa.Table.from_batches([batch]), key)
+            rows, total = rows + len(table), (total + int(hash_rows(table).sum())) % 2**64
+            waiting = pa.concat_tables([waiting, table])
             while len(waiting) >= _ROW_GROUP_ROWS:
                 writer.write_table(waiting.slice(0, _ROW_GROUP_ROWS).combine_chunks())
                 waiting = waiting.slice(_ROW_GROUP_ROWS)
         writer.write_table(waiting.combine_chunks())
-    return rows
+    return rows, total
 
 
 def _without_secrets(message: str, url: str) -> str:

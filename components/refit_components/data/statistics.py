@@ -17,6 +17,7 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 from tfx_bsl.sketches import KmvSketch
 
 from refit_components.data.examples import row_groups
+from refit_components.data.spec import OTHER_MAGNITUDES, USUAL_VALUE
 from refit_components.data.values.cells import is_numeric, joined, lengths
 
 _BUCKETS, _TOP_VALUES, _RANKED_VALUES = 10, 20, 1000  # TFDV's defaults
@@ -194,6 +195,7 @@ def statistics_of(columns: dict[str, ColumnSummary]) -> Any:
             feature.type = feature.INT if pa.types.is_integer(column.item_type) else feature.FLOAT
             _write_common(feature.num_stats.common_stats, column)
             _write_numbers(feature.num_stats, column.items)
+            _write_magnitudes(feature, column.items)
         else:
             feature.type = feature.STRING
             _write_common(feature.string_stats.common_stats, column)
@@ -223,6 +225,19 @@ def _write_numbers(target: Any, numbers: Numbers) -> None:
     edges[0], edges[-1] = numbers.least, numbers.most
     _write_buckets(target.histograms.add(num_nan=numbers.nans), numbers, edges)
     _write_deciles(target.histograms.add(num_nan=numbers.nans), numbers)
+
+
+def _write_magnitudes(feature: Any, numbers: Numbers) -> None:
+    """Where most values are one and the same, adds the deciles of the others' magnitudes, which the plain ones miss."""
+    if not len(numbers.points) or 2 * numbers.weights.max() <= numbers.weights.sum():
+        return
+    usual = numbers.points[numbers.weights.argmax()]
+    others = (numbers.points != usual) & (numbers.points != 0)
+    if others.any():
+        points, places = np.unique(np.abs(numbers.points[others]), return_inverse=True)
+        magnitudes = Numbers.of(points, np.bincount(places, numbers.weights[others]))
+        feature.custom_stats.add(name=USUAL_VALUE, num=usual)
+        _write_deciles(feature.custom_stats.add(name=OTHER_MAGNITUDES).histogram, magnitudes)
 
 
 def _write_deciles(histogram: Any, numbers: Numbers) -> None:

@@ -23,5 +23,7 @@ class Comparison(Config):
     estimates: dict[int | str, dict[str, Estimate]]
     differences: dict[int | str, dict[str, Difference]] = Field(default_factory=dict)
     """From the first of `estimates`, for each of the others."""
+    learnt: dict[int, float | None] = Field(default_factory=dict)
+    """For a version, the share of the rows that it has learnt. None where that cannot be told."""
     signatures: dict[str, str] = Field(default_factory=dict)
     """How to reproduce each metric, where its library says."""

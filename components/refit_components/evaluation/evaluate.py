@@ -63,6 +63,13 @@ def evaluate(
     by_span = newest_span and spec.marks_newest and not evaluator.unit
     newest = ((Column(name=NEWEST, type="number"), ("1",)),) if by_span else ()
     models = {"candidate": evaluator.candidate} | {role: model for role, model in earlier.items() if role not in unfair}
+    # Waiting for an edit of the job would keep such a champion for ever. Its reference rows still judge the candidate.
+    if "champion" in unfair and (stamps := spec.stamps_dropped_since(earlier["champion"].plan.table.split)):
+        del unfair["champion"]
+        progress.warn(
+            f"{stamps[0]!r} is written anew in every export, so it has left the split's key. The champion has learnt "
+            "most of tonight's eval rows, and for this once is not compared on them."
+        )
     scored = score_examples(evaluator, models, f"{folder}/outputs", workers, columns, newest)
 
     total, names = scored.total, [(column.name, value) for column, values in scored.slices for value in values]

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.spec import Column
+from refit_components.data.spec import OTHER_MAGNITUDES, USUAL_VALUE, Column
 from refit_components.data.values.cells import is_list, shown
 from refit_components.data.values.convert import WEIGHT_SUFFIX
 from refit_components.gate.evidence import Check
@@ -26,6 +26,7 @@ ROWS_FOR_SHARES = 200
 """In serving, a column is not compared until it has had this many values."""
 _STANDARD_ERRORS = 4  # so many, as many columns are tested on every night
 _COMMONEST_OTHERS, _MOST_OTHERS = 16, 1000
+_COUNTED_MAGNITUDES = 400
 
 
 def chance_difference(share: float, rows: int, other_share: float, other_rows: int) -> float:
@@ -77,6 +78,38 @@ class Deciles:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The size of a sparse number's other values: those that are neither 0 nor the one that most rows have.
+
+    They are too few to move the column's deciles, even when they all come in another unit.
+    """
+
+    usual: np.float32
+    low: float
+    high: float
+    """With `low`: ten times from the median magnitude, or the outer deciles where those lie further out."""
+    values: int
+
+    @classmethod
+    def of(cls, feature: Any) -> Scale | None:
+        """From TFDV's `FeatureNameStatistics`, if Refit's StatisticsGen found the number sparse."""
+        custom = {one.name: one for one in feature.custom_stats}
+        if OTHER_MAGNITUDES not in custom:
+            return None
+        buckets = custom[OTHER_MAGNITUDES].histogram.buckets
+        first, median, last = (buckets[decile].low_value for decile in (1, 5, 9))
+        values = round(sum(bucket.sample_count for bucket in buckets))
+        return cls(np.float32(custom[USUAL_VALUE].num), min(first, median / 10), max(last, 10 * median), values)
+
+    def counts(self, cells: pa.Array) -> tuple[np.ndarray, frozenset[float]]:
+        """The counts of other values below `low`, between and above `high`; and their first distinct magnitudes."""
+        values = cells.to_numpy(False).astype(np.float32, copy=False)
+        sizes = np.abs(values[(values != self.usual) & (values != 0)])
+        counts = np.bincount(1 + (sizes > self.high) - (sizes < self.low), minlength=3)
+        return counts, frozenset(np.unique(sizes)[:_COUNTED_MAGNITUDES].tolist())
+
+
+@dataclass(frozen=True)
 class CommonValues:
     """A category's distribution: its commonest values, with their shares."""
 
@@ -117,6 +150,7 @@ class Baseline:
     """Cells with a value, or the items of lists."""
     distribution: Deciles | CommonValues | None
     """None where only gaps are compared."""
+    scale: Scale | None = None
 
 
 def baselines(statistics: bytes, names: Collection[str], distributions: Collection[str]) -> dict[str, Baseline]:
@@ -133,7 +167,8 @@ def baselines(statistics: bytes, names: Collection[str], distributions: Collecti
                     (Deciles if side == "num_stats" else CommonValues).of(own) if name in distributions else None
                 )
                 gaps = 1 - own.common_stats.num_non_missing / dataset.num_examples
-                found[name] = Baseline(dataset.num_examples, gaps, own.common_stats.tot_num_values, distribution)
+                scale = Scale.of(feature) if distribution else None
+                found[name] = Baseline(dataset.num_examples, gaps, own.common_stats.tot_num_values, distribution, scale)
     return found
 
 
@@ -153,6 +188,9 @@ class ColumnCounts:
     """As the baseline's distribution counts the values."""
     others: collections.Counter[str] = field(default_factory=collections.Counter)
     """The commonest of the categories that the baseline does not list."""
+    by_scale: np.ndarray | int = 0
+    magnitudes: frozenset[float] = frozenset()
+    """With `by_scale`: as the baseline's `Scale` counts the values."""
 
     def add(self, other: ColumnCounts) -> None:
         self.rows, self.gaps = self.rows + other.rows, self.gaps + other.gaps
@@ -162,6 +200,9 @@ class ColumnCounts:
         # Pruned seldom, so that a value which is common has had time to show it.
         if len(self.others) > _MOST_OTHERS:
             self.others = collections.Counter(dict(self.others.most_common(_COMMONEST_OTHERS)))
+        if other.magnitudes:
+            self.by_scale = self.by_scale + other.by_scale
+            self.magnitudes = frozenset(sorted(self.magnitudes | other.magnitudes)[:_COUNTED_MAGNITUDES])
 
 
 @dataclass(frozen=True)
@@ -216,6 +257,8 @@ class DataComparison:
         distribution = self.baselines[column.name].distribution if column.name in self.baselines else None
         if isinstance(distribution, Deciles):
             counts.bins = distribution.counts(values)
+            if scale := self.baselines[column.name].scale:
+                counts.by_scale, counts.magnitudes = scale.counts(values)
         elif distribution:
             counts.bins, counts.others = distribution.counts(values)
         return counts
@@ -250,7 +293,26 @@ class DataComparison:
             chance = chance_difference(now[most], counts.values, then[most], before.values)
         limit = self.limits.drift
         message = f"{name!r} has drifted by {distance:.2f} against {self.source}; checks.drift allows {limit:g}."
-        return Change("drift", name, distance, message if distance > max(limit, chance) else None)
+        if distance > max(limit, chance):
+            return Change("drift", name, distance, message)
+        return self._rescaling(name) or Change("drift", name, distance, None)
+
+    def _rescaling(self, name: str) -> Change | None:
+        """The share of a sparse number's other values that are far larger, or far smaller, if that is most of them."""
+        counts, scale = self.counts[name], self.baselines[name].scale
+        if not (scale and counts.magnitudes):
+            return None
+        smaller, _, larger = np.asarray(counts.by_scale) / np.sum(counts.by_scale)
+        # Equal values count once towards the evidence: a day's rainfall is in every row of that day.
+        evidence = min(len(counts.magnitudes), scale.values)
+        share = float(max(smaller, larger))
+        if share <= max(self.limits.drift, 0.5 + _STANDARD_ERRORS * 0.5 / np.sqrt(max(evidence, 1))):
+            return None
+        message = (
+            f"Where {name!r} is not {scale.usual:g}, {share:.0%} of its values are over ten times "
+            f"{'larger' if larger > smaller else 'smaller'} than was typical for {self.source}. Has its unit changed?"
+        )
+        return Change("drift", name, share, message)
 
     def warnings(self) -> Iterator[Change]:
         """The changes that someone who serves the model should hear of."""

@@ -5,23 +5,18 @@ A wrong guess costs little, as it is only written into a job file that a person 
 
 from __future__ import annotations
 
-import contextlib
-import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data import inference
-from refit_components.data.config import DAY
-from refit_components.data.inference import DATES, FEW_VALUES, NUMBERS
+from refit_components.data.inference import FEW_VALUES, NUMBERS, profile_column
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.data.values.dates import COMPACT, parse_dates, unnamed
 from refit_components.data.values.numbers import parse_numbers
-from refit_models.core.errors import InputError
 from refit_pipelines.init.sample import Sample
 
 LABELS = "label|target|y|class|outcome|click|clicked|churn|churned|converted"
@@ -30,10 +25,6 @@ ITEMS = "(item|movie|film|product|article|song|track|book|video|game|stock)(id|n
 VALUES = "rating|quantity|qty|count|plays|playcount|views|clicks"
 _LEAK = 0.98  # the share of a constant guess's errors that a leaking column removes
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
-_EVAL_SHARE, _MOST_GAPS = 0.1, 0.05
-_NO_TIME_OF_THE_ROW = "birth|dob|born|expir|export|load|ingest|etl"
-_OF_A_CUSTOMER = "last|first|sign.?up|join|regist|since|hire"
-_OF_THE_EVENT = "time|date|day|^d[st]$|^ts$|event|creat|order|start"
 
 
 def named(pattern: str, names: Iterable[str]) -> str | None:
@@ -127,9 +118,9 @@ def is_free_text(sample: Sample, name: str) -> bool:
     return bool(len(words) >= 2.5 * len(distinct) and repeats[repeats > 1].sum() > 0.4 * len(words))
 
 
-def rare_class(sample: Sample, label: str) -> str | None:
+def rare_class(labels: pa.Array) -> str | None:
     """The rarer value of a label that has two."""
-    counts = sample.statistics[label].values or {}
+    counts = profile_column(labels, np.arange(len(labels))).values or {}
     return min(sorted(counts, reverse=True), key=counts.__getitem__) if len(counts) == 2 else None
 
 
@@ -166,52 +157,3 @@ def _levels(sample: Sample, name: str) -> np.ndarray:
     ordered = np.sort(numbers[~np.isnan(numbers)])
     bins = min(256, sample.rows // 8)
     return np.where(np.isnan(numbers), 0, 1 + np.searchsorted(ordered, numbers) * bins // max(len(ordered), 1))
-
-
-def time_columns(samples: Sequence[Sample], label: str | None) -> dict[str, str]:
-    """The columns that could say when a row happened, the likeliest first, each with a length for `data.holdout`.
-
-    A random split lets a model learn from the future, and so reports more than the model will achieve.
-    """
-    sample, holdouts = samples[0], {}
-    for name in sample.cells:
-        is_time = sample.statistics[name].count(*DATES) or is_numeric_time(sample, name)
-        if is_time and name != label and not re.search(_NO_TIME_OF_THE_ROW, name, re.I):
-            with contextlib.suppress(InputError):  # `init` warns of dates that it cannot read
-                if holdout := _holdout(_seconds([one for one in samples if name in one.cells], name)):
-                    holdouts[name] = holdout
-    names = sorted(holdouts, key=lambda name: (dates_a_customer(name), not re.search(_OF_THE_EVENT, name, re.I)))
-    return {name: holdouts[name] for name in names}
-
-
-def dates_a_customer(name: str) -> bool:
-    """Whether a time column's name, such as `last_login`, speaks of a person and not of the row's own event."""
-    return bool(re.search(_OF_A_CUSTOMER, name, re.I))
-
-
-def _seconds(samples: Sequence[Sample], name: str) -> np.ndarray:
-    """A column's times in all samples, as Unix seconds with NaN for a gap."""
-    day_first = inference.day_is_first(sample.statistics[name] for sample in samples)
-    parsed = (parse_dates(sample.cells[name], day_first).cast(pa.int64()).to_numpy(False) for sample in samples)
-    return np.concatenate(list(parsed)).astype(float)
-
-
-def _holdout(seconds: np.ndarray) -> str | None:
-    """A length of time that holds about a tenth of the rows, in whole weeks where there are enough.
-
-    It is None if too many rows have no time, or too few would be left for training.
-    """
-    if np.isnan(seconds).mean() > _MOST_GAPS:
-        return None
-    seconds = seconds[~np.isnan(seconds)]
-    newest = np.quantile(seconds, 0.999, method="lower")  # past a mistyped year
-    length = min(newest - np.quantile(seconds, 1 - _EVAL_SHARE), _EVAL_SHARE * (newest - seconds.min()))
-    # At least the step between the two newest times, or monthly data would get a holdout of one instant.
-    length = max(length, np.diff(np.unique(seconds[seconds <= newest])[-2:]).max(initial=0))
-    for unit, size in (("d", DAY), ("h", 3600), ("m", 60)):
-        count = max(math.ceil(length / size), 1)
-        count = 7 * round(count / 7) if unit == "d" and count > 14 else count
-        # `validation` takes the same length again, and 40% of the rows must be left.
-        if (seconds <= newest - 2 * count * size).mean() >= 0.4:
-            return f"{count}{unit}"
-    return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pydantic
 
 from refit_components.data import inference
@@ -19,11 +20,13 @@ from refit_components.data.formats.catalog import FORMATS
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column
 from refit_components.data.streams import split_compression
+from refit_components.data.values.cells import as_text
 from refit_components.data.values.numbers import parse_numbers
 from refit_components.kind import kind_named
 from refit_models.core.errors import InputError
 from refit_pipelines.init import guesses
 from refit_pipelines.init.sample import FileSet, Sample, headless_width, job_name, read_samples
+from refit_pipelines.init.timeline import TimeKeys, Timeline, dates_a_customer
 
 _SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
 
@@ -149,8 +152,11 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     others = [read_samples(files(split), list(sample.cells))[0] for split in file_sets if split != "train"]
     _choose_model(draft, sample, others, hints)
     model = {key: value for key, (value, _) in draft.sections["model"].items()}
-    if len(file_sets) == 1 and "source" not in model:
-        _propose_time_split(draft, guesses.time_columns([sample, *earlier], model.get("label")))
+    label = model.get("label")
+    if "source" not in model and (keys := Timeline([sample, *earlier], label).keys()):
+        _propose_time_keys(draft, keys, label, splits_by_time=len(file_sets) == 1)
+        if label and keys.label_delay:
+            _name_rare_class(draft, _labels([sample, *earlier], label).filter(pa.array(keys.final)))
     return draft
 
 
@@ -236,8 +242,18 @@ def _draft_tabular(draft: Draft, sample: Sample, others: Sequence[Sample], hints
         "" if hints.kind else "boosted trees; `embedding` suits columns with many ids",
     )
     draft.set("model.label", label, "the column to predict")
-    draft.set("model.positive", guesses.rare_class(sample, label), "the rarer class; precision and recall speak of it")
+    _name_rare_class(draft, sample.cells[label])
     draft.set("model.exclude", exclude, "not features")
+
+
+def _name_rare_class(draft: Draft, labels: pa.Array) -> None:
+    draft.sections["model"].pop("positive", None)
+    draft.set("model.positive", guesses.rare_class(labels), "the rarer class; precision and recall speak of it")
+
+
+def _labels(samples: Sequence[Sample], label: str) -> pa.Array:
+    """The labels of all the sampled rows, as text."""
+    return pa.concat_arrays([as_text(one.cells.get(label, pa.nulls(one.rows, pa.string()))) for one in samples])
 
 
 def _reading_errors(sample: Sample, name: str) -> list[str]:
@@ -262,17 +278,29 @@ def _respellings(sample: Sample, others: Sequence[Sample], label: str) -> dict[s
     return {label: pairs} if pairs else {}
 
 
-def _propose_time_split(draft: Draft, holdouts: dict[str, str]) -> None:
-    """Splits by the likeliest time column, and warns if that choice is in doubt."""
-    if not holdouts:
+def _propose_time_keys(draft: Draft, keys: TimeKeys, label: str | None, splits_by_time: bool) -> None:
+    """Writes the keys about time, and warns of doubts. Beside held-out files, only late labels need any."""
+    if not (splits_by_time or keys.label_delay or keys.label_time):
         return
-    name, *others = holdouts
-    draft.set("data.time", name, "when a row happened")
-    draft.set("data.holdout", holdouts[name], "the newest rows judge the model, as it will meet later ones")
-    if others or guesses.dates_a_customer(name):
-        instead = f"name another column, such as {others[0]!r}, or " if others else ""
+    draft.set("data.time", keys.time, "when a row happened")
+    draft.set("data.label_delay", keys.label_delay, "when a row's label is final")
+    draft.set("data.label_time", keys.label_time, "when a label became known; never a feature")
+    if splits_by_time:
+        draft.set("data.holdout", keys.holdout, "the newest rows judge the model, as it will meet later ones")
+    if keys.label_delay:
         draft.warnings.append(
-            f"The split is by {name!r}. If that is not when a row happened, {instead}take out time and holdout."
+            f"The newest rows often lack {label!r}, so labels seem to come late. A row is used only once its label is "
+            f"final, which data.label_delay puts at {keys.label_delay!r}. Correct that if it can change later."
+        )
+    elif label and keys.ahead:
+        draft.warnings.append(
+            f"{keys.ahead!r} often lies after the newest {keys.time!r}. If {label!r} can change until then, "
+            f"set data.label_delay to {keys.ahead!r}."
+        )
+    if keys.alternative or dates_a_customer(keys.time):
+        instead = f"name another column, such as {keys.alternative!r}, or " if keys.alternative else ""
+        draft.warnings.append(
+            f"data.time is {keys.time!r}. If that is not when a row happened, {instead}take out the keys about time."
         )
 
 

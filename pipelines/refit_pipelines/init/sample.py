@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -105,6 +105,8 @@ class Sample:
     statistics: dict[str, ColumnStatistics]
     missing: tuple[str, ...]
     rows: int
+    place: int = 0
+    """Of its file among all those of the split, oldest first."""
 
     def distinct(self, name: str) -> int:
         cells = self.cells[name]
@@ -132,12 +134,18 @@ def _headless_width(file: DataFile, known: Sequence[str]) -> int:
 
 
 def read_samples(files: Sequence[DataFile], known: Sequence[str]) -> list[Sample]:
-    """Samples a few files, spread from the last to the first. Empty ones are passed over, unless all are."""
+    """Samples a few files, from the last to the first. Empty ones are passed over, unless all are.
+
+    The steps between them grow, since it is the newest files that show how late the labels come.
+    """
     samples: list[Sample] = []
-    for group in np.array_split(np.arange(len(files))[::-1], min(len(files), _FILES)):
+    count = min(len(files), _FILES)
+    starts = np.maximum(np.geomspace(1, len(files), count).round().astype(int) - 1, np.arange(count))
+    for group in np.split(np.arange(len(files))[::-1], starts[1:]):
         for index in group:
             with contextlib.suppress(EmptyFileError):
-                samples.append(_read_sample(files[index], list(samples[0].cells) if samples else known))
+                sample = _read_sample(files[index], list(samples[0].cells) if samples else known)
+                samples.append(replace(sample, place=int(index)))
                 break
     return samples or [_read_sample(files[0], known)]
 

@@ -27,6 +27,12 @@ class RunDigests(NamedTuple):
     repeats_newest: bool
     """Whether the run would make the newest version again."""
 
+    def or_earlier(self, earlier: RunDigests, state: State) -> RunDigests:
+        """These digests, but for what the registry knows under those that an earlier release took of the same run."""
+        is_withdrawn = any(state.versions[number].recipe == earlier.recipe for number in state.withdrawn)
+        recipe = earlier.recipe if is_withdrawn else self.recipe
+        return RunDigests(self.fingerprint, recipe, self.repeats_newest or earlier.repeats_newest)
+
 
 def run_digests(job: Job, contents: Any, libraries: Mapping[str, str], registry: Registry, state: State) -> RunDigests:
     """Identifies a run of the job. `contents` stands for its inputs: the digests of its files, its code and so on."""

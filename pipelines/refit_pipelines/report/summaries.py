@@ -80,6 +80,10 @@ def show_scores(console: Console, scores: Comparison) -> None:
     for name in dict.fromkeys(name for metrics in scores.estimates.values() for name in metrics):
         found = (metrics.get(name) for metrics in scores.estimates.values())
         table.add_row(name, *(cell for own in found for cell in (_with_interval(own) if own else ("", ""))))
+    if scores.learnt:
+        shares = (scores.learnt.get(name) if isinstance(name, int) else None for name in scores.estimates)
+        texts = ("unknown" if share is None else f"{share:.1%}" for share in shares)
+        table.add_row("rows learnt", *(cell for text in texts for cell in (text, "")))
     console.print(table)
     for model, differences in scores.differences.items():
         console.print(Text(f"\n{titles[model]} against {next(iter(titles.values()))}, by the paired bootstrap:"))
@@ -97,6 +101,8 @@ def scores_as_json(scores: Comparison) -> list[dict[str, Any]]:
     for name, estimates in scores.estimates.items():
         entry: dict[str, Any] = {"version": name} if isinstance(name, int) else {"version": None, "system": name}
         entry["metrics"] = {metric: estimate.value for metric, estimate in estimates.items()}
+        if isinstance(name, int) and name in scores.learnt:
+            entry["learnt"] = scores.learnt[name]
         if differences := scores.differences.get(name):
             entry["differences"] = {metric: own.model_dump() for metric, own in differences.items()}
         listed.append(entry | ({"signatures": scores.signatures} if scores.signatures else {}))

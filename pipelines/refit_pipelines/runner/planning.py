@@ -10,11 +10,12 @@ from importlib import metadata
 from typing import Any
 
 from refit_components.data.files import digest_of, end_of_day, find_files
+from refit_components.data.spec import TableSpec
 from refit_components.features.plan import PLAN_FILE, SlotPlan
 from refit_components.gate.evidence import JobEdits
 from refit_components.gate.spans import SpanVerdict
 from refit_components.kind import kind_named, model_config
-from refit_components.plan import ASSETS, RunPlan, SpanHistory
+from refit_components.plan import ASSETS, STATISTICS_FILE, RunPlan, SpanHistory
 from refit_components.runtime import user_code
 from refit_components.validation.freshness import staleness
 from refit_models.core.errors import InputError
@@ -60,7 +61,7 @@ def make_plan(
         raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
     files = find_files(job.data, folder, as_of, results or f"{work_folder(job, registry)}/{QUERIES}")
     libraries = library_versions()
-    contents: list[Any] = [[(file.split, file.span, file.contents) for file in files]]
+    contents: list[Any] = [[(file.split, file.span, file.rows_digest or file.contents) for file in files]]
     contents.append(digest_of(job.model.located(folder).files()))
     if code := user_code.sources(job.code_references):
         contents.append(code)
@@ -70,6 +71,9 @@ def make_plan(
     if now and (job.data.label_delay or job.data.label_time or any(file.span is None for file in files)):
         contents.append(now)  # the date decides which rows of these files count
     digests = run_digests(job, contents, libraries, registry, state)
+    if any(file.rows_digest for file in files):  # earlier releases knew a query's rows by the bytes of their file
+        by_bytes = [[(file.split, file.span, file.contents) for file in files], *contents[1:]]
+        digests = digests.or_earlier(run_digests(job, by_bytes, libraries, registry, state), state)
     newest = state.versions[state.newest] if state.newest else None
 
     stale = None
@@ -85,7 +89,7 @@ def make_plan(
         plan_file = f"{stored}/{MODEL}/{ASSETS}/{PLAN_FILE}"
         champion = SlotPlan.parse(registry.store.read(plan_file), registry.store.location(plan_file))
         if model_config(champion.model).roles().features == job.model.roles().features:
-            pinned = champion.table
+            pinned = _with_stamps(champion.table, registry, stored)
         made_from = json.loads(registry.store.read(f"{stored}/{JOB_FILE}"))
         if not made_from["files"]:
             raise InputError(
@@ -117,6 +121,16 @@ def make_plan(
         reference_rows=usual_rows if reference_rows is None else reference_rows,
         later_rows=_LABELLED_LATER_ROWS if job.model.roles().label else usual_rows,
     )
+
+
+def _with_stamps(table: TableSpec, registry: Registry, folder: str) -> TableSpec:
+    """A version's columns with its stamps, which earlier releases did not record."""
+    statistics = f"{folder}/{STATISTICS_FILE}"
+    if table.stamps is not None or not registry.store.exists(statistics):
+        return table
+    from refit_components.data.stamps import stamps_in_statistics  # it imports Arrow, which a plan does without
+
+    return table.model_copy(update={"stamps": stamps_in_statistics(table, registry.store.read(statistics))})
 
 
 def _condemned_spans(state: State) -> dict[str, SpanVerdict]:

@@ -3,6 +3,7 @@
 - `stored_version`: opens a version's model, with its settings and its training statistics.
 - `batch`: answers the files of `refit predict`, and `output` writes the result.
 - `evaluation`: scores versions on a labelled file, for `refit evaluate`.
+- `learnt_rows`: how much of such a file a version has learnt.
 - `predictor`: answers rows in memory, for Python, the server and MLflow.
 - `server`: `refit serve`: its routes and threads, and following the registry.
 - `served_version`: a loaded version, and its signatures in TensorFlow Serving's JSON.

@@ -9,13 +9,16 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from refit_components.data.conditions import condition_columns, parse_condition
+from refit_components.data.conditions import Comparison as Bound
+from refit_components.data.conditions import condition_columns, condition_text, parse_condition, without_upper_bounds
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import DataFile, digest_of, locate
 from refit_components.data.formats.catalog import open_table
 from refit_components.data.ingest.stages import ingest
+from refit_components.data.reader import Reader, ReadOptions
 from refit_components.data.spec import IngestRequest
+from refit_components.data.values.dates import is_date
 from refit_components.evaluation.comparison import Comparison
 from refit_components.evaluation.measure import measure
 from refit_components.evaluation.scoring import evaluator_for, score_examples
@@ -28,6 +31,7 @@ from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.serving.batch import input_file
+from refit_pipelines.serving.learnt_rows import learnt_share
 from refit_pipelines.serving.stored_version import stored_model
 
 
@@ -51,15 +55,39 @@ def score_file(
     if systems:
         return _beside_systems(job, registry, numbers, file, systems)
     estimates: dict[int | str, dict[str, Estimate]] = {}
-    meanings = {}
+    meanings, learnt = {}, {}
+    job = without_period(job, file)
     for number in numbers:
         with stored_model(registry, number) as model:
             estimates[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
             meanings[number] = model.config.meaning(model.plan.classes)
+            learnt[number] = learnt_share(registry, number, model, file, _reading(job, model, file))
     if len(set(meanings.values())) > 1:
         each = "; ".join(f"version {number} of {meaning or 'another thing'}" for number, meaning in meanings.items())
         progress.warn(f"Metrics of one name may not compare, as the versions speak of different things: {each}.")
-    return Comparison(estimates=estimates)
+    return Comparison(estimates=estimates, learnt=learnt)
+
+
+def without_period(job: Job, file: DataFile) -> Job:
+    """The job without the parts of `data.where` that end the training period, since a later file lies beyond them.
+
+    Those are the upper bounds on a date, and those on a number, such as a year, that all the file's rows exceed.
+    """
+    data = job.data
+
+    def ends_the_period(bound: Bound) -> bool:
+        text, name = condition_text(bound), bound.column
+        if name not in next(open_table(file, [name]).batches())[0].column_names:
+            return False
+        reading = ReadOptions(known=(name,), only=(), missing=data.missing, replace=data.replace, where=(text,))
+        is_time = isinstance(bound.value, str) and is_date(bound.value)
+        if not is_time and any(len(batch.rows) for batch in Reader(file, reading).batches()):
+            return False
+        progress.warn(f"data.where: {text} is taken for the end of the training period, and does not apply here.")
+        return True
+
+    where = tuple(filter(None, (without_upper_bounds(text, ends_the_period) for text in data.where)))
+    return job.model_copy(update={"data": data.model_copy(update={"where": where})})
 
 
 def _beside_systems(

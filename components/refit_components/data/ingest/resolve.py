@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -14,6 +14,7 @@ from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics, me
 from refit_components.data.names import nearest
 from refit_components.data.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
+from refit_components.data.stamps import is_same_value, stamp_value
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 
@@ -33,6 +34,7 @@ class Resolver:
     ) -> None:
         self._request, self._reading = request, reading
         self._data, self._roles, self._pinned = request.data, request.roles, request.pinned
+        self._earlier_stamps = (self._pinned.stamps if self._pinned else None) or {}
         self._all = profiled
         self._newest = max((file.span or 0 for file, _ in profiled if file.split == "train"), default=0)
         self.profiled = self._whole_files(profiled)
@@ -60,6 +62,10 @@ class Resolver:
         columns = self._champion_columns() | self._references() | columns
         if reserved := {KEY, NEWEST, RECENCY}.intersection(columns):
             raise InputError(f"The column name {min(reserved)!r} is Refit's own; rename it or add it to model.exclude.")
+        stamps = self._stamps(features, columns)
+        split = self._split_rule(features, stamps, columns)
+        # A stamp that has left the key stays one, so that known rows keep their identity.
+        stamps = {name: value for name, value in self._earlier_stamps.items() if name not in split.key} | stamps
         same_label = self._pinned and self._pinned.label == roles.label
         return TableSpec(
             columns=tuple(columns[name] for name in sorted(columns)),
@@ -67,7 +73,8 @@ class Resolver:
             unused=unused,
             label=roles.label,
             task=roles.task or (self._pinned.task if self._pinned and same_label else None),
-            split=self._split_rule(features),
+            split=split,
+            stamps=stamps,
             random_validation=not (self._data.validation or self._data.holdout),
         )
 
@@ -86,7 +93,7 @@ class Resolver:
                 for name in names
             }
         )
-        split = SplitRule(by="files", key=tuple(sorted(self._roles.key or self._pinned.features)))
+        split = SplitRule(by="files", key=tuple(sorted(self._roles.key or self._pinned.row_features)))
         return self._pinned.model_copy(update={"columns": tuple(columns.values()), "split": split})
 
     def _pinned_features(self) -> list[str]:
@@ -166,11 +173,50 @@ class Resolver:
             )
         return features, tuple(unused)
 
-    def _split_rule(self, features: Sequence[str]) -> SplitRule:
-        """Returns the rule of the split. The last run's key is kept unless the job sets one, so that no row moves."""
+    def _stamps(self, features: Sequence[str], columns: Mapping[str, Column]) -> dict[str, str]:
+        """Returns the features and columns of the last key that are stamps in every delivery, each with a value.
+
+        A feature that varied for the champion is none. If it has one value tonight, then tonight's data is wrong.
+        """
+        if self._roles.key:
+            return {}
+        deliveries: dict[int | None, list[FileProfile]] = {}
+        for file, profile in self.profiled:
+            if file.split == "train":
+                deliveries.setdefault(file.span, []).append(profile)
+        in_a_series = set(deliveries) != {None} and self._data.window != 1
+        last, stamps = self._request.last_split, {}
+        varied = {column.name for column in self._pinned.columns} - set(self._earlier_stamps) if self._pinned else set()
+        for name in sorted({*features, *(last.key if last else ())} - varied - set(self._data.time_columns)):
+            is_time = self._is_time(name, columns)
+            values = (
+                stamp_value(_added_up(name, profiles), sum(one.rows for one in profiles), is_time, in_a_series)
+                for profiles in reversed(deliveries.values())
+            )
+            if (newest := next(values, None)) is not None and None not in values:
+                stamps[name] = newest
+        return stamps
+
+    def _is_time(self, name: str, columns: Mapping[str, Column]) -> bool:
+        return columns[name].type == "timestamp" if name in columns else bool(self._statistics(name).count(*DATES))
+
+    def _split_rule(
+        self, features: Sequence[str], stamps: Mapping[str, str], columns: Mapping[str, Column]
+    ) -> SplitRule:
+        """Returns the rule of the split. The last run's key is kept unless the job sets one, so that no row moves.
+
+        A stamp never joins a key. It leaves an earlier key once it changes, as it would then move every row anyway.
+        """
         data, last = self._data, self._request.last_split
         kept = [name for name in (last.key if last else ()) if any(name in profile.names for profile in self._train)]
-        key = tuple(sorted(data.key or kept or self._roles.key or features))
+        renewed = {
+            name
+            for name, value in stamps.items()
+            if self._is_time(name, columns) or not is_same_value(value, self._earlier_stamps.get(name, value))
+        }
+        kept = [name for name in kept if name not in renewed]
+        telling = [name for name in features if name not in stamps]
+        key = tuple(sorted(data.key or kept or self._roles.key or telling or features))
         cleaning = last if last and last.key == key else data
         return SplitRule(
             by="files" if data.eval else "time" if data.holdout else "hash",
@@ -202,10 +248,7 @@ class Resolver:
         return 2 * values <= sum(profile.rows for profile in having)
 
     def _statistics(self, name: str) -> ColumnStatistics:
-        total = ColumnStatistics()
-        for _, profile in self.profiled:
-            total.add(profile.statistics.get(name, ColumnStatistics()))
-        return total
+        return _added_up(name, [profile for _, profile in self.profiled])
 
     def _column(self, name: str, feature: bool) -> Column | None:
         """Settles one column. Returns None for a feature that has never had a value."""
@@ -308,3 +351,11 @@ class Resolver:
         """Returns a text column for each side of line-aligned files, further references included."""
         names = {name for file, profile in self.profiled if file.targets for name in profile.names}
         return {name: Column(name=name, type="text") for name in names}
+
+
+def _added_up(name: str, profiles: Sequence[FileProfile]) -> ColumnStatistics:
+    """Returns the statistics of a column in several files."""
+    total = ColumnStatistics()
+    for profile in profiles:
+        total.add(profile.statistics.get(name, ColumnStatistics()))
+    return total

@@ -39,9 +39,9 @@ IDENTITY, ANSWER = "refit_identity", "refit_answer"
 def identity_columns(spec: TableSpec, roles: Roles) -> tuple[str, ...]:
     """Returns the columns that tell that two rows are the same one.
 
-    Timestamps do not count, as a repeated export may bring new ones.
+    Timestamps and an export's stamps do not count, as a repeated export may bring new ones.
     """
-    inputs = sorted(roles.key or spec.features)
+    inputs = sorted(roles.key or spec.row_features)
     return tuple([name for name in inputs if spec[name].type != "timestamp"] or inputs)
 
 

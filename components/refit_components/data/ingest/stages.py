@@ -78,7 +78,7 @@ class Ingestion:
         tf_examples: bool = False,
     ) -> None:
         self.request, self.output, self._cache, self._tf_examples = request, output, cache, tf_examples
-        self._reading = _reading(request, files)
+        self._reading = read_options(request, files)
         self._files = [sent_file(file, workers) for file in files]
         self._watch = ChangeWatch(self._files)
         profiles = Cache(cache, FileProfile)
@@ -180,7 +180,8 @@ TYPING: tuple[Stage, ...] = (
 SPLITTING = Each("AssignSplits", Ingestion.assignments, Ingestion.write_spec, add_counts)
 
 
-def _reading(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptions:
+def read_options(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptions:
+    """Returns which columns of the files to look at, and how to clean and filter them."""
     data, roles = request.data, request.roles
     if any(file.targets for file in files) and set(roles.types.values()) != {"text"}:
         raise InputError("Line-aligned `source` and `target` files are for translation; this model needs a table.")
