@@ -27,7 +27,6 @@ from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.horizon import times_of
 from refit_components.data.spec import RECENCY, TableSpec
 from refit_components.data.splits import recency
-from refit_components.features.time_parts import IDLE
 from refit_components.gate.evidence import Evaluation
 from refit_components.gate.rules import decide
 from refit_components.plan import RunPlan
@@ -110,8 +109,7 @@ class Executor(Step):
         graph = new_artifact(standard_artifacts.TransformGraph, f"{scratch}/graph")
         rows = new_artifact(standard_artifacts.Examples, f"{scratch}/slots")
         made = {"transform_graph": graph, "transformed_examples": rows}
-        idle = [slot for slot, limit in judged.plan.limits.items() if limit == IDLE]
-        self.run_inside(slots.Executor, {"examples": examples}, made, steps["slots"] | {"idle": idle})
+        self.run_inside(slots.Executor, {"examples": examples, "base_model": inputs["model"]}, made, steps["slots"])
 
         growth = sum(spec.rows.values()) / (spec.rows["train"] + spec.rows["validation"])
         recipe = Recipe(chosen=TrainingNotes.read(Path(inputs["model_run"].uri)).chosen, growth=growth)

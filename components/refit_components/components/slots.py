@@ -11,16 +11,18 @@ from tfx import types as tfx_types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
-from tfx.utils import io_utils
+from tfx.utils import io_utils, path_utils
 
 from refit_components.data.config import DeclaredType
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Roles, TableSpec
 from refit_components.features.stages import SpecFromMeasures, build_slots, for_model
 from refit_components.features.stock_examples import spec_from_schema
+from refit_components.features.time_parts import timestamps_of
 from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.runtime.executor import Artifacts, Step, describe_examples
 from refit_components.runtime.storage import local_copy
+from refit_components.stored_model import StoredModel, failing_closed
 from refit_models.core.errors import InputError
 
 
@@ -34,6 +36,7 @@ class _Spec(tfx_types.ComponentSpec):
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "schema": ChannelParameter(type=standard_artifacts.Schema, optional=True),
         "stock_graph": ChannelParameter(type=standard_artifacts.TransformGraph, optional=True),
+        "base_model": ChannelParameter(type=standard_artifacts.Model, optional=True),
     }
     OUTPUTS: ClassVar = {
         "transform_graph": ChannelParameter(type=standard_artifacts.TransformGraph),
@@ -55,9 +58,8 @@ class Executor(Step):
         folders = outputs["transform_graph"].uri, outputs["transformed_examples"].uri
         gated, stock = json.loads(settings["gated"]), inputs["stock_graph"].uri if "stock_graph" in inputs else None
         learns_eval = "eval" not in splits  # as in the final fit
-        build_slots(
-            settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, settings.get("idle")
-        )
+        limits = _earlier_limits(inputs) if isinstance(spec, TableSpec) and timestamps_of(spec) else None
+        build_slots(settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, limits)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(
@@ -75,6 +77,15 @@ class Executor(Step):
         )
 
 
+def _earlier_limits(inputs: Artifacts) -> dict[str, float] | None:
+    """Returns the `slot_limits` of the base model, if there is one."""
+    if "base_model" not in inputs:
+        return None
+    with failing_closed():
+        model = StoredModel(path_utils.serving_model_dir(inputs["base_model"].uri))
+        return model.plan.slot_limits if model.is_described else None
+
+
 class Slots(base_beam_component.BaseBeamComponent):
     """Turns raw columns into the slots that Refit's `run_fn`s train on, in place of the stock Transform.
 
@@ -85,6 +96,7 @@ class Slots(base_beam_component.BaseBeamComponent):
         model: A job's `model` section, or just its keys about columns. The Trainer's `custom_config` adds to it.
         schema: From SchemaGen. Only the examples of a stock ExampleGen need it.
         transform_graph: From a stock Transform of the same raw examples. Its outputs become the slots.
+        base_model: The model in service. The parts of timestamps that it uses stay in use while they do no harm.
         types: For stock examples, column types as in a job's `data.types`.
         gated: Metrics that a gate will ask for, so that one which the task lacks is refused before training.
     """
@@ -99,6 +111,7 @@ class Slots(base_beam_component.BaseBeamComponent):
         schema: tfx_types.BaseChannel | None = None,
         *,
         transform_graph: tfx_types.BaseChannel | None = None,
+        base_model: tfx_types.BaseChannel | None = None,
         types: Mapping[str, Any] | None = None,
         gated: Sequence[str] = (),
     ) -> None:
@@ -108,6 +121,7 @@ class Slots(base_beam_component.BaseBeamComponent):
             examples=examples,
             schema=schema,
             stock_graph=transform_graph,
+            base_model=base_model,
             model=model_json(model),
             types=json.dumps(
                 {name: DeclaredType.model_validate(kind).model_dump() for name, kind in (types or {}).items()}

@@ -49,7 +49,7 @@ def build_slots(
     gated: Sequence[str] = (),
     learns_eval: bool = False,
     stock_graph: str | None = None,
-    idle: Sequence[str] | None = None,
+    earlier_limits: Mapping[str, float] | None = None,
 ) -> None:
     """Turns files of raw examples into a `TransformGraph` artifact and one of transformed examples.
 
@@ -63,7 +63,7 @@ def build_slots(
         gated: Metrics that the gate will ask for. One that the task lacks is refused here, before training.
         learns_eval: Whether the model will be trained on the rows of `eval` too, as in the final fit.
         stock_graph: The `transform_graph` of a stock Transform, whose outputs become the slots.
-        idle: The slots of timestamps to hold constant. By default, those that do not help on later rows.
+        earlier_limits: The `slot_limits` of the champion, or in the final fit of the judged model.
     """
     measuring = (
         []
@@ -72,7 +72,7 @@ def build_slots(
     )
     counting = [Each("CountValues", _SlotsState.counts, _SlotsState.settle_plan, vocabulary_counts.merge)]
     with workers.receiving(graph_folder) as graph, workers.receiving(examples_folder) as examples:
-        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval, idle)
+        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval, earlier_limits)
         if stock_graph or model_config(model).roles().preprocessing:
             # tf.Transform makes its own pipeline, from the columns' types.
             state, measuring = workers.run(state, measuring) if measuring else state, []
@@ -94,7 +94,7 @@ class _SlotsState:
     examples_folder: str
     gated: Sequence[str]
     learns_eval: bool
-    idle: Sequence[str] | None
+    earlier_limits: Mapping[str, float] | None
     derived: tuple[Column, ...] | None = None
     known_values: Vocabularies | None = None
 
@@ -143,7 +143,7 @@ class _SlotsState:
         if lacking := set(self.gated).difference(metrics := config.metrics(task)):
             raise InputError(f"gate.{min(lacking)}: a {task} model has no such metric; it has {', '.join(metrics)}.")
         if self.derived is None:
-            limits = slot_limits(self._settled.table, self._learnt_files, self.idle)
+            limits = slot_limits(self._settled.table, self._learnt_files, self.earlier_limits, self.learns_eval)
             self._settled = self._settled.model_copy(update={"slot_limits": limits or None})
             self.write_graph(found)
         else:

@@ -5,7 +5,8 @@ month let it single out dates, and it would take the noise of its last ones for 
 slots gets an upper limit:
 
 - One that does not help on later rows is held *idle*, at a limit below all its values.
-- A count of days that does help stops rising before the newest rows.
+- One that the champion uses stays in use until it does harm, or the model would change with each night's noise.
+- A count of days that is in use stops rising before the newest rows.
 
 The slots themselves stay, so that a model has the same inputs every night. The weekday and the hour come round too
 often to single out a date, and have no limit.
@@ -13,7 +14,7 @@ often to single out a date, and have no limit.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -35,13 +36,20 @@ _FEWEST_ROWS, _FEWEST_DAYS = 100, 5
 _STANDARD_ERRORS = 2
 
 
-def slot_limits(spec: TableSpec, files: Sequence[str], idle: Collection[str] | None = None) -> dict[str, float]:
+def timestamps_of(spec: TableSpec) -> list[str]:
+    """Returns the features whose slots get limits."""
+    has_limits = bool(spec.label and spec.split.time)
+    return [column.name for column in spec.feature_columns if has_limits and column.type == "timestamp"]
+
+
+def slot_limits(
+    spec: TableSpec, files: Sequence[str], earlier: Mapping[str, float] | None = None, settled: bool = False
+) -> dict[str, float]:
     """Returns the limit of each slot that has one, from the files of the rows that the model will learn.
 
-    `idle` are the slots to hold idle, where that has been settled already.
+    `earlier` are the limits of the model before. If they are `settled`, as in a final fit, the same slots are idle.
     """
-    names = [column.name for column in spec.feature_columns if column.type == "timestamp"]
-    if not (names and spec.label and spec.split.time):
+    if not ((names := timestamps_of(spec)) and spec.label and spec.split.time):
         return {}
     columns = [spec[name] for name in dict.fromkeys([*spec.features, spec.label, spec.split.time])]
     columns = [column for column in columns if column.type in ("number", "category", "timestamp")]
@@ -52,7 +60,11 @@ def slot_limits(spec: TableSpec, files: Sequence[str], idle: Collection[str] | N
     clock = times_of(rows, spec.split.time)
     newest = np.mean(clock > np.nanmax(clock, initial=0) - spec.holdout) if spec.holdout else _NEWEST
     limits = {f"{name}_days": _last_day(times_of(rows, name) / DAY, min(float(newest), 0.5)) for name in names}
-    return limits | dict.fromkeys(_idle_slots(spec, rows, names, clock) if idle is None else idle, IDLE)
+    earlier = earlier or {}
+    known = [f"{name}_{part}" for name in names if f"{name}_days" in earlier for part in _TESTED]
+    in_use = [slot for slot in known if earlier.get(slot) != IDLE]
+    idle = set(known).difference(in_use) if settled and known else _idle_slots(spec, rows, names, clock, in_use)
+    return limits | dict.fromkeys(sorted(idle), IDLE)
 
 
 def _last_day(days: np.ndarray, newest: float) -> float:
@@ -61,7 +73,9 @@ def _last_day(days: np.ndarray, newest: float) -> float:
     return float(np.quantile(known, 1 - newest, method="lower")) if len(known) else IDLE
 
 
-def _idle_slots(spec: TableSpec, rows: pa.Table, names: Sequence[str], clock: np.ndarray) -> list[str]:
+def _idle_slots(
+    spec: TableSpec, rows: pa.Table, names: Sequence[str], clock: np.ndarray, in_use: Collection[str]
+) -> list[str]:
     """Fits the probe on the earlier rows, adding one part at a time, and keeps a part if the later rows gain by it."""
     tested = [f"{name}_{part}" for part in _TESTED for name in names]
     is_later = clock >= np.nanquantile(clock, 1 - _LATER)
@@ -84,7 +98,8 @@ def _idle_slots(spec: TableSpec, rows: pa.Table, names: Sequence[str], clock: np
     idle, losses = [], probe.losses(earlier, later)
     for slot in tested:
         wider = probe.with_features({slot: parts[slot]})
-        if standard_errors(losses - (own_losses := wider.losses(earlier, later)), groups) > _STANDARD_ERRORS:
+        gain = standard_errors(losses - (own_losses := wider.losses(earlier, later)), groups)
+        if gain > (-_STANDARD_ERRORS if slot in in_use else _STANDARD_ERRORS):
             probe, losses = wider, own_losses
         else:
             idle.append(slot)

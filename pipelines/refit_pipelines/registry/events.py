@@ -118,9 +118,9 @@ class State:
     cleared: set[int] = field(default_factory=set)
     """The versions whose files were given up."""
     hold: Event | None = None
+    """The event that stopped promotions, while that lasts."""
     live: dict[int, LiveScores] = field(default_factory=dict)
     """The last score of each version in service."""
-    """The event that stopped promotions, while that lasts."""
 
     @property
     def champion(self) -> int | None:
