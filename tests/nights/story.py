@@ -98,3 +98,7 @@ def rejected(record, reason):
 
 def verdicts(record):
     return {span["name"]: (span["verdict"], span["used"]) for span in record["spans"]}
+
+
+def codes(record):
+    return [finding["code"] for finding in record["findings"]]

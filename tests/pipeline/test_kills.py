@@ -27,13 +27,13 @@ def runs(tmp_path_factory):
 
 def test_two_runs_started_together_make_one_version(runs):
     assert [run["code"] for run in runs[:2]] == [0, 0]
-    assert sorted(len(run["steps"]) for run in runs[:2]) == [0, 9]
+    assert sorted(len(run["steps"]) for run in runs[:2]) == [0, 10]
     assert runs[1]["statuses"] == ["promoted"]
 
 
 def test_a_kill_in_any_step_leaves_the_champion_and_the_history(runs):
     *killed, last = runs[2:]
-    assert [run["code"] for run in killed] == [-signal.SIGKILL] * 9
+    assert [run["code"] for run in killed] == [-signal.SIGKILL] * 10
     assert all((run["statuses"], run["served"]) == (["promoted"], ["1"]) for run in killed[:-1])
     assert (last["code"], last["steps"], last["statuses"], last["served"]) == (0, [], ["promoted"] * 2, ["1", "2"])
 

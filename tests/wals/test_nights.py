@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from refit_models.wals import load_factors
-from tests.nights.story import Story, rejected, shuffled, verdicts
+from tests.nights.story import Story, codes, rejected, shuffled, verdicts
 from tests.wals.jobs import ask, evaluation
 from tests.wals.logs import weekly_lines
 
@@ -53,7 +53,7 @@ def test_a_week_with_shuffled_users_is_spoilt(grocer, tmp_path):
     assert verdicts(record)[name[:10]] == ("spoilt", True)
     reference = evaluation(record).reference
     assert reference.champion == pytest.approx(grocer.first["metrics"]["ndcg_at_10"])
-    assert not reference.collapsed
+    assert "reference_collapsed" not in codes(record)
 
 
 def test_ratings_pass_a_good_span_and_not_an_inverted_one(tmp_path):
@@ -69,4 +69,4 @@ def test_ratings_pass_a_good_span_and_not_an_inverted_one(tmp_path):
     spans = {"2024-01-02.csv": lines[6000:7000], "2024-01-03.csv": lines[7000:].assign(stars=6 - lines.stars)}
     record = rejected(story.night(spans), "In the span 2024-01-03, the champion misses the labels")
     assert verdicts(record) == {"2024-01-02": ("good", True), "2024-01-03": ("spoilt", True)}
-    assert evaluation(record).reference.collapsed
+    assert "reference_collapsed" in codes(record)
