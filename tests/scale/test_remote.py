@@ -66,7 +66,7 @@ def test_a_run_and_its_answers(kind, remote, tmp_path, monkeypatch):
     found = refit("run", job, "--json").json
     same = ("metrics", "rows", "warnings", "final_fit")
     assert [found[key] for key in same] == [expected[key] for key in same]
-    names = ("ScreenSpans", "TypeCells", "ComputeStatistics", "TransformExamples", "Score")
+    names = ("ScreenSpans", "AssignSplits", "ComputeStatistics", "TransformExamples", "Score")
     assert all(name in labels for name, labels in zip(names, pipelines, strict=True))
     assert not list(tmp_path.glob(".refit/job/work/**/*.parquet")) + list(tmp_path.glob(".refit/job/work/**/*.arrow"))
     with monkeypatch.context() as patch:
