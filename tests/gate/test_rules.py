@@ -11,17 +11,18 @@ from refit_components.gate.evidence import (
     Anomaly,
     CheckResults,
     ContractChange,
+    Estimate,
     Gap,
     JobEdits,
+    LiveScores,
     ReferenceScores,
     RegistryState,
     Relabelling,
     Slice,
-    SpanPeriod,
 )
 from refit_components.gate.findings import REJECTIONS, REMARKS
 from refit_components.gate.rules import decide
-from refit_components.gate.spans import SpanVerdict
+from refit_components.gate.spans import Harm, SpanVerdict
 from tests.gate.evidence import measurements, night
 
 RESHAPED = {"edits": JobEdits(keys=("data.where",), reshaped=True)}
@@ -252,11 +253,50 @@ def test_the_one_new_span_is_blamed_for_a_fault_of_the_data(screening, blamed):
     assert [one.verdict for one in verdict.spans] == blamed
 
 
-def test_a_worse_model_blames_the_unusual_span_that_it_was_the_first_to_learn_and_no_other():
-    suspect = span("unusual", "it is odd", name="5")
-    screening = {"spans": [span()], "suspects": [suspect], "unproven": [SpanPeriod(span=suspect, start=0, end=1)]}
-    verdict = decide(night(measurements(champion=0.2), screening))
-    assert [(one.name, one.verdict) for one in verdict.spans] == [("5", "spoilt"), ("7", "good")]
-    assert "The span 5 is the likely cause" in verdict.reasons()[-1]
-    assert decide(night(measurements(champion=0.2), {"spans": [span()]})).spans == (span(),)
-    assert decide(night(screening=screening)).spans == (span(),)
+def test_a_surprise_that_was_found_harmless_is_no_sign_of_a_fault():
+    harmless = span().surprising("it is odd", Harm(ratio=1.01, standard_errors=1))
+    assert decide(night(reference=reference(0.33), screening={"spans": [harmless]})).passed
+
+
+def in_service(value=0.5, previous=0.4, low=0.05, forecast=0.3):
+    """Of version 3, and of version 2 on the same rows."""
+    return LiveScores(
+        version=3,
+        rows=500,
+        metrics={"log_loss": value},
+        primary="log_loss",
+        higher_is_better=False,
+        estimate=Estimate(value=value, low=value - 0.02, high=value + 0.02),
+        forecast=Estimate(value=forecast, low=forecast - 0.02, high=forecast + 0.02),
+        previous=2,
+        previous_value=previous,
+        gap=Gap(low=low, high=low + 0.1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "returns_to"),
+    [
+        ({}, 2),
+        ({"live": in_service(low=-0.01)}, None),
+        ({"measured": measurements(champion=0.35)}, None),
+        ({"registry": RegistryState(3, hold="audit")}, None),
+        ({"registry": RegistryState(4)}, None),
+        ({"screening": {"spans": [span("spoilt", "it is noise")]}}, None),
+    ],
+    ids=["it lost", "by chance", "a candidate passes", "on hold", "replaced already", "the rows are in doubt"],
+)
+def test_a_version_that_lost_in_service_gives_way_to_the_one_before(change, returns_to):
+    usual = {"measured": measurements(champion=0.2), "registry": RegistryState(3), "live": in_service()}
+    evidence = night(champion_version=3, **usual | change)
+    assert decide(evidence).returns_to == returns_to
+    assert ("returned_to_previous" in codes(evidence)) == bool(returns_to)
+
+
+@pytest.mark.parametrize(
+    ("value", "forecast", "parted"), [(0.35, 0.3, True), (0.335, 0.3, False), (0.2, 0.3, False), (1.09, 1, False)]
+)
+def test_a_score_parts_from_its_forecast_if_it_is_worse_by_a_tenth_and_beyond_chance(value, forecast, parted):
+    scores = in_service(value, forecast=forecast)
+    assert scores.has_parted == parted
+    assert ("far worse than" in scores.sentence) == parted

@@ -38,7 +38,7 @@ def test_its_standard_error_is_the_spread_between_samples():
 @pytest.mark.parametrize(("change", "spoilt"), [({}, 0), ({"prevalence": -1}, 0), ({"noise": 0.7}, 50)])
 def test_good_spans_pass_and_spans_with_noisy_labels_do_not(change, spoilt):
     standard = Standard([scored(seed)[2] for seed in range(3)], from_spans=True)
-    assert sum(bool(standard.why_spoilt(scored(seed, **change)[2], ())) for seed in range(10, 60)) == spoilt
+    assert sum(bool(standard.why_collapsed(scored(seed, **change)[2])) for seed in range(10, 60)) == spoilt
 
 
 @pytest.mark.parametrize(("labels", "spoilt", "unusual"), [("right", 0, 0), ("capped", 20, 20), ("wild", 0, 20)])
@@ -56,7 +56,7 @@ def test_a_regressor_s_rmse_shows_what_its_mean_miss_hides(labels, spoilt, unusu
         Standard([found(seed) for seed in range(3)], True),
         [found(seed, labels) for seed in range(10, 30)],
     )
-    assert sum(bool(standard.why_spoilt(span, ())) for span in spans) == spoilt
+    assert sum(bool(standard.why_collapsed(span)) for span in spans) == spoilt
     assert sum(bool(standard.why_unusual(span)) for span in spans) == unusual
 
 

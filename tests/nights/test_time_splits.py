@@ -49,13 +49,8 @@ def test_a_few_wild_labels_never_reach_the_served_model(tmp_path):
     clean = table(9, classes=0)
     before = story.served(clean, "rmse")
     record = story.night(day(4, wild=7))
-    assert (verdicts(record), record["final_fit"]) == ({"2024-01-04": ("unusual", True)}, False)
-    assert "does not learn the span 2024-01-04" in " ".join(record["warnings"])
-    assert story.served(clean, "rmse") < 1.02 * before
-    assert promoted(story.night(day(5)))["final_fit"]  # the span is in validation, which these trees do not learn
-    assert story.served(clean, "rmse") < 1.02 * before
-    rejected(story.night(day(6)), "The span 2024-01-04 is the likely cause")
-    assert promoted(story.night(day(7)), "2024-01-04 is left out")["final_fit"]
+    assert verdicts(rejected(record, "learning it raises the loss")) == {"2024-01-04": ("spoilt", True)}
+    assert promoted(story.night(day(5)), "2024-01-04 is left out")["final_fit"]
     assert story.served(clean, "rmse") < 1.02 * before
 
 

@@ -1,0 +1,68 @@
+"""Which rows count when labels come late."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from refit_models.core.errors import InputError
+
+NOW = pd.Timestamp("2024-07-18")
+
+
+@pytest.fixture
+def bookings():
+    """200 days of them. A cancellation is known a day after booking, and anything else only on arrival."""
+    random = np.random.default_rng(0)
+    booked = NOW - pd.to_timedelta(np.arange(6000) % 200, "D")
+    arrival = booked + pd.to_timedelta(random.integers(2, 60, 6000), "D")
+    label = random.integers(2, size=6000)
+    known = arrival.where(label == 0, booked + pd.Timedelta(days=1))
+    return pd.DataFrame({"n": np.arange(6000), "booked": booked, "arrival": arrival, "known": known, "label": label})
+
+
+def exported(rows, open_label=None):
+    is_open = rows["known"] > NOW
+    rows = rows.assign(label=rows["label"].astype("Int64").mask(is_open, open_label), known=rows["known"].mask(is_open))
+    return rows.to_csv(index=False)
+
+
+def numbers(found, *splits):
+    return sorted(n for split in splits or ("train", "validation", "eval") for n in found.column("n", split))
+
+
+@pytest.mark.parametrize("open_label", [None, 0], ids=["empty", "written as 0"])
+@pytest.mark.parametrize("delay", ["arrival", "60d"])
+def test_only_rows_with_a_final_label_count_and_the_newest_of_them_are_eval(write, read, bookings, delay, open_label):
+    name = write("rows.csv", exported(bookings, open_label))
+    found = read(name, time="booked", holdout="14d", label_delay=delay, label_time="known")
+    final = bookings["arrival"] if delay == "arrival" else bookings["booked"] + pd.Timedelta(delay)
+    assert numbers(found) == bookings["n"][final <= NOW].tolist()
+    assert numbers(found, "eval") == bookings["n"][(final <= NOW) & (final > NOW - pd.Timedelta("14d"))].tolist()
+    assert "known" not in found.spec.features
+
+
+@pytest.mark.parametrize("data", [{}, {"time": "booked", "holdout": "14d"}])
+def test_labels_that_thin_out_stop_a_job_without_the_key(write, read, bookings, data):
+    with pytest.raises(InputError, match=r"Labels thin out .*data\.label_delay"):
+        read(write("rows.csv", exported(bookings)), **data)
+
+
+@pytest.mark.parametrize("gaps", ["at random", "after one day"])
+def test_other_gaps_in_the_labels_do_not(write, read, bookings, gaps):
+    lacks = bookings["n"] % 7 == 0 if gaps == "at random" else bookings["booked"] > NOW - pd.Timedelta("20d")
+    rows = bookings[["n", "booked"]].assign(label=bookings["label"].astype("Int64").mask(lacks))
+    found = read(write("rows.csv", rows.to_csv(index=False)), time="booked", holdout="14d")
+    assert numbers(found) == bookings["n"][~lacks].tolist()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"label_delay": "30d"}, "data.time|needs"),
+        ({"time": "booked", "label_delay": "arival"}, "arival"),
+        ({"time": "booked", "label_delay": "999d"}, "label_delay"),
+    ],
+)
+def test_a_delay_that_cannot_work_is_refused(write, read, bookings, data, message):
+    with pytest.raises(ValueError, match=message):
+        read(write("rows.csv", bookings.to_csv(index=False)), **data)
