@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from refit_components.data.config import DataConfig
+from refit_components.kind import model_config
+from refit_components.plan import RunPlan
 from refit_models.core.errors import InputError
+from tests.nights.story import TREES
 
 NOW = pd.Timestamp("2024-07-18")
 
@@ -38,7 +42,11 @@ def test_only_rows_with_a_final_label_count_and_the_newest_of_them_are_eval(writ
     final = bookings["arrival"] if delay == "arrival" else bookings["booked"] + pd.Timedelta(delay)
     assert numbers(found) == bookings["n"][final <= NOW].tolist()
     assert numbers(found, "eval") == bookings["n"][(final <= NOW) & (final > NOW - pd.Timedelta("14d"))].tolist()
-    assert "known" not in found.spec.features
+
+
+def test_the_time_of_the_label_is_never_a_feature():
+    data, roles = DataConfig(train="a.csv", time="booked", label_time="known"), model_config(TREES).roles()
+    assert "known" in RunPlan(files=()).request(data, roles, ()).roles.exclude
 
 
 @pytest.mark.parametrize("data", [{}, {"time": "booked", "holdout": "14d"}])
@@ -58,7 +66,7 @@ def test_other_gaps_in_the_labels_do_not(write, read, bookings, gaps):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"label_delay": "30d"}, "data.time|needs"),
+        ({"label_delay": "30d"}, "need `time`"),
         ({"time": "booked", "label_delay": "arival"}, "arival"),
         ({"time": "booked", "label_delay": "999d"}, "label_delay"),
     ],

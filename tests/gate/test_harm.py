@@ -32,15 +32,18 @@ def riders():
     return rows.assign(**{f"lag{lag}": rows.groupby("station")["y"].shift(lag) for lag in (7, 14, 28)}).dropna()
 
 
-@pytest.mark.parametrize("monday", ["2015-11-23", "2015-11-30", "2015-12-21", "2015-12-28"])
-def test_a_holiday_does_no_harm_and_wrong_labels_in_the_same_week_do(riders, monday):
+@pytest.mark.parametrize(
+    ("monday", "factor", "harmful"),
+    [
+        *((holiday, 1, False) for holiday in ("2015-09-07", "2015-11-23", "2015-12-21", "2015-12-28")),
+        *((monday, factor, True) for monday in ("2015-09-07", "2015-11-30") for factor in (2, 0.5)),
+    ],
+)
+def test_a_holiday_does_no_harm_and_labels_in_another_unit_do(riders, monday, factor, harmful):
     age = (pd.Timestamp(monday) - riders["date"]).dt.days
     trusted, week = riders[age.between(1, 600)], riders[age.between(-6, 0)]
-
-    def is_harmful(span):
-        return harm_of(arrow(span), arrow(trusted), len(span) / len(trusted), spec_of(span, "y"), True).is_harmful
-
-    assert [is_harmful(span) for span in (week, shuffled(week), week.assign(y=2 * week["y"]))] == [False, True, True]
+    span, spec = arrow(week.assign(y=factor * week["y"])), spec_of(week, "y")
+    assert harm_of(span, arrow(trusted), len(week) / len(trusted), spec, is_quantity=True).is_harmful == harmful
 
 
 def test_harm_is_not_measured_where_there_is_nothing_to_learn_or_too_little():

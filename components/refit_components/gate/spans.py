@@ -117,14 +117,12 @@ class Standard:
 
     def why_broken(self, found: Agreement, needed: Sequence[str]) -> str | None:
         """Why the rows cannot be right, whatever they teach. The model is lost without the `needed` columns' ids."""
-        return self._unknown_ids(found, needed) or self._one_label(found)
+        return self._unknown_ids(found, needed) or self._one_label(found) or self._noise(found)
 
     def why_collapsed(self, found: Agreement) -> str | None:
         """Why the rows are a great surprise, if they are. That stands for harm where harm cannot be measured."""
         if fault := self._missed(found, 2, errors=3) or self._missed_wildly(found, 2, errors=4):
             return fault
-        if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:
-            return f"the champion's answers have nothing to do with the labels (agreement {found.value:.2f})"
         if not self.from_spans:
             return self._disagrees(found, 0.4, errors=3)
         settled = len(self.usual) >= KEPT
@@ -139,6 +137,12 @@ class Standard:
             or self._missed_wildly(found, 3, errors=0)  # one wild label is never significant
             or self._shifted(found)
         )
+
+    def _noise(self, found: Agreement) -> str | None:
+        """A small span of shuffled labels does little harm, and yet nobody wants it learnt."""
+        if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:
+            return f"the champion's answers have nothing to do with the labels (agreement {found.value:.2f})"
+        return self._disagrees(found, 0.25, errors=3)
 
     def _disagrees(self, found: Agreement, share: float, errors: float) -> str | None:
         least = min((one for one in self.usual if one.value is not None), key=lambda one: one.value or 0, default=None)

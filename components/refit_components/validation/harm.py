@@ -1,7 +1,7 @@
 """The test of harm: does learning a span make a model worse on the rows that are trusted?
 
 A holiday surprises the champion, and so do wrong labels. They differ in what they teach. Two probes learn a sample of
-the trusted rows, one with the span and one without, and both are scored on trusted rows that neither has learnt. The
+the trusted rows, one with the span and one without, and both are cross-validated on the trusted rows. The
 probes are blind to the date: with it they would fence the span off, and no fault would show.
 """
 
@@ -16,7 +16,7 @@ from refit_components.gate.spans import Harm
 from refit_components.validation.checks import is_calendar
 
 TRUSTED_ROWS = 12_000
-_SCORED_SHARE = 1 / 3
+_FOLDS = 3
 _FEWEST_ROWS = 300
 _EMPHASIS, _MOST_WEIGHT = 4, 0.25
 _STANDARD_ERRORS = 3
@@ -35,15 +35,19 @@ def harm_of(span: pa.Table, trusted: pa.Table, share: float, spec: TableSpec, is
         return None
     columns = [column for column in spec.feature_columns if not is_calendar(column.name)]
     probe = Probe.of(pa.concat_tables([trusted, span]), columns, spec.label, is_quantity)
-    cut = int(len(trusted) * _SCORED_SHARE)
-    scored, learnt, with_span = np.arange(cut), np.arange(cut, len(trusted)), np.arange(cut, len(trusted) + len(span))
-    without = probe.losses(learnt, scored)
-    if standard_errors(probe.constant_losses(learnt, scored) - without) < _STANDARD_ERRORS:
+    places, new = np.arange(len(trusted)), len(trusted) + np.arange(len(span))
+    folds = [(places[places % _FOLDS != fold], places[fold::_FOLDS]) for fold in range(_FOLDS)]
+    without = np.concatenate([probe.losses(*fold) for fold in folds])
+    if standard_errors(np.concatenate([probe.constant_losses(*fold) for fold in folds]) - without) < _STANDARD_ERRORS:
         return None
     # One span in a hundred hardly moves a model of this size, so it weighs more than it will in training. Beyond a
     # quarter of the weight, any drift would look like harm.
     weight = min(_EMPHASIS * share, _MOST_WEIGHT)
-    weights = np.append(np.ones(len(learnt)), np.full(len(span), weight / (1 - weight) * len(learnt) / len(span)))
-    losses = probe.losses(with_span, scored, weights)
+
+    def with_span(learnt: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        weights = np.append(np.ones(len(learnt)), np.full(len(new), weight / (1 - weight) * len(learnt) / len(new)))
+        return probe.losses(np.append(learnt, new), scored, weights)
+
+    losses = np.concatenate([with_span(*fold) for fold in folds])
     ratio = losses.mean() / max(without.mean(), 1e-30)
     return Harm(ratio=np.sqrt(ratio) if is_quantity else ratio, standard_errors=standard_errors(losses - without))
