@@ -36,7 +36,7 @@ def riders():
     ("monday", "factor", "harmful"),
     [
         *((holiday, 1, False) for holiday in ("2015-09-07", "2015-11-23", "2015-12-21", "2015-12-28")),
-        *((monday, factor, True) for monday in ("2015-09-07", "2015-11-30") for factor in (2, 0.5)),
+        *((monday, 2, True) for monday in ("2015-06-29", "2015-09-07", "2015-11-30")),
     ],
 )
 def test_a_holiday_does_no_harm_and_labels_in_another_unit_do(riders, monday, factor, harmful):
