@@ -66,7 +66,7 @@ def chicago(_: Path) -> Series:
     # The stations' columns are those of two weeks before.
     stations = days.loc[:, "Austin":"California"].assign(date=pd.to_datetime(days["date"]) - pd.Timedelta(days=14))
     rows = _lagged(stations.melt("date", var_name="station", value_name="riders"), "station", "riders", (7, 14, 28))
-    rows = rows[rows["date"] >= "2013-11-11"]
+    rows = rows[rows["date"] >= "2013-01-07"]
     return Series(rows, _trees("riders", "date", "28d"), "2015-11-15", "2016-03-27", 7, in_spans=True)
 
 

@@ -53,12 +53,19 @@ def test_harm_is_not_measured_where_there_is_nothing_to_learn_or_too_little():
 
 
 @pytest.mark.parametrize(
-    ("effect", "in_use", "used"),
-    [("none", (), []), ("payday", (), ["at_day"]), ("none", ("at_month",), ["at_month"])],
+    ("days", "effect", "in_use", "used"),
+    [
+        (600, "none", (), []),
+        (600, "payday", (), ["at_day"]),
+        (600, "none", ("at_month",), ["at_month"]),
+        (600, "a boom that has ended", ("at_days",), []),
+        (900, "none", (), ["at_month", "at_day"]),
+    ],
 )
-def test_a_part_of_a_date_is_taken_up_only_if_it_helps_on_later_rows(effect, in_use, used):
-    rows = dated(0, 0, 1500, 8000, classes=0)
+def test_a_part_of_a_date_is_taken_up_only_if_it_helps_on_later_rows(days, effect, in_use, used):
+    rows = dated(0, 0, days, 8000, classes=0)
     rows["y"] += 3 * (effect == "payday") * (rows["at"].dt.day < 4)
+    rows["y"] += 3 * (effect == "a boom that has ended") * rows.index.to_series().between(5600, 6800)
     clock = rows["at"].to_numpy().astype("datetime64[s]").astype(np.float64)
     table, spec = pa.Table.from_pandas(rows), spec_of(rows, "y", task="regression")
     idle = time_parts._idle_slots(spec, table, ["at"], clock, in_use)

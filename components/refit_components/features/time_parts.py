@@ -6,6 +6,7 @@ slots gets an upper limit:
 
 - One that does not help on later rows is held *idle*, at a limit below all its values.
 - One that the champion uses stays in use until it does harm, or the model would change with each night's noise.
+  So do the month and the day once the rows cover two years: they then mark a holiday, and no single date.
 - A count of days that is in use stops rising before the newest rows.
 
 The slots themselves stay, so that a model has the same inputs every night. The weekday and the hour come round too
@@ -14,6 +15,8 @@ often to single out a date, and have no limit.
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -31,9 +34,10 @@ IDLE = -1e6
 """The limit of a slot that is held constant. As a count of days, it lies before the year 1."""
 _TESTED = ("days", "month", "day")
 _SAMPLE_ROWS = 20_000
-_LATER, _NEWEST = 0.25, 0.1  # shares of the rows
+_STRETCHES, _NEWEST = (1, 0.85, 0.7, 0.55), 0.1  # shares of the rows
+_SEASONS = 700 * DAY  # about two years, less the rows at both ends
 _FEWEST_ROWS, _FEWEST_DAYS = 100, 5
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS = 3
 
 
 def timestamps_of(spec: TableSpec) -> list[str]:
@@ -76,31 +80,41 @@ def _last_day(days: np.ndarray, newest: float) -> float:
 def _idle_slots(
     spec: TableSpec, rows: pa.Table, names: Sequence[str], clock: np.ndarray, in_use: Collection[str]
 ) -> list[str]:
-    """Fits the probe on the earlier rows, adding one part at a time, and keeps a part if the later rows gain by it."""
+    """Tries the probe with and without each slot. It learns the rows before a stretch, and is scored on that."""
     tested = [f"{name}_{part}" for part in _TESTED for name in names]
-    is_later = clock >= np.nanquantile(clock, 1 - _LATER)
-    earlier, later = np.flatnonzero(~is_later), np.flatnonzero(is_later)
-    if min(len(earlier), len(later)) < _FEWEST_ROWS:
-        return tested
-    days = clock[later] // DAY
-    groups = days if len(np.unique(days)) >= _FEWEST_DAYS else None
-
-    parts: dict[str, np.ndarray] = {}
-    for name in names:
-        times = times_of(rows, name)
-        dates = pd.to_datetime(times, unit="s", errors="coerce")
-        own = {"month": dates.month, "day": dates.day, "weekday": dates.weekday, "hour": dates.hour}
-        own["days"] = np.minimum(times / DAY, _last_day(times[earlier] / DAY, _NEWEST))
-        parts |= {f"{name}_{part}": np.asarray(values, float) for part, values in own.items()}
+    seasonal = [name for name in names if np.ptp(np.nanquantile(times_of(rows, name), [0.01, 0.99])) > _SEASONS]
+    used = {*in_use, *(f"{name}_{part}" for name in seasonal for part in ("month", "day"))}
+    stretches = [
+        (np.flatnonzero(clock <= start), np.flatnonzero((clock > start) & (clock <= end)))
+        for end, start in itertools.pairwise(np.nanquantile(clock, _STRETCHES))
+    ]
     probe = Probe.of(rows, spec.feature_columns, spec.label or "", is_quantity=spec.task == "regression")
-    probe = probe.with_features({slot: values for slot, values in parts.items() if slot not in tested})
 
-    idle, losses = [], probe.losses(earlier, later)
+    @functools.cache
+    def losses(slots: frozenset[str], stretch: int) -> np.ndarray:
+        earlier, later = stretches[stretch]
+        parts = {slot: values for name in names for slot, values in _parts(rows, name, earlier).items()}
+        chosen = {slot: values for slot, values in parts.items() if slot in slots or slot not in tested}
+        return probe.with_features(chosen).losses(earlier, later)
+
+    def is_better(slots: set[str], stretch: int) -> bool:
+        days = clock[stretches[stretch][1]] // DAY
+        if len(days) < _FEWEST_ROWS:
+            return False
+        gains = losses(frozenset(used), stretch) - losses(frozenset(slots), stretch)
+        return standard_errors(gains, days if len(np.unique(days)) >= _FEWEST_DAYS else None) > _STANDARD_ERRORS
+
     for slot in tested:
-        wider = probe.with_features({slot: parts[slot]})
-        gain = standard_errors(losses - (own_losses := wider.losses(earlier, later)), groups)
-        if gain > (-_STANDARD_ERRORS if slot in in_use else _STANDARD_ERRORS):
-            probe, losses = wider, own_losses
-        else:
-            idle.append(slot)
-    return idle
+        # A gain in one stretch is often a drift that then turns. So it takes them all to come in, and one to go.
+        if all(is_better(used ^ {slot}, stretch) for stretch in range(1 if slot in used else len(stretches))):
+            used ^= {slot}
+    return [slot for slot in tested if slot not in used]
+
+
+def _parts(rows: pa.Table, name: str, learnt: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the slots of a timestamp, as a model that learns these rows would have them."""
+    times = times_of(rows, name)
+    dates = pd.to_datetime(times, unit="s", errors="coerce")
+    own = {"month": dates.month, "day": dates.day, "weekday": dates.weekday, "hour": dates.hour}
+    own["days"] = np.minimum(times / DAY, _last_day(times[learnt] / DAY, _NEWEST))
+    return {f"{name}_{part}": np.asarray(values, float) for part, values in own.items()}
