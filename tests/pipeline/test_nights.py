@@ -66,7 +66,7 @@ def test_every_step_is_in_ml_metadata(nights):
 
 
 def test_nothing_changed(nights):
-    assert nights.again.json == {**nights.history[0], "status": "unchanged", "verdict": "promoted"}
+    assert nights.again.json == {**nights.history[0], "status": "unchanged", "verdict": "promoted", "live": None}
     assert (nights.weaker_again.json["status"], nights.weaker_again.json["verdict"]) == ("unchanged", "rejected")
 
 

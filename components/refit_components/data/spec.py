@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from refit_components.data.config import ColumnType, DataConfig
-from refit_models.core.config import Config
+from refit_models.core.config import Config, optional
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -95,7 +95,7 @@ class TableSpec(Config):
     """With `data.time`, the Unix time of the last row of `data.train`."""
     random_validation: bool = False
     """Whether `validation` was drawn from `data.train` by the hash."""
-    stamps: dict[str, str] | None = None
+    stamps: dict[str, str] | None = optional()
     """The columns that describe the export and not the row, each with a value that it had. None: not looked for."""
 
     @property

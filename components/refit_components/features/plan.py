@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from refit_components.data.config import DAY
 from refit_components.data.spec import Column, TableSpec
 from refit_models.core import migrations
-from refit_models.core.config import Config
+from refit_models.core.config import Config, optional
 from refit_models.core.errors import InputError
 from refit_models.slots import SlotLayout
 
@@ -37,15 +37,15 @@ class SlotPlan(Config):
     """Of the label, in the order of the model's outputs."""
     last_day: float | None = None
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
-    slot_limits: dict[str, float] | None = None
+    slot_limits: dict[str, float] | None = optional()
     """Further upper limits of the slots of timestamps. See `features.time_parts`."""
-    derived: tuple[Column, ...] | None = None
+    derived: tuple[Column, ...] | None = optional()
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
-    foreign: bool | None = None
+    foreign: bool | None = optional()
     """Whether another tool exported the model, which then has no slots."""
-    settings: str | None = None
+    settings: str | None = optional()
     """The whole `model` section as JSON, for a model that has no file of its settings."""
-    graph_replace: dict[str, dict[str, str]] | None = None
+    graph_replace: dict[str, dict[str, str]] | None = optional()
     """For columns whose replacements are not the same in the graph as in the reader, the graph's."""
 
     @property
@@ -87,10 +87,7 @@ class SlotPlan(Config):
         ones.
         """
         folder.mkdir(parents=True, exist_ok=True)
-        # A pushed model is recognised by the digest of its files, so the keys that do not apply to it stay out.
-        optional = ("slot_limits", "derived", "foreign", "settings", "graph_replace")
-        unused = {key for key in optional if getattr(self, key) is None}
-        (folder / PLAN_FILE).write_bytes(self.model_dump_json(exclude=unused).encode())
+        (folder / PLAN_FILE).write_bytes(self.model_dump_json().encode())
         _write_values(folder / _VOCABULARIES, vocabularies)
         if self.derived is not None:
             _write_values(folder / _KNOWN_VALUES, known_values or {})

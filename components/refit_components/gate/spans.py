@@ -14,7 +14,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from refit_models.core.config import Config
+from refit_models.core.config import Config, optional
 
 
 class Agreement(Config):
@@ -64,9 +64,9 @@ class SpanVerdict(Config):
     """Whether it is among the examples. A spoilt one that is gets the candidate rejected, for a person to decide."""
     agreement: Agreement | None = None
     """The champion's, where it could score the span."""
-    surprise: str = ""
+    surprise: str | None = optional()
     """How it surprised the champion, if it did."""
-    harm: Harm | None = None
+    harm: Harm | None = optional()
     """Measured only after a surprise."""
 
     @property

@@ -345,7 +345,9 @@ class _Screener:
             # Later spans have joined the trusted rows since, and they may have borne it out.
             rows = _sample(delivery.passing(), self.ingestion.typed.spec) if earlier.harm and self._judge else None
             harm = None if rows is None else self._harm(place, rows)
-            return earlier.surprising(earlier.surprise, harm) if harm else earlier.model_copy(update={"used": False})
+            return (
+                earlier.surprising(earlier.surprise or "", harm) if harm else earlier.model_copy(update={"used": False})
+            )
         if original:
             return good.left_out("repeat", f"it repeats the rows of the span {original}")
         if self._judge and place in self._new:

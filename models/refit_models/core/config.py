@@ -1,5 +1,7 @@
 """The base of every setting in Refit, shared by the job file, the components and the Python API."""
 
+from typing import Any
+
 import pydantic
 
 
@@ -21,3 +23,11 @@ class Config(pydantic.BaseModel):
         serialize_by_alias=True,
         defer_build=True,  # building every class's validator at import would slow the quick commands
     )
+
+
+def optional() -> Any:
+    """The default of a field that is None unless it applies, and is then not written.
+
+    A pushed model is recognised by the digest of its files, so a new field must leave the others' files as they were.
+    """
+    return pydantic.Field(default=None, exclude_if=lambda value: value is None)
