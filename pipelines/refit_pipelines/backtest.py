@@ -35,6 +35,7 @@ from refit_pipelines.serving.evaluation import measure_on_files
 from refit_pipelines.serving.stored_version import stored_model
 
 _MOST_NIGHTS = 1000
+_CENTURY = 36_500  # days
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
@@ -84,7 +85,8 @@ class _Replay:
         self._registry = Registry(f"{scratch}/registry", job.name)
         self.primary: dict[str, str | bool] = {}
         """The primary metric's `metric` and `higher_is_better`, once a night has been scored."""
-        files = find_files(job.data, folder, None, f"{scratch}/queries")
+        whole = job.data.model_copy(update={"window": job.data.window and _CENTURY})  # a query's, too
+        files = find_files(whole, folder, None, f"{scratch}/queries")
         spans = [file.span for file in files if file.in_a_span and file.span is not None]
         if not (spans or job.data.time):
             raise InputError("A backtest needs a history: data.time, or files with {SPAN} or dates in their names.")

@@ -55,6 +55,11 @@ def test_labels_that_thin_out_stop_a_job_without_the_key(write, read, bookings, 
         read(write("rows.csv", exported(bookings)), **data)
 
 
+def test_the_way_out_that_the_message_names_works(write, read, bookings):
+    found = read(write("rows.csv", exported(bookings)), where=["`label` != None"])
+    assert numbers(found) == bookings["n"][bookings["known"] <= NOW].tolist()
+
+
 @pytest.mark.parametrize("gaps", ["at random", "after one day"])
 def test_other_gaps_in_the_labels_do_not(write, read, bookings, gaps):
     lacks = bookings["n"] % 7 == 0 if gaps == "at random" else bookings["booked"] > NOW - pd.Timedelta("20d")

@@ -148,3 +148,11 @@ def test_calendar_columns_go_by_their_last_word():
         "payday_loans",
     ]
     assert list(filter(is_calendar, names)) == names[:4]
+
+
+@pytest.mark.parametrize(("to_one", "to_zero", "one_way"), [(200, 0, 200), (190, 200, 0), (50, 0, 0), (8000, 0, 0)])
+def test_labels_look_late_only_if_some_and_not_most_change_in_one_direction(to_one, to_zero, one_way):
+    keys, before = mix(np.arange(10_000, dtype=np.uint64)), (np.arange(10_000) >= 9000).astype(np.uint64)
+    now = before.copy()
+    now[:to_one], now[10_000 - to_zero :] = 1, 0
+    assert Digest(keys, now, EVERY_KEY).relabelling(Digest(keys, before, EVERY_KEY)).one_way == one_way

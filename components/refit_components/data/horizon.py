@@ -117,7 +117,8 @@ def refuse_thinning_labels(data: DataConfig, label: str, counts: LabelCounts) ->
             raise InputError(
                 f"Labels thin out toward the newest rows: by {name!r}, {now:.0%} of them lack {label!r}, against "
                 f"{usual:.0%} before. Those that have one are no fair sample. Set {needs}data.label_delay: a length of "
-                "time such as 30d, or the column that says when a label is final."
+                "time such as 30d, or the column that says when a label is final. If the missing labels are not late, leave "
+                f"their rows out with data.where: `{label}` != None."
             )
 
 

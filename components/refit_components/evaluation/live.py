@@ -31,7 +31,9 @@ def score_in_service(
         evaluator = evaluator_for(served.config, later, served)
         evaluator.needs_baseline = False
         # To return to a model with other inputs or outputs would break the clients.
-        stands_in = previous and not any(evaluator.contract_changes(previous, JobEdits()))
+        stands_in = (
+            previous and _is_behind(previous, served) and not any(evaluator.contract_changes(previous, JobEdits()))
+        )
         # In the role of the anchor, a model that fails is only left out.
         models = {"candidate": served} | ({"anchor": previous} if previous and stands_in else {})
         with tempfile.TemporaryDirectory(prefix="refit-") as outputs:
@@ -52,3 +54,9 @@ def score_in_service(
         previous_value=measured.primary_values.get("anchor"),
         gap=gap,
     )
+
+
+def _is_behind(previous: StoredModel, served: StoredModel) -> bool:
+    """Whether the later rows are new to it too. They are not once a job has gained a `label_delay`."""
+    before, now = previous.plan.table, served.plan.table
+    return before.split.time == now.split.time and (before.newest_time or 0) <= (now.newest_time or 0)

@@ -23,6 +23,7 @@ _MUCH_OVERLAP = 0.3
 _COLLAPSE, _SLIP = 0.5, 0.05  # shares of the champion's lead over the baseline
 _STANDARD_ERRORS = 2.5
 _SIGNS_OF_A_FAULT = ("drift", "gaps", "new_categories")
+_DOUBTS = ("check_failed", "champion_collapsed", "newest_span_worse", "no_better_than_baseline")  # about the rows
 _LISTED = 3  # of spans or signs, in one verdict
 _EARLIER_MODELS = ("champion", "anchor")
 
@@ -260,7 +261,7 @@ def _return_to_previous(evidence: Evidence, rejections: Sequence[Finding]) -> It
     live, registry = evidence.evaluation.live, evidence.registry
     if not (rejections and live and live.gap and registry) or registry != RegistryState(live.version):
         return
-    if any(finding.reason.remedy == ACCEPT or finding.code == "check_failed" for finding in rejections):
+    if _edits(evidence).reshaped or any(one.reason.remedy == ACCEPT or one.code in _DOUBTS for one in rejections):
         return
     value, other = live.estimate.value, live.previous_value
     if value is not None and other is not None and live.gap.low > 0 and abs(value - other) > _ROUNDING * abs(other):

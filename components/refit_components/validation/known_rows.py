@@ -106,8 +106,9 @@ def _one_way(changed: np.ndarray, sizes: np.ndarray, by_chance: float) -> int:
     Where a label loses most of its rows, the export is broken, and the gate deals with it.
     """
     most = changed.argmax()
-    rate, other_rate = changed[most] / sizes[most], (changed.sum() - changed[most]) / max(sizes.sum() - sizes[most], 1)
-    is_many = changed[most] >= max(_FEWEST_ROWS + 2 * by_chance, sizes.sum() / 100)
+    others = changed.sum() - changed[most]
+    rate, other_rate = changed[most] / sizes[most], others / max(sizes.sum() - sizes[most], 1)
+    is_many = changed[most] >= max(_FEWEST_ROWS + 2 * by_chance, sizes.sum() / 100, 5 * others)
     return int(changed[most]) if is_many and 5 * other_rate < rate <= 0.5 else 0
 
 

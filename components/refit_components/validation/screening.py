@@ -277,8 +277,11 @@ class _Screener:
 
         def tables() -> Iterator[pa.Table]:
             for place, delivery in enumerate(self._deliveries):
-                is_current = delivery.span is None or delivery.span >= (self._before.changed_since or 0)
-                if delivery.split != "train" or not is_current or delivery.digest(self._request) in condemned:
+                is_sound = delivery.span is None or (
+                    delivery.span >= (self._before.changed_since or 0)
+                    and delivery.digest(self._request) not in condemned
+                )
+                if delivery.split != "train" or not is_sound:
                     continue
                 if place not in self._new:
                     yield from delivery.passing()
@@ -423,6 +426,12 @@ class _Screener:
             return self._known is not None
         return all(at in self._new for at, one in enumerate(self._deliveries) if at >= place and one.span is not None)
 
+    def _comes_again(self, place: int) -> bool:
+        """Whether a new file may hold learnt rows: it is a full export or a snapshot, or its span was there before."""
+        seen = {span.name for span in self._before.spans}
+        is_whole = self._deliveries[place].span is None or self._request.data.window == 1
+        return is_whole or any(delivery.name in seen for delivery in self._deliveries[place:] if delivery.name)
+
     def _newest_data(self, spec: TableSpec) -> str | None:
         """The date of the newest row, or else the name of the newest span, or else the date of the newest file."""
         if self._request.data.time and spec.newest_time is not None:
@@ -463,8 +472,12 @@ class _Screener:
                     continue
                 if self._since is not None:
                     yield from delivery.passing(self._is_later)
-                elif self._is_unseen(place):
-                    yield from delivery.passing(*self._new_rows(delivery))
+                elif not self._is_unseen(place):
+                    continue
+                elif not self._comes_again(place):
+                    yield from delivery.passing()
+                elif self._known:
+                    yield from delivery.passing(self._known.is_new)
 
         roles = self._request.roles
         unit = roles.key[0] if roles.key else None  # such as the user, whose rows are judged together

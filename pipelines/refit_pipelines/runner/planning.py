@@ -68,6 +68,8 @@ def make_plan(
     if accepted := sorted({digest for event in state.events for digest in event.spans}):
         contents.append(accepted)
     now = end_of_day(as_of, files) if as_of and job.data.time else None
+    if as_of and not now and job.data.label_time and not job.data.label_delay:
+        raise InputError("A span's number does not say which labels were known by then. Set data.label_delay too.")
     if now and (job.data.label_delay or job.data.label_time or any(file.span is None for file in files)):
         contents.append(now)  # the date decides which rows of these files count
     digests = run_digests(job, contents, libraries, registry, state)

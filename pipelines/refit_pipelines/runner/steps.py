@@ -93,7 +93,8 @@ def _fetch_in_service(registry: Registry, state: State, champion: int, target: P
     store, folder = registry.store, registry.folder(state, champion)
     if state.versions[champion].final_fit:
         store.download(f"{folder}/{MODEL}", target / SERVED)
-    previous = next((one for one in state.predecessors[:1] if not integrity.damage(registry, state, one)), None)
+    older = (one for one in state.predecessors[:1] if one < champion)  # a newer one has learnt the later rows
+    previous = next((one for one in older if not integrity.damage(registry, state, one)), None)
     if previous:
         store.download(f"{registry.folder(state, previous)}/{MODEL}", target / PREVIOUS)
     measured = Evaluation.read(store.location(f"{folder}/{EVALUATION}")).measurements
