@@ -68,14 +68,14 @@ def main() -> None:
                 job = Job.model_validate({"name": name, **series.write(Path(folder))})
                 result = backtest(job, folder, series.first, f"{series.days}d", series.last)
             cost = round(time.perf_counter() - started), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            scored = [night.date for night in result.nights if night.rows and job.model.kind == "gbdt"]
+            scored = {night.date: night.rows for night in result.nights if night.rows and job.model.kind == "gbdt"}
             script = {date: script_score(series, date) for date in scored}
             if arguments.verbose:
                 for night, *values in zip(result.nights, *map(result.curve, result.means), strict=True):
                     said = (*(night.reasons if night.status != "promoted" else ()), *night.warnings)
                     say(night.date, night.status, *values, script.get(night.date, ""), " ".join(said))
             means, counts = result.means, result.alarms
-            by_script = float(np.mean([*script.values()])) if script else ""
+            by_script = float(np.average([*script.values()], weights=[*scored.values()])) if script else ""
             say(name, result.metric, *means.values(), by_script, len(result.nights), *counts.values(), *cost)
             loss = (means["served"] / means["always"] - 1) * (-1 if result.higher_is_better else 1)
             misses += loss > 0.01 or counts["spans left out"] > 0 or bool(script and means["served"] > by_script)

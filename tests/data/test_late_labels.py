@@ -55,6 +55,12 @@ def test_labels_that_thin_out_stop_a_job_without_the_key(write, read, bookings, 
         read(write("rows.csv", exported(bookings)), **data)
 
 
+@pytest.mark.parametrize(("delay", "remedy"), [("5d", "longer than 5d"), ("known", "it is data.label_time")])
+def test_so_do_those_that_thin_out_under_a_wrong_delay(write, read, bookings, delay, remedy):
+    with pytest.raises(InputError, match=remedy):
+        read(write("rows.csv", exported(bookings)), time="booked", holdout="14d", label_delay=delay)
+
+
 def test_the_way_out_that_the_message_names_works(write, read, bookings):
     found = read(write("rows.csv", exported(bookings)), where=["`label` != None"])
     assert numbers(found) == bookings["n"][bookings["known"] <= NOW].tolist()

@@ -285,8 +285,19 @@ def in_service(value=0.5, previous=0.4, low=0.05, forecast=0.3):
         ({"screening": {"spans": [span("spoilt", "it is noise")]}}, None),
         ({"measured": measurements(0.7, champion=0.8)}, None),
         ({"screening": RESHAPED}, None),
+        ({"checks": checks("drift")}, None),
     ],
-    ids=["it lost", "by chance", "a candidate passes", "on hold", "replaced already", "spoilt", "noise", "edited"],
+    ids=[
+        "it lost",
+        "by chance",
+        "a candidate passes",
+        "on hold",
+        "replaced already",
+        "spoilt",
+        "noise",
+        "edited",
+        "drift",
+    ],
 )
 def test_a_version_that_lost_in_service_gives_way_to_the_one_before(change, returns_to):
     usual = {"measured": measurements(champion=0.2), "registry": RegistryState(3), "live": in_service()}

@@ -70,7 +70,7 @@ def test_a_backtest_scores_three_policies_on_the_span_that_follows_each_night(tm
     assert not (tmp_path / ".refit" / "job").exists()
 
     shown = refit("backtest", job, "--from", 3, "--every", 1, "--set", "data.window=3").stdout
-    (page,) = tmp_path.glob(".refit/job.backtests/*.html")
+    (page,) = tmp_path.glob(".refit/job.backtests/3-*.html")
     assert all(name in text for name in ("always shipping", "never retraining") for text in (shown, page.read_text()))
 
 

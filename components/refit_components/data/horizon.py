@@ -113,13 +113,23 @@ def refuse_thinning_labels(data: DataConfig, label: str, counts: LabelCounts) ->
         now, usual = lacking[recent].sum() / sizes[0], lacking[before & ~recent].sum() / sizes[1]
         # Half a point over the root of n is the largest standard error that a share can have.
         if now - usual > max(_MORE_UNLABELLED, _STANDARD_ERRORS * 0.5 / math.sqrt(min(sizes))):
-            needs = "" if data.time else "data.time, and "
             raise InputError(
                 f"Labels thin out toward the newest rows: by {name!r}, {now:.0%} of them lack {label!r}, against "
-                f"{usual:.0%} before. Those that have one are no fair sample. Set {needs}data.label_delay: a length of "
-                "time such as 30d, or the column that says when a label is final. If the missing labels are not late, leave "
-                f"their rows out with data.where: `{label}` != None."
+                f"{usual:.0%} before. Those that have one are no fair sample. {_remedy(data)} If the missing labels "
+                f"are not late, leave their rows out with data.where: `{label}` != None."
             )
+
+
+def _remedy(data: DataConfig) -> str:
+    if not data.label_delay:
+        keys = "data.label_delay" if data.time else "data.time, and data.label_delay"
+        return f"Set {keys}: a length of time such as 30d, or the column that says when a label is final."
+    if data.delay:
+        return f"So data.label_delay must be longer than {data.label_delay}."
+    return (
+        f"data.label_delay must be a date that every row has from the start, and by which its label is final. "
+        f"If {data.label_delay!r} says when a label came, it is data.label_time."
+    )
 
 
 def _step(data: DataConfig) -> float:

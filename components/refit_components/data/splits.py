@@ -164,15 +164,16 @@ class SplitAssigner:
         if self.period:
             times = times_of(batch, data.time or "")
             usable &= (times > self.period[0]) & (times <= self.period[1])
-        counts["open"] += int((is_open := usable & ~horizon.is_final(batch)).sum())
-        usable &= ~is_open
-        known = horizon.is_known(batch)
-        if label and task.split == "train" and not data.label_delay:
-            labelled = (has_value(batch[label]) & known)[usable]
+        final, known = horizon.is_final(batch), horizon.is_known(batch)
+        counts["open"] += int((usable & ~final).sum())
+        if label and task.split == "train":
+            # A row that does not say when its label is final lacks one for all that is known.
+            due = usable & (final | np.isnan(times_of(batch, data.clock)) if data.clock else final)
+            labelled = (has_value(batch[label]) & known & final)[due]
             dates = [column.name for column in self.spec.feature_columns if column.type == "timestamp"]
             for name in [data.time] if data.time else dates:
-                counts.update(count_labels(data, name, times_of(batch, name)[usable], labelled))
-        usable &= known
+                counts.update(count_labels(data, name, times_of(batch, name)[due], labelled))
+        usable &= final & known
         for name in self.required:
             present = has_value(batch[name])
             counts[f"no {name}"] += int((usable & ~present).sum())

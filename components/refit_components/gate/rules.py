@@ -263,6 +263,8 @@ def _return_to_previous(evidence: Evidence, rejections: Sequence[Finding]) -> It
         return
     if _edits(evidence).reshaped or any(one.reason.remedy == ACCEPT or one.code in _DOUBTS for one in rejections):
         return
+    if evidence.checks and any(anomaly.check in _SIGNS_OF_A_FAULT for anomaly in evidence.checks.anomalies):
+        return
     value, other = live.estimate.value, live.previous_value
     if value is not None and other is not None and live.gap.low > 0 and abs(value - other) > _ROUNDING * abs(other):
         facts = {"in_service": live.version, "previous": live.previous, "champion": value, "other": other}

@@ -67,10 +67,11 @@ def backtest(
 
     with terminal(verbose) as screen:
         result = backtest(job, folder, first, every, last)
+        page = stored_backtest(registry.root, result)
         if as_json:
             print(json.dumps([night.model_dump() for night in result.nights]), file=screen.stdout)
         else:
-            show_backtest(screen.results, result, stored_backtest(registry.root, result))
+            show_backtest(screen.results, result, page)
 
 
 def evaluate(

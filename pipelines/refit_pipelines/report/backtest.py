@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from typing import Any
 
 from refit_components.gate.findings import ACCEPT, REJECTIONS
@@ -64,9 +63,14 @@ class Backtest(Config):
 
     @property
     def means(self) -> dict[str, float | None]:
-        """For each policy, the mean over the nights on which all three have a value."""
-        whole = [values for values in zip(*map(self.curve, POLICIES), strict=True) if None not in values]
-        return {key: statistics.fmean(one[at] for one in whole) if whole else None for at, key in enumerate(POLICIES)}
+        """For each policy, the mean over the nights on which all three have a value, weighted by their rows."""
+        curves = zip(self.nights, *map(self.curve, POLICIES), strict=True)
+        whole = [(night.rows, values) for night, *values in curves if None not in values]
+        total = sum(rows for rows, _ in whole)
+        return {
+            key: sum(rows * values[at] for rows, values in whole) / total if total else None
+            for at, key in enumerate(POLICIES)
+        }
 
     @property
     def alarms(self) -> dict[str, int]:

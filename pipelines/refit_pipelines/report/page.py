@@ -63,7 +63,9 @@ def render_backtest(backtest: Backtest) -> str:
         {name: backtest.curve(key) for key, name in POLICIES.items()},
     )
     better = "higher" if backtest.higher_is_better else "lower"
-    notes = [" ".join(night.warnings if night.status == "promoted" else night.reasons) for night in backtest.nights]
+    nights = backtest.nights
+    notes = [" ".join((*(night.reasons if night.status != "promoted" else ()), *night.warnings)) for night in nights]
+    about = {"night": dates, "status": [night.status for night in nights], "rows": [night.rows for night in nights]}
     return _template("backtest.html").render(
         backtest=backtest,
         policies=POLICIES,
@@ -76,7 +78,7 @@ def render_backtest(backtest: Backtest) -> str:
         nights=ReportFigure(
             title="Nights",
             form="table",
-            columns={"night": dates, "status": [night.status for night in backtest.nights], **curves, "notes": notes},
+            columns={**about, **curves, "notes": notes},
         ),
         settings=yaml.safe_dump(backtest.settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
     )
