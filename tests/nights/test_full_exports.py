@@ -84,7 +84,7 @@ def test_two_columns_that_trade_places(story):
 
 def test_a_feature_that_comes_empty(story):
     record = rejected(story.night({"all.csv": GROWN.assign(distance=np.nan)}), "significantly worse")
-    assert "'distance' is missing in 100%" in record["warnings"][0]
+    assert "'distance' is missing in 100%" in " ".join(record["warnings"])
 
 
 def test_a_feature_in_another_unit(story):

@@ -22,12 +22,12 @@ def test_a_version_that_lost_on_later_rows_gives_way_to_the_one_before(tmp_path)
 
     story = Story.begin(tmp_path, days(1), DATA, MODEL, notify={"prometheus": "job.prom"})
     assert story.first["live"] is None
-    weak = story.night(days(2), "model.trees=2")
+    weak = story.night(days(2), "model.learning_rate=0.01")
     assert (weak["status"], weak["in_service"]["version"], weak["in_service"]["rows"]) == ("rejected", 1, 1500)
     refit("promote", story.job, "--version", 2, "--reason", "it is small")
 
-    record = story.night(days(3), "model.trees=1")
-    assert (record["status"], codes(record)[-1]) == ("rejected", "returned_to_previous")
+    record = story.night(days(3), "model.learning_rate=0.007")
+    assert (record["status"], codes(record)[-1]) == ("rejected", "returned_to_previous"), record["reasons"]
     history = refit("history", story.job, "--json").json
     assert [(one["champion"], one["rolled_back"]) for one in history] == [(True, False), (False, True), (False, False)]
     assert refit("verify", story.job).code == 0
@@ -46,7 +46,7 @@ def test_labels_that_change_one_way_stop_a_job_without_a_delay(tmp_path):
         rows = dated(0, 0, 60, 6000).query(f"at < '2024-02-{day}'")
         return {"all.csv": rows.assign(y=rows["y"].mask(rows["at"] > f"2024-02-{day - 7:02d}", 0))}
 
-    story = Story.begin(tmp_path, export(10), DATA | {"holdout": "10d"}, MODEL, final_fit=False)
+    story = Story.begin(tmp_path, export(10), {"train": "all.csv", "time": "at"}, MODEL)
     assert "data.label_delay" in story.run(export(17), code=2).stderr
     assert story.night((), "data.label_delay=7d")["status"] == "promoted"
 

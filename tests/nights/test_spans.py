@@ -107,5 +107,8 @@ def test_an_abrupt_change_is_rejected_once(story):
 
     story.accept(rejected(story.night(changed(6)), "In the span 2024-01-06"))
     for number in (7, 8, 9):
-        promoted(story.night(changed(number)))
+        record = story.night(changed(number))
+        assert record["status"] == "promoted"
+        # A model that has learnt both rules does worse on the new one than on its own eval.
+        assert all(warning.startswith("In service") for warning in record["warnings"])
     assert story.served(table(0, turn=np.pi)) > 0.72

@@ -66,7 +66,7 @@ def test_history_shows_the_kind_the_data_the_gated_metrics_and_the_changes(story
     header, _, first, second = [
         line.split() for line in refit("history", story.job).stdout.splitlines() if line.strip()
     ]
-    assert header[-3:] == ["log_loss", "auc", "changed"]
+    assert header[-5:] == ["log_loss", "auc", "in", "service", "changed"]
     assert (first[3:6], second[3:6]) == (["gbdt", "1", "promoted"], ["gbdt", "2", "promoted"])
     assert second[-2:] == ["model.max_depth,", "gate.auc"]
 

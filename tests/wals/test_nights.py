@@ -67,6 +67,6 @@ def test_ratings_pass_a_good_span_and_not_an_inverted_one(tmp_path):
     assert story.first["metrics"]["rmse"] < 0.45
 
     spans = {"2024-01-02.csv": lines[6000:7000], "2024-01-03.csv": lines[7000:].assign(stars=6 - lines.stars)}
-    record = rejected(story.night(spans), "In the span 2024-01-03, the champion misses the labels")
+    record = rejected(story.night(spans), "In the span 2024-01-03, the champion's answers go against")
     assert verdicts(record) == {"2024-01-02": ("good", True), "2024-01-03": ("spoilt", True)}
     assert "reference_collapsed" in codes(record)

@@ -48,7 +48,8 @@ class Harm(Config):
 
     @property
     def is_harmful(self) -> bool:
-        return self.ratio > _HARMFUL and self.standard_errors > 3
+        """A few wild labels spoil only their neighbours, who are too few for any harm to be significant."""
+        return self.ratio > (_HARMFUL if self.standard_errors > 3 else _RUINOUS)
 
 
 class SpanVerdict(Config):
@@ -95,7 +96,7 @@ class SpanVerdict(Config):
 KEPT = 3
 """How many spans make the standard."""
 _FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02  # shares of a column's ids that the champion has seen
-_HARMFUL = 1.05  # a ratio of losses
+_HARMFUL, _RUINOUS = 1.05, 1.5  # ratios of losses
 _SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
 _Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its standard error
