@@ -26,7 +26,7 @@ def test_a_version_that_lost_on_later_rows_gives_way_to_the_one_before(tmp_path)
     assert (weak["status"], weak["in_service"]["version"], weak["in_service"]["rows"]) == ("rejected", 1, 1500)
     refit("promote", story.job, "--version", 2, "--reason", "it is small")
 
-    record = story.night(days(3), "model.learning_rate=0.007")
+    record = story.night(days(3), "gate.auc.min=0.99")
     assert (record["status"], codes(record)[-1]) == ("rejected", "returned_to_previous"), record["reasons"]
     history = refit("history", story.job, "--json").json
     assert [(one["champion"], one["rolled_back"]) for one in history] == [(True, False), (False, True), (False, False)]
