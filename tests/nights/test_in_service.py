@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.cli import refit, write_job
-from tests.nights.story import TREES, Story, codes, dated, promoted, table
+from tests.nights.story import TREES, Story, codes, dated, table
 from tests.notify.receiver import gauges
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def test_a_version_that_lost_on_later_rows_gives_way_to_the_one_before(tmp_path)
     assert history[1]["live"]["log_loss"] == pytest.approx(by_hand["metrics"]["log_loss"])
     assert gauges(tmp_path / "job.prom")["refit_live_metric", "log_loss"] == history[1]["live"]["log_loss"]
     assert "In service" in (tmp_path / record["report"]).read_text()
-    promoted(story.night(days(4)))
+    assert story.night(days(4))["status"] == "promoted"
 
 
 def test_labels_that_change_one_way_stop_a_job_without_a_delay(tmp_path):
