@@ -1,5 +1,6 @@
 """Whatever a release stored opens whole, answers as it did, and goes on to its next night. `record.py` made it."""
 
+import importlib.metadata
 import json
 import re
 import shutil
@@ -107,6 +108,8 @@ def test_a_pipeline_that_pushes_its_champion_again_adds_nothing(folder, tmp_path
     shutil.copytree(folder / ".refit", pipeline.folder / "registry")
     model = pipeline.artifact(standard_artifacts.Model)
     (first,) = stored_history(folder)
+    if first["libraries"]["pyarrow"] != importlib.metadata.version("pyarrow"):
+        pytest.skip("with other libraries a model is a new version, as Parquet files name their writer")
     shutil.copytree(first["saved_model"], f"{model.uri}/Format-Serving", ignore=shutil.ignore_patterns("assets.extra"))
     record = pipeline.night(model, FOREIGN_CONFIG)
     assert (record["status"], record["version"]) == ("unchanged", 1)
