@@ -91,11 +91,14 @@ def _idle_slots(
     probe = Probe.of(rows, spec.feature_columns, spec.label or "", is_quantity=spec.task == "regression")
 
     @functools.cache
+    def parts(stretch: int) -> dict[str, np.ndarray]:
+        earlier, _ = stretches[stretch]
+        return {slot: values for name in names for slot, values in _parts(rows, name, earlier).items()}
+
+    @functools.cache
     def losses(slots: frozenset[str], stretch: int) -> np.ndarray:
-        earlier, later = stretches[stretch]
-        parts = {slot: values for name in names for slot, values in _parts(rows, name, earlier).items()}
-        chosen = {slot: values for slot, values in parts.items() if slot in slots or slot not in tested}
-        return probe.with_features(chosen).losses(earlier, later)
+        chosen = {slot: values for slot, values in parts(stretch).items() if slot in slots or slot not in tested}
+        return probe.with_features(chosen).losses(*stretches[stretch])
 
     def is_better(slots: set[str], stretch: int) -> bool:
         days = clock[stretches[stretch][1]] // DAY
