@@ -1,6 +1,6 @@
 """Backtests clean, real series: how calm is the gate, and how good is what it serves?
 
-    python benchmarks/backtests.py [hotels] [chicago] [taxi] [flights] [retail] [weather] [houses]
+    python benchmarks/backtests.py [SERIES ...]
 
 Beside the backtest's own three models stands a script that trains LightGBM with its defaults every night, on all the
 final labels and without the dates. Exits 1 if over 3% of the nights ask for a person or stop, if a span is left out,

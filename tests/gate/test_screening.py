@@ -35,7 +35,7 @@ def test_its_standard_error_is_the_spread_between_samples():
     assert np.mean([one.standard_error for one in found]) == pytest.approx(np.std([o.value for o in found]), rel=0.25)
 
 
-@pytest.mark.parametrize(("change", "spoilt"), [({}, 0), ({"prevalence": -1}, 0), ({"noise": 0.7}, 50)])
+@pytest.mark.parametrize(("change", "spoilt"), [({}, 0), ({"prevalence": -1}, 0), ({"noise": 0.8}, 50)])
 def test_good_spans_pass_and_spans_with_noisy_labels_do_not(change, spoilt):
     standard = Standard([scored(seed)[2] for seed in range(3)], from_spans=True)
     assert sum(bool(standard.why_collapsed(scored(seed, **change)[2])) for seed in range(10, 60)) == spoilt

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from refit_components.data.spec import Column
+from refit_components.data.horizon import times_of
+from refit_components.data.spec import Column, TableSpec
 
 _SETTINGS = {"trees": 40, "learning_rate": 0.2, "max_depth": 5, "early_stopping": False, "l2": 5.0}
 _MOST_CLASSES = 6  # each costs a tree in every round
@@ -78,10 +79,24 @@ def standard_errors(differences: np.ndarray, groups: np.ndarray | None = None) -
 
     Rows of one of the `groups`, such as a day, rise and fall together, so they count as one observation.
     """
-    deviations = differences - differences.mean()
-    if groups is not None:
-        deviations = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
-    return float(differences.sum() / max(float(np.linalg.norm(deviations)), 1e-12))
+    return float(differences.sum() / max(spread(differences - differences.mean(), groups), 1e-12))
+
+
+def spread(deviations: np.ndarray, groups: np.ndarray | None) -> float:
+    """Returns the standard error of a sum, from each row's deviation. It is never less than for independent rows."""
+    together = deviations if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
+    return float(max(np.linalg.norm(deviations), np.linalg.norm(together)))
+
+
+def stretches(rows: pa.Table, spec: TableSpec, count: int) -> np.ndarray:
+    """Returns for each row in which of `count` equally full stretches of time it lies, or without times, of the table.
+
+    Rows that are close in time are near copies, as a day's weather is. So they count as one observation, and none is
+    held out from a model that learns its neighbours.
+    """
+    has_times = spec.split.time in rows.column_names
+    times = times_of(rows, spec.split.time or "") if has_times else np.zeros(len(rows))
+    return np.argsort(np.argsort(times, kind="stable")) * count // len(rows)
 
 
 def _log_losses(likelihoods: np.ndarray) -> np.ndarray:

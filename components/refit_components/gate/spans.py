@@ -96,7 +96,8 @@ class SpanVerdict(Config):
 KEPT = 3
 """How many spans make the standard."""
 _FEW_KNOWN, _MANY_KNOWN, _NONE_KNOWN = 0.2, 0.4, 0.02  # shares of a column's ids that the champion has seen
-_HARMFUL, _RUINOUS = 1.05, 1.5  # ratios of losses
+_HARMFUL, _RUINOUS = 1.07, 1.5  # ratios of losses
+_RISE = 1.15  # the ratio of mean misses that is a surprise
 _SHIFT = 0.6  # the ratio of a class's two shares, the smaller to the larger
 _CHANCE = 0.1  # an agreement below this is no better than guessing
 _Measure = Callable[[Agreement], tuple[float | None, float]]  # a value and its standard error
@@ -107,7 +108,7 @@ class Standard:
     """The agreement that a span should reach.
 
     It is the least that the models in service reached on the last few spans, so gradual drift lowers the bar along with
-    it. Before there are any, it is the champion's agreement on its own reference rows, with more allowance.
+    it. Before there are any, it is the champion's agreement on its own reference rows.
 
     Each test takes a factor by which the span must be worse, and by how many standard `errors` it must differ.
     """
@@ -122,18 +123,17 @@ class Standard:
 
     def why_collapsed(self, found: Agreement) -> str | None:
         """Why the rows are a great surprise, if they are. That stands for harm where harm cannot be measured."""
-        if fault := self._missed(found, 2, errors=3) or self._missed_wildly(found, 2, errors=4):
-            return fault
-        if not self.from_spans:
-            return self._disagrees(found, 0.4, errors=3)
-        settled = len(self.usual) >= KEPT
-        return self._disagrees(found, 0.5, errors=3) or (self._disagrees(found, 0.75, errors=4) if settled else None)
+        return (
+            self._missed(found, 2, errors=3)
+            or self._missed_wildly(found, 2, errors=4)
+            or self._disagrees(found, 0.5, errors=3)
+        )
 
     def why_unusual(self, found: Agreement) -> str | None:
         """Why the rows are unusual, if they are: a change that could be a fault, and could as well be drift."""
         return (
             self._disagrees(found, 0.93, errors=2.5)
-            or self._missed(found, 1.15, errors=2.5)
+            or self._missed(found, _RISE, errors=2.5)
             or self._missed_wildly(found, 1.3, errors=3)
             or self._missed_wildly(found, 3, errors=0)  # one wild label is never significant
             or self._shifted(found)
@@ -143,6 +143,8 @@ class Standard:
         """A small span of shuffled labels does little harm, and yet nobody wants it learnt."""
         if not self.usual and found.value is not None and found.value + 2 * found.standard_error < _CHANCE:
             return f"the champion's answers have nothing to do with the labels (agreement {found.value:.2f})"
+        if found.miss is not None and not self._missed(found, _RISE, errors=3):
+            return None  # the labels lie close together, as a calm week's temperatures do
         return self._disagrees(found, 0.25, errors=3)
 
     def _disagrees(self, found: Agreement, share: float, errors: float) -> str | None:

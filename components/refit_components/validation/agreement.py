@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.hashes import sample_rows
+from refit_components.features.probe import spread, stretches
 from refit_components.gate.spans import Agreement, Harm, SpanVerdict, Standard
 from refit_components.kind import kind_named
 from refit_components.stored_model import StoredModel, failing_closed
@@ -29,6 +30,7 @@ FEWEST_ROWS = 30
 """A smaller sample is not judged."""
 _PARTNERS = 8  # for each row
 _MOST_ROWS = 3000
+_STRETCHES = 15  # of a span, for the standard error
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,11 @@ def known_share(values: pa.ChunkedArray, vocabulary: pa.Array) -> float:
     return pc.is_in(values, value_set=vocabulary).to_numpy().mean().item() if len(values) else 1.0
 
 
-def agreement(matching: Matching) -> Agreement:
+def agreement(matching: Matching, groups: np.ndarray | None = None) -> Agreement:
     """Measures the agreement, on the pairs of each row with the next few.
 
-    The standard error is that of a ratio of U-statistics, from each row's part in the pairs.
+    The standard error is that of a ratio of U-statistics, from each row's part in the pairs. The rows of one of the
+    `groups` count as one observation.
     """
     count = len(matching.labels)
     own, rows = matching.scores(np.arange(count)), np.arange(count)
@@ -96,7 +99,7 @@ def agreement(matching: Matching) -> Agreement:
     return Agreement(
         rows=count,
         value=value,
-        standard_error=0 if value is None else 2 * np.linalg.norm(signs - value * pairs) / pairs.sum(),
+        standard_error=0 if value is None else 2 * spread(signs - value * pairs, groups) / pairs.sum(),
         varied=np.mean(varied or [0]),
         miss=None if misses is None else misses.mean(),
         miss_standard_error=0 if misses is None else misses.std() / np.sqrt(count),
@@ -154,7 +157,8 @@ class SpanJudge:
     def _measure(self, rows: pa.Table) -> tuple[Agreement, Matching]:
         matching = match(self._champion, rows)
         known = {name: known_share(rows[name], vocabulary) for name, vocabulary in self._categories(rows).items()}
-        return agreement(dataclasses.replace(matching, known=known | dict(matching.known))), matching
+        groups = stretches(rows.slice(0, len(matching.labels)), self._champion.plan.table, _STRETCHES)
+        return agreement(dataclasses.replace(matching, known=known | dict(matching.known)), groups), matching
 
     @functools.cached_property
     def _standard(self) -> Standard:
