@@ -8,8 +8,10 @@ ENV PATH=/opt/refit/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/numba \
     LD_LIBRARY_PATH=/opt/refit/lib/python3.13/site-packages/nvidia/cusolver/lib:/usr/local/nvidia/lib64
 ENTRYPOINT ["refit"]
+# More Debian packages. To submit to Flink or Spark: --build-arg PACKAGES=default-jre-headless
+ARG PACKAGES=
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libgomp1 passwd python3 tzdata \
+    && apt-get install --yes --no-install-recommends ca-certificates libgomp1 passwd python3 tzdata $PACKAGES \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home refit
 WORKDIR /home/refit
@@ -42,4 +44,6 @@ RUN pip install --no-cache-dir --no-deps /usr/src/refit \
     && find /tmp -mindepth 1 -delete
 # With its queue on, Dask's scheduler can leave a lost worker's tasks queued for good, while the others are idle.
 ENV DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION=inf
+# gcsfs/__init__.py would otherwise choose its experimental ExtendedGcsFileSystem, which the tests of gs:// do not run.
+ENV GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false
 USER 10001:10001

@@ -1,4 +1,4 @@
-"""Every use of a private name of TFX, Beam, tf.Transform, TensorFlow or kfp, and the ways around their faults.
+"""Every use of a private name of TFX, Beam, tf.Transform, TensorFlow, kfp or openpyxl, and ways around their faults.
 
 `pyproject.toml` bounds each library's version, and `tests/compat` says what an upgrade broke. Each function imports
 only the library that it needs, and nothing of Refit.
@@ -6,6 +6,7 @@ only the library that it needs, and nothing of Refit.
 
 import contextlib
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -90,4 +91,14 @@ def last_content_type(client: Any) -> str:
 def server_tag(client: Any) -> str:
     """The version of a `kfp.Client`'s server, which its model of the reply drops. Empty if the server does not say."""
     client.get_kfp_healthz()
-    return str(json.loads(client._healthz_api.api_client.last_response.data).get("tag_name", ""))
+    reply = json.loads(client._healthz_api.api_client.last_response.data)
+    # Through the UI's host, the reply is the UI's own: kubeflow/pipelines, frontend/server/handlers/healthz.ts.
+    return str(reply.get("tag_name") or reply.get("apiServerTagName") or "")
+
+
+def merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
+    """The first column and row, and the last, of each merged cell of a sheet. openpyxl's read-only mode drops them."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as xml:
+        return [range_boundaries(one.decode()) for one in re.findall(rb'mergeCell ref="([A-Z\d:]+)"', xml.read())]

@@ -76,6 +76,14 @@ class ModelConfig(Config):
         """Local files besides the data that training reads. A change in one of them makes a new version."""
         return ()
 
+    def rule_files(self) -> tuple[str, ...]:
+        """Those of its `files` that `ruled_by` reads. A change in one counts from the next answer on."""
+        return ()
+
+    def ruled_by(self, job: ModelConfig) -> ModelConfig:
+        """A version's settings, with what today's job demands of any version. Both are `inlined`, and of one kind."""
+        return self
+
     def inlined(self) -> ModelConfig:
         """With what its files hold in place of their paths, for those settings that a stored version must keep."""
         return self
@@ -100,6 +108,9 @@ class Kind:
     systems: str | None = None
     """For `refit evaluate --system`: a function of the settings, a labelled file, stored models by version and files
     of other systems' output, to an `evaluation.comparison.Comparison`."""
+    call: str | None = None
+    """For the server's TensorFlow routes, where `ruled_by` bears on them: a function of a stored model, its settings,
+    a signature and the tensors for it, to NumPy's outputs."""
     reference_rows: int = 10_000
     """The default of `checks.reference_rows`."""
     flags: Mapping[str, str] = field(default_factory=dict)

@@ -78,6 +78,8 @@ class RunPlan(Config):
     """Whether the entries that this run has no use for are dropped."""
     final_fit: Literal["never", "if blessed", "always"] = "never"
     """A backtest makes it always, to know what shipping a rejected candidate would have served."""
+    replayed: bool = False
+    """Whether it is a night of a backtest, whose next night reads the same files again."""
     stale: str | None = None
     """Why the data seems to have stopped arriving."""
     warnings: tuple[str, ...] = ()

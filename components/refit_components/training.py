@@ -120,6 +120,8 @@ class TrainingContext(Generic[Settings]):
             self.start_cold("the champion is another kind of model")
         elif not self.plan.table.split.holds_out_from(parent.plan.table.split):
             self.start_cold("the split has changed, so the champion may have learnt today's eval rows")
+        elif _centres(parent.plan, self.plan) != _centres(self.plan, parent.plan):
+            self.start_cold("a column of large numbers is now centred, so its slot has another meaning")
         else:
             self._warm = True
             return parent
@@ -186,6 +188,11 @@ class TrainingContext(Generic[Settings]):
         self._checkpoints.close()
         self._logs.upload()
         self._model.upload()
+
+
+def _centres(plan: SlotPlan, other: SlotPlan) -> dict[str, float]:
+    """The centres of those of a plan's columns that the other has too."""
+    return {one.name: one.centre for one in plan.table.columns if one.centre is not None and one.name in other.table}
 
 
 def _count_rows(path: str) -> int:

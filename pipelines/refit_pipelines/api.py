@@ -14,10 +14,11 @@ from typing import Any
 import pandas as pd
 
 from refit_components.predict.in_memory import FEW_ROWS, column_places
+from refit_components.runtime.memory import release_memory
 from refit_components.validation.comparison import DataComparison
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.job.file import open_job
+from refit_pipelines.job.file import open_job, open_to_answer
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.report.terminal import terminal
 from refit_pipelines.runner.run import run_job
@@ -49,12 +50,14 @@ def run(
         night = (
             as_of.strftime("%Y-%m-%d") if isinstance(as_of, datetime.date) else None if as_of is None else str(as_of)
         )
-        return run_job(settings, folder, registry.root, force=force, as_of=night, trial=not promote).as_dict()
+        record = run_job(settings, folder, registry.root, force=force, as_of=night, trial=not promote)
+    release_memory()
+    return record.as_dict()
 
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
     """Opens the champion of a job, or any stored version. `job` is its file, or its name under `root`."""
-    settings, _, registry = open_job(Path(job), os.fspath(root or ""))
+    settings, _, registry = open_to_answer(Path(job), os.fspath(root or ""))
     return Model(settings, registry, version)
 
 
@@ -77,7 +80,7 @@ class Model:
         """Answers rows with the columns of `refit predict`.
 
         A DataFrame gives a DataFrame, in which each answer has the index of the row that it answers. A dict or a list
-        of dicts gives a list of dicts; a field that one lacks is a gap.
+        of dicts gives a list of dicts. None is a gap; a dict may leave out only a field in which training met gaps.
         """
         return self._answer(rows, keep, top, overrides, explain=False)
 
@@ -117,7 +120,9 @@ def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
 def _prepare(
     job: Job, stored: stored_version.StoredVersion, overrides: Sequence[str]
 ) -> tuple[Predictor, DataComparison]:
-    predictor = Predictor(stored.model, job.data, overrides)
+    release_memory()  # of the models that the program has dropped
+    predictor = Predictor(stored.model, job.data, overrides, job.model)
+    release_memory()  # and of what loading needed
     return predictor, stored_version.input_monitor(job, predictor.input_spec, stored.statistics)
 
 

@@ -7,10 +7,8 @@ had *never* run again.
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import datetime
-import gc
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +21,7 @@ from refit_components.data.spec import IngestRequest
 from refit_components.data.splits import horizon_of
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
+from refit_components.runtime.memory import release_memory
 from refit_components.runtime.stages import Workers, data_threads
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job, NotifyConfig
@@ -54,7 +53,7 @@ def backtest(job: Job, folder: str, first: str, every: str, last: str | None = N
             progress.advance(done, len(numbers), replay.name(number))
             with progress.step("night"):
                 nights.append(replay.night(number))
-            _release_memory()
+            release_memory()
         progress.advance(len(numbers), len(numbers), f"{len(numbers)} nights")
     return Backtest(job=job.name, every=every, settings=job.non_defaults(), nights=tuple(nights), **replay.primary)
 
@@ -66,7 +65,7 @@ class _ReplayedRun(Run):
         self, job: Job, folder: str, force: bool = False, as_of: str | None = None, results: str | None = None
     ) -> tuple[RunPlan, State]:
         plan, state = super().plan(job, folder, force, as_of, results)
-        return plan.model_copy(update={"final_fit": "always"}), state
+        return plan.model_copy(update={"final_fit": "always", "replayed": True}), state
 
 
 @dataclass(frozen=True)
@@ -180,10 +179,3 @@ class _Replay:
             self.primary = {"metric": measured.primary, "higher_is_better": measured.sign > 0}
             return measured.candidate_metrics, rows
         return None
-
-
-def _release_memory() -> None:
-    """TensorFlow's graphs are cycles, and glibc keeps what they free. Left alone, each night would add its models."""
-    gc.collect()
-    with suppress(OSError, AttributeError):  # another C library
-        ctypes.CDLL("libc.so.6").malloc_trim(0)

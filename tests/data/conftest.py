@@ -54,7 +54,7 @@ def read(tmp_path):
         roles = model_config({"kind": "gbdt", "label": "label", **dict(model)}).roles()
         request = IngestRequest(config, roles, pinned=after and after.spec, last_split=after and after.spec.split)
         output = tmp_path / f"examples-{next(numbers)}"
-        ingest(request, find_files(config, str(tmp_path), as_of), output, tmp_path / cache, Workers())
+        ingest(request, find_files(config, str(tmp_path), as_of, str(tmp_path)), output, tmp_path / cache, Workers())
         return Ingested(ExampleSet(output))
 
     return read_files

@@ -43,8 +43,9 @@ def test_ids_are_text_by_their_look(read_whole, ids):
     assert read_whole("id,label\n" + "".join(f"{id_},1\n" for id_ in ids)).column("id") == ids
 
 
-def test_declared_ids_come_back_as_written(read_whole):
-    assert read_whole("id,label\n17850.0,1\n17850,0\n", types={"id": "category"}).column("id") == ["17850.0", "17850"]
+def test_an_id_with_a_point_is_the_same_id(read_whole):
+    found = read_whole("id,label\n17850.0,1\n17850,0\n017850,0\n1.10,1\n", types={"id": "category"})
+    assert found.column("id") == ["17850", "17850", "017850", "1.10"]
 
 
 def test_long_integer_ids_survive_parquet(tmp_path, read):

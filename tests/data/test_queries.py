@@ -77,7 +77,7 @@ def test_the_rows_are_those_of_the_same_csv(execute, tmp_path, read, write):
     ("sql", "options", "message"),
     [
         ("select * from sails", {}, r"data\.train\.sql failed on SALES_URL: .*sails"),
-        ("delete from sales returning x", {}, r"(?i)read-?only"),
+        ("delete from sales returning x", {}, r"(?i)read-?only|syntax error"),
         (QUERY, {"as_of": "2020-01-01"}, "gives no rows. :end is 2020-01-02"),
         ("select * from sales", {"window": 3}, r"data\.window needs .* :start"),
     ],

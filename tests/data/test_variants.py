@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from refit_components.data.values.convert import doubled_whole_number, known_spellings
+from refit_components.data.values.spellings import known_spellings
 from refit_models.core.errors import InputError
 
 HEADER = ["name", "amount", "day", "flag", "label"]
@@ -63,6 +63,12 @@ SAME = {
     "thousands commas": text(amount=['"1,234.5"', "-0.25", "7", "", "8.5"]),
     "thousands spaces": text(";", amount=["1\xa0234,5", "−0,25", "+7", "n/a", "8,5"]),
     "exponents": text(amount=["1.2345E3", "-2.5e-1", "7.0", "NaN", "8.5"]),
+    "currency": text(amount=['"$1,234.50"', "-$0.25", "$7", "", "$ 8.50"]),
+    "currency behind": text(";", amount=["1.234,50 €", "-0,25 €", "7\xa0€", "", "8,5€"]),
+    "percent": text(amount=["123450%", "-25%", "700%", "", "850 %"]),
+    "a row of units": text().replace("\nZoë", "\n,$,,,\nZoë"),
+    "units in brackets": text().replace("\nZoë", "\n,[kg],,,\nZoë"),
+    "truth in several spellings": text(flag=["true", "false", "1", "0", "true"]),
     "letter case": text(flag=["true", "false", "TRUE", "false", "true"], label=["yes", "no", "no", "yes", "YES"]),
     "day first": text(day=dates("%d/%m/%Y %H:%M")),
     "month first": text(day=dates("%m/%d/%y %I:%M %p")),
@@ -98,13 +104,26 @@ def test_same_rows_with_a_key(read_whole, content, options):
     ("content", "message"),
     [
         (text(";", amount=["1,234", "5", "7", "", "8"]), "line 2: column 'amount' holds '1,234'.*data.decimal"),
+        (text(";", amount=["1.629", "850", "7", "", "8"]), "line 2: column 'amount' holds '1.629'.*data.decimal"),
+        (text(amount=["$5", "€6", "$7", "", "$8"]), "line 3: column 'amount' holds '€6', whose unit"),
+        (text(amount=["5%", "6", "7%", "", "8%"]), "line 3: column 'amount' holds '6', in a column of percentages"),
         (text(day=["01/02/2024"] * 5), "line 2: column 'day' holds '01/02/2024'.*data.day_first"),
         (text(day=["2024-02-30", *dates("%F")[1:]]), "line 2: column 'day' holds '2024-02-30'"),
         (text(amount=["1234.5", "(0.25)", "7", "", "8.5"]), "line 3: column 'amount'.*special notation"),
         (text(amount=["1234.5", "#DIV/0!", "7", "", "8.5"]), "line 3: column 'amount'.*data.missing"),
         (text() + "Total,1249.75,,,\n", "line 7: this looks like a row of totals"),
     ],
-    ids=["comma", "date order", "no such day", "brackets", "spreadsheet error", "totals"],
+    ids=[
+        "comma",
+        "point",
+        "currencies",
+        "percent",
+        "date order",
+        "no such day",
+        "brackets",
+        "spreadsheet error",
+        "totals",
+    ],
 )
 def test_what_is_ambiguous_is_named(read_whole, content, message):
     with pytest.raises(InputError, match=message):
@@ -127,7 +146,6 @@ def test_an_id_with_and_without_a_point_is_noticed():
         "17850": "17850.0",
         "7": "007",
     }
-    assert (doubled_whole_number(vocabulary), doubled_whole_number(vocabulary[:3])) == ("12.0", None)
 
 
 def test_letter_case_keeps_codes_and_single_letters_apart(read_whole):

@@ -178,10 +178,10 @@ def test_dates_that_are_written_as_numbers(read_whole, cells):
     assert found.column("day") == ["2024-03-03 00:00:00", "2024-03-04 12:00:00"]
 
 
-def test_whole_numbers_that_float32_merges_get_a_warning(read_whole):
+def test_whole_numbers_that_no_centre_keeps_apart_get_a_warning(read_whole):
     with progress.collected() as warnings:
-        read_whole("day,people,label\n20240303,83000001,0\n20240304,67000003,1\n")
-    assert ["'day', 20240303 and 20240304" in warning for warning in warnings if "one number" in warning] == [True]
+        read_whole("day,code,label\n20240303,83000001,0\n20240304,83000002,1\n20240305,7,1\n")
+    assert ["'code', 83000001 and 83000002" in warning for warning in warnings if "one number" in warning] == [True]
 
 
 @pytest.mark.parametrize("line", ["null", "[1]", "3", '"a"'])

@@ -66,14 +66,46 @@ def test_a_lost_rejection_is_noticed_though_serving_is_right(registry, job):
     assert registry.store.names("serving") == ["1"]
 
 
-def test_after_a_lost_rollback_serving_follows_the_log(registry, job):
+def test_a_lost_rollback_is_given_again(registry, job):
     commit(registry)
     commit(registry)
     actions.rollback(registry, None)
     lose(registry)
     assert "serving/3" in refit("verify", job, code=2).stderr
     refit("verify", job, "--repair")
-    assert served(registry) == 2
+    assert (served(registry), registry.state().withdrawn) == (1, {2})
+    refit("verify", job)
+
+
+def test_a_lost_hold_is_noticed_and_still_holds(registry, job):
+    commit(registry)
+    actions.hold(registry, "audit")
+    lose(registry)
+    assert "the `hold` of" in refit("verify", job, code=2).stderr
+    assert (commit(registry).champion, registry.state().hold.reason) == (1, "audit")
+    actions.resume(registry)
+    lose(registry)
+    assert commit(registry).champion == 3
+
+
+def test_the_folder_of_a_killed_run_goes_after_a_day_and_the_log_says_so(registry):
+    commit(registry)
+    old, new = (f"versions/20240131-00000{second}-0123abcd/job.json" for second in "01")
+    for name in (old, new):
+        registry.store.create(name, b"{}")
+    os.utime(registry.store.location(old), (0, 0))
+    assert "20240131-000000" in actions.clear_old(registry, keep=None).events[-1].reason
+    assert (registry.store.exists(old), registry.store.exists(new)) == (False, True)
+
+
+def test_a_rollback_says_so_if_the_version_before_was_cleared(registry, job):
+    for number in range(1, 7):
+        commit(registry, anchors=number == 1)
+    actions.clear_old(registry, keep=2)
+    refit("rollback", job)
+    assert "served before, 4, were cleared" in refit("rollback", job, code=2).stderr
+    refit("rollback", job, "--to", 1)
+    assert served(registry) == 1
 
 
 def test_a_rollback_does_not_skip_a_version_because_the_log_never_heard_of_the_one_in_service(registry, job):
@@ -102,7 +134,7 @@ def test_a_lost_version_of_the_first_release_is_known_by_its_report(registry, jo
     assert "version 2" in refit("verify", job, code=2).stderr
 
 
-def test_what_a_killed_run_or_a_trial_left_is_no_fault_and_stays(registry, job):
+def test_what_a_person_or_a_trial_left_is_no_fault_and_stays(registry, job):
     commit(registry)
     names = ["versions/killed/job.json", "trial/versions/run/report.html", "serving/notes.txt", "drafts/half"]
     for name in names:

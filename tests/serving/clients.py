@@ -11,7 +11,7 @@ import httpx
 import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
-from refit_pipelines.job.file import open_job
+from refit_pipelines.job.file import open_to_answer
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import NUMBER
 from refit_pipelines.serving.server import serving
@@ -20,7 +20,7 @@ from tests.gate.evidence import night
 
 @contextlib.contextmanager
 def served(job_file, root=None, **options):
-    job, _, registry = open_job(job_file, root)
+    job, _, registry = open_to_answer(job_file, root)
     with serving(job, registry, **options) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         yield client
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from refit_pipelines.serving import server
+from refit_pipelines.serving import served_version, server
 
 RELEASE = Path(__file__).parents[1] / "compatibility/format-1"
 
@@ -31,4 +31,4 @@ def own_job(tmp_path):
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(server, "_PERIOD", 0.05)
-    monkeypatch.setattr(server, "_RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(served_version, "_RETRY_SECONDS", 0.2)

@@ -1,5 +1,6 @@
 import concurrent.futures
 import datetime
+import json
 import os
 import shutil
 import subprocess
@@ -43,12 +44,13 @@ def test_few_rows_and_many_are_read_alike(model, frame):
     assert model.predict(frame.to_dict("records")) == many.to_dict("records")
 
 
-def test_an_absent_field_is_a_gap_but_an_absent_column_is_refused(model, frame):
+def test_a_field_may_be_absent_only_if_training_met_gaps_in_it(model, frame):
     row = frame.dropna().iloc[0].to_dict()
     without = {name: value for name, value in row.items() if name != "discount"}
     assert model.predict(without) == model.predict(row | {"discount": pd.NA}) != model.predict(row)
     assert model.predict({name.upper(): value for name, value in row.items()}) == model.predict(row)
-    assert model.predict({}) == model.predict(dict.fromkeys(row))
+    with pytest.raises(InputError, match="Row 2 lacks the field 'Region'"):
+        model.predict([row, {name: value for name, value in row.items() if name != "Region"}])
     with pytest.raises(InputError, match="no column 'discount'"):
         model.predict(frame.drop(columns="discount"))
 
@@ -70,7 +72,7 @@ def test_kept_columns_come_first_and_as_given(model, frame):
 
 @pytest.mark.parametrize("count", [3, 100])
 @pytest.mark.parametrize("zone", [datetime.timezone(datetime.timedelta(hours=-9, minutes=-30)), "Asia/Tokyo"])
-def test_a_time_with_an_offset_counts_by_its_clock(model, frame, zone, count):
+def test_a_version_that_ignored_zones_goes_on_counting_by_the_clock(model, frame, zone, count):
     rows = frame[:count].assign(placed=pd.Timestamp("2024-03-01 23:30") + pd.to_timedelta(range(count), "D"))
     expected = model.predict(rows.assign(placed=rows["placed"].astype(str)))
     assert not expected.equals(model.predict(rows.assign(placed=rows["placed"] + pd.Timedelta("9h"))))
@@ -86,13 +88,15 @@ def test_a_time_with_an_offset_counts_by_its_clock(model, frame, zone, count):
         ([{"Region": "\ud800"}], "neither valid text"),
         ([{"size": [1, 2, 3]}], "2 numbers were expected"),
         ([{"placed": "soon"}], "not a clear date"),
-        ([{"this": 1}], "no field that the model reads"),
+        ([{"this": 1}], "Row 1 lacks the field"),
         ([["north"]], "Row 1 is of the type list"),
         ([], "no rows"),
         ("north", "Give a DataFrame"),
     ],
 )
-def test_bad_rows_are_refused(model, rows, message):
+def test_bad_rows_are_refused(model, frame, rows, message):
+    if rows and isinstance(rows[0], dict) and "this" not in rows[0]:
+        rows = [dict.fromkeys(frame) | row for row in rows]
     with pytest.raises(InputError, match=message):
         model.predict(rows)
 
@@ -102,7 +106,15 @@ def test_explain_gives_the_columns_of_the_command(model, frame, released, tmp_pa
     refit("predict", job, "--input", job.with_name("input"), "--explain", "--output", tmp_path / "out.parquet")
     pd.testing.assert_frame_equal(model.explain(frame[:5]), pd.read_parquet(tmp_path / "out.parquet"))
     with pytest.raises(InputError, match="cannot explain"):
-        refit_pipelines.load(released("embedding")).explain({})
+        refit_pipelines.load(released("embedding")).explain(rows_of(released("embedding"), 1))
+
+
+def test_each_line_of_json_is_judged_by_its_own_fields(released, tmp_path):
+    row = rows_of(released("gbdt"))[0]
+    misspelt = {name.replace("discount", "discont"): value for name, value in row.items()}
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, [row, row | {"Region": None}, misspelt])))
+    said = refit("predict", released("gbdt"), "--input", tmp_path / "rows.jsonl", code=2).stderr
+    assert "line 3: the row has the field 'discont' but not 'discount'" in said
 
 
 def test_threads_get_right_answers_and_nothing_else_changes(own_job, model, frame):
@@ -131,23 +143,24 @@ def in_a_worker():
     if not os.fork():
         signal.alarm(200)
         try:
-            print(model.predict({})[0]["prediction"], flush=True)
+            print(model.predict(row)[0]["prediction"], flush=True)
         except RuntimeError as error:
             print(error, flush=True)
         os._exit(0)
     os.wait()
 
 model = refit_pipelines.load(sys.argv[1])
+row = dict.fromkeys(sys.argv[2:])
 import tensorflow
 in_a_worker()
-print(model.predict({})[0]["prediction"], flush=True)
+print(model.predict(row)[0]["prediction"], flush=True)
 in_a_worker()
 """
 
 
-def test_a_forked_worker_answers_or_names_the_remedy(released):
+def test_a_forked_worker_answers_or_names_the_remedy(released, frame):
     result = subprocess.run(
-        [sys.executable, "-c", _FORKS, released("gbdt")], capture_output=True, text=True, check=True
+        [sys.executable, "-c", _FORKS, released("gbdt"), *frame], capture_output=True, text=True, check=True
     )
     early, parent, late = result.stdout.splitlines()
     assert early == parent in ("yes", "no")

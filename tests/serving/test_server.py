@@ -1,9 +1,12 @@
+import asyncio
 import base64
 import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import httpx
@@ -11,13 +14,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+import yaml
+from hypothesis import HealthCheck, given, settings
 
+import refit_pipelines
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
-from refit_pipelines.serving import limits, served_version
+from refit_pipelines.serving import limits, routes, served_version, signatures
 from tests.cli import refit, write_job
 from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served
+from tests.serving.random_requests import requests
 
 pytestmark = pytest.mark.pipeline
 PREDICT = "/v1/models/job:predict"
@@ -34,7 +41,7 @@ def test_each_kind_that_the_release_stored_is_served_and_logged(released, kind, 
     job, rows = released(kind), rows_of(released(kind))
     expected = pd.read_json(job.with_name("answers.jsonl"), lines=True, dtype=False)
     with served(job, request_log=str(tmp_path)) as client:
-        answer, gaps = ask(client, rows), ask(client, [{}])
+        answer, gaps = ask(client, rows), ask(client, [dict.fromkeys(rows[0])])
         examples = client.post(PREDICT, json={"instances": [{"b64": ""}] * 2})
     assert answer["version"] == 1
     pd.testing.assert_frame_equal(pd.DataFrame(answer["answers"]), expected, atol=1e-5, check_dtype=False)
@@ -88,6 +95,104 @@ def test_a_recommender_takes_top_and_other_queries(released):
         assert len(client.post(PREDICT, json=body).json()["outputs"]["column"][0]) == 3
         body = {"signature_name": "recommend", "instances": [{"user": "1", "top": 3}]}
         assert "use `inputs`" in client.post(PREDICT, json=body).json()["error"]
+        for top, status in ((9000, 413), (-1, 400)):
+            body = {"signature_name": "recommend", "inputs": {"user": ["1"] * 1000, "top": top}}
+            assert client.post(PREDICT, json=body).status_code == status
+            assert client.post("/predict", json={"rows": [{"item": 3}] * 1000, "top": top}).status_code == status
+
+
+def test_an_item_that_the_job_s_file_gains_is_gone_from_the_next_answer_of_any_version(released, tmp_path):
+    shutil.copytree(released("wals").parent, tmp_path, dirs_exist_ok=True)
+    settings = yaml.safe_load((job := tmp_path / "job.yaml").read_text())
+    settings["model"]["never_recommend_file"] = "banned.txt"
+    job.write_text(yaml.safe_dump(settings))
+    (tmp_path / "banned.txt").touch()
+    (tmp_path / "users.csv").write_text("user\n1\n")
+    model, body = refit_pipelines.load(job), {"signature_name": "recommend", "inputs": {"user": ["1"], "top": 3}}
+
+    def lists():
+        return [
+            [line["column"] for line in ask(client, [{"user": 1}], top=3)["answers"]],
+            [line["column"] for line in model.predict({"user": 1}, top=3)],
+            [line["column"] for line in refit("predict", job, "--input", tmp_path / "users.csv", "--top", 3).rows],
+            client.post(PREDICT, json=body).json()["outputs"]["column"][0],
+        ]
+
+    with served(job) as client:
+        first, *others = [line["column"] for line in model.predict({"user": 1}, top=4)]
+        assert lists() == [[first, *others[:2]]] * 4
+        (tmp_path / "banned.txt").write_text(first)
+        assert lists() == [others] * 4
+
+
+def test_a_large_request_is_answered_in_pieces_as_it_would_be_whole(trees, released):
+    rows = rows_of(released("gbdt"), 900)
+    assert (
+        ask(trees, rows * 2)["answers"] == (ask(trees, rows[:450])["answers"] + ask(trees, rows[450:])["answers"]) * 2
+    )
+    one = trees.post(PREDICT, json={"instances": [{"b64": ""}]}).json()["predictions"]
+    assert trees.post(PREDICT, json={"instances": [{"b64": ""}] * 1200}).json()["predictions"] == one * 1200
+    outputs = trees.post(PREDICT, json={"inputs": [{"b64": ""}] * 1200}).json()["outputs"]
+    assert outputs == {name: [value] * 1200 for name, value in one[0].items()}
+
+
+def test_small_requests_are_answered_between_the_pieces_of_a_large_one():
+    order = []
+
+    def work(name, pieces):
+        for _ in range(pieces):
+            yield None
+            order.append(name)
+            time.sleep(0.01)
+        yield name.encode()
+
+    async def both():
+        turns = routes._Turns()
+        large = asyncio.create_task(turns.finish(work("large", 20)))
+        await asyncio.sleep(0.03)
+        order.append((await turns.finish(work("small", 0))).decode())
+        await large
+
+    asyncio.run(both())
+    assert "large" in order[order.index("small") :]
+
+
+@pytest.mark.parametrize(
+    "sent", [b"POST /predict HTTP/1.1\r\nHo", b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{"]
+)
+def test_an_upload_that_stalls_is_timed_out(trees, monkeypatch, sent):
+    monkeypatch.setattr(limits, "UPLOAD_SECONDS", 0.2)
+    with socket.create_connection((trees.base_url.host, trees.base_url.port), timeout=60) as connection:
+        connection.sendall(sent)
+        assert connection.makefile("rb").read()[:12] == (b"HTTP/1.1 408" if sent.endswith(b"{") else b"")
+
+
+def test_what_tensorflow_serving_takes_besides(trees):
+    example = tf.train.Example()
+    example.features.feature["Region"].bytes_list.value.append(b"west")
+    padded = base64.b64encode(example.SerializeToString()).decode()
+    assert padded.endswith("=")
+    bodies = ({"examples": [{"b64": padded}]}, {"examples": [{"b64": padded.rstrip("=")}], "other": 1})
+    plain, loose = (trees.post(PREDICT, json={"inputs": inputs}).json() for inputs in bodies)
+    assert plain["outputs"] == loose["outputs"]
+    assert signatures._as_json("image_bytes", np.array([b"\xff"], object)) == [{"b64": "/w=="}]
+
+
+def test_any_request_gets_an_answer_or_is_told_why_not(trees):
+    @settings(max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @given(requests(GAPS))
+    def check(request):
+        response = trees.post(request[0], content=json.dumps(request[1]))
+        assert response.status_code in (200, 400, 413), response.text
+
+    check()
+
+
+GAPS = dict.fromkeys(["unit price", "discount", "Region", "tags", "topics", "size", "placed", "noise"])
+
+
+def without(name):
+    return {other: None for other in GAPS if other != name}
 
 
 BAD = {
@@ -98,10 +203,19 @@ BAD = {
     "no rows": ("/predict", {"row": {}}, 400, '"rows"'),
     "empty": ("/predict", {"rows": []}, 400, "no rows"),
     "top": ("/predict", {"rows": [{}], "top": 0}, 400, "at least 1"),
-    "a word": ("/predict", {"rows": [{}, {"discount": "x"}]}, 400, "Row 2: column 'discount'"),
-    "a truth value": ("/predict", {"rows": [{"discount": True}]}, 400, "not a number"),
-    "lists in a list": ("/predict", {"rows": [{"size": [[1, 2], [3]]}]}, 400, "column 'size'"),
-    "objects in a list": ("/predict", {"rows": [{"tags": [{"a": 1}]}]}, 400, "column 'tags'"),
+    "nothing": ("/predict", {"rows": [{}]}, 400, "Row 1 lacks the field"),
+    "absent": ("/predict", {"rows": [GAPS, without("Region")]}, 400, "Row 2 lacks the field 'Region'"),
+    "misspelt": ("/predict", {"rows": [without("discount") | {"discont": 1}]}, 400, "'discont' but not 'discount'"),
+    "a word": ("/predict", {"rows": [GAPS] * 700 + [GAPS | {"discount": "x"}]}, 400, "Row 701: column 'discount'"),
+    "a truth value": ("/predict", {"rows": [GAPS | {"discount": True}]}, 400, "not a number"),
+    "lists in a list": ("/predict", {"rows": [GAPS | {"size": [[1, 2], [3]]}]}, 400, "column 'size'"),
+    "nested": (
+        "/predict",
+        {"rows": [GAPS | {"discount": json.loads("[" * 300 + "1" + "]" * 300)}]},
+        400,
+        "inside a list",
+    ),
+    "objects in a list": ("/predict", {"rows": [GAPS | {"tags": [{"a": 1}]}]}, 400, "column 'tags'"),
     "rows": ("/predict", {"rows": [{}] * (limits.MOST_ROWS + 1)}, 413, "10,000"),
     "padding": ("/predict", {"rows": [{"tags": ["a"] * 1001}] + [{}] * 1000}, 413, "longest list"),
     "bytes": ("/predict", b" " * (limits.MOST_BYTES + 1), 413, "8 MiB"),

@@ -3,6 +3,9 @@
 import numpy as np
 
 from refit_models.recommender.interactions import InteractionLog, Interactions, Lines
+from refit_models.recommender.tensor_ops import IdSpelling
+
+PLAIN_IDS = IdSpelling({}), IdSpelling({})
 
 GROUPS = 4
 

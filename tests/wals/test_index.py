@@ -15,7 +15,7 @@ from refit_models.recommender.serving_graph import RecommenderModule
 from refit_models.recommender.tensor_ops import top_items
 from refit_models.recommender.training import train_recommender
 from refit_models.wals.factors import Factors
-from tests.wals.logs import taste_log
+from tests.wals.logs import PLAIN_IDS, taste_log
 
 ITEMS = 30_000
 
@@ -54,7 +54,7 @@ def test_the_index_serves_the_recall_that_it_states_and_is_exact_for_a_short_all
     index = build_index(model)
     assert len(index.probed(model.rows.vectors[0])) < ITEMS / 10
 
-    exact, indexed = (RecommenderModule(model, ({}, {}), each) for each in (None, index))
+    exact, indexed = (RecommenderModule(model, PLAIN_IDS, each) for each in (None, index))
     users, top = tf.constant(model.rows.ids), tf.constant(10)
     lists = [module.recommend(users, top)["column"].numpy() for module in (exact, indexed)]
     assert 0.9 < index.recall == pytest.approx(np.mean(list(map(np.isin, *lists))))

@@ -12,7 +12,7 @@ from tests.wals.jobs import ask, evaluation
 from tests.wals.logs import GROUPS, taste_lines
 
 pytestmark = pytest.mark.pipeline
-ITEMS = ["007", "7", "85123A", "17850.0", *(f"i{number}" for number in range(4, 80))]
+ITEMS = ["007", "7", "85123A", "17850", *(f"i{number}" for number in range(4, 80))]
 MODEL = {"kind": "wals", "row": "customer id", "column": "item", "value": "quantity", "never_recommend": "i9"}
 NAMES = ["customer id", "item", "quantity"]
 
@@ -64,6 +64,16 @@ def test_the_reported_metrics_follow_from_the_predictions(shop):
     assert shop.record["metrics"] == pytest.approx(metrics_of(lists.groupby("row").column.agg(list), shop.liked, 80))
     assert shop.record["metrics"]["ndcg_at_10"] > 0.35
     assert shop.runs[0].json["status"] == "promoted"
+
+
+def test_the_report_names_no_user_and_no_row_is_left_open_to_others(shop):
+    for run in shop.runs:
+        assert user(0)[:12] not in Path(run.json["report"]).read_text()
+    registry = shop.job.with_name(".refit") / "job"
+    assert [path.name for path in registry.glob("work/**/*")] == ["lock"]
+    private = [*registry.glob("work"), *registry.glob("versions/*/evaluation/**/*")]
+    assert any(path.suffix == ".parquet" for path in private)
+    assert not any(path.stat().st_mode & 0o007 for path in private)
 
 
 def test_incomplete_rows_and_cold_users_are_counted(shop):

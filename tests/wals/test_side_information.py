@@ -16,7 +16,7 @@ from refit_models.recommender.serving_graph import RatingsModule, RecommenderMod
 from refit_models.recommender.training import train_recommender
 from refit_models.wals import WALS
 from refit_models.wals.sweep import mapped_factors
-from tests.wals.logs import GROUPS, taste_log
+from tests.wals.logs import GROUPS, PLAIN_IDS, taste_log
 
 LOG, CONFIG = taste_log(), RecommenderConfig(row="user", column="item")
 FIXED = {"regularization": 3, "unobserved_weight": 0.2, "value_exponent": 1, "frequency_exponent": 1}
@@ -63,7 +63,7 @@ def test_a_checkpoint_keeps_the_priors(tmp_path):
 def test_an_item_without_interactions_is_recommended_and_has_neighbours():
     parts = (pairs.take(pairs.columns >= GROUPS) for pairs in (LOG.train, LOG.validation))
     log = InteractionLog(LOG.row_ids, LOG.column_ids, *parts, side=SideInformation(item_features=TASTE_FEATURES))
-    module, new = RecommenderModule(train_recommender(CONFIG, log), ({}, {})), tf.constant(LOG.column_ids[:GROUPS])
+    module, new = RecommenderModule(train_recommender(CONFIG, log), PLAIN_IDS), tf.constant(LOG.column_ids[:GROUPS])
     first = module.recommend_among(tf.constant(LOG.row_ids), new, new[:0], tf.constant(1))["column"].numpy()[:, 0]
     assert np.mean(first == new.numpy()[np.arange(200) % GROUPS]) > 0.97
     similar = module.similar(new, tf.constant(5))["column"].numpy().astype(str)
@@ -75,7 +75,7 @@ def test_an_item_of_one_buyer_comes_last_among_a_best_seller_s_neighbours():
     vectors, buyers = model.columns.vectors.copy(), model.buyers.copy()
     vectors[1], buyers[1] = vectors[0] / 9, 1
     rare = dataclasses.replace(model, columns=dataclasses.replace(model.columns, vectors=vectors), buyers=buyers)
-    lists = RecommenderModule(rare, ({}, {})).similar(tf.constant(["i0", "i1"]), tf.constant(79))["column"].numpy()
+    lists = RecommenderModule(rare, PLAIN_IDS).similar(tf.constant(["i0", "i1"]), tf.constant(79))["column"].numpy()
     assert (lists[0, -1], lists[1, 0]) == (b"i1", b"i0")
 
 
@@ -87,7 +87,7 @@ def weighted():
 
 
 def test_a_user_projected_from_the_log_gets_the_trained_list_under_weights(weighted):
-    pairs, module = Interactions.combine([LOG.train, LOG.validation]), RecommenderModule(weighted, ({}, {}))
+    pairs, module = Interactions.combine([LOG.train, LOG.validation]), RecommenderModule(weighted, PLAIN_IDS)
     own, top = pairs.take(pairs.rows == 3), tf.constant(5)
     log = tf.constant([0, len(own)], tf.int64), tf.gather(LOG.column_ids, own.columns), own.totals, own.weights
     projected = module.from_log(tf.constant(["new"]), *log, True, False, tf.constant([], tf.string), top)
@@ -126,7 +126,7 @@ def test_ratings_are_predicted_nearly_to_their_noise():
     users, items = ([str(number) for number in range(size)] for size in truth.shape)
     config = RecommenderConfig(row="user", column="item", value="stars", explicit=True)
     model = train_recommender(config, InteractionLog(users, items, *parts))
-    module, (rows, columns) = RatingsModule(model, ({}, {}), model.biases), (buckets > 9).nonzero()
+    module, (rows, columns) = RatingsModule(model, PLAIN_IDS, model.biases), (buckets > 9).nonzero()
     scores = module.score(tf.gather(users, rows), tf.gather(items, columns))["score"].numpy()
     assert np.sqrt(np.mean((scores - noisy[rows, columns]) ** 2)) < 0.42
     assert_allclose(module.score(tf.constant(["new"]), tf.constant(["new"]))["score"], [model.biases.mean], rtol=1e-6)

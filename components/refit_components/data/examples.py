@@ -156,7 +156,10 @@ def _tfrecord_sink(path: str, _: pa.Schema) -> Iterator[Callable[[pa.RecordBatch
     from tfx_bsl.coders.example_coder import RecordBatchToExamples
 
     def write(batch: pa.RecordBatch) -> None:
-        for example in RecordBatchToExamples(batch):
+        # A tf.Example has no float64.
+        wide, narrow = pa.large_list(pa.float64()), pa.large_list(pa.float32())
+        columns = [cells.cast(narrow, safe=False) if cells.type == wide else cells for cells in batch.columns]
+        for example in RecordBatchToExamples(pa.RecordBatch.from_arrays(columns, batch.schema.names)):
             writer.write(example)
 
     with tf.io.TFRecordWriter(path, tf.io.TFRecordOptions("GZIP", compression_level=1)) as writer:

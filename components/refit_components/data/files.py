@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import email.utils
 import glob
 import hashlib
 import itertools
 import os
 import re
 import statistics
+import time
 import urllib.parse
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
-import fsspec
-
 from refit_components.data.config import DAY, DataConfig, FileFormat, Source
-from refit_components.data.streams import file_system, open_bytes
+from refit_components.data.streams import file_system, is_on_the_web, open_bytes
 from refit_components.runtime import progress
+from refit_components.runtime.storage import refusals_named
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
@@ -101,7 +102,8 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
                 form = data.format_of(source).model_copy(update={"format": "parquet"})
                 files.append(DataFile(path=path, format=form, split=split, rows_digest=rows_digest))
         # By path, since two patterns may match one file.
-        matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
+        with refusals_named(f"the files of data.{split}"):
+            matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
         found = list(matched.values())
         if data.window or as_of:
             found = _without_undated(found)
@@ -199,7 +201,7 @@ def _matches(pattern: str, folder: str, shared: DataFile, named: Collection[str]
     pattern = pattern if "://" in pattern else pattern.replace("\\", "/")
     literal = locate(pattern, folder)
     system, path = file_system(literal, f"data.{shared.split}")
-    if system.isfile(path):
+    if is_on_the_web(literal) or system.isfile(path):
         return [shared.model_copy(update={"path": literal})]
     base, paths = _listing(pattern, folder)
     spanned, files = _span_pattern(pattern), []
@@ -292,7 +294,14 @@ def digest_of(paths: Iterable[str]) -> str:
 def _with_digest(file: DataFile) -> DataFile:
     system, name = file_system(file.path)
     digest = digest_of([file.path, *file.targets])
-    return file.model_copy(update={"digest": digest, "modified": system.modified(name).timestamp()})
+    modified = _last_modified(system, name) if is_on_the_web(name) else system.modified(name).timestamp()
+    return file.model_copy(update={"digest": digest, "modified": modified})
+
+
+def _last_modified(system: Any, url: str) -> float:
+    """Returns the time in a web server's header, which fsspec does not give as `modified`, or else the present."""
+    stated = system.info(url).get("Last-Modified")
+    return email.utils.parsedate_to_datetime(stated).timestamp() if stated else time.time()
 
 
 # Partitions: folders as Hive, Spark, DuckDB and Arrow write them, such as day=2024-03-01/region=eu/part-0.parquet
@@ -373,23 +382,23 @@ class ChangeWatch:
     """
 
     def __init__(self, files: Iterable[DataFile]) -> None:
-        self._stamps = {path: _stamp(path) for file in files for path in (file.path, *file.targets)}
+        self._stamps = {path: file_stamp(path) for file in files for path in (file.path, *file.targets)}
 
     def check(self, files: Iterable[DataFile]) -> None:
         """Raises unless what was read of these files so far is what their digests describe."""
         for paths, digest in {(file.path, *file.targets): file.digest for file in files}.items():
-            if any(_stamp(path) != self._stamps[path] for path in paths) or digest_of(paths) != digest:
+            if any(file_stamp(path) != self._stamps[path] for path in paths) or digest_of(paths) != digest:
                 raise InputError(
                     f"{' or '.join(paths)} changed during the run. Run again once it is written; to be safe, write "
                     "it under another name and then rename it."
                 ) from None
 
 
-def _stamp(path: str) -> str | None:
+def file_stamp(path: str) -> str | None:
     """Returns a text that changes whenever the file is written, or None for a file that is gone."""
-    system, name = fsspec.core.url_to_fs(path)
-    system.invalidate_cache(name)
+    system, name = file_system(path)
     try:
-        return str(system.ukey(name))
+        with refusals_named(path):
+            return str(system.ukey(name))
     except FileNotFoundError:
         return None

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.names import folded
-from refit_components.data.spec import Column
-from refit_components.data.values.cells import as_text, is_encoded, is_list, is_numeric, joined, matches
+from refit_components.data.names import in_any_case
+from refit_components.data.spec import DURATION, Column
+from refit_components.data.values.cells import as_text, is_encoded, is_list, is_numeric, joined, matches, substitute
 from refit_components.data.values.dates import parse_dates
-from refit_components.data.values.numbers import NO_NUMBER, parse_numbers
+from refit_components.data.values.durations import parse_durations, whole_seconds
+from refit_components.data.values.numbers import ANY_UNIT, NO_NUMBER, parse_numbers
+from refit_components.data.values.spellings import truth_spellings
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -46,7 +48,10 @@ def hash_keys(table: pa.Table, key: Sequence[Column]) -> np.ndarray:
     As it is a sum, the order of the columns does not count, nor does a missing cell.
     """
     total = np.zeros(len(table), np.uint64)
-    names, salts = set(table.column_names), hash_text(pa.array([folded(column.name) for column in key], pa.string()))
+    names, salts = (
+        set(table.column_names),
+        hash_text(pa.array([in_any_case(column.name) for column in key], pa.string())),
+    )
     for column, salt in zip(key, salts, strict=True):
         if column.name in names and (cells := _hashable(joined(table[column.name]))) is not None:
             hashes, present = _hash_values(cells.dictionary, column)
@@ -101,9 +106,16 @@ def _hashable(cells: pa.Array) -> pa.DictionaryArray | None:
 def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarray]:
     """Returns a hash of each value, and a mask of those that are not gaps.
 
-    It hashes what a cell means, whatever its column's type: a number's value, a date's moment, or lower-case text.
+    It hashes what a cell means, whatever its column's type: a number's value, a date's clock time, or lower-case text.
     """
-    numbers = parse_numbers(values, column.decimal or ".", strict=False).to_numpy(False)
+    if not is_numeric(values):
+        values = whole_seconds(values)
+    if truths := truth_spellings(column):
+        values = substitute(texts := as_text(values), pc.ascii_lower(texts), list(truths), list(truths.values()))
+    units = ANY_UNIT if column.type == "number" else ""
+    numbers = parse_numbers(values, column.decimal or ".", strict=False, units=units).to_numpy(False)
+    if column.unit == DURATION and not is_numeric(values):
+        numbers = np.trunc(np.fmax(numbers, parse_durations(values)))
     # Whole numbers may be ids and keep every digit. Others are equal if they are as float32.
     with np.errstate(over="ignore"):
         rounded = np.where(numbers == np.trunc(numbers), numbers, numbers.astype(np.float32))
@@ -113,6 +125,8 @@ def _hash_values(values: pa.Array, column: Column) -> tuple[np.ndarray, np.ndarr
         (others,) = (~present).nonzero()
         texts = pc.utf8_trim_whitespace(values.take(others))
         moments = parse_dates(texts, column.day_first, strict=False).cast(pa.string())
+        for first_century, later in ((r"^00(69|[7-9])", r"19\1"), ("^00", "20")):  # the year 0001 hashes as 2001
+            moments = pc.replace_substring_regex(moments, first_century, later)
         hashes[others] = hash_text(pc.coalesce(moments, pc.ascii_lower(texts)))
         present[others] = ~matches(texts, f"{NO_NUMBER}|")
     return hashes, present

@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -32,16 +31,21 @@ from refit_components.data.values.cells import (
     shown,
 )
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
-from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST, MONTHS
-from refit_components.data.values.numbers import NO_NUMBER, NUMBER, parse_numbers
+from refit_components.data.values.dates import CERTAIN_DATE, DAY_FIRST, MONTH_FIRST, MONTHS, parse_iso
+from refit_components.data.values.durations import DURATION as WRITTEN_DURATION
+from refit_components.data.values.numbers import ANY_UNIT, NO_NUMBER, NUMBER, parse_numbers, without_units
+from refit_components.data.values.spellings import are_truth_values
+from refit_components.data.values.zones import OFFSET, offset_seconds
 
 FEW_VALUES = 256
 """Up to so many distinct values of a column are counted one by one."""
 _STRAY_SHARE = 0.02  # up to this share of text among numbers or dates is taken for mistakes
 _EXACT_IN_FLOAT32 = 2**24
+_SAMPLED = 33  # numbers of a batch, for its quartiles
 _THREE_DECIMALS = r"[-+−]?[1-9]\d{0,2}%s\d{3}"
 _AMOUNT = r"[-+−]?\p{Nd}[\p{Nd}.,．' ]*"
-_NO_WORD = rf"(?:{'|'.join(MONTHS)}|inf|{NO_NUMBER})(?s:.*)"  # all that starts with a letter and may be of another sort
+_NO_WORD = rf"(?:{'|'.join(MONTHS)}|inf|{NO_NUMBER}|p[-\d]*d?t[-\d])(?s:.*)"
+"""All that starts with a letter and may be of another sort than text."""
 
 # A cell is of the first sort whose patterns all match.
 _SORTS = {
@@ -60,7 +64,8 @@ _SORTS = {
     "day or month first": [DAY_FIRST, MONTH_FIRST],
     "day first": [DAY_FIRST],
     "month first": [MONTH_FIRST],
-    # Such as $5, 5%, 5 kg, (5) and full-width digits.
+    "duration": [WRITTEN_DURATION],
+    # Such as 5 kg, (5) and full-width digits. A currency's sign or a percent sign is passed over.
     "number with unit": [
         rf"-?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT}(?:[-%]|\p{{Sc}}| [\p{{L}}°/²]{{1,5}})|\({_AMOUNT}\)|[０-９．]+"
     ],
@@ -89,6 +94,18 @@ class ColumnStatistics:
     """Two whole numbers of one batch that are the same float32."""
     extremes: tuple[str, ...] = ()
     """The values that sort first and last."""
+    quartiles: tuple[float, ...] = ()
+    """Of the distinct numbers: the lowest first quartile of any batch, and the highest third."""
+    units: list[str] = field(default_factory=list)
+    """The signs that its numbers have, such as $."""
+    zone: str | None = None
+    """The zone that the file states for the column."""
+    offset: int | None = None
+    """Of its times from UTC, the greatest, in seconds."""
+    before_1970: bool = False
+    """Whether it has dates before 1970, or numbers that would be such dates in milliseconds."""
+    in_semicolons: bool = False
+    """Whether semicolons separate the file's cells, as they do where the decimal mark is a comma."""
 
     def count(self, *sorts: str) -> int:
         """Returns how many cells are of any of these sorts."""
@@ -100,7 +117,13 @@ class ColumnStatistics:
         self.first, self.merged = other.first | self.first, self.merged or other.merged
         if extremes := (*self.extremes, *other.extremes):
             self.extremes = min(extremes), max(extremes)
-        self.words = sorted({*self.words, *other.words})[:3]
+        if quartiles := (*self.quartiles, *other.quartiles):
+            self.quartiles = min(quartiles), max(quartiles)
+        self.words, self.units = sorted({*self.words, *other.words})[:3], sorted({*self.units, *other.units})
+        self.zone = min(filter(None, (self.zone, other.zone)), default=None)
+        self.offset = max((offset for offset in (self.offset, other.offset) if offset is not None), default=None)
+        self.before_1970 |= other.before_1970
+        self.in_semicolons |= other.in_semicolons
         self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
         if self.values is not None and other.values is not None:
             self.values = dict(collections.Counter(self.values) + collections.Counter(other.values))
@@ -141,14 +164,42 @@ def profile_column(cells: pa.Array, rows: np.ndarray) -> ColumnStatistics:
     statistics.values = (
         dict(zip(as_text(distinct).to_pylist(), np.bincount(indices).tolist(), strict=True)) if few else None
     )
-    for sort, which in sort_cells(distinct).items():
-        if which.any():
-            note(sort, np.ones(len(cells), bool) if which.all() else which[indices])
-        if sort == "text" and which.any():
-            statistics.words = pc.filter(distinct, which)[:3].to_pylist()
-        elif sort == "whole" and which.any():
-            statistics.merged = merged_by_float32(pc.filter(distinct, which))
+    sorts = {sort: which for sort, which in sort_cells(distinct).items() if which.any()}
+    for sort, which in sorts.items():
+        note(sort, np.ones(len(cells), bool) if which.all() else which[indices])
+
+    def of_sorts(*wanted: str) -> pa.Array:
+        masks = [sorts[sort] for sort in wanted if sort in sorts]
+        return pc.filter(distinct, np.logical_or.reduce(masks)) if masks else distinct[:0]
+
+    statistics.words = of_sorts("text")[:3].to_pylist()
+    if len(whole := of_sorts("whole", "whole with point")):
+        statistics.merged = merged_by_float32(whole)
+    if len(numbers := of_sorts(*NUMBERS)):
+        _note_numbers(statistics, numbers, "," if "comma" in sorts else ".")
+    if len(dates := of_sorts(*DATES)):
+        _note_dates(statistics, dates)
     return statistics
+
+
+def _note_numbers(statistics: ColumnStatistics, distinct: pa.Array, decimal: str) -> None:
+    sample = distinct.take(np.arange(0, len(distinct), len(distinct) // _SAMPLED + 1))
+    numbers = parse_numbers(sample, decimal, strict=False).to_numpy(False)
+    if len(ordered := np.sort(numbers[np.isfinite(numbers)]).tolist()):
+        statistics.quartiles = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
+        statistics.before_1970 = ordered[0] <= -1e10
+    # Most columns have nothing but what lies between "+" and "9" in ASCII, and need no pattern.
+    if not is_numeric(distinct) and ((np.frombuffer(distinct.buffers()[2], np.uint8) - np.uint8(43)) > 14).any():
+        signs = pc.extract_regex(distinct, f"(?P<unit>{ANY_UNIT})").drop_null().field("unit")
+        statistics.units = sorted(signs.unique().to_pylist())
+
+
+def _note_dates(statistics: ColumnStatistics, distinct: pa.Array) -> None:
+    # 1900 and 1970 themselves often stand for "no date".
+    statistics.before_1970 = pc.any(pc.match_substring_regex(distinct, r"\b19(?:0[1-9]|[1-6]\d)\b")).as_py()
+    if parse_iso(distinct) is None:
+        zones = pc.extract_regex(distinct, rf"(?i):\d\d[\d.,]* ?(?:[ap]m)? ?(?P<zone>{OFFSET})$").drop_null()
+        statistics.offset = max(map(offset_seconds, zones.field("zone").unique().to_pylist()), default=None)
 
 
 def merged_by_float32(values: pa.Array) -> tuple[int, ...]:
@@ -167,6 +218,8 @@ def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
         whole = ~code & (numbers == np.trunc(numbers))
         return {"code": code, "whole": whole, "number": ~code & ~whole}
 
+    if parse_iso(values[:1]) is not None and parse_iso(values) is not None:
+        return {"date": np.ones(len(values), bool)}
     sorts, todo = {}, np.arange(len(values))
     with contextlib.suppress(pa.ArrowInvalid):
         # Most of a column of measurements is settled without the patterns.
@@ -183,17 +236,18 @@ def sort_cells(values: pa.Array) -> dict[str, np.ndarray]:
         words = matches(left, "[a-z](?s:.*)") & ~matches(left, _NO_WORD)
         sorts["text"] = np.zeros(len(values), bool)
         sorts["text"][todo[words]], todo = True, todo[~words]
+    # The sort of 12% is that of 12, and not of the 12e-2 that it is read as.
+    left = pc.replace_substring_regex(without_units(values.take(todo)), "e-2$", "") if len(todo) else values
     for sort, patterns in _SORTS.items():
         if not len(todo):
             break
-        left = values.take(todo)
         found = np.logical_and.reduce([matches(left, pattern) for pattern in patterns])
         sorts.setdefault(sort, np.zeros(len(values), bool))[todo[found]] = True
-        todo = todo[~found]
+        todo, left = todo[~found], pc.filter(left, ~found)
     return sorts
 
 
-# From the counts to a type
+# From the counts to a type. `meaning` settles the rest of a column.
 
 
 class StrayCells(Exception):
@@ -225,6 +279,10 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
     distinct = len(statistics.values) if statistics.values is not None else total
     if not total:
         return None
+    if are_truth_values(statistics.values or ()):
+        return "category"
+    if statistics.count("duration") == total:
+        return "number"
     # One code such as 007 makes ids of all the numbers, unless most of them have fractions.
     if statistics.count("code") and 2 * fractions <= numbers + statistics.count("code"):
         return "category"
@@ -241,8 +299,8 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
             "`category` under data.types",
         )
     kinds = (
-        ("numbers", numbers, (*DATES, "number with unit", "text")),
-        ("dates", dates, (*NUMBERS, "number with unit", "text")),
+        ("numbers", numbers, (*DATES, "duration", "number with unit", "text")),
+        ("dates", dates, (*NUMBERS, "duration", "number with unit", "text")),
     )
     for name, count, others in kinds:
         rare = total - count <= max(1, _STRAY_SHARE * total) and count > total - count
@@ -257,25 +315,6 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
                 "under data.types",
             )
     return "category"
-
-
-def spellings(statistics: ColumnStatistics, pinned: Sequence[str]) -> tuple[str, ...]:
-    """Returns the usual spelling of each value of a small category, in which `Yes` and `YES` are one value.
-
-    The champion's spellings, `pinned`, come first, and then the commonest. The result is empty where letter case may
-    carry meaning: among many values, or between codes and single letters.
-    """
-    if statistics.values is None:
-        return tuple(pinned)
-
-    def key(value: str) -> bytes:
-        return unicodedata.normalize("NFC", value).encode().lower()
-
-    usual = {key(value): value for value in pinned}
-    for value in sorted(statistics.values, key=lambda value: (-(statistics.values or {})[value], value)):
-        if usual.setdefault(key(value), value) != value and re.search(r"^.$|\d", value) and not pinned:
-            return ()
-    return tuple(sorted(usual.values()))
 
 
 def decimal_mark(statistics: Iterable[ColumnStatistics]) -> Literal[".", ","] | None:
@@ -311,6 +350,10 @@ def _as_written(column: Column, own: ColumnStatistics, peers: list[ColumnStatist
     if column.type == "number" and decimal is None and own.count("comma or thousands"):
         ambiguous = StrayCells(
             ["comma or thousands"], 'whose comma may mark decimals or thousands; set data.decimal to "," or "."'
+        )
+    if column.type == "number" and decimal is None and own.in_semicolons and own.count("point or thousands"):
+        ambiguous = StrayCells(
+            ["point or thousands"], 'whose point may mark thousands or decimals; set data.decimal to "," or "."'
         )
     if column.type == "timestamp" and day_first is None and own.count("day or month first"):
         ambiguous = StrayCells(

@@ -1,17 +1,24 @@
-"""Matches column names the way people mean them: spaces around them and letter case do not count."""
+"""Matches column names the way people mean them: `Order Date` is `order_date`."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from refit_models.core.errors import InputError
 
 MAX_COLUMNS = 20_000
+_LONGEST_COMPARED = 100  # characters; the comparison takes their square
+
+
+def in_any_case(text: str) -> str:
+    """Returns the form of a text in which letter case, the form of accents and spaces around it do not count."""
+    return unicodedata.normalize("NFC", text).strip().casefold()
 
 
 def folded(name: str) -> str:
-    """Returns the form of a name under which two spellings count as one."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Returns the form of a name under which two spellings count as one: it does not matter what parts its words."""
+    return re.sub(r"(?<=[^\W_])[-_. ]+(?=[^\W_])", "_", in_any_case(name))
 
 
 def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
@@ -34,10 +41,17 @@ def respell(names: Sequence[str], known: Iterable[str], path: str) -> list[str]:
     return names
 
 
+def closest(name: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    """Returns the choice that is most like a name, if any reaches this `likeness`, from 0 to 1."""
+    by_fold = {folded(choice[:_LONGEST_COMPARED]): choice for choice in choices if choice}
+    close = difflib.get_close_matches(folded(name[:_LONGEST_COMPARED]), by_fold, 1, likeness)
+    return by_fold[close[0]] if close else None
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """Returns a sentence for an error message, which suggests the closest choice or else lists some."""
     by_fold = {folded(choice): choice for choice in choices if choice}
-    if close := difflib.get_close_matches(folded(name), by_fold, n=1):
-        return f"Did you mean {by_fold[close[0]]!r}?"
+    if close := closest(name, by_fold.values()):
+        return f"Did you mean {close!r}?"
     shown = [repr(choice[:40]) for choice in by_fold.values()]
     return f"There are: {', '.join(shown[:15])}{', ...' if len(shown) > 15 else ''}."

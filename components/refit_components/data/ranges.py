@@ -19,7 +19,7 @@ from refit_components.data.files import DataFile
 from refit_components.data.formats.catalog import reader_of
 from refit_components.data.inference import ColumnStatistics
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions
-from refit_components.data.streams import EmptyFileError, FileRange, split_compression
+from refit_components.data.streams import EmptyFileError, FileRange, is_on_the_web, split_compression
 from refit_components.runtime.stages import Each, Tasks, Workers
 from refit_models.core.errors import InputError
 
@@ -109,8 +109,8 @@ def _joined(profiles: Sequence[Any]) -> FileProfile:
 
 def _cut(file: DataFile) -> Sequence[FileRange | None]:
     """Returns the ranges of a file, or just None if it is to be read whole."""
-    reader, is_compressed = reader_of(file), bool(split_compression(file.path)[1])
-    edges = [] if is_compressed else reader.range_edges(file, RANGE_BYTES)
+    is_streamed = split_compression(file.path)[1] or is_on_the_web(file.path)
+    edges = [] if is_streamed else reader_of(file).range_edges(file, RANGE_BYTES)
     if len(edges) <= 2:
         return [None]
     return [FileRange(start, stop, last=stop == edges[-1]) for start, stop in itertools.pairwise(edges)]

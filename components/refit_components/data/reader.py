@@ -20,7 +20,7 @@ from refit_components.data.files import DataFile
 from refit_components.data.formats.catalog import open_table
 from refit_components.data.inference import ColumnStatistics, as_written, profile_column
 from refit_components.data.names import folded, nearest, respell
-from refit_components.data.spec import Column
+from refit_components.data.spec import TRUTHS, Column
 from refit_components.data.streams import FileRange
 from refit_components.data.values.cells import (
     CellError,
@@ -38,6 +38,7 @@ from refit_components.data.values.cells import (
 )
 from refit_components.data.values.dates import is_date, parse_dates
 from refit_components.data.values.numbers import parse_numbers
+from refit_components.data.values.spellings import TRUTH
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
@@ -141,6 +142,8 @@ class Reader:
                 found = statistics.setdefault(name, ColumnStatistics())
                 if len(cells) and name not in self._reading.verbatim:
                     found.add(profile_column(joined(cells), batch.rows))
+                    found.zone = getattr(batch.raw.schema.field(name).type, "tz", None)
+                    found.in_semicolons = self.table.separator == ";"
         return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:
@@ -185,8 +188,8 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
         return cells.is_null().to_numpy(False) == (condition.operator == "equal")
     with naming(condition.column):
         if isinstance(value, bool):
-            truth = matches(texts := as_text(cells), "true|yes|1")
-            refuse(texts, ~truth & ~matches(texts, "false|no|0") & has_value(texts), "which is neither true nor false")
+            truth = matches(texts := as_text(cells), "|".join(true for _, true in TRUTHS))
+            refuse(texts, ~matches(texts, TRUTH) & has_value(texts), "which is neither true nor false")
             cells = blanked(pa.array(truth), texts.is_null())
         elif not isinstance(value, str):
             decimal = _spelling(table, condition.column, "number", style).decimal or "."

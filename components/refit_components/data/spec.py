@@ -24,13 +24,37 @@ RECENCY = "refit_recency"
 """A column that ExampleGen adds under `data.half_life`: a float32 weight in (0, 1]."""
 USUAL_VALUE, OTHER_MAGNITUDES = "refit_usual_value", "refit_other_magnitudes"
 """The custom statistics that StatisticsGen adds for a number that has one value in most rows."""
+TRUTHS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"), ("0.0", "1.0"))
+"""The ways to write false and true, in lower case."""
+BOOLEAN, DURATION = "boolean", "duration"
+"""Two of the values of `Column.unit`."""
+
+
+def truth_of(values: Sequence[str]) -> tuple[str, str] | None:
+    """Returns the words for false and true, if the values are just one such pair. A single letter needs its partner."""
+    own = {value.lower(): value for value in values}
+    for false, true in TRUTHS:
+        if own and own.keys() <= {false, true} and false.isalpha() and (len(own) == 2 or len(false) > 1):
+            return own.get(false, false), own.get(true, true)
+    return None
+
+
+def are_counts_or_codes(labels: Sequence[float], rows: int) -> bool:
+    """Tells whether these distinct, sorted labels could be a quantity as well as classes.
+
+    Those are up to 20 consecutive whole numbers from -1, 0 or 1, with five rows each.
+    """
+    is_run = len(labels) > 2 and labels[0] in (-1, 0, 1) and list(labels) == [labels[0] + i for i in range(len(labels))]
+    return is_run and len(labels) <= min(20, rows / 5)
 
 
 class Column(Config):
-    """A typed column.
+    """A typed column: all that decides what its cells mean. Training settles it, and each version stores it.
 
-    In Arrow, a number is float32; a category, text or ISO timestamp is a string; a list holds strings, a weighted
-    list `id:weight` strings, and a vector float32. Null is missing.
+    In Arrow, a number is float32, or float64 if it has a `centre`; a category, text or ISO timestamp is a string; a
+    list holds strings, a weighted list `id:weight` strings, and a vector float32. Null is missing.
+
+    A version that was stored without `unit`, `zone` or `point` has None there, and reads cells as it was trained to.
     """
 
     name: str
@@ -50,6 +74,29 @@ class Column(Config):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     """With `decimal`: how the training files wrote it, for later files that cannot tell."""
+    unit: str | None = optional()
+    """What its numbers count. Of a number: a currency's sign, "%", DURATION in seconds, BOOLEAN as 0 and 1, or "".
+    Of a timestamp: whether a Unix time of up to ten digits is in "s" or "ms", or "" if it could be either."""
+    centre: float | None = optional()
+    """Of a number that is large beside its spread: what the model subtracts, before float32 would round it."""
+    zone: str | None = optional()
+    """Of a timestamp: the zone to which every instant is brought, or "" if its times have none. None ignores zones."""
+    point: Literal["", ".0"] | None = optional()
+    """Of a category or list: what follows an id that is a whole number. None leaves each as it is written."""
+    has_gaps: bool | None = optional()
+    """Whether training has met rows without a value, so that a request may leave the field out."""
+
+    @property
+    def truth(self) -> tuple[str, str] | None:
+        """How it spells false and true, if those are its only values."""
+        if self.unit == BOOLEAN:
+            return "0", "1"
+        return truth_of(self.spellings) if len(self.spellings) <= 2 else None
+
+    @property
+    def is_boolean(self) -> bool:
+        """Whether it is a category that can have no third value. `yes` and `no` may yet be joined by `maybe`."""
+        return self.truth is not None and self.truth[1].lower() in ("true", "t")
 
 
 class SplitRule(Config):

@@ -25,7 +25,7 @@ from refit_components.data.hashes import buckets, mix
 from refit_components.data.horizon import Horizon, count_labels, refuse_thinning_labels, times_of
 from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, TableSpec
 from refit_components.data.values.cells import decoded, has_value, map_items
-from refit_components.data.values.convert import respelt
+from refit_components.data.values.spellings import respelt
 from refit_components.runtime import progress
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError

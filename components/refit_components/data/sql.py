@@ -10,7 +10,7 @@ import os
 import re
 import urllib.parse
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -23,9 +23,11 @@ from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
 
 # Quoted text, comments and casts such as `x::end` come first, so that they are passed over.
-_PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::\w+|:(start|end)\b""", re.DOTALL)
+_QUOTED, _COMMENT = r"""'[^']*'|"[^"]*"|\$\$.*?\$\$""", r"--[^\n]*|/\*.*?\*/"
+_PARAMETER = re.compile(rf"{_QUOTED}|{_COMMENT}|::\w+|:(start|end)\b", re.DOTALL)
+_TOKEN = re.compile(rf"{_COMMENT}|({_QUOTED}|[^\s;])", re.DOTALL)
 _FIRST_DAY = datetime.date(1, 1, 1)
-_SQLITE_BATCH_ROWS = 250_000  # its driver takes a column's type from the first batch
+_SQLITE_BATCH_ROWS = 250_000  # its driver takes the type of a column from the first batch
 _ROW_GROUP_ROWS = 65_536
 
 
@@ -54,19 +56,19 @@ def save_query(
     if "://" not in url or engine not in ("postgres", "sqlite", "duckdb"):
         raise InputError(f"{key}.url_env: {source.url_env} must start with postgresql://, sqlite:/// or duckdb:///.")
     names, days = list(dict.fromkeys(filter(None, _PARAMETER.findall(source.sql)))), _window_days(window, as_of)
-    # The drivers bind by position: ?1 in SQLite, and $1 in the others.
-    mark = "?" if engine == "sqlite" else "$"
-    sql = _PARAMETER.sub(lambda match: f"{mark}{names.index(match[1]) + 1}" if match[1] else match[0], source.sql)
-    sql = sql.strip().rstrip(";")
-    values = [days[name].isoformat() if engine == "sqlite" else days[name] for name in names]  # SQLite has no dates
+    # The dates are written into the text, as PostgreSQL's driver streams no rows of a query with bound parameters.
+    literal = "'{}'" if engine == "sqlite" else "(date '{}')"  # SQLite has no dates
+    sql = _PARAMETER.sub(lambda match: literal.format(days[match[1]]) if match[1] else match[0], source.sql)
+    # That driver wraps the query in brackets, which a comment or a semicolon at its end would break.
+    sql = sql[: max((token.end() for token in _TOKEN.finditer(sql) if token[1]), default=0)]
     parent, _, name = path.rpartition("/")
     try:
         with (
             _statement(engine, url.partition("://")[2], folder) as statement,
             Store(parent).replacing(name) as draft,
         ):
-            execute = functools.partial(_execute, statement, values)
-            batches = execute(sql)
+            execute = functools.partial(_execute, statement)
+            batches = execute(_with_one_type_each(sql, execute) if engine == "sqlite" else sql)
             schema, (rows, total) = batches.schema, _write(batches, draft, f"{key}.sql")
             if engine == "postgres":
                 refuse_money(sql, schema, execute, f"{key}.sql")
@@ -122,22 +124,28 @@ def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
         yield statement
 
 
-def _execute(statement: Any, values: Sequence[object], sql: str) -> Any:
-    """Runs a query with these values bound, and returns a reader of Arrow batches.
-
-    It uses Arrow's C interface, since ADBC's DB-API binds only with a newer pyarrow than TFX 1.16 allows.
-    """
-    import adbc_driver_manager as adbc
-
+def _execute(statement: Any, sql: str) -> Any:
+    """Runs a query, and returns a reader of Arrow batches."""
     statement.set_sql_query(sql)
-    if values:
-        statement.prepare()
-        array, schema = adbc.ArrowArrayHandle(), adbc.ArrowSchemaHandle()
-        row = pa.record_batch([pa.array([value]) for value in values], [str(place + 1) for place in range(len(values))])
-        row._export_to_c(array.address, schema.address)
-        statement.bind(array, schema)
     stream, _ = statement.execute_query()
     return pa.RecordBatchReader._import_from_c(stream.address)
+
+
+def _with_one_type_each(sql: str, execute: Callable[[str], pa.RecordBatchReader]) -> str:
+    """Rewrites a query of SQLite's, in which any cell may have any type, so that each column has one.
+
+    Its driver would do that by itself, but keeps only seven digits of a number that shares its column with text.
+    """
+    query = f"(\n{sql}\n)"
+    names = [
+        '"{}"'.format(name.replace('"', '""'))
+        for name in execute(f"select * from {query} limit 0").read_all().column_names
+    ]
+    tests = ", ".join(f"max(typeof({name}) = 'text') * 2 + max(typeof({name}) = 'real')" for name in names)
+    forms = {1: "cast({0} as real)", 3: "case typeof({0}) when 'real' then quote({0}) else cast({0} as text) end"}
+    found = execute(f"select {tests} from {query}").read_all().columns
+    cells = (forms.get(kinds[0].as_py(), "{0}").format(name) for name, kinds in zip(names, found, strict=True))
+    return f"select {', '.join(f'{cell} as {name}' for cell, name in zip(cells, names, strict=True))} from {query}"
 
 
 def _write(batches: Any, path: str, key: str) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import io
 import lzma
 import math
 import os
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,9 +19,11 @@ from typing import IO, Any
 
 import fsspec
 
+from refit_components.runtime.storage import refusals_named
 from refit_models.core.errors import InputError
 
 MAX_LINE = 8 << 20  # characters
+PARQUET_MARK = b"PAR1"
 _SAMPLE_BYTES = 1 << 20  # of a file's start, to estimate the length of its lines
 _WIDE_LINE = 900  # bytes
 
@@ -66,11 +69,11 @@ def split_compression(path: str) -> tuple[str, str]:
 def file_system(location: str, key: str = "") -> tuple[Any, str]:
     """Returns fsspec's file system for a location, and the path in it. `key` names the setting for a message."""
     try:
-        system, name = fsspec.core.url_to_fs(location)
+        system, name = fsspec.core.url_to_fs(location, use_listings_cache=False)  # a process may outlive a delivery
     except (ImportError, ValueError) as error:
         raise InputError(
-            f"{key and f'{key}: '}Cannot reach {location}: {error}. For a bucket, install the extra `s3` or `gcs`; "
-            "for a database, give `sql` and `url_env` in place of a path."
+            f"{key and f'{key}: '}Cannot reach {location}: {error}. For a bucket or the web, install the extra "
+            "`s3` or `gcs`; for a database, give `sql` and `url_env` in place of a path."
         ) from None
     return system, name
 
@@ -81,7 +84,11 @@ def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = Non
     system, name = file_system(path)
     compression = split_compression(path)[1] if unzip else ""
     try:
-        with system.open(name, "rb") as stream:
+        with refusals_named(path), _opened(system, name) as stream:
+            # Spark and pandas name a Parquet file .gz for the pages inside it.
+            if compression and stream.read(len(PARQUET_MARK)) == PARQUET_MARK:
+                compression = ""
+            stream.seek(0)
             if file_range:
                 stream.seek(file_range.start)
                 yield io.BytesIO(stream.read(file_range.stop - file_range.start))
@@ -94,6 +101,22 @@ def open_bytes(path: str, unzip: bool = True, file_range: FileRange | None = Non
             raise
         method = "gzip" if compression == ".gz" else compression[1:]
         raise InputError(f"{path} is cut off or is not {method} ({error}); write it again.") from None
+
+
+def is_on_the_web(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
+
+
+@contextlib.contextmanager
+def _opened(system: Any, name: str) -> Iterator[IO[bytes]]:
+    """Opens a file so that it can seek. A web server need not offer ranges, so its file is fetched whole."""
+    if not is_on_the_web(name):
+        with system.open(name, "rb") as stream:
+            yield stream
+        return
+    with tempfile.NamedTemporaryFile(prefix="refit-") as copy:
+        system.get_file(name, copy.name)
+        yield copy
 
 
 @contextlib.contextmanager

@@ -17,11 +17,12 @@ import numpy as np
 _SECONDS = 900  # for one model; after that the process ends, which the caller reports
 
 
-def trial_input(name: str, shape: Sequence[int | None], dtype: Any) -> np.ndarray:
+def trial_input(signature: str, name: str, shape: Sequence[int | None], dtype: Any) -> np.ndarray:
     """One row that any signature of Refit's takes. `dtype` is NumPy's."""
     if name.endswith("offsets"):
         return np.array([0, 1], dtype)
-    value = (b"" if name == "examples" else b"a") if dtype is np.object_ or dtype is object else 1
+    text = b"" if name == "examples" or signature == "from_columns" else b"a"  # a column may take only dates
+    value = text if dtype is np.object_ or dtype is object else 1
     return np.full([1 if size is None or size < 0 else size for size in shape], value, dtype)
 
 
@@ -40,7 +41,7 @@ def _problem(folder: str) -> str | None:
                 doing, inputs, outputs = f"calling `{name}`", signatures[name].inputs, signatures[name].outputs
                 feeds = {
                     one.name: trial_input(
-                        key, [d.size for d in one.tensor_shape.dim], tf.as_dtype(one.dtype).as_numpy_dtype
+                        name, key, [d.size for d in one.tensor_shape.dim], tf.as_dtype(one.dtype).as_numpy_dtype
                     )
                     for key, one in inputs.items()
                 }

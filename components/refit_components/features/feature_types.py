@@ -44,11 +44,11 @@ class Feature(abc.ABC):
     """A column on its way to becoming slots. A subclass is a kind of feature."""
 
     is_float = False
-    """Whether its raw tensor holds float32, and not strings."""
+    """Whether its raw tensor holds floats, and not strings."""
 
     def __init__(self, column: Column) -> None:
         self.column, self.name = column, column.name
-        self.dtype = tf.float32 if self.is_float else tf.string
+        self.dtype = tf.string if not self.is_float else tf.float32 if column.centre is None else tf.float64
 
     @property
     def is_padded(self) -> bool:
@@ -87,6 +87,8 @@ class Number(Feature):
 
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         values = ops.cleaned_numbers(raw, self.column)
+        if self.column.centre is not None:
+            values = tf.cast(values - self.column.centre, tf.float32)
         if self.name in context.dense:
             slots.dense[self.name] = values
             return
@@ -184,6 +186,7 @@ class Category(IdFeature):
 
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         assert context.table is not None
+        raw = ops.checked_truths(raw, self.column) if self.column.is_boolean else raw
         ids = context.table.lookup(ops.trimmed(raw))[:, None]
         where = tf.where(ids != MISSING)
         slots.sparse_ints[self.name] = tf.SparseTensor(where, tf.gather_nd(ids, where), tf.shape(ids, tf.int64))

@@ -1,7 +1,8 @@
 """A model's raw inputs as tensors: from Arrow, from tf.Examples, and as a signature.
 
-A number is float32 `[rows]`, with NaN for missing. A category, text or timestamp is a string `[rows]`, with "" for
-missing, and so is a list that has a separator. Other lists and vectors are `[rows, items]`, padded as if missing.
+A number is float32 `[rows]`, or float64 if its column has a centre, with NaN for missing. A category, text or
+timestamp is a string `[rows]`, with "" for missing, and so is a list that has a separator. Other lists and vectors are
+`[rows, items]`, padded as if missing.
 """
 
 from __future__ import annotations
@@ -73,7 +74,7 @@ def raw_tensor(cells: pa.Array, column: Column) -> tf.Tensor:
         values[np.arange(width) < counts[:, None]] = cells.flatten().to_numpy(False)
         return tf.constant(values, feature.dtype)
     if feature.is_float:
-        return tf.constant(cells.to_numpy(False), tf.float32)
+        return tf.constant(cells.to_numpy(False), feature.dtype)
     return ops.string_tensor(pc.binary_join(cells, column.separator) if column.separator else cells)
 
 
@@ -97,7 +98,7 @@ def _unreplaced(cells: pa.Array, column: Column) -> pa.Array:
 
     if column.type == "number":
         sources = {new: old for new, old in sources.items() if numeric_markers([old])}
-        return undo(cells).cast(pa.float32())
+        return undo(cells).cast(cells.type)
     return map_items(cells, undo) if is_list(cells) else undo(cells)
 
 
@@ -106,14 +107,17 @@ def from_examples(serialized: tf.Tensor, columns: Sequence[Column]) -> dict[str,
     dtypes = {"float": tf.float32, "int64": tf.int64, "bytes": tf.string}
     specs = {
         column.name: tf.io.RaggedFeature(
-            dtypes[column.feature_dtype] if column.feature_dtype else feature_of(column).dtype
+            dtypes[column.feature_dtype or ("float" if feature_of(column).is_float else "bytes")]
         )
         for column in columns
     }
     parsed = tf.io.parse_example(serialized, specs) if specs else {}
     numbers = [column.name for column in columns if column.type == "number" and parsed[column.name].dtype == tf.float32]
     firsts = dict(zip(numbers, _first_numbers([parsed[name] for name in numbers]), strict=True))
-    return {c.name: firsts[c.name] if c.name in firsts else _shaped(parsed[c.name], c) for c in columns}
+    return {
+        c.name: tf.cast(firsts[c.name], feature_of(c).dtype) if c.name in firsts else _shaped(parsed[c.name], c)
+        for c in columns
+    }
 
 
 def _first_numbers(features: Sequence[tf.RaggedTensor]) -> list[tf.Tensor]:
@@ -140,9 +144,9 @@ def _shaped(values: Any, column: Column) -> tf.Tensor:
             spaced = tf.strings.regex_replace(texts, f"{separator}|[{re.escape(VECTOR_BRACKETS)}]", " ")
             texts = tf.strings.split(spaced.with_row_splits_dtype(tf.int64)).merge_dims(1, 2)
             column = column.model_copy(update={"decimal": "."})
-        values = texts.with_values(ops.parse_numbers(texts.values, column))
+        values = texts.with_values(tf.cast(ops.parse_numbers(texts.values, column), feature.dtype))
     elif feature.is_float:
-        values = tf.cast(values, tf.float32)
+        values = tf.cast(values, feature.dtype)
     elif values.dtype != tf.string:
         texts = ops.as_text(values.values)
         for marker in numeric_markers(column.missing):  # such as -999.0, which the text would not match
@@ -158,4 +162,5 @@ def _shaped(values: Any, column: Column) -> tf.Tensor:
 
 def failure_reason(error: tf.errors.OpError) -> str:
     """Returns why a graph refused its inputs, without TensorFlow's list of nodes."""
-    return [line.strip() for line in error.message.splitlines() if line.strip() and "[[" not in line][-1][:300]
+    reason = [line.strip() for line in error.message.splitlines() if line.strip() and "[[" not in line][-1]
+    return str(re.sub(r"^assertion failed: \[(.*)\]$", r"\1", reason)).replace("\\'", "'")[:300]

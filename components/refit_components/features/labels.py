@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from refit_components.data.spec import Column, Task
+from refit_components.data.spec import Column, Task, are_counts_or_codes
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 
 MAX_CLASSES = 1000
-_MAX_INFERRED_CLASSES = 20  # whole numbers beyond this are taken for a quantity
+_MOST_STEPS = 101  # of a scale, as from 0 to 100
 
 
 def _listing(values: Collection[str]) -> str:
@@ -41,10 +41,6 @@ def settle_task(
             f"The label {label.name!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
             "Check model.label, or set model.task to regression if it is a quantity."
         )
-    if like_gaps := {value for value in trained if value.lower() in ("na", "n/a", "null", "none", "?")}:
-        progress.warn(
-            f"{_listing(like_gaps)} is a class of {label.name!r}. If it means no label, list it under data.missing."
-        )
     if len(trained) < 2:
         raise InputError(f"The label {label.name!r} has one class in training, {_listing(trained)}; two are needed.")
     if task == "binary" and len(trained) > 2:
@@ -65,19 +61,28 @@ def settle_task(
 
 
 def _inferred(label: Column, values: set[str], rows: int) -> Task:
-    """Infers the task: text and two numbers are classes, and so are a few consecutive whole numbers with five rows
-    each.
-    """
+    """Infers the task: text and two numbers are classes, and other numbers a quantity, unless they could be either."""
     if label.type == "category":
         return "binary" if len(values) <= 2 else "multiclass"
     if len(values) == 2 or (len(values) == 1 and values <= {"0", "1"}):
         return "binary"
-    numbers = sorted(map(float, values))
-    counted = len(numbers) > 2 and numbers[0] in (-1, 0, 1) and numbers == [numbers[0] + i for i in range(len(numbers))]
-    if counted and len(numbers) <= min(_MAX_INFERRED_CLASSES, rows / 5):
-        progress.warn(
-            f"The label {label.name!r} holds the whole numbers {numbers[0]:g} to {numbers[-1]:g}, taken for classes. "
-            "Set model.task to say so, or to regression."
+    if are_counts_or_codes(numbers := sorted(map(float, values)), rows):
+        raise InputError(
+            f"The label {label.name!r} holds the whole numbers {numbers[0]:g} to {numbers[-1]:g}. Set model.task to "
+            "regression if they are counts or ratings, or to multiclass if they stand for classes."
         )
-        return "multiclass"
     return "regression"
+
+
+def label_range(values: set[str], extremes: tuple[float, ...], rows: int) -> tuple[float | None, float | None]:
+    """Returns the bounds of a regressor's answers, from the distinct labels that it learns and their extremes.
+
+    A scale with few steps, such as ratings, has two ends. Any other quantity may grow, and only keeps its sign, or
+    stays a share between 0 and 1.
+    """
+    if not extremes:
+        return None, None
+    least, greatest = extremes
+    if len(values) <= min(_MOST_STEPS, rows / 20):
+        return least, greatest
+    return 0 if least >= 0 else None, 0 if greatest <= 0 else 1 if least >= 0 and greatest <= 1 else None

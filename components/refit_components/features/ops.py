@@ -19,8 +19,9 @@ from refit_components.data.config import DAY
 from refit_components.data.spec import Column
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE, numeric_markers
-from refit_components.data.values.convert import accent_forms
-from refit_components.data.values.numbers import NO_NUMBER, ignorable_marks
+from refit_components.data.values.numbers import NO_NUMBER, ignorable_marks, unit_rewrites, units_of
+from refit_components.data.values.spellings import TRUTH, WHOLE, accent_forms, truth_spellings, with_point
+from refit_components.data.values.zones import offset_table
 
 TIME_PARTS = ("days", "month", "day", "weekday", "hour")
 MISSING = -1
@@ -75,6 +76,22 @@ def cleaned_numbers(raw: tf.Tensor, column: Column) -> tf.Tensor:
     return values
 
 
+def refusing(texts: tf.Tensor, is_good: tf.Tensor, column: Column, problem: str) -> tf.Tensor:
+    """Returns `is_good`, and fails the call if it is false for a text that is no gap, with the first such row."""
+    is_bad = ~is_good & (texts != "")
+    row = tf.where(is_bad)[:1, 0]
+    said = ["Row ", tf.strings.as_string(row + 1), f": column {column.name!r} holds ", tf.gather(texts, row), problem]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.size(row) == 0, data=[tf.strings.join(said)])]):
+        return tf.identity(is_good)
+
+
+def checked_truths(raw: tf.Tensor, column: Column) -> tf.Tensor:
+    """Returns the raw texts of a boolean, and fails the call for any that is neither true nor false."""
+    texts = cleaned_texts(raw, column)
+    is_truth = tf.strings.regex_full_match(texts, f"(?i){TRUTH}")
+    return tf.where(refusing(texts, is_truth, column, ", which is neither true nor false"), raw, "")
+
+
 def string_tensor(cells: pa.Array) -> tf.Tensor:
     """Converts Arrow's strings to a tensor, with "" for null. Of many, only the distinct values pass through Python."""
     if len(cells) <= _FEW_STRINGS:
@@ -103,14 +120,18 @@ def as_text(numbers: tf.Tensor) -> tf.Tensor:
 
 
 def parse_numbers(texts: tf.Tensor, column: Column) -> tf.Tensor:
-    """Reads trimmed texts as float32, with NaN for a gap. Text that is no number fails the call."""
+    """Reads trimmed texts as float64, with NaN for a gap. Text that is no number fails the call."""
     # Numbers that stand for others are left to the slot graph, which would replace them again.
     cleaning = text_replacements(column)
     texts = substituted(texts, {old: new for old, new in cleaning.items() if not numeric_markers([old])})
+    if truths := truth_spellings(column):
+        texts = substituted(tf.strings.lower(texts), truths)
+    for pattern, replacement in unit_rewrites(units_of(column.unit)):
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
     gaps = tf.strings.regex_full_match(texts, f"(?i)|{NO_NUMBER}")
     digits = tf.strings.regex_replace(texts, ignorable_marks(column.decimal or "."), "")
     digits = tf.strings.regex_replace(tf.strings.regex_replace(digits, "−", "-"), ",", ".")
-    return tf.cast(tf.strings.to_number(tf.where(gaps, "nan", digits), tf.float64), tf.float32)
+    return tf.strings.to_number(tf.where(gaps, "nan", digits), tf.float64)
 
 
 # Dates
@@ -119,16 +140,29 @@ def parse_numbers(texts: tf.Tensor, column: Column) -> tf.Tensor:
 def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
     """Reads raw texts as dates, and returns their calendar parts as float32 of shape [rows, TIME_PARTS].
 
-    Those are the days since 1970, the month, the day, the weekday (Monday is 0) and the hour. A text that is no date
-    gives NaN in each.
+    Those are the days since 1970, the month, the day, the weekday (Monday is 0) and the hour. A gap gives NaN in each.
+    A text that the reader would refuse fails the call.
     """
     texts = cleaned_texts(raw, column)
-    written, is_written = _written_seconds(texts, column.day_first)
+    written, offsets, is_written = _written_seconds(texts, column.day_first)
     # Every op runs on every row, so rows of another format get a 0, on which `to_number` does not fail.
-    is_unix, is_serial = (tf.strings.regex_full_match(texts, pattern) for pattern in (dates.UNIX, dates.SERIAL))
+    is_unix, is_serial = (
+        tf.strings.regex_full_match(texts, pattern) for pattern in (dates.unix_pattern(column.unit), dates.SERIAL)
+    )
     count = tf.strings.to_number(tf.where(is_unix, tf.strings.regex_replace(texts, r"\..*", ""), "0"), tf.float64)
     serial = dates.serial_seconds(tf.strings.to_number(tf.where(is_serial, texts, "0"), tf.float64), tf)
-    seconds = tf.where(is_written, written, tf.where(is_serial, serial, dates.unix_count_seconds(count, tf)))
+    seconds = tf.where(
+        is_written, written, tf.where(is_serial, serial, dates.unix_count_seconds(count, column.unit, tf))
+    )
+    offsets = tf.where(is_unix & ~is_written & ~is_serial, tf.zeros_like(offsets), offsets)
+    is_date = refusing(texts, is_written | is_unix | is_serial, column, ", which is not a clear date")
+    if column.zone == "":
+        is_date &= refusing(texts, ~(tf.abs(offsets) > 0), column, ", but training's times had no zone")
+    elif column.zone:
+        changes, by_period = offset_table(column.zone)
+        is_instant = ~tf.math.is_nan(offsets)
+        utc = tf.where(is_instant, seconds - offsets, seconds)
+        seconds = tf.where(is_instant, utc + tf.gather(by_period, tf.searchsorted(changes, utc, "right")), seconds)
 
     days, clock = seconds // DAY, seconds % DAY
     # Hinnant's `civil_from_days`: the calendar repeats every 146,097 days, and month lengths every five months.
@@ -141,31 +175,41 @@ def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
     hours = clock // 3600 + clock // 60 % 60 / 60 + clock % 60 / 3600
     weekday = (days + 3) % 7  # 1970 began on a Thursday
     parts = tf.cast(tf.stack([days + hours / 24, month, day, weekday, hours], axis=1), tf.float32)
-    return tf.where((is_written | is_unix | is_serial)[:, None], parts, np.nan)
+    return tf.where(is_date[:, None], parts, np.nan)
 
 
-def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the Unix time of each text by `dates.FORMATS`, and whether it is a date."""
+def _written_seconds(texts: tf.Tensor, day_first: bool | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns each text's seconds by `dates.FORMATS`, its offset from UTC or else NaN, and whether it is a date."""
     patterns = dates.patterns(day_first)
     matched = tf.strings.regex_full_match(texts, "(?i)" + "|".join(map(dates.unnamed, patterns)))
     texts = tf.where(matched, texts, "1970-01-01")
     # TensorFlow cannot extract groups, so each date is rewritten as its fields, which no other pattern matches. A 0 in
-    # front keeps an absent field a number: "31 Jan 2024" becomes "02024;0Jan;031;0;0;0;0".
+    # front keeps an absent field a number: "31 Jan 2024" becomes "02024;0Jan;031;0;0;0;0;0".
     for pattern in patterns:
         groups = re.compile(pattern).groupindex
         fields = ";".join(f"0\\{groups[name]}" for name in dates.FIELDS)
         texts = tf.strings.regex_replace(texts, f"(?i)^{pattern}$", fields)
     cells = tf.reshape(tf.strings.split(tf.strings.lower(texts), ";").values, [-1, len(dates.FIELDS)])
     named = tf.strings.substr(cells[:, 1:2], 1, 3) == dates.MONTHS  # [rows, 12]
-    numbers = tf.strings.to_number(tf.strings.regex_replace(cells[:, :-1], "[a-z].*", ""), tf.float64)
+    numbers = tf.strings.to_number(tf.strings.regex_replace(cells[:, :-2], "[a-z].*", ""), tf.float64)
     year, month, *rest = tf.unstack(numbers, axis=1)
     month += tf.linalg.matvec(tf.cast(named, tf.float64), np.arange(1.0, 13))
-    half = cells[:, -1]
-    seconds, is_real = dates.calendar_seconds([year, month, *rest], half == "0am", half == "0pm", tf)
-    return seconds, matched & is_real
+    half, zone, is_short_year = cells[:, -2], cells[:, -1], tf.strings.length(cells[:, 0]) == len("024")
+    seconds, is_real = dates.calendar_seconds([year, month, *rest], is_short_year, half == "0am", half == "0pm", tf)
+    # "0+09:30" becomes 930, and "0+09" 900.
+    digits = tf.strings.regex_replace(tf.strings.regex_replace(zone, r"([-+]\d\d)$", r"\1:00"), r"\D", "")
+    hhmm = tf.strings.to_number(digits, tf.float64)
+    size = hhmm // 100 * 3600 + hhmm % 100 * 60
+    offsets = tf.where(zone == "0", np.float64("nan"), tf.where(tf.strings.regex_full_match(zone, "0-.*"), -size, size))
+    return seconds, offsets, matched & is_real
 
 
 # Ids
+
+
+def pointed(ids: tf.Tensor, point: str | None) -> tf.Tensor:
+    """Spells the ids that are whole numbers as a column with this `Column.point` does."""
+    return ids if point is None else tf.strings.regex_replace(ids, WHOLE, rf"\1{point}")
 
 
 @dataclass(frozen=True)
@@ -173,11 +217,13 @@ class IdEntries:
     """The entries of a lookup table from raw texts to ids.
 
     A trimmed text has its id in `exact`, or else by its ASCII lower case in `folded`, or else gets the id `unseen`.
+    A whole number is first spelt with `point`, as in `Column`.
     """
 
     exact: dict[str, int]
     folded: dict[str, int]
     unseen: int
+    point: str | None = None
 
     @staticmethod
     def of(column: Column, vocabulary: list[str]) -> IdEntries:
@@ -195,16 +241,19 @@ class IdEntries:
             ids = {key(form): index for index, value in enumerate(vocabulary) for form in accent_forms(value)}
         # In reverse, so that of two values with one key the commoner wins.
         ids |= {key(value): index for index, value in reversed(list(enumerate(vocabulary)))}
+        ids = {word: ids[key(own)] for word, own in truth_spellings(column).items() if key(own) in ids} | ids
         cleaned = {
-            old: ids.get(key(new), len(vocabulary)) if new else MISSING
+            with_point(old, column.point): ids.get(key(with_point(new, column.point)), len(vocabulary))
+            if new
+            else MISSING
             for old, new in ({"": ""} | text_replacements(column)).items()
         }
         if not column.spellings:
-            return IdEntries(ids | cleaned, {}, len(vocabulary))
+            return IdEntries(ids | cleaned, {}, len(vocabulary), column.point)
         # A text without letters needs no table of its own, and most columns then need only one.
         caseless = {text: number for text, number in cleaned.items() if text.lower() == text.upper()}
         exact = {text: number for text, number in cleaned.items() if text not in caseless}
-        return IdEntries(exact, ids | caseless, len(vocabulary))
+        return IdEntries(exact, ids | caseless, len(vocabulary), column.point)
 
 
 class IdTable(tf.Module):
@@ -212,10 +261,12 @@ class IdTable(tf.Module):
 
     def __init__(self, entries: IdEntries) -> None:
         super().__init__()
+        self._point = entries.point
         self._folded = _hash_table(entries.folded, entries.unseen)
         self._exact = _hash_table(entries.exact, _NOT_EXACT if entries.folded else entries.unseen)
 
     def lookup(self, texts: tf.Tensor) -> tf.Tensor:
+        texts = pointed(texts, self._point)
         if self._folded is None:
             return self._exact.lookup(texts)
         folded = self._folded.lookup(tf.strings.lower(texts))

@@ -39,6 +39,8 @@ class SlotPlan(Config):
     """In a time split, the slot `NAME_days` of `data.time` goes no higher. See `last_day_of`."""
     slot_limits: dict[str, float] | None = optional()
     """Further upper limits of the slots of timestamps. See `features.time_parts`."""
+    label_range: tuple[float | None, float | None] | None = optional()
+    """The least and the greatest that a regressor answers, where there is such a bound."""
     derived: tuple[Column, ...] | None = optional()
     """The outputs of the user's tf.Transform graph, in the folder `PREPROCESSING`. They become the slots."""
     foreign: bool | None = optional()
@@ -56,6 +58,15 @@ class SlotPlan(Config):
             column.model_copy(update={"replace": own[column.name]}) if column.name in own else column
             for column in self.table.feature_columns
         ]
+
+    def may_lack(self, column: Column) -> bool:
+        """Tells whether a request may leave a column out, as training has met rows without it."""
+        if column.has_gaps is not None:
+            return column.has_gaps
+        # A column that does not say shows its gaps by its slot, if it is a number.
+        return column.rare or (
+            column.type == "number" and any(column.name == slot.name for slot in self.layout.sparse_floats)
+        )
 
     @property
     def limits(self) -> dict[str, float]:

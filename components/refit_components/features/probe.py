@@ -35,13 +35,15 @@ class Probe:
         features = {
             column.name: pd.Categorical(cells)
             if column.type == "category"
-            else np.where(np.isinf(cells), np.nan, cells)
+            else np.where(np.isinf(cells), np.nan, cells - (column.centre or 0))
             for column in columns
             if column.type in ("number", "category")
             for cells in [rows[column.name].to_numpy()]
         }
         labels = rows[label].to_numpy()
-        if not is_quantity:
+        if is_quantity and labels.dtype == np.float64:  # the trees learn in float32
+            labels = labels - np.median(labels)
+        elif not is_quantity:
             codes, _ = pd.factorize(labels)
             ranks = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
             labels = np.minimum(ranks[codes], _MOST_CLASSES - 1)

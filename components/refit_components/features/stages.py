@@ -17,13 +17,12 @@ import tensorflow_transform as tft
 from refit_components.compat import write_graph
 from refit_components.data.examples import ExampleSet
 from refit_components.data.spec import Column, Roles, TableSpec
-from refit_components.data.values.convert import doubled_whole_number
 from refit_components.features import stock_examples
 from refit_components.features import vocabularies as vocabulary_counts
 from refit_components.features.feature_types import lay_out
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import input_names, input_specs
-from refit_components.features.labels import settle_task
+from refit_components.features.labels import label_range, settle_task
 from refit_components.features.plan import PREPROCESSING, SlotPlan, Vocabularies, last_day_of
 from refit_components.features.time_parts import slot_limits
 from refit_components.features.transformed_examples import FileTransformer, stored_tensors
@@ -142,6 +141,9 @@ class _SlotsState:
         task = self._settled.table.task
         if lacking := set(self.gated).difference(metrics := config.metrics(task)):
             raise InputError(f"gate.{min(lacking)}: a {task} model has no such metric; it has {', '.join(metrics)}.")
+        if task == "regression":
+            bounds = label_range(found.labels.get(False, set()), found.extremes, found.rows)
+            self._settled = self._settled.model_copy(update={"label_range": bounds})
         if self.derived is None:
             limits = slot_limits(self._settled.table, self._learnt_files, self.earlier_limits, self.learns_eval)
             self._settled = self._settled.model_copy(update={"slot_limits": limits or None})
@@ -157,9 +159,6 @@ class _SlotsState:
         """Lays out the slots from the counts of the columns that become them, and writes the plan and the graph."""
         columns = self._settled.slot_columns
         vocabularies = found.vocabularies(columns, model_config(self.model).roles().max_vocabulary)
-        for name, vocabulary in vocabularies.items():
-            if doubled := doubled_whole_number(vocabulary):
-                progress.warn(f"{name!r} holds both {doubled!r} and {doubled[:-2]!r}, which count as different ids.")
         self._settled = plan = self._settled.model_copy(update={"layout": lay_out(columns, found.gaps, vocabularies)})
         progress.advance(1, 3, f"{len(plan.layout.names)} slots")
         with local_output(self.graph_folder) as folder:

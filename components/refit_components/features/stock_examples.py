@@ -132,4 +132,6 @@ def _column(feature: Any, width: int, roles: Roles, declared: DeclaredType | Non
         separator=declared.separator if declared else None,
         width=width if kind == "vector" else None,
         feature_dtype=_FEATURE_DTYPES[feature.type],
+        zone="UTC" if kind == "timestamp" else None,
+        point="" if kind in ("category", "list") else None,
     )

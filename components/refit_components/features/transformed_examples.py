@@ -114,7 +114,9 @@ class _ArrowSlots:
         folder = local_copy(f"{graph_folder}/refit", self)
         plan = SlotPlan.read(folder)
         self._by_cell, self._indices = plan.derived is None, {name: at for at, name in enumerate(plan.layout.names)}
-        numbers = {one.name for one in plan.features if one.type == "number" and not number_replacements(one)}
+        numbers = {
+            one.name for one in plan.features if one.type == "number" and not (one.centre or number_replacements(one))
+        }
         self._untouched = numbers.intersection(plan.layout.dense) if self._by_cell else set()
         self._made = [name for name in self._indices if name not in self._untouched]
         self._graph = SlotGraph(plan, read_vocabularies(folder), folder, self._made)

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from refit_components.data.examples import read_examples, typed, typed_cells
 from refit_components.data.spec import Column, TableSpec
-from refit_components.data.values.cells import as_lists, as_text, decoded
+from refit_components.data.values.cells import as_lists, as_text, decoded, is_numeric
 from refit_components.features.feature_types import IdFeature, feature_of
 from refit_components.features.inputs import by_column, failure_reason
 from refit_components.features.labels import MAX_CLASSES
@@ -37,6 +38,8 @@ class VocabularyCounts:
     """The other features that lack a value in some row."""
     labels: dict[bool, set[str]] = field(default_factory=dict)
     """Distinct labels by whether they are held out, up to one more than MAX_CLASSES."""
+    extremes: tuple[float, ...] = ()
+    """The least and the greatest of the labels that are learnt, if they are numbers."""
     rows: int = 0
 
     def vocabularies(self, columns: Sequence[Column], limit: int) -> dict[str, pa.Array]:
@@ -58,6 +61,8 @@ def merge(parts: Iterable[VocabularyCounts]) -> VocabularyCounts:
     for part in parts:
         total.gaps |= part.gaps
         total.rows += part.rows
+        if extremes := total.extremes + part.extremes:
+            total.extremes = min(extremes), max(extremes)
         for name, table in part.counts.items():
             tables[name].append(table)
         for held_out, labels in part.labels.items():
@@ -100,6 +105,8 @@ def _count(table: pa.Table, columns: Sequence[Column], label: str | None, held_o
     for column, cells in zip(columns, typed_cells(table, columns).values(), strict=True):
         if column.name == label:
             found.labels[held_out] = set(as_text(decoded(cells.drop_null().unique())[: MAX_CLASSES + 1]).to_pylist())
+            if is_numeric(cells) and cells.null_count < len(cells) and not held_out:
+                found.extremes = tuple(pc.min_max(cells).as_py().values())
         elif isinstance(feature := feature_of(column), IdFeature):
             found.counts[column.name] = feature.count(cells)
         elif cells.null_count:

@@ -17,8 +17,9 @@ import pyarrow as pa
 from refit_components.data import inference
 from refit_components.data.inference import profile_column, sort_cells
 from refit_components.data.names import nearest, respell
-from refit_components.data.spec import Column
+from refit_components.data.spec import DURATION, Column
 from refit_components.data.values import cells as c
+from refit_components.data.values.convert import number_type
 from refit_components.data.values.dates import parse_iso
 from refit_components.predict.request import InputRows, PredictRequest
 from refit_models.core.errors import InputError
@@ -29,7 +30,8 @@ Cells: TypeAlias = list[Any] | pa.Array
 FEW_ROWS = 32
 """Up to here, Arrow's cost for each call outweighs Python's for each cell."""
 _REMEMBERED, _LONGEST_REMEMBERED = 4096, 200  # categories, and characters in one
-_PLAIN_NUMBERS, _PLAIN_CATEGORIES = {float, int, type(None)}, {str, int, type(None)}
+_PLAIN_NUMBERS, _PLAIN_CATEGORIES = {float, int, type(None)}, {str, int, bool, type(None)}
+_NESTED = {list, tuple, dict, np.ndarray}
 
 
 @dataclass(frozen=True)
@@ -60,19 +62,21 @@ class RowReader:
         self._markers = {name: set(c.numeric_markers(list(texts))) for name, texts in markers.items()}
         self._category = functools.lru_cache(_REMEMBERED, typed=True)(self._one_category)
 
-    def cells_of_dicts(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Cells]:
-        """Gathers the model's columns from dicts. A field that a row lacks is a gap."""
-        for number, row in enumerate(rows, 1):
+    def cells_of_dicts(self, rows: Sequence[Mapping[str, Any]], first_row: int = 0) -> dict[str, Cells]:
+        """Gathers the model's columns from dicts. `first_row` is how many come before them, for messages."""
+        wanted, spelt, gathered = self.columns.keys(), {}, []
+        for number, row in enumerate(rows, first_row + 1):
             if not isinstance(row, Mapping):
                 raise InputError(f"Row {number} is of the type {type(row).__name__}; give each as names with values.")
-        wanted = self.columns.keys()
-        if not all(row.keys() >= wanted for row in rows):
-            # Rows may come from several clients, so each is spelt by itself.
-            spelt = {names: respell(list(map(str, names)), wanted, "The input") for names in set(map(tuple, rows))}
-            if any(spelt) and wanted and all(map(wanted.isdisjoint, spelt.values())):
-                raise InputError(f"The input has no field that the model reads: {c.shown(list(self.columns))}.")
-            rows = [dict(zip(spelt[tuple(row)], row.values(), strict=True)) for row in rows]
-        return {name: [row.get(name) for row in rows] for name in wanted}
+            if not row.keys() >= wanted:
+                # Rows may come from several clients, so each is spelt and judged by itself.
+                if (fields := tuple(row)) not in spelt:
+                    spelt[fields] = respell(list(map(str, fields)), wanted, f"Row {number}")
+                    if lack := self._request.lack_in(dict.fromkeys(spelt[fields])):
+                        raise InputError(f"Row {number} {lack}")
+                row = dict(zip(spelt[fields], row.values(), strict=True))
+            gathered.append(row)
+        return {name: [row.get(name) for row in gathered] for name in wanted}
 
     def cells_of_frame(self, frame: pd.DataFrame) -> dict[str, Cells]:
         """Gathers the model's columns from a DataFrame, which must have them all."""
@@ -87,7 +91,7 @@ class RowReader:
             cells[name] = _cells_of_series(frame.iloc[:, place]) if widened else columns[place]
         return cells
 
-    def read(self, cells: Mapping[str, Cells], count: int, *, one_table: bool) -> pa.Table:
+    def read(self, cells: Mapping[str, Cells], count: int, *, one_table: bool, first_row: int = 0) -> pa.Table:
         """Types `count` rows of cells.
 
         With `one_table`, a cell may settle the decimal mark or the date order for the others, as in a file.
@@ -106,7 +110,7 @@ class RowReader:
                 for name, pieces in parts.items():
                     typed[name] = self._merged([alike for piece in pieces for alike in self._by_sort(*piece, name)])
         except c.CellError as error:
-            raise InputError(f"Row {error.row + 1}: {error}.") from None
+            raise InputError(f"Row {first_row + error.row + 1}: {error}.") from None
         return pa.Table.from_arrays([typed[name] for name in self.columns], list(self.columns))
 
     def _shortcut(self, cells: Cells, column: Column) -> pa.Array | None:
@@ -115,9 +119,9 @@ class RowReader:
             return None
         types = set(map(type, cells))
         if column.type == "number" and types <= _PLAIN_NUMBERS and not self._reading.replace[column.name]:
-            if self._markers[column.name].isdisjoint(cells):
+            if column.unit not in ("%", DURATION) and self._markers[column.name].isdisjoint(cells):
                 with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # an integer that float32 would round
-                    return pa.array(cells, pa.float32(), from_pandas=True)
+                    return pa.array(cells, number_type(column), from_pandas=True)
         elif column.type == "category" and types <= _PLAIN_CATEGORIES:
             with contextlib.suppress(c.CellError):  # the long way finds its row
                 if not any(type(cell) is str and len(cell) > _LONGEST_REMEMBERED for cell in cells):
@@ -189,6 +193,8 @@ def _by_type(cells: Cells, name: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
         return
     groups: dict[type, list[int]] = {}
     for row, cell in enumerate(cells):
+        if isinstance(cell, list | tuple) and not _NESTED.isdisjoint(map(type, cell)):
+            raise c.CellError("holds lists or objects inside a list", row, name)
         groups.setdefault(type(None) if _is_gap(cell) else type(cell), []).append(row)
     for kind, rows in groups.items():
         try:
@@ -206,7 +212,7 @@ def _is_gap(cell: Any) -> bool:
 
 def _as_arrow(cells: list[Any]) -> pa.Array:
     if isinstance(cells[0], datetime.datetime):  # Arrow would move them all to the first one's time zone
-        return pa.array([cell.replace(tzinfo=None).isoformat(" ", "seconds") for cell in cells])
+        return pa.array([cell.isoformat(" ", "seconds") for cell in cells])
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # a huge integer, or a list of numbers and text

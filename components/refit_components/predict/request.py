@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,12 +19,14 @@ from refit_components.data import inference
 from refit_components.data.config import DataConfig
 from refit_components.data.files import DataFile
 from refit_components.data.formats.base import BATCH_ROWS
+from refit_components.data.names import closest, respell
 from refit_components.data.ranges import PROFILING, Profiling, sent_file
-from refit_components.data.reader import FileProfile, Reader, ReadOptions, cells_of
+from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, InputSpec
 from refit_components.data.streams import FileRange, read_lines, split_compression
-from refit_components.data.values.cells import is_numeric, substitute
-from refit_components.data.values.convert import convert, known_spellings
+from refit_components.data.values.cells import CellError, is_numeric, substitute
+from refit_components.data.values.convert import convert
+from refit_components.data.values.spellings import known_spellings, with_point
 from refit_components.kind import ModelConfig
 from refit_components.runtime import progress
 from refit_components.runtime.stages import Workers
@@ -34,6 +36,8 @@ from refit_components.validation.comparison import DataComparison
 from refit_models.core.errors import InputError
 
 _TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
+_MISSPELT = 0.8  # how alike two names are, from 0 to 1
+_MOST_STRANGERS = 40  # fields of a row that are compared with the names that it lacks
 _FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches
 _MOST_SHARDS_OF_LINES = 256  # each shard reads past the lines before it
 
@@ -126,6 +130,7 @@ class PredictRequest:
                 written = inference.as_written(self.input_spec.columns, statistics, self.file.format)
             for batch in reader.batches():
                 with reader.locating(batch.rows):
+                    self._check_fields(reader, batch)
                     values = {column.name: self.typed(cells_of(batch.cells, column.name), column) for column in written}
                 if self.monitor:
                     self.monitor.observe(pa.table(values), self.model.known_values)
@@ -167,15 +172,44 @@ class PredictRequest:
         reader, path = Reader(self.file, self.reading, self._optional), self.file.path
         names = [column.name for column in self.input_spec.columns]
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
-        reader.require({name: "the model needs it" for name in names if not reader.table.sparse}, profile.names)
-        if absent := [name for name in names if name not in profile.names]:
-            if absent == names:
-                reader.require({names[0]: "the model needs it"}, profile.names)
-            progress.warn(f"No row of {path} has {', '.join(map(repr, absent))}: taken as missing.")
+        if not reader.table.sparse:
+            reader.require(dict.fromkeys(names, "the model needs it"), profile.names)
+        elif lack := self.lack_in(profile.names):
+            raise InputError(f"{path}: every row {lack}")
         if reader.table.skips_a_row:
             progress.warn(f"data.skip_rows skips a line of {path} that looks like data; set it to 0 to keep it.")
         if profile.blank_rows:
             progress.warn(f"{path} has rows with no value at all, which get no answer ({profile.blank_rows:,}).")
+
+    def _check_fields(self, reader: Reader, batch: CellBatch) -> None:
+        """Judges each row that has a gap by its own fields, in a format where rows name them."""
+        if not reader.table.sparse:
+            return
+        gaps = [cells_of(batch.raw, column.name).is_null().to_numpy(False) for column in self.input_spec.columns]
+        lack_in = functools.cache(lambda names: self.lack_in(respell(names, self.reading.known, self.file.path)))
+        for row in np.flatnonzero(np.logical_or.reduce(gaps)):
+            if (fields := reader.table.fields_of(row)) is None:
+                return
+            if lack := lack_in(tuple(fields)):
+                raise CellError(f"the row {lack.removesuffix('.')}", row)
+
+    def lack_in(self, fields: Collection[str]) -> str | None:
+        """Says why a row with just these fields cannot be answered, if it cannot.
+
+        It may leave out a column in which training met gaps, unless another of its fields looks like a misspelling.
+        """
+        plan, columns = self.model.plan, self.input_spec.columns
+        absent = [column for column in columns if column.name not in fields]
+        known = {*(column.name for column in plan.table.columns), *plan.table.unused, *self.config.roles().exclude}
+        strangers = list(itertools.islice((name for name in fields if name not in known), _MOST_STRANGERS))
+        for column in absent[:_MOST_STRANGERS]:
+            if stranger := closest(column.name, strangers, _MISSPELT):
+                return (
+                    f"has the field {stranger[:100]!r} but not {column.name!r}, which the model reads. Is it misspelt?"
+                )
+        if needed := [column for column in absent if len(absent) == len(columns) or not plan.may_lack(column)]:
+            return f"lacks the field {needed[0].name!r}, which the model reads. If it has no value, give null."
+        return None
 
     def typed(self, cells: pa.Array, column: Column) -> pa.Array:
         """Converts cleaned cells to a column's type, and deals with an id that the model knows in another spelling."""
@@ -183,14 +217,18 @@ class PredictRequest:
         vocabulary = self.model.known_values.get(column.name) if column.type == "category" else None
         if vocabulary is None or not (spellings := known_spellings(values, vocabulary)):
             return values
-        if is_numeric(cells):  # a stored number has no spelling of its own
-            return substitute(values, values, list(spellings), list(spellings.values()))
-        unknown, known = min(spellings.items())
-        progress.warn(
-            f"{self.file.path}: the model knows the {column.name!r} {known!a} but not {unknown!a}. "
-            "Ids are text; write them as the training data does."
-        )
-        return values
+        # A stored number has no spelling of its own. As text, 7 and 007 may be two ids.
+        same = {
+            given: known
+            for given, known in spellings.items()
+            if is_numeric(cells) or with_point(given, "") == with_point(known, "")
+        }
+        for unknown, known in sorted(spellings.items() - same.items())[:1]:
+            progress.warn(
+                f"{self.file.path}: the model knows the {column.name!r} {known!a} but not {unknown!a}. "
+                "Ids are text; write them as the training data does."
+            )
+        return substitute(values, values, list(same), list(same.values()))
 
 
 PredictFn = Callable[[PredictRequest], Iterator[pa.Table]]

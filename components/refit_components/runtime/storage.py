@@ -17,6 +17,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import time
@@ -63,7 +64,8 @@ class Store:
         return f"{self._base}/{name}".rstrip("/")
 
     def exists(self, name: str) -> bool:
-        return bool(self._system.exists(self._path(name)))
+        with self._allowed("read", name):
+            return bool(self._system.exists(self._path(name)))
 
     def read(self, name: str) -> bytes:
         with self._allowed("read", name):
@@ -112,7 +114,8 @@ class Store:
     def files(self, folder: str = "") -> list[str]:
         """Every file below the folder, relative to it and sorted. A missing folder is empty."""
         prefix = self._path(folder) + "/"
-        paths = (path for path in self._system.find(prefix) if path.startswith(prefix))  # S3 may list an empty folder
+        with self._allowed("read", folder):
+            paths = [path for path in self._system.find(prefix) if path.startswith(prefix)]  # S3 may list an empty one
         # TensorFlow marks a folder in a bucket with an object whose name ends in a slash.
         return sorted(path.removeprefix(prefix) for path in paths if not path.endswith((_DRAFT, "/")))
 
@@ -180,16 +183,8 @@ class Store:
             if self.is_local:
                 self.remove(folder)
 
-    @contextlib.contextmanager
-    def _allowed(self, action: str, name: str) -> Iterator[None]:
-        """Turns the store's refusal of an action into a message, since only the user can put that right."""
-        try:
-            with _typed_errors():
-                yield
-        except (PermissionError, NotADirectoryError) as error:
-            said = error.strerror or str(error).partition("\n")[0]
-            remedy = "its folders, their permissions and how they are mounted" if self.is_local else "the credentials"
-            raise InputError(f"Cannot {action} {self.location(name)} ({said}); check {remedy}.") from None
+    def _allowed(self, action: str, name: str) -> contextlib.AbstractContextManager[None]:
+        return refusals_named(self.location(name), action)
 
     def _unconditional(self) -> InputError:
         needed = (
@@ -248,7 +243,8 @@ class Store:
     def _put(self, source: Path, name: str) -> None:
         if self.is_local:
             self._system.makedirs(os.path.dirname(self._path(name)), exist_ok=True)
-        self._system.put_file(str(source), self._path(name))
+        with self._allowed("write to", name):
+            self._system.put_file(str(source), self._path(name))
 
     def upload(self, source: Path, name: str) -> None:
         """Creates a copy of a local file, or of each file below a folder. Names that are taken stay as they are."""
@@ -265,11 +261,22 @@ class Store:
         """Copies each file below a folder to a local one, without modes and times, which some volumes refuse."""
         for name in self.files(folder):
             with Store(target).replacing(name) as path:
-                self._system.get_file(f"{self._path(folder)}/{name}", path)
+                self.download_file(f"{folder}/{name}".lstrip("/"), Path(path))
 
     def download_file(self, name: str, target: Path) -> None:
         """Copies one file to a local path."""
-        self._system.get_file(self._path(name), str(target))
+        with self._allowed("read", name):
+            self._system.get_file(self._path(name), str(target))
+
+    def keep_private(self, folder: str = "") -> None:
+        """Makes a folder on a disk, and closes it and all that it holds to accounts outside the owner's group.
+
+        Who may read a bucket is the bucket's own setting.
+        """
+        if self.is_local:
+            (top := Path(self._path(folder))).mkdir(parents=True, exist_ok=True)
+            for path in (top, *top.rglob("*")):
+                close_to_others(path)
 
     def remove(self, name: str = "") -> None:
         """Deletes a file or a folder, if it exists."""
@@ -353,6 +360,12 @@ def local_output(folder: str) -> Iterator[Path]:
         copy.upload()
 
 
+def close_to_others(path: Path) -> None:
+    """Takes a file or folder away from the accounts outside its owner's group."""
+    with contextlib.suppress(OSError):  # some volumes have no modes, and another account's file keeps its own
+        path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
+
+
 def is_url(location: str) -> bool:
     return "://" in location
 
@@ -382,6 +395,20 @@ _S3_ERRORS: dict[str, type[OSError]] = {
     "NotImplemented": _Unsupported,
     "PreconditionFailed": FileExistsError,
 }
+
+
+@contextlib.contextmanager
+def refusals_named(location: str, action: str = "read") -> Iterator[None]:
+    """Turns the refusal of a disk or a bucket into a message, since only the user can put that right."""
+    try:
+        with _typed_errors():
+            yield
+    except (PermissionError, NotADirectoryError) as error:
+        said = error.strerror or str(error).partition("\n")[0]
+        remedy = (
+            "its folders, their permissions and how they are mounted" if location.startswith("/") else "the credentials"
+        )
+        raise InputError(f"Cannot {action} {location} ({said}); check {remedy}.") from None
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import io
 import pickle
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,11 +65,17 @@ def run_pipeline(options: Any, state: Any, stages: Sequence[Stage], folder: str)
 
     A pipeline returns nothing, so that comes through a file in `folder`.
     """
-    with beam.Pipeline(options=options) as pipeline:
-        states = pipeline | "Seed" >> beam.Create(range(_SEEDS)) | "Start" >> _apply(_start, _pack(Outcome(state)))
-        for stage in stages:
-            states |= stage.name >> (_apply(_once, stage) if isinstance(stage, Once) else _RunEach(stage))
-        _ = states | "Report" >> _apply(_report, folder)
+    try:
+        with beam.Pipeline(options=options) as pipeline:
+            states = pipeline | "Seed" >> beam.Create(range(_SEEDS)) | "Start" >> _apply(_start, _pack(Outcome(state)))
+            for stage in stages:
+                states |= stage.name >> (_apply(_once, stage) if isinstance(stage, Once) else _RunEach(stage))
+            _ = states | "Report" >> _apply(_report, folder)
+    except Exception as error:
+        # A worker that may not write there cannot report that either. Every runner passes on the text of its error.
+        if refusal := re.search(rf"Cannot write to {re.escape(folder)}/outcome (\(.*?\));", str(error)):
+            raise InputError(f"Beam's workers cannot write to {folder} {refusal[1]}; give them its keys.") from None
+        raise
     if not Store(folder).exists("outcome"):
         raise InputError(f"beam.temp_location: the workers' files are not in {folder}. Give a bucket that all reach.")
     outcome: Outcome = _unpack(Store(folder).read("outcome"))

@@ -31,7 +31,9 @@ VARIABLE = "REFIT_MODULES"
 """The environment variable in which a compiled pipeline gives its steps the modules."""
 REFERENCE = r"^[A-Za-z_][\w.]*:[A-Za-z_][\w.]*$"
 """The form of a setting that names code: `package.module:name`."""
-_LONGEST_VARIABLE = 100_000  # characters; Linux takes 128 KiB
+_LONGEST_VARIABLE = 23_000
+"""In characters. KFP repeats the variable for each step, and Argo refuses a workflow of over 1 MiB
+(argoproj/argo-workflows, workflow/packer/packer.go)."""
 Package = dict[str, str]
 """The text of a top-level module, or of each file of a package, by its path from the folder that holds it."""
 

@@ -70,7 +70,8 @@ class Tonight:
         found = baselines(self.statistics, names, distributions={name for name in names if not is_calendar(name)})
         source = "the champion" if self.plan.pinned else "the training rows"
         comparison = DataComparison(columns, found, self.config, source, _FEWEST_VALUES)
-        changes = {split: list(_column_changes(comparison, rows)) for split, rows in self.newest_rows.items()}
+        listed = spec.label is not None  # a recommender's categories are people, whom a report must not name
+        changes = {split: list(_column_changes(comparison, rows, listed)) for split, rows in self.newest_rows.items()}
         if self.class_shares and spec.task != "regression":
             changes["train"] += _class_changes(spec.label or "", self.class_shares, self.class_rows, self.before)
         return changes
@@ -199,15 +200,16 @@ def _excesses(tonight: Tonight) -> Iterator[tuple[str, str, Change]]:
         yield from ((f"{split} {one.check} {one.column}", split, one) for one in changes if one.message)
 
 
-def _column_changes(comparison: DataComparison, rows: pa.Table) -> Iterator[Change]:
+def _column_changes(comparison: DataComparison, rows: pa.Table, listed: bool) -> Iterator[Change]:
     comparison = comparison.emptied()
     comparison.observe(rows, vocabularies={})
     for name, baseline in comparison.baselines.items():
         drift = comparison.drift(name) if baseline.values >= _FEWEST_VALUES else None
-        yield from filter(None, (comparison.gaps(name), drift and _new_categories(comparison, name), drift))
+        new = drift and _new_categories(comparison, name, listed)
+        yield from filter(None, (comparison.gaps(name), new, drift))
 
 
-def _new_categories(comparison: DataComparison, name: str) -> Change | None:
+def _new_categories(comparison: DataComparison, name: str, listed: bool) -> Change | None:
     """The share of earlier values that occurred once is the share of new ones to expect (Good, 1953)."""
     counts, before = comparison.counts[name], comparison.baselines[name]
     if not (isinstance(known := before.distribution, CommonValues) and known.complete):
@@ -216,8 +218,8 @@ def _new_categories(comparison: DataComparison, name: str) -> Change | None:
     expected = known.shares[known.shares * before.values < 1.5].sum()
     over = share >= max(_LEAST_NEW_SHARE, _FEWEST_NEW_ROWS / counts.values, 3 * expected)
     new = sorted(counts.others, key=lambda value: (-counts.others[value], value))
-    listed = (", ".join(new[:8]) + (", ..." if len(new) > 8 else ""))[:200]
-    message = f"In {share:.0%} of rows, {name!r} has values that {comparison.source} never saw: {listed}."
+    examples = (": " + ", ".join(new[:8]) + (", ..." if len(new) > 8 else ""))[:200] if listed else ""
+    message = f"In {share:.0%} of rows, {name!r} has values that {comparison.source} never saw{examples}."
     return Change("new_categories", name, share, message if over else None)
 
 

@@ -38,7 +38,7 @@ from refit_components.data.reader import cells_of
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits import CachedShard, SplitAssigner, days_until, horizon_of, part_name
 from refit_components.data.values.cells import as_text, decoded
-from refit_components.data.values.convert import respelt
+from refit_components.data.values.spellings import respelt
 from refit_components.gate.evidence import Screening
 from refit_components.gate.spans import KEPT, Agreement, Harm, SpanVerdict
 from refit_components.plan import RunPlan

@@ -70,16 +70,23 @@ def job_settings(stored: Any, resolved: Any, non_defaults: Any) -> Any:
 
 
 def evaluation(fields: dict[str, Any]) -> dict[str, Any]:
-    """`evaluation.json`. Up to format 2 it held a verdict too, which the version's event may have overruled."""
+    """`evaluation.json`. Up to format 2 it held a verdict too, which the version's event may have overruled.
+
+    A recommender's sample lists named their users then, which a report must not show.
+    """
     if "verdict" not in fields:
         return fields
     reference = fields.get("reference")
+    figures = [
+        figure | {"columns": {name: cells for name, cells in figure["columns"].items() if name != "User"}}
+        for figure in fields.get("exhibits", [])
+    ]
     return {
         "measurements": fields["measurements"],
         "rows": fields.get("rows") or {},
         "reference": reference and {key: reference[key] for key in reference.keys() - {"collapsed", "worse"}},
         "facts": fields.get("facts", {}),
-        "figures": fields.get("exhibits", []),
+        "figures": figures,
     }
 
 

@@ -89,11 +89,20 @@ class Lookup(abc.ABC):
 
     def save(self, prefix: str | Path) -> None:
         """Writes a TensorFlow checkpoint, with the tables under `embedding`."""
-        tf.train.Checkpoint(embedding=self.engine).write(str(prefix))
+        tf.train.Checkpoint(embedding=self.engine).write(str(prefix), _own_disk())
 
     def restore(self, prefix: str | Path) -> None:
         """Reads such a checkpoint, from any back end or from TensorFlow's own embedding objects."""
-        tf.train.Checkpoint(embedding=self.engine).read(str(prefix)).expect_partial().assert_existing_objects_matched()
+        status = tf.train.Checkpoint(embedding=self.engine).read(str(prefix), _own_disk())
+        status.expect_partial().assert_existing_objects_matched()
+
+
+def _own_disk() -> tf.train.CheckpointOptions:
+    """Has this process read and write a checkpoint. Otherwise each variable's host does, and a pod's lack our files.
+
+    See `experimental_io_device` in tensorflow/python/checkpoint/checkpoint_options.py.
+    """
+    return tf.train.CheckpointOptions(experimental_io_device="/job:localhost")
 
 
 class SparseLookup(Lookup):

@@ -103,6 +103,8 @@ class Biases:
     mean: float
     rows: np.ndarray  # float32 [users]
     columns: np.ndarray  # float32 [items]
+    scale: tuple[float, float]
+    """The least and the greatest rating."""
 
     @staticmethod
     def of(pairs: Interactions) -> Biases:
@@ -118,7 +120,9 @@ class Biases:
         for _ in range(_BIAS_ROUNDS):
             columns = damped_means(pairs.columns, pairs.totals - mean - rows[pairs.rows], pairs.shape[1])
             rows = damped_means(pairs.rows, pairs.totals - mean - columns[pairs.columns], pairs.shape[0])
-        return Biases(mean, rows, columns)
+        own = np.array([pairs.totals.min(initial=np.inf), pairs.totals.max(initial=-np.inf)])
+        extremes = np.array(pairs.group.all_gather(own))  # [workers, 2]
+        return Biases(mean, rows, columns, (float(extremes[:, 0].min()), float(extremes[:, 1].max())))
 
     def residuals(self, pairs: Interactions) -> np.ndarray:
         """Returns what is left of each rating, float32 [pairs]."""

@@ -7,7 +7,7 @@ overriding `_ranked` and `_pair_scores`. The modules' attributes are saved under
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from refit_models.recommender.index import BlockIndex
 from refit_models.recommender.model import CANDIDATES, RankingTrees, Recommender, Reranker
 from refit_models.recommender.signals import Retrieval, Signals, list_coordinates
 from refit_models.recommender.tensor_ops import (
+    IdSpelling,
     IdTable,
     IndexModule,
     RequestLog,
@@ -35,8 +36,8 @@ from refit_models.recommender.top_k import banned_mask, lists_at_once
 from refit_models.slots import SlotTensors
 
 Lists = dict[str, tf.Tensor]
-Aliases = Sequence[Mapping[str, str]]
-"""For users and for items, ids to read as other ids."""
+Spellings = Sequence[IdSpelling]
+"""Of users and of items."""
 
 _LONGEST_INDEXED_LIST = 200
 _LEAST_INDEXED_SHARE = 0.5  # of the items; with fewer allowed, the index may find too few of them
@@ -61,12 +62,12 @@ class RecommenderModule(tf.Module):
     Where `known` is false, the model knew nothing about the query, and lists the popular items.
     """
 
-    def __init__(self, recommender: Recommender, aliases: Aliases, index: BlockIndex | None = None) -> None:
+    def __init__(self, recommender: Recommender, spellings: Spellings, index: BlockIndex | None = None) -> None:
         super().__init__()
         rows, columns, seen = recommender.rows, recommender.columns, recommender.seen
         self._recommender, self._unknown_column = recommender, len(columns.ids)
         self._width = width = padded_width(len(columns.ids))
-        self.row_table, self.column_table = IdTable(rows.ids, aliases[0]), IdTable(columns.ids, aliases[1])
+        self.row_table, self.column_table = IdTable(rows.ids, spellings[0]), IdTable(columns.ids, spellings[1])
         self.column_ids = frozen(np.array([*columns.ids, ""], object))
         self.row_factors = frozen(rows.vectors, len(rows.ids) + 1)
         self.column_factors = frozen(columns.vectors, width)
@@ -250,12 +251,16 @@ class RecommenderModule(tf.Module):
 
 
 class RatingsModule(RecommenderModule):
-    """A recommender whose scores are predicted ratings. An unknown user or item has no bias and no factors."""
+    """A recommender whose scores are predicted ratings. An unknown user or item has no bias and no factors.
 
-    def __init__(self, recommender: Recommender, aliases: Aliases, biases: Biases) -> None:
-        super().__init__(recommender, aliases)
+    A score stays within the scale of the ratings. Lists are ranked before that.
+    """
+
+    def __init__(self, recommender: Recommender, spellings: Spellings, biases: Biases) -> None:
+        super().__init__(recommender, spellings)
         self.row_biases = frozen(biases.rows, len(biases.rows) + 1)
         self.item_means = frozen(biases.columns + biases.mean, self._width, biases.mean)
+        self._scale = biases.scale
 
     def _ranked(self, request: Request) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         rows, log = request.rows, request.log
@@ -269,19 +274,21 @@ class RatingsModule(RecommenderModule):
         biases = tf.where(is_learned, tf.gather(self.row_biases, rows), sums / (weights + BIAS_DAMPING))
         vectors = self._projected(rows, log, True, residuals - tf.gather(biases, log.lists))
         scores = self._products(vectors, request) + (self.item_means + request.mask) + biases[:, None]
-        return *self._best(scores, request, request.top), is_nonzero(vectors)
+        best, items = self._best(scores, request, request.top)
+        return tf.where(best > -np.inf, tf.clip_by_value(best, *self._scale), best), items, is_nonzero(vectors)
 
     def _pair_scores(self, rows: tf.Tensor, columns: tf.Tensor, products: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        return products + tf.gather(self.item_means, columns) + tf.gather(self.row_biases, rows)
+        ratings = products + tf.gather(self.item_means, columns) + tf.gather(self.row_biases, rows)
+        return tf.clip_by_value(ratings, *self._scale)
 
 
 class RerankingModule(RecommenderModule):
     """A recommender in two stages: a blend of the retrievers picks the candidates, and trees may rank them."""
 
     def __init__(
-        self, recommender: Recommender, aliases: Aliases, index: BlockIndex | None, reranker: Reranker
+        self, recommender: Recommender, spellings: Spellings, index: BlockIndex | None, reranker: Reranker
     ) -> None:
-        super().__init__(recommender, aliases, index)
+        super().__init__(recommender, spellings, index)
         self.signals = Signals(reranker.profiles, reranker.neighbours)
         self._reranker = reranker
         self._chances = _traced_chances(reranker.trees) if reranker.trees else None

@@ -6,7 +6,7 @@ unknown ones. Items are padded likewise, up to a *width* that `top_items` can cu
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,18 +30,28 @@ class RequestLog(NamedTuple):
         return RequestLog(*(tf.zeros([0], dtype) for dtype in (tf.int64, tf.int64, tf.float32, tf.float32)))
 
 
+class IdSpelling(NamedTuple):
+    """How a side's raw ids are read."""
+
+    aliases: Mapping[str, str]
+    """Ids to read as other ids."""
+    respell: Callable[[tf.Tensor], tf.Tensor] = tf.strings.strip
+    """Gives raw ids the spelling that the model's have."""
+
+
 class IdTable(tf.Module):
     """A lookup from raw ids to their places in `ids`. An unknown id gets `len(ids)`, and an alias that of its id."""
 
-    def __init__(self, ids: Sequence[str], aliases: Mapping[str, str]) -> None:
+    def __init__(self, ids: Sequence[str], spelling: IdSpelling) -> None:
         super().__init__()
         numbers = {name: number for number, name in enumerate(ids)}
-        numbers |= {alias: numbers.get(name, len(ids)) for alias, name in aliases.items()}
+        numbers |= {alias: numbers.get(name, len(ids)) for alias, name in spelling.aliases.items()}
         keys, values = np.array(list(numbers), object), np.fromiter(numbers.values(), np.int64)
         self.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), len(ids))
+        self._respell = spelling.respell
 
     def lookup(self, ids: tf.Tensor) -> tf.Tensor:
-        return self.table.lookup(tf.strings.strip(ids))
+        return self.table.lookup(self._respell(ids))
 
 
 class IndexModule(tf.Module):

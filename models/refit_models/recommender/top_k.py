@@ -87,9 +87,14 @@ def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, bann
 
 def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
     """Returns bool [ids]: which items the job's `never_recommend` and `only_recommend` rule out."""
-    items = pd.Index(ids, dtype=object)
-    banned = items.isin(config.never_recommend)
-    return banned if config.only_recommend is None else banned | ~items.isin(config.only_recommend)
+
+    def without_points(listed: Sequence[str]) -> pd.Index:
+        """12.0 names the item 12."""
+        return pd.Index([one.removesuffix(".0") for one in listed], dtype=object)
+
+    items = without_points(ids)
+    banned = items.isin(without_points(config.never_recommend))
+    return banned if config.only_recommend is None else banned | ~items.isin(without_points(config.only_recommend))
 
 
 def relevant_items(

@@ -190,7 +190,7 @@ def _assemble(
     decayed, biases = pairs.decayed(settings.half_life_days), None
     if config.explicit:
         whole = Biases.of(decayed)
-        biases = Biases(whole.mean, whole.rows[rows], whole.columns[columns])
+        biases = Biases(whole.mean, whole.rows[rows], whole.columns[columns], whole.scale)
     pair_weights = np.full(seen.shape[1], np.mean(log.side.row_weights) * log.side.column_weights, np.float32)
     # What it takes to project an item that comes after training.
     column_notes = {

@@ -105,25 +105,29 @@ def _convert_t5(checkpoint: Checkpoint) -> _Converted:
         position_buckets=settings.get("relative_attention_num_buckets", 32),
         max_distance=settings.get("relative_attention_max_distance", 128),
     )
+    table = checkpoint.tensor("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+    # transformers 5 always writes `tie_word_embeddings: true`, and what that meant as `scale_decoder_outputs`
+    # (models/t5/configuration_t5.py). So only the weights tell whether the softmax has a table of its own.
+    is_scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    softmax = checkpoint.tensor("lm_head.weight") if "lm_head.weight" in checkpoint else table
     sizes = {
         "width": settings["d_model"],
         "heads": settings["num_heads"],
         "filter": settings["d_ff"],
         "encoder_layers": settings["num_layers"],
         "decoder_layers": settings.get("num_decoder_layers") or settings["num_layers"],
-        "tied_softmax": settings.get("tie_word_embeddings", True),
+        "tied_softmax": is_scaled and np.array_equal(softmax, table),
     }
     # T5 has Refit's special ids. The rows after the SentencePiece model's are masks for pretraining, and are left out.
     serialized = read_sentencepiece(checkpoint.path("spiece.model"))
     vocabulary = Vocabulary(renumbered(serialized, ordinary_pieces(serialized)))
 
-    table = checkpoint.tensor("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
     weights = {
         "tbl_tokens": table[: len(vocabulary)] * sizes["width"] ** -0.5,
         "output_gain": checkpoint.tensor("decoder.final_layer_norm.weight"),
     }
     if not sizes["tied_softmax"]:
-        weights["softmax"] = checkpoint.tensor("lm_head.weight")[: len(vocabulary)]
+        weights["softmax"] = softmax[: len(vocabulary)] * (sizes["width"] ** -0.5 if is_scaled else 1)
     for stack in "encoder", "decoder":
         first = f"{stack}.block.0.layer.0.SelfAttention"
         weights[f"{stack}_distances"] = checkpoint.tensor(f"{first}.relative_attention_bias.weight")

@@ -16,6 +16,7 @@ from refit_pipelines.cli.kubeflow import compile_job, deploy
 from refit_pipelines.cli.options import Verbose
 
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")  # the last is SQLite's
+_INTERRUPTED = 130  # the exit code that Typer makes of Ctrl-C
 
 app = typer.Typer(
     help="Retrain a model, and ship it only when it is no worse than the one in service.",
@@ -101,6 +102,10 @@ def main(arguments: list[str] | None = None) -> None:
     """Runs a command. It exits 0 when done, whatever the verdict; 2 when the input is wrong; 1 for anything else."""
     try:
         app(arguments, prog_name="refit")
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:
+            print("Interrupted. Nothing stored is damaged, and a run goes on from where it was.", file=sys.stderr)
+        raise
     except InputError as error:
         from refit_pipelines.report.terminal import printable
 

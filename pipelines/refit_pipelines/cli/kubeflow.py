@@ -67,6 +67,10 @@ def compile_job(
         text = _compiled(placement, image, target)
         for problem in placement.problems():
             progress.warn(problem)
+        if target == "kubeflow" and (artifacts := placement.job.kubeflow.artifacts):
+            # KFP's driver reads the run's runtime config alone, never the pipeline's `defaultPipelineRoot`:
+            # kubeflow/pipelines, backend/src/v2/driver. `refit deploy` sets it.
+            progress.warn(f"Start each run of this file with the pipeline root {artifacts}, or use `refit deploy`.")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(text, encoding="utf-8")

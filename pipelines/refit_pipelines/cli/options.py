@@ -36,3 +36,10 @@ def open_job(
     from refit_pipelines.job import file
 
     return file.open_job(path, root, overrides or (), needs_file)
+
+
+def open_to_answer(path: Path, root: str | None, overrides: list[str] | None) -> tuple["Job", str, "Registry"]:
+    """The same, for a command that asks a stored version."""
+    from refit_pipelines.job import file
+
+    return file.open_to_answer(path, root, overrides or ())

@@ -11,7 +11,7 @@ import typer
 
 from refit_components.runtime.requirements import require_extra
 from refit_models.core.errors import InputError
-from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job
+from refit_pipelines.cli.options import JobPath, Overrides, Root, Verbose, VersionOption, open_job, open_to_answer
 
 
 class ExportFormat(str, enum.Enum):
@@ -51,7 +51,7 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Answer each row of a file with the champion, or any stored version."""
-    job, folder, registry = open_job(job_file, root, overrides)
+    job, folder, registry = open_to_answer(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.report.terminal import terminal
     from refit_pipelines.serving.batch import answers, flag_overrides, input_files
@@ -92,7 +92,7 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Serve the champion over HTTP, following promotions and rollbacks."""
-    job, _, registry = open_job(job_file, root, overrides)
+    job, _, registry = open_to_answer(job_file, root, overrides)
     require_extra("serve")
     registry.champion(registry.state())  # refused before TensorFlow's import
     from refit_pipelines.report.terminal import terminal

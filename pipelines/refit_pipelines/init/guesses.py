@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.inference import FEW_VALUES, NUMBERS, profile_column
+from refit_components.data.spec import Task
 from refit_components.data.values.cells import as_text, lengths, matches
 from refit_components.data.values.convert import VECTOR_BRACKETS, VECTOR_SEPARATOR
 from refit_components.data.values.dates import COMPACT, parse_dates, unnamed
@@ -23,6 +24,8 @@ LABELS = "label|target|y|class|outcome|click|clicked|churn|churned|converted"
 USERS = "(user|customer|client|visitor|member|account|reader|listener|shopper|session)(id|no|number|key)?|uid"
 ITEMS = "(item|movie|film|product|article|song|track|book|video|game|stock)(id|no|number|code|key)?|sku|asin|isbn"
 VALUES = "rating|quantity|qty|count|plays|playcount|views|clicks"
+_QUANTITIES = "n|num|number|counts?|total|qty|quantity|units|ratings?|stars|score|days|visits|orders|claims|goals"
+_CLASSES = "class|type|kind|category|code|digit|species|segment|cluster|group|status|id"
 _LEAK = 0.98  # the share of a constant guess's errors that a leaking column removes
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 
@@ -39,7 +42,7 @@ def has_id_name(name: str) -> bool:
 def is_whole(sample: Sample, name: str) -> bool:
     """Whether a column holds only whole numbers."""
     counts = sample.statistics[name].counts
-    return bool(counts) and set(counts) <= {"whole", "whole with point"}
+    return bool(counts) and set(counts) <= {"whole", "whole with point"} and not sample.statistics[name].units
 
 
 def identifies_rows(sample: Sample, name: str) -> bool:
@@ -52,7 +55,7 @@ def identifies_rows(sample: Sample, name: str) -> bool:
         # Whole numbers that all differ may be amounts, unless the name or a constant step gives them away.
         steps = np.diff(parse_numbers(cells, strict=False).drop_null().to_numpy())
         return has_id_name(name) or bool((steps == steps[0]).all())
-    return bool(statistics.count("text", "code"))
+    return bool(statistics.count("code")) or 10 * statistics.count("text") > present
 
 
 def is_numeric_time(sample: Sample, name: str) -> bool:
@@ -116,6 +119,28 @@ def is_free_text(sample: Sample, name: str) -> bool:
     words = pc.filter(words, matches(words, r"\PL*\pL[\pL\pM'’-]*[^\pL\pN]*"))
     repeats = words.value_counts().field(1).to_numpy()
     return bool(len(words) >= 2.5 * len(distinct) and repeats[repeats > 1].sum() > 0.4 * len(words))
+
+
+def task_in_doubt(sample: Sample, label: str) -> Task | None:
+    """The likelier task for a label of small whole numbers, which a run will not choose. None for any other label.
+
+    Its name decides if it can. Otherwise they are counts or ratings if their frequencies rise to one peak and fall
+    again, as those of arbitrary codes seldom do.
+    """
+    statistics = sample.statistics[label]
+    if not (is_whole(sample, label) and statistics.values):
+        return None
+    counts = sorted((float(value), count) for value, count in statistics.values.items())
+    # A sample may lack the rarest values.
+    if not (2 < len(counts) <= 20 and counts[0][0] in (-1, 0, 1) and counts[-1][0] < 40):
+        return None
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", label)
+    if named(_QUANTITIES, words) or named(_CLASSES, words):
+        return "regression" if named(_QUANTITIES, words) else "multiclass"
+    sizes = np.array([count for _, count in counts], float)
+    rises = np.diff(sizes) * np.where(np.arange(len(sizes) - 1) < sizes.argmax(), 1, -1)
+    has_one_peak = (rises > -2 * np.sqrt(sizes[1:] + sizes[:-1])).all() and sizes.max() > 3 * sizes.min()
+    return "regression" if has_one_peak else "multiclass"
 
 
 def rare_class(labels: pa.Array) -> str | None:

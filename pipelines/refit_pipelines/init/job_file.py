@@ -242,6 +242,12 @@ def _draft_tabular(draft: Draft, sample: Sample, others: Sequence[Sample], hints
         "" if hints.kind else "boosted trees; `embedding` suits columns with many ids",
     )
     draft.set("model.label", label, "the column to predict")
+    if task := guesses.task_in_doubt(sample, label):
+        taken, other = ("a quantity", "multiclass") if task == "regression" else ("classes", "regression")
+        draft.set("model.task", task)
+        draft.warnings.append(
+            f"The whole numbers of {label!r} are taken for {taken}. If not, set model.task to {other}."
+        )
     _name_rare_class(draft, sample.cells[label])
     draft.set("model.exclude", exclude, "not features")
 

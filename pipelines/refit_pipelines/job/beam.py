@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import shutil
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -82,6 +83,15 @@ def check_with_beam(options: Mapping[str, Value]) -> None:
     except (ImportError, ValueError) as error:
         said = str(error).partition(". Valid")[0]
         raise InputError(f"beam.runner: {said}. Give a name such as DataflowRunner, or a class's full path.") from None
+    # Beam starts its job server for these with `java -jar`: apache_beam/runners/portability/job_server.py.
+    runner, has_server = (
+        str(options.get("runner", "")),
+        bool({"job_endpoint", "flink_submit_uber_jar", "spark_submit_uber_jar"} & options.keys()),
+    )
+    if re.search("flink|spark", runner, re.IGNORECASE) and not has_server and not shutil.which("java"):
+        raise InputError(
+            f"beam.runner: {runner} needs Java where the job is submitted. Install it, or give beam.job_endpoint."
+        )
     known = _declared_options()
     for name in options:
         if name not in known:

@@ -102,6 +102,16 @@ def open_job(
     return job, folder, Registry(root, job.name)
 
 
+def open_to_answer(path: Path, root: str | None, overrides: Sequence[str] = ()) -> tuple[Job, str, Registry]:
+    """As `open_job`, with the `model` section as the file has it and with its paths in full.
+
+    That section only rules over a stored version, whose own settings are what `--set model.KEY` changes.
+    """
+    job, folder, registry = open_job(path, root, overrides)
+    model = open_job(path, root)[0].model if overrides else job.model
+    return job.model_copy(update={"model": model.located(folder)}), folder, registry
+
+
 def _stored_job(registry: Registry, overrides: Sequence[str]) -> Job | None:
     """The `data` and `model` of the champion, or else of the newest version, as a job. None if there is no version."""
     state = registry.state()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 
 from refit_components.gate import rules
@@ -12,11 +13,11 @@ from refit_components.runtime.storage import DRAFTS
 from refit_models.core.errors import InputError
 from refit_pipelines.registry import integrity
 from refit_pipelines.registry.events import Event, State, Version
-from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events
-from refit_pipelines.registry.registry import NUMBER, Registry
+from refit_pipelines.registry.lost_events import account_for_lost_events, find_lost_events, unlogged_runs
+from refit_pipelines.registry.registry import AFTER_THE_EVENT, NUMBER, RUN_NAME, Registry
 from refit_pipelines.registry.serving_copy import is_published, publish, superseded_copies
 
-_ABANDONED = 24 * 3600  # seconds after which drafts are those of a killed run
+_ABANDONED = 24 * 3600  # seconds after which drafts, and a version without an event, are those of a killed run
 
 
 def add_version(registry: Registry, version: Version, evidence: Evidence, forced: bool) -> State:
@@ -30,7 +31,7 @@ def add_version(registry: Registry, version: Version, evidence: Evidence, forced
     digests = integrity.digests_of(registry.store, folder)
 
     def decide(state: State) -> Event | None:
-        if any(event.id == version.run for event in state.events):
+        if state.has(version.run):
             return None
         if state.repeats(version.fingerprint) and not forced:
             return None
@@ -66,6 +67,11 @@ def rollback(registry: Registry, to: int | None) -> State:
             return None
         if to is None and not state.predecessors:
             raise InputError(f"There is no stored version that was in service before version {champion}.")
+        if to is None and (gone := state.succession[state.succession.index(state.predecessors[0]) + 1 : -1]):
+            raise InputError(
+                f"The files of the version that served before, {gone[-1]}, were cleared by `keep`. The newest that is "
+                f"left is {state.predecessors[0]}; `refit rollback JOB --to {state.predecessors[0]}` returns to it."
+            )
         number = state.predecessors[0] if to is None else to
         registry.folder(state, number)
         if number == champion:
@@ -135,10 +141,12 @@ def accept(registry: Registry, name: str, reason: str) -> State:
 
 def hold(registry: Registry, reason: str) -> State:
     """Rejects every new version, until `resume`."""
+    account_for_lost_events(registry)
     return registry.append(lambda _: Event(type="hold", reason=reason))
 
 
 def resume(registry: Registry) -> State:
+    account_for_lost_events(registry)
     return registry.append(lambda state: Event(type="resume") if state.hold else None)
 
 
@@ -158,7 +166,7 @@ def discard(registry: Registry, numbers: Sequence[int]) -> State:
 
 
 def clear_old(registry: Registry, keep: int | None) -> State:
-    """Deletes the files of all but the newest `keep` versions. The log stays whole, and so does all that it lacks."""
+    """Deletes the files of all but the newest `keep` versions. The log stays whole, as do the files of lost events."""
 
     def decide(state: State) -> Event | None:
         spared = {state.champion, *state.predecessors[:1], state.anchor, *state.cleared}
@@ -169,9 +177,28 @@ def clear_old(registry: Registry, keep: int | None) -> State:
     cleared = {state.versions[number].run for number in state.cleared}
     for run in cleared.intersection(store.names("versions")):
         store.remove(f"versions/{run}")
+    state = _clear_killed_runs(registry, state)
     for folder in superseded_copies(registry, state, whole_too=bool(keep)):
         store.remove(folder)
     if store.files(DRAFTS) and store.age(DRAFTS) > _ABANDONED:
         with contextlib.suppress(InputError):  # a job needs no right to delete unless it has `keep`
             store.remove(DRAFTS)
+    return state
+
+
+def _clear_killed_runs(registry: Registry, state: State) -> State:
+    """Deletes the folders of runs that were killed before their event, once the log says so."""
+    store = registry.store
+    killed = [
+        run
+        for run in unlogged_runs(registry, state)
+        if re.fullmatch(RUN_NAME, run)
+        and not any(store.exists(f"versions/{run}/{name}") for name in AFTER_THE_EVENT)
+        and store.age(f"versions/{run}") > _ABANDONED
+    ]
+    for run in killed:
+        reason = f"A run was killed and left versions/{run}, which is deleted."
+        state = registry.append_once(Event(id=f"killed-{run}", type="repair", reason=reason))
+        with contextlib.suppress(InputError):  # a job needs no right to delete unless it has `keep`
+            store.remove(f"versions/{run}")
     return state

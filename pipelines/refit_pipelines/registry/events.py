@@ -150,6 +150,9 @@ class State:
         """The versions that rollbacks would return to, in turn."""
         return [number for number in reversed(self.succession[:-1]) if number not in self.cleared]
 
+    def has(self, event_id: str) -> bool:
+        return any(event.id == event_id for event in self.events)
+
     def repairs_after(self, events: int) -> list[str]:
         """What the repairs said that follow the first so many events."""
         return [event.reason for event in self.events[events:] if event.type == "repair"]

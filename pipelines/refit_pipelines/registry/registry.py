@@ -3,11 +3,14 @@
 ROOT/NAME/log/000001.json   the events, which alone say what is true
 ROOT/NAME/versions/RUN/     a version's files, written before its event
 ROOT/NAME/serving/N/        a copy of each champion in turn, written after its event
+ROOT/NAME/orders/           a copy of each event by which a person decided what serves, to notice its loss
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
+import time
 from collections.abc import Callable
 
 from refit_components.runtime.storage import Store
@@ -20,6 +23,9 @@ MODEL, JUDGED_MODEL, REPORT = "saved_model", "judged_model", "report.html"
 JOB_FILE, EVALUATION = "job.json", "evaluation"
 TRIAL = "trial"
 """The folder of the last run with `--no-promote`, of which the log says nothing."""
+ORDERS = "orders"
+RUN_NAME = r"\d{8}-\d{6}-[0-9a-f]{8}"
+"""The pattern of a run's id: its time, and a random part."""
 GRAPH_FILE = "saved_model.pb"
 NUMBER, NOTIFIED = "number", "notified"
 AFTER_THE_EVENT = (NUMBER, REPORT, NOTIFIED)
@@ -61,14 +67,22 @@ class Registry:
         while True:
             state = self.state()
             # Object storage refuses the retry of a write whose answer was lost, though the write stands.
-            if event and any(logged.id == event.id for logged in state.events):
+            if event and state.has(event.id):
                 break
             if (event := decide(state)) is None:
                 break
             if self.store.create(_event_name(len(state.events) + 1), event.model_dump_json(indent=1).encode()):
                 state.apply(event)
                 break
+        if event and event.type in ("hold", "resume", "rollback", "promote"):
+            with contextlib.suppress(OSError):  # the event stands without its copy
+                name = f"{ORDERS}/{time.time_ns()}-{event.id}.json"
+                self.store.create(name, event.model_dump_json().encode())
         return state
+
+    def append_once(self, event: Event) -> State:
+        """Logs an event that depends on no state, unless the log has it."""
+        return self.append(lambda state: None if state.has(event.id) else event)
 
     def folder(self, state: State, number: int) -> str:
         """The folder of a version, within the store. It refuses a version that has no files."""

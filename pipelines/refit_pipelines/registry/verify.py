@@ -108,7 +108,7 @@ def _inspect(registry: Registry, state: State) -> Inspection:
             "is found there, but not every change."
         )
     inspection.notes += [
-        f"versions/{run} has no event: its run is under way or was killed. Refit never deletes it."
+        f"versions/{run} has no event: its run is under way or was killed. After a day, a run deletes it."
         for run in unlogged_runs(registry, state)
         if run not in lost.runs
     ]

@@ -39,8 +39,10 @@ class NewVersion:
     forced: bool = False
 
     def store(self, store: Store, folder: str) -> None:
+        store.keep_private(private := f"{folder}/{EVALUATION}")  # it has users' rows
         for name, source in self.files.items():
             store.upload(source, f"{folder}/{name}")
+        store.keep_private(private)
         store.create(f"{folder}/{JOB_FILE}", json.dumps(self.made_from, indent=1).encode())
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.storage import Store, looks_like_a_glob
+from refit_components.runtime.storage import Store, close_to_others, looks_like_a_glob
 from refit_models.core.errors import InputError
 from refit_pipelines.registry.events import State
 from refit_pipelines.registry.registry import Registry
@@ -27,7 +27,7 @@ _ABANDONED_SECONDS = 7 * 86400
 
 
 class Workspace:
-    """A job's work folder. All of it may be deleted between runs."""
+    """A job's work folder. All of it may be deleted between runs, and none of it is open to other accounts."""
 
     def __init__(self, registry: Registry, remote: str | None = None) -> None:
         if registry.store.is_local and not looks_like_a_glob(registry.store.location()):
@@ -48,6 +48,7 @@ class Workspace:
         """Runs that share a workspace take turns. The system frees the lock of one that is killed."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            close_to_others(self.folder)
             lock = (self.folder / "lock").open("w")
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
@@ -63,6 +64,7 @@ class Workspace:
                 yield
             finally:
                 shutil.rmtree(self.query_results, ignore_errors=True)
+                Store(self.folder).keep_private()
 
     @contextlib.contextmanager
     def claim(self, plan: RunPlan, state: State) -> Iterator[tuple[Path, RunPlan]]:
@@ -78,7 +80,7 @@ class Workspace:
         work = (
             self.folder / f"{prefix}-{len(state.events) + 1}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
         )
-        for other in set(self.folder.glob(f"{prefix}-*")) - {work}:
+        for other in {*self.folder.glob(f"{prefix}-*"), *self.folder.glob("trial-*")} - {work}:
             shutil.rmtree(other, ignore_errors=True)
         if resumed := _interrupted(work, plan, state):
             plan = resumed
@@ -93,7 +95,11 @@ class Workspace:
             if resumed and not isinstance(error, InputError):
                 (work / "plan.json").unlink(missing_ok=True)
             raise
-        shutil.rmtree(work if plan.trial else work / _CHECKPOINTS, ignore_errors=True)
+        # All of this holds users' rows. Only the files of spans are of use to the next night.
+        shutil.rmtree(work, ignore_errors=True)
+        if not (plan.replayed or any(file.in_a_span for file in plan.files)):
+            with contextlib.suppress(InputError):  # a job needs no right to delete
+                Store(self._cache).remove()
         if self._remote:
             _drop_artifacts(self._remote, plan)
 

@@ -88,7 +88,7 @@ def answers(
         beam: Beam's arguments, if its workers are to share each file.
         statistics: Of the training data, for the warnings about drift.
     """
-    config = settings_of(model, overrides)
+    config = settings_of(model, overrides, job.model)
     answer = pkgutil.resolve_name(kind_named(config.kind).predict)
     request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained)
     if len(files) > 1 and request.input_spec.together:

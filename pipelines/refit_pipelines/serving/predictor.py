@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pkgutil
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -14,17 +17,20 @@ import pyarrow as pa
 
 from refit_components.compat import runtime_has_started
 from refit_components.data.config import DataConfig, FileFormat
-from refit_components.data.files import DataFile
+from refit_components.data.files import DataFile, file_stamp
 from refit_components.data.spec import Column
-from refit_components.kind import kind_named
+from refit_components.kind import ModelConfig, kind_named
 from refit_components.predict.in_memory import InMemoryRequest, RowReader
 from refit_components.predict.request import InputRows
+from refit_components.runtime import progress
+from refit_components.runtime.storage import is_url
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.serving.stored_version import settings_of
 
 Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 _POSITION = "refit_position"
+_REMOTE_SECONDS = 1.0  # between two looks at a file in a bucket
 _forked_too_late = False
 
 
@@ -56,8 +62,19 @@ class Answers:
     positions: np.ndarray
     """For each answer, the row that it answers."""
 
+    @staticmethod
+    def joined(parts: Sequence[Answers]) -> Answers:
+        """The answers of several calls, as if their rows had come in one."""
+        starts = itertools.accumulate((len(part.inputs) for part in parts), initial=0)
+        positions = np.concatenate([part.positions + start for part, start in zip(parts, starts, strict=False)])
+        return Answers(
+            pa.concat_tables(part.inputs for part in parts), pa.concat_tables(part.table for part in parts), positions
+        )
+
     def dicts(self) -> list[dict[str, object]]:
-        return list(self.table.to_pylist())
+        # By way of NumPy, since Arrow's `to_pylist` makes an object of its own for each cell.
+        names, columns = self.table.column_names, map(_as_list, self.table)
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def frame(self, index: pd.Index) -> pd.DataFrame:
         """The answers as a DataFrame, in which each has the label that its row has in `index`."""
@@ -66,20 +83,44 @@ class Answers:
         return pd.DataFrame(columns, index.take(self.positions), copy=False)
 
 
+def _as_list(cells: pa.ChunkedArray) -> list[object]:
+    is_plain = not (cells.null_count or pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type))
+    return list(cells.to_numpy().tolist() if is_plain else cells.to_pylist())
+
+
 class Predictor:
     """A stored model, ready to answer rows in memory, with any `--set` settings. It is safe in threads."""
 
-    def __init__(self, model: StoredModel, data: DataConfig, overrides: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: StoredModel, data: DataConfig, overrides: Sequence[str] = (), job: ModelConfig | None = None
+    ) -> None:
+        """`job` is the `model` section of today's job, which rules over any version."""
         refuse_after_fork()
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        config = settings_of(model, overrides)
-        file = DataFile(path="the input", format=FileFormat(decimal=data.decimal, day_first=data.day_first))
-        self.model, self._about = model, (model, config, file, data)
-        self._answer = pkgutil.resolve_name(kind_named(config.kind).predict)
-        request = InMemoryRequest(*self._about)
+        self.model, self._data, self._overrides, self._job = model, data, overrides, job
+        self._file = DataFile(path="the input", format=FileFormat(decimal=data.decimal, day_first=data.day_first))
+        self._rule_files, self._next_look, self._looking = job.rule_files() if job else (), 0.0, threading.Lock()
+        self._stamps = list(map(file_stamp, self._rule_files))
+        self._config = settings_of(model, overrides, job)
+        self._answer = pkgutil.resolve_name(kind_named(self._config.kind).predict)
+        request = InMemoryRequest(model, self._config, self._file, data)
         self.input_spec, self._reader = request.input_spec, RowReader(request)
         self.columns = list(self._reader.columns.values())
         _ = model.module, model.known_values  # read now, so that no answer waits for a file
+
+    @property
+    def config(self) -> ModelConfig:
+        """The settings to answer with now. The job's rule files are read again once they have changed."""
+        if self._rule_files and time.monotonic() >= self._next_look:
+            with self._looking:
+                self._next_look = time.monotonic() + _REMOTE_SECONDS * any(map(is_url, self._rule_files))
+                try:
+                    if (stamps := list(map(file_stamp, self._rule_files))) != self._stamps:
+                        self._stamps = stamps
+                        self._config = settings_of(self.model, self._overrides, self._job)
+                except InputError as error:
+                    progress.warn(f"The earlier list stays in force. {error}")
+        return self._config
 
     def trial_rows(self, count: int) -> list[dict[str, object]]:
         """Makes up rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
@@ -89,23 +130,28 @@ class Predictor:
                 return known[row % len(known)].as_py()
             if self.model.plan.foreign:  # it may take no gap
                 return [1] * (column.width or 1) if column.type in ("vector", "list") else "1"
-            return {"number": row + 1, "text": "a"}.get(column.type)
+            return {"number": (row + 1) / (row + 2) if column.unit else row + 1, "text": "a"}.get(column.type)
 
         return [{column.name: cell(column, row) for column in self.columns} for row in range(count)]
 
-    def answer(self, rows: Rows, top: int = 10, explain: bool = False) -> Answers:
-        """Answers a DataFrame, which is read as one file is, or dicts, each of which is read by itself."""
+    def answer(self, rows: Rows, top: int = 10, explain: bool = False, first_row: int = 0) -> Answers:
+        """Answers a DataFrame, which is read as one file is, or dicts, each of which is read by itself.
+
+        `first_row` is how many rows of the same request come before these, for messages.
+        """
         refuse_after_fork()
         if not len(rows):
             raise InputError("The input has no rows.")
         if top < 1:
             raise InputError(f"`top` must be at least 1, but is {top}.")
         reader, is_frame = self._reader, isinstance(rows, pd.DataFrame)
-        cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows)
-        inputs = reader.read(cells, len(rows), one_table=is_frame)
+        cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows, first_row)
+        inputs = reader.read(cells, len(rows), one_table=is_frame, first_row=first_row)
         # A row may get several answers or none, so its position travels with it as a kept column.
         given = InputRows(inputs, pa.Table.from_arrays([pa.array(np.arange(len(rows)))], [_POSITION]))
-        request = InMemoryRequest(*self._about, keep=(_POSITION,), top=top, explain=explain, given=given)
+        request = InMemoryRequest(
+            self.model, self.config, self._file, self._data, (_POSITION,), top, explain, given=given
+        )
         tables = list(self._answer(request))
         table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
         return Answers(inputs, table.remove_column(0), table.column(0).to_numpy())

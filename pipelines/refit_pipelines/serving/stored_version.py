@@ -66,8 +66,11 @@ def warn_of_changes(monitor: DataComparison) -> None:
         progress.warn(change.message or "")
 
 
-def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
-    """The model's own settings, with `--set` on top. A change to a key that only training reads draws a warning."""
+def settings_of(model: StoredModel, overrides: Sequence[str], job: ModelConfig | None = None) -> ModelConfig:
+    """The model's own settings, with `--set` on top, and ruled by the `model` section of today's `job`.
+
+    A change to a key that only training reads draws a warning.
+    """
     settings = with_overrides({"model": model.settings}, overrides)
     try:
         config = model_config(settings["model"])
@@ -76,4 +79,4 @@ def settings_of(model: StoredModel, overrides: Sequence[str]) -> ModelConfig:
     changed = (key for key, value in config if value != getattr(model.config, key, None))
     if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
         progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
-    return config.inlined()
+    return config.inlined().ruled_by(job.inlined()) if job and job.kind == config.kind else config.inlined()

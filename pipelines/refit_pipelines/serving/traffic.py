@@ -13,6 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from refit_components.data.names import folded
 from refit_components.runtime import progress
-from refit_components.runtime.storage import Store
+from refit_components.runtime.storage import Store, close_to_others
 from refit_components.validation.comparison import ROWS_FOR_SHARES, DataComparison
 from refit_models.core.errors import InputError
 from refit_pipelines.serving.predictor import Answers
@@ -129,6 +130,7 @@ class RequestLog:
         try:
             with self._store.replacing(f"{now:%Y-%m-%d-%H%M%S}-{uuid.uuid4().hex[:8]}.parquet") as path:
                 pq.write_table(pa.concat_tables(tables), path)
+                close_to_others(Path(path))
         except Exception as error:
             self._metrics.unlogged.inc(lost := sum(map(len, tables)))
             progress.warn(f"{lost:,} rows are missing from the request log {self._store.location()}: {error}")
@@ -173,13 +175,9 @@ class Traffic:
 
     def _process(self, version: ServedVersion, requests: list[_AnsweredRequest]) -> None:
         counts = [len(one.rows) for one in requests]
-        inputs = pa.concat_tables([one.answers.inputs for one in requests])
-        self._watch(version, inputs)
+        answers = Answers.joined([one.answers for one in requests])
+        self._watch(version, answers.inputs)
         if self._log:
-            # Each request's positions count from its own first row.
-            starts = itertools.accumulate(counts, initial=0)
-            positions = np.concatenate([one.answers.positions + at for one, at in zip(requests, starts, strict=False)])
-            answers = Answers(inputs, pa.concat_tables([one.answers.table for one in requests]), positions)
             rows = [row for one in requests for row in one.rows]
             self._log.add(version.number, rows, answers, np.repeat([one.time for one in requests], counts))
 

@@ -27,6 +27,8 @@ class TableFile(abc.ABC):
 
     sparse = False
     """Whether a row leaves out the columns in which it has no value."""
+    separator: str | None = None
+    """Between the cells of delimited text."""
     numbered = 0
     """How many rows `batches` has numbered so far."""
     blank_rows = 0
@@ -50,6 +52,10 @@ class TableFile(abc.ABC):
     @abc.abstractmethod
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """Yields tables of cells as they are stored, each with the numbers of its rows, which `place` understands."""
+
+    def fields_of(self, row: int) -> Collection[str] | None:
+        """Returns the names that the latest batch has in this row, if the format tells an absent field from a null."""
+        return None
 
     @abc.abstractmethod
     def place(self, row: int) -> str:

@@ -5,6 +5,7 @@ Arrow does the work. Python's slower reader runs only to find the line of a faul
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import csv
 import dataclasses
@@ -28,9 +29,11 @@ from refit_components.data.formats.xlsx import is_workbook
 from refit_components.data.names import respell
 from refit_components.data.streams import MAX_LINE, EmptyFileError, FileRange, line_edges
 from refit_components.data.values.cells import matches, shown
+from refit_components.data.values.dates import parse_iso
 from refit_models.core.errors import InputError
 
 _GRACE_SECONDS = 2.0
+_FEWEST_ROWS = 20  # to tell by the others that a cell is cut off
 _TOTALS = r"(?:grand |sub)?(?:totals?|sum)\b.{0,12}"
 
 
@@ -43,7 +46,7 @@ class DelimitedFile(TableFile):
         super().__init__(file, known, optional, file_range)
         header = find_header(file, known, optional)
         self._header = dataclasses.replace(header, names=respell(header.names, known, file.path))
-        self.skips_a_row = header.skips_a_row
+        self.skips_a_row, self.separator = header.skips_a_row, None if is_workbook(file) else header.separator
 
     @staticmethod
     def range_edges(file: DataFile, range_bytes: int) -> list[int]:
@@ -64,12 +67,21 @@ class DelimitedFile(TableFile):
             raise EmptyFileError(f"{self._file.path}, line {line}: there is a header but no rows.")
         if not self._range or self._range.last:
             self._refuse_totals(*last)
+            self._refuse_a_cut_cell(*last)
         yield last
 
     def place(self, row: int) -> str:
         width = len(self._header.names)
         lines = (line for line, cells in self._records(strict=False) if len(cells) == width)
-        return f"line {next(itertools.islice(lines, row, None), '?')}"
+        line = next(itertools.islice(lines, row, None), "?")
+        return f"line {line}" + (", where the file may be cut off" if line == self._unended_line else "")
+
+    @functools.cached_property
+    def _unended_line(self) -> int | None:
+        """The number of the last line, if no line break ends it."""
+        with delimited_lines(self._file) as lines:
+            ((number, last),) = collections.deque(enumerate(lines, 1), 1)
+        return None if last.endswith(("\n", "\r")) else number
 
     def _parsed(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """Yields Arrow's batches, whose columns are named by position, with their rows' numbers."""
@@ -104,6 +116,9 @@ class DelimitedFile(TableFile):
                     # Arrow lets a stray quote swallow the lines after it, and a range may end inside a quoted cell.
                     if any(map(_holds_line_break, batch.columns)) and (file_range or self._quoting_fault):
                         raise InputError("a cell holds a line break")
+                    # Arrow lets a line run on into a second block. Python's reader names one that is too long.
+                    if batch.nbytes > MAX_LINE and sum(map(_longest, batch.columns)) + len(positions) > MAX_LINE:
+                        self._find_bad_line()
                     yield pa.Table.from_batches([batch]), np.arange(self.numbered, self.numbered + len(batch))
                     self.numbered += len(batch)
         except (pa.ArrowInvalid, UnicodeError, InputError, zlib.error) as error:
@@ -212,6 +227,27 @@ class DelimitedFile(TableFile):
                 raise InputError(
                     f"{self._file.path}, {self.place(int(rows[-1]))}: this looks like a row of totals; delete it."
                 )
+
+    def _refuse_a_cut_cell(self, table: pa.Table, rows: np.ndarray) -> None:
+        """Raises InputError if the file ends in the middle of a cell, as far as the cells above can show that.
+
+        Those are then a few words, of which it is only the start of one, or dates, all longer than it.
+        """
+        cells = table.column(table.num_columns - 1).combine_chunks()
+        last, above = cells[-1].as_py(), cells[:-1].unique()
+        if len(cells) < _FEWEST_ROWS or not last.strip() or pc.any(pc.equal(above, last)).as_py():
+            return
+        is_word = len(above) <= len(cells) / 10 and not matches(above, r"[-+\d., ]*").all()
+        is_date = len(last) < pc.min(pc.binary_length(above)).as_py() and parse_iso(above) is not None
+        if (is_date or (is_word and pc.any(pc.starts_with(above, last)).as_py())) and self._unended_line:
+            raise InputError(
+                f"{self._file.path}, line {self._unended_line}: the file may be cut off, as it ends with "
+                f"{shown(last)}. Write it again; or if that cell is whole, end the file with a line break."
+            )
+
+
+def _longest(cells: pa.Array) -> int:
+    return int(pc.max(pc.binary_length(cells)).as_py() or 0)
 
 
 def _holds_line_break(cells: pa.Array) -> bool:

@@ -7,6 +7,7 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,11 @@ from refit_components.data.values.cells import numeric_markers
 from refit_models.core.errors import InputError
 
 _HEAD_LINES = 60
+_UNIT = re.compile(
+    r"[\[(]\D{1,12}[\])]|\D{0,4}[$€£¥₹%°²³]\D{0,4}|(?:k|m|c)?(?:g|m|l|s|wh?)(?:/[hs])?|t|lbs?|oz|in|ft|mi|sec|min|h|hrs?"
+    r"|hours|days|years|yrs|pcs|units|usd|eur|gbp|chf|jpy",
+    re.IGNORECASE,
+)
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
@@ -89,6 +95,8 @@ def find_header(file: DataFile, known: Sequence[str], optional: Collection[str] 
             top = next(record for record in records if 2 * sum(map(bool, record.cells)) > fullest)
             names, above = top.cells, top.end
     body = [record for record in readings[separator] if record.start >= above]
+    if _is_a_row_of_units(body):
+        above, body = body[0].end, body[1:]
     # Some programs end each row with a separator, but not the header.
     if body and all(len(record.cells) > len(names) and not any(record.cells[len(names) :]) for record in body):
         names = names + [""] * (len(body[0].cells) - len(names))
@@ -106,6 +114,17 @@ def _records(lines: list[str], separator: str, skip: int) -> list[_Record]:
             records.append(_Record(stripped, start, skip + reader.line_num))
         start = skip + reader.line_num
     return records
+
+
+def _is_a_row_of_units(body: list[_Record]) -> bool:
+    """Tells whether the first row holds only units, such as $ or kg, each above a column of numbers."""
+    if len(body) < 3 or len(body[0].cells) < 2:
+        return False
+    units = {place: cell for place, cell in enumerate(body[0].cells) if cell}
+    below = ("".join(record.cells[place : place + 1]) for place in units for record in body[1:])
+    return all(map(_UNIT.fullmatch, units.values())) and all(
+        re.fullmatch(r"\W*[\d.,' e+-]*\W*", cell) for cell in below
+    )
 
 
 def _usual_width(records: list[_Record]) -> tuple[int, int]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 import pyarrow.json
@@ -40,6 +41,7 @@ class JsonLinesFile(RecordFile):
                     raise InputError(
                         f"{self._file.path}, line {number}: this is no object. Each line must be one JSON object."
                     )
+            self._block = block
             text = "".join(line for _, line in block).encode()
             read = pyarrow.json.ReadOptions(use_threads=False, block_size=max(len(text) + 1, MAX_LINE))
             try:
@@ -56,6 +58,9 @@ class JsonLinesFile(RecordFile):
                     "keep its type."
                 ) from None
             yield table
+
+    def fields_of(self, row: int) -> Collection[str]:
+        return dict(json.JSONDecoder().raw_decode(self._block[row][1].lstrip())[0]).keys()
 
     def place(self, row: int) -> str:
         return f"line {next(itertools.islice(self._lines(), row, None))[0]}"

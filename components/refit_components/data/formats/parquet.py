@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 from refit_components.data.files import DataFile
 from refit_components.data.formats.base import BATCH_ROWS, RecordFile
-from refit_components.data.streams import open_bytes
+from refit_components.data.streams import PARQUET_MARK, open_bytes
 from refit_models.core.errors import InputError
 
-_MAGIC, _GZIP = b"PAR1", b"\x1f\x8b\x08"
+_GZIP = b"\x1f\x8b\x08"
 _READS_ONE_GZIP_MEMBER = int(pa.__version__.partition(".")[0]) < 15  # and then makes up the rest of the page
 _REMEDY = "Write it with Snappy or zstd and Parquet's version 1 encodings, or run Refit on Python 3.11 or newer."
 
@@ -69,10 +69,10 @@ class ParquetFile(RecordFile):
 def _is_framed(stream: IO[bytes]) -> bool:
     """Tells whether the file starts and ends with Parquet's mark, as one that was written to its end does."""
     stream.seek(0)
-    if stream.read(4) != _MAGIC:
+    if stream.read(4) != PARQUET_MARK:
         return False
     stream.seek(-4, 2)
-    return stream.read(4) == _MAGIC
+    return stream.read(4) == PARQUET_MARK
 
 
 def _splits_gzip(stream: IO[bytes], group: Any) -> bool:

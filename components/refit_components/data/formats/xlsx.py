@@ -6,12 +6,14 @@ import csv
 import datetime
 import functools
 import io
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from refit_components.compat import merged_ranges
 from refit_components.data.config import FileFormat
 from refit_components.data.files import DataFile
 from refit_components.data.names import folded, nearest
@@ -25,7 +27,7 @@ def is_workbook(file: DataFile) -> bool:
 
 
 def sheet_as_csv(file: DataFile) -> bytes:
-    """Returns the sheet as CSV in UTF-8, with the job's separator and decimal mark. A formula gives its saved value."""
+    """Returns the sheet as CSV in UTF-8, with the job's separator and decimal mark. A cell gives what it shows."""
     with open_bytes(file.path) as stream:
         return _converted(stream.read(), file.path, file.format)
 
@@ -43,6 +45,7 @@ def _converted(content: bytes, path: str, form: FileFormat) -> bytes:
             if any(None in row for row in values):
                 formulas = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[sheet.title]
                 _refuse_uncalculated(values, _rows(formulas), path)
+                _fill_merged(values, merged_ranges(sheet))
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
@@ -67,9 +70,30 @@ def _refuse_uncalculated(values: Sequence[Sequence[object]], written: Iterable[S
         )
 
 
-def _rows(sheet: Any) -> Any:
+def _fill_merged(values: list[list[object]], ranges: Iterable[tuple[int, int, int, int]]) -> None:
+    """Gives each row of a merged cell its value, which the file has only in the first. Ranges count from 1."""
+    for column, first, _, last in ranges:
+        if first <= len(values) and column <= len(values[first - 1]):
+            for row in values[first:last]:
+                row += [None] * (column - len(row))
+                row[column - 1] = values[first - 1][column - 1]
+
+
+def _rows(sheet: Any) -> Iterator[list[object]]:
     sheet.reset_dimensions()  # some programs state too few rows
-    return sheet.iter_rows(values_only=True)
+    return ([_as_shown(cell) for cell in row] for row in sheet.iter_rows())
+
+
+def _as_shown(cell: Any) -> object:
+    """Returns a cell's value, with the zeros that its format puts before a code, and with `_x000D_` unescaped."""
+    value = cell.value
+    if isinstance(value, str):
+        return re.sub("_x([0-9A-Ca-c][0-9A-Fa-f]{3})_", lambda match: chr(int(match[1], 16)), value)
+    if type(value) is int and value >= 0 and re.fullmatch(r"0[-0\\ ]*0", form := cell.number_format):
+        digits = iter(str(value).zfill(form.count("0"))[::-1])
+        filled = re.sub("0", lambda _: next(digits), form.replace("\\", "")[::-1])
+        return (filled + "".join(digits))[::-1]
+    return value
 
 
 def _sheet(book: Any, path: str, wanted: str | None) -> Any:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import pyarrow as pa
-
 from refit_components.data import inference
 from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.files import DataFile
 from refit_components.data.formats.catalog import FORMATS, format_of
-from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics, merged_by_float32
+from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics
+from refit_components.data.meaning import meaning, merged_numbers, spellings
 from refit_components.data.names import nearest
 from refit_components.data.reader import FileProfile, Reader, ReadOptions
-from refit_components.data.spec import KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
+from refit_components.data.spec import DURATION, KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
 from refit_components.data.stamps import is_same_value, stamp_value
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 
-_FITTING_SORTS = {"number": {*NUMBERS, "code", "no number"}, "timestamp": {*DATES, "whole"}}
+_FITTING_SORTS = {"number": {*NUMBERS, "code", "no number", "duration"}, "timestamp": {*DATES, "whole"}}
 """The sorts of cells that these types can read. The other types read any."""
 
 
@@ -273,25 +272,50 @@ class Resolver:
         if kind == "vector":
             width = was.width if was and not declared else self._width(declared, statistics)
         day_first = inference.day_is_first([statistics])
+        roles, is_label = self._roles, name == self._roles.label
+        # A user's own function gets its numbers as they are.
+        may_centre = is_label or (feature and roles.features is None and not roles.preprocessing)
+        settled = meaning(kind or "category", statistics, was, may_centre)
+        is_in_examples = format_of(self.profiled[0][0]) == "tfrecord" and settled.get("unit") != DURATION
         column = Column(
             name=name,
             type=kind or "category",
             separator=declared.separator if declared else was and was.separator,
             width=width,
             rare=self._is_rare(name),
+            has_gaps=bool(was and was.has_gaps) or self._has_gaps(name, kind == "number"),
             missing=data.missing,
             replace=data.replace.get(name, {}),
-            spellings=inference.spellings(statistics, was.spellings if was else ()) if foldable else (),
-            feature_dtype=statistics.feature_dtype if format_of(self.profiled[0][0]) == "tfrecord" else None,
+            spellings=spellings(statistics, was.spellings if was else (), settled["point"], is_label)
+            if foldable
+            else (),
+            feature_dtype=statistics.feature_dtype if is_in_examples else None,
             decimal=inference.decimal_mark([statistics]) or (was and was.decimal),
             day_first=was.day_first if was and day_first is None else day_first,
+            **settled,
         )
-        if merged := sorted(set(statistics.values or ()) - set(column.spellings)) if column.spellings else None:
+        if is_label and "NA" in column.spellings and not was:
+            raise InputError(
+                f"The label {name!r} holds 'NA'. If that means no label, list it under data.missing; if it is a class, "
+                "set the column to `category` under data.types."
+            )
+        if (
+            kind == "number"
+            and not (stated or was or is_label or column.centre)
+            and (merged := merged_numbers(statistics))
+        ):
             progress.warn(
-                f"In {name!r}, spellings that differ only in letter case or Unicode form count as one ({merged[0]!r}). "
-                "To keep them apart, set the column to `category` under data.types."
+                f"In {name!r}, {merged[0]} and {merged[1]} count as one number, as the model keeps about 7 digits of "
+                "its range. Under data.types, set it to `timestamp` for dates, `category` for ids, or `number`."
             )
         return column
+
+    def _has_gaps(self, name: str, is_number: bool) -> bool:
+        """Tells whether the model meets rows without a value there. It never does in a column that rows must have."""
+        found = self._statistics(name)
+        values = sum(found.counts.values()) - is_number * found.count("no number")
+        is_needed = name in self._roles.required or name in self._reading.verbatim
+        return not is_needed and values < sum(profile.rows for _, profile in self.profiled)
 
     def _inferred(self, name: str, statistics: ColumnStatistics) -> ColumnType | None:
         """Infers a column's type from its cells, and warns where that type may lose something."""
@@ -304,7 +328,11 @@ class Resolver:
                         raise error from None
             raise
         is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
-        if is_id and kind == "number" and statistics.count(*NUMBERS) == statistics.count("whole", "whole with point"):
+        if (
+            is_id
+            and kind == "number"
+            and 0 < statistics.count(*NUMBERS) == statistics.count("whole", "whole with point")
+        ):
             return "category"
         codes, numbers = statistics.count("code"), statistics.count(*NUMBERS)
         # Under 2% of the cells are codes, and all the others are numbers.
@@ -312,12 +340,6 @@ class Resolver:
             progress.warn(
                 f"{name!r} is read as ids, as a few cells, such as {statistics.first['code'][1]!r}, would not survive "
                 "as numbers. If it is a quantity, set it to `number` under data.types."
-            )
-        merged = statistics.merged or merged_by_float32(pa.array(list(statistics.values or ()), pa.string()))
-        if kind == "number" and merged and name != self._roles.label:
-            progress.warn(
-                f"In {name!r}, {merged[0]} and {merged[1]} count as one number, as numbers keep about 7 digits. Under "
-                "data.types, set the column to `timestamp` for dates, `category` for ids, or `number` to accept this."
             )
         if (
             name == self._roles.label

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from refit_components.data.spec import KEY, Column, IngestRequest, Roles, SplitR
 from refit_components.data.splits import FEW_KEYS, CachedShard, day_counts, merge_day_counts
 from refit_components.data.streams import FileRange
 from refit_components.data.values.cells import (
+    as_text,
     blanked,
     by_value,
     clean,
@@ -30,6 +32,7 @@ from refit_components.data.values.cells import (
 )
 from refit_components.data.values.convert import convert, convert_encoded
 from refit_components.data.values.dates import unix_seconds
+from refit_components.data.values.spellings import NO_LABEL
 from refit_components.runtime.storage import Store
 
 IDENTITY, ANSWER = "refit_identity", "refit_answer"
@@ -61,6 +64,8 @@ class ConversionTask:
     target: str | None
     time: str | None
     """`data.time`. The split's may be another column."""
+    no_label: str
+    """The pattern of the target's cells that stand for a gap, if it is a category."""
 
     @staticmethod
     def of(
@@ -70,7 +75,12 @@ class ConversionTask:
 
         def written(columns: Sequence[Column]) -> tuple[Column, ...]:
             # These change with new spans and do not bear on the typing, so they stay out of the cache's key.
-            stable = [column.model_copy(update={"spellings": (), "rare": False}) for column in columns]
+            stable = [
+                column.model_copy(
+                    update={"spellings": column.spellings * bool(column.truth), "rare": False, "has_gaps": None}
+                )
+                for column in columns
+            ]
             return tuple(inference.as_written(stable, profile.statistics, file.format))
 
         roles = request.roles
@@ -78,21 +88,23 @@ class ConversionTask:
         with Reader(file, reading).locating():
             rest = written(spec.columns), written(key), spec.split, roles.weight, roles.required
         hashed = identity_columns(spec, roles), roles.target
+        no_label = _no_label(spec[roles.target]) if roles.target and roles.target in spec else ""
         return [
-            ConversionTask(file, file_range, reading, *rest, *hashed, request.data.time)
+            ConversionTask(file, file_range, reading, *rest, *hashed, request.data.time, no_label)
             for file_range in profile.ranges
         ]
 
     def table(self, batch: CellBatch) -> pa.Table:
         """Returns a batch's typed columns, with its categories encoded, and the hashes KEY, IDENTITY and ANSWER."""
-        columns = {column.name: _typed(cells_of(batch.cells, column.name), column) for column in self.columns}
+        cells = {column.name: cells_of(batch.cells, column.name) for column in self.columns}
+        if self.target and self.no_label:
+            labels = cells[self.target]
+            cells[self.target] = by_value(labels, lambda own: blanked(own, matches(as_text(own), self.no_label)))
+        columns = {column.name: _typed(cells[column.name], column) for column in self.columns}
         if self.weight:
             with naming(self.weight):
                 weights = columns[self.weight]
                 refuse(weights, weights.to_numpy(False) < 0, "a negative weight; correct it, or use data.where")
-        # These are what pandas and Excel write for a missing label, and are never a class.
-        for name in (column.name for column in self.columns if (column.name, column.type) == (self.target, "category")):
-            columns[name] = by_value(columns[name], lambda labels: blanked(labels, matches(labels, "nan|<na>|#n/a")))
         keys = self._keys(batch)
         identities = keys if self.identity == self.split.key else self._hashes(batch, self.identity)
         # The newest rows may be waiting for their labels.
@@ -117,6 +129,13 @@ class ConversionTask:
             stored = {name: plain(cells_of(batch.raw, name)) for name in rule.key}
             cells = pa.table({name: clean(stored[name], rule.missing, rule.replace.get(name, {})) for name in stored})
         return hash_keys(cells, self.key).view(np.int64)
+
+
+def _no_label(target: Column) -> str:
+    """Returns the pattern of what stands for a missing class. One that the champion has as a class stays one."""
+    markers = [*NO_LABEL.split("|"), *(("na", "none") if target.truth else ())]
+    unclaimed = (one for one in markers if not any(re.fullmatch(one, name, re.IGNORECASE) for name in target.spellings))
+    return "|".join(unclaimed) if target.type == "category" else ""
 
 
 def _typed(cells: pa.Array, column: Column) -> pa.Array:

@@ -7,18 +7,19 @@ The dictionary holds each value that occurs, once, in the order of first occurre
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from refit_components.data.values.zones import offset_text, offsets_at
 from refit_models.core.errors import InputError
 
 EXACT_INTEGERS = 2**53  # beyond this, float64 cannot tell neighbouring integers apart
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 """What is trimmed from a cell: Unicode's spaces, of which U+3000 is the last."""
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 
 
 class CellError(InputError):
@@ -147,17 +148,22 @@ def plain(cells: pa.Array) -> pa.Array:
             return cells.cast(pa.int64())
         except pa.ArrowInvalid:  # an id of more than 18 digits; the older Arrow cannot cast a decimal to text
             return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.string())
-    if pa.types.is_duration(kind):
-        return cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
-    if zone := re.fullmatch(r"([-+])(\d\d):?(\d\d)", getattr(kind, "tz", None) or ""):
-        # Arrow formats only zones that have a name.
-        minutes = int(zone[1] + "1") * (60 * int(zone[2]) + int(zone[3]))
-        clock = cells.cast(pa.timestamp(kind.unit)).to_numpy(False).astype("M8[s]") + np.timedelta64(minutes, "m")
-        return pa.array(clock, from_pandas=True).cast(pa.string())
+    if pa.types.is_duration(kind):  # as ISO 8601, so that it is not taken for a number of another unit
+        seconds = pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit])
+        return pc.binary_join_element_wise("PT", seconds.cast(pa.string()), "S", "")
     try:
-        return pc.strftime(cells, "%Y-%m-%d %H:%M:%S") if getattr(kind, "tz", None) else cells.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return _with_offsets(cells) if getattr(kind, "tz", None) else cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, KeyError):  # the last is an unknown zone
         return cells
+
+
+def _with_offsets(instants: pa.Array) -> pa.Array:
+    """Writes each instant as the clock in its zone shows it, with the offset: 2024-01-31 09:00:00-05:00."""
+    unit, ticks = instants.type.unit, instants.cast(pa.int64())
+    offsets = offsets_at(ticks.fill_null(0).to_numpy() // _TICKS[unit], instants.type.tz)
+    distinct, places = np.unique(offsets, return_inverse=True)
+    clock = pc.add(ticks, offsets * _TICKS[unit]).cast(pa.timestamp(unit)).cast(pa.string())
+    return pc.binary_join_element_wise(clock, pa.array(map(offset_text, distinct), pa.string()).take(places), "")
 
 
 def as_text(cells: pa.Array) -> pa.Array:

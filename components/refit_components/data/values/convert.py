@@ -1,8 +1,6 @@
-"""Gives cleaned cells the type of their column, and knows the different spellings of one id."""
+"""Gives cleaned cells the type of their column, or refuses them."""
 
 import functools
-import re
-import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -10,15 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.config import ColumnType
-from refit_components.data.spec import Column
+from refit_components.data.spec import DURATION, Column
 from refit_components.data.values import cells as c
 from refit_components.data.values.cells import by_value, decoded, encoded
 from refit_components.data.values.dates import parse_dates
-from refit_components.data.values.numbers import parse_numbers
+from refit_components.data.values.durations import parse_durations, whole_seconds
+from refit_components.data.values.numbers import parse_numbers, units_of
+from refit_components.data.values.spellings import TRUTH, respelt, truth_spellings
 
 WEIGHT_SUFFIX = r"\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)$"
 """The end of an item `id:weight`."""
-_WHOLE = r"^(-?(?:0|[1-9]\d*))(\.0)?$"
 VECTOR_SEPARATOR, VECTOR_BRACKETS = r"\s*[,;|]\s*|\s+", "[]() "
 
 
@@ -42,7 +41,10 @@ def reconvert(cells: pa.Array, column: Column) -> pa.Array:
     if column.type in ("category", "timestamp") and c.is_list(cells) and c.lengths(cells).max(initial=0) == 1:
         items = c.firsts(cells)
         cells = encoded(items) if pa.types.is_string(items.type) else cells
-    return convert_encoded(by_value(cells, lambda values: c.clean(values, column.missing, {})), column)
+    cells = by_value(cells, lambda values: c.clean(values, column.missing, {}))
+    if column.is_boolean:  # tonight's rows may have a third value, and the champion must still be scored
+        cells = by_value(cells, lambda values: c.blanked(_single(values), _is_no_truth(_single(values))))
+    return convert_encoded(cells, column.model_copy(update={"unit": ""}) if column.unit == "%" else column)
 
 
 def _typed(cells: pa.Array, column: Column) -> pa.Array:
@@ -56,11 +58,18 @@ def _single(cells: pa.Array) -> pa.Array:
 
 
 def _categories(cells: pa.Array, column: Column) -> pa.Array:
-    return respelt(_ids(_single(cells)), column)
+    cells = _single(cells)
+    if column.is_boolean:
+        c.refuse(cells, _is_no_truth(cells), "which is neither true nor false")
+    return respelt(_ids(cells), column)
+
+
+def _is_no_truth(cells: pa.Array) -> np.ndarray:
+    return c.has_value(cells) & ~c.matches(c.as_text(cells), TRUTH)
 
 
 def _timestamps(cells: pa.Array, column: Column) -> pa.Array:
-    return parse_dates(_single(cells), column.day_first).cast(pa.string())
+    return parse_dates(_single(cells), column.day_first, zone=column.zone, unit=column.unit).cast(pa.string())
 
 
 def _texts(cells: pa.Array, column: Column) -> pa.Array:
@@ -75,15 +84,43 @@ def _ids(cells: pa.Array) -> pa.Array:
     return c.as_text(cells)
 
 
+def number_type(column: Column) -> pa.DataType:
+    """Returns the Arrow type of a column of numbers."""
+    return pa.float32() if column.centre is None else pa.float64()
+
+
 def _numbers(cells: pa.Array, column: Column) -> pa.Array:
-    cells, markers = _single(cells), c.numeric_markers(column.missing)
-    # Stored examples are in their final form: float32, in which every gap is a null.
-    if pa.types.is_float32(cells.type) and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
+    cells, markers, final = _single(cells), c.numeric_markers(column.missing), number_type(column)
+    # Stored examples are in their final form, in which every gap is a null.
+    if cells.type == final and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
         return cells
-    numbers = parse_numbers(cells, column.decimal or ".")
+    numbers = _seconds(cells) if column.unit == DURATION else _quantities(cells, column)
     if markers:
         numbers = c.blanked(numbers, np.isin(numbers.to_numpy(False), markers))
-    return numbers.cast(pa.float32(), safe=False)
+    return numbers.cast(final, safe=False)
+
+
+def _quantities(cells: pa.Array, column: Column) -> pa.Array:
+    is_text = pa.types.is_string(cells.type)
+    if is_text and (truths := truth_spellings(column)):
+        cells = c.substitute(cells, pc.ascii_lower(cells), list(truths), list(truths.values()))
+    elif is_text and column.unit is None:
+        cells = whole_seconds(cells)
+    numbers = parse_numbers(cells, column.decimal or ".", units=units_of(column.unit))
+    if column.unit == "%":
+        doubtful = (np.abs(numbers.to_numpy(False)) > 1) & ~c.matches(c.as_text(cells), ".*%")
+        c.refuse(cells, doubtful, "in a column of percentages; write 12 percent as 12% or as 0.12")
+    return numbers
+
+
+def _seconds(cells: pa.Array) -> pa.Array:
+    """Reads durations. A bare number needs a point to count as seconds: JSON from pandas has whole milliseconds."""
+    if pa.types.is_floating(cells.type):
+        return parse_numbers(cells)
+    texts = c.as_text(cells)
+    c.refuse(cells, c.matches(texts, r"-?[1-9]\d*"), "whose unit is in doubt; write seconds as 90.0, or as 0:01:30")
+    seconds = pa.array(parse_durations(texts), from_pandas=True)
+    return pc.coalesce(seconds, parse_numbers(c.blanked(texts, seconds.is_valid())))
 
 
 def _split(cells: pa.Array, column: Column) -> pa.Array:
@@ -118,7 +155,7 @@ def _lists(cells: pa.Array, column: Column) -> pa.Array:
         if column.type == "weighted":
             bad = values.is_valid().to_numpy(False) & ~c.matches(values, f"(?s:.+){WEIGHT_SUFFIX}")
             c.refuse(values, bad, "where `id:weight` was expected; correct it")
-        return values
+        return respelt(values, column)
 
     return c.map_items(_split(cells, column), items)
 
@@ -133,40 +170,3 @@ CONVERTERS: dict[ColumnType, Callable[[pa.Array, Column], pa.Array]] = {
     "text": _texts,
 }
 """For each type, the function from cleaned cells to the Arrow form that `Column` describes."""
-
-
-# Spellings of one id that programs swap unasked: composed and separate accents, and `12`, `12.0` and `012`
-
-
-def respelt(values: pa.Array, column: Column) -> pa.Array:
-    """Gives each value of a category whose letter case does not matter its usual spelling."""
-    if not column.spellings:
-        return values
-    usual = {form.encode().lower().decode(): value for value in column.spellings for form in accent_forms(value)}
-    return by_value(values, lambda texts: c.substitute(texts, pc.ascii_lower(texts), list(usual), list(usual.values())))
-
-
-def accent_forms(value: str) -> set[str]:
-    """Returns a text as it is, with composed accents, and with separate ones."""
-    return {value} if value.isascii() else {value, *(unicodedata.normalize(form, value) for form in ("NFC", "NFD"))}
-
-
-def _other_spellings(value: str) -> set[str]:
-    whole = re.match(_WHOLE, value)
-    return {whole[1], f"{whole[1]}.0", *map(whole[1].zfill, range(17))} if whole else accent_forms(value)
-
-
-def known_spellings(values: pa.Array, vocabulary: pa.Array) -> dict[str, str]:
-    """Returns, for each of the values that the vocabulary lacks, another spelling that it has."""
-    distinct = values.drop_null().unique()
-    unknown = pc.filter(distinct, pc.invert(pc.is_in(distinct, value_set=vocabulary))).to_pylist()
-    candidates = {spelling: value for value in unknown for spelling in _other_spellings(value)}
-    found = pc.filter(vocabulary, pc.is_in(vocabulary, value_set=pa.array(list(candidates), pa.string())))
-    return {candidates[spelling]: spelling for spelling in found.to_pylist()}
-
-
-def doubled_whole_number(vocabulary: pa.Array) -> str | None:
-    """Returns a value such as `12.0` whose other spelling, `12`, is in the vocabulary too, if there is one."""
-    pointed = pc.filter(vocabulary, pc.ends_with(vocabulary, ".0"))
-    doubled = pc.filter(pointed, pc.is_in(pc.replace_substring_regex(pointed, _WHOLE, r"\1"), value_set=vocabulary))
-    return next((value for value in doubled.to_pylist() if re.match(_WHOLE, value)), None)

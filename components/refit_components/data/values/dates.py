@@ -1,4 +1,4 @@
-"""Dates and times as people write them. A time zone is ignored: the clock time counts as it is written.
+"""Dates and times as people write them. An instant is brought to its column's zone, and other times stay as written.
 
 `FORMATS` is the one table of the ways to write a date, and `calendar_seconds` the one rule for which dates exist.
 `parse_dates` applies them to Arrow's cells, and `features.ops.time_parts` to the tensors of a SavedModel.
@@ -20,11 +20,12 @@ import pyarrow.compute as pc
 
 from refit_components.data.config import DAY
 from refit_components.data.values.cells import as_text, decoded, matches, refuse
+from refit_components.data.values.zones import OFFSET, offset_seconds, offsets_at
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 MARCH_OF_YEAR_0 = -719_468  # in days since 1970
-FIELDS = ("year", "month", "day", "hour", "minute", "second", "half")
-"""The named groups of each format's pattern. `half` is "am", "pm" or empty."""
+FIELDS = ("year", "month", "day", "hour", "minute", "second", "half", "zone")
+"""The named groups of each format's pattern. `half` is "am", "pm" or empty, and `zone` an offset or empty."""
 
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _MONTH_NAME = rf"(?P<month>(?:{'|'.join(MONTHS)})[a-z]*\.?)"
@@ -32,18 +33,17 @@ _MONTH_TO_12 = r"(?P<month>0?[1-9]|1[0-2])"
 _DAY = r"(?P<day>\d\d?)"
 _TIME = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?"
+    rf" ?(?P<half>[ap]m)? ?(?P<zone>{OFFSET})?)?"
 )
 
 # The next three are numbers too, so only a column that is known to hold dates is read by them.
 COMPACT = (
     r"(?P<year>19\d\d|20\d\d|9999)(?P<month>\d\d)(?P<day>\d\d)"
-    r"(?:(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d))?(?P<half>)(?:\.0*)?"
+    r"(?:(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d))?(?P<half>)(?P<zone>)(?:\.0*)?"
 )
 SERIAL = r"[2-7]\d{4}(?:\.\d{0,20})?"
 """A spreadsheet's count of days, from 1954 to 2119."""
-UNIX = r"\d{9,13}(?:\.\d*)?"
-"""A count of seconds or milliseconds since 1970."""
+_LONGEST_SECONDS = 10**10 - 1  # ten digits, until the year 2286
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ def patterns(day_first: bool | None) -> list[str]:
     return [one.pattern for one in FORMATS if one.day_first in (None, day_first)]
 
 
+def unix_pattern(unit: str | None) -> str:
+    """Returns the pattern of the counts since 1970 that a column with this `Column.unit` takes."""
+    fewest_digits = 1 if unit == "ms" else 11 if unit == "" else 9
+    return rf"-?\d{{{fewest_digits},13}}(?:\.\d*)?"
+
+
 def unnamed(pattern: str) -> str:
     """Drops the names of a pattern's groups, so that it can be joined with others that use the same names."""
     return re.sub(r"\?P<\w+>", "?:", pattern)
@@ -92,13 +98,13 @@ def is_date(text: str) -> bool:
 # The arithmetic that the reader and the graph share. `xp` is the module of the arrays: numpy or tensorflow.
 
 
-def calendar_seconds(fields: Sequence[Any], is_am: Any, is_pm: Any, xp: Any) -> tuple[Any, Any]:
+def calendar_seconds(fields: Sequence[Any], is_short_year: Any, is_am: Any, is_pm: Any, xp: Any) -> tuple[Any, Any]:
     """Returns the Unix time of each date, and whether there is such a date: there is no February 30, and no 25:00.
 
-    `fields` are the year, month, day, hour, minute and second, each of shape [dates].
+    `fields` are the year, month, day, hour, minute and second, each of shape [dates], as are the three masks.
     """
     year, month, day, hour, minute, second = fields
-    year = xp.where(year < 100, 1969 + (year - 69) % 100, year)  # the POSIX rule for two digits
+    year = xp.where(is_short_year, 1969 + (year - 69) % 100, year)  # the POSIX rule for two digits
     hour = xp.where(is_pm, hour % 12 + 12, xp.where(is_am, hour % 12, hour))
     months = 12 * year + month - 3
     days = _first_day(months) + day - 1
@@ -117,9 +123,9 @@ def _first_day(months: Any) -> Any:
     return 365 * years + years // 4 - years // 100 + years // 400 + (153 * (months % 12) + 2) // 5 + MARCH_OF_YEAR_0
 
 
-def unix_count_seconds(count: Any, xp: Any) -> Any:
-    """Returns whole seconds for numbers that match UNIX. 10¹¹ seconds would be the year 5138, so more are millis."""
-    return xp.floor(xp.where(count > 1e11, count / 1000, count))
+def unix_count_seconds(count: Any, unit: str | None, xp: Any) -> Any:
+    """Returns whole seconds for numbers that match `unix_pattern(unit)`. Over ten digits are always milliseconds."""
+    return xp.floor(xp.where(xp.abs(count) > (0 if unit == "ms" else _LONGEST_SECONDS), count / 1000, count))
 
 
 def serial_seconds(days: Any, xp: Any) -> Any:
@@ -130,8 +136,14 @@ def serial_seconds(days: Any, xp: Any) -> Any:
 # Arrow's cells
 
 
-def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = True) -> pa.Array:
-    """Reads cells as timestamps in seconds.
+def parse_dates(
+    cells: pa.Array,
+    day_first: bool | None = None,
+    strict: bool = True,
+    zone: str | None = None,
+    unit: str | None = None,
+) -> pa.Array:
+    """Reads cells as timestamps in seconds. `zone` and `unit` are as in `Column`.
 
     Strict reading is for a column that is known to hold dates. It also takes Unix times and serial dates, and raises
     CellError for anything else. Otherwise, a cell that is no date becomes null.
@@ -141,32 +153,48 @@ def parse_dates(cells: pa.Array, day_first: bool | None = None, strict: bool = T
         return parsed
     encoded = texts.dictionary_encode()
     values = encoded.dictionary
-    moments = np.full(len(values), np.datetime64("NaT"), "M8[s]")  # one for each distinct value
+    # For each distinct value: the seconds on its clock, and for an instant how far that clock is ahead of UTC.
+    clocks, offsets = np.full((2, len(values)), np.nan)
     # Every date has a day and a year. One short pattern compiles far faster than all the others.
     for pattern in patterns(day_first) if pc.any(pc.match_substring_regex(values, r"\d\D*\d\D*\d")).as_py() else ():
-        (todo,) = np.isnat(moments).nonzero()
-        parts = pc.extract_regex(values.take(todo), f"(?i)^{pattern}$")
+        (todo,) = np.isnan(clocks).nonzero()
+        parts = pc.extract_regex(values.take(todo), f"(?i)^{pattern}$") if len(todo) else pa.nulls(0)
         if parts.null_count < len(parts):
-            moments[todo[parts.is_valid().to_numpy(False)]] = _assemble(parts.drop_null())
-    for pattern, to_seconds in ((UNIX, unix_count_seconds), (SERIAL, serial_seconds)):
-        if strict and np.isnat(moments).any() and (found := matches(values, pattern)).any():
-            moments[found] = to_seconds(pc.filter(values, found).cast(pa.float64()).to_numpy(), np).astype(np.int64)
-    parsed = pa.array(moments, from_pandas=True).take(encoded.indices)
-    if strict:
+            matched = todo[parts.is_valid().to_numpy(False)]
+            clocks[matched], offsets[matched] = _assemble(parts.drop_null())
+    if strict and np.isnan(clocks).any():
+        is_unix, is_serial = (np.isnan(clocks) & matches(values, one) for one in (unix_pattern(unit), SERIAL))
+        clocks[is_unix], offsets[is_unix] = unix_count_seconds(_floats(values, is_unix), unit, np), 0
+        clocks[is_serial], offsets[is_serial] = serial_seconds(_floats(values, is_serial), np), np.nan
+
+    def of_cells(which: np.ndarray) -> np.ndarray:
+        return np.append(which, False)[encoded.indices.fill_null(-1).to_numpy()]
+
+    if strict and (unread := np.isnan(clocks)).any():
+        doubtful = unread & matches(values, unix_pattern("s"))
+        refuse(cells, of_cells(doubtful), "which may be seconds or milliseconds since 1970; write it as 1970-01-31")
         refuse(
             cells,
-            parsed.is_null().to_numpy(False) & encoded.is_valid().to_numpy(False),
+            of_cells(unread),
             "which is not a clear date; write it as 2024-01-31 or in Unix seconds, set data.day_first, "
             "or list it under data.missing",
         )
-    return parsed
+    if zone == "":
+        problem = "but training's times had no zone; give the time as its clock would show it, without an offset"
+        refuse(cells, of_cells(np.abs(offsets) > 0), problem)
+    elif zone:
+        instants = np.isfinite(clocks + offsets)
+        clocks[instants] += offsets_at((clocks - offsets)[instants], zone) - offsets[instants]
+    return pa.array(clocks, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s")).take(encoded.indices)
+
+
+def _floats(texts: pa.Array, which: np.ndarray) -> np.ndarray:
+    return pc.filter(texts, which).cast(pa.float64()).to_numpy()
 
 
 def parse_iso(texts: pa.Array) -> pa.Array | None:
     """Reads texts with Arrow's own fast parser, if all are like 2024-01-31 or 2024-01-31 23:59:59. Otherwise None."""
     if not set(pc.binary_length(texts).unique().to_pylist()) <= {10, 19, None}:
-        return None
-    if pc.any(pc.starts_with(texts, "00")).as_py():  # a year of two digits
         return None
     try:
         return texts.cast(pa.timestamp("s"))
@@ -174,18 +202,20 @@ def parse_iso(texts: pa.Array) -> pa.Array | None:
         return None
 
 
-def _assemble(parts: pa.StructArray) -> np.ndarray:
-    """Turns the texts of the FIELDS into datetime64, with NaT where there is no such date."""
+def _assemble(parts: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
+    """Turns the texts of the FIELDS into seconds, NaN where there is no such date, and offsets, NaN without a zone."""
 
     def number(name: str) -> np.ndarray:
         return pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()  # an absent field is 0
 
     named = pc.index_in(pc.utf8_slice_codeunits(pc.ascii_lower(parts.field("month")), 0, 3), pa.array(MONTHS))
     month = number("month") if named.null_count else named.to_numpy() + 1
-    fields = [month if name == "month" else number(name) for name in FIELDS[:-1]]
-    half = pc.ascii_lower(parts.field("half")).to_numpy(False)
-    seconds, is_real = calendar_seconds(fields, half == "am", half == "pm", np)
-    return np.where(is_real, seconds.astype("M8[s]"), np.datetime64("NaT"))
+    fields = [month if name == "month" else number(name) for name in FIELDS[:-2]]
+    half, year_digits = pc.ascii_lower(parts.field("half")).to_numpy(False), pc.binary_length(parts.field("year"))
+    seconds, is_real = calendar_seconds(fields, year_digits.to_numpy() == 2, half == "am", half == "pm", np)
+    zones = parts.field("zone").dictionary_encode()
+    offsets = np.array([offset_seconds(text) if text else np.nan for text in zones.dictionary.to_pylist()])
+    return np.where(is_real, seconds, np.nan), offsets[zones.indices.to_numpy()]
 
 
 def unix_seconds(timestamps: pa.Array) -> np.ndarray:

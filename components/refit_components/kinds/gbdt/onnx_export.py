@@ -8,6 +8,7 @@ ids that the trees tell apart, and a split by a set becomes a chain of tests for
 from __future__ import annotations
 
 import json
+import re
 import string
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,12 +22,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from refit_components.data.spec import Column
 from refit_components.data.values.cells import WHITESPACE
+from refit_components.data.values.spellings import WHOLE, truth_spellings
 from refit_components.features.feature_types import slot_names
 from refit_components.features.inputs import input_names, input_specs
 from refit_components.features.ops import MISSING as MISSING_ID
 from refit_components.features.ops import IdEntries, number_replacements
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
-from refit_components.kinds.tabular.labels import positive_index
+from refit_components.kinds.tabular.labels import label_centre, positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
@@ -37,6 +39,7 @@ from refit_models.gbdt.data.features import CATEGORY, MISSING
 _TRIAL_ROWS, _TOLERANCE = 2000, 1e-5
 _OUTPUTS = ("prediction", "probabilities", "logistic")
 _INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "logit": "Sigmoid"}
+_TYPES = {tf.string: TensorProto.STRING, tf.float32: TensorProto.FLOAT, tf.float64: TensorProto.DOUBLE}
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 20, _ML: 3}  # 20 brought RegexFullMatch
 _IR_VERSION = 9
@@ -76,9 +79,7 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     matrix, columns = _slot_matrix(graph, model, ensemble)
     scores = graph.op("TreeEnsembleRegressor", matrix, domain=_ML, **tree_attributes(ensemble, columns))
     inputs = [
-        helper.make_tensor_value_info(
-            name, TensorProto.STRING if spec.dtype == tf.string else TensorProto.FLOAT, ["rows", *spec.shape[1:]]
-        )
+        helper.make_tensor_value_info(name, _TYPES[spec.dtype], ["rows", *spec.shape[1:]])
         for name, spec in input_specs(plan.features).items()
     ]
     converted = graph.model(inputs, _outputs(graph, scores, ensemble, model))
@@ -125,7 +126,13 @@ def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: Stored
         return helper.make_tensor_value_info(name, kind, ["rows", size])
 
     if not classes:
-        return [described(graph.op(_INVERSE_LINKS[ensemble.link], scores, output="prediction"))]
+        answers, kind, number = graph.op(_INVERSE_LINKS[ensemble.link], scores), TensorProto.FLOAT, np.float32
+        if centre := label_centre(config, model.plan):
+            kind, number = TensorProto.DOUBLE, np.float64  # type: ignore[assignment]
+            answers = graph.op("Add", graph.op("Cast", answers, to=kind), number(centre))
+        for bound, nearer in zip(model.plan.label_range or (), ("Max", "Min"), strict=False):
+            answers = answers if bound is None else graph.op(nearer, answers, number(bound))
+        return [described(graph.op("Identity", answers, output="prediction"), kind)]
     if len(ensemble.bias) == 1:
         # The softmax of (0, s) is (1 − sigmoid(s), sigmoid(s)).
         scores = graph.op("Concat", graph.op("Sub", scores, scores), scores, axis=1)
@@ -156,24 +163,30 @@ def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]
         if spec.dtype == tf.string:
             known = model.vocabularies[column.name][:1000].to_pylist() if column.type == "category" else []
             spelt = [f" {text.swapcase()}\xa0" for text in known[:5]]
-            cells = drawn(known, ["", "never seen", *column.missing, *column.replace, *spelt]).astype(object)
+            spelt += [*truth_spellings(column), *(f"{text}.0" for text in known[:5] if text.isdigit())]
+            # The SavedModel refuses a third value for a boolean.
+            unseen = [] if column.is_boolean else ["never seen", *column.replace]
+            cells = drawn(known, ["", *column.missing, *unseen, *spelt]).astype(object)
             rows[names[column.name]] = cells.reshape(-1, *[1] * (spec.shape.rank - 1))
             continue
         parts = []
         for name in slot_names(column):
             own = np.flatnonzero(features.slots == ensemble.layout.names.index(name))
             points = features.take(own).points.astype(np.float32)
-            parts.append(drawn([*points, *(points + np.abs(points) / 1000)], [np.nan, 0, *number_replacements(column)]))
-        rows[names[column.name]] = np.stack(parts, 1).astype(np.float32).reshape(-1, *spec.shape[1:])
+            usual = np.append(points, points + np.abs(points) / 1000).astype(np.float64) + (column.centre or 0)
+            parts.append(drawn(usual, [np.nan, 0, *number_replacements(column)]))
+        rows[names[column.name]] = np.stack(parts, 1).astype(spec.dtype.as_numpy_dtype).reshape(-1, *spec.shape[1:])
     return rows
 
 
 def cleaned_numbers(graph: GraphBuilder, raw: str, column: Column) -> str:
-    """A column of numbers with its markers replaced."""
-    values = raw
+    """A column of numbers as float32, with its markers replaced and any centre taken off."""
+    values, number = raw, np.float32 if column.centre is None else np.float64
     for old, new in number_replacements(column).items():
-        values = graph.op("Where", graph.op("Equal", raw, np.float32(old)), np.float32(new), values)
-    return values
+        values = graph.op("Where", graph.op("Equal", raw, number(old)), number(new), values)
+    if column.centre is None:
+        return values
+    return graph.op("Cast", graph.op("Sub", values, number(column.centre)), to=TensorProto.FLOAT)
 
 
 def category_places(
@@ -194,7 +207,7 @@ def category_places(
     found = _look_up(graph, raw, places(entries.folded), column, fold=True)
     if entries.exact:
         exact = _look_up(graph, raw, places(entries.exact), column, fold=False)
-        is_exact = graph.op("RegexFullMatch", raw, pattern=_any_of(list(entries.exact), fold=False))
+        is_exact = graph.op("RegexFullMatch", raw, pattern=_any_of(list(entries.exact), column, fold=False))
         found = graph.op("Where", is_exact, exact, found)
     return found, ids
 
@@ -209,12 +222,12 @@ def _look_up(graph: GraphBuilder, raw: str, places: Mapping[str, int], column: C
     bits = []
     for bit in (1 << shift for shift in range(max(places.values()).bit_length())):
         if texts := [text for text, place in places.items() if place & bit]:
-            is_set = graph.op("RegexFullMatch", raw, pattern=_any_of(texts, fold))
+            is_set = graph.op("RegexFullMatch", raw, pattern=_any_of(texts, column, fold))
             bits.append(graph.op("Where", is_set, np.float32(bit), np.float32(0)))
     return graph.op("Sum", *bits) if bits else graph.op("ConstantOfShape", graph.op("Shape", raw))
 
 
-def _any_of(texts: list[str], fold: bool) -> str:
+def _any_of(texts: list[str], column: Column, fold: bool) -> str:
     """A pattern that matches any of the texts amid whitespace, and with `fold` in any ASCII case."""
 
     def escaped(character: str) -> str:
@@ -222,8 +235,12 @@ def _any_of(texts: list[str], fold: bool) -> str:
             return f"[{character.lower()}{character.upper()}]"
         return character if character.isalnum() else f"\\x{{{ord(character):x}}}"
 
+    def spelt(text: str) -> str:
+        whole = re.match(WHOLE, text, re.ASCII) if column.point is not None else None
+        return rf"{whole[1]}(?:\.0+)?" if whole else "".join(map(escaped, text))
+
     spaces = f"[{''.join(map(escaped, WHITESPACE))}]*"
-    return f"{spaces}(?:{'|'.join(''.join(map(escaped, text)) for text in texts)}){spaces}"
+    return f"{spaces}(?:{'|'.join(map(spelt, texts))}){spaces}"
 
 
 def as_matrix(graph: GraphBuilder, columns: list[str]) -> str:

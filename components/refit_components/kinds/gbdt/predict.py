@@ -12,7 +12,7 @@ from refit_components.features.inputs import by_column
 from refit_components.features.plan import SlotPlan
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
 from refit_components.kinds.tabular import predict as tabular
-from refit_components.kinds.tabular.labels import positive_index
+from refit_components.kinds.tabular.labels import label_centre, positive_index
 from refit_components.predict.request import PredictRequest
 from refit_components.stored_model import StoredModel
 from refit_models.slots import SlotRows, SparseRows
@@ -45,6 +45,8 @@ def _explanation(ensemble: Any, slots: SlotRows, plan: SlotPlan, config: GbdtCon
         parts = 0 - parts  # unlike -parts, it gives no negative zero
     by_slot = dict(zip(ensemble.used_slots, parts.T, strict=False))
     columns = {"raw_score": parts.sum(1), "baseline": parts[:, -1]}
+    if centre := label_centre(config, plan):
+        columns = {name: values.astype(np.float64) + centre for name, values in columns.items()}
     return columns | {f"contribution_{name}": by_slot.get(name, np.zeros(len(parts))) for name in plan.layout.names}
 
 

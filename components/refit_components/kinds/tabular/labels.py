@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.names import folded
+from refit_components.data.names import in_any_case
+from refit_components.data.spec import TRUTHS, truth_of
 from refit_components.data.values.cells import as_text, has_value, numeric_markers
-from refit_components.kinds.tabular.config import TabularConfig
+from refit_components.features.plan import SlotPlan
+from refit_components.kinds.tabular.config import CUSTOM_LOSS, TabularConfig
 from refit_models.core.errors import InputError
 
 
@@ -34,9 +36,23 @@ def positive_index(config: TabularConfig, classes: Sequence[str]) -> int:
         return 1
     spellings = [config.positive, *(f"{number:g}" for number in numeric_markers([config.positive]))]
     found = [index for index, name in enumerate(classes) if name in spellings]
-    found += [index for index, name in enumerate(classes) if folded(name) == folded(config.positive)]
+    found += [index for index, name in enumerate(classes) if in_any_case(name) == in_any_case(config.positive)]
+    if truth := truth_of(classes):
+        found += [
+            classes.index(truth[pair.index(word)]) for pair in TRUTHS if (word := config.positive.lower()) in pair
+        ]
     if not found:
         raise InputError(
             f"model.positive: {config.positive!r} is not a class; they are {' and '.join(map(repr, classes))}."
         )
     return found[0]
+
+
+def label_centre(config: TabularConfig, plan: SlotPlan) -> float | None:
+    """What a regressor's labels are learnt without, and its answers get back, so that float32 keeps their digits.
+
+    Only a loss of the error alone stays the same when labels and answers move together.
+    """
+    if plan.classes or config.objective.power or CUSTOM_LOSS in config.metrics("regression"):
+        return None
+    return plan.table[config.label].centre

@@ -9,11 +9,13 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refit_components.compat import call_flat
 from refit_components.data.examples import typed
 from refit_components.data.values.cells import as_text
 from refit_components.features.inputs import from_arrow
+from refit_components.features.plan import SlotPlan
 from refit_components.kinds.tabular.config import TabularConfig
 from refit_components.kinds.tabular.labels import class_indices, positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
@@ -51,15 +53,22 @@ def prediction_table(request: PredictRequest, table: pa.Table) -> pa.Table:
         outputs["prediction"] = np.array(plan.classes, object)[np.where(flagged, positive, 1 - positive)]
     finite = np.isfinite(outputs["probabilities" if plan.classes else "prediction"]).all(1)
     gaps = None if finite.all() else ~finite  # such a row gets no answer, and JSON has no NaN
-    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else pa.float32(), mask=gaps)
-    if plan.classes and plan.table[plan.table.label or ""].type == "number":
-        whole = all(name.lstrip("-").isdigit() for name in plan.classes)
-        prediction = prediction.cast(pa.int64() if whole else pa.float64())
-    columns = {"prediction": prediction}
+    prediction = pa.array(outputs["prediction"][:, 0], pa.string() if plan.classes else None, mask=gaps)
+    columns = {"prediction": _in_own_type(prediction, plan) if plan.classes else prediction}
     columns |= {
         f"p_{name}": pa.array(outputs["probabilities"][:, at], mask=gaps) for at, name in enumerate(plan.classes)
     }
     return pa.table(columns | ({"std": outputs["std"][:, 0]} if "std" in outputs else {}))
+
+
+def _in_own_type(classes: pa.Array, plan: SlotPlan) -> pa.Array:
+    """The names of classes as the booleans or numbers that the label holds, or else as text."""
+    label = plan.table[plan.table.label or ""]
+    if label.is_boolean and label.truth:
+        return pc.equal(classes, label.truth[1])
+    if label.type == "number":
+        return classes.cast(pa.int64() if all(name.lstrip("-").isdigit() for name in plan.classes) else pa.float64())
+    return classes
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:

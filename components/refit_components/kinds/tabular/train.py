@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from refit_components.features.graph import SlotGraph
 from refit_components.features.inputs import from_examples, input_names, input_specs
-from refit_components.kinds.tabular.labels import class_indices, positive_index, row_weights
+from refit_components.features.plan import SlotPlan
+from refit_components.kinds.tabular.labels import class_indices, label_centre, positive_index, row_weights
 from refit_components.kinds.tabular.threshold import settled_threshold
 from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
@@ -32,10 +33,13 @@ class LabelledSplit:
 
     def __iter__(self) -> Iterator[LabelledRows]:
         config, classes = self._training.config, self._training.plan.classes
-        empty = True
+        centre, empty = label_centre(config, self._training.plan) or 0, True
         for batch in itertools.chain.from_iterable(map(self._training.batches, self._splits)):
             cells = batch.carried[config.label].combine_chunks()
-            labels = class_indices(cells, classes).astype(np.int32) if classes else cells.to_numpy(False).copy()
+            if classes:
+                labels = class_indices(cells, classes).astype(np.int32)
+            else:
+                labels = (cells.to_numpy(False) - centre).astype(np.float32)
             weights = row_weights(batch.carried, config) * (1 if batch.recency is None else batch.recency)
             weighted = config.weight or batch.recency is not None
             rows = LabelledRows(batch.slots, labels, weights.astype(np.float32) if weighted else None, batch.keys)
@@ -53,6 +57,16 @@ def from_raw_scores(scores: tf.Tensor, classes: int, link: Link = "identity") ->
     if scores.shape[-1] == 1:
         return {"probabilities": tf.sigmoid(tf.concat([-scores, scores], axis=1))}
     return {"probabilities": tf.nn.softmax(scores)}
+
+
+def _as_a_label(estimates: tf.Tensor, centre: float | None, plan: SlotPlan) -> tf.Tensor:
+    """A regressor's answers, with any centre added in float64, and within the label's range."""
+    if centre is not None:
+        estimates = tf.cast(estimates, tf.float64) + centre
+    for bound, is_beyond in zip(plan.label_range or (), (tf.less, tf.greater), strict=False):
+        if bound is not None:
+            estimates = tf.where(is_beyond(estimates, bound), tf.constant(bound, estimates.dtype), estimates)
+    return estimates
 
 
 def serving_module(
@@ -76,7 +90,7 @@ def serving_module(
     def predict(inputs: list[tf.Tensor], rows: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = dict(head(module.transform({c.name: raw for c, raw in zip(used, inputs, strict=True)}, rows)))
         if not plan.classes:
-            return outputs
+            return outputs | {"prediction": _as_a_label(outputs["prediction"], label_centre(config, plan), plan)}
         best = tf.argmax(outputs["probabilities"], axis=1)[:, None]
         if len(plan.classes) == 2:
             positive = positive_index(config, plan.classes)

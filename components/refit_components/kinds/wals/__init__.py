@@ -18,6 +18,7 @@ KIND = Kind(
     evaluator="refit_components.kinds.wals.evaluate:evaluator_for",
     predict="refit_components.kinds.wals.predict:predict_tables",
     matching="refit_components.kinds.wals.matching:matching",
+    call="refit_components.kinds.wals.predict:call_signature",
     reference_rows=100_000,
     flags={"--query": "query", "--allow": "only_recommend_file", "--ban": "never_recommend_file"},
 )

@@ -128,6 +128,18 @@ class WalsConfig(RecommenderConfig, ModelConfig):
     def files(self) -> tuple[str, ...]:
         return tuple(file.path for key in _FILE_KEYS if (file := getattr(self, key)))
 
+    def rule_files(self) -> tuple[str, ...]:
+        return tuple(file.path for file in (self.never_recommend_file, self.only_recommend_file) if file)
+
+    def ruled_by(self, job: ModelConfig) -> WalsConfig:
+        """Returns the settings with the job's ban added, and with only the items that both allow."""
+        assert isinstance(job, WalsConfig)
+        only = self.only_recommend or job.only_recommend
+        if only and job.only_recommend:
+            only = tuple(filter(frozenset(job.only_recommend).__contains__, only))
+        never = tuple(dict.fromkeys([*self.never_recommend, *job.never_recommend]))
+        return self.model_copy(update={"never_recommend": never, "only_recommend": only})
+
     def inlined(self) -> WalsConfig:
         """Returns the settings with the files of ids read into `never_recommend` and `only_recommend`."""
         if not (self.never_recommend_file or self.only_recommend_file):

@@ -194,7 +194,6 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         }
         offsets = np.append(0, np.cumsum(filled.sum(axis=1)))
         outputs = {
-            "row": users.past.users,
             "history": np.diff(users.past.pairs.seen.indptr),
             "columns": pa.ListArray.from_arrays(offsets, users.items.take(ranked[filled])),
             "hits": pa.ListArray.from_arrays(offsets, hits[filled]),
@@ -244,15 +243,18 @@ def _coverage(totals: Totals) -> np.ndarray:
 
 
 def _samples(outputs: pa.Table) -> ReportFigure:
-    """Shows the lists of a few users, from the shortest history to the longest, whatever their scores."""
+    """Shows the lists of a few users, from the shortest history to the longest, whatever their scores.
+
+    It names no user, since a report is passed around.
+    """
     order = np.argsort(outputs["candidate.history"].to_numpy(), kind="stable")
     sample = outputs.take(order[np.unique(np.linspace(0, len(order) - 1, _SAMPLE_USERS).astype(int))]).to_pydict()
-    columns = {"User": sample["candidate.row"], "Items in training": sample["candidate.history"]}
+    columns = {"Items in training": sample["candidate.history"]}
     for model in ("candidate", "champion"):
         if f"{model}.columns" in sample:
             columns[model.title()] = [
                 ", ".join(f"{item} ✓" if hit else item for item, hit in zip(items[:_SAMPLE_ITEMS], hits, strict=False))
                 for items, hits in zip(sample[f"{model}.columns"], sample[f"{model}.hits"], strict=True)
             ]
-    caption = f"The first {_SAMPLE_ITEMS} of each list. A tick marks an item that the user likes in eval."
+    caption = f"The first {_SAMPLE_ITEMS} of some users' lists. A tick marks an item that the user likes in eval."
     return ReportFigure(title="Sample recommendations", form="table", columns=columns, caption=caption)

@@ -7,11 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from refit_components.data.spec import Column
+from refit_components.data.values.spellings import with_point
 from refit_components.features.inputs import from_examples
+from refit_components.features.ops import pointed
 from refit_components.kinds.wals.config import TOP
 from refit_models.recommender.index import BlockIndex
 from refit_models.recommender.model import Recommender, Reranker
 from refit_models.recommender.serving_graph import RatingsModule, RecommenderModule, RerankingModule
+from refit_models.recommender.tensor_ops import IdSpelling
 
 _LOG_INPUTS = {
     "row": ([None], tf.string),
@@ -36,6 +39,11 @@ def id_inputs(user: Column, item: Column) -> tuple[str, str]:
     return (names[0], names[1]) if usable and len({"top", "self", *map(str.lower, names)}) == 4 else ("row", "column")
 
 
+def _spelling(column: Column) -> IdSpelling:
+    aliases = {with_point(old, column.point): with_point(new, column.point) for old, new in column.replace.items()}
+    return IdSpelling(aliases, lambda ids: pointed(tf.strings.strip(ids), column.point))
+
+
 def serving_module(
     recommender: Recommender,
     user: Column,
@@ -44,14 +52,14 @@ def serving_module(
     index: BlockIndex | None = None,
 ) -> tuple[tf.Module, dict[str, Any]]:
     """Builds the graph that serves a recommender, and returns it with its signatures by name."""
-    aliases = user.replace, item.replace
+    spellings = _spelling(user), _spelling(item)
     module: RecommenderModule
     if recommender.biases:
-        module = RatingsModule(recommender, aliases, recommender.biases)
+        module = RatingsModule(recommender, spellings, recommender.biases)
     elif reranker:
-        module = RerankingModule(recommender, aliases, index, reranker)
+        module = RerankingModule(recommender, spellings, index, reranker)
     else:
-        module = RecommenderModule(recommender, aliases, index)
+        module = RecommenderModule(recommender, spellings, index)
     lists = (tf.TensorSpec([None], tf.string, name) for name in ("only_recommend", "never_recommend"))
     users, items = (tf.TensorSpec([None], tf.string, name) for name in id_inputs(user, item))
     top = tf.TensorSpec([], tf.int32, "top")

@@ -79,8 +79,15 @@ def line_values(table: pa.Table, config: WalsConfig) -> np.ndarray | None:
         return values
     # An unlisted event has the index −1, and so gets the last weight.
     weights = np.array([*config.event_weights.values(), 0], np.float32)
-    weights = weights[places(table[config.event], pa.array(list(config.event_weights)))]
+    weights = weights[event_places(table[config.event], config)]
     return weights if values is None else weights * values
+
+
+def event_places(events: pa.Array, config: WalsConfig) -> np.ndarray:
+    """Returns each event's index in `event_weights`, as it is written or else in any letter case, or −1."""
+    listed = pa.array(list(config.event_weights or ()), pa.string())
+    exact = places(events, listed)
+    return np.where(exact >= 0, exact, places(pc.utf8_lower(events), pc.utf8_lower(listed)))
 
 
 def line_days(table: pa.Table, time: str | None) -> np.ndarray | None:

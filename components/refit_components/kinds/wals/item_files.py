@@ -23,8 +23,9 @@ from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column
 from refit_components.data.streams import EmptyFileError
 from refit_components.data.values.cells import lengths, singletons
-from refit_components.data.values.convert import WEIGHT_SUFFIX, convert, known_spellings
+from refit_components.data.values.convert import WEIGHT_SUFFIX, convert
 from refit_components.data.values.dates import unix_seconds
+from refit_components.data.values.spellings import WHOLE, known_spellings
 from refit_components.kinds.wals.config import Catalogue, ItemFile, WalsConfig
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
@@ -47,7 +48,8 @@ def with_lists_read(config: WalsConfig) -> WalsConfig:
 def warn_of_unknown_items(key: str, listed: Sequence[str], items: pa.Array) -> None:
     """Warns if some of the ids that are `listed` under the job's `key` are none of the `items`."""
     ids = pa.array(listed, pa.string())
-    if len(unknown := ids.filter(pc.invert(pc.is_in(ids, value_set=items)))):
+    given, known = (pc.replace_substring_regex(side, WHOLE, r"\1") for side in (ids, items))
+    if len(unknown := ids.filter(pc.invert(pc.is_in(given, value_set=known)))):
         progress.warn(
             f"model.{key}: {len(unknown):,} of its {len(ids):,} ids match no item, such as "
             f"{unknown[0].as_py()!r}.{_spelling_hint(unknown, items)}"
@@ -69,7 +71,7 @@ def read_catalogue(catalogue: Catalogue, item: Column, logged: pa.Array) -> tupl
         features = inference.as_written([column for column in found if column], profile.statistics, file.format)
     if not features:
         raise InputError(f"{file.path} has no values besides {key!r}. Give the items' features, or remove model.items.")
-    table = _typed_rows(Reader(file, options), [Column(name=key, type="category"), *features])
+    table = _typed_rows(Reader(file, options), [Column(name=key, type="category", point=item.point), *features])
 
     ids = table[key].combine_chunks()
     if ids.null_count:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +26,14 @@ from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.recommender.factorization import nearest_own_items, project_items
-from refit_models.recommender.top_k import NO_ITEM, top_columns
+from refit_models.recommender.top_k import NO_ITEM, banned_mask, top_columns
 from refit_models.wals.factors import load_factors
 
 Answers = Iterator[tuple[pa.Table, int]]
 """Output, and how many of its queries the model knew nothing about."""
 _AUDIENCE = ("column", "rank", "row", "score")
+_BANS: weakref.WeakKeyDictionary[StoredModel, tuple[WalsConfig, pa.Array]] = weakref.WeakKeyDictionary()
+"""For each loaded model, the last settings and what they ban, which a server's next request needs again."""
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
@@ -104,7 +108,8 @@ class _Queries:
         yield rows.answered(table, queries), int(np.sum(~known))
 
     def _similar(self) -> Answers:
-        name, top, banned = id_inputs(self._user, self._item)[1], self._request.top, self._banned
+        name, top = id_inputs(self._user, self._item)[1], self._request.top
+        banned = _banned(self._model, self._config)
         # This signature takes no ban, so it is asked for enough items that `top` are left without the banned ones.
         asked = tf.constant(min(top + len(banned), np.iinfo(np.int32).max), tf.int32)
         for rows in self._request.rows():
@@ -141,27 +146,48 @@ class _Queries:
             rows = dataclasses.replace(rows, kept=rows.kept.take(complete[np.unique(numbers, return_index=True)[1]]))
         return rows, history
 
-    @functools.cached_property
-    def _banned(self) -> pa.Array:
-        """The items that this request bans, or does not allow, besides those that the version never lists."""
-        config, trained = self._config, self._trained
-        banned = []
-        if config.never_recommend != trained.never_recommend:
-            own = frozenset(trained.never_recommend)
-            banned = [item for item in config.never_recommend if item not in own]
-            warn_of_unknown_items("never_recommend", banned, item_ids(self._model))
-        if config.only_recommend in (None, trained.only_recommend):
-            return pa.array(banned, pa.string())
-        items, allowed = item_ids(self._model), pa.array(config.only_recommend, pa.string())
-        warn_of_unknown_items("only_recommend", config.only_recommend or (), items)
-        return pa.concat_arrays([pa.array(banned, pa.string()), items.filter(pc.invert(pc.is_in(items, allowed)))])
-
     def _recommendations(self, users: pa.Array, history: History | None) -> Iterator[pa.Table]:
         model, top, exclude_seen = self._model, self._request.top, self._config.exclude_seen
         tables = client_of(model).recommendations(
-            users, history, top=top, exclude_seen=exclude_seen, banned=self._banned
+            users, history, top=top, exclude_seen=exclude_seen, banned=_banned(model, self._config)
         )
         return _explained(tables, model, users, history) if self._request.explain else tables
+
+
+def _banned(model: StoredModel, config: WalsConfig) -> pa.Array:
+    """Returns the items that these settings ban, or do not allow, besides those that the version never lists."""
+    trained = model.config
+    assert isinstance(trained, WalsConfig)
+    if (config.never_recommend, config.only_recommend) == (trained.never_recommend, trained.only_recommend):
+        return pa.array([], pa.string())
+    known = _BANS.get(model)
+    if not known or known[0] is not config:
+        items = item_ids(model)
+        for key in ("never_recommend", "only_recommend"):
+            own = frozenset(getattr(trained, key) or ())
+            warn_of_unknown_items(key, [item for item in getattr(config, key) or () if item not in own], items)
+        ids = items.to_numpy(False)
+        known = _BANS[model] = config, items.filter(banned_mask(ids, config) & ~banned_mask(ids, trained))
+    return known[1]
+
+
+def call_signature(
+    model: StoredModel, config: WalsConfig, function: Any, inputs: dict[str, tf.Tensor]
+) -> dict[str, np.ndarray]:
+    """Calls a signature, and takes the banned items out of its lists. One that has `top` is asked for more."""
+    banned = _banned(model, config) if "column" in function.structured_outputs else []
+    more = {"top": inputs["top"] + len(banned)} if "top" in inputs else {}
+    outputs = {name: tensor.numpy() for name, tensor in function(**inputs | more).items()}
+    if not len(banned):
+        return outputs
+    listed = outputs["column"]  # [lists, places]
+    is_banned = pc.is_in(pa.array(listed.ravel(), pa.string()), banned).to_numpy(False).reshape(listed.shape)
+    is_kept = ~is_banned & (listed != b"")
+    order = np.argsort(~is_kept, axis=1, kind="stable")[:, : int(inputs["top"]) if more else None]
+    filled = np.take_along_axis(is_kept, order, 1)
+    for name, gap in (("column", b""), ("score", 0)):
+        outputs[name] = np.where(filled, np.take_along_axis(outputs[name], order, 1), gap)
+    return outputs | ({"count": filled.sum(1)} if "count" in outputs else {})
 
 
 def _explained(

@@ -14,7 +14,7 @@ from scipy import sparse
 from refit_components.figures import ReportFigure
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.kinds.wals.export import serving_module
-from refit_components.kinds.wals.history import line_days, line_values, places
+from refit_components.kinds.wals.history import event_places, line_days, line_values, places
 from refit_components.kinds.wals.item_files import feature_matrix, read_catalogue, warn_of_unknown_items
 from refit_components.runtime import progress
 from refit_components.training import TrainingContext
@@ -209,7 +209,7 @@ class _LineReader:
         config = self._config
         if config.event_weights:
             events = carried[config.event].combine_chunks()
-            found = events.filter(pa.array(places(events, pa.array(list(config.event_weights))) < 0)).value_counts()
+            found = events.filter(pa.array(event_places(events, config) < 0)).value_counts()
             self._unlisted_events.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
         for side, sums in self._weight_sums.items():
             if isinstance(name := getattr(config, f"{side}_weights"), str):
