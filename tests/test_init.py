@@ -177,3 +177,33 @@ def test_the_rare_class_is_that_of_the_final_labels_though_the_newest_files_have
         pd.DataFrame({"day": day, "x": np.arange(50) % 7, "label": label}).to_csv(f"{day:%Y-%m-%d}.csv", index=False)
     job, _ = init(*sorted(tmp_path.glob("*.csv")))
     assert job.model.positive == "yes" and 5 <= int(job.data.label_delay.removesuffix("d")) <= 10
+
+
+@pytest.mark.parametrize(
+    ("label", "values", "task"),
+    [
+        ("y", np.random.default_rng(0).poisson(1.5, 500), "regression"),
+        ("y", np.arange(500) % 7, "multiclass"),
+        ("stars", np.arange(500) % 5 + 1, "regression"),
+    ],
+)
+def test_small_whole_numbers_get_a_task_and_a_word_about_it(init, label, values, task):
+    pd.DataFrame({"x": np.arange(500) / 7, label: values}).to_csv("rows.csv", index=False)
+    job, messages = init("rows.csv", "--label", label)
+    assert (job.model.task, "set model.task" in messages) == (task, True)
+
+
+@pytest.mark.parametrize(("unit", "said"), [("$", ""), ("per crate", "'price' holds 'per crate'")])
+def test_a_row_of_units_does_not_make_ids_of_prices(init, tmp_path, unit, said):
+    (tmp_path / "rows.csv").write_text(f"y,price\n,{unit}\n" + "".join(f"{row % 2},{row}.25\n" for row in range(200)))
+    job, messages = init("rows.csv")
+    assert (job.model.exclude, said in messages) == ((), True)
+
+
+def test_ctrl_c_gets_one_line(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("refit_pipelines.init.job_file.write_job", interrupt)
+    (line,) = refit("init", "rows.csv", code=130).stderr.splitlines()
+    assert line.startswith("Interrupted.")

@@ -54,7 +54,8 @@ class Kubeflow:
         namespace = query.get("namespace")
         match [method, *re.split("[/:]", path.removeprefix("/apis/v2beta1/"))]:
             case ["GET", "healthz"]:
-                return {"multi_user": False, "tag_name": self.version}
+                # The UI's host has the first key and the API's own the second. The tests' versions try both.
+                return {"multi_user": False, "apiServerTagName" if self.version >= "2.2" else "tag_name": self.version}
             case ["GET", "experiments" | "pipelines" as table]:
                 return self.page(table, query, namespace=namespace)
             case ["GET", "pipelines", pipeline, "versions"]:

@@ -176,7 +176,11 @@ def test_a_portable_runner_gets_the_workers_image(runner):
     assert DockerEnvironment.from_options(PortableOptions(arguments)).container_image == "refit:1"
 
 
-def test_an_option_or_a_runner_that_beam_does_not_know_is_named():
+def test_an_option_or_a_runner_that_beam_does_not_know_is_named(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match="needs Java"):
+        check_with_beam({"runner": "SparkRunner"})
+    monkeypatch.setattr("shutil.which", lambda program: program)
     with progress.collected() as warnings:
         check_with_beam({"runner": "FlinkRunner", "flink_mastr": "a", "parallelism": 2, "no_use_public_ips": True})
     (warning,) = warnings

@@ -1,10 +1,12 @@
 import concurrent.futures
 import datetime
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -183,3 +185,16 @@ def test_odd_rows_draw_warnings_and_usual_ones_none(model, frame, caplog, releas
     odd(frame).to_csv(tmp_path / "odd.csv", index=False)
     warnings = refit("predict", released("gbdt"), "--input", tmp_path / "odd.csv").stderr
     assert warnings.splitlines() == [f"Warning: {message}" for message in (unseen, gaps, drift)]
+
+
+def test_a_model_that_the_program_drops_is_freed_by_the_next_load(released, frame):
+    def load_and_ask():
+        (loaded := refit_pipelines.load(released("gbdt"))).predict(frame[:1])
+        return weakref.ref(loaded._stored.model.module)
+
+    gc.disable()
+    try:
+        first, _ = load_and_ask(), load_and_ask()
+        assert first() is None
+    finally:
+        gc.enable()

@@ -36,6 +36,17 @@ def untouched(request):
     return load_pretrained(config), sentences
 
 
+def test_a_t5_that_transformers_5_saved_has_the_same_weights(tmp_path):
+    shutil.copytree(MODELS / "t5-v1.1", tmp_path, dirs_exist_ok=True)
+    saved = json.loads((tmp_path / "config.json").read_bytes())
+    (tmp_path / "config.json").write_text(
+        json.dumps(saved | {"tie_word_embeddings": True, "scale_decoder_outputs": False})
+    )
+    old, new = (load_pretrained(settings("t5-v1.1", **own)[0]).model for own in ({}, {"pretrained": str(tmp_path)}))
+    for before, after in zip(old.weights, new.weights, strict=True):
+        np.testing.assert_array_equal(before.numpy(), after.numpy())
+
+
 def test_packed_sentences_get_the_peers_probabilities(untouched):
     translator, sentences = untouched
     sources = translator.vocabulary.encode([each["source"] for each in sentences])

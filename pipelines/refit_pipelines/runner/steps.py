@@ -6,6 +6,7 @@ RegistryPusher in their place.
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 import uuid
 from collections.abc import Mapping
@@ -137,6 +138,8 @@ class PlanExecutor(Step):
             plan, state = run.plan(job, settings["folder"])
             # A pod's disk does not last until the next run. Data that may not be stored gets no cache.
             if job.checks.reference_rows != 0:
+                with contextlib.suppress(OSError):  # ingestion says so if it cannot write there
+                    registry.store.keep_private("work")
                 plan = plan.model_copy(update={"cache": f"{work_folder(job, registry)}/{CACHE}"})
         plan.write(outputs["plan"].uri)
         if plan.unchanged:
