@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 from dataclasses import dataclass
+from unittest import mock
 
 import yaml
 
@@ -59,3 +60,8 @@ def write_job(folder, name="job", **sections):
     path = folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump({"name": name, **sections}))
     return path
+
+
+def keeping_artifacts():
+    """Around a run whose work folder a test looks into afterwards."""
+    return mock.patch("refit_pipelines.runner.workspace.shutil")

@@ -168,7 +168,8 @@ def test_a_champion_that_cannot_be_scored_stops_the_blessing(table):
 def test_a_row_that_the_model_cannot_answer_gets_no_answer_and_a_warning(tmp_path, caplog):
     pipeline = Pipeline(tmp_path)
     pipeline.night(pipeline.model({"serving_default": BY_NAME}), {"label": "y"})
-    sound, gap = refit_pipelines.load("mine", root=tmp_path / "registry").predict([{"x": 3, "shop": 1}, {"shop": 1}])
+    model = refit_pipelines.load("mine", root=tmp_path / "registry")
+    sound, gap = model.predict([{"x": 3, "shop": 1}, {"x": None, "shop": 1}])
     assert (sound["prediction"], gap) == ("yes", {"prediction": None, "p_no": None, "p_yes": None})
     assert "They have gaps in 'x'" in caplog.text
 

@@ -15,7 +15,7 @@ from refit_components.features.transformed_examples import slot_rows
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt import Ensemble
 from refit_models.keras_model import train
-from tests.cli import refit, write_job
+from tests.cli import keeping_artifacts, refit, write_job
 from tests.pipeline.served import serve
 from tests.pipeline.shop import TYPES, orders
 
@@ -37,7 +37,7 @@ def own_job(folder, kind, **sections):
 @pytest.fixture(scope="module", params=["keras", pytest.param("gbdt", marks=pytest.mark.slow)])
 def trained(request, tmp_path_factory):
     job, modules, real = own_job(tmp_path_factory.mktemp("own"), request.param), [], train.KerasModule
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, keeping_artifacts():
         patch.setattr(train, "KerasModule", lambda *parts: modules.append(real(*parts)) or modules[0])
         record = refit("run", job, "--json").json
     model = StoredModel(record["saved_model"])

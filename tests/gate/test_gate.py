@@ -129,7 +129,7 @@ TEXT, NUMBER = Column(name="y", type="category"), Column(name="y", type="number"
     [
         (TEXT, "yes no", "binary", ("no", "yes")),
         (NUMBER, "10 9", "binary", ("9", "10")),
-        (NUMBER, "0 1 2", "multiclass", ("0", "1", "2")),
+        (TEXT, "a b c", "multiclass", ("a", "b", "c")),
         (NUMBER, "0.5 1 1.5", "regression", ()),
         (NUMBER, "100 250 400", "regression", ()),
     ],

@@ -11,7 +11,7 @@ from refit_components.features.transformed_examples import slot_rows
 from refit_components.stored_model import StoredModel
 from refit_models.gbdt.model.ensemble import Ensemble
 from refit_pipelines.job.file import load_job
-from tests.cli import refit
+from tests.cli import keeping_artifacts, refit
 from tests.pipeline.served import serve
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.slow]
@@ -27,7 +27,8 @@ def job(shared_data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def record(job):
-    return refit("run", job, "--json").json
+    with keeping_artifacts():
+        return refit("run", job, "--json").json
 
 
 def test_default_settings_match_lightgbm(record):

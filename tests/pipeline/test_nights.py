@@ -11,7 +11,7 @@ import pytest
 from sklearn import metrics
 
 import refit_pipelines
-from tests.cli import refit, write_job
+from tests.cli import keeping_artifacts, refit, write_job
 from tests.pipeline.served import serve
 from tests.pipeline.shop import TYPES, orders
 
@@ -33,7 +33,8 @@ def nights(tmp_path_factory):
     seen = SimpleNamespace(folder=folder, job=job, holdout=holdout)
 
     orders(4000, 1).to_csv(folder / "day-1.csv", index=False)
-    seen.first = refit("run", job)
+    with keeping_artifacts():
+        seen.first = refit("run", job)
     (database,) = folder.rglob("metadata.sqlite")
     seen.executions = sqlite3.connect(database).execute("select count(*) from Execution").fetchone()[0]
     (folder / "day-1.csv").touch()

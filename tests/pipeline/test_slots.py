@@ -53,7 +53,9 @@ def test_the_reader_and_the_graph_know_every_date_format(form):
 def test_what_is_no_date_to_the_reader_is_none_to_the_graph():
     texts = ["2023-02-29", "1900-02-29", "31.04.2024", "2024-13-01", "2024-01-31 25:00", "2024-01-31 10:00 or so"]
     assert dates.parse_dates(pa.array(texts), strict=False).null_count == len(texts)
-    assert np.isnan(slots_of(Column(name="t", type="timestamp"), texts).dense["t_days"]).all()
+    for text in texts:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="not a clear date"):
+            slots_of(Column(name="t", type="timestamp"), [text])
 
 
 @pytest.mark.parametrize(("stored_format", "given"), [(1, "b"), (2, "a")])
@@ -99,8 +101,8 @@ def test_in_a_time_split_the_last_stretch_that_is_learnt_and_all_after_it_are_on
 
 def test_timestamps_become_calendar_features():
     moments = pd.to_datetime(np.random.default_rng(0).integers(-(10**9), 4 * 10**9, 500), unit="s")
-    dense = slots_of(Column(name="t", type="timestamp"), [*moments.astype(str), "2024-02-29", "", "soon"]).dense
-    moments = moments.append(pd.DatetimeIndex(["2024-02-29", None, None]))
+    dense = slots_of(Column(name="t", type="timestamp"), [*moments.astype(str), "2024-02-29", ""]).dense
+    moments = moments.append(pd.DatetimeIndex(["2024-02-29", None]))
     expected = {
         "t_days": (moments - pd.Timestamp(0)) / pd.Timedelta("1D"),
         "t_month": moments.month,

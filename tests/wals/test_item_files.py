@@ -80,10 +80,10 @@ def test_several_ids_on_one_line_are_refused(tmp_path):
 
 def test_an_id_that_matches_nothing_is_named_with_its_other_spelling():
     with progress.collected() as warnings:
-        warn_of_unknown_items("never_recommend", ["a"], pa.array(["a"]))
         warn_of_unknown_items("never_recommend", ["a", "12"], pa.array(["a", "12.0"]))
+        warn_of_unknown_items("never_recommend", ["a", "12"], pa.array(["a", "012"]))
     assert warnings == [
-        "model.never_recommend: 1 of its 2 ids match no item, such as '12'. Ids are text, so '12' and '12.0' differ."
+        "model.never_recommend: 1 of its 2 ids match no item, such as '12'. Ids are text, so '12' and '012' differ."
     ]
 
 

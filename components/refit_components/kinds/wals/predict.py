@@ -167,7 +167,7 @@ def _banned(model: StoredModel, config: WalsConfig) -> pa.Array:
             own = frozenset(getattr(trained, key) or ())
             warn_of_unknown_items(key, [item for item in getattr(config, key) or () if item not in own], items)
         ids = items.to_numpy(False)
-        known = _BANS[model] = config, items.filter(banned_mask(ids, config) & ~banned_mask(ids, trained))
+        known = _BANS[model] = config, pc.filter(items, banned_mask(ids, config) & ~banned_mask(ids, trained))
     return known[1]
 
 
