@@ -27,7 +27,7 @@ RUN tools='g++ python3-dev python3-venv' \
     && pip install --no-cache-dir uv \
     && uv pip install --no-cache --compile-bytecode --python /opt/refit/bin/python --directory /usr/src/refit \
         --constraint tfx-1.21.txt --requirements pyproject.toml \
-        --extra s3 --extra gcs --extra serve --extra pretrained $ALSO \
+        --extra events --extra s3 --extra gcs --extra serve --extra pretrained $ALSO \
     && pip uninstall --quiet --yes libclang uv \
     && cd /opt/refit/lib/python3.13/site-packages \
     && rm -r tensorflow/include pyarrow/include \

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from refit_components.data.config import DataConfig
-from refit_components.data.files import DataFile
-from refit_components.data.spec import IngestRequest, Roles, SplitRule, TableSpec
+from refit_components.data.files import DataFile, locate
+from refit_components.data.spec import EventSpec, IngestRequest, Roles, SplitRule, TableSpec
 from refit_components.gate.evidence import Estimate, JobEdits
 from refit_components.gate.spans import SpanVerdict
 from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
+from refit_models.core.errors import InputError
 
 STATISTICS_FILE, SCHEMA_FILE = "FeatureStats.pb", "schema.pbtxt"
 """TFX's names, which they keep in the registry. The champion's statistics are in the plan's artifact too."""
@@ -52,6 +53,12 @@ class RunPlan(Config):
     """All that a run depends on, as the first step found it. Every later step is a function of this and its inputs."""
 
     files: tuple[DataFile, ...]
+    logs: dict[str, tuple[DataFile, ...]] = {}  # noqa: RUF012
+    """The files of each log of `data.events`."""
+    events: EventSpec | None = None
+    """Once the logs are joined to the files. The paths of what was made for that start from the artifact `rows`."""
+    cached: tuple[str, ...] = ()
+    """The entries of the cache that the logs use."""
     run: str = ""
     """An id that makes a repeated commit harmless."""
     started: float = 0
@@ -99,7 +106,25 @@ class RunPlan(Config):
             roles = dataclasses.replace(roles, exclude=(*roles.exclude, data.label_time))
         return IngestRequest(
             data, roles, tuple(slices), self.pinned, self.last_split, self.edits.was_excluded, known, as_of=self.as_of
-        )
+        ).with_events(self.events)
+
+    def located(self, rows: str) -> RunPlan:
+        """The plan with its paths in full. `rows` is where this step has that artifact."""
+        files = tuple(file.moved(lambda path: locate(path, rows)) for file in self.files)
+        return self.model_copy(update={"files": files}) if self.events else self
+
+    def broken_span(self, error: InputError) -> int | None:
+        """The past span that an error is about, if the run may go on without it.
+
+        A broken span stops its own night. After that it is left out, or it would stop every night in its window.
+        """
+        spans = [file for file in self.files if file.in_a_span]
+        newest = max((file.span or 0 for file in spans), default=0)
+        for file in spans if self.champion and not self.edits.reshaped else ():
+            is_named = any(f"{path}{end}" in str(error) for path in (file.path, *file.targets) for end in ", ")
+            if is_named and file.span != newest and file.digest not in self.history.known_files:
+                return file.span
+        return None
 
     @staticmethod
     def read(uri: str) -> RunPlan:

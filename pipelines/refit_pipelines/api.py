@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +57,8 @@ def run(
 
 def load(job: PathLike, *, root: PathLike | None = None, version: int | None = None) -> Model:
     """Opens the champion of a job, or any stored version. `job` is its file, or its name under `root`."""
-    settings, _, registry = open_to_answer(Path(job), os.fspath(root or ""))
-    return Model(settings, registry, version)
+    settings, folder, registry = open_to_answer(Path(job), os.fspath(root or ""))
+    return Model(settings, folder, registry, version)
 
 
 class Model:
@@ -67,11 +67,12 @@ class Model:
     TensorFlow starts with the first answer, so a server may load the model and then fork its workers.
     """
 
-    def __init__(self, job: Job, registry: Registry, version: int | None) -> None:
+    def __init__(self, job: Job, folder: str, registry: Registry, version: int | None) -> None:
         self._stored = stored_version.StoredVersion(registry, version)
         self.version = self._stored.number
         # A predictor for each set of overrides. A cached method would tie the model in a cycle, and keep its files.
-        self._prepared = functools.lru_cache(maxsize=8)(functools.partial(_prepare, job, self._stored))
+        logs = functools.cache(functools.partial(stored_version.live_logs, job, folder, self._stored.model))
+        self._prepared = functools.lru_cache(maxsize=8)(functools.partial(_prepare, job, self._stored, logs))
         self._loading = threading.Lock()
 
     def predict(
@@ -118,10 +119,10 @@ def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
 
 
 def _prepare(
-    job: Job, stored: stored_version.StoredVersion, overrides: Sequence[str]
+    job: Job, stored: stored_version.StoredVersion, logs: Callable[[], Any], overrides: Sequence[str]
 ) -> tuple[Predictor, DataComparison]:
     release_memory()  # of the models that the program has dropped
-    predictor = Predictor(stored.model, job.data, overrides, job.model)
+    predictor = Predictor(stored.model, job.data, overrides, job.model, logs())
     release_memory()  # and of what loading needed
     return predictor, stored_version.input_monitor(job, predictor.input_spec, stored.statistics)
 

@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import math
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from refit_components.data.config import DAY, parsed_duration, seconds
+from refit_components.data.config import DAY, EPOCH, parsed_duration, seconds
 from refit_components.data.files import DataFile, end_of_day, find_files
-from refit_components.data.ingest.stages import TYPING, Ingestion
-from refit_components.data.spec import IngestRequest
+from refit_components.data.ingest.stages import typed_files
+from refit_components.data.spec import IngestRequest, Roles
 from refit_components.data.splits import horizon_of
+from refit_components.events.files import find_log
+from refit_components.events.logs import closed_until, read_log
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.memory import release_memory
@@ -30,12 +33,11 @@ from refit_pipelines.registry.registry import Registry
 from refit_pipelines.report.backtest import Backtest, Night
 from refit_pipelines.runner.lifecycle import Run
 from refit_pipelines.runner.run import carry_out
-from refit_pipelines.serving.evaluation import measure_on_files
+from refit_pipelines.serving.evaluation import measure_on_files, with_events
 from refit_pipelines.serving.stored_version import stored_model
 
 _MOST_NIGHTS = 1000
 _CENTURY = 36_500  # days
-_EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
 def backtest(job: Job, folder: str, first: str, every: str, last: str | None = None) -> Backtest:
@@ -91,18 +93,24 @@ class _Replay:
             raise InputError("A backtest needs a history: data.time, or files with {SPAN} or dates in their names.")
         self._is_dated = not spans or any(file.dated for file in files)
         self._step = self._steps_in(every)
-        self._by_time = not all(file.in_a_span for file in files if file.split == "train") and bool(job.data.time)
+        is_whole = job.data.made or not all(file.in_a_span for file in files if file.split == "train")
+        self._by_time = bool(is_whole and job.data.time)
         # The labels of later rows are taken as the whole history has them, as far as they are final by its end.
         self._end = self._newest_time(files) if self._by_time or job.data.label_delay else None
-        self._last = int(self._end // DAY) + _EPOCH if self._by_time and self._end is not None else max(spans)
+        self._last = int(self._end // DAY) + EPOCH if self._by_time and self._end is not None else max(spans)
+        if job.data.made:  # a night is scored on the cut-off at its end, whose labels must have closed
+            self._last -= math.ceil(job.data.delay / DAY)
 
     def _newest_time(self, files: Sequence[DataFile]) -> float:
-        request, workers = (
-            RunPlan(files=()).request(self._job.data, self._job.model.roles(), ()),
-            Workers(data_threads()),
-        )
+        data, workers, cache = self._job.data, Workers(data_threads()), f"{self._scratch}/cache"
         with progress.muted():  # each night says what concerns it
-            typed = workers.run(Ingestion(request, files, "", f"{self._scratch}/cache", workers), TYPING).typed
+            if data.made:
+                name = data.made.predict or ""
+                log = find_log(data, name, self._folder, f"{self._scratch}/queries")
+                return closed_until(read_log(data, name, log, None, cache, workers), data.delay)
+            roles = Roles(features=(), key=tuple(data.time_columns))  # only the times are read
+            request = IngestRequest(data.model_copy(update={"types": {}, "key": None}), roles)
+            typed, _ = typed_files(request, files, cache, workers)
         return horizon_of(request, typed.shards).now
 
     def _steps_in(self, every: str) -> int:
@@ -169,13 +177,20 @@ class _Replay:
 
     def _score(self, version: int, period: _Period) -> tuple[dict[str, float | None], int] | None:
         """A version's metrics on the period, and its rows. None if it has none that the version can score."""
-        if not period.files:
+        job, cache = self._job, f"{self._scratch}/cache"
+        cutoff = int(period.times[0]) + 1 if job.data.made and period.times else None
+        if not (period.files or cutoff):
             return None
-        data = self._job.data.model_copy(update={"eval": self._job.data.train, "holdout": None, "half_life": None})
-        with stored_model(self._registry, version) as model, suppress(InputError), progress.muted():
+        data = job.data.model_copy(update={"eval": job.data.train, "holdout": None, "half_life": None})
+        with (
+            stored_model(self._registry, version) as model,
+            suppress(InputError),
+            progress.muted(),
+            with_events(job, self._folder, model, period.files, cutoff, cache) as files,
+        ):
             request = IngestRequest(data, model.config.roles(), pinned=model.plan.table, held_out_only=True)
             request = dataclasses.replace(request, as_of=self._end, period=period.times)
-            measured, rows = measure_on_files(request, period.files, {"candidate": model}, f"{self._scratch}/cache")
+            measured, rows = measure_on_files(request, files, {"candidate": model}, cache)
             self.primary = {"metric": measured.primary, "higher_is_better": measured.sign > 0}
             return measured.candidate_metrics, rows
         return None

@@ -168,7 +168,7 @@ def test_a_marker_is_no_class(read_whole):
     assert read_whole("x,label\n1,cat\n2,N/A\n3,None\n4,?\n5,dog\n6,cat\n").column("x") == [1, 3, 5, 6]
     with pytest.raises(InputError, match=r"holds 'NA'.*data.missing"):
         read_whole("x,label\n1,EU\n2,NA\n3,AS\n")
-    assert "NA" in read_whole("x,label\n1,EU\n2,NA\n", types={"label": "category"}).column("label")
+    assert "NA" in read_whole("x,label\n1,EU\n2,NA\n3,AS\n4,EU\n", types={"label": "category"}).column("label")
 
 
 @pytest.mark.parametrize(("cells", "cut"), [(("yes", "no"), "ye"), (("2024-01-31", "2024-02-28"), "2024-01-3")])

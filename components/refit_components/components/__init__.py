@@ -4,6 +4,7 @@ In the order of Refit's own graph:
 
 | Module | Step | Does | With |
 | --- | --- | --- | --- |
+| `event_features` | `events` | With `data.events`: makes the features of each row, and perhaps the rows | `events` |
 | `screening` | `screen` | Parses the files, and leaves out the spans that are wrong | `validation` |
 | `example_gen` | `ingest` | Splits the rest into train, validation and eval | `data` |
 | `statistics_gen` | `statistics` | Summarizes the training rows | `data` |

@@ -23,6 +23,7 @@ from refit_components.kind import ModelConfig, model_config, model_json
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
 from refit_components.runtime.executor import Artifacts, Step, describe_examples, step_logs
+from refit_models.core.errors import InputError
 
 
 class _Spec(types.ComponentSpec):
@@ -34,7 +35,8 @@ class _Spec(types.ComponentSpec):
         "folder": ExecutionParameter(type=str),
     }
     INPUTS: ClassVar = {
-        key: ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True) for key in ("plan", "screening")
+        key: ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True)
+        for key in ("plan", "rows", "screening")
     }
     OUTPUTS: ClassVar = {"examples": ChannelParameter(type=standard_artifacts.Examples)}
 
@@ -51,10 +53,10 @@ class Executor(Step):
             else RunPlan(files=find_files(data, settings["folder"], results=self.workers.new_folder()))
         )
         request = plan.request(data, roles, json.loads(settings["slices"]))
-        files, said = list(plan.files), []
+        files, said = list(plan.located(inputs["rows"].uri if "rows" in inputs else "").files), []
         if "screening" in inputs:
             kept = set(Screening.read(inputs["screening"].uri).used_files)
-            files = [file for file in files if file.path in kept]
+            files = [file for file, planned in zip(files, plan.files, strict=True) if planned.path in kept]
             request = dataclasses.replace(request, settled=ExampleSet(inputs["screening"].uri).spec)
             said = [warning for log in step_logs([inputs["screening"]]) for warning in log.warnings]
         examples, tf_examples = outputs["examples"], bool(settings["tf_examples"])
@@ -73,7 +75,8 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         tf_examples: Write tf.Examples, which the stock Transform, Evaluator and BulkInferrer need, and not Parquet.
         folder: What relative paths start from.
         plan: The files and the champion, frozen by the first step of Refit's own pipeline.
-        screening: From the step after that one. Only the files that it kept are read, with its columns.
+        rows: What that pipeline made from `data.events`.
+        screening: From its step before this one. Only the files that it kept are read, with its columns.
     """
 
     SPEC_CLASS = _Spec
@@ -88,8 +91,11 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
         tf_examples: bool = False,
         folder: str = ".",
         plan: types.BaseChannel | None = None,
+        rows: types.BaseChannel | None = None,
         screening: types.BaseChannel | None = None,
     ) -> None:
+        if DataConfig.model_validate(data).events and not rows:
+            raise InputError("data.events needs Refit's own pipeline. Run the job with `refit run`.")
         spec = _Spec(
             data=DataConfig.model_validate(data).model_dump_json(exclude_unset=True),
             model=model_json(model) if model else None,
@@ -97,6 +103,7 @@ class ExampleGen(base_beam_component.BaseBeamComponent):
             tf_examples=int(tf_examples),
             folder=folder,
             plan=plan,
+            rows=rows,
             screening=screening,
             examples=types.Channel(type=standard_artifacts.Examples),
         )

@@ -26,6 +26,7 @@ class _Spec(types.ComponentSpec):
     PARAMETERS: ClassVar = {key: ExecutionParameter(type=str) for key in ("data", "model", "slices")}
     INPUTS: ClassVar = {
         "plan": ChannelParameter(type=standard_artifacts.ExternalArtifact),
+        "rows": ChannelParameter(type=standard_artifacts.ExternalArtifact, optional=True),
         "champion": ChannelParameter(type=standard_artifacts.Model),
     }
     OUTPUTS: ClassVar = {"screening": ChannelParameter(type=standard_artifacts.ExternalArtifact)}
@@ -39,8 +40,8 @@ class Executor(Step):
         request = plan.request(data, model_config(settings["model"]).roles(), json.loads(settings["slices"]))
         stored = self.workers.sent(inputs["champion"].uri)
         champion, reference = StoredModel(path_utils.serving_model_dir(stored)), Reference(f"{stored}/{REFERENCE}")
-        cache = usable_folder(plan.cache, self.workers)
-        screen(request, plan, champion, reference, outputs["screening"].uri, cache, self.workers)
+        cache, rows = usable_folder(plan.cache, self.workers), inputs["rows"].uri if "rows" in inputs else ""
+        screen(request, plan, champion, reference, outputs["screening"].uri, cache, self.workers, rows)
 
 
 class Screening(base_beam_component.BaseBeamComponent):
@@ -59,6 +60,7 @@ class Screening(base_beam_component.BaseBeamComponent):
         slices: Sequence[str],
         plan: types.BaseChannel,
         champion: types.BaseChannel,
+        rows: types.BaseChannel | None = None,
     ) -> None:
         spec = _Spec(
             data=data.model_dump_json(exclude_unset=True),
@@ -66,6 +68,7 @@ class Screening(base_beam_component.BaseBeamComponent):
             slices=json.dumps(list(slices)),
             plan=plan,
             champion=champion,
+            rows=rows,
             screening=types.Channel(type=standard_artifacts.ExternalArtifact),
         )
         super().__init__(spec=spec)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_models.core.config import Config
@@ -17,8 +19,9 @@ FormatName = Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"]
 ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
 """The kinds of feature. Each has a converter in `values.convert` and a class in `features.feature_types`."""
 
-DAY = 86_400  # seconds
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+DAY, WEEK = 86_400, 7 * 86_400  # seconds
+EPOCH = 719_163  # the ordinal of 1970-01-01
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
 
 
 def listed(value: Any) -> Any:
@@ -89,8 +92,8 @@ class FileFormat(Config):
             raise ValueError(f"{name!r} is no known encoding; try utf-8, utf-16 or cp1252") from None
 
 
-class Source(FileFormat):
-    """Some rows of a split: tables under `path`, a query under `sql`, or aligned text under `source` and `target`."""
+class Location(FileFormat):
+    """Tables under `path`, or a query under `sql`."""
 
     path: Names = ()
     """Files, folders or globs, which may hold {SPAN} or {YYYY}, {MM} and {DD}."""
@@ -98,10 +101,31 @@ class Source(FileFormat):
     """A query. In it, `:start` is the window's first day and `:end` the day after its last."""
     url_env: str | None = None
     """With `sql`: the environment variable that holds the database's URL."""
+
+    @model_validator(mode="after")
+    def _no_secrets(self) -> Location:
+        if self.url_env and not self.url_env.isidentifier():
+            raise ValueError("`url_env` takes the name of an environment variable, and not the URL itself")
+        for location in self.path:
+            refuse_credentials(location)
+        return self
+
+
+class Source(Location):
+    """Some rows of a split: tables, a query, aligned text, or with `predict` rows that are made from a log."""
+
     source: str | None = None
     """A text file with one sentence on each line."""
     target: Names = ()
     """Its translation, line by line. `eval` may list several references."""
+    predict: str | None = None
+    """A log of `data.events`. Each known key gets a row at regular cut-offs, labelled by whether an event follows."""
+    within: Duration | None = None
+    """With `predict`: how long after a cut-off an event counts."""
+    count: bool = False
+    """With `predict`: the label is the number of those events."""
+    sum: str | None = None
+    """With `predict`: the label is the sum of this column over those events."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,14 +134,23 @@ class Source(FileFormat):
 
     @model_validator(mode="after")
     def _one_form(self) -> Source:
-        forms = sum(map(bool, (self.path, self.source, self.sql)))
-        if forms != 1 or bool(self.source) != bool(self.target) or bool(self.sql) != bool(self.url_env):
-            raise ValueError("give either `path`, or both `source` and `target`, or both `sql` and `url_env`")
-        if self.url_env and not self.url_env.isidentifier():
-            raise ValueError("`url_env` takes the name of an environment variable, and not the URL itself")
-        for location in (*self.path, *self.target, self.source or ""):
+        pairs = (self.source, self.target), (self.sql, self.url_env), (self.predict, self.within)
+        forms = sum(map(bool, (self.path, self.source, self.sql, self.predict)))
+        if forms != 1 or any(bool(first) != bool(second) for first, second in pairs):
+            raise ValueError(
+                "give either `path`, or both `source` and `target`, or both `sql` and `url_env`, "
+                "or both `predict` and `within`"
+            )
+        if self.count + bool(self.sum) > bool(self.predict):
+            raise ValueError("`count` and `sum` go with `predict`, and only one of them")
+        for location in (*self.target, self.source or ""):
             refuse_credentials(location)
         return self
+
+    @property
+    def label(self) -> str:
+        """With `predict`, the label's name if the model gives none: orders_next_30d, or orders_count_next_30d."""
+        return "_".join(filter(None, [self.predict, "count" if self.count else self.sum, "next", self.within]))
 
 
 Sources = Annotated[tuple[Source, ...], BeforeValidator(listed)]
@@ -139,11 +172,43 @@ class DeclaredType(Config):
         return value
 
 
+def _readable(conditions: tuple[str, ...]) -> tuple[str, ...]:
+    for condition in conditions:
+        parse_condition(condition)
+    return conditions
+
+
+Conditions = Annotated[Names, AfterValidator(_readable)]
+
+
+class EventLog(Location):
+    """A table with a row for each thing that happened, such as an order or a visit."""
+
+    key: str
+    """The column that says whose event it is. The rows have a column of the same name."""
+    time: str
+    """The column that says when it happened."""
+    types: dict[str, DeclaredType] = Field(default_factory=dict)
+    """For each column, a type in place of the inferred one. Numbers and categories give features."""
+    where: Conditions = ()
+    """Conditions that an event must meet."""
+    exclude: Names = ()
+    """Columns that give no features, such as a status that is overwritten later."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> EventLog:
+        if bool(self.path) == bool(self.sql) or bool(self.sql) != bool(self.url_env):
+            raise ValueError("give either `path`, or both `sql` and `url_env`")
+        if self.key == self.time:
+            raise ValueError("`key` and `time` must be different columns")
+        return self
+
+
 class DataConfig(FileFormat):
     """Where the data is, how to read it and how to split it."""
 
     train: Sources = Field(min_length=1)
-    """A path, a glob, a mapping with `path` and format keys or with `sql`, or a list of those."""
+    """A path, a glob, a mapping with `path` and format keys or with `sql`, or a list of those. Or `predict`."""
     eval: Sources = ()
     """Judges the model. Default: a tenth of `train`, by a stable hash."""
     validation: Sources = ()
@@ -168,18 +233,33 @@ class DataConfig(FileFormat):
     """For each column, cells to read as other cells."""
     types: dict[str, DeclaredType] = Field(default_factory=dict)
     """For each column, a type in place of the inferred one."""
-    where: Names = ()
+    where: Conditions = ()
     """Conditions that a row must meet, such as `Quantity > 0`."""
+    events: dict[Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")], EventLog] = Field(default_factory=dict)
+    """Logs by name. Each row gets features of its key's events before its `time`."""
 
-    @field_validator("where")
+    @model_validator(mode="before")
     @classmethod
-    def _readable_conditions(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
-        for condition in conditions:
-            parse_condition(condition)
-        return conditions
+    def _times_of_made_rows(cls, value: Any) -> Any:
+        """With `predict`, `time`, `label_delay` and `holdout` have defaults. What is wrong is reported later."""
+        with contextlib.suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):
+            made = Source.model_validate(listed(value["train"])[0])
+            log, within = EventLog.model_validate(value["events"][made.predict]), made.within or ""
+            holdout = f"{int(within[:-1]) * math.ceil(WEEK / seconds(within))}{within[-1]}"  # of every weekday
+            defaults = {"time": log.time, "label_delay": within, "holdout": holdout}
+            return value | {key: value.get(key) or default for key, default in defaults.items()}
+        return value
 
     @model_validator(mode="after")
     def _consistent(self) -> DataConfig:
+        if any(source.predict for source in (*self.eval, *self.validation, *self.train * (len(self.train) > 1))):
+            raise ValueError("`predict` stands under `train`, and alone")
+        if (made := self.made) and made.predict not in self.events:
+            raise ValueError(f"`predict` names {made.predict!r}, which is no log under `events`")
+        if made and self.delay < seconds(made.within or ""):
+            raise ValueError(f"with `predict`, `label_delay` is a length of time of at least {made.within}")
+        if self.events and not self.time:
+            raise ValueError("`events` needs `time`, the column that says when a row happened")
         if (self.holdout or self.half_life) and not self.time:
             raise ValueError("`holdout` and `half_life` need `time`, the column that says when a row happened")
         if (self.label_delay or self.label_time) and not self.time:
@@ -190,6 +270,15 @@ class DataConfig(FileFormat):
         if any(len(source.target) > 1 for source in self.train + self.validation):
             raise ValueError("only `eval` may list several files under `target`")
         return self
+
+    @property
+    def made(self) -> Source | None:
+        """`train`, if its rows are made from a log."""
+        return self.train[0] if self.train[0].predict else None
+
+    def row_key(self, log: str) -> str:
+        """Returns the column of the rows that a log's key is matched with."""
+        return self.events[(self.made and self.made.predict) or log].key
 
     @property
     def delay(self) -> int:

@@ -17,10 +17,10 @@ import re
 import statistics
 import time
 import urllib.parse
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal
 
-from refit_components.data.config import DAY, DataConfig, FileFormat, Source
+from refit_components.data.config import DAY, EPOCH, DataConfig, FileFormat, Source
 from refit_components.data.streams import file_system, is_on_the_web, open_bytes
 from refit_components.runtime import progress
 from refit_components.runtime.storage import refusals_named
@@ -35,6 +35,15 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _PLACEHOLDERS = {"SPAN": r"\d+", "YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?"}
 _PLACEHOLDER = re.compile(r"\{(SPAN|YYYY|MM|DD)(?::\d+)?\}", re.IGNORECASE)
+
+
+class JoinedColumns(Config):
+    """An Arrow file of further columns, with a row for each row of a file's range that meets `data.where`."""
+
+    path: str
+    start: int | None
+    """Of the range. None: the whole file."""
+    digest: str
 
 
 class DataFile(Config):
@@ -56,6 +65,14 @@ class DataFile(Config):
     rows_digest: str = ""
     """Of a query's rows, in any order: a database promises none."""
     modified: float = 0
+    joined: tuple[JoinedColumns, ...] = ()
+    """Its rows' features from `data.events`, range by range."""
+
+    def moved(self, place: Callable[[str], str]) -> DataFile:
+        """Returns the file with each of its paths passed through a function."""
+        joined = tuple(part.model_copy(update={"path": place(part.path)}) for part in self.joined)
+        paths = {"path": place(self.path), "targets": tuple(map(place, self.targets)), "joined": joined}
+        return self.model_copy(update=paths)
 
     @property
     def in_a_span(self) -> bool:
@@ -166,7 +183,7 @@ def end_of_day(as_of: str, files: Sequence[DataFile]) -> float | None:
     """Returns the Unix time of the last second of the day `--as-of`. None where it is the number of a span."""
     if any(file.span is not None and not file.dated for file in files):
         return None
-    day = _span_of(as_of, DataFile(path="", dated=True)) - datetime.date(1970, 1, 1).toordinal()
+    day = _span_of(as_of, DataFile(path="", dated=True)) - EPOCH
     return (day + 1) * DAY - 1
 
 

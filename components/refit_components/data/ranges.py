@@ -20,7 +20,7 @@ from refit_components.data.formats.catalog import reader_of
 from refit_components.data.inference import ColumnStatistics
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions
 from refit_components.data.streams import EmptyFileError, FileRange, is_on_the_web, split_compression
-from refit_components.runtime.stages import Each, Tasks, Workers
+from refit_components.runtime.stages import Each, Tasks
 from refit_models.core.errors import InputError
 
 RANGE_BYTES = 16 << 20
@@ -66,11 +66,6 @@ PROFILING = (
     Each("ProfileRanges", Profiling.ranges, Profiling.keep),
     Each("ProfileUncutFiles", Profiling.whole_files, Profiling.keep),
 )
-
-
-def sent_file(file: DataFile, workers: Workers) -> DataFile:
-    """Returns the file with paths at which the workers can read it."""
-    return file.model_copy(update={"path": workers.sent(file.path), "targets": tuple(map(workers.sent, file.targets))})
 
 
 def _profile(

@@ -39,6 +39,7 @@ from refit_components.data.values.cells import (
 from refit_components.data.values.dates import is_date, parse_dates
 from refit_components.data.values.numbers import parse_numbers
 from refit_components.data.values.spellings import TRUTH
+from refit_components.runtime.storage import Store
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
@@ -97,6 +98,7 @@ class Reader:
         reading = self._reading
         conditions = [parse_condition(text) for text in reading.where]
         filtered = [name for condition in conditions for name in condition_columns(condition)]
+        features = self._joined_columns()
         for raw, rows in self.table.batches():
             raw = self._with_partition(raw)
             rows = rows + (self._range.first_row if self._range else 0)
@@ -117,7 +119,24 @@ class Reader:
                 with self.locating(rows):
                     kept = np.logical_and.reduce([meets(one, cells, self.file.format) for one in conditions])
                 cells, raw, rows = cells.filter(kept), raw.filter(kept), rows[kept]
+            if features is not None:
+                own, features = features[: len(rows)], features[len(rows) :]
+                read = [name for name in own.column_names if name not in reading.skipped]
+                cells, raw = self._beside(cells, own.select(read)), self._beside(raw, own)
             yield CellBatch(cells, raw, rows)
+
+    def _joined_columns(self) -> pa.Table | None:
+        if not self.file.joined:
+            return None
+        parts = [part for part in self.file.joined if not self._range or part.start == self._range.start]
+        if not parts:
+            raise InputError(f"{self.file.path} was read whole for its events, and cannot be read in ranges.")
+        return pa.concat_tables(pa.ipc.open_stream(Store(part.path).read("")).read_all() for part in parts)
+
+    def _beside(self, table: pa.Table, features: pa.Table) -> pa.Table:
+        if clash := set(table.column_names).intersection(features.column_names):
+            raise InputError(f"{self.file.path} has a column {min(clash)!r}, which data.events makes too. Rename it.")
+        return pa.table([*table.columns, *features.columns], [*table.column_names, *features.column_names])
 
     def _with_partition(self, raw: pa.Table) -> pa.Table:
         """Adds a constant column for each of the file's partitions, unless the file has a column of that name."""

@@ -6,12 +6,12 @@ Each version stores its `TableSpec`, and later runs are held to the champion's.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from refit_components.data.config import ColumnType, DataConfig
+from refit_components.data.config import WEEK, ColumnType, DataConfig
 from refit_models.core.config import Config, optional
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -123,6 +123,60 @@ class SplitRule(Config):
         return self.by == earlier.by
 
 
+class EventFeature(Config):
+    """One aggregate of a key's events before a row's time. `events.aggregates` has each formula."""
+
+    name: str
+    type: ColumnType = "number"
+    aggregate: str
+    column: str | None = None
+    value: str | None = None
+    """If given, only the events count that have this value in `column`."""
+    window: int | None = None
+    """How many seconds it looks back. None: all the way."""
+
+
+class LogSpec(Config):
+    """How one log is read, and its features. The first version that has the log settles both."""
+
+    name: str
+    row_key: str
+    declared: str
+    """What the job said of its columns. Once it says otherwise, all this is settled anew."""
+    key: Column
+    time: Column
+    columns: tuple[Column, ...]
+    """The others that are used."""
+    where: tuple[str, ...]
+    features: tuple[EventFeature, ...] = ()
+    is_daily: bool = False
+    """Whether its times are only dates, so that an event is not known until its day is over."""
+    newest: float = 0
+    """The Unix time of its last event, when the version was trained."""
+    patience: float = 0
+    """After so many seconds without an event, it seems to have stopped."""
+
+
+class EventSpec(Config):
+    """The features that rows get from logs."""
+
+    logs: tuple[LogSpec, ...]
+    time: str
+    """The column of the rows up to which they see events."""
+    within: int = 0
+    """Of rows that were made from a log: the seconds that a label covers."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns of the rows that the logs are joined by."""
+        return tuple(dict.fromkeys(log.row_key for log in self.logs))
+
+    @property
+    def types(self) -> dict[str, ColumnType]:
+        """The features, by name."""
+        return {feature.name: feature.type for log in self.logs for feature in log.features}
+
+
 class TableSpec(Config):
     """The typed columns of a set of examples."""
 
@@ -144,6 +198,7 @@ class TableSpec(Config):
     """Whether `validation` was drawn from `data.train` by the hash."""
     stamps: dict[str, str] | None = optional()
     """The columns that describe the export and not the row, each with a value that it had. None: not looked for."""
+    events: EventSpec | None = optional()
 
     @property
     def row_features(self) -> tuple[str, ...]:
@@ -271,6 +326,29 @@ class IngestRequest:
     """In a replay, the Unix time of the last moment that is known."""
     period: tuple[float, float] | None = None
     """If given, only rows count whose `data.time` lies after the first of these Unix times, and up to the second."""
+    events: EventSpec | None = None
+    """What is joined to the files."""
+
+    def with_events(self, events: EventSpec | None) -> IngestRequest:
+        """The same request, of files that have these features joined to them.
+
+        A key is no feature unless the job lists it. Rows are split by key and time, which late events do not change.
+        """
+        roles, earlier = self.roles, self.pinned.events.types if self.pinned and self.pinned.events else {}
+        gone = earlier.keys() - (events.types if events else {}).keys()
+        roles = replace(roles, exclude=(*roles.exclude, *sorted(gone)))
+        if not events:
+            return replace(self, roles=roles)
+        # Cut-offs that lie weeks apart are too few to learn anything from their dates.
+        idle = [*events.keys, *[events.time] * (events.within >= WEEK)]
+        roles = replace(
+            roles,
+            types={**roles.types, **dict.fromkeys(events.keys, "category"), **events.types},
+            exclude=(*roles.exclude, *(name for name in idle if name not in roles.listed)),
+            required=(*roles.required, events.time),
+        )
+        data = self.data.model_copy(update={"key": self.data.key or (*events.keys, events.time)})
+        return replace(self, data=data, roles=roles, was_excluded=(*self.was_excluded, *events.types), events=events)
 
     @property
     def named(self) -> dict[str, str]:

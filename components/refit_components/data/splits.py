@@ -51,6 +51,7 @@ class CachedShard:
     """The typed rows of a file, or of a range of one, in the cache."""
 
     name: str
+    start: int | None = None  # of its range
     rows: int = 0
     keys: list[int] = field(default_factory=list)  # distinct, up to FEW_KEYS
     days: dict[int, tuple[int, float]] = field(default_factory=dict)  # `DayCounts` of the usable rows, by `data.clock`
@@ -111,7 +112,8 @@ class SplitAssigner:
         oldest = (latest // DAY - data.window + 1) * DAY if data.window and data.time and not spans else -math.inf
         cutoff = latest - holdout if spec.split.by == "time" else None
         split = spec.split.model_copy(update={"by_position": by_position, "cutoff": cutoff})
-        required = request.roles.required + ((data.time,) if data.time and (data.holdout or data.half_life) else ())
+        timed = (data.time,) if data.time and (data.holdout or data.half_life) else ()
+        required = tuple(dict.fromkeys(request.roles.required + timed))
         span_rows = tuple(
             sum(shard.rows for shard, file in sources if (file.split, file.span) == ("train", span))
             for span in sorted(set(spans))

@@ -58,6 +58,7 @@ class RowReader:
     def __init__(self, request: PredictRequest) -> None:
         self._request, self._reading = request, request.reading
         self.columns = {column.name: column for column in request.input_spec.columns}
+        self._optional = self.columns.keys() - set(request.needed)
         markers = {name: {*self._reading.missing, *column.missing} for name, column in self.columns.items()}
         self._markers = {name: set(c.numeric_markers(list(texts))) for name, texts in markers.items()}
         self._category = functools.lru_cache(_REMEMBERED, typed=True)(self._one_category)
@@ -79,12 +80,17 @@ class RowReader:
         return {name: [row.get(name) for row in gathered] for name in wanted}
 
     def cells_of_frame(self, frame: pd.DataFrame) -> dict[str, Cells]:
-        """Gathers the model's columns from a DataFrame, which must have them all."""
-        places = column_places(frame, list(self.columns), "the model needs it")
+        """Gathers the model's columns from a DataFrame, which must have all that are needed."""
+        names = respell(list(map(str, frame.columns)), self.columns, "The DataFrame") if self._optional else []
+        absent = [name for name in self._optional if name not in names]
+        if absent and (lack := self._request.lack_in(names)):
+            raise InputError(f"The DataFrame {lack}")
+        places = column_places(frame, [name for name in self.columns if name not in absent], "the model needs it")
+        cells: dict[str, Cells] = {name: [None] * len(frame) for name in absent}
         if len(frame) > FEW_ROWS:
-            return {name: _cells_of_series(frame.iloc[:, place]) for name, place in places.items()}
+            return cells | {name: _cells_of_series(frame.iloc[:, place]) for name, place in places.items()}
         # A Series for each column would cost more than one row's answer.
-        columns, cells = frame.to_numpy(object).T.tolist(), {}
+        columns = frame.to_numpy(object).T.tolist()
         for name, place in places.items():
             # As one of Python's floats, the category 0.1 of a float32 column would gain digits.
             widened = self.columns[name].type != "number" and float in map(type, columns[place])
@@ -111,7 +117,7 @@ class RowReader:
                     typed[name] = self._merged([alike for piece in pieces for alike in self._by_sort(*piece, name)])
         except c.CellError as error:
             raise InputError(f"Row {first_row + error.row + 1}: {error}.") from None
-        return pa.Table.from_arrays([typed[name] for name in self.columns], list(self.columns))
+        return self._request.with_features({name: typed[name] for name in self.columns})
 
     def _shortcut(self, cells: Cells, column: Column) -> pa.Array | None:
         """Types plain numbers and short categories at once, or gives None. Cleaned categories are remembered."""

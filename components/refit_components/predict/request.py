@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from refit_components.data.config import DataConfig
 from refit_components.data.files import DataFile
 from refit_components.data.formats.base import BATCH_ROWS
 from refit_components.data.names import closest, respell
-from refit_components.data.ranges import PROFILING, Profiling, sent_file
+from refit_components.data.ranges import PROFILING, Profiling
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, InputSpec
 from refit_components.data.streams import FileRange, read_lines, split_compression
@@ -34,6 +35,9 @@ from refit_components.runtime.storage import Store
 from refit_components.stored_model import StoredModel
 from refit_components.validation.comparison import DataComparison
 from refit_models.core.errors import InputError
+
+if TYPE_CHECKING:
+    from refit_components.events.live import LiveLogs
 
 _TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
 _MISSPELT = 0.8  # how alike two names are, from 0 to 1
@@ -89,6 +93,8 @@ class PredictRequest:
     """None: the whole file."""
     monitor: DataComparison | None = None
     """It is shown the rows as they are read."""
+    logs: LiveLogs | None = None
+    """With them, a row has keys and a time in place of the features that the version has from `data.events`."""
 
     @property
     def is_lines(self) -> bool:
@@ -109,7 +115,7 @@ class PredictRequest:
             count = sum(1 for _ in read_lines(self.file.path, self.file.format.encoding))
             step = max(_FEWEST_LINES, math.ceil(count / _MOST_SHARDS_OF_LINES))
             return [InputShard(first, first + step) for first in range(0, count, step)]
-        profiling = Profiling([sent_file(self.file, workers)], self.reading, self._optional)
+        profiling = Profiling([self.file.moved(workers.sent)], self.reading, self._optional)
         (profile,) = workers.run(profiling, PROFILING).profiles()
         self._check(profile)
         ranges = [None] if self.input_spec.together else profile.ranges
@@ -132,9 +138,20 @@ class PredictRequest:
                 with reader.locating(batch.rows):
                     self._check_fields(reader, batch)
                     values = {column.name: self.typed(cells_of(batch.cells, column.name), column) for column in written}
+                table = self.with_features(values)
                 if self.monitor:
-                    self.monitor.observe(pa.table(values), self.model.known_values)
-                yield InputRows(pa.table(values), pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+                    self.monitor.observe(table, self.model.known_values)
+                yield InputRows(table, pa.table({name: cells_of(batch.raw, name) for name in self.keep}))
+
+    def with_features(self, values: dict[str, pa.Array]) -> pa.Table:
+        """Typed columns as a table, with the features from the logs. A row without a time gets the present."""
+        if self.logs:
+            columns = {column.name: column for column in self.model.plan.table.columns}
+            time = columns[self.logs.events.time]
+            values = values | {time.name: values[time.name].fill_null(self.logs.now(time))}
+            features = self.logs.features(values, time)
+            values |= {name: convert(cells, columns[name]) for name, cells in features.items() if name in columns}
+        return pa.Table.from_arrays(list(values.values()), list(values))
 
     def lines(self) -> Iterator[list[str]]:
         """The input as plain text, in batches of lines."""
@@ -146,7 +163,19 @@ class PredictRequest:
     @property
     def input_spec(self) -> InputSpec:
         """The columns that the model reads for this query."""
-        return self.config.input_spec(self.model.plan.table, self.model.config)
+        table = self.model.plan.table
+        spec = self.config.input_spec(table, self.model.config)
+        if not self.logs:
+            return spec
+        events, derived = self.logs.events, self.logs.events.types
+        keys = {log.row_key: log.key.model_copy(update={"name": log.row_key}) for log in events.logs}
+        own = {column.name: column for column in spec.columns if column.name not in derived}
+        return dataclasses.replace(spec, columns=list((keys | {events.time: table[events.time]} | own).values()))
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that a table must have: all that the model reads, but for a time that defaults to the present."""
+        return [one.name for one in self.input_spec.columns if not (self.logs and one.name == self.logs.events.time)]
 
     @property
     def _optional(self) -> list[str]:
@@ -170,10 +199,9 @@ class PredictRequest:
     def _check(self, profile: FileProfile) -> None:
         """Refuses a file that lacks a needed column, and warns of rows that get no answer."""
         reader, path = Reader(self.file, self.reading, self._optional), self.file.path
-        names = [column.name for column in self.input_spec.columns]
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
         if not reader.table.sparse:
-            reader.require(dict.fromkeys(names, "the model needs it"), profile.names)
+            reader.require(dict.fromkeys(self.needed, "the model needs it"), profile.names)
         elif lack := self.lack_in(profile.names):
             raise InputError(f"{path}: every row {lack}")
         if reader.table.skips_a_row:
@@ -207,8 +235,10 @@ class PredictRequest:
                 return (
                     f"has the field {stranger[:100]!r} but not {column.name!r}, which the model reads. Is it misspelt?"
                 )
-        if needed := [column for column in absent if len(absent) == len(columns) or not plan.may_lack(column)]:
-            return f"lacks the field {needed[0].name!r}, which the model reads. If it has no value, give null."
+        keys, needed = self.logs.events.keys if self.logs else (), set(self.needed)
+        for column in (column for column in absent if column.name in needed):
+            if len(absent) == len(columns) or column.name in keys or not plan.may_lack(column):
+                return f"lacks the field {column.name!r}, which the model reads. If it has no value, give null."
         return None
 
     def typed(self, cells: pa.Array, column: Column) -> pa.Array:
@@ -238,7 +268,7 @@ def predict_in_bulk(answer: PredictFn, request: PredictRequest, workers: Workers
     """Yields the tables of `answer(request)` in order, after the workers have answered a shard each."""
     with progress.collected() as warned, tempfile.TemporaryDirectory(prefix="refit-") as local:
         shards = request.shards(workers)
-        sent = {"model": StoredModel(workers.sent(request.model.path)), "file": sent_file(request.file, workers)}
+        sent = {"model": StoredModel(workers.sent(request.model.path)), "file": request.file.moved(workers.sent)}
         with workers.receiving(local) as folder:
             work = functools.partial(_predict_shard, answer, dataclasses.replace(request, **sent), folder)  # type: ignore[arg-type]
             results = workers.map("Predict", work, shards)

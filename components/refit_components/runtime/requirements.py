@@ -10,6 +10,7 @@ REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
 # For each extra of the package, the modules that show it to be installed.
 _MODULES = {
     "ctranslate2": ("ctranslate2",),
+    "events": ("duckdb",),
     "mlflow": ("mlflow",),
     "onnx": ("onnx", "onnxruntime"),
     "serve": ("starlette", "uvicorn"),

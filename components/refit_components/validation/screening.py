@@ -33,7 +33,6 @@ from refit_components.data.horizon import Horizon, times_of
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.ingest.shards import ANSWER, IDENTITY, identity_columns
 from refit_components.data.ingest.stages import TYPING, Ingestion, TypedFiles
-from refit_components.data.ranges import sent_file
 from refit_components.data.reader import cells_of
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits import CachedShard, SplitAssigner, days_until, horizon_of, part_name
@@ -66,15 +65,16 @@ def screen(
     output: str,
     cache: str,
     workers: Workers,
+    rows: str = "",
 ) -> None:
     """Screens the plan's files, and fills the folder `output`.
 
-    `champion` may not exist. The workers must reach it, its reference and the cache.
+    `champion` may not exist. The workers must reach it, its reference and the cache. `rows` is for
+    `RunPlan.located`.
     """
-    # A broken span stops its own night. After that it is left out, or it would stop every night in its window.
     unreadable: dict[int | None, str] = {}
-    newest = max((file.span or 0 for file in plan.files if file.in_a_span), default=0)
-    sent = plan.model_copy(update={"files": tuple(sent_file(file, workers) for file in plan.files)})
+    as_planned, plan = plan.files, plan.located(rows)
+    sent = plan.model_copy(update={"files": tuple(file.moved(workers.sent) for file in plan.files)})
     while True:
         files = [file for file in plan.files if not (file.in_a_span and file.span in unreadable)]
         try:
@@ -84,21 +84,14 @@ def screen(
                     done = workers.run(_Screener(ingestion, sent, champion, reference, unreadable), _STAGES)
             break
         except InputError as error:
-            past = (file for file in files if file.in_a_span and file.span != newest)
-            blamed = [file for file in past if file.digest not in request.known_files and _names(str(error), file)]
-            if not blamed or not plan.champion or plan.edits.reshaped:
+            if (span := plan.broken_span(error)) is None or span in unreadable:
                 raise
-            unreadable[blamed[0].span] = str(error).rstrip(".")
-    own = {copy.path: file.path for copy, file in zip(sent.files, plan.files, strict=True)}
+            unreadable[span] = str(error).rstrip(".")
+    own = {copy.path: file.path for copy, file in zip(sent.files, as_planned, strict=True)}
     used_files = tuple(own[path] for path in done.screening.used_files)
     done.screening.model_copy(update={"used_files": used_files}).write(output)
     if plan.prunes_cache:
-        drop_unused(cache, set(done.ingestion.entries), plan.started)
-
-
-def _names(message: str, file: DataFile) -> bool:
-    """Whether an error's message is about this file."""
-    return any(f"{path}{end}" in message for path in (file.path, *file.targets) for end in ", ")
+        drop_unused(cache, {*done.ingestion.entries, *plan.cached}, plan.started)
 
 
 def usable_rows(horizon: Horizon, shard: tuple[str, bool], names: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -257,9 +250,9 @@ class _Screener:
         has_grown = delivery.is_cut and self._since is not None and delivery.newest_time > self._since
         return has_grown or any(file.digest not in self._request.known_files for file in files)
 
-    def _is_later(self, table: pa.Table) -> np.ndarray:
-        """Which rows are later than all that the champion has seen."""
-        return times_of(table, self._request.data.clock or "") > (self._since or 0)
+    def _is_later(self, table: pa.Table, margin: int = 0) -> np.ndarray:
+        """Which rows are later than all that the champion has seen, by more than `margin` seconds."""
+        return times_of(table, self._request.data.clock or "") > (self._since or 0) + margin
 
     def _new_rows(self, delivery: Delivery) -> list[RowFilter]:
         """A file that is delivered whole every night has to be told from the champion's by its rows."""
@@ -471,7 +464,9 @@ class _Screener:
                 if not verdict.used or verdict.verdict == "spoilt":
                     continue
                 if self._since is not None:
-                    yield from delivery.passing(self._is_later)
+                    # The label of an earlier cut-off counts events that the champion has learnt.
+                    margin = max(spec.events.within - 1, 0) if spec.events else 0
+                    yield from delivery.passing(functools.partial(self._is_later, margin=margin))
                 elif not self._is_unseen(place):
                     continue
                 elif not self._comes_again(place):

@@ -34,6 +34,7 @@ app.command()(training.history)
 app.command()(training.report)
 
 app.command()(serving.predict)
+app.command()(serving.features)
 app.command()(serving.serve)
 app.command()(serving.export)
 

@@ -1,11 +1,13 @@
 """The commands that put a stored version to use."""
 
+import contextlib
 import enum
 import os
 import signal
 import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,17 +24,25 @@ class ExportFormat(str, enum.Enum):
     mlflow = "mlflow"
 
 
+Input = Annotated[
+    str | None,
+    typer.Option("--input", metavar="FILE", help="A file, a folder, or - for stdin. Default: each key of the logs."),
+]
+Output = Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl or .parquet. Default: stdout.")]
+Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy an input column to the output.")]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="DATE", help="With data.events: rows without a time are at the end of this day.")
+]
+
+
 def predict(
     job_file: JobPath,
-    input_path: Annotated[str, typer.Option("--input", metavar="FILE", help="A file, a folder, or - for stdin.")],
-    output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl or .parquet. Default: stdout.")
-    ] = None,
+    input_path: Input = None,
+    output: Output = None,
     root: Root = None,
     version: VersionOption = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Copy an input column to the output.")
-    ] = None,
+    keep: Keep = None,
+    as_of: AsOf = None,
     top: Annotated[int, typer.Option(min=1, max=2**31 - 1, metavar="K", help="Recommendations for each row.")] = 10,
     query: Annotated[
         str | None,
@@ -54,9 +64,9 @@ def predict(
     job, folder, registry = open_to_answer(job_file, root, overrides)
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.report.terminal import terminal
-    from refit_pipelines.serving.batch import answers, flag_overrides, input_files
+    from refit_pipelines.serving.batch import answers, flag_overrides
     from refit_pipelines.serving.output import write_answers
-    from refit_pipelines.serving.stored_version import stored_model, training_statistics
+    from refit_pipelines.serving.stored_version import training_statistics
 
     flags = {
         "--query": query,
@@ -68,16 +78,60 @@ def predict(
     version = registry.champion(registry.state()) if version is None else version
     with (
         terminal(verbose) as screen,
-        stored_model(registry, version) as model,
-        input_files(job, folder, input_path) as files,
+        _model_and_input(job, folder, registry, version, input_path, output, as_of) as (model, logs, files),
     ):
-        if output and os.path.realpath(output) in (os.path.realpath(file.path) for file in files):
-            raise InputError("--output names the input file, which would be lost; give another name.")
         statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
         settings = [*(overrides or ()), *flag_overrides(model, flags)]
-        inputs, tables = answers(job, model, files, settings, keep or (), top, explain or shap, arguments, statistics)
+        kept = keep or (() if input_path else logs.events.keys)
+        inputs, tables = answers(job, model, files, settings, kept, top, explain or shap, arguments, statistics, logs)
         write_answers(tables, output, screen.stdout.buffer, inputs.lines)  # type: ignore[attr-defined]
+
+
+def features(
+    job_file: JobPath,
+    input_path: Input = None,
+    output: Output = None,
+    root: Root = None,
+    version: VersionOption = None,
+    keep: Keep = None,
+    as_of: AsOf = None,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Write the features that rows get from data.events, as the SavedModel takes them."""
+    job, folder, registry = open_to_answer(job_file, root, overrides)
+    if not job.data.events:
+        raise InputError("This job has no data.events, so its model takes the columns of its files as they are.")
+    from refit_pipelines.report.terminal import terminal
+    from refit_pipelines.serving.batch import answers, feature_tables
+    from refit_pipelines.serving.output import write_answers
+
+    with (
+        terminal(verbose) as screen,
+        _model_and_input(job, folder, registry, version, input_path, output, as_of) as (model, logs, files),
+    ):
+        _, tables = answers(job, model, files, (), keep or (), 1, False, logs=logs, answer=feature_tables)
+        write_answers(tables, output, screen.stdout.buffer, False)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _model_and_input(
+    job: Any, folder: str, registry: Any, version: int | None, path: str | None, output: Path | None, as_of: str | None
+) -> Iterator[tuple[Any, Any, Any]]:
+    """Yields a stored model, its logs if it has any, and the files to answer."""
+    from refit_components.data.files import end_of_day
+    from refit_pipelines.serving.batch import input_files, known_keys
+    from refit_pipelines.serving.stored_version import live_logs, stored_model
+
+    with stored_model(registry, version) as model:
+        logs = live_logs(job, folder, model, (end_of_day(as_of, ()) or 0) + 1 if as_of else None)
+        if as_of and not logs:
+            raise InputError("--as-of: this model has no features from data.events, so its answers have no date.")
+        with input_files(job, folder, path) if path else known_keys(model, logs) as files:
+            if output and os.path.realpath(output) in (os.path.realpath(file.path) for file in files):
+                raise InputError("--output names the input file, which would be lost; give another name.")
+            yield model, logs, files
 
 
 def serve(
@@ -92,7 +146,7 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Serve the champion over HTTP, following promotions and rollbacks."""
-    job, _, registry = open_to_answer(job_file, root, overrides)
+    job, folder, registry = open_to_answer(job_file, root, overrides)
     require_extra("serve")
     registry.champion(registry.state())  # refused before TensorFlow's import
     from refit_pipelines.report.terminal import terminal
@@ -100,7 +154,7 @@ def serve(
 
     with terminal(verbose) as screen:
         serving = resolve_heavy("refit_pipelines.serving.server:serving")
-        with serving(job, registry, host, port, overrides or (), log_requests) as url:
+        with serving(job, registry, host, port, overrides or (), log_requests, folder) as url:
             stop = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stop.set())

@@ -7,7 +7,15 @@ import os
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from refit_components.data.config import DataConfig, Names, listed
 from refit_components.data.names import nearest
@@ -82,6 +90,13 @@ class Job(Config):
     """Beam's own options, such as `runner` and `temp_location`, for Dataflow, Flink or Spark."""
     kubeflow: KubeflowConfig = KubeflowConfig()
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _label_of_made_rows(cls, model: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(model, dict) and "data" in info.data and (made := info.data["data"].made)):
+            return model
+        return {"label": made.label, "task": "regression" if made.count or made.sum else "binary"} | model
+
     @field_validator("gate")
     @classmethod
     def _lower_case_metrics(cls, gate: dict[str, GateRule]) -> dict[str, GateRule]:
@@ -95,9 +110,14 @@ class Job(Config):
         return self
 
     @model_validator(mode="after")
-    def _late_labels_need_a_label(self) -> Job:
-        if (self.data.label_delay or self.data.label_time) and not self.model.roles().label:
+    def _keys_that_need_a_label(self) -> Job:
+        data, label = self.data, self.model.roles().label
+        if (data.label_delay or data.label_time) and not label:
             raise ValueError(f"data.label_delay, data.label_time: a model of the kind {self.model.kind} has no label")
+        if data.events and not label:
+            raise ValueError(f"data.events: logs give features to a model with a label, and not to {self.model.kind}")
+        if data.made and label in (data.time, data.row_key(data.made.predict or "")):
+            raise ValueError("model.label: with `predict` it names a new column, and not the key or the time")
         return self
 
     @property

@@ -32,10 +32,17 @@ def edits_since(job: Job, earlier: Mapping[str, Any], plan: SlotPlan) -> JobEdit
         ),
         retargeted=(roles.target, roles.features, roles.key) != (was.target, was.features, was.key)
         or "data.label_delay" in keys  # the champion may have learnt labels that were not final
+        or _made_label(job.resolved()["data"]) != _made_label(earlier["data"])
         or roles.task not in (None, plan.table.task)
         or any(f"{section}.{name}" in keys for section in _BY_COLUMN for name in answers),
         was_excluded=was.exclude,
     )
+
+
+def _made_label(data: Mapping[str, Any]) -> object:
+    """What decides the labels of rows that are made from a log."""
+    made = data["train"][0]
+    return made.get("predict") and (made, data["events"][made["predict"]]["where"])
 
 
 def _columns(model: ModelConfig) -> tuple[str, ...]:

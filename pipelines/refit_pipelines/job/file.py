@@ -98,7 +98,8 @@ def open_job(
     root = refuse_credentials(root or os.environ.get("REFIT_ROOT") or os.path.join(folder, ".refit"))
     root = root if "://" in root else os.path.abspath(os.path.expanduser(root))
     is_name = not (needs_file or path.is_file()) and re.fullmatch(JOB_NAME, str(path))
-    job = (_stored_job(Registry(root, str(path)), overrides) if is_name else None) or load_job(path, overrides)
+    stored = _stored_job(Registry(root, str(path)), overrides, folder) if is_name else None
+    job, folder = stored or (load_job(path, overrides), folder)
     return job, folder, Registry(root, job.name)
 
 
@@ -112,18 +113,22 @@ def open_to_answer(path: Path, root: str | None, overrides: Sequence[str] = ()) 
     return job.model_copy(update={"model": model.located(folder)}), folder, registry
 
 
-def _stored_job(registry: Registry, overrides: Sequence[str]) -> Job | None:
-    """The `data` and `model` of the champion, or else of the newest version, as a job. None if there is no version."""
+def _stored_job(registry: Registry, overrides: Sequence[str], here: str) -> tuple[Job, str] | None:
+    """The `data` and `model` of the champion, or else of the newest version, as a job. None if there is no version.
+
+    With it comes the folder that its logs' paths start from, or else `here`.
+    """
     state = registry.state()
     if not (number := state.champion or state.newest):
         return None
     folder = registry.folder(state, number)
     try:
-        data = json.loads(registry.store.read(f"{folder}/{JOB_FILE}"))["job"]["data"]
+        made_from = json.loads(registry.store.read(f"{folder}/{JOB_FILE}"))
         model = json.loads(registry.store.read(f"{folder}/{MODEL}/{ASSETS}/{SETTINGS_FILE}"))
     except (FileNotFoundError, ValueError):
         raise InputError(f"Version {number} does not say what its job was; give a job file.") from None
-    return _validated(with_overrides({"name": registry.job, "data": data, "model": model}, overrides), folder)
+    settings = with_overrides({"name": registry.job, "data": made_from["job"]["data"], "model": model}, overrides)
+    return _validated(settings, folder), made_from.get("folder", here)
 
 
 def with_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

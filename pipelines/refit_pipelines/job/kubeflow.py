@@ -137,8 +137,8 @@ class KubeflowConfig(StepConfig):
     """For each step, keys that override those above. Mappings are merged."""
 
     def step(self, name: str) -> StepConfig:
-        """The settings of a step. `screen` reads the data as `ingest` does, and `final-fit` trains as `train` does."""
-        name = {"screen": "ingest", "final-fit": "train"}.get(name, name)
+        """The settings of a step. `events` and `screen` have those of `ingest`, and `final-fit` those of `train`."""
+        name = {"events": "ingest", "screen": "ingest", "final-fit": "train"}.get(name, name)
         settings = self.model_dump(include=set(StepConfig.model_fields))
         own = next((step.model_dump(exclude_unset=True) for key, step in self.steps.items() if key == name), {})
         if own.get("gpus") or own.get("tpus"):  # a step's accelerator replaces the section's, of either sort

@@ -68,7 +68,9 @@ class Placement:
     def data_paths(self) -> list[str]:
         """Every path or pattern of the job's data, in full."""
         sources = [source for split in SPLITS for source in getattr(self.job.data, split)]
-        return [locate(path, self.data) for one in sources for path in (*one.path, one.source, *one.target) if path]
+        paths = [path for one in sources for path in (*one.path, one.source, *one.target) if path]
+        paths += [path for log in self.job.data.events.values() for path in log.path]
+        return [locate(path, self.data) for path in paths]
 
     def require_readable(self) -> None:
         """Refuses a URL for which the image has no library."""

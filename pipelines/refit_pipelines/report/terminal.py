@@ -24,6 +24,7 @@ _TITLES = {
     "backtest": "Backtest",
     "start": "Start TFX",
     "plan": "Plan",
+    "events": "Join the events",
     "screen": "Read the data",
     "ingest": "Split the rows",
     "statistics": "Statistics",

@@ -10,6 +10,7 @@ from tfx.proto import trainer_pb2
 from refit_components.components import stock
 from refit_components.components.checks import Checks
 from refit_components.components.evaluator import Evaluator
+from refit_components.components.event_features import EventFeatures
 from refit_components.components.example_gen import ExampleGen
 from refit_components.components.final_fit import FinalFit
 from refit_components.components.screening import Screening
@@ -47,9 +48,13 @@ def components(
     first = Plan(job, root, folder, prepared)
     plan, champion = first.outputs["plan"], first.outputs["champion"]
 
-    screen = Screening(job.data, columns, job.sliced, plan, champion)
+    steps, rows = [first], None
+    if job.data.events:
+        steps.append(events := EventFeatures(job.data, columns, job.checks, plan))
+        plan, rows = events.outputs["joined_plan"], events.outputs["rows"]
+    screen = Screening(job.data, columns, job.sliced, plan, champion, rows)
     screening = screen.outputs["screening"]
-    example_gen = ExampleGen(job.data, columns, slices=job.sliced, plan=plan, screening=screening)
+    example_gen = ExampleGen(job.data, columns, slices=job.sliced, plan=plan, rows=rows, screening=screening)
     examples = example_gen.outputs["examples"]
     statistics_gen = StatisticsGen(examples)
     statistics = statistics_gen.outputs["statistics"]
@@ -84,7 +89,7 @@ def components(
         anomalies=checks.outputs["anomalies"],
         in_service=first.outputs["in_service"],
     )
-    steps = [first, screen, example_gen, statistics_gen, schema_gen, checks, slots, trainer, evaluator]
+    steps += [screen, example_gen, statistics_gen, schema_gen, checks, slots, trainer, evaluator]
     if job.has_final_fit:
         steps.append(FinalFit([slots, trainer, evaluator], job.data.half_life, _outputs(steps)))
     return [*steps, Commit(job, root, folder, started, _outputs(steps))]

@@ -26,7 +26,8 @@ _WORTH_A_PROCESS = 16 << 20  # bytes of new files
 @contextlib.contextmanager
 def head_start(job: Job, plan: RunPlan, work: Path) -> Iterator[None]:
     """Around the import. `work` is the folder that holds the plan."""
-    new = [file.path for file in plan.files if file.digest not in plan.history.known_files]
+    # Files that get features from logs are parsed together with those.
+    new = [file.path for file in plan.files if file.digest not in plan.history.known_files and not plan.logs]
     if "tfx" in sys.modules or job.beam or sum(map(os.path.getsize, filter(os.path.isfile, new))) < _WORTH_A_PROCESS:
         SERVING_CHECK.start()
         yield
@@ -49,12 +50,11 @@ def head_start(job: Job, plan: RunPlan, work: Path) -> Iterator[None]:
 
 
 def fill_cache(job: Job, plan: RunPlan) -> None:
-    from refit_components.data.ingest.stages import TYPING, Ingestion
+    from refit_components.data.ingest.stages import typed_files
     from refit_components.runtime.stages import Workers, data_threads
 
     assert plan.cache
-    request, workers = plan.request(job.data, job.model.roles(), job.sliced), Workers(data_threads())
-    workers.run(Ingestion(request, plan.files, "", plan.cache, workers), TYPING)
+    typed_files(plan.request(job.data, job.model.roles(), job.sliced), plan.files, plan.cache, Workers(data_threads()))
 
 
 if __name__ == "__main__":

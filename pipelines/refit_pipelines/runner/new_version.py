@@ -47,7 +47,7 @@ class NewVersion:
 
 
 def from_graph(
-    job: Job, plan: RunPlan, made: Mapping[str, Path], logs: Sequence[StepLog], started: float
+    job: Job, folder: str, plan: RunPlan, made: Mapping[str, Path], logs: Sequence[StepLog], started: float
 ) -> NewVersion:
     """The version that Refit's own graph made. `made` has the folders of Commit's inputs, and of the SavedModels."""
     screening, evaluation = Screening.read(made["screening"]), Evaluation.read(made["evaluation"])
@@ -81,7 +81,13 @@ def from_graph(
         final_fit=final_fit,
     )
     evidence = Evidence(evaluation, screening, CheckResults.read(made["anomalies"]))
-    return NewVersion(version, evidence, files, {"job": job.resolved(), "files": data_files}, plan.forced)
+    made_from: dict[str, Any] = {"job": job.resolved(), "files": data_files}
+    if plan.logs:  # with the folder, a job that is given by its name finds them
+        logs_used = {
+            name: [one.model_dump(include={"path", "digest"}) for one in log] for name, log in plan.logs.items()
+        }
+        made_from |= {"logs": logs_used, "folder": folder}
+    return NewVersion(version, evidence, files, made_from, plan.forced)
 
 
 def from_own_pipeline(name: str, folder: Path, logs: Sequence[StepLog]) -> NewVersion:

@@ -11,13 +11,14 @@ from typing import Any
 
 from refit_components.data.files import digest_of, end_of_day, find_files
 from refit_components.data.spec import TableSpec
+from refit_components.events.files import find_logs
 from refit_components.features.plan import PLAN_FILE, SlotPlan
 from refit_components.gate.evidence import JobEdits
 from refit_components.gate.spans import SpanVerdict
 from refit_components.kind import kind_named, model_config
 from refit_components.plan import ASSETS, STATISTICS_FILE, RunPlan, SpanHistory
 from refit_components.runtime import user_code
-from refit_components.validation.freshness import staleness
+from refit_components.validation.freshness import staleness, stopped_log
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.job.digests import digest, run_digests
@@ -59,10 +60,13 @@ def make_plan(
     """
     if not kind_named(job.model.kind).run_fn:
         raise InputError(f"Refit does not train the kind {job.model.kind}. Run the pipeline that exports this model.")
-    files = find_files(job.data, folder, as_of, results or f"{work_folder(job, registry)}/{QUERIES}")
+    results = results or f"{work_folder(job, registry)}/{QUERIES}"
+    files, logs = find_files(job.data, folder, as_of, results), find_logs(job.data, folder, results)
     libraries = library_versions()
     contents: list[Any] = [[(file.split, file.span, file.rows_digest or file.contents) for file in files]]
     contents.append(digest_of(job.model.located(folder).files()))
+    if logs:
+        contents.append({name: [file.rows_digest or file.contents for file in log] for name, log in logs.items()})
     if code := user_code.sources(job.code_references):
         contents.append(code)
     if accepted := sorted({digest for event in state.events for digest in event.spans}):
@@ -70,20 +74,13 @@ def make_plan(
     now = end_of_day(as_of, files) if as_of and job.data.time else None
     if as_of and not now and job.data.label_time and not job.data.label_delay:
         raise InputError("A span's number does not say which labels were known by then. Set data.label_delay too.")
-    if now and (job.data.label_delay or job.data.label_time or any(file.span is None for file in files)):
+    if now and (logs or job.data.label_delay or job.data.label_time or any(file.span is None for file in files)):
         contents.append(now)  # the date decides which rows of these files count
     digests = run_digests(job, contents, libraries, registry, state)
     if any(file.rows_digest for file in files):  # earlier releases knew a query's rows by the bytes of their file
         by_bytes = [[(file.split, file.span, file.contents) for file in files], *contents[1:]]
         digests = digests.or_earlier(run_digests(job, by_bytes, libraries, registry, state), state)
     newest = state.versions[state.newest] if state.newest else None
-
-    stale = None
-    if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
-        today = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
-        stale = staleness(job.checks, files, today)
-    if stale and "stale" in job.checks.fail_on:
-        raise InputError(stale)
 
     pinned, edits, known_files = None, JobEdits(), []
     if state.champion:
@@ -99,9 +96,19 @@ def make_plan(
             )
         edits = edits_since(job, made_from["job"], champion)
         known_files = [file["digest"] for file in made_from["files"] if file.get("used", True)]
+    stale = None
+    if as_of is None or any(file.dated for file in files):  # a span number says nothing of the time
+        today = datetime.datetime.fromisoformat(f"{as_of}T00:00+00:00").timestamp() if as_of else time.time()
+        stale = staleness(job.checks, files, today)
+        # Logs that have not changed are not read, and still end where they did for the champion.
+        if pinned and pinned.events and digests.repeats_newest and state.newest == state.champion:
+            stale = stale or stopped_log(job.checks, pinned.events.logs, today)
+    if stale and "stale" in job.checks.fail_on:
+        raise InputError(stale)
     reference_rows, usual_rows = job.checks.reference_rows, kind_named(job.model.kind).reference_rows
     return RunPlan(
         files=files,
+        logs=logs,
         run=new_run_id(),
         started=time.time(),
         fingerprint=digests.fingerprint,

@@ -53,6 +53,7 @@ from refit_pipelines.runner.planning import CACHE, work_folder
 # In the graph's order. Some are here only for their step's time and warnings.
 _COMMITTED = {
     "plan": standard_artifacts.ExternalArtifact,
+    "joined_plan": standard_artifacts.ExternalArtifact,
     "screening": standard_artifacts.ExternalArtifact,
     "examples": standard_artifacts.Examples,
     "statistics": standard_artifacts.ExampleStatistics,
@@ -174,7 +175,8 @@ class _CommitSpec(types.ComponentSpec):
         "started": ExecutionParameter(type=float, optional=True),
     }
     INPUTS: ClassVar = {
-        key: ChannelParameter(type=kind, optional=key == "final_model") for key, kind in _COMMITTED.items()
+        key: ChannelParameter(type=kind, optional=key in ("joined_plan", "final_model"))
+        for key, kind in _COMMITTED.items()
     }
     OUTPUTS: ClassVar = _RECORD
 
@@ -193,7 +195,8 @@ class CommitExecutor(Step):
                 for key, one in given.items()
             }
             started = settings.get("started") or plan.started
-            new = new_version.from_graph(job, plan, made, step_logs(given.values()), started)
+            plan = RunPlan.read(given["joined_plan"].uri) if "joined_plan" in given else plan
+            new = new_version.from_graph(job, settings["folder"], plan, made, step_logs(given.values()), started)
         record = Run.of(job, settings["root"], settings["folder"], plan.trial).end(plan.run, new, plan.warnings)
         _write_record(record, outputs["record"])
         if record.report and (page := Store(record.report.removesuffix(REPORT))).exists(REPORT):

@@ -9,6 +9,7 @@ import contextlib
 import errno
 import fcntl
 import hashlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -97,7 +98,7 @@ class Workspace:
             raise
         # All of this holds users' rows. Only the files of spans are of use to the next night.
         shutil.rmtree(work, ignore_errors=True)
-        if not (plan.replayed or any(file.in_a_span for file in plan.files)):
+        if not (plan.replayed or any(file.in_a_span for file in itertools.chain(plan.files, *plan.logs.values()))):
             with contextlib.suppress(InputError):  # a job needs no right to delete
                 Store(self._cache).remove()
         if self._remote:

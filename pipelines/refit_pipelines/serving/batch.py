@@ -12,8 +12,10 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from refit_components.data.config import FileFormat, Source
 from refit_components.data.files import DataFile, expand, locate, partition_of
@@ -25,7 +27,25 @@ from refit_components.runtime.stages import BeamWorkers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.serving.stored_version import input_monitor, settings_of, warn_of_changes
+from refit_pipelines.serving.stored_version import input_monitor, ruling, settings_of, warn_of_changes
+
+if TYPE_CHECKING:
+    from refit_components.events.live import LiveLogs
+
+
+@contextlib.contextmanager
+def known_keys(model: StoredModel, logs: LiveLogs | None) -> Iterator[list[DataFile]]:
+    """Yields a file with a row for each key of the logs, which stands for the input where none is given."""
+    table = model.plan.table
+    if not logs or len(logs.events.keys) > 1:
+        raise InputError("Give --input: a file, a folder, or - for standard input.")
+    if own := set(table.features).difference(logs.events.types, logs.events.keys, [logs.events.time]):
+        raise InputError(f"Give --input, since the model also reads {min(own)!r}, which no log has.")
+    if not len(keys := logs.known_keys(table[logs.events.time])):
+        raise InputError("The logs have no event before that time.")
+    with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
+        pq.write_table(pa.table([keys], logs.events.keys), path := f"{scratch}/keys.parquet")
+        yield [DataFile(path=path)]
 
 
 @contextlib.contextmanager
@@ -78,6 +98,8 @@ def answers(
     explained: bool,
     beam: Sequence[str] | None = None,
     statistics: bytes = b"",
+    logs: LiveLogs | None = None,
+    answer: PredictFn | None = None,
 ) -> tuple[InputSpec, Iterator[pa.Table]]:
     """Gives what the model reads, and its answers as tables that are made as they are taken.
 
@@ -87,10 +109,12 @@ def answers(
         top: How many items a recommender lists.
         beam: Beam's arguments, if its workers are to share each file.
         statistics: Of the training data, for the warnings about drift.
+        logs: Those that the model has features from.
+        answer: What stands in for the kind's own `predict`.
     """
-    config = settings_of(model, overrides, job.model)
-    answer = pkgutil.resolve_name(kind_named(config.kind).predict)
-    request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained)
+    config = settings_of(model, overrides, ruling(job.model))
+    answer = answer or pkgutil.resolve_name(kind_named(config.kind).predict)
+    request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained, logs=logs)
     if len(files) > 1 and request.input_spec.together:
         raise InputError("--input: this query needs all its rows in one file.")
     monitor = input_monitor(job, request.input_spec, statistics)
@@ -109,6 +133,13 @@ def answers(
         warn_of_changes(monitor)
 
     return request.input_spec, tables()
+
+
+def feature_tables(request: PredictRequest) -> Iterator[pa.Table]:
+    """In place of answers: each row's keys and time, and all the features that the SavedModel takes."""
+    for rows in request.rows():
+        names = dict.fromkeys([*(one.name for one in request.input_spec.columns), *request.model.plan.table.features])
+        yield rows.answered(rows.values.select([name for name in names if name not in request.keep]))
 
 
 def _on_beam(answer: PredictFn, request: PredictRequest, arguments: Sequence[str]) -> Iterator[pa.Table]:

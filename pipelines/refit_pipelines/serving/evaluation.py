@@ -6,7 +6,7 @@ import contextlib
 import os
 import pkgutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from refit_components.data.conditions import Comparison as Bound
@@ -22,10 +22,12 @@ from refit_components.data.values.dates import is_date
 from refit_components.evaluation.comparison import Comparison
 from refit_components.evaluation.measure import measure
 from refit_components.evaluation.scoring import evaluator_for, score_examples
+from refit_components.events.files import find_logs
 from refit_components.gate.evidence import Estimate, Measurements
 from refit_components.kind import kind_named
+from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_components.runtime.stages import Workers
+from refit_components.runtime.stages import Workers, data_threads
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
@@ -58,14 +60,33 @@ def score_file(
     meanings, learnt = {}, {}
     job = without_period(job, file)
     for number in numbers:
-        with stored_model(registry, number) as model:
-            estimates[number] = measure_on_file(job, {"candidate": model}, file).estimates["candidate"]
+        with stored_model(registry, number) as model, with_events(job, folder, model, [file]) as (own,):
+            estimates[number] = measure_on_file(job, {"candidate": model}, own).estimates["candidate"]
             meanings[number] = model.config.meaning(model.plan.classes)
-            learnt[number] = learnt_share(registry, number, model, file, _reading(job, model, file))
+            learnt[number] = learnt_share(registry, number, model, own, _reading(job, model, file))
     if len(set(meanings.values())) > 1:
         each = "; ".join(f"version {number} of {meaning or 'another thing'}" for number, meaning in meanings.items())
         progress.warn(f"Metrics of one name may not compare, as the versions speak of different things: {each}.")
     return Comparison(estimates=estimates, learnt=learnt)
+
+
+@contextlib.contextmanager
+def with_events(
+    job: Job, folder: str, model: StoredModel, files: Sequence[DataFile], cutoff: int | None = None, cache: str = ""
+) -> Iterator[Sequence[DataFile]]:
+    """Yields the files with any features that the model has from logs. With `predict`, a `cutoff` makes the rows."""
+    if not model.plan.table.events:
+        yield files
+        return
+    with tempfile.TemporaryDirectory(prefix="refit-") as scratch:
+        logs = find_logs(job.data, folder, scratch)
+        from refit_components.events.extraction import Extraction  # DuckDB is an extra
+
+        files = [file.model_copy(update={"digest": digest_of([file.path])}) for file in files]
+        plan = RunPlan(files=tuple(files), logs=logs, pinned=model.plan.table)
+        data = job.data.model_copy(update={"where": _reading(job, model, files[0]).where}) if files else job.data
+        extraction = Extraction(plan, data, scratch, scratch, cache or f"{scratch}/cache", Workers(data_threads()))
+        yield extraction.held_out(model.plan.table.label or "", cutoff)
 
 
 def without_period(job: Job, file: DataFile) -> Job:
@@ -136,8 +157,8 @@ def _reading(job: Job, model: StoredModel, file: DataFile) -> DataConfig:
     present = next(open_table(file, [*known, *(column.name for column in columns)]).batches())[0].column_names
     replace = {column.name: column.replace | data.replace.get(column.name, {}) for column in columns}
     return DataConfig(
-        train=data.train,
-        eval=data.train,
+        train=file.path,
+        eval=file.path,
         missing=tuple(dict.fromkeys([*columns[0].missing, *data.missing])),
         replace={name: pairs for name, pairs in (data.replace | replace).items() if pairs},
         where=tuple(text for text, names in conditions.items() if set(names) <= set(present)),

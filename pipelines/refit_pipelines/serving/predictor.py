@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,10 @@ from refit_components.runtime import progress
 from refit_components.runtime.storage import is_url
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_pipelines.serving.stored_version import settings_of
+from refit_pipelines.serving.stored_version import ruling, settings_of
+
+if TYPE_CHECKING:
+    from refit_components.events.live import LiveLogs
 
 Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, object]]
 _POSITION = "refit_position"
@@ -92,18 +95,23 @@ class Predictor:
     """A stored model, ready to answer rows in memory, with any `--set` settings. It is safe in threads."""
 
     def __init__(
-        self, model: StoredModel, data: DataConfig, overrides: Sequence[str] = (), job: ModelConfig | None = None
+        self,
+        model: StoredModel,
+        data: DataConfig,
+        overrides: Sequence[str] = (),
+        job: ModelConfig | None = None,
+        logs: LiveLogs | None = None,
     ) -> None:
-        """`job` is the `model` section of today's job, which rules over any version."""
+        """`job` is the `model` section of today's job, which rules over any version. `logs` is as in a request."""
         refuse_after_fork()
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         self.model, self._data, self._overrides, self._job = model, data, overrides, job
         self._file = DataFile(path="the input", format=FileFormat(decimal=data.decimal, day_first=data.day_first))
         self._rule_files, self._next_look, self._looking = job.rule_files() if job else (), 0.0, threading.Lock()
         self._stamps = list(map(file_stamp, self._rule_files))
-        self._config = settings_of(model, overrides, job)
+        self._config = settings_of(model, overrides, ruling(job))
         self._answer = pkgutil.resolve_name(kind_named(self._config.kind).predict)
-        request = InMemoryRequest(model, self._config, self._file, data)
+        request = InMemoryRequest(model, self._config, self._file, data, logs=logs)
         self.input_spec, self._reader = request.input_spec, RowReader(request)
         self.columns = list(self._reader.columns.values())
         _ = model.module, model.known_values  # read now, so that no answer waits for a file

@@ -13,7 +13,7 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.serving.predictor import Predictor
 from refit_pipelines.serving.signatures import Signatures
-from refit_pipelines.serving.stored_version import StoredVersion, input_monitor
+from refit_pipelines.serving.stored_version import StoredVersion, input_monitor, live_logs
 
 if TYPE_CHECKING:
     from refit_pipelines.serving.traffic import ServerMetrics
@@ -24,9 +24,9 @@ _RETRY_SECONDS = 30  # before another attempt to load a champion that failed
 class ServedVersion(StoredVersion):
     """A version that is loaded and warm. A request keeps the one that it began with, and so its files."""
 
-    def __init__(self, job: Job, registry: Registry, number: int, overrides: Sequence[str]) -> None:
+    def __init__(self, job: Job, folder: str, registry: Registry, number: int, overrides: Sequence[str]) -> None:
         super().__init__(registry, number)
-        self.predictor = Predictor(self.model, job.data, overrides, job.model)
+        self.predictor = Predictor(self.model, job.data, overrides, job.model, live_logs(job, folder, self.model))
         self.monitor = input_monitor(job, self.predictor.input_spec, self.statistics)
         self.signatures = Signatures(self.predictor)
         # TensorFlow optimizes each signature on its first call.
@@ -37,9 +37,11 @@ class ServedVersion(StoredVersion):
 class ChampionFollower:
     """Holds the version in service as `current`, and replaces it when the log names another."""
 
-    def __init__(self, job: Job, registry: Registry, overrides: Sequence[str], metrics: ServerMetrics) -> None:
+    def __init__(
+        self, job: Job, folder: str, registry: Registry, overrides: Sequence[str], metrics: ServerMetrics
+    ) -> None:
         self._job, self._registry, self._overrides, self._metrics = job, registry, overrides, metrics
-        self._events = registry.store.names("log")
+        self._folder, self._events = folder, registry.store.names("log")
         self._retry_at: float | None = None
         self._serve(registry.champion(registry.state()))
         self._tidy()
@@ -63,7 +65,7 @@ class ChampionFollower:
             progress.warn(f"Version {self.current.number} stays in service; the champion cannot be loaded: {error}")
 
     def _serve(self, number: int) -> None:
-        self.current = ServedVersion(self._job, self._registry, number, self._overrides)
+        self.current = ServedVersion(self._job, self._folder, self._registry, number, self._overrides)
         self._metrics.version.set(number)
 
     def _tidy(self) -> None:

@@ -36,12 +36,16 @@ def serving(
     port: int = 0,
     overrides: Sequence[str] = (),
     request_log: str | None = None,
+    folder: str = ".",
 ) -> Iterator[str]:
-    """Serves the job while the block runs, at the URL that it yields. Port 0 is any free one."""
+    """Serves the job while the block runs, at the URL that it yields. Port 0 is any free one.
+
+    `folder` is what the job's paths start from.
+    """
     metrics = ServerMetrics()
     traffic = Traffic(metrics, RequestLog(request_log, metrics) if request_log else None)
     with _bound(host, port) as listener:
-        champion = ChampionFollower(job, registry, overrides, metrics)
+        champion = ChampionFollower(job, folder, registry, overrides, metrics)
         app = application(job.name, champion, traffic, metrics)
         config = uvicorn.Config(
             app,

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import pydantic
 
+from refit_components.data.files import file_stamp
 from refit_components.data.spec import InputSpec
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import STATISTICS_FILE
 from refit_components.runtime import progress
+from refit_components.runtime.requirements import require_extra
 from refit_components.runtime.storage import LocalCopy
 from refit_components.stored_model import StoredModel
 from refit_components.validation.comparison import DataComparison, baselines
@@ -20,6 +23,9 @@ from refit_pipelines.job.config import Job
 from refit_pipelines.job.file import explain, with_overrides
 from refit_pipelines.registry.integrity import require_whole
 from refit_pipelines.registry.registry import MODEL, Registry
+
+if TYPE_CHECKING:
+    from refit_components.events.live import LiveLogs
 
 
 class StoredVersion:
@@ -61,9 +67,26 @@ def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> DataCompari
     return DataComparison(columns, baselines(statistics, {column.name for column in columns}, shaped), job.checks)
 
 
+def live_logs(job: Job, folder: str, model: StoredModel, now: float | None = None) -> LiveLogs | None:
+    """Reads the logs that a model has features from, if it has. `folder` is what the job's paths start from."""
+    if not (events := model.plan.table.events):
+        return None
+    require_extra("events")
+    from refit_components.events.live import LiveLogs
+
+    return LiveLogs(events, job.data, job.checks, folder, now)
+
+
 def warn_of_changes(monitor: DataComparison) -> None:
     for change in monitor.warnings():
         progress.warn(change.message or "")
+
+
+def ruling(job: ModelConfig | None) -> ModelConfig | None:
+    """Today's `model` section, unless a file of its lists is not here, as on a machine that has only the registry."""
+    if absent := [path for path in (job.rule_files() if job else ()) if file_stamp(path) is None]:
+        progress.warn(f"{absent[0]} is not there, so the lists that the version was trained with apply.")
+    return None if absent else job
 
 
 def settings_of(model: StoredModel, overrides: Sequence[str], job: ModelConfig | None = None) -> ModelConfig:

@@ -48,7 +48,7 @@ class Cache(Generic[Result]):
         """Returns the name of a file's entry. `inputs` is what else the result depends on."""
         # The path counts only by its extensions, which select the format, so a file that is moved keeps its entry.
         identity = ((_version("tfx-refit"), self.kind), file.contents, file.format, Path(file.path).suffixes[-2:])
-        return hashlib.sha256(repr((identity, inputs)).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((identity, [part.digest for part in file.joined], inputs)).encode()).hexdigest()[:32]
 
     def read(self, name: str) -> Result | None:
         """Returns a result, or None if its entry is absent or damaged."""

@@ -74,6 +74,7 @@ class Resolver:
             task=roles.task or (self._pinned.task if self._pinned and same_label else None),
             split=split,
             stamps=stamps,
+            events=self._request.events,
             random_validation=not (self._data.validation or self._data.holdout),
         )
 

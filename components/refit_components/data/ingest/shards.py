@@ -144,7 +144,8 @@ def _typed(cells: pa.Array, column: Column) -> pa.Array:
 
 def write_shard(folder: str, kept: KeptCells, named: tuple[ConversionTask, str]) -> CachedShard:
     """Carries out a task, given with its name in the cache, and writes the shard to `folder` as an Arrow stream."""
-    task, shard, writer = named[0], CachedShard(f"{named[1]}.arrow"), None
+    task, writer = named[0], None
+    shard = CachedShard(f"{named[1]}.arrow", task.file_range.start if task.file_range else None)
     options = pa.ipc.IpcWriteOptions(compression="lz4")
     with Store(folder).replacing(shard.name) as path, contextlib.ExitStack() as stack:
         reader = Reader(task.file, task.reading, file_range=task.file_range)

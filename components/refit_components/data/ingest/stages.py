@@ -21,7 +21,7 @@ from refit_components.data.formats.catalog import open_table
 from refit_components.data.ingest.cache import Cache
 from refit_components.data.ingest.resolve import Resolver
 from refit_components.data.ingest.shards import ConversionTask, write_shard
-from refit_components.data.ranges import PROFILING, KeptCells, Profiling, sent_file
+from refit_components.data.ranges import PROFILING, KeptCells, Profiling
 from refit_components.data.reader import FileProfile, ReadOptions
 from refit_components.data.spec import IngestRequest, TableSpec
 from refit_components.data.splits import CachedShard, ShardTask, SplitAssigner
@@ -60,6 +60,16 @@ def ingest(
             return workers.run(ingestion, [*TYPING, SPLITTING]).spec
 
 
+def typed_files(
+    request: IngestRequest, files: Sequence[DataFile], cache: str, workers: Workers
+) -> tuple[TypedFiles, list[str]]:
+    """Runs just the stages TYPING. Also returns the names of the cache's entries."""
+    ingestion = Ingestion(request, files, "", cache, workers)
+    with ingestion.watching(workers):
+        ingestion = workers.run(ingestion, TYPING)
+    return ingestion.typed, ingestion.entries
+
+
 class Ingestion:
     """The state of the stages TYPING and SPLITTING."""
 
@@ -79,7 +89,7 @@ class Ingestion:
     ) -> None:
         self.request, self.output, self._cache, self._tf_examples = request, output, cache, tf_examples
         self._reading = read_options(request, files)
-        self._files = [sent_file(file, workers) for file in files]
+        self._files = [file.moved(workers.sent) for file in files]
         self._watch = ChangeWatch(self._files)
         profiles = Cache(cache, FileProfile)
         self.entries = [profiles.name(file, self._reading) for file in files]

@@ -1,0 +1,46 @@
+"""Carries tables between workers through files: each writer cuts its rows into numbered pieces, and a reader takes
+the pieces of one number from all the files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from refit_components.data.hashes import hash_text
+from refit_components.runtime.storage import Store
+
+COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4")
+
+
+def key_ranges(keys: pa.ChunkedArray, count: int) -> np.ndarray:
+    """Returns which of so many equal ranges each key's hash lies in."""
+    return (((hash_text(keys.combine_chunks()) >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)).astype(np.int64)
+
+
+def write_pieces(location: str, tables: Iterable[tuple[pa.Table, np.ndarray]], count: int) -> np.ndarray:
+    """Writes at least one table, each with the numbers of its rows' pieces. Returns how many rows each piece has."""
+    (folder, _, name), sizes, writer = location.rpartition("/"), np.zeros(count, np.int64), None
+    with Store(folder).replacing(name) as path, contextlib.ExitStack() as stack:
+        for table, numbers in tables:
+            writer = writer or stack.enter_context(pa.ipc.new_file(path, table.schema, options=COMPRESSED))
+            ordered = table.take(np.argsort(numbers, kind="stable"))
+            batch = pa.record_batch([column.combine_chunks() for column in ordered.columns], schema=table.schema)
+            own = np.bincount(numbers, minlength=count)
+            for stop, size in zip(np.cumsum(own), own, strict=True):
+                writer.write_batch(batch.slice(stop - size, size))
+            sizes += own
+    return sizes
+
+
+def read_pieces(locations: Sequence[str], number: int, count: int) -> pa.Table:
+    """Returns the pieces of one number, out of `count`, from at least one file."""
+    batches = []
+    for location in locations:
+        with Store(location).open() as stream:
+            file = pa.ipc.open_file(stream)
+            batches += [file.get_batch(place) for place in range(number, file.num_record_batches, count)]
+    return pa.Table.from_batches(batches).combine_chunks()
