@@ -15,11 +15,15 @@ specs = model.signatures["from_columns"].structured_input_signature[1]
 columns, examples = {}, [tf.train.Example() for _ in rows]
 for name in rows[0]:
     spec = specs[key := re.sub(r"[^\w.-]", "_", name)]
-    gap = "" if spec.dtype == tf.string else np.full(spec.shape[1:], np.nan).tolist()
-    columns[key] = tf.constant([gap if row[name] is None else row[name] for row in rows], spec.dtype)
+    is_text, cells = spec.dtype == tf.string, [row[name] for row in rows]
+    if is_text and spec.shape.rank == 2:
+        columns[key] = tf.ragged.constant([cell or [] for cell in cells]).to_tensor("")
+    else:
+        gap = "" if is_text else np.full(spec.shape[1:], np.nan).tolist()
+        columns[key] = tf.constant([gap if cell is None else cell for cell in cells], spec.dtype)
     for row, example in zip(rows, examples, strict=True):
-        if isinstance(row[name], str):
-            example.features.feature[name].bytes_list.value.append(row[name].encode())
+        if is_text and row[name] is not None:
+            example.features.feature[name].bytes_list.value.extend(text.encode() for text in np.ravel(row[name]))
         elif row[name] is not None:
             example.features.feature[name].float_list.value.extend(np.ravel(row[name]))
 

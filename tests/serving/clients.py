@@ -20,8 +20,11 @@ from tests.gate.evidence import night
 
 @contextlib.contextmanager
 def served(job_file, root=None, **options):
-    job, _, registry = open_to_answer(job_file, root)
-    with serving(job, registry, **options) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+    job, folder, registry = open_to_answer(job_file, root)
+    with (
+        serving(job, registry, folder=folder, **options) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
         yield client
 
 

@@ -241,12 +241,13 @@ class DataConfig(FileFormat):
     @model_validator(mode="before")
     @classmethod
     def _times_of_made_rows(cls, value: Any) -> Any:
-        """With `predict`, `time`, `label_delay` and `holdout` have defaults. What is wrong is reported later."""
+        """With `predict`, the keys about time have defaults. What is wrong is reported later."""
         with contextlib.suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):
             made = Source.model_validate(listed(value["train"])[0])
             log, within = EventLog.model_validate(value["events"][made.predict]), made.within or ""
-            holdout = f"{int(within[:-1]) * math.ceil(WEEK / seconds(within))}{within[-1]}"  # of every weekday
-            defaults = {"time": log.time, "label_delay": within, "holdout": holdout}
+            size, unit = int(within[:-1]) * math.ceil(WEEK / seconds(within)), within[-1]  # so as to hold every weekday
+            lengths = {"label_delay": within, "holdout": f"{size}{unit}", "half_life": f"{4 * size}{unit}"}
+            defaults = {"time": log.time, **lengths}
             return value | {key: value.get(key) or default for key, default in defaults.items()}
         return value
 

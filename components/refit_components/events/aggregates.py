@@ -13,7 +13,7 @@
 | `distinct` | The number of different values in a column |
 | `recent` | A column's last 20 values |
 
-Without events, a count or a sum is 0, a list is empty, and anything else is missing.
+Without events, a count or a sum is 0, and anything else is missing.
 """
 
 from __future__ import annotations

@@ -43,10 +43,10 @@ def defined(spec: LogSpec, sample: pa.Table, within: int, kept: str | None) -> L
     windows = _windows(max(gaps.median() / 4 if len(gaps) else 0, is_daily * DAY), length / 2, within)
     has_visits = len(gaps) < _NEARLY_ALL * len(pauses)
 
-    ranked = [(rank, _feature(spec.name, None, *rest)) for rank, *rest in _of_times(windows, has_visits)]
+    ranked = [(one[0], _feature(spec.name, None, *one[1:])) for one in _of_times(windows, has_visits)]
     for column in spec.columns:
         choices = _of_column(column, events[column.name], events[key], events[time], windows, has_visits)
-        ranked += [(rank, _feature(spec.name, column, *rest)) for rank, *rest in choices]
+        ranked += [(one[0], _feature(spec.name, column, *one[1:])) for one in choices]
     named = {folded(one.name): one for _, one in sorted(ranked, key=lambda pair: pair[0])}
     chosen = list(named.values())[:MOST_FEATURES]
     lists = [one for one in chosen if one.type == "list"]
@@ -114,8 +114,8 @@ def _feature(log: str, column: Column | None, aggregate: str, window: int | None
     if window:
         size, unit = next(pair for pair in ((DAY, "d"), (_HOUR, "h"), (60, "m"), (1, "s")) if not window % pair[0])
         length = f"{window // size}{unit}"
-    condition = value is not None and "is_" + re.sub(r"\W+", "_", value)[:30]
-    name = "_".join(filter(None, [log, column and column.name, condition, aggregate, length]))
+    condition = value and "is_" + re.sub(r"\W+", "_", value)[:30]
+    name = "_".join(filter(None, [log, column.name if column else "", condition, aggregate, length]))
     kind: ColumnType = "list" if aggregate == "recent" else column.type if column and aggregate == "last" else "number"
     return EventFeature(
         name=name, type=kind, aggregate=aggregate, column=column.name if column else None, value=value, window=window

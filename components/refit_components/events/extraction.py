@@ -131,7 +131,7 @@ class Extraction:
             self._events.append(pieces := _Pieces(locations, self._ranges))
             sample = pieces[int(np.flatnonzero(sizes)[0])]
             self._samples[spec.name] = sample.select([spec.key.name])
-            summed = self._data.made and self._data.made.sum
+            summed = self._data.train[0].sum
             self._specs.append(spec if spec.features else defined(spec, sample, self._within, summed))
         progress.advance(1, 3, f"{sum(log.events for log in logs):,} events")
 
@@ -268,7 +268,7 @@ def _compute(spec: LogSpec, events: _Pieces, asked: _Pieces, features: _Pieces, 
 
 def _gather(features: Sequence[_Pieces], output: str, shard: int) -> tuple[str, str]:
     """Writes all the features of one shard's rows, in their order. Returns the file's location and digest."""
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for pieces in features:
         table = pieces[shard]
         table = table.take(np.argsort(table["refit_position"].to_numpy())).drop(["refit_position"])

@@ -78,7 +78,8 @@ class LiveLogs:
 
     def features(self, rows: Mapping[str, pa.Array], time_column: Column) -> dict[str, pa.Array]:
         """The features of typed rows, which have their keys and times."""
-        times, features = unix_times(unix_seconds(rows[time_column.name]), time_column), {}
+        times = unix_times(unix_seconds(rows[time_column.name]), time_column)
+        features: dict[str, pa.Array] = {}
         for history in (log.history() for log in self._logs):
             spec = history.spec
             table = history.features(rows[spec.row_key], times)

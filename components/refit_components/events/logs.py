@@ -68,9 +68,9 @@ def unix_times(clocks: np.ndarray, column: Column) -> np.ndarray:
 
 
 def closed_until(log: TypedLog, within: int) -> int:
-    """Returns the time before which a log is whole. Its last day may not be, unless later events follow."""
+    """Returns the time before which a log is whole. Its last day may not be, unless a replay says that it is over."""
     step = math.gcd(within, DAY)
-    return int(min(log.until + 1, log.spec.newest)) // step * step
+    return int(log.until + 1 if log.until - log.spec.newest < step else log.spec.newest) // step * step
 
 
 def declared(data: DataConfig, name: str) -> str:
@@ -107,6 +107,10 @@ def read_log(
     return TypedLog(spec, shards, entries, sum(count for count, _ in days.values()), min(days) * DAY, until)
 
 
+def _is_id(column: str) -> bool:
+    return bool(_ID_NAME.search(column))
+
+
 def _summed(data: DataConfig, name: str) -> str | None:
     return data.made.sum if data.made and data.made.predict == name else None
 
@@ -116,7 +120,7 @@ def _first_request(data: DataConfig, name: str) -> IngestRequest:
     roles = Roles(
         named={log.key: f"data.events.{name}.key"} | ({summed: "sum"} if summed else {}),
         types={log.key: "category", summed: "number"} if summed else {log.key: "category"},
-        is_id=lambda column: bool(_ID_NAME.search(column)),
+        is_id=_is_id,
         carried=(log.time,),
         exclude=log.exclude,
         required=(log.key,),

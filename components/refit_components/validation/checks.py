@@ -61,10 +61,17 @@ class Tonight:
         """For each sample, how far each column has moved."""
         spec, earlier = self.spec, self.plan.pinned or self.spec
         # Dates and sentences are new every night, and a weighted list's items are stored with their weights.
+        # Most features of a log move as its keys grow older. Its latest cells, and its recent counts, show a fault.
+        derived = [feature for log in (spec.events.logs if spec.events else ()) for feature in log.features]
+        ageing = {
+            one.name for one in derived if one.aggregate != "last" and not (one.aggregate == "count" and one.window)
+        }
         columns = [
             spec[name]
             for name in filter(None, (*spec.features, spec.label))
-            if name in earlier and earlier[name].type == spec[name].type in ("number", "category", "list", "vector")
+            if name in earlier
+            and name not in ageing
+            and earlier[name].type == spec[name].type in ("number", "category", "list", "vector")
         ]
         names = {column.name for column in columns}
         found = baselines(self.statistics, names, distributions={name for name in names if not is_calendar(name)})

@@ -53,8 +53,11 @@ def init(
     ],
     kind: Annotated[str | None, typer.Option(metavar="K", help="Default: by the columns.")] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
-    row: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's user column.")] = None,
+    row: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's user, or a log's key.")] = None,
     column: Annotated[str | None, typer.Option(metavar="COLUMN", help="A recommender's item column.")] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="30d", help="For a log: predict who has an event within this time.")
+    ] = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names, for files with no header.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Default: UTF-8.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook that has several.")] = None,
@@ -65,7 +68,7 @@ def init(
     from refit_pipelines.report.terminal import printable
 
     names = tuple(name.strip() for name in columns.split(",")) if columns else ()
-    draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding, sheet))
+    draft = write_job(files, output, Hints(kind and kind.lower(), label, row, column, names, encoding, sheet, within))
     for warning in draft.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     print(draft.text(), end="")

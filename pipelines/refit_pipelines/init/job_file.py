@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pydantic
 
 from refit_components.data import inference
-from refit_components.data.config import FileFormat, refuse_credentials
+from refit_components.data.config import FileFormat, parsed_duration, refuse_credentials, seconds
 from refit_components.data.files import DataFile
 from refit_components.data.formats.catalog import FORMATS
 from refit_components.data.names import nearest
@@ -69,6 +69,7 @@ class Hints:
     columns: tuple[str, ...] = ()
     encoding: str | None = None
     sheet: str | None = None
+    within: str | None = None
 
     def takes(self, key: str) -> bool:
         """Whether the kind, if one was asked for, has this key."""
@@ -81,6 +82,10 @@ def write_job(paths: Sequence[str], output: Path, hints: Hints) -> Draft:
         FileFormat(encoding=hints.encoding)
     except pydantic.ValidationError:
         raise InputError(f"--encoding {hints.encoding} is no known encoding; try utf-16 or cp1252.") from None
+    try:
+        hints = replace(hints, within=hints.within and parsed_duration(hints.within))
+    except ValueError as error:
+        raise InputError(f"--within {hints.within}: {error}.") from None
     draft = _draft(list(map(refuse_credentials, paths)), str(output.absolute().parent), hints)
     try:
         with output.open("x", encoding="utf-8") as stream:
@@ -150,6 +155,8 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
             unnamed = " The file has no header; --columns names its columns." if has_made_up_names else ""
             raise InputError(f"{first} has no column {name!r}. {nearest(name, sample.cells)}{unnamed}")
     others = [read_samples(files(split), list(sample.cells))[0] for split in file_sets if split != "train"]
+    if _draft_log(draft, [sample, *earlier], hints):
+        return draft
     _choose_model(draft, sample, others, hints)
     model = {key: value for key, (value, _) in draft.sections["model"].items()}
     label = model.get("label")
@@ -158,6 +165,47 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
         if label and keys.label_delay:
             _name_rare_class(draft, _labels([sample, *earlier], label).filter(pa.array(keys.final)))
     return draft
+
+
+def _draft_log(draft: Draft, samples: Sequence[Sample], hints: Hints) -> bool:
+    """Drafts a model of who has another event, if that is asked for or the file is a log that suits no other model."""
+    sample, names = samples[0], list(samples[0].cells)
+    key = hints.row or guesses.named(guesses.USERS, names)
+    has_item = (hints.column or guesses.named(guesses.ITEMS, names)) and hints.takes("row")
+    is_log = (
+        key and sample.distinct(key) < 0.9 * sample.rows and not (hints.label or guesses.named(guesses.LABELS, names))
+    )
+    if not (hints.within or (is_log and not has_item and hints.takes("label"))):
+        return False
+    if not (key and (keys := Timeline(samples, None).keys())):
+        if not hints.within:
+            return False
+        lacking = "a column of dates that span some time" if key else "a key: name its column with --row"
+        raise InputError(f"--within is for a log of events, which needs {lacking}. {nearest('', names)}")
+    tenth = seconds(keys.holdout or "30d")  # of the log
+    within = hints.within or next((one for one in ("30d", "7d", "1d") if seconds(one) <= 1.5 * tenth), "1h")
+    data, name = draft.sections["data"], draft.name.replace("-", "_")[:40]
+    log = {"path": data["train"][0], "key": key, "time": keys.time, "where": _without_returns(sample)}
+    log |= {option: data[option][0] for option in ("sheet", "columns", "encoding") if option in data}
+    data.clear()
+    draft.set("data.events", {name: {option: value for option, value in log.items() if value}})
+    draft.set("data.train", {"predict": name, "within": within}, "whether a key has an event; or add `count` or `sum`")
+    draft.set("data.missing", sample.missing, "besides the empty cell")
+    draft.set("model.kind", hints.kind or "gbdt")
+    if later := [one for one in names if one != keys.time and sample.statistics[one].count(*inference.DATES)]:
+        draft.warnings.append(
+            f"{later[0]!r} suggests that events are updated later. Add each column that is overwritten, such as a "
+            f"status, to data.events.{name}.exclude: it would show the model the future."
+        )
+    return True
+
+
+def _without_returns(sample: Sample) -> str | None:
+    """The condition that leaves out negative quantities, if there are any."""
+    value = guesses.named(guesses.VALUES, sample.cells)
+    if value and (parse_numbers(sample.cells[value], strict=False).to_numpy(False) < 0).any():
+        return f"{value if value.isidentifier() else f'`{value}`'} > 0"
+    return None
 
 
 def _choose_model(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints) -> None:
@@ -198,10 +246,8 @@ def _draft_recommender(draft: Draft, sample: Sample, hints: Hints, row: str, col
     draft.set("model.kind", hints.kind or "wals", "recommends items to users")
     draft.set("model.row", row, "the user")
     draft.set("model.column", column, "the item")
-    value = guesses.named(guesses.VALUES, sample.cells)
-    if value and (parse_numbers(sample.cells[value], strict=False).to_numpy(False) < 0).any():
-        draft.set("data.where", f"{value if value.isidentifier() else f'`{value}`'} > 0", "leaves out returns")
-    draft.set("model.value", value, "more of it means a stronger interest")
+    draft.set("data.where", _without_returns(sample), "leaves out returns")
+    draft.set("model.value", guesses.named(guesses.VALUES, sample.cells), "more of it means a stronger interest")
 
 
 def _draft_tabular(draft: Draft, sample: Sample, others: Sequence[Sample], hints: Hints, label: str) -> None:

@@ -264,7 +264,7 @@ def job_schema() -> dict[str, Any]:
                 key["anyOf"] = forms + [form["items"] for form in forms if "items" in form]
     for config in kinds.values():
         section = sections[references[config, "validation"]["$ref"].rpartition("/")[2]]
-        section["required"] = ["kind", *section.get("required", ())]
+        section["required"] = ["kind", *(key for key in section.get("required", ()) if key != "label")]  # see `predict`
     sections["Source"] = {"anyOf": [{"type": "string"}, sections["Source"]]}
     separated = {"type": "object", "propertyNames": {"enum": ["list", "weighted", "vector"]}, "maxProperties": 1}
     sections["DeclaredType"] = {"anyOf": [{"enum": list(typing.get_args(ColumnType))}, separated]}

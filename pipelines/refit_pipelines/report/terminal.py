@@ -82,6 +82,7 @@ def terminal(verbose: bool = False) -> Iterator[Terminal]:
         stack.callback(display.close)
         stack.callback(LOGGER.removeHandler, display)
         stack.callback(setattr, LOGGER, "propagate", LOGGER.propagate)
+        stack.callback(LOGGER.setLevel, LOGGER.level)
         LOGGER.addHandler(display)
         LOGGER.setLevel(logging.DEBUG)
         LOGGER.propagate = False

@@ -43,6 +43,7 @@ class ChampionFollower:
         self._job, self._registry, self._overrides, self._metrics = job, registry, overrides, metrics
         self._folder, self._events = folder, registry.store.names("log")
         self._retry_at: float | None = None
+        self._is_tidy = False
         self._serve(registry.champion(registry.state()))
         self._tidy()
 
