@@ -64,7 +64,10 @@ class Aggregator:
         formula: Callable[..., np.ndarray | pa.Array] = getattr(self, feature.aggregate)
         with np.errstate(all="ignore"):
             values = formula(feature, self._starts[feature.window])
-            return values if isinstance(values, pa.Array) else pa.array(values.astype(np.float32), from_pandas=True)
+            if isinstance(values, pa.Array):
+                return values
+            values = values.astype(np.float32)
+        return pa.array(values, pa.float32(), mask=~np.isfinite(values))
 
     # Each formula takes the feature, and for each row the first event of its window.
 

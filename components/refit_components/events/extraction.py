@@ -257,7 +257,7 @@ def _compute(spec: LogSpec, events: _Pieces, asked: _Pieces, features: _Pieces, 
     """Writes the features of one range's rows, in a piece for each shard of the rows, with their positions there."""
     rows, own = asked[number], events[number]
     keys, times = rows["key"].combine_chunks(), rows["time"].to_numpy()
-    table = History(spec, [own]).features(keys, times)
+    table = pa.table(History(spec, [own]).features(keys, times))
     placed = table.append_column("refit_position", rows["position"])
     write_pieces(features.locations[number], [(placed, rows["shard"].to_numpy())], features.count)
     known = pc.sum(pc.is_in(keys, own[spec.key.name].unique())).as_py() or 0

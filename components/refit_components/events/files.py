@@ -50,5 +50,5 @@ def log_stamp(data: DataConfig, name: str, folder: str, results: str) -> object:
     if data.events[name].sql:
         return find_log(data, name, folder, results)[0].rows_digest
     with naming_the_log(name):
-        table = as_table(data, name)
-        return [(file.path, file_stamp(file.path)) for file in expand(table, table.train[0], "train", folder)]
+        files = expand(data, Source(path=data.events[name].path), "train", folder)
+        return [(file.path, file_stamp(file.path)) for file in files]

@@ -28,13 +28,12 @@ class Database:
         self._connection = duckdb.connect(config=dict(settings))
         weakref.finalize(self, scratch.cleanup)
 
-    def query(self, sql: str, **tables: pa.Table) -> pa.Table:
+    def query(self, sql: str, *parameters: str, **tables: pa.Table) -> pa.Table:
         """Runs a statement, in which Arrow's tables go by these names."""
         with self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, ds.dataset(table))  # DuckDB knows no table of pyarrow 10
-            result = cursor.sql(sql)
-            return pa.table({}) if result is None else result.to_arrow_table()
+            return cursor.execute(sql, parameters).to_arrow_table()
 
 
 def _quoted(column: str) -> str:
@@ -61,20 +60,26 @@ class History:
         query = f"SELECT DISTINCT {self._key} FROM events WHERE {self._time} < {int(before)} ORDER BY 1"
         return self._database.query(query).column(0)
 
-    def features(self, keys: pa.Array, times: np.ndarray) -> pa.Table:
+    def features(self, keys: pa.Array, times: np.ndarray) -> dict[str, pa.Array]:
         """The features of rows with these keys, at these whole Unix times. An unknown key has no events."""
         if self.spec.is_daily:  # an event that has only a date may have come after any time of that day
             times = times - (times + offsets_at(times, self.spec.time.zone or "")) % DAY
         encoded = keys.dictionary_encode()
         owners = encoded.indices.fill_null(len(encoded.dictionary)).to_numpy().astype(np.int64)
-        wanted = pa.table({"refit_key": encoded.dictionary, "refit_owner": np.arange(len(encoded.dictionary))})
-        # Events of one moment go by their values, so that the order of the log's rows changes nothing.
-        events = self._database.query(
-            f"SELECT refit_owner, {self._time}{self._others} FROM events JOIN wanted ON {self._key} = refit_key "
-            f"WHERE {self._time} < {times.max(initial=0)} ORDER BY ALL",
-            wanted=wanted,
-        )
+        events = self._events_of(encoded.dictionary, times.max(initial=0))
         order = np.lexsort((times, owners))
         aggregate = Aggregator(events, events[0].to_numpy(), events[1].to_numpy(), owners[order], times[order])
-        table = pa.table({feature.name: aggregate(feature) for feature in self.spec.features})
-        return table.take(np.argsort(order)) if len(order) > 1 else table
+        features, back = {feature.name: aggregate(feature) for feature in self.spec.features}, np.argsort(order)
+        return {name: cells.take(back) for name, cells in features.items()} if len(order) > 1 else features
+
+    def _events_of(self, keys: pa.Array, before: int) -> pa.Table:
+        """The place of each event's key among these, its time and its other columns, sorted by all of those.
+
+        So the order of the log's rows changes nothing, even among events of one moment.
+        """
+        columns, rest = f"{self._time}{self._others}", f"{self._time} < {before} ORDER BY ALL"
+        if len(keys) == 1:  # in half the time of a join
+            query = f"SELECT 0::BIGINT, {columns} FROM events WHERE {self._key} = $1 AND {rest}"
+            return self._database.query(query, keys[0].as_py())
+        query = f"SELECT refit_owner, {columns} FROM events JOIN wanted ON {self._key} = refit_key WHERE {rest}"
+        return self._database.query(query, wanted=pa.table({"refit_key": keys, "refit_owner": np.arange(len(keys))}))

@@ -20,7 +20,6 @@ import pyarrow.compute as pc
 from refit_components.data.config import DataConfig
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.spec import Column, EventSpec, LogSpec
-from refit_components.data.values.cells import joined
 from refit_components.data.values.dates import unix_seconds
 from refit_components.data.values.zones import offsets_at
 from refit_components.events.files import find_log, log_stamp
@@ -32,7 +31,7 @@ from refit_components.validation.config import ChecksConfig
 from refit_components.validation.freshness import stopped_log
 from refit_models.core.errors import InputError
 
-_FREE_SECONDS = 0.05  # a look at a log that takes no longer is made for every request
+_FREE_SECONDS = 0.005  # a look at a log that takes no longer is made for every request
 _LONGEST_PAUSE = 600  # seconds
 
 
@@ -82,8 +81,7 @@ class LiveLogs:
         features: dict[str, pa.Array] = {}
         for history in (log.history() for log in self._logs):
             spec = history.spec
-            table = history.features(rows[spec.row_key], times)
-            features |= {name: joined(table[name]) for name in table.column_names}
+            features |= history.features(rows[spec.row_key], times)
             stopped = stopped_log(self._checks, [spec], times.max(initial=0))
             if stopped and (spec.name, spec.newest) not in self._warned:
                 self._warned.add((spec.name, spec.newest))

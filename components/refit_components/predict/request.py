@@ -150,7 +150,9 @@ class PredictRequest:
             time = columns[self.logs.events.time]
             values = values | {time.name: values[time.name].fill_null(self.logs.now(time))}
             features = self.logs.features(values, time)
-            values |= {name: convert(cells, columns[name]) for name, cells in features.items() if name in columns}
+            for column in (columns[name] for name in features if name in columns):
+                is_final = column.type == "number" and column.centre is None and not column.missing
+                values[column.name] = features[column.name] if is_final else convert(features[column.name], column)
         return pa.Table.from_arrays(list(values.values()), list(values))
 
     def lines(self) -> Iterator[list[str]]:

@@ -320,6 +320,9 @@ class Resolver:
 
     def _inferred(self, name: str, statistics: ColumnStatistics) -> ColumnType | None:
         """Infers a column's type from its cells, and warns where that type may lose something."""
+        is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
+        if is_id and 0 < statistics.count(*NUMBERS) == statistics.count("whole", "whole with point"):
+            return "category"  # in which a few cells with letters, such as A563185, are no mistakes
         try:
             kind = inference.infer_type(statistics)
         except inference.StrayCells as stray:
@@ -328,13 +331,6 @@ class Resolver:
                     with Reader(file, self._reading).locating():
                         raise error from None
             raise
-        is_id = self._roles.is_id and name not in self._roles.carried and self._roles.is_id(name)
-        if (
-            is_id
-            and kind == "number"
-            and 0 < statistics.count(*NUMBERS) == statistics.count("whole", "whole with point")
-        ):
-            return "category"
         codes, numbers = statistics.count("code"), statistics.count(*NUMBERS)
         # Under 2% of the cells are codes, and all the others are numbers.
         if kind == "category" and 0 < 50 * codes < numbers == sum(statistics.counts.values()) - codes:

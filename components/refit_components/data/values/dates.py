@@ -194,8 +194,11 @@ def _floats(texts: pa.Array, which: np.ndarray) -> np.ndarray:
 
 def parse_iso(texts: pa.Array) -> pa.Array | None:
     """Reads texts with Arrow's own fast parser, if all are like 2024-01-31 or 2024-01-31 23:59:59. Otherwise None."""
-    if not set(pc.binary_length(texts).unique().to_pylist()) <= {10, 19, None}:
-        return None
+    lengths = set(pc.binary_length(texts).unique().to_pylist()) - {10, 19, None}
+    if lengths:
+        if min(lengths) < 21 or not pc.all(pc.match_substring_regex(texts, r"^(?:.{10}|.{19}(?:\.\d+)?)$")).as_py():
+            return None
+        texts = pc.binary_replace_slice(texts, 19, max(lengths), "")  # a fraction of a second does not count
     try:
         return texts.cast(pa.timestamp("s"))
     except pa.ArrowInvalid:
