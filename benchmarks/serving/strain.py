@@ -84,10 +84,10 @@ def wrong_requests(client: httpx.Client, row: dict) -> None:
 
 def swaps(client: httpx.Client, registry: Registry, row: dict, count: int, memory: Callable[[], float]) -> None:
     sizes, body = [], json.dumps({"rows": [row]}).encode()
-    promote_copy(registry)
+    copy = promote_copy(registry)
     with meanwhile(lambda: (load(client.base_url.port, [body], 5, 1), time.sleep(0.05))):
         for swap in range(count + 1):
-            champion = registry.state().champion if not swap else actions.rollback(registry, 2 - swap % 2).champion
+            champion = actions.rollback(registry, 1 if swap % 2 else copy).champion if swap else copy
             while client.get("/healthz").json()["version"] != champion:
                 time.sleep(0.1)
             if swap in (0, count // 2, count):

@@ -32,6 +32,8 @@ class EnsembleModule(tf.Module):
     def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
         self._ensemble = lambda: ensemble  # hidden from tf.Module, which would wrap and track its containers
+        # Made once and outside any function, so that a SavedModel holds one copy of its tables for all its signatures.
+        self._traversal = functools.cache(lambda columns: choose_traversal(ensemble, np.array(columns)))
 
     def __call__(self, slots: SlotTensors) -> Any:
         """The raw scores. It sums in float64 and rounds once, as the Python predictor does."""
@@ -65,7 +67,8 @@ class EnsembleModule(tf.Module):
         if not len(ensemble.forest):
             return tf.tile(without_trees[None], [slots.rows, 1])
         codes = CodeTensors(ensemble, slots)
-        traversal = choose_traversal(ensemble, codes.column_of_feature)
+        with tf.init_scope():
+            traversal = self._traversal(tuple(codes.column_of_feature))
         entries = tf.constant(by_node[traversal.nodes])
         cells_per_row = len(ensemble.forest) * by_node[0].size
         size = max(1, min(_CELLS // cells_per_row, _CODES_AT_ONCE // len(ensemble.features)))  # rows in a chunk
