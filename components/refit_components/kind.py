@@ -35,6 +35,8 @@ class ModelConfig(Config):
 
     column_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that `roles` reads. They are all that the steps before training are told."""
+    filters: ClassVar[tuple[str, ...]] = ()
+    """What a call may give besides its rows, to narrow the answers."""
     serving_keys: ClassVar[tuple[str, ...]] = ()
     """Those by which `--set` can change a stored model's answers."""
 

@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,23 +76,40 @@ class Model:
         self._loading = threading.Lock()
 
     def predict(
-        self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
+        self,
+        rows: Any,
+        *,
+        keep: Sequence[str] = (),
+        top: int = 10,
+        query: str | None = None,
+        only: Iterable[object] | None = None,
+        never: Iterable[object] | None = None,
+        where: str | Sequence[str] | Mapping[str, object] | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> Any:
         """Answers rows with the columns of `refit predict`.
 
         A DataFrame gives a DataFrame, in which each answer has the index of the row that it answers. A dict or a list
         of dicts gives a list of dicts. None is a gap; a dict may leave out only a field in which training met gaps.
-        """
-        return self._answer(rows, keep, top, overrides, explain=False)
 
-    def explain(
-        self, rows: Any, *, keep: Sequence[str] = (), top: int = 10, overrides: Mapping[str, Any] | None = None
-    ) -> Any:
-        """Answers as `predict` does, and adds the columns of `refit predict --explain`."""
-        return self._answer(rows, keep, top, overrides, explain=True)
+        A recommender gives `top` items for each row: `only` of these, `never` of those, and whose row in the
+        catalogue meets `where`. `query` is as for `refit predict`.
+        """
+        return self._answer(rows, False, keep, top, overrides, query, only=only, never=never, where=where)
+
+    def explain(self, rows: Any, **options: Any) -> Any:
+        """Answers as `predict` does, with its options, and adds the columns of `refit predict --explain`."""
+        return self._answer(rows, True, **options)
 
     def _answer(
-        self, rows: Any, keep: Sequence[str], top: int, overrides: Mapping[str, Any] | None, explain: bool
+        self,
+        rows: Any,
+        explain: bool,
+        keep: Sequence[str] = (),
+        top: int = 10,
+        overrides: Mapping[str, Any] | None = None,
+        query: str | None = None,
+        **filters: Any,
     ) -> Any:
         rows = [rows] if isinstance(rows, Mapping) else rows
         keep = [keep] if isinstance(keep, str) else keep
@@ -101,8 +118,9 @@ class Model:
         refuse_after_fork()  # before the lock, which the parent may have held
         with self._loading:
             predictor, monitor = self._prepared(tuple(_overrides(overrides)))
-        answers = predictor.answer(rows, top, explain)
-        if len(rows) > FEW_ROWS:  # fewer rows say nothing of drift, and watching them would cost more than the answer
+        answers = predictor.answer(rows, top, explain, query=query, **filters)
+        # Fewer rows say nothing of drift, and watching them would cost more than the answer.
+        if len(rows) > FEW_ROWS and not query:
             monitor = monitor.emptied()
             monitor.observe(answers.inputs, self._stored.model.known_values)
             stored_version.warn_of_changes(monitor)

@@ -156,7 +156,9 @@ class _Replay:
             night = Night.of(date, carry_out(_ReplayedRun(self._registry), self._job, self._folder, as_of=date))
         except InputError as error:
             if not self._registry.state().versions:  # the job itself is wrong, or starts too early
-                raise InputError(f"The first night, {date}, cannot run; is --from too early? {error}") from None
+                raise InputError(
+                    f"The first night, {date}, cannot run. {error} (If rows are lacking, give a later --from.)"
+                ) from None
             night = Night(date=date, status="stopped", reasons=(str(error),))
         state, period = self._registry.state(), self._period_after(number)
         versions = {"served": state.champion, "always": state.newest, "never": next(iter(state.published), None)}

@@ -12,13 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from refit_components.data.config import DataConfig
+from refit_components.data.files import find_files
 from refit_components.data.formats.delimited import MAX_LINE
 from refit_components.data.hashes import hash_keys
-from refit_components.data.spec import Column
+from refit_components.data.ingest.stages import typed_files
+from refit_components.data.spec import Column, IngestRequest
 from refit_components.data.values.cells import CellError, plain
 from refit_components.data.values.convert import convert
 from refit_components.data.values.zones import offsets_at
 from refit_components.features.labels import label_range, settle_task
+from refit_components.kind import model_config
+from refit_components.runtime.stages import Workers
 from refit_models.core.errors import InputError
 
 
@@ -163,6 +168,13 @@ def test_parquet_that_is_named_for_the_gzip_inside_it(read_frame):
     assert read_frame("rows.parquet.gz", "gzip", x=[1, 2, 3, 4]).column("x") == [1, 2, 3, 4]
 
 
+def test_a_workbooks_bare_number_is_no_duration(read, write, tmp_path):
+    write("train.csv", "call,label\n" + "".join(f"0:{minute}:00,{minute % 2}\n" for minute in range(10, 40)))
+    pd.DataFrame({"call": pd.to_timedelta(["16min"]), "label": 1}).to_excel(tmp_path / "days.xlsx", index=False)
+    with pytest.raises(InputError, match="may be days or seconds"):
+        read("train.csv", eval="days.xlsx")
+
+
 def test_a_marker_is_no_class(read_whole):
     assert read_whole("x,label\n1,yes\n2,NA\n3,no\n4,?\n5,None\n6,no\n7,no\n").column("x") == [1, 3, 6, 7]
     assert read_whole("x,label\n1,cat\n2,N/A\n3,None\n4,?\n5,dog\n6,cat\n").column("x") == [1, 3, 5, 6]
@@ -214,3 +226,16 @@ def test_data_comes_over_http(tmp_path, read, monkeypatch, name):
                 read(f"{url}/other.csv")
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [("1 2 4 5 5 1.5 3", [-1, 2, 4, 5, 5, -1.5, 3]), ("1 1 1 2 5 1 3", [1, 1, 1, 2, 5, 1, 3])],
+    ids=["stars", "quantities"],
+)
+def test_one_star_is_no_liking(write, tmp_path, given, read):
+    write("log.csv", "user,item,v\n" + "".join(f"u,{item},{value}\n" for item, value in enumerate(given.split())))
+    data = DataConfig(train="log.csv")
+    roles = model_config({"kind": "wals", "row": "user", "column": "item", "value": "v"}).roles()
+    typed, _ = typed_files(IngestRequest(data, roles), find_files(data, str(tmp_path)), str(tmp_path / "c"), Workers())
+    assert pa.ipc.open_stream(f"{typed.cache}/{typed.shards[0][0].name}").read_all()["v"].to_pylist() == read

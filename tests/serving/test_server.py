@@ -206,6 +206,8 @@ BAD = {
     "nothing": ("/predict", {"rows": [{}]}, 400, "Row 1 lacks the field"),
     "absent": ("/predict", {"rows": [GAPS, without("Region")]}, 400, "Row 2 lacks the field 'Region'"),
     "misspelt": ("/predict", {"rows": [without("discount") | {"discont": 1}]}, 400, "'discont' but not 'discount'"),
+    "a short name misspelt": ("/predict", {"rows": [without("tags") | {"tgas": "a"}]}, 400, "'tgas' but not 'tags'"),
+    "a rounded id": ("/predict", {"rows": [GAPS | {"Region": "9.0072E+15"}]}, 400, "a spreadsheet has rounded"),
     "a word": ("/predict", {"rows": [GAPS] * 700 + [GAPS | {"discount": "x"}]}, 400, "Row 701: column 'discount'"),
     "a truth value": ("/predict", {"rows": [GAPS | {"discount": True}]}, 400, "not a number"),
     "lists in a list": ("/predict", {"rows": [GAPS | {"size": [[1, 2], [3]]}]}, 400, "column 'size'"),

@@ -1,6 +1,7 @@
 """The retrievers, the folds and the baselines against their definitions, and the two stages as they are served."""
 
 import dataclasses
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,6 +26,7 @@ from refit_models.recommender.retrievers import (
     PairProfile,
     Profiles,
     UserProfile,
+    item_followers,
     search_blend,
     top_cosines,
 )
@@ -91,6 +93,34 @@ def test_the_neighbours_are_those_of_a_dense_product():
     assert_allclose(top_cosines(baskets, 8, 2).toarray(), expected, rtol=1e-5)
 
 
+def test_the_followers_are_those_of_a_loop_over_pairs_of_steps():
+    random = np.random.default_rng(0)
+    lines = lines_of(*random.integers([0, 0, 1, 0], [6, 9, 2, 14], (120, 4)), shape=(6, 9))
+    lines = lines.take(np.unique(lines.pair_keys() * 14 + lines.days, return_index=True)[1])
+    steps, expected, counts = lines.steps_back(), np.zeros((9, 9)), np.zeros(9)
+    sizes = [
+        np.sum((lines.rows == user) & (lines.days == day)) for user, day in zip(lines.rows, lines.days, strict=True)
+    ]
+    weights = 2 ** ((lines.days - 13) / 24) / np.sqrt(sizes)
+    for one, other in itertools.product(range(len(lines)), repeat=2):
+        ahead = steps[one] - steps[other]
+        assert lines.rows[one] != lines.rows[other] or np.sign(ahead) == np.sign(lines.days[other] - lines.days[one])
+        if lines.rows[one] == lines.rows[other] and 0 < abs(ahead) <= 8:
+            share = 0.75 ** (abs(ahead) - 1) * (1 if ahead > 0 else 0.3)
+            expected[lines.columns[one], lines.columns[other]] += weights[one] * weights[other] * share
+    np.add.at(counts, lines.columns, weights**2)
+    expected = expected / (np.sqrt(counts)[:, None] + 1) * (1 - np.eye(9))
+    assert_allclose(item_followers(lines, 2, 1).toarray(), expected, rtol=1e-4)
+
+
+def test_only_a_stranger_s_visit_of_several_steps_is_cut_into_its_start_and_its_rest():
+    days = {0: [1, 2, 3], 1: [3, 1, 1, 2], 2: [5, 5], 3: [2, 1]}
+    lines = lines_of(*[(user, 0, 1, day) for user, own in days.items() for day in own], shape=(4, 1))
+    starts, rest = lines.split_sessions(np.array([True, False, False, False]))
+    assert list(zip(starts.rows, starts.days, strict=True)) == [(1, 1), (1, 1), (1, 2), (3, 1)]
+    assert len(rest) == len(lines) - 4
+
+
 def test_folds_in_time_never_look_ahead():
     found = list(split_into_folds(PAST, 14, True, seed=0))
     assert [future.day_range()[1] - 19_000 for _, future in found] == [105, 91, 77, 63, 49, 35]
@@ -137,7 +167,7 @@ def test_recency_is_searched(grocer):
 
 def test_the_choice_loses_to_none_of_its_parts(grocer):
     scores, choice = grocer.chosen.ndcg, grocer.chosen.choice
-    assert list(scores) == ["wals", "neighbours", "history", "trending", "blend", "trees"]
+    assert list(scores) == ["wals", "neighbours", "history", "trending", "followers", "blend", "trees"]
     assert scores[choice.ranker] == max(scores.values())
     assert RankerChoice.from_json(choice.to_json()) == choice
     assert not grocer.trees.ndcg
@@ -157,9 +187,8 @@ def test_the_served_scores_are_the_trees_on_the_features_of_training(grocer):
     model, reranker = grocer.recommender, grocer.trees.reranker
     nothing, banned = model.seen * False, np.array(model.columns.ids) == "i3"
     factors = model.rows.vectors, model.columns.vectors
-    candidates = Fold(reranker.profiles, reranker.neighbours, *factors, nothing, model.seen, banned).candidates(
-        reranker.blend
-    )
+    retrievers = reranker.profiles, reranker.neighbours, reranker.followers
+    candidates = Fold(*retrievers, *factors, nothing, model.seen, banned, PAST.take([])).candidates(reranker.blend)
     ensemble = reranker.trees.ensemble
     log_odds = ensemble.predict_raw(SlotRows(ensemble.layout, candidates.features.reshape(candidates.hits.size, -1)))
     expected = -np.sort(-tf.sigmoid(log_odds).numpy().reshape(candidates.hits.shape))[:, :10]

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refit_components.data.config import ColumnType, FileFormat
-from refit_components.data.spec import Column
+from refit_components.data.spec import DURATION, Column
 from refit_components.data.values.cells import (
     EXACT_INTEGERS,
     CellError,
@@ -106,6 +106,7 @@ class ColumnStatistics:
     """Whether it has dates before 1970, or numbers that would be such dates in milliseconds."""
     in_semicolons: bool = False
     """Whether semicolons separate the file's cells, as they do where the decimal mark is a comma."""
+    in_a_workbook: bool = False
 
     def count(self, *sorts: str) -> int:
         """Returns how many cells are of any of these sorts."""
@@ -124,6 +125,7 @@ class ColumnStatistics:
         self.offset = max((offset for offset in (self.offset, other.offset) if offset is not None), default=None)
         self.before_1970 |= other.before_1970
         self.in_semicolons |= other.in_semicolons
+        self.in_a_workbook |= other.in_a_workbook
         self.width, self.feature_dtype = max(self.width, other.width), self.feature_dtype or other.feature_dtype
         if self.values is not None and other.values is not None:
             self.values = dict(collections.Counter(self.values) + collections.Counter(other.values))
@@ -359,6 +361,8 @@ def _as_written(column: Column, own: ColumnStatistics, peers: list[ColumnStatist
         ambiguous = StrayCells(
             ["day or month first"], "where day and month cannot be told apart; set data.day_first to true or false"
         )
+    if column.unit == DURATION and own.in_a_workbook and own.count(*NUMBERS):
+        ambiguous = StrayCells(NUMBERS, "which in a workbook may be days or seconds; format the cells as [h]:mm:ss")
     if ambiguous and (error := ambiguous.located_in(column.name, own)):
         raise error
     return column.model_copy(update={"decimal": decimal or ".", "day_first": day_first})

@@ -17,6 +17,7 @@ import pyarrow as pa
 from refit_components.data.config import ColumnType
 from refit_components.data.inference import NUMBERS, ColumnStatistics, merged_by_float32
 from refit_components.data.spec import BOOLEAN, DURATION, TRUTHS, Column, truth_of
+from refit_components.data.values.numbers import parse_numbers
 from refit_components.data.values.spellings import NO_LABEL, are_truth_values, with_point
 from refit_components.data.values.zones import offset_text
 
@@ -45,6 +46,18 @@ def _unit(found: ColumnStatistics, is_settled: bool) -> str:
     if found.values and found.values.keys() <= {"0", "1", "0.0", "1.0"} and not is_settled:
         return BOOLEAN
     return found.units[0] if found.units else ""
+
+
+def least_liking(found: ColumnStatistics) -> float | None:
+    """Returns the lowest rating that is no dislike, if the numbers are stars out of five or marks out of ten.
+
+    Those are whole or half numbers, of which most lie in the upper half of the scale. Quantities are mostly 1.
+    """
+    counts = found.values or {}
+    numbers = parse_numbers(pa.array(list(counts), pa.string()), strict=False).to_numpy(False)
+    top, sizes = np.nanmax(numbers, initial=0), np.array(list(counts.values()))
+    is_scale = top in (5, 10) and len(numbers) > 2 and not ((numbers < 0) | (numbers % 0.5 > 0)).any()
+    return 0.4 * top if is_scale and sizes[numbers > top / 2].sum() > sizes.sum() / 2 else None
 
 
 def merged_numbers(found: ColumnStatistics) -> tuple[int, ...]:

@@ -85,6 +85,8 @@ class Column(Config):
     """Of a category or list: what follows an id that is a whole number. None leaves each as it is written."""
     has_gaps: bool | None = optional()
     """Whether training has met rows without a value, so that a request may leave the field out."""
+    least_liking: float | None = optional()
+    """Of a recommender's `value` that holds ratings: a lower one is a dislike, and is read as negative."""
 
     @property
     def truth(self) -> tuple[str, str] | None:
@@ -264,6 +266,8 @@ class Roles:
     target: str | None = None
     """The column that holds each row's right answer: the label, or a translation."""
     weight: str | None = None
+    liking: str | None = None
+    """The column that says how much a user likes an item, which may be a count or a rating."""
     task: Task | None = None
     classes: tuple[str, ...] = ()
     """In the order of the model's outputs, if the settings say. Otherwise they are the training labels, sorted."""
@@ -302,6 +306,8 @@ class InputSpec:
     """Whether a row's answer depends on other rows, so that the file cannot be answered in shards."""
     like_training: bool = True
     """Whether the rows should resemble the training data, so that unseen values and drift deserve a warning."""
+    optional: Sequence[str] = ()
+    """The columns that any row or table may lack, as long as it has some other."""
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,10 @@ class RowReader:
 
     def __init__(self, request: PredictRequest) -> None:
         self._request, self._reading = request, request.reading
+        self.input_spec = request.input_spec
         self.columns = {column.name: column for column in request.input_spec.columns}
-        self._optional = self.columns.keys() - set(request.needed)
+        self._optional = request.input_spec.optional
+        self._filters = set(request.config.filters).difference(self.columns)
         markers = {name: {*self._reading.missing, *column.missing} for name, column in self.columns.items()}
         self._markers = {name: set(c.numeric_markers(list(texts))) for name, texts in markers.items()}
         self._category = functools.lru_cache(_REMEMBERED, typed=True)(self._one_category)
@@ -69,6 +71,10 @@ class RowReader:
         for number, row in enumerate(rows, first_row + 1):
             if not isinstance(row, Mapping):
                 raise InputError(f"Row {number} is of the type {type(row).__name__}; give each as names with values.")
+            if misplaced := self._filters.intersection(row):
+                raise InputError(
+                    f"Row {number} has `{min(misplaced)}`, which holds for a whole call; give it beside the rows."
+                )
             if not row.keys() >= wanted:
                 # Rows may come from several clients, so each is spelt and judged by itself.
                 if (fields := tuple(row)) not in spelt:
@@ -125,7 +131,11 @@ class RowReader:
             return None
         types = set(map(type, cells))
         if column.type == "number" and types <= _PLAIN_NUMBERS and not self._reading.replace[column.name]:
-            if column.unit not in ("%", DURATION) and self._markers[column.name].isdisjoint(cells):
+            if (
+                column.unit not in ("%", DURATION)
+                and not column.least_liking
+                and self._markers[column.name].isdisjoint(cells)
+            ):
                 with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # an integer that float32 would round
                     return pa.array(cells, number_type(column), from_pandas=True)
         elif column.type == "category" and types <= _PLAIN_CATEGORIES:

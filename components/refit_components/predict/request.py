@@ -8,13 +8,14 @@ import itertools
 import math
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refit_components.data import inference
 from refit_components.data.config import DataConfig
@@ -25,7 +26,7 @@ from refit_components.data.ranges import PROFILING, Profiling
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions, cells_of
 from refit_components.data.spec import Column, InputSpec
 from refit_components.data.streams import FileRange, read_lines, split_compression
-from refit_components.data.values.cells import CellError, is_numeric, substitute
+from refit_components.data.values.cells import CellError, is_numeric, matches, naming, refuse, substitute
 from refit_components.data.values.convert import convert
 from refit_components.data.values.spellings import known_spellings, with_point
 from refit_components.kind import ModelConfig
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from refit_components.events.live import LiveLogs
 
 _TABLE_ENDING = r"\.(csv|tsv|parquet|pq|jsonl|ndjson|tfrecords?|tmx|xls[xm])$"
+_ROUNDED_ID = r"\d\.\d+e\+[12]\d"
 _MISSPELT = 0.8  # how alike two names are, from 0 to 1
 _MOST_STRANGERS = 40  # fields of a row that are compared with the names that it lacks
 _FEWEST_LINES = 2048  # in a shard; sorted by length, they make full batches
@@ -93,8 +95,14 @@ class PredictRequest:
     """None: the whole file."""
     monitor: DataComparison | None = None
     """It is shown the rows as they are read."""
+    filters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of `ModelConfig.filters` that this call gives, as it gives them."""
     logs: LiveLogs | None = None
     """With them, a row has keys and a time in place of the features that the version has from `data.events`."""
+
+    def __post_init__(self) -> None:
+        if unknown := self.filters.keys() - set(self.config.filters):
+            raise InputError(f"`{min(unknown)}`: a model of the kind {self.config.kind} has no such option.")
 
     @property
     def is_lines(self) -> bool:
@@ -162,7 +170,7 @@ class PredictRequest:
         while batch := list(itertools.islice(lines, BATCH_ROWS)):
             yield batch
 
-    @property
+    @functools.cached_property
     def input_spec(self) -> InputSpec:
         """The columns that the model reads for this query."""
         table = self.model.plan.table
@@ -172,12 +180,8 @@ class PredictRequest:
         events, derived = self.logs.events, self.logs.events.types
         keys = {log.row_key: log.key.model_copy(update={"name": log.row_key}) for log in events.logs}
         own = {column.name: column for column in spec.columns if column.name not in derived}
-        return dataclasses.replace(spec, columns=list((keys | {events.time: table[events.time]} | own).values()))
-
-    @property
-    def needed(self) -> list[str]:
-        """The columns that a table must have: all that the model reads, but for a time that defaults to the present."""
-        return [one.name for one in self.input_spec.columns if not (self.logs and one.name == self.logs.events.time)]
+        columns = keys | {events.time: table[events.time]} | own
+        return dataclasses.replace(spec, columns=list(columns.values()), optional=(events.time,))
 
     @property
     def _optional(self) -> list[str]:
@@ -203,7 +207,10 @@ class PredictRequest:
         reader, path = Reader(self.file, self.reading, self._optional), self.file.path
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
         if not reader.table.sparse:
-            reader.require(dict.fromkeys(self.needed, "the model needs it"), profile.names)
+            names = [column.name for column in self.input_spec.columns]
+            needed = [name for name in names if name not in self.input_spec.optional]
+            needed = needed if set(names).intersection(profile.names) else names
+            reader.require(dict.fromkeys(needed, "the model needs it"), profile.names)
         elif lack := self.lack_in(profile.names):
             raise InputError(f"{path}: every row {lack}")
         if reader.table.skips_a_row:
@@ -233,13 +240,15 @@ class PredictRequest:
         known = {*(column.name for column in plan.table.columns), *plan.table.unused, *self.config.roles().exclude}
         strangers = list(itertools.islice((name for name in fields if name not in known), _MOST_STRANGERS))
         for column in absent[:_MOST_STRANGERS]:
-            if stranger := closest(column.name, strangers, _MISSPELT):
+            one_letter_off = 0.99 - 1 / max(len(column.name), 3)  # a short name is less alike after one slip
+            if stranger := closest(column.name, strangers, min(_MISSPELT, one_letter_off)):
                 return (
                     f"has the field {stranger[:100]!r} but not {column.name!r}, which the model reads. Is it misspelt?"
                 )
-        keys, needed = self.logs.events.keys if self.logs else (), set(self.needed)
-        for column in (column for column in absent if column.name in needed):
-            if len(absent) == len(columns) or column.name in keys or not plan.may_lack(column):
+        keys, optional = self.logs.events.keys if self.logs else (), self.input_spec.optional
+        for column in absent:
+            may_lack = column.name in optional or (column.name not in keys and plan.may_lack(column))
+            if len(absent) == len(columns) or not may_lack:
                 return f"lacks the field {column.name!r}, which the model reads. If it has no value, give null."
         return None
 
@@ -247,6 +256,10 @@ class PredictRequest:
         """Converts cleaned cells to a column's type, and deals with an id that the model knows in another spelling."""
         values = convert(cells, column)
         vocabulary = self.model.known_values.get(column.name) if column.type == "category" else None
+        if vocabulary is not None and (rounded := matches(values, _ROUNDED_ID)).any():
+            with naming(column.name):
+                problem = "an id that a spreadsheet has rounded; format the column as text"
+                refuse(values, rounded & ~pc.is_in(values, vocabulary).to_numpy(False), problem)
         if vocabulary is None or not (spellings := known_spellings(values, vocabulary)):
             return values
         # A stored number has no spelling of its own. As text, 7 and 007 may be two ids.

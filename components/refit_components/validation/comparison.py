@@ -226,11 +226,13 @@ class DataComparison:
     source: str = "the model's training data"
     """What messages call the data of the baselines."""
     fewest_values: int = ROWS_FOR_SHARES
+    optional: Sequence[str] = ()
+    """The columns in which a gap says nothing."""
     counts: dict[str, ColumnCounts] = field(default_factory=dict)
 
     def emptied(self) -> DataComparison:
         """The same comparison, before any row."""
-        return DataComparison(self.columns, self.baselines, self.limits, self.source, self.fewest_values)
+        return DataComparison(self.columns, self.baselines, self.limits, self.source, self.fewest_values, self.optional)
 
     def observe(self, table: pa.Table, vocabularies: Mapping[str, pa.Array]) -> dict[str, ColumnCounts]:
         """Adds typed rows, and returns their own counts."""
@@ -265,7 +267,7 @@ class DataComparison:
 
     def gaps(self, name: str) -> Change | None:
         """The rise in a column's share of missing values."""
-        if name not in self.baselines or not (counts := self.counts[name]).rows:
+        if name not in self.baselines or name in self.optional or not (counts := self.counts[name]).rows:
             return None
         share, before = counts.gaps / counts.rows, self.baselines[name]
         over = share - before.gaps > max(

@@ -1,4 +1,4 @@
-"""A recommender in two stages: WALS and three other retrievers find candidates, and a blend or boosted trees rank them.
+"""A recommender in two stages: WALS and four other retrievers find candidates, and a blend or boosted trees rank them.
 
 Users are rows and items are columns, as in the matrix that `refit_models.wals` factorizes. From the top down:
 
@@ -10,7 +10,7 @@ Users are rows and items are columns, as in the matrix that `refit_models.wals` 
 - `index`: approximate search through a large catalogue.
 - `model`: a trained recommender, as plain arrays.
 - `factorization`: how interactions become a problem for WALS, and what its factors say of new items.
-- `retrievers`: the statistics that the other three retrievers score by, and the blend of all four.
+- `retrievers`: the statistics that the other retrievers score by, and the blend of all five.
 - `baselines`: the simple lists that a recommender has to beat.
 - `interactions`: the log, as lines and as pairs. `top_k`: lists of the best items, and their metrics.
 - `config`: the settings.

@@ -7,7 +7,7 @@ find candidates for some users, and the future says which of those the users the
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse
@@ -79,11 +79,14 @@ class Fold:
 
     profiles: Profiles
     neighbours: scipy.sparse.csr_matrix
+    followers: scipy.sparse.csr_matrix
     user_factors: np.ndarray  # float32 [users, rank]
     item_factors: np.ndarray  # float32 [items, rank]
     left_out: scipy.sparse.csr_matrix  # bool [users, items]
     relevant: scipy.sparse.csr_matrix  # bool [users, items]
     banned: np.ndarray  # bool [items]
+    starts: Lines
+    """Of the future: how the visits begin of the users whom the past lacks."""
     _candidates: dict[Blend, Candidates] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -91,9 +94,12 @@ class Fold:
 
     def take(self, users: np.ndarray) -> Fold:
         """Returns the fold of only these users."""
-        profiles = self.profiles.take(users, np.arange(len(self.banned)))
-        matrices = self.left_out[users], self.relevant[users]
-        return Fold(profiles, self.neighbours, self.user_factors[users], self.item_factors, *matrices, self.banned)
+        return replace(
+            self,
+            profiles=self.profiles.take(users, np.arange(len(self.banned))),
+            starts=self.starts.of_users(users),
+            **{name: getattr(self, name)[users] for name in ("user_factors", "left_out", "relevant")},
+        )
 
     def candidates(self, blend: Blend) -> Candidates:
         """Returns the blend's best items, with all their features. They are cached between choosing and fitting."""
@@ -103,7 +109,7 @@ class Fold:
         return self._candidates[blend]
 
     def pool(self) -> Candidates:
-        """Returns the items that any blend is likely to put first, with the four retrievers' scores as their features.
+        """Returns the items that any blend is likely to put first, with the retrievers' scores as their features.
 
         A blend is then judged by one product with those features, and need not score the catalogue again.
         """
@@ -116,8 +122,8 @@ class Fold:
 
         Each list holds, once each, the best items of every source: a blend, and how many items to take from it.
         """
-        signals, width = Signals(self.profiles, self.neighbours), padded_width(len(self.banned))
-        factors = frozen(self.item_factors, width)
+        signals, width = Signals(self.profiles, self.neighbours, self.followers), padded_width(len(self.banned))
+        factors, starts = frozen(self.item_factors, width), RequestLog.of(self.starts, is_fresh=True)
         mask = frozen(np.where(self.banned, -np.inf, 0).astype(np.float32), width, -np.inf)
 
         def best(found: Retrieval, left_out: np.ndarray, source: Blend, count: int) -> np.ndarray:
@@ -127,9 +133,8 @@ class Fold:
         for start in range(0, len(self), lists_at_once(width)):
             rows = np.arange(start, min(start + lists_at_once(width), len(self)))
             vectors, relevant = tf.constant(self.user_factors[rows]), self.relevant[rows]
-            found = signals.retrieve(
-                tf.constant(rows), RequestLog.empty(), vectors, tf.matmul(vectors, factors, transpose_b=True)
-            )
+            log = RequestLog(*map(tf.constant, starts.of_lists(slice(start, start + len(rows)))))
+            found = signals.retrieve(tf.constant(rows), log, vectors, tf.matmul(vectors, factors, transpose_b=True))
             left_out = np.stack(self.left_out[rows].nonzero(), axis=1).astype(np.int64)
             columns = np.sort(np.concatenate([best(found, left_out, *source) for source in sources], axis=1))
             # An item that several sources found keeps one place.

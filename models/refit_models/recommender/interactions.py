@@ -51,8 +51,42 @@ class Lines:
 
     @staticmethod
     def concatenate(parts: Sequence[Lines]) -> Lines:
-        names = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
-        return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+        """Joins parts of one log. Where only some have values, weights or times, the others' are 1."""
+
+        def joined(name: str) -> np.ndarray | None:
+            arrays = [getattr(part, name) for part in parts]
+            filled = (
+                np.ones(len(part), np.float32) if one is None else one for part, one in zip(parts, arrays, strict=True)
+            )
+            return None if all(one is None for one in arrays) else np.concatenate(list(filled))
+
+        return replace(parts[0], **{name: joined(name) for name in _ARRAYS})  # type: ignore[arg-type]
+
+    def of_users(self, users: np.ndarray) -> Lines:
+        """Returns the lines of these distinct users, who are numbered by their places there."""
+        numbers = np.full(self.shape[0], -1, np.int32)
+        numbers[users] = np.arange(len(users))
+        return replace(self, shape=(len(users), self.shape[1]), rows=numbers[self.rows]).take(numbers[self.rows] >= 0)
+
+    def steps_back(self) -> np.ndarray:
+        """Returns int64 [lines]: how many steps its user has made since. A *step* is a user's lines of one moment."""
+        if self.days is None:
+            return np.zeros(len(self), np.int64)
+        order = np.lexsort((-self.days, self.rows))
+        rows, steps = self.rows[order], np.empty(len(self), np.int64)
+        moments = np.cumsum(np.diff(self.days[order], prepend=np.inf) != 0)
+        steps[order] = moments - moments[np.searchsorted(rows, rows)]
+        return steps
+
+    def split_sessions(self, is_known: np.ndarray) -> tuple[Lines, Lines]:
+        """Returns the first half of the steps of each user who is not known, and all the other lines.
+
+        Nothing but the start of such a user's visit can tell what to recommend. `is_known` is bool [users].
+        """
+        steps, counts = self.steps_back(), np.zeros(self.shape[0], np.int64)
+        np.maximum.at(counts, self.rows, steps + 1)
+        is_start = ~is_known[self.rows] & (steps >= np.maximum(counts[self.rows] // 2, 1))
+        return replace(self.take(is_start), weights=None), self.take(~is_start)
 
     def by_user(self) -> Lines:
         return self.take(np.argsort(self.rows, kind="stable"))
@@ -319,6 +353,7 @@ class InteractionLog:
     withheld: Interactions | None = None  # the eval bucket of `data.train`: seen, but never learned from
     latest: Interactions | None = None  # the newest period that is learned from, if popularity should go by that
     side: SideInformation = SideInformation()
+    starts: Interactions | None = None  # of `validation`: how the visits begin of the users whom `train` lacks
 
 
 def horizon_days(train: Lines, validation: Lines) -> float | None:

@@ -50,6 +50,7 @@ class Reranker:
 
     profiles: Profiles
     neighbours: scipy.sparse.csr_matrix  # float32 [items, items]
+    followers: scipy.sparse.csr_matrix  # the same
     blend: Blend
     trees: RankingTrees | None
 

@@ -19,8 +19,8 @@ from refit_models.recommender.candidates import Candidates, Fold, split_into_fol
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.interactions import InteractionLog, Interactions, Lines, sample_of_users
 from refit_models.recommender.model import RankerChoice, RankingTrees, Recommender, Reranker
-from refit_models.recommender.retrievers import Blend, Profiles, item_neighbours, search_blend
-from refit_models.recommender.search import MIN_VALIDATION_USERS
+from refit_models.recommender.retrievers import Blend, Profiles, item_followers, item_neighbours, search_blend
+from refit_models.recommender.search import MIN_VALIDATION_USERS, projected
 from refit_models.recommender.top_k import banned_mask, relevant_items
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 
@@ -101,8 +101,10 @@ def train_second_stage(
     # The recommender has dropped the ids that it learned nothing about, so its numbers are not the log's.
     rows = pd.Index(log.row_ids, dtype=object).get_indexer(recommender.rows.ids)
     columns = pd.Index(log.column_ids, dtype=object).get_indexer(recommender.columns.ids)
-    neighbours = item_neighbours(sample, period_days, config.threads)[columns][:, columns]
-    return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, choice.blend, trees), ndcg)
+    neighbours, followers = (
+        find(sample, period_days, config.threads)[columns][:, columns] for find in (item_neighbours, item_followers)
+    )
+    return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, followers, choice.blend, trees), ndcg)
 
 
 def _retrieve_for_folds(
@@ -128,7 +130,8 @@ def _retrieve_for_folds(
 
     for past, future in itertools.islice(split_into_folds(lines, horizon_days, repeats, config.seed), fold_count):
         pairs = _pairs(past)
-        left_out = pairs.seen * (not repeats)
+        starts, future = future.split_sessions(np.diff(pairs.liked.indptr) > 0)
+        left_out = (pairs.seen + starts.pairs().seen) * (not repeats)
         relevant = relevant_items(future.pairs().liked, left_out, banned)
         judged = np.sort(random.permutation(np.flatnonzero(np.diff(relevant.indptr)))[:most_users])
         if len(judged) < MIN_VALIDATION_USERS or not pairs.liked.nnz:
@@ -138,9 +141,11 @@ def _retrieve_for_folds(
         solver = rescaled.start_solver(config, pairs, side, _FOLD_SWEEPS, {})
         for _ in solver.sweeps():
             pass
+        neighbours, followers = (find(past, period_days, config.threads) for find in (item_neighbours, item_followers))
+        retrievers = Profiles.of(past, period_days), neighbours, followers
         factors = solver.row_factors_, solver.column_factors_or_priors()
-        retrievers = Profiles.of(past, period_days), item_neighbours(past, period_days, config.threads), *factors
-        yield Fold(*retrievers, left_out, relevant, banned).take(judged)
+        fold = Fold(*retrievers, *factors, left_out, relevant, banned, starts).take(judged)
+        yield replace(fold, user_factors=fold.user_factors + projected(solver, fold.starts.pairs().liked))
 
 
 def _choose(folds: list[Fold], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:

@@ -1,6 +1,7 @@
-"""The retrievers besides WALS, as statistics of a log, and the blend of all four.
+"""The retrievers besides WALS, as statistics of a log, and the blend of all five.
 
 - `neighbours` scores an item by its cosines with the user's items, which `item_neighbours` finds.
+- `followers` scores it by how often it came after the user's last items, which `item_followers` counts.
 - `history` scores it by the share of the user's visits that held it, and `trending` by its recent popularity. Both read
   `Profiles`, which are also the features of the ranker.
 
@@ -11,7 +12,7 @@ A *visit* is one user's lines of one day, or without times all of that user's li
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numba
@@ -35,15 +36,19 @@ NEIGHBOURS = 50
 _SHRINKAGE = 1.0  # added to the product of the norms, so that two rare items are not alike by one coincidence
 _LARGEST_BASKET = 3000  # a basket costs the square of its size, and a huge one says little
 _TASKS = 64
+FOLLOWING_HALF_LIFE = 12  # periods; what follows an item goes mostly by order, and only slowly by time
+_STEPS_AHEAD, _STEP_DECAY = 8, 0.75
+_BACKWARD = 0.3  # what came just before an item says a little about it too
 
 
 class Blend(NamedTuple):
-    """The weights with which the four retrievers' scores add up. Each retriever scores from about 0 to 1."""
+    """The weights with which the retrievers' scores add up. Each retriever scores from about 0 to 1."""
 
     wals: float = 1.0
     neighbours: float = 1.0
     history: float = 1.0
     trending: float = 1.0
+    followers: float = 1.0
 
     @staticmethod
     def only(name: str) -> Blend:
@@ -73,6 +78,7 @@ class PairProfile(NamedTuple):
     lasting_visits: float = 1  # over three
     prominence: float = 0.5  # the same, with each visit divided by the root of its size
     relative_total: float = 1  # against the median total
+    last_step: float = 0  # how many steps the user has made since
 
 
 class UserProfile(NamedTuple):
@@ -97,6 +103,7 @@ class Purchases:
     columns: np.ndarray
     values: np.ndarray
     ages: np.ndarray
+    steps_back: np.ndarray
     visits: np.ndarray  # the number of the entry's visit
     visit_sizes: np.ndarray
     is_first: np.ndarray  # of its pair
@@ -119,9 +126,9 @@ class Purchases:
         visit_keys = lines.rows[kept].astype(np.int64) * (slots.max(initial=0) + 1) + slots
         _, visits, sizes = np.unique(visit_keys, return_inverse=True, return_counts=True)
         values = np.add.reduceat(values, starts)
-        return Purchases(
-            lines.rows[kept], lines.columns[kept], values, ages[kept], visits, sizes[visits], is_first[starts]
-        )
+        steps = np.minimum.reduceat(lines.steps_back()[order], starts)
+        rows, columns = lines.rows[kept], lines.columns[kept]
+        return Purchases(rows, columns, values, ages[kept], steps, visits, sizes[visits], is_first[starts])
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,7 @@ class Profiles:
     pairs: np.ndarray  # float32 [liked pairs, PairProfile]
     users: np.ndarray  # float32 [users, UserProfile]
     items: np.ndarray  # float32 [items, features]: popularity by recency and by sort of buyer, trends and ages
+    period_days: float
 
     @staticmethod
     def of(lines: Lines, period_days: float) -> Profiles:
@@ -146,6 +154,7 @@ class Profiles:
         # `pairs` and `users` list their columns in the order of `PairProfile` and `UserProfile`.
         summed = (recent, lasting, lasting * smallness, np.minimum(purchases.values / typical_total, 1e6))
         pairs = [counts, ages[starts + counts - 1], ages[starts], *(np.add.reduceat(each, starts) for each in summed)]
+        pairs.append(purchases.steps_back[starts + counts - 1])
 
         def by_user(values: np.ndarray | None) -> np.ndarray:
             return np.bincount(rows, values, lines.shape[0])
@@ -170,11 +179,12 @@ class Profiles:
             pairs=gathered(np.stack(pairs, 1, dtype=np.float32)),
             users=gathered(np.stack(users, 1, dtype=np.float32)[group.shard(lines.shape[0])]),
             items=_item_profiles(purchases, lines),
+            period_days=period_days,
         )
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> Profiles:
         """Returns the profiles of these users and items, numbered by their places in `rows` and `columns`."""
-        return Profiles(self.places[rows][:, columns], self.pairs, self.users[rows], self.items[columns])
+        return replace(self, places=self.places[rows][:, columns], users=self.users[rows], items=self.items[columns])
 
 
 def _item_profiles(purchases: Purchases, lines: Lines) -> np.ndarray:
@@ -238,17 +248,59 @@ def item_neighbours(lines: Lines, period_days: float, threads: int | None) -> sc
     return top_cosines(matrix, NEIGHBOURS, threads)
 
 
-def top_cosines(baskets: scipy.sparse.csr_matrix, count: int, threads: int | None) -> scipy.sparse.csr_matrix:
-    """Keeps, for each column of `baskets`, [baskets, items], the `count` others with the largest cosine.
+def item_followers(lines: Lines, period_days: float, threads: int | None) -> scipy.sparse.csr_matrix:
+    """Finds the items that most often follow each item, as float32 [items, items]. Without times there are none.
 
-    The cosine is shrunk: xᵢ·xⱼ / (‖xᵢ‖‖xⱼ‖ + s). SciPy's sparse product would hold all pairs of items at once.
+    Each time that j comes d steps after i counts 0.75^(d - 1), and less in large steps and long ago. The sum is divided
+    by 1 + the root of i's count, so that a common item does not drown out the user's others.
     """
-    by_item, items = baskets.T.tocsr(), baskets.shape[1]
-    norms = np.sqrt(np.bincount(baskets.indices, baskets.data**2, items))
+    now, lines = lines.day_range()[1], lines.likings()
+    if lines.days is None or not len(lines):
+        return scipy.sparse.csr_matrix((lines.shape[1],) * 2, dtype=np.float32)
+    # Steps are numbered in order of user and time, with a gap between users that no shift below crosses.
+    back, counts = lines.steps_back(), np.zeros(lines.shape[0], np.int64)
+    np.maximum.at(counts, lines.rows, back + 1 + _STEPS_AHEAD)
+    steps = np.cumsum(counts)[lines.rows] - 1 - back
+    sizes = np.bincount(steps)[steps]
+    weights = (
+        np.exp2(np.maximum((lines.days - now) / period_days / FOLLOWING_HALF_LIFE, -30))
+        / np.sqrt(sizes)
+        * (sizes <= _LARGEST_BASKET)
+    )
+    had = scipy.sparse.csr_matrix((weights, (steps, lines.columns)), (counts.sum(), lines.shape[1]), np.float32)
+    had.eliminate_zeros()
+    decay = _STEP_DECAY ** np.arange(_STEPS_AHEAD)
+    shifts = np.arange(1, _STEPS_AHEAD + 1)
+    around = scipy.sparse.diags(
+        [*decay, *_BACKWARD * decay], [*shifts, *-shifts], (counts.sum(),) * 2, "csr", np.float32
+    )
+    norms = np.sqrt(np.bincount(had.indices, had.data**2, had.shape[1]))
+    return _top_products(had, around @ had, norms, np.ones_like(norms), NEIGHBOURS, threads)
+
+
+def top_cosines(baskets: scipy.sparse.csr_matrix, count: int, threads: int | None) -> scipy.sparse.csr_matrix:
+    """Keeps, for each column of `baskets`, [baskets, items], the `count` others with the largest shrunk cosine."""
+    norms = np.sqrt(np.bincount(baskets.indices, baskets.data**2, baskets.shape[1]))
+    return _top_products(baskets, baskets, norms, norms, count, threads)
+
+
+def _top_products(
+    left: scipy.sparse.csr_matrix,
+    right: scipy.sparse.csr_matrix,
+    left_norms: np.ndarray,
+    right_norms: np.ndarray,
+    count: int,
+    threads: int | None,
+) -> scipy.sparse.csr_matrix:
+    """Keeps, for each column i of `left`, the `count` other columns j of `right` with the largest xᵢ·yⱼ / (aᵢbⱼ + s).
+
+    a and b are the norms. SciPy's sparse product would hold all pairs of items at once.
+    """
+    items = left.shape[1]
     best, cosines = np.zeros((items, count), np.int32), np.zeros((items, count), np.float32)
-    sides = [(side.indptr.astype(np.int64), side.indices.astype(np.int32), side.data) for side in (by_item, baskets)]
-    tasks = np.array_split(np.arange(items), _TASKS)
-    map_on_threads(lambda some: _top_cosines(some, *sides[0], *sides[1], norms, best, cosines), tasks, threads)
+    sides = [(one.indptr.astype(np.int64), one.indices.astype(np.int32), one.data) for one in (left.T.tocsr(), right)]
+    arguments = *sides[0], *sides[1], left_norms, right_norms, best, cosines
+    map_on_threads(lambda some: _top_cosines(some, *arguments), np.array_split(np.arange(items), _TASKS), threads)
     found = cosines > 0
     return scipy.sparse.csr_matrix((cosines[found], best[found], np.append(0, found.sum(1).cumsum())), (items, items))
 
@@ -263,6 +315,7 @@ def _top_cosines(
     basket_items: np.ndarray,
     basket_weights: np.ndarray,
     norms: np.ndarray,  # float64 [items]
+    other_norms: np.ndarray,
     best: np.ndarray,  # int32 [items, count], written
     cosines: np.ndarray,  # float32 [items, count]: zeros, written from the largest down
 ) -> None:
@@ -280,7 +333,7 @@ def _top_cosines(
                     count += 1
                 products[other] += weight * basket_weights[other_entry]
         for other in touched[:count]:
-            cosine = products[other] / (norms[item] * norms[other] + _SHRINKAGE)
+            cosine = products[other] / (norms[item] * other_norms[other] + _SHRINKAGE)
             products[other] = 0
             place = best.shape[1] - 1
             if other == item or cosine <= cosines[item, place]:

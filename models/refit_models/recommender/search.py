@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.factorization import Biases, TunedSettings, rounded
@@ -40,8 +41,12 @@ class SettingsSearch:
         validation: Interactions,
         side: SideInformation,
         banned: np.ndarray,
+        starts: Interactions | None = None,
     ) -> None:
-        """Picks the users to judge by, and the settings that are free to move. `banned` is bool [items]."""
+        """Picks the users to judge by, and the settings that are free to move.
+
+        `banned` is bool [items], and `starts` is as in an `InteractionLog`.
+        """
         self._config = config.model_copy(update={"max_steps": None})
         self._whole, self._side, self._banned = train, side, banned
         if train.count > MAX_SEARCH_PAIRS:
@@ -49,9 +54,10 @@ class SettingsSearch:
             train = train.take(sampled[train.rows])
         self._train, self._validation = train, validation
 
-        # A user can be judged who has something to find in validation, and factors from train.
-        relevant = relevant_items(validation.liked, train.seen * config.exclude_seen, banned)
-        judged, learned = (validation.seen, train.seen) if config.explicit else (relevant, train.liked)
+        # A user can be judged who has something to find in validation, and factors from train or from a visit's start.
+        starts = train.take(np.zeros(len(train), bool)) if starts is None or config.explicit else starts
+        relevant = relevant_items(validation.liked, train.seen * config.exclude_seen + starts.seen, banned)
+        judged, learned = (validation.seen, train.seen) if config.explicit else (relevant, train.liked + starts.liked)
         can_be_scored = (np.diff(judged.indptr) > 0) & (np.diff(learned.indptr) > 0)
         users = np.concatenate(train.group.all_gather(np.flatnonzero(can_be_scored)))
         most_users = np.clip(_MAX_VALIDATION_SCORES // train.shape[1], MIN_VALIDATION_USERS, _MAX_VALIDATION_USERS)
@@ -61,7 +67,8 @@ class SettingsSearch:
         shard = train.group.shard(train.shape[0])
         self._local_users = self.users[(self.users >= shard.start) & (self.users < shard.stop)]
         self._relevant = relevant[self._local_users]
-        self._left_out = train.seen[self._local_users] * config.exclude_seen
+        self._left_out = (train.seen * config.exclude_seen + starts.seen)[self._local_users]
+        self._starts = starts.liked[self._local_users]
 
         self._fixed = _fixed_settings(config)
         self.free_settings = [name for name in _SEARCHED if name not in self._fixed]
@@ -166,7 +173,8 @@ class SettingsSearch:
 
     def _validation_ndcg(self, solver: WALS) -> float:
         """Returns the mean NDCG of all workers' validation users."""
-        users, items = solver.row_factors_[self._local_users], solver.column_factors_or_priors()
+        users = solver.row_factors_[self._local_users] + projected(solver, self._starts)
+        items = solver.column_factors_or_priors()
         ranked = top_columns(lambda batch: users[batch] @ items.T, self._left_out, self._banned, _NDCG_CUTOFF)
         local_ndcg = user_metrics(find_hits(ranked, self._relevant), np.diff(self._relevant.indptr))["ndcg"]
         return float(np.concatenate(self._train.group.all_gather(local_ndcg)).mean())
@@ -177,6 +185,14 @@ class SettingsSearch:
         users, items = solver.row_factors_[pairs.rows], solver.column_factors_or_priors()[pairs.columns]
         residuals = Biases.of(self._train.decayed(settings.half_life_days)).residuals(pairs)
         return float(np.sqrt(pairs.global_sum((residuals - np.einsum("ij,ij->i", users, items)) ** 2) / pairs.count))
+
+
+def projected(solver: WALS, liked: scipy.sparse.csr_matrix) -> np.ndarray:
+    """Returns the factors of new users who like these items, bool [users, items], and zeros for those who like none."""
+    factors, having = np.zeros((liked.shape[0], solver.config.rank), np.float32), np.diff(liked.indptr) > 0
+    if having.any():
+        factors[having] = solver.project_rows(liked[having].astype(np.float32))
+    return factors
 
 
 def _fixed_settings(config: RecommenderConfig) -> dict[str, Any]:

@@ -8,7 +8,7 @@ overriding `_ranked` and `_pair_scores`. The modules' attributes are saved under
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -36,6 +36,7 @@ from refit_models.recommender.top_k import banned_mask, lists_at_once
 from refit_models.slots import SlotTensors
 
 Lists = dict[str, tf.Tensor]
+Flag: TypeAlias = "tf.Tensor | bool"
 Spellings = Sequence[IdSpelling]
 """Of users and of items."""
 
@@ -84,9 +85,8 @@ class RecommenderModule(tf.Module):
         self.index = IndexModule(index) if index else None
 
         # Traced once for all signatures. The lambda keeps tf.Module from saving it as a method.
-        ids, numbers = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None], tf.float32)
         left_out, mask = tf.TensorSpec([None, 2], tf.int64), tf.TensorSpec([width], tf.float32)
-        spec = Request(ids, RequestLog(ids, ids, numbers, numbers), left_out, mask, tf.TensorSpec([], tf.int32))
+        spec = Request(tf.TensorSpec([None], tf.int64), RequestLog.specs(), left_out, mask, tf.TensorSpec([], tf.int32))
         traced = tf.function(lambda request: self._lists(*self._ranked(request)), [spec], autograph=False)
         self._answer = lambda request: traced(request._replace(top=self._clipped(request.top)))
 
@@ -110,6 +110,10 @@ class RecommenderModule(tf.Module):
         The direction of a rare item is that of its few users, and is close to any other by chance. So an item with
         fewer users than the root of the query's, rounded down, comes after all that have enough.
         """
+        return self.similar_among(column, tf.zeros([0], tf.bool), top)
+
+    def similar_among(self, column: tf.Tensor, banned: tf.Tensor, top: tf.Tensor) -> Lists:
+        """Does as `similar`. `banned` is as for `from_events`."""
         columns = self.column_table.lookup(column)
         directions = tf.math.divide_no_nan(
             tf.gather(self.column_factors, columns), tf.gather(self.column_norms, columns)[:, None]
@@ -119,7 +123,7 @@ class RecommenderModule(tf.Module):
         cosines = tf.math.divide_no_nan(products, self.column_norms) - _RARE_ITEM_PENALTY * tf.cast(is_rare, tf.float32)
         known = is_nonzero(directions)
         itself = tf.stack([tf.range(tf.size(columns, tf.int64)), columns], axis=1)
-        scores = mask_out(tf.where(known[:, None], cosines, self.popularity) + self.mask, itself)
+        scores = mask_out(tf.where(known[:, None], cosines, self.popularity) + self._mask_with(banned), itself)
         return self._lists(*top_items(scores, self._clipped(top)), known)
 
     def score(self, row: tf.Tensor, column: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -132,15 +136,18 @@ class RecommenderModule(tf.Module):
     def from_history(self, column: tf.Tensor, top: tf.Tensor) -> Lists:
         """Returns a list for each new user, who is known only by some item ids.
 
-        `column` is [lists, longest history], padded with "". Each distinct item is one typical interaction.
+        `column` is [lists, longest history], oldest first and padded with "". Each distinct item is one typical
+        interaction.
         """
-        columns = self.column_table.lookup(column)
-        distinct = tf.sets.union(columns, columns)  # sparse; a set's union with itself drops its repeats
-        weights = tf.ones_like(distinct.values, tf.float32)
-        log = RequestLog(distinct.indices[:, 0], distinct.values, weights * self._recommender.typical_total, weights)
+        places, is_given = tf.where(column != ""), tf.cast(column != "", tf.float32)
+        keys = places[:, 0] * self._width + self.column_table.lookup(tf.gather_nd(column, places))
+        keys, entries = tf.unique(keys)
+        steps = tf.gather_nd(tf.cumsum(is_given, axis=1, exclusive=True, reverse=True), places)
+        steps, ones = tf.math.unsorted_segment_min(steps, entries, tf.size(keys)), tf.ones_like(keys, tf.float32)
+        totals = ones * self._recommender.typical_total
+        log = RequestLog(keys // self._width, keys % self._width, totals, ones, steps, 0 * ones, ones > 0)
         rows = self.row_table.lookup(tf.fill(tf.shape(column)[:1], ""))
-        left_out = _all_or_none(tf.stack([log.lists, log.columns], axis=1), self._recommender.config.exclude_seen)
-        return self._answer(Request(rows, log, left_out, tf.identity(self.mask), top))
+        return self._from_log(rows, log, self._recommender.config.exclude_seen, False, tf.identity(self.mask), top)
 
     def from_log(
         self,
@@ -159,14 +166,45 @@ class RecommenderModule(tf.Module):
         User i's distinct items, merged as in training, are at `log_offsets[i]:log_offsets[i + 1]`. They project the
         users that the model lacks. A total of NaN stands for a typical one.
         """
-        rows = self.row_table.lookup(row)
-        totals = tf.where(tf.math.is_nan(log_total), self._recommender.typical_total, log_total)
-        log = RequestLog(segment_ids(log_offsets), self.column_table.lookup(log_column), totals, log_weight)
+        zeros, columns = tf.zeros_like(log_total), self.column_table.lookup(log_column)
+        log = RequestLog(segment_ids(log_offsets), columns, log_total, log_weight, zeros, zeros, zeros > 0)
+        mask = self._mask_without(never_recommend)
+        return self._from_log(self.row_table.lookup(row), log, exclude_log, exclude_seen, mask, top)
+
+    def from_events(
+        self,
+        row: tf.Tensor,
+        log_offsets: tf.Tensor,
+        log_column: tf.Tensor,
+        log_total: tf.Tensor,
+        log_weight: tf.Tensor,
+        log_step: tf.Tensor,
+        log_age: tf.Tensor,
+        is_fresh: tf.Tensor,
+        exclude_log: tf.Tensor,
+        exclude_seen: tf.Tensor,
+        banned: tf.Tensor,
+        top: tf.Tensor,
+    ) -> Lists:
+        """Does as `from_log`, with all that a `RequestLog` has. A fresh log also moves the lists of known users.
+
+        `banned` is bool, for each item in the order of `column_ids`. It may be empty.
+        """
+        if half_life := self._recommender.settings.half_life_days:
+            log_weight *= tf.where(is_fresh, 0.5 ** tf.minimum(log_age / half_life, 30), 1.0)
+        entries = segment_ids(log_offsets), self.column_table.lookup(log_column), log_total, log_weight
+        log = RequestLog(*entries, log_step, log_age, tf.fill(tf.shape(log_step), is_fresh))
+        return self._from_log(self.row_table.lookup(row), log, exclude_log, exclude_seen, self._mask_with(banned), top)
+
+    def _from_log(
+        self, rows: tf.Tensor, log: RequestLog, exclude_log: Flag, exclude_seen: Flag, mask: tf.Tensor, top: tf.Tensor
+    ) -> Lists:
+        log = log._replace(totals=tf.where(tf.math.is_nan(log.totals), self._recommender.typical_total, log.totals))
         left_out = [
             _all_or_none(tf.stack([log.lists, log.columns], axis=1), exclude_log),
             _all_or_none(self._seen_coordinates(rows), exclude_seen),
         ]
-        return self._answer(Request(rows, log, tf.concat(left_out, axis=0), self._mask_without(never_recommend), top))
+        return self._answer(Request(rows, log, tf.concat(left_out, axis=0), mask, top))
 
     def _ranked(self, request: Request) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the best scores and their items, [lists, top], and which users are known, [lists]."""
@@ -190,10 +228,15 @@ class RecommenderModule(tf.Module):
         return self._projected(request.rows, confident, log.totals != 0, targets)
 
     def _projected(self, rows: tf.Tensor, log: RequestLog, counts: tf.Tensor | bool, targets: tf.Tensor) -> tf.Tensor:
-        """Returns the users' stored factors, or else those that their entries give. `counts` masks the log."""
-        is_entry = (tf.gather(self.column_norms, log.columns) > 0) & counts
+        """Returns the users' stored factors, plus those that their entries give. `counts` masks the log.
+
+        Of a known user, only fresh entries count.
+        """
+        stored = tf.gather(self.row_factors, rows)
+        is_news = log.is_fresh | ~tf.gather(is_nonzero(stored), log.lists)
+        is_entry = (tf.gather(self.column_norms, log.columns) > 0) & is_news & counts
         log = log._replace(weights=log.weights * tf.gather(self.pair_weights, log.columns))
-        return self.projection(tf.gather(self.row_factors, rows), self.column_factors, log, is_entry, targets)
+        return self.projection(stored, self.column_factors, log, is_entry, targets)
 
     def _products(self, vectors: tf.Tensor, request: Request) -> tf.Tensor:
         """Returns WALS's scores, [lists, width].
@@ -228,6 +271,9 @@ class RecommenderModule(tf.Module):
 
     def _mask_without(self, items: tf.Tensor) -> tf.Tensor:
         return mask_out(self.mask, self.column_table.lookup(items)[:, None])
+
+    def _mask_with(self, banned: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.pad(banned, [[0, self._width - tf.size(banned)]]), -np.inf, self.mask)
 
     def _seen_coordinates(self, rows: tf.Tensor) -> tf.Tensor:
         """Returns the pairs that these users had in training, as [entries, 2]: a list and an item."""
@@ -289,7 +335,7 @@ class RerankingModule(RecommenderModule):
         self, recommender: Recommender, spellings: Spellings, index: BlockIndex | None, reranker: Reranker
     ) -> None:
         super().__init__(recommender, spellings, index)
-        self.signals = Signals(reranker.profiles, reranker.neighbours)
+        self.signals = Signals(reranker.profiles, reranker.neighbours, reranker.followers)
         self._reranker = reranker
         self._chances = _traced_chances(reranker.trees) if reranker.trees else None
 
@@ -347,7 +393,7 @@ class Projection(tf.Module):
     def __call__(
         self, vectors: tf.Tensor, factors: tf.Variable, log: RequestLog, is_entry: tf.Tensor, targets: tf.Tensor
     ) -> tf.Tensor:
-        """Returns `vectors`, [users, rank], with each zero one solved for from its entries and the items' `factors`.
+        """Returns `vectors`, [users, rank], plus what is solved for from each user's entries and the items' `factors`.
 
         `is_entry` and `targets` go with the log, whose `weights` e are what each entry adds to w₀. With targets a, a
         user's factors u solve (w₀VᵀV + Σ eⱼvⱼvⱼᵀ + λI)u = Σ (w₀ + eⱼ)aⱼvⱼ.
@@ -369,12 +415,12 @@ class Projection(tf.Module):
             solution = tf.linalg.cholesky_solve(tf.linalg.cholesky(matrix + penalty * identity), right_side)
             return tf.cast(solution[:, 0], tf.float32)
 
-        users = tf.where(~is_nonzero(vectors) & (offsets[1:] > offsets[:-1]))
+        users = tf.where(tf.math.unsorted_segment_sum(counted, log.lists, tf.shape(vectors)[0]) > 0)
         solved = tf.map_fn(solve, users[:, 0], fn_output_signature=tf.TensorSpec([vectors.shape[1]], tf.float32))
-        return tf.tensor_scatter_nd_update(vectors, users, solved)
+        return tf.tensor_scatter_nd_add(vectors, users, solved)
 
 
-def _all_or_none(coordinates: tf.Tensor, wanted: tf.Tensor | bool) -> tf.Tensor:
+def _all_or_none(coordinates: tf.Tensor, wanted: Flag) -> tf.Tensor:
     """Returns the coordinates if they are `wanted`, and otherwise none. A slice needs no branch in the graph."""
     return coordinates[: tf.where(wanted, tf.shape(coordinates)[0], 0)]
 

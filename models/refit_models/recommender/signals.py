@@ -1,4 +1,4 @@
-"""The four retrievers' scores and the ranker's features, as TensorFlow ops.
+"""The retrievers' scores and the ranker's features, as TensorFlow ops.
 
 Training and serving both run these ops, so the ranker is served the very features that it learned from.
 """
@@ -11,11 +11,12 @@ import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
-from refit_models.recommender.retrievers import TRENDING, Blend, PairProfile, Profiles, UserProfile
+from refit_models.recommender.retrievers import FOLLOWING_HALF_LIFE, TRENDING, Blend, PairProfile, Profiles, UserProfile
 from refit_models.recommender.tensor_ops import RequestLog, entries_of, frozen, frozen_offsets, padded_width
 
-_NEVER_HAD = PairProfile(0, np.nan, np.nan, 0, 0, 0, 0)
+_NEVER_HAD = PairProfile(0, np.nan, np.nan, 0, 0, 0, 0, np.nan)
 _QUERY_HALF_LIFE = 2.0  # periods, of the weight with which a user's item calls up its neighbours
+_STEP_DECAY = 0.6  # for each step back, of the weight with which it calls up its followers
 
 
 class Retrieval(NamedTuple):
@@ -27,7 +28,8 @@ class Retrieval(NamedTuple):
     pairs: tf.Tensor  # [entries, PairProfile]
     products: tf.Tensor  # [lists, width]: WALS's scores
     neighbours: tf.Tensor  # [lists, width]: the weighted cosines with the user's items, summed
-    maxima: tf.Tensor  # [lists, 2]: of those two
+    followers: tf.Tensor  # [lists, width]: the same, of what follows those items
+    maxima: tf.Tensor  # [lists, 3]: of those three
 
     @property
     def has_entries(self) -> tf.Tensor:
@@ -35,13 +37,15 @@ class Retrieval(NamedTuple):
 
 
 class Signals(tf.Module):
-    """Holds the profiles and the neighbours in a graph, and scores items by them.
+    """Holds the profiles, neighbours and followers in a graph, and scores items by them.
 
     `retrieve` comes first. From its result, `blended` scores the whole catalogue, and `features` describes some
     candidates.
     """
 
-    def __init__(self, profiles: Profiles, neighbours: scipy.sparse.csr_matrix) -> None:
+    def __init__(
+        self, profiles: Profiles, neighbours: scipy.sparse.csr_matrix, followers: scipy.sparse.csr_matrix
+    ) -> None:
         super().__init__()
         users, self._items = profiles.places.shape
         self._width = width = padded_width(self._items)
@@ -52,48 +56,80 @@ class Signals(tf.Module):
         trending = profiles.items[:, TRENDING]
         self.trending = frozen(trending / (trending.max() or np.float32(1)), width)
         self.neighbours, self.cosines = (frozen(table, width) for table in _padded_rows(neighbours))
+        self.followers, self.strengths = (frozen(table, width) for table in _padded_rows(followers))
+        self._period_days = profiles.period_days
 
     def retrieve(self, rows: tf.Tensor, log: RequestLog, vectors: tf.Tensor, products: tf.Tensor) -> Retrieval:
         """Runs the retrievers for the users `rows`, [lists], given their factors and WALS's scores.
 
-        A user with no stored history has the likings of `log`, as if from one visit just now.
+        The likings of `log` are one more visit, just now: if they are fresh, or if the user has no stored history.
         """
         count = tf.size(rows, tf.int64)
         lists, places = entries_of(self.history_offsets, rows)
         is_new = tf.gather(self.history_offsets, rows) == tf.gather(self.history_offsets, rows + 1)
-        logged = tf.where(tf.gather(is_new, log.lists) & (log.totals > 0) & (log.columns < self._items))[:, 0]
-        lists = tf.concat([lists, tf.gather(log.lists, logged)], axis=0)
-        columns = tf.concat(
-            [tf.cast(tf.gather(self.history_columns, places), tf.int64), tf.gather(log.columns, logged)], 0
+        counts = (tf.gather(is_new, log.lists) | log.is_fresh) & (log.totals > 0) & (log.columns < self._items)
+        visit = RequestLog(*(tf.gather(field, tf.where(counts)[:, 0]) for field in log))
+        stored = lists, tf.cast(tf.gather(self.history_columns, places), tf.int64), tf.gather(self.pairs, places)
+        lists, columns, pairs = tf.cond(
+            tf.size(visit.lists) > 0, lambda: self._with_visit(*stored, visit, count), lambda: stored
         )
-        logged_pairs = tf.tile(np.array([PairProfile()], np.float32), [tf.size(logged), 1])
-        pairs = tf.concat([tf.gather(self.pairs, places), logged_pairs], axis=0)
+        user = UserProfile(*tf.unstack(tf.gather(self.users, rows), len(UserProfile._fields), axis=1))
+        came = tf.minimum(tf.math.unsorted_segment_sum(tf.ones_like(visit.totals), visit.lists, count), 1)
+        added = {name: getattr(user, name) + came for name in ("visits", "recent_visits", "lasting_visits")}
+        profiles = tf.stack(user._replace(last_age=user.last_age * (1 - came), **added), axis=1)
+        profiles = tf.where(is_new[:, None], np.array(UserProfile(), np.float32), profiles)
 
-        weights = 0.5 ** (_pair_fields(pairs).last_age / _QUERY_HALF_LIFE)
+        def votes(weights: tf.Tensor, items: tf.Variable, strengths: tf.Variable) -> tf.Tensor:
+            """Each of a user's items votes for some others: [entries, others], as places in the flattened scores."""
+            cells = (lists * self._width)[:, None] + tf.cast(tf.gather(items, columns), tf.int64)
+            cast = weights[:, None] * tf.gather(strengths, columns)
+            return tf.reshape(tf.math.unsorted_segment_sum(cast, cells, count * self._width), [-1, self._width])
+
+        pair = _pair_fields(pairs)
+        weights = 0.5 ** (pair.last_age / _QUERY_HALF_LIFE)
         sums = tf.math.unsorted_segment_sum(tf.stack([tf.ones_like(weights), weights], axis=1), lists, count)
-        profiles = tf.where(is_new[:, None], np.array(UserProfile(), np.float32), tf.gather(self.users, rows))
-
-        # Each of a user's items votes for its neighbours: [entries, neighbours], as places in the flattened scores.
-        cells = (lists * self._width)[:, None] + tf.cast(tf.gather(self.neighbours, columns), tf.int64)
-        votes = weights[:, None] * tf.gather(self.cosines, columns)
-        neighbours = tf.reshape(tf.math.unsorted_segment_sum(votes, cells, count * self._width), [-1, self._width])
-        maxima = tf.stack([tf.reduce_max(products, axis=1), tf.reduce_max(neighbours, axis=1)], axis=1)
+        neighbours = votes(weights, self.neighbours, self.cosines)
+        followers = votes(
+            _by_step(pair.last_step) * 0.5 ** (pair.last_age / FOLLOWING_HALF_LIFE), self.followers, self.strengths
+        )
+        maxima = tf.stack([tf.reduce_max(scores, axis=1) for scores in (products, neighbours, followers)], axis=1)
         users, coordinates = tf.concat([profiles, sums], axis=1), tf.stack([lists, columns], axis=1)
-        return Retrieval(vectors, users, coordinates, pairs, products, neighbours, tf.maximum(maxima, 1e-20))
+        scores = products, neighbours, followers
+        return Retrieval(vectors, users, coordinates, pairs, *scores, tf.maximum(maxima, 1e-20))
+
+    def _with_visit(
+        self, lists: tf.Tensor, columns: tf.Tensor, pairs: tf.Tensor, visit: RequestLog, count: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the stored entries with those of a visit after them. An item that is in both has one entry."""
+        later_steps = tf.maximum(tf.math.unsorted_segment_max(visit.steps + 1, visit.lists, count), 0)
+        stored, ages = _pair_fields(pairs), tf.minimum(visit.ages / self._period_days, 90)
+        stored = stored._replace(last_step=stored.last_step + tf.gather(later_steps, lists))
+        new = PairProfile(*(tf.fill(tf.shape(ages), float(default)) for default in PairProfile()))
+        new = new._replace(last_age=ages, first_age=ages, last_step=visit.steps)
+        both = tf.concat([tf.stack(stored, axis=1), tf.stack(new, axis=1)], axis=0)
+        keys = tf.concat([lists * self._width + columns, visit.lists * self._width + visit.columns], axis=0)
+        keys, entries = tf.unique(keys)
+        total, least, most = (
+            _pair_fields(merge(both, entries, tf.size(keys)))
+            for merge in (tf.math.unsorted_segment_sum, tf.math.unsorted_segment_min, tf.math.unsorted_segment_max)
+        )
+        merged = total._replace(last_age=least.last_age, first_age=most.first_age, last_step=least.last_step)
+        return keys // self._width, keys % self._width, tf.stack(merged, axis=1)
 
     def blended(self, found: Retrieval, blend: Blend, mask: tf.Tensor) -> tf.Tensor:
         """Returns the blend's score of every item, [lists, width], plus `mask`, [width]."""
-        # These two retrievers have no scale of their own, so each is divided by the user's best score.
-        scales = np.array([blend.wals, blend.neighbours], np.float32) / found.maxima
+        # These three retrievers have no scale of their own, so each is divided by the user's best score.
+        scales = np.array([blend.wals, blend.neighbours, blend.followers], np.float32) / found.maxima
         common = blend.trending * self.trending + mask
-        scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:] + common
+        scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:2] + common
+        scores += found.followers * scales[:, 2:]
         users = tf.gather(found.users, found.coordinates[:, 0])
         return tf.tensor_scatter_nd_add(scores, found.coordinates, blend.history * _share_of_visits(found.pairs, users))
 
     def features(self, found: Retrieval, factors: tf.Tensor, coordinates: tf.Tensor, blend: Blend) -> tf.Tensor:
         """Returns the ranker's input, [candidates, features], for `coordinates` of [candidates, 2]: a list and an item.
 
-        `factors` are the items', [width, rank]. The first feature is the blended score, and the next four are its
+        `factors` are the items', [width, rank]. The first feature is the blended score, and the next five are its
         parts, in the order of `Blend`.
         """
         lists, columns = tf.unstack(coordinates, axis=1)
@@ -113,11 +149,24 @@ class Signals(tf.Module):
 
         products = tf.reduce_sum(tf.gather(found.vectors, lists) * item_vectors, axis=1)
         neighbours, item_norms = tf.gather_nd(found.neighbours, coordinates), tf.norm(item_vectors, axis=1)
+        followers = tf.gather_nd(found.followers, coordinates)
         parts = [
             products / maxima[:, 0],
             neighbours / maxima[:, 1],
             _share_of_visits(pairs, users),
             tf.gather(self.trending, columns),
+            followers / maxima[:, 2],
+        ]
+        # By the factors: how like the user's last step a candidate is, and how like the last few.
+        steps = _pair_fields(found.pairs).last_step
+        own = tf.math.l2_normalize(tf.gather(factors, found.coordinates[:, 1]), axis=1)
+        tastes = (
+            tf.math.unsorted_segment_sum(weights[:, None] * own, found.coordinates[:, 0], tf.shape(found.users)[0])
+            for weights in (tf.cast(steps == 0, tf.float32), _by_step(steps))
+        )
+        likenesses = [
+            tf.einsum("ij,ij->i", tf.gather(tf.math.l2_normalize(taste, axis=1), lists), item_vectors)
+            for taste in tastes
         ]
         usual_gap = (pair.first_age - pair.last_age) / (pair.visits - 1)  # NaN without a repeat
         derived = [
@@ -128,6 +177,8 @@ class Signals(tf.Module):
             tf.math.divide_no_nan(products, item_norms * tf.gather(tf.norm(found.vectors, axis=1), lists)),
             neighbours,
             tf.math.divide_no_nan(neighbours, users[:, -1]),
+            followers,
+            *(tf.math.divide_no_nan(likeness, item_norms) for likeness in likenesses),
             # How overdue a repeat is.
             pair.last_age / (usual_gap + 1e-4),
             pair.last_age - user.last_age,
@@ -151,6 +202,11 @@ def _padded_rows(matrix: scipy.sparse.csr_matrix) -> tuple[np.ndarray, np.ndarra
     columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)
     columns[filled], values[filled] = matrix.indices, matrix.data
     return columns, values
+
+
+def _by_step(steps: tf.Tensor) -> tf.Tensor:
+    """The weight of an item that lies so many steps back. Far back it is 0, before it turns slow to compute with."""
+    return _STEP_DECAY ** tf.minimum(steps, 30) * tf.cast(steps < 30, tf.float32)
 
 
 def _share_of_visits(pairs: tf.Tensor, users: tf.Tensor) -> tf.Tensor:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from refit_models.recommender.index import BlockIndex
+from refit_models.recommender.interactions import Lines
 
 _BLOCK = 64
 
@@ -24,10 +25,35 @@ class RequestLog(NamedTuple):
     columns: tf.Tensor  # int64
     totals: tf.Tensor  # float32
     weights: tf.Tensor  # float32
+    steps: tf.Tensor  # float32: how many steps the user has made since
+    ages: tf.Tensor  # float32: in days, before the user's newest entry
+    is_fresh: tf.Tensor  # bool: whether it adds to what the model knows of the user, and does not just repeat that
 
     @staticmethod
     def empty() -> RequestLog:
-        return RequestLog(*(tf.zeros([0], dtype) for dtype in (tf.int64, tf.int64, tf.float32, tf.float32)))
+        return RequestLog(*(tf.zeros([0], spec.dtype) for spec in RequestLog.specs()))
+
+    @staticmethod
+    def specs() -> RequestLog:
+        dtypes = tf.int64, tf.int64, tf.float32, tf.float32, tf.float32, tf.float32, tf.bool
+        return RequestLog(*(tf.TensorSpec([None], dtype) for dtype in dtypes))
+
+    @staticmethod
+    def of(lines: Lines, is_fresh: bool, are_ratings: bool = False) -> RequestLog:
+        """Merges lines as training does, into NumPy's arrays."""
+        pairs, steps, keys = lines.pairs(are_ratings=are_ratings).normalized(), lines.steps_back(), lines.pair_keys()
+        order = np.lexsort((steps, keys))
+        last = order[np.diff(keys[order], prepend=-1) != 0]  # each pair's newest line
+        days, newest = np.zeros(len(lines)) if lines.days is None else lines.days, np.zeros(lines.shape[0])
+        newest[lines.rows[steps == 0]] = days[steps == 0]
+        ids = (side.astype(np.int64) for side in (pairs.rows, pairs.columns))
+        recency = (one[last].astype(np.float32) for one in (steps, newest[lines.rows] - days))
+        return RequestLog(*ids, pairs.totals, pairs.weights, *recency, np.full(len(pairs), is_fresh))
+
+    def of_lists(self, lists: slice) -> RequestLog:
+        """Of a log in NumPy: the entries of some users, who are numbered from 0."""
+        part = RequestLog(*(field[slice(*np.searchsorted(self.lists, [lists.start, lists.stop]))] for field in self))
+        return part._replace(lists=part.lists - lists.start)
 
 
 class IdSpelling(NamedTuple):

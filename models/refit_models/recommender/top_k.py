@@ -85,13 +85,13 @@ def most_popular(popularity: np.ndarray, left_out: scipy.sparse.csr_matrix, bann
     return np.where(best == NO_ITEM, NO_ITEM, candidates[best])
 
 
+def without_points(ids: Sequence[str]) -> pd.Index:
+    """Returns the ids as a list of them is matched: 12.0 names the item 12."""
+    return pd.Index([one.removesuffix(".0") for one in ids], dtype=object)
+
+
 def banned_mask(ids: Sequence[str], config: RecommenderConfig) -> np.ndarray:
     """Returns bool [ids]: which items the job's `never_recommend` and `only_recommend` rule out."""
-
-    def without_points(listed: Sequence[str]) -> pd.Index:
-        """12.0 names the item 12."""
-        return pd.Index([one.removesuffix(".0") for one in listed], dtype=object)
-
     items = without_points(ids)
     banned = items.isin(without_points(config.never_recommend))
     return banned if config.only_recommend is None else banned | ~items.isin(without_points(config.only_recommend))

@@ -63,7 +63,7 @@ def train_recommender(
     # The settings are the parent's if they still fit, and are otherwise searched for or estimated.
     search_config = config.model_copy(update={"rank": parent[0].vectors.shape[1]}) if parent else config
     banned = banned_mask(log.column_ids, config)
-    search = SettingsSearch(search_config, log.train.normalized(), log.validation, log.side, banned)
+    search = SettingsSearch(search_config, log.train.normalized(), log.validation, log.side, banned, log.starts)
     inherited = _inherited_settings(config, parent[0].notes, pairs.count) if parent else None
     if not (settings or inherited) and search.free_settings:
         if len(search.users) >= MIN_VALIDATION_USERS:

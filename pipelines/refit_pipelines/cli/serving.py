@@ -50,6 +50,9 @@ def predict(
     ] = None,
     allow: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Recommend only what it lists.")] = None,
     ban: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Recommend nothing that it lists.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="CONDITION", help='Recommend only items with, say, "stock > 0".')
+    ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each feature's contribution, or the item behind a recommendation.")
     ] = False,
@@ -83,8 +86,12 @@ def predict(
         statistics = training_statistics(registry, version)
         arguments = beam_arguments(job.beam if beam else {}, workers) if beam or workers > 1 else None
         settings = [*(overrides or ()), *flag_overrides(model, flags)]
+        if allow:  # the version keeps to its own list in any case, which the file would only lengthen
+            settings.insert(0, "model.only_recommend=null")
         kept = keep or (() if input_path else logs.events.keys)
-        inputs, tables = answers(job, model, files, settings, kept, top, explain or shap, arguments, statistics, logs)
+        inputs, tables = answers(
+            job, model, files, settings, kept, top, explain or shap, arguments, statistics, logs, where=where or ()
+        )
         write_answers(tables, output, screen.stdout.buffer, inputs.lines)  # type: ignore[attr-defined]
 
 

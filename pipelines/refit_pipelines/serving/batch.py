@@ -100,6 +100,7 @@ def answers(
     statistics: bytes = b"",
     logs: LiveLogs | None = None,
     answer: PredictFn | None = None,
+    where: Sequence[str] = (),
 ) -> tuple[InputSpec, Iterator[pa.Table]]:
     """Gives what the model reads, and its answers as tables that are made as they are taken.
 
@@ -111,10 +112,12 @@ def answers(
         statistics: Of the training data, for the warnings about drift.
         logs: Those that the model has features from.
         answer: What stands in for the kind's own `predict`.
+        where: Conditions on a recommender's catalogue.
     """
     config = settings_of(model, overrides, ruling(job.model))
     answer = answer or pkgutil.resolve_name(kind_named(config.kind).predict)
-    request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained, logs=logs)
+    filters = {"where": where} if where else {}
+    request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained, filters=filters, logs=logs)
     if len(files) > 1 and request.input_spec.together:
         raise InputError("--input: this query needs all its rows in one file.")
     monitor = input_monitor(job, request.input_spec, statistics)

@@ -26,7 +26,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.storage import is_url
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_pipelines.serving.stored_version import ruling, settings_of
+from refit_pipelines.serving.stored_version import ruling, settings_of, with_query
 
 if TYPE_CHECKING:
     from refit_components.events.live import LiveLogs
@@ -111,9 +111,10 @@ class Predictor:
         self._stamps = list(map(file_stamp, self._rule_files))
         self._config = settings_of(model, overrides, ruling(job))
         self._answer = pkgutil.resolve_name(kind_named(self._config.kind).predict)
-        request = InMemoryRequest(model, self._config, self._file, data, logs=logs)
-        self.input_spec, self._reader = request.input_spec, RowReader(request)
-        self.columns = list(self._reader.columns.values())
+        self._logs = logs
+        self._queries: dict[str | None, tuple[ModelConfig, ModelConfig, RowReader]] = {}
+        self.input_spec = self._asking(None)[1].input_spec
+        self.columns = list(self.input_spec.columns)
         _ = model.module, model.known_values  # read now, so that no answer waits for a file
 
     @property
@@ -130,6 +131,21 @@ class Predictor:
                     progress.warn(f"The earlier list stays in force. {error}")
         return self._config
 
+    def _asking(self, query: str | None) -> tuple[ModelConfig, RowReader]:
+        """The settings for a call that may name a query of its own, and the reader of its rows."""
+        config = self.config
+        if not isinstance(query, str | None):
+            raise InputError("`query` must be text, such as similar.")
+        if not (known := self._queries.get(query)) or known[0] is not config:
+            own = with_query(config, query) if query else config
+            reader = RowReader(InMemoryRequest(self.model, own, self._file, self._data, logs=self._logs))
+            known = self._queries[query] = config, own, reader
+        return known[1:]
+
+    def is_together(self, query: str | None) -> bool:
+        """Whether a row's answer depends on the other rows of its call."""
+        return self._asking(query)[1].input_spec.together
+
     def trial_rows(self, count: int) -> list[dict[str, object]]:
         """Makes up rows that draw no warning: categories that the model knows, small numbers, and otherwise gaps."""
 
@@ -142,23 +158,32 @@ class Predictor:
 
         return [{column.name: cell(column, row) for column in self.columns} for row in range(count)]
 
-    def answer(self, rows: Rows, top: int = 10, explain: bool = False, first_row: int = 0) -> Answers:
+    def answer(
+        self,
+        rows: Rows,
+        top: int = 10,
+        explain: bool = False,
+        first_row: int = 0,
+        query: str | None = None,
+        **filters: object,
+    ) -> Answers:
         """Answers a DataFrame, which is read as one file is, or dicts, each of which is read by itself.
 
-        `first_row` is how many rows of the same request come before these, for messages.
+        `first_row` is how many rows of the same request come before these, for messages. A filter of None is not given.
         """
         refuse_after_fork()
         if not len(rows):
             raise InputError("The input has no rows.")
         if top < 1:
             raise InputError(f"`top` must be at least 1, but is {top}.")
-        reader, is_frame = self._reader, isinstance(rows, pd.DataFrame)
+        (config, reader), is_frame = self._asking(query), isinstance(rows, pd.DataFrame)
         cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows, first_row)
         inputs = reader.read(cells, len(rows), one_table=is_frame, first_row=first_row)
         # A row may get several answers or none, so its position travels with it as a kept column.
         given = InputRows(inputs, pa.Table.from_arrays([pa.array(np.arange(len(rows)))], [_POSITION]))
+        filters = {name: value for name, value in filters.items() if value is not None}
         request = InMemoryRequest(
-            self.model, self.config, self._file, self._data, (_POSITION,), top, explain, given=given
+            self.model, config, self._file, self._data, (_POSITION,), top, explain, filters=filters, given=given
         )
         tables = list(self._answer(request))
         table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)

@@ -33,7 +33,7 @@ from refit_pipelines.serving.traffic import ServerMetrics, Traffic
 Work = Iterator[bytes | None]
 """Yields None wherever it can pause, and at last the JSON of its answer."""
 _OVERLAY_NAME = "model"  # what the overlay's TensorFlow Serving calls every job
-_ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, with "top" for a recommender if you like.'
+_ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, and for a recommender any of top, query, only, never and where.'
 _LONGEST_WAIT = 0.05  # seconds for which a large request gives way, so that steady traffic cannot starve it
 
 
@@ -64,15 +64,17 @@ class _Turns:
 
 def _answer_rows(traffic: Traffic, version: ServedVersion, body: dict[str, Any]) -> Work:
     rows, top = body.get("rows"), body.get("top", 10)
-    if not isinstance(rows, list) or body.keys() - {"rows", "top"}:
+    options = {name: value for name, value in body.items() if name not in ("rows", "top")}
+    if not isinstance(rows, list) or options.keys() - {"query", "only", "never", "where"}:
         raise InputError(_ROWS_FORM)
     pieces = limits.pieces(len(rows), (cell for row in rows if type(row) is dict for cell in row.values()), top)
     parts, texts = [], []
-    for piece in [slice(0, None)] if version.predictor.input_spec.together else pieces:
+    for piece in [slice(0, None)] if version.predictor.is_together(options.get("query")) else pieces:
         yield from [None] * (len(pieces) > 1)
-        parts.append(answers := version.predictor.answer(rows[piece], top, first_row=piece.start))
+        parts.append(answers := version.predictor.answer(rows[piece], top, first_row=piece.start, **options))
         texts.append(_encoded(answers.dicts()))
-    traffic.add(version, rows, parts[0] if len(parts) == 1 else Answers.joined(parts))
+    if options.get("query") in (None, getattr(version.predictor.config, "query", None)):  # others have other columns
+        traffic.add(version, rows, parts[0] if len(parts) == 1 else Answers.joined(parts))
     yield b'{"version":%d,"answers":%b}' % (version.number, _one_list(texts))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import typing
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 import pydantic
 
 from refit_components.data.files import file_stamp
+from refit_components.data.names import nearest
 from refit_components.data.spec import InputSpec
 from refit_components.kind import ModelConfig, model_config
 from refit_components.plan import STATISTICS_FILE
@@ -64,7 +66,12 @@ def input_monitor(job: Job, inputs: InputSpec, statistics: bytes) -> DataCompari
     """A monitor that compares incoming rows with the training data, where they are meant to be alike."""
     columns = inputs.columns if inputs.like_training else ()
     shaped = {column.name for column in columns if column.type in ("number", "category")}
-    return DataComparison(columns, baselines(statistics, {column.name for column in columns}, shaped), job.checks)
+    return DataComparison(
+        columns,
+        baselines(statistics, {column.name for column in columns}, shaped),
+        job.checks,
+        optional=inputs.optional,
+    )
 
 
 def live_logs(job: Job, folder: str, model: StoredModel, now: float | None = None) -> LiveLogs | None:
@@ -103,3 +110,12 @@ def settings_of(model: StoredModel, overrides: Sequence[str], job: ModelConfig |
     if idle := [f"model.{key}" for key in changed if key not in config.serving_keys]:
         progress.warn(f"{', '.join(idle)}: only training reads this, so the answers are those of the stored model.")
     return config.inlined().ruled_by(job.inlined()) if job and job.kind == config.kind else config.inlined()
+
+
+def with_query(config: ModelConfig, query: str) -> ModelConfig:
+    """The settings for one call that names its `query`."""
+    if not (field := type(config).model_fields.get("query")):
+        raise InputError(f"`query`: a model of the kind {config.kind} has no such option.")
+    if query not in (queries := typing.get_args(field.annotation)):
+        raise InputError(f"`query`: there is no {query[:100]!r}. {nearest(query, queries)}")
+    return config.model_copy(update={"query": query})

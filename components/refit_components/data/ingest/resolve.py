@@ -9,7 +9,7 @@ from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.files import DataFile
 from refit_components.data.formats.catalog import FORMATS, format_of
 from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics
-from refit_components.data.meaning import meaning, merged_numbers, spellings
+from refit_components.data.meaning import least_liking, meaning, merged_numbers, spellings
 from refit_components.data.names import nearest
 from refit_components.data.reader import FileProfile, Reader, ReadOptions
 from refit_components.data.spec import DURATION, KEY, NEWEST, RECENCY, Column, IngestRequest, SplitRule, TableSpec
@@ -293,6 +293,7 @@ class Resolver:
             feature_dtype=statistics.feature_dtype if is_in_examples else None,
             decimal=inference.decimal_mark([statistics]) or (was and was.decimal),
             day_first=was.day_first if was and day_first is None else day_first,
+            least_liking=least_liking(statistics) if name == roles.liking else None,
             **settled,
         )
         if is_label and "NA" in column.spellings and not was:

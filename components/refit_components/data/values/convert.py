@@ -92,11 +92,17 @@ def number_type(column: Column) -> pa.DataType:
 def _numbers(cells: pa.Array, column: Column) -> pa.Array:
     cells, markers, final = _single(cells), c.numeric_markers(column.missing), number_type(column)
     # Stored examples are in their final form, in which every gap is a null.
-    if cells.type == final and not markers and np.isnan(cells.to_numpy(False)).sum() == cells.null_count:
+    if (
+        cells.type == final
+        and not (markers or column.least_liking)
+        and np.isnan(cells.to_numpy(False)).sum() == cells.null_count
+    ):
         return cells
     numbers = _seconds(cells) if column.unit == DURATION else _quantities(cells, column)
     if markers:
         numbers = c.blanked(numbers, np.isin(numbers.to_numpy(False), markers))
+    if column.least_liking:
+        numbers = pc.if_else(pc.less(numbers, column.least_liking), pc.negate(pc.abs(numbers)), numbers)
     return numbers.cast(final, safe=False)
 
 

@@ -4,6 +4,7 @@
   checks of new data.
 - `client`: calls a stored recommender, Refit's or another tool's. `export`: the signatures of Refit's.
 - `history`: typed tables as a log with raw ids. `item_files`: the catalogue, and the lists to allow or to ban.
+- `filters`: what one answer may not list.
 - `config`: the job's `model` section.
 
 It never imports another kind.

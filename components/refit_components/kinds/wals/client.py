@@ -13,17 +13,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
+from refit_components.compat import call_flat
 from refit_components.data.values.cells import as_text
 from refit_components.features.ops import string_tensor
 from refit_components.kinds.wals.export import id_inputs
 from refit_components.kinds.wals.history import History, places
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
+from refit_models.recommender.tensor_ops import RequestLog
 from refit_models.recommender.top_k import lists_at_once
 
 _LIST_COLUMNS = ("query", "rank", "column", "score", "known")
+_NO_LOG = RequestLog(*(np.zeros(0, spec.dtype.as_numpy_dtype) for spec in RequestLog.specs()))
 _USERS_IN_A_FOREIGN_CALL = 256
 _FOREIGN_SIGNATURES = {
     "recommend": "from the users' ids `row`, and perhaps the number `top`, to a row of items `column` for each",
@@ -59,29 +63,66 @@ class Client:
         *,
         top: int,
         exclude_seen: bool,
-        banned: pa.Array | None = None,
+        is_fresh: bool = False,
+        banned: np.ndarray | None = None,
     ) -> Iterator[pa.Table]:
         """Yields the users' lists, a batch at a time.
 
-        A `history`, with a row for each user, takes the place of what the model remembers as seen.
+        A `history` has a row for each user. If it `is_fresh` it adds to what the model remembers, and otherwise takes
+        the place of that as what was seen. `banned` is bool, for each of `item_ids`.
         """
-        signature = self.model.module.signatures["recommend_from_log"]
-        offsets = history.pairs.seen.indptr if history else np.zeros(len(users) + 1, int)
-        never_recommend = string_tensor(users[:0] if banned is None else banned)
+        signatures, options = self.model.module.signatures, self._banning(banned, top)
+        signature = signatures["recommend_from_events" if self._takes_events else "recommend_from_log"]
+        names = signature.structured_input_signature[1]
+        log = RequestLog.of(history.lines, is_fresh, history.are_ratings) if history else _NO_LOG
+        log = log._replace(totals=log.totals * np.nan) if history and history.is_typical else log
+        flags = {
+            "is_fresh": is_fresh,
+            "exclude_log": exclude_seen,
+            "exclude_seen": exclude_seen and (is_fresh or not history),
+        }
         for part in query_batches(self.model, len(users)):
-            own = slice(offsets[part.start], offsets[part.stop])
-            lists = signature(
-                row=string_tensor(users[part]),
-                log_offsets=tf.constant(offsets[part.start : part.stop + 1] - own.start, tf.int64),
-                log_column=string_tensor(history.items.take(history.pairs.columns[own]) if history else users[:0]),
-                log_total=tf.constant(history.pairs.totals[own] if history else [], tf.float32),
-                log_weight=tf.constant(history.pairs.weights[own] if history else [], tf.float32),
-                exclude_log=tf.constant(exclude_seen),
-                exclude_seen=tf.constant(exclude_seen and not history),
-                never_recommend=never_recommend,
-                top=tf.constant(min(top, np.iinfo(np.int32).max), tf.int32),
-            )
-            yield as_lines(lists, part)
+            own = log.of_lists(part)
+            given = flags | {
+                "log_offsets": np.searchsorted(own.lists, np.arange(part.stop - part.start + 1)),
+                "log_total": own.totals,
+                "log_weight": own.weights,
+                "log_step": own.steps,
+                "log_age": own.ages,
+            }
+            inputs = {name: tf.constant(value) for name, value in given.items() if name in names} | options
+            items = history.items.take(own.columns) if history else users[:0]
+            inputs |= {"row": string_tensor(users[part]), "log_column": string_tensor(items)}
+            yield as_lines(call_flat(signature, inputs), part)
+
+    def similar(self, items: pa.Array, top: int, banned: np.ndarray) -> Iterator[pa.Table]:
+        """Yields the lists of items that are like these, a batch at a time."""
+        signatures, name = self.model.module.signatures, id_inputs(*self.model.plan.table.feature_columns)[1]
+        for part in query_batches(self.model, len(items)):
+            asked = string_tensor(items[part])
+            if self._takes_events:
+                yield as_lines(
+                    call_flat(signatures["similar_among"], {"column": asked, **self._banning(banned, top)}), part
+                )
+                continue
+            lists = signatures["similar"](**{name: asked}, top=_int32(top + int(banned.sum())))
+            lines = as_lines(lists, part)
+            lines = lines.filter(pa.array(~banned[places(lines["column"], item_ids(self.model))]))
+            queries = lines["query"].to_numpy()
+            ranks = np.arange(len(lines)) - np.searchsorted(queries, queries) + 1
+            yield lines.set_column(1, "rank", pa.array(ranks)).filter(pa.array(ranks <= top))
+
+    @property
+    def _takes_events(self) -> bool:
+        """False for a version that was stored without the signatures that take order, and a mask of items."""
+        return "recommend_from_events" in self.model.module.signatures
+
+    def _banning(self, banned: np.ndarray | None, top: int) -> dict[str, tf.Tensor]:
+        """The inputs that say how many items to list, and which not to."""
+        if self._takes_events:
+            return {"banned": tf.constant(np.zeros(0, bool) if banned is None else banned), "top": _int32(top)}
+        never = pa.array([], pa.string()) if banned is None else pc.filter(item_ids(self.model), banned)
+        return {"never_recommend": string_tensor(never), "top": _int32(top)}
 
     def pair_scores(self, users: pa.Array, items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Returns each pair's score, and whether the model knows both of its sides."""
@@ -112,7 +153,8 @@ class ForeignClient(Client):
         *,
         top: int,
         exclude_seen: bool,
-        banned: pa.Array | None = None,
+        is_fresh: bool = False,
+        banned: np.ndarray | None = None,
     ) -> Iterator[pa.Table]:
         """It cannot be told what to leave out, so it is asked for more items than `top`, and repeats are dropped."""
         seen = history if exclude_seen else None
@@ -157,6 +199,10 @@ class ForeignClient(Client):
             takes = f" It takes {', '.join(map(repr, sorted(specs)))}." if specs else ""
             raise InputError(f"The model has no signature `{name}` {_FOREIGN_SIGNATURES[name]}.{takes}")
         return {key: values.numpy() for key, values in function(**inputs).items()}
+
+
+def _int32(number: int) -> tf.Tensor:
+    return tf.constant(min(number, np.iinfo(np.int32).max), tf.int32)
 
 
 def item_ids(model: StoredModel) -> pa.Array:

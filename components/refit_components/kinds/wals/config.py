@@ -16,6 +16,8 @@ from refit_models.recommender.config import RecommenderConfig
 
 TOP = 10
 """The length of the lists that are judged, and of those that `serving_default` gives."""
+HISTORY = "history"
+"""The field of a request that lists what a user has just had, oldest first."""
 _FILE_KEYS = ("items", "never_recommend_file", "only_recommend_file")
 
 
@@ -56,6 +58,8 @@ class WalsConfig(RecommenderConfig, ModelConfig):
 
     column_keys = ("row", "column", "value", "explicit", "event", "event_weights", "row_weights", "column_weights")
     serving_keys = ("query", "exclude_seen", "never_recommend", "only_recommend", *_FILE_KEYS[1:])
+
+    filters = ("only", "never", "where")
 
     kind: Literal["wals"] = "wals"
     never_recommend: Names = ()
@@ -98,6 +102,7 @@ class WalsConfig(RecommenderConfig, ModelConfig):
             carried=tuple(name for name in keys if name not in pair),
             required=tuple(self.line_columns),
             key=pair,
+            liking=None if self.explicit or self.event else self.value,
             max_vocabulary=sys.maxsize,
             vocabulary_from_eval=True,  # a pair in the eval bucket is still left out of its user's list
             carries_time=True,
@@ -110,9 +115,14 @@ class WalsConfig(RecommenderConfig, ModelConfig):
     def input_spec(self, table: TableSpec, trained: ModelConfig) -> InputSpec:
         assert isinstance(trained, WalsConfig)
         user, item, *rest = (table[name] for name in trained.line_columns)
-        single = {"recommend": [user], "similar": [item], "score": [user, item]}
-        columns = single.get(self.query, [user, item, *rest])
-        return InputSpec(columns, together=self.query not in single, like_training=self.query in ("recommend", "score"))
+        if self.query == "recommend" and user.name != HISTORY:
+            history = item.model_copy(update={"name": HISTORY, "type": "list", "separator": "|"})
+            return InputSpec([user, history], optional=(user.name, HISTORY))
+        if single := {"recommend": [user], "similar": [item], "score": [user, item]}.get(self.query):
+            return InputSpec(single, like_training=self.query != "similar")
+        times = [table[name] for name in [table.split.time] if name and name in table]
+        optional = [column.name for column in times]
+        return InputSpec([user, item, *rest, *times], together=True, like_training=False, optional=optional)
 
     def metrics(self, task: Task | None = None) -> tuple[str, ...]:
         if self.explicit:
@@ -132,13 +142,15 @@ class WalsConfig(RecommenderConfig, ModelConfig):
         return tuple(file.path for file in (self.never_recommend_file, self.only_recommend_file) if file)
 
     def ruled_by(self, job: ModelConfig) -> WalsConfig:
-        """Returns the settings with the job's ban added, and with only the items that both allow."""
+        """Returns the settings with the job's ban and catalogue, and with only the items that both allow."""
         assert isinstance(job, WalsConfig)
         only = self.only_recommend or job.only_recommend
         if only and job.only_recommend:
             only = tuple(filter(frozenset(job.only_recommend).__contains__, only))
         never = tuple(dict.fromkeys([*self.never_recommend, *job.never_recommend]))
-        return self.model_copy(update={"never_recommend": never, "only_recommend": only})
+        return self.model_copy(
+            update={"never_recommend": never, "only_recommend": only, "items": job.items or self.items}
+        )
 
     def inlined(self) -> WalsConfig:
         """Returns the settings with the files of ids read into `never_recommend` and `only_recommend`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from refit_models.metrics import supervised
 from refit_models.metrics.resampling import Metric, Totals, ratio
 from refit_models.recommender.baselines import Baseline, best_baseline, line_counts
 from refit_models.recommender.factorization import Biases
+from refit_models.recommender.interactions import Lines
 from refit_models.recommender.top_k import NO_ITEM, banned_mask, find_hits, relevant_items, user_metrics
 
 MAX_USERS = 20_000
@@ -44,6 +45,9 @@ class _EvalUsers:
     """The users of a batch who like something in `eval` that they could be recommended."""
 
     past: History
+    """Their training rows, or for one who has none, the start of their visit in `eval`."""
+    starts: History
+    """Just the latter."""
     rows: np.ndarray
     items: pa.Array
     """The catalogue, and then the items that only `eval` has."""
@@ -76,6 +80,10 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         """Leaves the history out of a pickle. It is large, and a worker can read it for itself."""
         return {name: value for name, value in vars(self).items() if name != "_training"}
 
+    def columns(self) -> list[Column]:
+        time = self.spec.split.time
+        return [*super().columns(), *([self.spec[time]] if time and time in self.spec else [])]
+
     def metrics(self) -> list[Metric]:
         *means, coverage = self.config.metrics()
         return [
@@ -89,10 +97,12 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
 
         def score(table: pa.Table) -> Scores:
             users = self._users(table)
-            history = None if self._as_served else users.past
+            history, client = users.starts if self._as_served else users.past, client_of(model)
             # Today's ban is the candidate's own doing: an older version is judged as it serves.
             lines = pa.concat_tables(
-                client_of(model).recommendations(users.past.users, history, top=TOP, exclude_seen=self._exclude_seen)
+                client.recommendations(
+                    history.users, history, top=TOP, exclude_seen=self._exclude_seen, is_fresh=self._as_served
+                )
             )
             ranked = np.full((len(users.rows), TOP), NO_ITEM)
             ranked[lines["query"].to_numpy(), lines["rank"].to_numpy() - 1] = places(lines["column"], users.items)
@@ -115,15 +125,15 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         return score
 
     def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
-        users, cold = (int(totals["candidate"][name][0, 0]) for name in ("users", "cold"))
+        users, cold, sessions = (int(totals["candidate"][name][0, 0]) for name in ("users", "cold", "sessions"))
         warning = (
             f"{cold:,} of the {users:,} users in eval have no history in the training rows, and get the popular items. "
             f"Check that {self.config.row} is written alike in all files."
         )
         return Details(
-            facts={"users": users, "cold_users": cold},
+            facts={"users": users, "cold_users": cold} | ({"sessions": sessions} if sessions else {}),
             figures=(_samples(next(outputs())),),
-            warnings=(warning,) if cold > users / 2 else (),
+            warnings=(warning,) if cold > users / 2 and not sessions else (),
         )
 
     @functools.cached_property
@@ -132,7 +142,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         if self._as_served:
             return History.remembered_by(self.candidate), 0
         time, config = self.spec.split.time, self.config
-        columns = [*self.columns(), _RECENCY, *([self.spec[time]] if time and time in self.spec else [])]
+        columns = [*self.columns(), _RECENCY]
         train, validation = ([*self.examples.tables(split, columns)] for split in ("train", "validation"))
         complete = sum(len(table.select([config.row, config.column]).drop_null()) for table in train)
         return History.of(pa.concat_tables(train + validation), config, time), complete
@@ -161,13 +171,16 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         """Finds the users of a batch of `eval` rows who can be judged, with their histories and relevant items."""
         config, catalogue = self.config, self._history.items
         users = table[config.row].combine_chunks()
-        sampled = table.select(config.line_columns).filter(pa.array(hash_text(users) / 2.0**64 <= self._judged_share))
-        held = History.of(sampled, config)
+        sampled = table.select([column.name for column in self.columns()])
+        sampled = sampled.filter(pa.array(hash_text(users) / 2.0**64 <= self._judged_share))
+        held = History.of(sampled, config, self.spec.split.time)
         # An item that only `eval` has stays relevant, and so counts as a miss.
         items = pa.concat_arrays([catalogue, held.items.filter(pa.array(places(held.items, catalogue) < 0))])
-        pairs, shape = held.pairs.take(held.pairs.totals > 0), (len(held.users), len(items))
-        cells = pairs.rows, places(held.items, items)[pairs.columns]
-        liked, past = sparse.csr_matrix((np.ones(len(pairs), bool), cells), shape), self._history.of_users(held.users)
+        shape, past = (len(held.users), len(items)), self._history.of_users(held.users)
+        lines = replace(held.lines, shape=shape, columns=places(held.items, items)[held.lines.columns])
+        begun, rest = lines.split_sessions(np.diff(past.pairs.liked.indptr) > 0)
+        starts = replace(past, lines=replace(begun.take(begun.columns < len(catalogue)), shape=past.lines.shape))
+        past, liked = replace(past, lines=Lines.concatenate([past.lines, starts.lines])), rest.pairs().liked
         seen = past.pairs.seen * self._exclude_seen
         relevant = relevant_items(
             liked, sparse.csr_matrix((seen.data, seen.indices, seen.indptr), shape), self._banned(items)
@@ -179,7 +192,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
                 "banned, or in the training rows too. Give other eval data, or set model.exclude_seen to false."
             )
         names = held.users.take(judged)
-        return _EvalUsers(past.of_users(names), places(names, users), items, relevant[judged])
+        return _EvalUsers(past.of_users(names), starts.of_users(names), places(names, users), items, relevant[judged])
 
     def _scores(self, users: _EvalUsers, ranked: np.ndarray) -> Scores:
         """Returns each user's statistics for the lists `ranked`, [users, TOP], and the lists for the report."""
@@ -189,6 +202,7 @@ class RankingEvaluator(KindEvaluator[WalsConfig]):
         sums = {f"{name}_at_{TOP}": v for name, v in user_metrics(hits, np.diff(users.relevant.indptr)).items()} | {
             "users": np.ones(count),
             "cold": np.diff(users.past.pairs.liked.indptr) == 0,
+            "sessions": np.diff(users.starts.pairs.liked.indptr) > 0,
             "catalogue": np.full(count, catalogue),
             "shown": sparse.csr_matrix((np.ones(shown.sum()), (shown.nonzero()[0], ranked[shown])), (count, catalogue)),
         }

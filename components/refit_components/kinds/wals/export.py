@@ -1,5 +1,6 @@
 """The signatures of a recommender's SavedModel."""
 
+import inspect
 import keyword
 import re
 from typing import Any
@@ -20,11 +21,10 @@ _LOG_INPUTS = {
     "row": ([None], tf.string),
     "log_offsets": ([None], tf.int64),
     "log_column": ([None], tf.string),
-    "log_total": ([None], tf.float32),
-    "log_weight": ([None], tf.float32),
-    "exclude_log": ([], tf.bool),
-    "exclude_seen": ([], tf.bool),
+    **dict.fromkeys(("log_total", "log_weight", "log_step", "log_age"), ([None], tf.float32)),
+    **dict.fromkeys(("is_fresh", "exclude_log", "exclude_seen"), ([], tf.bool)),
     "never_recommend": ([None], tf.string),
+    "banned": ([None], tf.bool),
     "top": ([], tf.int32),
 }
 
@@ -71,16 +71,26 @@ def serving_module(
     def signature(method: Any, *inputs: tf.TensorSpec) -> Any:
         return tf.function(method, autograph=False).get_concrete_function(*inputs)
 
+    def by_names(method: Any) -> Any:
+        return signature(
+            method, *(tf.TensorSpec(*_LOG_INPUTS[name], name) for name in inspect.signature(method).parameters)
+        )
+
     return module, {
         "serving_default": signature(serving_default, tf.TensorSpec([None], tf.string, "examples")),
         "recommend": signature(module.recommend, users, top),
         "recommend_among": signature(module.recommend_among, users, *lists, top),
         "similar": signature(module.similar, items, top),
+        "similar_among": signature(
+            module.similar_among,
+            tf.TensorSpec([None], tf.string, "column"),
+            tf.TensorSpec([None], tf.bool, "banned"),
+            top,
+        ),
         "score": signature(module.score, users, items),
         "recommend_from_history": signature(
             module.from_history, tf.TensorSpec([None, None], tf.string, items.name), top
         ),
-        "recommend_from_log": signature(
-            module.from_log, *(tf.TensorSpec(*spec, name) for name, spec in _LOG_INPUTS.items())
-        ),
+        "recommend_from_log": by_names(module.from_log),
+        "recommend_from_events": by_names(module.from_events),
     }

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from refit_components.data.config import DAY
 from refit_components.data.spec import RECENCY
+from refit_components.data.values.cells import lengths
 from refit_components.data.values.dates import unix_seconds
 from refit_components.kinds.wals.config import WalsConfig
 from refit_components.stored_model import StoredModel
@@ -28,6 +29,8 @@ class History:
     lines: Lines
     """Users and items are numbered by their places in those two."""
     are_ratings: bool = False
+    is_typical: bool = False
+    """Whether its lines have no values though the model's had, so that each pair counts as a typical one."""
 
     @staticmethod
     def of(table: pa.Table, config: WalsConfig, time: str | None = None) -> History:
@@ -46,6 +49,22 @@ class History:
             line_days(table, time),
         )
         return History(users.dictionary, items.dictionary, lines.with_every_day(), bool(config.explicit))
+
+    @staticmethod
+    def of_lists(users: pa.Array, lists: pa.Array) -> History:
+        """Reads a list of items for each user, oldest first. Each item is one typical interaction."""
+        items, rows = (
+            lists.flatten().dictionary_encode(),
+            np.repeat(np.arange(len(users), dtype=np.int32), lengths(lists)),
+        )
+        lines = Lines((len(users), len(items.dictionary)), rows, items.indices.to_numpy())
+        return History(users, items.dictionary, lines, is_typical=True).in_order()
+
+    def in_order(self) -> History:
+        """Returns the history with its lines as steps that are a moment apart, unless it has times."""
+        if self.lines.days is not None:
+            return self
+        return replace(self, lines=replace(self.lines, days=np.arange(len(self.lines)) / DAY**2))
 
     @staticmethod
     def remembered_by(model: StoredModel) -> History:

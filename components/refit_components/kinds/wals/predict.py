@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,25 +14,21 @@ import tensorflow as tf
 from scipy import sparse
 
 from refit_components.data.spec import Column
-from refit_components.features.ops import string_tensor
-from refit_components.kinds.wals.client import as_lines, client_of, item_ids, query_batches
-from refit_components.kinds.wals.config import WalsConfig
-from refit_components.kinds.wals.export import id_inputs
+from refit_components.kinds.wals.client import client_of
+from refit_components.kinds.wals.config import HISTORY, WalsConfig
+from refit_components.kinds.wals.filters import filters_of
 from refit_components.kinds.wals.history import History, places
-from refit_components.kinds.wals.item_files import warn_of_unknown_items
 from refit_components.predict.request import InputRows, PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.recommender.factorization import nearest_own_items, project_items
-from refit_models.recommender.top_k import NO_ITEM, banned_mask, top_columns
+from refit_models.recommender.top_k import NO_ITEM, top_columns
 from refit_models.wals.factors import load_factors
 
 Answers = Iterator[tuple[pa.Table, int]]
 """Output, and how many of its queries the model knew nothing about."""
 _AUDIENCE = ("column", "rank", "row", "score")
-_BANS: weakref.WeakKeyDictionary[StoredModel, tuple[WalsConfig, pa.Array]] = weakref.WeakKeyDictionary()
-"""For each loaded model, the last settings and what they ban, which a server's next request needs again."""
 
 
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
@@ -58,8 +53,12 @@ class _Queries:
         self._trained, self._table = trained, request.model.plan.table
         self._user, self._item = self._table[trained.row], self._table[trained.column]
         # Whether the request changes nothing but the query.
-        plain = self._config.model_copy(update={"query": trained.query}) == trained and not request.explain
-        client_of(request.model).check_query(self._config.query, has_options=not plain)
+        plain = self._config.model_copy(update={"query": trained.query}) == trained
+        client_of(request.model).check_query(self._config.query, not plain or request.explain or bool(request.filters))
+        if request.filters and self._config.query in ("score", "audience"):
+            raise InputError(
+                f"`{min(request.filters)}`: the query `{self._config.query}` lists no items; leave it out."
+            )
         if request.explain and self._config.query not in ("recommend", "history"):
             raise InputError(f"--explain: the query `{self._config.query}` lists no items for a user; leave it out.")
 
@@ -78,7 +77,11 @@ class _Queries:
     def _recommend(self) -> Answers:
         for rows in self._request.rows():
             users = _ids(rows, self._user)
-            for lines in self._recommendations(users, None):
+            lists = rows.values[HISTORY].combine_chunks() if self._user.name != HISTORY else pa.nulls(0)
+            history = History.of_lists(users, lists) if lists.null_count < len(lists) else None
+            if history and self._model.plan.foreign:
+                raise InputError("Another tool's recommender takes no history.")
+            for lines in self._recommendations(users, history):
                 yield _listed(rows, users, lines)
 
     def _history(self) -> Answers:
@@ -108,19 +111,10 @@ class _Queries:
         yield rows.answered(table, queries), int(np.sum(~known))
 
     def _similar(self) -> Answers:
-        name, top = id_inputs(self._user, self._item)[1], self._request.top
-        banned = _banned(self._model, self._config)
-        # This signature takes no ban, so it is asked for enough items that `top` are left without the banned ones.
-        asked = tf.constant(min(top + len(banned), np.iinfo(np.int32).max), tf.int32)
         for rows in self._request.rows():
             items = _ids(rows, self._item)
-            for part in query_batches(self._model, len(items)):
-                lists = self._model.module.signatures["similar"](**{name: string_tensor(items[part])}, top=asked)
-                lines = as_lines(lists, part)
-                lines = lines.filter(pc.invert(pc.is_in(lines["column"], banned)))
-                queries = lines["query"].to_numpy()
-                ranks = np.arange(len(lines)) - np.searchsorted(queries, queries) + 1
-                yield _listed(rows, items, lines.set_column(1, "rank", pa.array(ranks)).filter(pa.array(ranks <= top)))
+            for lines in client_of(self._model).similar(items, self._request.top, self._banned()):
+                yield _listed(rows, items, lines)
 
     def _score(self) -> Answers:
         for rows in self._request.rows():
@@ -140,7 +134,9 @@ class _Queries:
             progress.warn(f"{skipped:,} rows of {path} lack a user or an item, and are left out.")
         if not len(complete):
             raise InputError(f"No row of {path} has both {self._user.name} and {self._item.name}.")
-        history = History.of(rows.values, self._trained)
+        time = self._table.split.time
+        is_timed = time in rows.values.column_names and rows.values[time].null_count < len(rows.values)
+        history = History.of(rows.values, self._trained, time if is_timed else None).in_order()
         if rows.kept.num_columns:
             numbers = history.lines.rows if subject is self._user else history.lines.columns
             rows = dataclasses.replace(rows, kept=rows.kept.take(complete[np.unique(numbers, return_index=True)[1]]))
@@ -148,34 +144,23 @@ class _Queries:
 
     def _recommendations(self, users: pa.Array, history: History | None) -> Iterator[pa.Table]:
         model, top, exclude_seen = self._model, self._request.top, self._config.exclude_seen
+        banned = None if model.plan.foreign else self._banned()
         tables = client_of(model).recommendations(
-            users, history, top=top, exclude_seen=exclude_seen, banned=_banned(model, self._config)
+            users, history, top=top, exclude_seen=exclude_seen, is_fresh=True, banned=banned
         )
         return _explained(tables, model, users, history) if self._request.explain else tables
 
-
-def _banned(model: StoredModel, config: WalsConfig) -> pa.Array:
-    """Returns the items that these settings ban, or do not allow, besides those that the version never lists."""
-    trained = model.config
-    assert isinstance(trained, WalsConfig)
-    if (config.never_recommend, config.only_recommend) == (trained.never_recommend, trained.only_recommend):
-        return pa.array([], pa.string())
-    known = _BANS.get(model)
-    if not known or known[0] is not config:
-        items = item_ids(model)
-        for key in ("never_recommend", "only_recommend"):
-            own = frozenset(getattr(trained, key) or ())
-            warn_of_unknown_items(key, [item for item in getattr(config, key) or () if item not in own], items)
-        ids = items.to_numpy(False)
-        known = _BANS[model] = config, pc.filter(items, banned_mask(ids, config) & ~banned_mask(ids, trained))
-    return known[1]
+    def _banned(self) -> np.ndarray:
+        return filters_of(self._model).banned(self._config, self._request.filters)
 
 
 def call_signature(
     model: StoredModel, config: WalsConfig, function: Any, inputs: dict[str, tf.Tensor]
 ) -> dict[str, np.ndarray]:
     """Calls a signature, and takes the banned items out of its lists. One that has `top` is asked for more."""
-    banned = _banned(model, config) if "column" in function.structured_outputs else []
+    banned = []
+    if "column" in function.structured_outputs and not model.plan.foreign:
+        banned = pc.filter(filters_of(model).items, filters_of(model).banned(config, {}))
     more = {"top": inputs["top"] + len(banned)} if "top" in inputs else {}
     outputs = {name: tensor.numpy() for name, tensor in function(**inputs | more).items()}
     if not len(banned):
@@ -196,18 +181,16 @@ def _explained(
     """Adds the column `because` to lists. It names one of the user's items, or is empty."""
     remembered, factors = _explanation_inputs(model)
     items = remembered.items
+    numbers = places(users, remembered.users)
+    liked = remembered.pairs.liked[np.maximum(numbers, 0)].multiply((numbers >= 0)[:, None]).tocsr()  # [users, items]
     if history:
-        pairs, numbers = history.pairs, np.arange(len(users))
+        pairs = history.pairs
         columns = places(history.items, items)[pairs.columns]
         kept = (columns >= 0) & pairs.is_liked()
-        liked = sparse.csr_matrix((kept[kept], (pairs.rows[kept], columns[kept])), (len(users), len(items)))
-    else:
-        liked, numbers = remembered.pairs.liked, places(users, remembered.users)
+        liked += sparse.csr_matrix((kept[kept], (pairs.rows[kept], columns[kept])), liked.shape)
+    liked.eliminate_zeros()
     for lines in tables:
-        owners = numbers[lines["query"].to_numpy()]
-        reasons = np.full(len(lines), NO_ITEM)
-        known = owners >= 0
-        reasons[known] = nearest_own_items(factors, liked, owners[known], places(lines["column"], items)[known])
+        reasons = nearest_own_items(factors, liked, lines["query"].to_numpy(), places(lines["column"], items))
         yield lines.append_column("because", items.take(pa.array(reasons, mask=reasons == NO_ITEM)))
 
 

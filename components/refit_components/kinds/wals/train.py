@@ -139,7 +139,8 @@ def _read_log(training: TrainingContext[WalsConfig]) -> _TrainingLog:
         withheld = reader.lines("eval").pairs(dated=dated, are_ratings=are_ratings)
     reader.warn_of_events()
     row_ids, column_ids = (reader.ids[name].to_pylist() for name in (config.row, config.column))
-    log = InteractionLog(row_ids, column_ids, learned, held_out, withheld, held_out if by_time else None, side)
+    starts = validation.with_every_day().split_sessions(np.diff(learned.liked.indptr) > 0)[0].pairs()
+    log = InteractionLog(row_ids, column_ids, learned, held_out, withheld, held_out if by_time else None, side, starts)
     return _TrainingLog(log, Lines.concatenate([train, validation]).with_every_day(), horizon)
 
 
