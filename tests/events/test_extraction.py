@@ -152,6 +152,7 @@ def test_a_log_gives_the_same_however_it_is_kept(extract, tmp_path, monkeypatch)
 
 def test_the_features_suit_the_columns_and_their_number_is_bounded(extract):
     log = orders(100).sort_values("at").assign(serial=lambda log: np.arange(len(log)), secret=lambda log: log.amount)
+    log["serial_id"] = log.serial
     names = set(extract(log, own={"exclude": "secret"})[1].types)
     assert {"orders_count_14d", "orders_amount_sum_14d", "orders_channel_is_web_count", "orders_product_recent"} < names
     assert [name for name in names if "country" in name or "serial" in name or "secret" in name] == [
@@ -165,6 +166,7 @@ def test_the_features_suit_the_columns_and_their_number_is_bounded(extract):
     ("change", "message"),
     [
         (lambda log: log.assign(customer=log.customer.str[1:]), r"orders.key: no 'customer' of the log is in the rows"),
+        (lambda log: log.replace({"customer": {"c1": "C1", "c2": "0c2"}}), "keys of the log are written otherwise"),
         (lambda log: log.assign(at=log["at"].dt.tz_localize("UTC")), "the log's 'at' has a time zone"),
         (lambda log: log.assign(at=log["at"].astype("int64")), "not a clear date"),
         (lambda log: log.assign(at=log["at"] + 400 * DAY), "in the same unit"),
@@ -176,12 +178,14 @@ def test_the_features_suit_the_columns_and_their_number_is_bounded(extract):
 def test_a_log_that_does_not_go_with_the_rows_is_refused(extract, change, message):
     log = orders(20)
     with pytest.raises(InputError, match=message):
-        extract(change(log), some_rows(log))
+        extract(change(log), some_rows(log, 200))
 
 
 def test_a_log_too_short_for_its_label_and_one_of_other_keys_are_refused(extract, tmp_path):
     with pytest.raises(InputError, match=r"spans 39.0 days.*need over 42.0"):
         extract(orders(200, 40))
+    with pytest.raises(InputError, match="only dates, so give whole days"):
+        extract(orders(20).assign(at=lambda log: log["at"].dt.date), train=MADE | {"within": "1m"})
     orders(20).assign(customer="nobody").to_csv(tmp_path / "calls.csv", index=False)
     with pytest.raises(InputError, match=r"calls.key: no 'customer' of the log is in the log orders"):
         extract(orders(20), events={"orders": LOG, "calls": LOG | {"path": "calls.csv"}})

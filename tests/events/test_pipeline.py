@@ -92,6 +92,11 @@ def test_a_loaded_model_follows_its_log_and_says_when_it_has_stopped(shop, tmp_p
     pd.concat([shop.log, busy]).to_csv(tmp_path / "orders.csv", index=False)
     (regular,) = model.predict({"customer": "new", "at": "2024-04-29"})
     assert regular["p_1"] > stranger["p_1"] + 0.2
+    model.predict(pd.DataFrame({"customer": range(100), "at": "2024-04-29"}))
+    assert "no event for the last 100 rows" in caplog.text and "has lost" not in caplog.text
+    shop.log[shop.log["at"] > "2024-04-01"].to_csv(tmp_path / "orders.csv", index=False)
+    (regular,) = model.predict({"customer": "new", "at": "2024-04-29"})
+    assert "has lost its first 91 days" in caplog.text
     (tmp_path / "orders.csv").write_text("customer,at\nnew,soon\n")
     assert model.predict({"customer": "new", "at": "2024-04-29"}) == [regular] and "stays as it was" in caplog.text
     for row, message in (

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from refit_components.data.conditions import condition_columns, parse_condition
+from refit_components.data.names import nearest
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
@@ -245,7 +246,7 @@ class DataConfig(FileFormat):
         with contextlib.suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):
             made = Source.model_validate(listed(value["train"])[0])
             log, within = EventLog.model_validate(value["events"][made.predict]), made.within or ""
-            size, unit = int(within[:-1]) * math.ceil(WEEK / seconds(within)), within[-1]  # so as to hold every weekday
+            size, unit = int(within[:-1]) * min(math.ceil(WEEK / seconds(within)), 28), within[-1]  # every weekday
             lengths = {"label_delay": within, "holdout": f"{size}{unit}", "half_life": f"{4 * size}{unit}"}
             defaults = {"time": log.time, **lengths}
             return value | {key: value.get(key) or default for key, default in defaults.items()}
@@ -256,7 +257,8 @@ class DataConfig(FileFormat):
         if any(source.predict for source in (*self.eval, *self.validation, *self.train * (len(self.train) > 1))):
             raise ValueError("`predict` stands under `train`, and alone")
         if (made := self.made) and made.predict not in self.events:
-            raise ValueError(f"`predict` names {made.predict!r}, which is no log under `events`")
+            hint = nearest(made.predict or "", self.events) if self.events else ""
+            raise ValueError(f"`train.predict` names {made.predict!r}, which is no log under `events`. {hint}")
         if made and self.delay < seconds(made.within or ""):
             raise ValueError(f"with `predict`, `label_delay` is a length of time of at least {made.within}")
         if self.events and not self.time:

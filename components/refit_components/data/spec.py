@@ -153,8 +153,9 @@ class LogSpec(Config):
     features: tuple[EventFeature, ...] = ()
     is_daily: bool = False
     """Whether its times are only dates, so that an event is not known until its day is over."""
+    oldest: float = 0
     newest: float = 0
-    """The Unix time of its last event, when the version was trained."""
+    """With `oldest`: the Unix times at which it ended and began, when the version was trained."""
     patience: float = 0
     """After so many seconds without an event, it seems to have stopped."""
 

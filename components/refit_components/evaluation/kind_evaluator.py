@@ -89,14 +89,20 @@ class KindEvaluator(Generic[Settings]):
                 message=f"The kind of model changes from {champion.config.kind} to {self.config.kind}.", asked=True
             )
         before, now = (set(model.plan.table.features) for model in (champion, self.candidate))
-        if now - before:
-            yield ContractChange(
-                message=f"Clients must now send {', '.join(map(repr, sorted(now - before)))} too.", asked=True
-            )
-        if before - now:
-            yield ContractChange(
-                message=f"The model no longer takes {', '.join(map(repr, sorted(before - now)))}.", asked=True
-            )
+        logs = (
+            log
+            for model in (champion, self.candidate)
+            if model.plan.table.events
+            for log in model.plan.table.events.logs
+        )
+        derived = {feature.name: log.name for log in logs for feature in log.features}
+        if changed := sorted({derived[name] for name in before ^ now if name in derived}):
+            message = f"The SavedModel takes other features from {', '.join(changed)}; `refit features` writes them."
+            yield ContractChange(message=message, asked=True)
+        if added := sorted(now - before - derived.keys()):
+            yield ContractChange(message=f"Clients must now send {', '.join(map(repr, added))} too.", asked=True)
+        if dropped := sorted(before - now - derived.keys()):
+            yield ContractChange(message=f"The model no longer takes {', '.join(map(repr, dropped))}.", asked=True)
 
     def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         """`totals` has `candidate`, `baseline` and perhaps `champion`. Kept outputs are columns `MODEL.NAME`."""

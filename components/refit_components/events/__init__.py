@@ -7,6 +7,7 @@
 - `aggregates`: the formula of each feature.
 - `labels`: the rows and labels of `predict`.
 - `extraction`: a run's work, shared out by ranges of keys, which `pieces` carries between workers.
+- `agreement`: refuses a log that does not go with the rows.
 - `live`: the logs as serving holds them, read again when they change.
 
 Times are Unix seconds: in UTC where they have a zone, and otherwise as written.

@@ -77,12 +77,12 @@ def _of_times(windows: Sequence[int], has_visits: bool) -> Iterator[Choice]:
 def _of_column(
     column: Column, cells: pd.Series, keys: pd.Series, times: pd.Series, windows: Sequence[int], has_visits: bool
 ) -> Iterator[Choice]:
-    if cells.nunique() < 2:
-        return
+    if (values := cells.nunique()) < 2 or (column.type == "category" and values > _NEARLY_ALL * cells.count()):
+        return  # a constant, or the event's own id
     sizes, distinct = (cells.groupby(keys, sort=False).agg(how) for how in ("count", "nunique"))
     middle = windows[len(windows) // 2 :][:1]
     if (distinct[sizes > 1] == 1).mean() > _NEARLY_ALL:  # it describes the key, as a country or an age does
-        if column.type == "number" or keys.nunique() > 2 * cells.nunique():  # and is no other name for it
+        if column.type == "number" or keys.nunique() > 2 * values:  # and is no other name for it
             yield 1, "last", None, None
     elif column.type == "category":
         yield from _of_category(cells, distinct.sum(), windows, middle)

@@ -14,16 +14,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refit_components.data.config import DAY, DataConfig, FileFormat, seconds
 from refit_components.data.files import DataFile, JoinedColumns, digest_of
 from refit_components.data.ingest.stages import TypedFiles, typed_files
 from refit_components.data.spec import Column, EventSpec, IngestRequest, LogSpec, Roles
-from refit_components.data.values.cells import decoded, shown
+from refit_components.data.values.cells import decoded
 from refit_components.data.values.dates import unix_seconds
 from refit_components.data.values.spellings import respelt
+from refit_components.events.agreement import KeyMatch, refuse_other_keys, refuse_other_times, refuse_other_zone
 from refit_components.events.definitions import defined
 from refit_components.events.history import History
 from refit_components.events.labels import Cutoffs, labelled_rows
@@ -48,19 +48,6 @@ class _Pieces:
 
     def __getitem__(self, number: int) -> pa.Table:
         return read_pieces(self.locations, number, self.count)
-
-
-@dataclass(frozen=True)
-class _Match:
-    """How well some rows and a log go together."""
-
-    known: int
-    """Rows whose key is in the log."""
-    informed: int
-    """Those of them that come after one of its events."""
-    example: str | None
-    """One of the rows' keys."""
-    first_time: float
 
 
 class Extraction:
@@ -90,9 +77,10 @@ class Extraction:
         self._cut(logs, given)
         files = list(self._plan.files)
         if data.made:
-            target = next(log for log in logs if log.spec.name == data.made.predict)
-            keys = len(self._samples[target.spec.name][target.spec.key.name].unique()) * self._ranges
-            cutoffs = Cutoffs.of(target, data.made, seconds(data.holdout or ""), keys)
+            spec, log = next(
+                (spec, log) for spec, log in zip(self._specs, logs, strict=True) if spec.name == data.made.predict
+            )
+            cutoffs = Cutoffs.of(replace(log, spec=spec), data.made, seconds(data.holdout or ""), self._keys[spec.name])
             files, as_of = self._made(cutoffs, label) + files, cutoffs.end
         files = self._joined(files, given or self._typed(files), is_checked=True)
         files = [file.moved(lambda path: path.removeprefix(f"{self._output}/")) for file in files]
@@ -119,7 +107,7 @@ class Extraction:
         """Cuts the logs into ranges, and chooses the features of those that have none from one range."""
         weight = _EVENTS_LIKE_A_ROW * sum(shard.rows for shard, _ in rows.shards) if rows else 0
         self._ranges = math.ceil(max(weight, *(log.events for log in logs)) / EVENTS_IN_A_RANGE)
-        self._specs, self._events, self._samples = [], [], {}
+        self._specs, self._events, self._keys = [], [], {}
         for place, log in enumerate(logs):
             spec, locations = log.spec, self._locations(f"events-{place}", len(log.shards))
             work = functools.partial(_cut_events, replace(log, shards=(), entries=()), self._ranges)
@@ -130,7 +118,7 @@ class Extraction:
                 )
             self._events.append(pieces := _Pieces(locations, self._ranges))
             sample = pieces[int(np.flatnonzero(sizes)[0])]
-            self._samples[spec.name] = sample.select([spec.key.name])
+            self._keys[spec.name] = len(sample[spec.key.name].unique()) * self._ranges  # about
             summed = self._data.train[0].sum
             self._specs.append(spec if spec.features else defined(spec, sample, self._within, summed))
         progress.advance(1, 3, f"{sum(log.events for log in logs):,} events")
@@ -143,17 +131,11 @@ class Extraction:
         logs = list(zip(self._specs, self._events, strict=True))
         work = functools.partial(_make_rows, cutoffs, self._data, logs, label, self._output)
         results = self._workers.map("MakeRows", work, range(self._ranges))
-        for spec, shared in zip(self._specs, np.sum([shared for _, shared in results], 0), strict=True):
-            if not shared:
-                other = self._samples[self._data.train[0].predict or ""][0][0].as_py()
-                raise self._no_common_key(spec, other, f"the log {self._data.train[0].predict}")
+        for place, spec in enumerate(self._specs):
+            refuse_other_keys(
+                spec, [matches[place] for _, matches in results], f"the log {self._data.train[0].predict}"
+            )
         return [file for file, _ in results if file]
-
-    def _no_common_key(self, spec: LogSpec, example: str | None, others: str) -> InputError:
-        return InputError(
-            f"data.events.{spec.name}.key: no {spec.key.name!r} of the log is in {others}. The log has such keys as "
-            f"{shown(self._samples[spec.name][0][0].as_py())}, and the other side {shown(example)}. Write them alike."
-        )
 
     def _typed(self, files: Sequence[DataFile]) -> TypedFiles:
         """Reads the keys and times of the rows. A span that screening will leave out as broken is left out here."""
@@ -183,37 +165,16 @@ class Extraction:
             workers.map("CutRows", functools.partial(_cut_rows, rows.spec[spec.row_key], time, asked), tasks)
             features.append(_Pieces(self._locations(f"features-{place}", self._ranges), shards))
             work = functools.partial(_compute, spec, events, asked, features[-1])
-            matches = workers.map("ComputeFeatures", work, range(self._ranges))
+            matches, informed, firsts = zip(*workers.map("ComputeFeatures", work, range(self._ranges)), strict=True)
             if is_checked:
-                self._check(spec, matches)
+                refuse_other_keys(spec, matches, "the rows")
+                refuse_other_times(spec, self._time, sum(informed), min(firsts))
         progress.advance(2, 3, f"{sum(len(spec.features) for spec in self._specs)} features")
         gathered = workers.map("GatherFeatures", functools.partial(_gather, features, self._output), range(shards))
         parts: dict[str, list[JoinedColumns]] = {}
         for (shard, file), (path, digest) in zip(rows.shards, gathered, strict=True):
             parts.setdefault(file.path, []).append(JoinedColumns(path=path, start=shard.start, digest=digest))
         return [file.model_copy(update={"joined": tuple(parts.get(workers.sent(file.path), ()))}) for file in files]
-
-    def _check(self, spec: LogSpec, matches: Sequence[_Match]) -> None:
-        """Refuses a log that would give every row the same features, or only those of a distant past."""
-        if not any(one.known for one in matches):
-            raise self._no_common_key(spec, next(filter(None, (one.example for one in matches)), None), "the rows")
-        first = min(one.first_time for one in matches)
-        if not any(one.informed for one in matches) or first - spec.newest > 3650 * DAY:
-            start, end = (np.datetime64(int(moment), "s") for moment in (first, spec.newest))
-            raise InputError(
-                f"data.events.{spec.name}.time: no row comes shortly after an event of its key. The rows start at "
-                f"{start}, and the log ends at {end}. Are {self._time!r} and {spec.time.name!r} in the same unit?"
-            )
-
-
-def refuse_other_zone(spec: LogSpec, time: Column) -> None:
-    """Raises InputError unless both the log's times and the rows' have a zone, or neither."""
-    if bool(spec.time.zone) != bool(time.zone):
-        sides = [f"the log's {spec.time.name!r}", f"the rows' {time.name!r}"][:: 1 if spec.time.zone else -1]
-        raise InputError(
-            f"data.events.{spec.name}.time: {sides[0]} has a time zone or counts from 1970, and {sides[1]} has no "
-            "zone. So a row could see hours of its own future. Write both with their offsets, or both without."
-        )
 
 
 def _cut_events(log: TypedLog, ranges: int, task: tuple[str, str]) -> np.ndarray:
@@ -224,11 +185,11 @@ def _cut_events(log: TypedLog, ranges: int, task: tuple[str, str]) -> np.ndarray
 
 def _make_rows(
     cutoffs: Cutoffs, data: DataConfig, logs: Sequence[tuple[LogSpec, _Pieces]], label: str, output: str, number: int
-) -> tuple[DataFile | None, list[bool]]:
-    """Returns the file of one range, if it has rows, and whether each log shares a key with the predicted one."""
+) -> tuple[DataFile | None, list[KeyMatch]]:
+    """Returns the file of one range, if it has rows, and how each log's keys meet those of the predicted one."""
     made, own = data.train[0], [(spec, pieces[number]) for spec, pieces in logs]
-    keys = {spec.name: events[spec.key.name].unique() for spec, events in own}
-    shared = [bool(pc.any(pc.is_in(some, keys[made.predict or ""])).as_py()) for some in keys.values()]
+    keys = {spec.name: events[spec.key.name] for spec, events in own}
+    shared = [KeyMatch.of(some, keys[made.predict or ""]) for some in keys.values()]
     if not len(rows := labelled_rows(cutoffs, made, own, data.time or "", label)):
         return None, shared
     store, name = Store(output), f"rows-{number:05d}.parquet"
@@ -253,17 +214,20 @@ def _cut_rows(key: Column, time: Column, asked: _Pieces, task: tuple[int, str]) 
     write_pieces(asked.locations[number], tables(), asked.count)
 
 
-def _compute(spec: LogSpec, events: _Pieces, asked: _Pieces, features: _Pieces, number: int) -> _Match:
-    """Writes the features of one range's rows, in a piece for each shard of the rows, with their positions there."""
+def _compute(
+    spec: LogSpec, events: _Pieces, asked: _Pieces, features: _Pieces, number: int
+) -> tuple[KeyMatch, int, float]:
+    """Writes the features of one range's rows, in a piece for each shard of the rows, with their positions there.
+
+    Returns how the keys meet, how many rows come after an event of theirs, and the time of the first row.
+    """
     rows, own = asked[number], events[number]
     keys, times = rows["key"].combine_chunks(), rows["time"].to_numpy()
     table = pa.table(History(spec, [own]).features(keys, times))
     placed = table.append_column("refit_position", rows["position"])
     write_pieces(features.locations[number], [(placed, rows["shard"].to_numpy())], features.count)
-    known = pc.sum(pc.is_in(keys, own[spec.key.name].unique())).as_py() or 0
     informed = int(np.count_nonzero(table[f"{spec.name}_count"].to_numpy()))
-    example = next(iter(keys.drop_null()[:1].to_pylist()), None)
-    return _Match(known, informed, example, times[times > NO_TIME + DAY].min(initial=2**40))
+    return KeyMatch.of(own[spec.key.name], rows["key"]), informed, times[times > NO_TIME + DAY].min(initial=2**40)
 
 
 def _gather(features: Sequence[_Pieces], output: str, shard: int) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from refit_models.core.errors import InputError
 
 _FEWEST, _MOST = 3, 400  # cut-offs: there are three splits
 _ENOUGH_ROWS = 1_000_000
+_UNITS = "Note that m is minutes: a month is 30d."
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,18 @@ class Cutoffs:
     def of(log: TypedLog, made: Source, holdout: int, keys: int) -> Cutoffs:
         """All that the log has room for, or of very many keys the newest. `holdout` is in seconds."""
         within = seconds(made.within or "")
+        if log.spec.is_daily and within % DAY:
+            raise InputError(f"data.train.within: the log has only dates, so give whole days. {_UNITS}")
         end, needed = closed_until(log, within), _FEWEST * math.ceil(holdout / within)
-        room = math.ceil((end - log.oldest) / within) - 1
+        room = math.ceil((end - log.spec.oldest) / within) - 1
+        if needed > _MOST:
+            raise InputError(f"data.holdout spans over {_MOST // _FEWEST} times data.train.within. {_UNITS}")
         if room < needed:
             raise InputError(
-                f"The log {made.predict} spans {max(end - log.oldest, 0) / DAY:,.1f} days, and training, validation "
-                f"and eval need over {needed * within / DAY:,.1f}. Shorten data.train.within or data.holdout."
+                f"The log {made.predict} spans {max(end - log.spec.oldest, 0) / DAY:,.1f} days, and training, "
+                f"validation and eval need over {needed * within / DAY:,.1f}. Shorten data.train.within or data.holdout."
             )
-        return Cutoffs(end, within, min(room, max(2 * needed, min(_MOST, _ENOUGH_ROWS // keys))))
+        return Cutoffs(end, within, min(room, _MOST, max(2 * needed, _ENOUGH_ROWS // keys)))
 
 
 def labelled_rows(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import datetime
 import functools
 import math
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refit_components.data.config import DataConfig
+from refit_components.data.config import DAY, DataConfig
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.spec import Column, EventSpec, LogSpec
 from refit_components.data.values.dates import unix_seconds
@@ -32,6 +33,7 @@ from refit_components.validation.freshness import stopped_log
 from refit_models.core.errors import InputError
 
 _FREE_SECONDS = 0.005  # a look at a log that takes no longer is made for every request
+_MANY_STRANGERS = 100  # rows in a row
 _LONGEST_PAUSE = 600  # seconds
 
 
@@ -54,7 +56,8 @@ class LiveLogs:
         self._arguments, self._token = (events, data, checks, folder, now), uuid.uuid4().hex
         self.events, self._checks, self._now = events, checks, now
         self._logs = [_FollowedLog(log, data, folder) for log in events.logs]
-        self._warned: set[tuple[str, float]] = set()
+        self._warned: set[tuple[str, float, str]] = set()
+        self._strangers: collections.Counter[str] = collections.Counter()
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         return _on_a_worker, (self._token, pickle.dumps(self._arguments))
@@ -83,10 +86,21 @@ class LiveLogs:
             spec = history.spec
             features |= history.features(rows[spec.row_key], times)
             stopped = stopped_log(self._checks, [spec], times.max(initial=0))
-            if stopped and (spec.name, spec.newest) not in self._warned:
-                self._warned.add((spec.name, spec.newest))
-                progress.warn(stopped)
+            self._warn_once(spec, "stopped", stopped)
+            is_known = features[f"{spec.name}_count"].to_numpy().any()
+            self._strangers[spec.name] = 0 if is_known else self._strangers[spec.name] + len(times)
+            if self._strangers[spec.name] >= _MANY_STRANGERS:
+                asked = f"the last {self._strangers[spec.name]:,} rows"
+                self._warn_once(
+                    spec, "keys", f"The log {spec.name} has no event for {asked}. Are the keys written alike?"
+                )
         return features
+
+    def _warn_once(self, log: LogSpec, subject: str, message: str | None) -> None:
+        """Once for each state of a log."""
+        if message and (log.name, log.newest, subject) not in self._warned:
+            self._warned.add((log.name, log.newest, subject))
+            progress.warn(message)
 
 
 @functools.lru_cache(maxsize=1)
@@ -132,5 +146,10 @@ class _FollowedLog:
         log = read_log(self._data, name, files, self._spec, cache, Workers(data_threads()))
         history = History(log.spec, (table for shard in log.shards for table in log.batches(shard)))
         history.index()
+        if (lost := log.spec.oldest - self._spec.oldest) > (self._spec.newest - self._spec.oldest) / 4:
+            progress.warn(
+                f"The log {name} has lost its first {lost / DAY:,.0f} days since training, so keys look newer and "
+                "idler than they are. Give the whole log, or train again."
+            )
         drop_unused(cache, log.entries, started)
         return history

@@ -42,7 +42,6 @@ class TypedLog:
     entries: Sequence[str]
     """The names of all that it uses there."""
     events: int
-    oldest: float
     until: float
     """Later events are not known yet."""
 
@@ -102,9 +101,11 @@ def read_log(
     newest = unix_times(np.array([newest_time(days, 0, time.time())]), spec.time)[0]
     # Three times as long as its usual silences, such as weekends. One more day passes before a daily export comes.
     silence = np.quantile(np.diff(sorted(days)), 0.9) if len(days) > 1 else 1
-    spec = spec.model_copy(update={"newest": float(newest), "patience": (3 * float(silence) + 1) * DAY})
+    spec = spec.model_copy(
+        update={"oldest": min(days) * DAY, "newest": float(newest), "patience": (3 * float(silence) + 1) * DAY}
+    )
     shards = [f"{cache}/{shard.name}" for shard, _ in typed.shards]
-    return TypedLog(spec, shards, entries, sum(count for count, _ in days.values()), min(days) * DAY, until)
+    return TypedLog(spec, shards, entries, sum(count for count, _ in days.values()), until)
 
 
 def _is_id(column: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refit_components.data.hashes import hash_text
 from refit_components.runtime.storage import Store
@@ -16,9 +17,15 @@ from refit_components.runtime.storage import Store
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4")
 
 
+def loosely(keys: pa.Array) -> pa.Array:
+    """Returns keys without what two systems often write differently: letter case, and leading zeros."""
+    return pc.ascii_ltrim(pc.ascii_lower(keys), "0")
+
+
 def key_ranges(keys: pa.ChunkedArray, count: int) -> np.ndarray:
-    """Returns which of so many equal ranges each key's hash lies in."""
-    return (((hash_text(keys.combine_chunks()) >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)).astype(np.int64)
+    """Returns which of so many equal ranges each key's hash lies in. Two spellings of one key lie in the same."""
+    hashes = hash_text(loosely(keys.combine_chunks())) >> np.uint64(32)
+    return ((hashes * np.uint64(count)) >> np.uint64(32)).astype(np.int64)
 
 
 def write_pieces(location: str, tables: Iterable[tuple[pa.Table, np.ndarray]], count: int) -> np.ndarray:
