@@ -4,9 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import refit_pipelines
+from refit_components.stored_model import StoredModel
+from refit_components.validation.agreement import match
 from tests.cli import refit, write_job
 from tests.serving.clients import ask as post
 from tests.serving.clients import served
@@ -44,6 +47,12 @@ def test_sessions_are_tuned_and_judged_on_their_start_against_their_rest(site):
     assert facts["sessions"] == facts["users"] > 300 and facts["cold_users"] == 0
     assert site.record["metrics"]["ndcg_at_10"] > 0.8 and site.record["chosen"]["followers_weight"] >= 1
     assert not [text for text in site.record["warnings"] if "written alike" in text or "too few to search" in text]
+
+
+def test_the_checks_expect_tomorrows_sessions_to_be_new(site):
+    log = pd.read_csv(site.job.with_name("log.csv"), dtype=str)
+    held_out = pa.Table.from_pandas(log[log["at"] > "2024-01-22"])
+    assert match(StoredModel(site.record["saved_model"]), held_out).known == {"visit": 0, "item": 1}
 
 
 def test_the_order_of_a_history_and_its_times_count(site):

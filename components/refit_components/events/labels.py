@@ -45,7 +45,7 @@ class Cutoffs:
         if room < needed:
             raise InputError(
                 f"The log {made.predict} spans {max(end - log.spec.oldest, 0) / DAY:,.1f} days, and training, "
-                f"validation and eval need over {needed * within / DAY:,.1f}. Shorten data.train.within or data.holdout."
+                f"validation and eval need over {needed * within / DAY:,.1f}. Shorten `within` or data.holdout."
             )
         return Cutoffs(end, within, min(room, _MOST, max(2 * needed, _ENOUGH_ROWS // keys)))
 
