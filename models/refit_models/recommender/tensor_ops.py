@@ -46,9 +46,9 @@ class RequestLog(NamedTuple):
         last = order[np.diff(keys[order], prepend=-1) != 0]  # each pair's newest line
         days, newest = np.zeros(len(lines)) if lines.days is None else lines.days, np.zeros(lines.shape[0])
         newest[lines.rows[steps == 0]] = days[steps == 0]
-        ids = (side.astype(np.int64) for side in (pairs.rows, pairs.columns))
-        recency = (one[last].astype(np.float32) for one in (steps, newest[lines.rows] - days))
-        return RequestLog(*ids, pairs.totals, pairs.weights, *recency, np.full(len(pairs), is_fresh))
+        lists, columns = (side.astype(np.int64) for side in (pairs.rows, pairs.columns))
+        steps, ages = (one[last].astype(np.float32) for one in (steps, newest[lines.rows] - days))
+        return RequestLog(lists, columns, pairs.totals, pairs.weights, steps, ages, np.full(len(pairs), is_fresh))
 
     def of_lists(self, lists: slice) -> RequestLog:
         """Of a log in NumPy: the entries of some users, who are numbered from 0."""
