@@ -125,7 +125,6 @@ def _retrieve_for_folds(
     # A log without repeats would teach the ranker to bury a user's own items, which the job asks to keep.
     repeats = not config.exclude_seen and len(lines.pairs()) < len(lines)
     fold_count = int(np.clip(_LINES_IN_ALL_FOLDS // max(len(lines), 1), 1, _MAX_FOLDS))
-    most_users = max(min(_MAX_USERS, _MAX_SCORES // len(banned)) // fold_count, 2 * MIN_VALIDATION_USERS)
     random = np.random.default_rng(config.seed)
 
     for past, future in itertools.islice(split_into_folds(lines, horizon_days, repeats, config.seed), fold_count):
@@ -133,7 +132,10 @@ def _retrieve_for_folds(
         starts, future = future.split_sessions(np.diff(pairs.liked.indptr) > 0)
         left_out = (pairs.seen + starts.pairs().seen) * (not repeats)
         relevant = relevant_items(future.pairs().liked, left_out, banned)
-        judged = np.sort(random.permutation(np.flatnonzero(np.diff(relevant.indptr)))[:most_users])
+        users = np.flatnonzero(np.diff(relevant.indptr))
+        # A user with one item to find tells less than one with several, so it takes more of those.
+        in_all_folds = min(_MAX_USERS * np.clip(3 * len(users) / max(relevant.nnz, 1), 1, 3), _MAX_SCORES / len(banned))
+        judged = np.sort(random.permutation(users)[: max(int(in_all_folds / fold_count), 2 * MIN_VALIDATION_USERS)])
         if len(judged) < MIN_VALIDATION_USERS or not pairs.liked.nnz:
             continue
         # From a random start: factors that have seen the future would make WALS look better than it is.
