@@ -175,6 +175,14 @@ def test_a_workbooks_bare_number_is_no_duration(read, write, tmp_path):
         read("train.csv", eval="days.xlsx")
 
 
+@pytest.mark.parametrize(("written", "point"), [(("7.0", "8.0", "9"), ".0"), (("7", "8", "9.0"), "")])
+def test_a_recommender_answers_with_ids_as_its_data_mostly_writes_them(write, tmp_path, written, point):
+    write("log.csv", "user,item\n" + "".join(f"{one},{one}\n" for one in written))
+    data, roles = DataConfig(train="log.csv"), model_config({"kind": "wals", "row": "user", "column": "item"}).roles()
+    typed, _ = typed_files(IngestRequest(data, roles), find_files(data, str(tmp_path)), str(tmp_path / "c"), Workers())
+    assert typed.spec["user"].point == typed.spec["item"].point == point
+
+
 def test_a_marker_is_no_class(read_whole):
     assert read_whole("x,label\n1,yes\n2,NA\n3,no\n4,?\n5,None\n6,no\n7,no\n").column("x") == [1, 3, 6, 7]
     assert read_whole("x,label\n1,cat\n2,N/A\n3,None\n4,?\n5,dog\n6,cat\n").column("x") == [1, 3, 5, 6]

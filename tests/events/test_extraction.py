@@ -100,6 +100,12 @@ def test_an_event_that_has_only_a_date_is_not_seen_on_its_own_day(extract):
     assert list(extract(log, rows)[0].orders_count) == [1, 1, 2]
 
 
+@pytest.mark.parametrize(("logged", "asked"), [("7.0", "7"), ("7", "7.0")])
+def test_a_key_with_a_point_is_the_same_key(extract, logged, asked):
+    log = pd.DataFrame({"customer": logged, "at": ["2024-01-01", "2024-01-02"]})
+    assert list(extract(log, pd.DataFrame({"customer": [asked], "when": "2024-01-05"}))[0].orders_count) == [2]
+
+
 def test_instants_in_different_zones_are_compared_as_instants(extract):
     log = pd.DataFrame({"customer": 7.0, "at": ["2024-01-01T10:00:00+09:00", "2024-01-01T03:00:01Z"]})
     rows = pd.DataFrame({"customer": 7, "when": [1704070800, 1704070801, 1704078002]})  # the first is 01:00 UTC

@@ -283,7 +283,7 @@ def infer_type(statistics: ColumnStatistics) -> ColumnType | None:
         return None
     if are_truth_values(statistics.values or ()):
         return "category"
-    if statistics.count("duration") == total:
+    if numbers < statistics.count("duration") == total - numbers:
         return "number"
     # One code such as 007 makes ids of all the numbers, unless most of them have fractions.
     if statistics.count("code") and 2 * fractions <= numbers + statistics.count("code"):

@@ -24,8 +24,13 @@ from refit_components.data.values.zones import offset_text
 _FEWEST_LEVELS = 1024  # that float32 must leave between the quartiles of a number
 
 
-def meaning(kind: ColumnType, found: ColumnStatistics, was: Column | None, may_centre: bool) -> dict[str, Any]:
-    """Returns the fields of `Column` that a column of this type has. `was` is the champion's, if of the same type."""
+def meaning(
+    kind: ColumnType, found: ColumnStatistics, was: Column | None, may_centre: bool, is_answered: bool
+) -> dict[str, Any]:
+    """Returns the fields of `Column` that a column of this type has.
+
+    `was` is the champion's, if of the same type. `is_answered` says that the model's answers name its values.
+    """
     if kind == "number":
         is_settled = was is not None and was.unit is not None
         centre = was.centre if was and is_settled else _centre(found)
@@ -34,8 +39,8 @@ def meaning(kind: ColumnType, found: ColumnStatistics, was: Column | None, may_c
         unit = "s" if not found.before_1970 else "ms" if found.quartiles else ""
         return {"zone": (was and was.zone) or _zone(found), "unit": was.unit if was and was.unit == "ms" else unit}
     if kind in ("category", "list"):
-        # The ids that the champion knows and gives stay as they were.
-        has_points = was is not None and found.count("whole with point") > found.count("whole")
+        # Ids come back as the data writes them, and those that the champion knows stay as they were.
+        has_points = (is_answered or was is not None) and found.count("whole with point") > found.count("whole")
         return {"point": was.point if was and was.point is not None else ".0" if has_points else ""}
     return {}
 

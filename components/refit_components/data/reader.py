@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 from refit_components.data.conditions import Comparison, Junction, condition_columns, parse_condition
 from refit_components.data.config import ColumnType, FileFormat
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import format_of, open_table
+from refit_components.data.formats.catalog import open_table
+from refit_components.data.formats.xlsx import is_workbook
 from refit_components.data.inference import ColumnStatistics, as_written, profile_column
 from refit_components.data.names import folded, nearest, respell
 from refit_components.data.spec import TRUTHS, Column
@@ -163,7 +164,7 @@ class Reader:
                     found.add(profile_column(joined(cells), batch.rows))
                     found.zone = getattr(batch.raw.schema.field(name).type, "tz", None)
                     found.in_semicolons = self.table.separator == ";"
-                    found.in_a_workbook = format_of(self.file) == "xlsx"
+                    found.in_a_workbook = is_workbook(self.file)
         return FileProfile(list(names), statistics, [self._range], rows, self.table.numbered, self.table.blank_rows)
 
     def require(self, wanted: dict[str, str], names: Sequence[str]) -> None:

@@ -162,7 +162,11 @@ class Extraction:
             refuse_other_zone(spec, time)
             asked = _Pieces(self._locations(f"rows-{place}", shards), self._ranges)
             tasks = [(number, f"{rows.cache}/{shard.name}") for number, (shard, _) in enumerate(rows.shards)]
-            workers.map("CutRows", functools.partial(_cut_rows, rows.spec[spec.row_key], time, asked), tasks)
+            workers.map(
+                "CutRows",
+                functools.partial(_cut_rows, spec.key.model_copy(update={"name": spec.row_key}), time, asked),
+                tasks,
+            )
             features.append(_Pieces(self._locations(f"features-{place}", self._ranges), shards))
             work = functools.partial(_compute, spec, events, asked, features[-1])
             matches, informed, firsts = zip(*workers.map("ComputeFeatures", work, range(self._ranges)), strict=True)

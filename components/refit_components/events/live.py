@@ -22,6 +22,7 @@ from refit_components.data.config import DAY, DataConfig
 from refit_components.data.ingest.cache import drop_unused
 from refit_components.data.spec import Column, EventSpec, LogSpec
 from refit_components.data.values.dates import unix_seconds
+from refit_components.data.values.spellings import respelt
 from refit_components.data.values.zones import offsets_at
 from refit_components.events.files import find_log, log_stamp
 from refit_components.events.history import History
@@ -84,7 +85,7 @@ class LiveLogs:
         features: dict[str, pa.Array] = {}
         for history in (log.history() for log in self._logs):
             spec = history.spec
-            features |= history.features(rows[spec.row_key], times)
+            features |= history.features(respelt(rows[spec.row_key], spec.key), times)
             stopped = stopped_log(self._checks, [spec], times.max(initial=0))
             self._warn_once(spec, "stopped", stopped)
             is_known = features[f"{spec.name}_count"].to_numpy().any()

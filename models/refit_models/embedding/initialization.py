@@ -72,7 +72,11 @@ def pretrained_factors(config: EmbeddingConfig) -> dict[str, Factors]:
                 f"{table.factors} has factors for {list(sides)}, not for {wanted[0]!r}. "
                 f"Set `tables.{name}.factors_of` to one of them."
             )
-        found[name] = sides[column]
+        # A recommender keeps the id 17850.0 as its data writes it, where a table has 17850.
+        ids, vectors = list(sides[column].ids), sides[column].vectors
+        pointed = [place for place, one in enumerate(ids) if one.endswith(".0")]
+        ids += [ids[place].removesuffix(".0") for place in pointed]
+        found[name] = dataclasses.replace(sides[column], ids=ids, vectors=np.concatenate([vectors, vectors[pointed]]))
     return found
 
 

@@ -276,7 +276,9 @@ class Resolver:
         roles, is_label = self._roles, name == self._roles.label
         # A user's own function gets its numbers as they are.
         may_centre = is_label or (feature and roles.features is None and not roles.preprocessing)
-        settled = meaning(kind or "category", statistics, was, may_centre)
+        settled = meaning(
+            kind or "category", statistics, was, may_centre, is_answered=is_label or name in (roles.features or ())
+        )
         is_in_examples = format_of(self.profiled[0][0]) == "tfrecord" and settled.get("unit") != DURATION
         column = Column(
             name=name,
