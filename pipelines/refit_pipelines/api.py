@@ -97,18 +97,27 @@ class Model:
         """
         return self._answer(rows, False, keep, top, overrides, query, only=only, never=never, where=where)
 
-    def explain(self, rows: Any, **options: Any) -> Any:
+    def explain(
+        self,
+        rows: Any,
+        *,
+        keep: Sequence[str] = (),
+        top: int = 10,
+        query: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        **filters: Any,
+    ) -> Any:
         """Answers as `predict` does, with its options, and adds the columns of `refit predict --explain`."""
-        return self._answer(rows, True, **options)
+        return self._answer(rows, True, keep, top, overrides, query, **filters)
 
     def _answer(
         self,
         rows: Any,
         explain: bool,
-        keep: Sequence[str] = (),
-        top: int = 10,
-        overrides: Mapping[str, Any] | None = None,
-        query: str | None = None,
+        keep: Sequence[str],
+        top: int,
+        overrides: Mapping[str, Any] | None,
+        query: str | None,
         **filters: Any,
     ) -> Any:
         rows = [rows] if isinstance(rows, Mapping) else rows

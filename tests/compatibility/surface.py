@@ -108,7 +108,10 @@ _NOT_SHOWN = {
 def losses(released, current, place=()):
     """A line for each removal or change. An addition is no loss, unless old callers would now have to give it."""
     if not (isinstance(released, dict) and isinstance(current, dict)):
-        return [] if released == current else [f"{' > '.join(place)}: was {released!r}, is {current!r}"]
+        # What callers had to give, they still may once it has a default.
+        before = str(released).removesuffix(REQUIRED)
+        is_eased = before != released and str(current).startswith((f"{before}= ", f"{before}optional"))
+        return [] if released == current or is_eased else [f"{' > '.join(place)}: was {released!r}, is {current!r}"]
     found = []
     for key, value in released.items():
         found += (

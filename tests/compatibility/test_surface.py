@@ -21,6 +21,8 @@ def test_nothing_is_lost(part):
     ("current", "lost"),
     [
         ({"fit": {"rows": "1. required", "seed": "= 0", "new": "= 1"}, "other": {"rows": "1. required"}}, []),
+        ({"fit": {"rows": "1. = null", "seed": "= 0"}}, []),
+        ({"fit": {"rows": "2. = null", "seed": "= 0"}}, ["fit > rows: was '1. required', is '2. = null'"]),
         ({"fit": {"rows": "1. required"}}, ["fit > seed: gone"]),
         ({"fit": {"rows": "1. required", "seed": "= 1"}}, ["fit > seed: was '= 0', is '= 1'"]),
         ({"fit": {"rows": "1. required", "seed": "= 0", "new": "required"}}, ["fit > new: new, and required"]),

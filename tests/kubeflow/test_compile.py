@@ -36,9 +36,9 @@ def test_each_example_is_a_pipeline_that_the_backend_takes(example, tmp_path):
     assert parsed.schema_version == "2.1.0"
     assert {executor.WhichOneof("spec") for executor in deployment.executors.values()} == {"container"}
     assert not any(task.caching_options.enable_cache for task in parsed.root.dag.tasks.values())
-    assert tuple(name for name, *_ in tasks_in_order(spec) if name not in ("screen", "final-fit")) == typing.get_args(
-        StepName
-    )
+    assert tuple(
+        name for name, *_ in tasks_in_order(spec) if name not in ("events", "screen", "final-fit")
+    ) == typing.get_args(StepName)
     for _, task, component, _ in tasks_in_order(spec):
         for key, about in component["inputDefinitions"].get("artifacts", {}).items():
             source = task["inputs"]["artifacts"][key]["taskOutputArtifact"]

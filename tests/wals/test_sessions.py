@@ -60,7 +60,10 @@ def test_the_order_of_a_history_and_its_times_count(site):
     for years, expected in (([2019, 2024], "91"), ([2024, 2019], "11")):
         lines = pd.DataFrame({"visit": "new", "item": [10, 90], "at": [f"{year}-01-01" for year in years]})
         assert ask(site.job, lines, "--query", "history")[0].column[0] == expected
-    assert ask(site.job, pd.DataFrame({"history": ["90|10", "10|90"]}), "--top", 1)[0].column.tolist() == ["11", "91"]
+    assert ask(site.job, pd.DataFrame({"history": ["90|50|10", "10|50|90"]}), "--top", 1)[0].column.tolist() == [
+        "11",
+        "91",
+    ]
 
 
 def test_a_known_users_list_reacts_to_a_click_since_training(site):
