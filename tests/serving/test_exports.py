@@ -39,7 +39,14 @@ def trees(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trees")
     table().to_parquet(folder / "rows.parquet")
     data = {"train": "rows.parquet", "missing": ["NA", "-999"], "replace": {"colour": {"N.Y.": "NY"}}}
-    model = {"kind": "gbdt", "label": "y", "trees": 30, "learning_rate": 0.3, "multiclass": "diagonal_hessian"}
+    model = {
+        "kind": "gbdt",
+        "label": "y",
+        "task": "multiclass",
+        "trees": 30,
+        "learning_rate": 0.3,
+        "multiclass": "diagonal_hessian",
+    }
     refit("run", job := write_job(folder, data=data, model=model))
     return job
 
