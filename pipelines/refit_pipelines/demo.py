@@ -274,8 +274,6 @@ def _translator_story(story: Story) -> None:
 
 def _serving_story(story: Story) -> None:
     """A request to the trees of the first story."""
-    story.say(
-        "Any of these champions answers over HTTP, and the server follows each promotion. An absent field is a gap."
-    )
+    story.say("Any of these champions answers over HTTP, and the server follows each promotion. A null is a gap.")
     biopsy = pd.read_csv(story.folder / "new.csv").iloc[0]
-    story.request("biopsies.yaml", biopsy[[name for name in biopsy.index if name.startswith("worst")]].to_dict())
+    story.request("biopsies.yaml", {name: cell if name.startswith("worst") else None for name, cell in biopsy.items()})

@@ -212,7 +212,8 @@ def test_a_job_takes_events_weights_a_catalogue_and_a_list(tmp_path):
 
     visit = pd.DataFrame({"customer id": "guest", "item": ["i0", "i8"], MODEL["value"]: 1, "event": "purchase"})
     lists, warnings = ask(job, visit, "--query", "history", "--top", 3)
-    assert ([ITEMS.index(item) % GROUPS for item in lists.column], warnings) == ([0] * 3, "")
+    assert [ITEMS.index(item) % GROUPS for item in lists.column] == [0] * 3
+    assert warnings.count("Warning") == 1 and "ban.txt is not there" in warnings
     twice = refit("predict", job, "--input", tmp_path / "train.csv", "--ban", "a", "--ban", "b", code=2)
     assert "--ban takes one file" in twice.stderr
 
