@@ -25,6 +25,7 @@ from refit_components.data.values.dates import unix_seconds
 from refit_components.data.values.spellings import respelt
 from refit_components.events.agreement import KeyMatch, refuse_other_keys, refuse_other_times, refuse_other_zone
 from refit_components.events.definitions import defined
+from refit_components.events.files import require_logs
 from refit_components.events.history import History
 from refit_components.events.labels import Cutoffs, labelled_rows
 from refit_components.events.logs import NO_TIME, TypedLog, declared, read_log, shard_batches, unix_times
@@ -67,8 +68,7 @@ class Extraction:
 
     def run(self, label: str) -> RunPlan:
         """Returns the plan of a run. A log keeps the champion's features, unless the job now describes it otherwise."""
-        data, as_of = self._data, self._plan.as_of
-        pinned = {name: log for name, log in self._pinned.items() if name in data.events}
+        data, as_of, pinned = self._data, self._plan.as_of, self._pinned
         logs = [
             self._read(name, pinned[name] if name in pinned and pinned[name].declared == declared(data, name) else None)
             for name in data.events
@@ -90,6 +90,7 @@ class Extraction:
 
     def held_out(self, label: str, cutoff: int | None = None) -> list[DataFile]:
         """Returns the plan's files with the pinned features, to be scored. Or else the rows of one cut-off."""
+        require_logs(self._data, self._pinned)
         self._cut([self._read(name, log) for name, log in self._pinned.items()], None)
         files = (
             self._plan.files if cutoff is None else self._made(Cutoffs(cutoff + self._within, self._within, 1), label)
@@ -97,8 +98,6 @@ class Extraction:
         return self._joined(files, self._typed(files), is_checked=False)
 
     def _read(self, name: str, pinned: LogSpec | None) -> TypedLog:
-        if name not in self._data.events:
-            raise InputError(f"The model needs the log {name!r}, which data.events no longer has.")
         log = read_log(self._data, name, self._plan.logs[name], pinned, self._cache, self._workers, self._plan.as_of)
         self._entries += log.entries
         return log

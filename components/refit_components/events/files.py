@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from refit_components.data.config import DataConfig, Location, Source
 from refit_components.data.files import DataFile, expand, file_stamp, find_files
@@ -32,6 +32,13 @@ def naming_the_log(name: str) -> Iterator[None]:
     except InputError as error:
         keys = r"\b(?:data\.train|(?:data|model)(\.(?:time|types|where|exclude|columns|skip_rows|sheet|separator)))\b"
         raise InputError(re.sub(keys, rf"data.events.{name}\1", str(error))) from None
+
+
+def require_logs(data: DataConfig, names: Iterable[str]) -> None:
+    """Raises InputError unless the job still has each log that a stored model has features from."""
+    for name in names:
+        if name not in data.events:
+            raise InputError(f"The model needs the log {name!r}, which data.events no longer has.")
 
 
 def find_log(data: DataConfig, name: str, folder: str, results: str) -> tuple[DataFile, ...]:

@@ -24,7 +24,7 @@ from refit_components.data.spec import Column, EventSpec, LogSpec
 from refit_components.data.values.dates import unix_seconds
 from refit_components.data.values.spellings import respelt
 from refit_components.data.values.zones import offsets_at
-from refit_components.events.files import find_log, log_stamp
+from refit_components.events.files import find_log, log_stamp, require_logs
 from refit_components.events.history import History
 from refit_components.events.logs import read_log, unix_times
 from refit_components.runtime import progress
@@ -52,8 +52,7 @@ class LiveLogs:
     def __init__(
         self, events: EventSpec, data: DataConfig, checks: ChecksConfig, folder: str, now: float | None = None
     ) -> None:
-        if lacking := [log.name for log in events.logs if log.name not in data.events]:
-            raise InputError(f"The model needs the log {lacking[0]!r}, which data.events no longer has.")
+        require_logs(data, (log.name for log in events.logs))
         self._arguments, self._token = (events, data, checks, folder, now), uuid.uuid4().hex
         self.events, self._checks, self._now = events, checks, now
         self._logs = [_FollowedLog(log, data, folder) for log in events.logs]

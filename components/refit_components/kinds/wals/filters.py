@@ -94,9 +94,10 @@ class ItemFilters:
         """Returns what tells the catalogue's file, its cells, and each item's row there, or -1."""
         stamp, key = (catalogue, file_stamp(catalogue.path)), catalogue.key or self._trained.column
         reader = Reader(catalogue.data_file, ReadOptions(known=(key,), missing=catalogue.missing))
-        names = reader.profile().names
+        batches = list(reader.batches())
+        names = list(dict.fromkeys(name for batch in batches for name in batch.raw.column_names))
         reader.require({key: "model.items.key"}, names)
-        parts = [{name: decoded(cells_of(batch.cells, name)) for name in names} for batch in reader.batches()]
+        parts = [{name: decoded(cells_of(batch.cells, name)) for name in names} for batch in batches]
         table = pa.table({name: _one_type([part[name] for part in parts]) for name in names})
         ids = without_points(as_text(joined(table[key])).fill_null("").to_pylist())
         rows = pd.Series(np.arange(len(ids)), ids)[~ids.duplicated()]
