@@ -22,6 +22,8 @@ import yaml
 
 import refit_pipelines
 from benchmarks import real_data
+from benchmarks.wals.scale import serve
+from refit_components.stored_model import StoredModel
 
 END = pd.Timestamp("2024-12-31")
 
@@ -69,6 +71,7 @@ def main() -> None:
             model.predict({"history": history}, where="stock > 0")
             seconds.append(time.perf_counter() - started)
         print(f"A history and a filter: {1000 * np.median(seconds):.1f} ms at the median")
+        serve(StoredModel(record["saved_model"]))
 
 
 if __name__ == "__main__":

@@ -22,14 +22,14 @@ import tensorflow as tf
 from implicit.cpu.als import AlternatingLeastSquares
 
 from benchmarks.wals.quality import refit
-from refit_components.kinds.wals.client import recommendations
+from refit_components.kinds.wals.client import Client
 from refit_components.kinds.wals.history import History
 from refit_components.stored_model import StoredModel
 from refit_models.wals import load_factors
 
 JOB = "name: scale\ndata: {train: log.parquet}\nmodel: {kind: wals, row: user, column: item}\n"
 TASTES = 200
-SCORES_IN_BULK = 400_000_000
+LISTS_IN_BULK = 20_000
 
 
 def generated_log(users: int, items: int, lines: int) -> pd.DataFrame:
@@ -58,13 +58,13 @@ def serve(model: StoredModel) -> None:
     singles = [timed(lambda name=name: signature(user=tf.constant([name]), top=top)) for name in users.ids[:200]]
     print("One query: {:.1f} ms, and {:.1f} ms of processor time (medians).".format(*1000 * np.median(singles, axis=0)))
 
-    count = min(SCORES_IN_BULK // len(items.ids), len(users.ids))
+    count = min(LISTS_IN_BULK, len(users.ids))
     names, seen = pa.array(users.ids[:count]), History.remembered_by(model).pairs.seen[:count].astype(np.float32)
     peer = AlternatingLeastSquares(users.vectors.shape[1])
     peer.user_factors, peer.item_factors = users.vectors, items.vectors
-    list(recommendations(model, names[:1], None, top=10, exclude_seen=True))
+    list(Client(model).recommendations(names[:1], None, top=10, exclude_seen=True))
     for name, function in {
-        "Refit": lambda: list(recommendations(model, names, None, top=10, exclude_seen=True)),
+        "Refit": lambda: list(Client(model).recommendations(names, None, top=10, exclude_seen=True)),
         "implicit": lambda: peer.recommend(np.arange(count), seen),
     }.items():
         print("{:,} lists by {}: {:.2f} s, and {:.2f} s of processor time.".format(count, name, *timed(function)))

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from refit_models.nn.layers import PooledDropout, normalize_in_training
 from refit_models.transformer import TransformerConfig
 from refit_models.transformer.batches import PackedBatch
 from refit_models.transformer.beam_search import _top_k, beam_search
-from refit_models.transformer.layers import PooledDropout, normalize_in_training
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import LazyAdam

@@ -42,6 +42,15 @@ def weekly_lines(users=150, items=200, weeks=16, seed=0):
     return Lines((users, items), rows.astype(np.int32), columns.astype(np.int32), days=days)
 
 
+def striding_lines(users=900, items=120, steps=7, seed=0):
+    """Each user walks a ring of items, a day for each, at a stride of their own. Only two items tell the next."""
+    random = np.random.default_rng(seed)
+    starts, strides = random.integers(items, size=(users, 1)), random.choice([-7, -3, 1, 5, 11], (users, 1))
+    columns = ((starts + strides * np.arange(steps)) % items).ravel().astype(np.int32)
+    rows, days = np.repeat(np.arange(users, dtype=np.int32), steps), np.tile(np.arange(steps, dtype=float), users)
+    return Lines((users, items), rows, columns, days=days)
+
+
 def split_by_time(lines, days=14):
     """A log whose validation is the last period of these lines. Ids are `u0`… and `i0`…."""
     is_late = lines.days > lines.day_range()[1] - days

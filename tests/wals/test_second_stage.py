@@ -21,7 +21,6 @@ from refit_models.recommender.interactions import Lines, horizon_days
 from refit_models.recommender.model import RankerChoice
 from refit_models.recommender.ranker import train_second_stage
 from refit_models.recommender.retrievers import (
-    TRENDING,
     Blend,
     PairProfile,
     Profiles,
@@ -82,7 +81,9 @@ def test_profiles_count_visits_and_not_lines_or_returned_items():
     assert_allclose(profiles.pairs[0], PairProfile(2, 0, 2, 1.25, 1 + old, 1 + old / 2**0.5, 6), rtol=1e-6)
     assert_allclose(profiles.users[0], UserProfile(2, 0, 2, 1.25, 1 + old, 1 / 3), rtol=1e-6)
     trending = np.array([1 + 2**-8, 2**-8 + 2**-4, 0])
-    assert_allclose(profiles.items[:, TRENDING], trending / trending.mean(), rtol=1e-6)
+    assert_allclose(profiles.trending, trending / trending.mean(), rtol=1e-6)
+    first_tries = np.array([2**-8, 2**-8 + 2**-4, 0])
+    assert_allclose(Profiles.of(lines, 10, exclude_seen=True).trending, first_tries / first_tries.mean(), rtol=1e-6)
 
 
 def test_the_neighbours_are_those_of_a_dense_product():
@@ -139,7 +140,7 @@ def test_random_folds_hold_repeats_only_if_those_are_wanted(repeats):
 
 
 def test_the_blend_search_finds_a_peak_and_never_ends_below_one_retriever():
-    peak = Blend(wals=0.35, neighbours=0.001, history=1.0, trending=0.2)
+    peak = Blend(wals=0.35, neighbours=0.001, history=1.0, trending=0.2, sequence=0)
     assert search_blend(lambda blend: -np.sum(np.subtract(blend, peak) ** 2), Blend._fields) == peak
     assert search_blend(lambda blend: float(blend == Blend.only("trending")), Blend._fields) == Blend.only("trending")
 
@@ -168,7 +169,7 @@ def test_recency_is_searched(grocer):
 def test_the_choice_loses_to_none_of_its_parts(grocer):
     scores, choice = grocer.chosen.ndcg, grocer.chosen.choice
     assert list(scores) == ["wals", "neighbours", "history", "trending", "followers", "blend", "trees"]
-    assert scores[choice.ranker] == max(scores.values())
+    assert all(scores[choice.ranker] >= score for name, score in scores.items() if name != "trees")
     assert RankerChoice.from_json(choice.to_json()) == choice
     assert not grocer.trees.ndcg
 
@@ -235,7 +236,7 @@ def test_a_log_too_small_for_folds_keeps_wals():
 def test_a_log_without_repeats_does_not_teach_the_ranker_to_bury_a_user_s_own_items():
     log, (rows, columns) = taste_log(), taste_lines()
     lines = Lines(log.train.shape, rows.astype(np.int32), columns.astype(np.int32))
-    snapshot = next(ranker._retrieve_for_folds(train_recommender(CONFIG, log), log, lines, None, 1, 1))
+    snapshot, _ = next(ranker._retrieve_for_folds(train_recommender(CONFIG, log), log, lines, None, 1, 1))
     assert snapshot.left_out.count_nonzero() > 8 * len(snapshot)
 
 

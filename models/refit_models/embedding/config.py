@@ -18,9 +18,11 @@ class TableSettings(Config):
     columns: tuple[str, ...] = ()
     """The columns that share it; equal values get the same vector. Default: the column of the table's name."""
     dimension: int | None = Field(None, ge=1, le=2048)
-    """The length of a vector. Default: 4·ids^¼, rounded up to a multiple of 4, at most 32."""
+    """The length of a vector. Default: 4·ids^¼, rounded up to a multiple of 4, at most 32; a history's is double."""
     combiner: Combiner | None = None
     """How a row's vectors are combined. Default: `sqrtn` for lists, otherwise `sum`."""
+    max_sequence_length: int = Field(20, ge=0, le=1000)
+    """Where a list and a category share the table, how many of the list's last ids the category attends to."""
     stddev: float = Field(0.03, gt=0, le=10)
     """The spread of the first values."""
     factors: Path | None = None

@@ -6,6 +6,7 @@ then carries a parent's values over, unless `cold_reason` finds that they no lon
 
 import dataclasses
 import difflib
+import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ from refit_models.core.errors import InputError
 from refit_models.embedding.config import EmbeddingConfig, TableSettings
 from refit_models.embedding.model import (
     CROSSES,
+    LAST,
     UNSEEN,
     WIDE,
     Architecture,
@@ -28,7 +30,7 @@ from refit_models.embedding.model import (
 from refit_models.embedding.network import initial_weights
 from refit_models.nn.inputs import categorical_slots, fit_encoding
 from refit_models.nn.statistics import RowStatistics
-from refit_models.nn.tables import OPTIMIZER_SLOTS, EmbeddingConfigSpec, Table
+from refit_models.nn.tables import OPTIMIZER_SLOTS, EmbeddingConfigSpec, Feature, Table
 from refit_models.nn.targets import output_count
 from refit_models.slots import SlotLayout
 from refit_models.training.arrays import Arrays
@@ -94,6 +96,8 @@ def initial_model(
     keys = {name: slot_keys(slot, vocabularies.get(name)) for name, slot in slots.items()}
     table_keys: Arrays = {}
     features: dict[str, Table] = {}
+    sequences: list[Feature] = []
+    matches: list[tuple[str, str]] = []
     for name, members in columns.items():
         settings = config.tables.get(name, TableSettings())
         known_keys, dimension = _known_rows(name, settings, pretrained, parent)
@@ -105,16 +109,22 @@ def initial_model(
         gets_a_row = (is_frequent | np.isin(distinct_keys, known_keys)) & (distinct_keys != UNSEEN)
         table_keys[name] = distinct_keys[gets_a_row]
         id_count = len(table_keys[name])
-        holds_lists = any(slots[column].multivalued and column not in statistics.weight_scales for column in members)
+        lists = [column for column in members if slots[column].multivalued and column not in statistics.weight_scales]
+        # A list that shares its table with a category is a history, and the category is a candidate.
+        candidates = [column for column in members if lists and not slots[column].multivalued]
         table = Table(
             name=name,
             vocabulary_size=id_count + 1,
-            dimension=dimension or min(32, 4 * math.ceil(max(1, id_count) ** 0.25)),
-            combiner=settings.combiner or ("sqrtn" if holds_lists else "sum"),
+            dimension=dimension or min(32, 4 * math.ceil(max(1, id_count) ** 0.25)) * (2 if candidates else 1),
+            combiner=settings.combiner or ("sqrtn" if lists else "sum"),
             initializer="normal",
             stddev=settings.stddev,
         )
         features |= dict.fromkeys(members, table)
+        matches += itertools.combinations(members, 2)
+        if candidates and (length := settings.max_sequence_length):
+            sequences += [Feature(name=column + LAST, table=table, max_sequence_length=length) for column in lists]
+            matches += [(column + LAST, candidate) for column in lists for candidate in candidates]
     features = dict(sorted(features.items()))
     # The wide part and the crosses are tables too, with one column for each output.
     linear_rows = {
@@ -128,9 +138,10 @@ def initial_model(
             features[name] = Table(
                 name=name, vocabulary_size=size, dimension=output_count(classes), combiner="sum", initializer="zeros"
             )
+    by_slot = [Feature(name=name, table=table) for name, table in features.items()]
     architecture = Architecture(
         layout=layout,
-        spec=EmbeddingConfigSpec(features, config.table_optimizer, config.clipping_limit),
+        spec=EmbeddingConfigSpec([*by_slot, *sequences], config.table_optimizer, config.clipping_limit),
         crosses=config.crosses,
         hidden=config.hidden,
         classes=classes,
@@ -138,6 +149,7 @@ def initial_model(
         target_scale=statistics.target_scale,
         weight_scales=statistics.weight_scales,
         objective=config.objective,
+        matches=tuple(matches),
     )
     random = np.random.default_rng(config.seed)
     numbers = fit_encoding(statistics.numbers)
@@ -220,6 +232,7 @@ def _aspects(architecture: Architecture) -> dict[str, object]:
         "numeric columns": architecture.layout.numbers,
         "categorical columns": {feature.name: feature.name in architecture.weight_scales for feature in features},
         "tables": [(feature.table.name, feature.table.dimension, feature.table.combiner) for feature in features],
+        "shared tables": (architecture.matches, [one.max_sequence_length for one in architecture.sequences]),
         "`crosses`": (architecture.crosses, cross_table.vocabulary_size if cross_table else None),
         "`hidden` layers": architecture.hidden,
     }

@@ -34,6 +34,8 @@ WIDE = "__wide__"
 """The feature, and the table, with a linear weight for each id of each categorical column."""
 CROSSES = "__crosses__"
 """The same for hashed combinations of values."""
+LAST = "__last__"
+"""Ends the name of the feature that has a list's last ids as a sequence, newest first."""
 UNSEEN = -1
 """The key of a slot's last id, which stands for unseen values. No fingerprint is negative."""
 
@@ -48,16 +50,22 @@ class Architecture(Target):
 
     layout: SlotLayout
     spec: EmbeddingConfigSpec
-    """A feature for each categorical slot, then `WIDE` and `CROSSES` where there are any."""
+    """A feature for each categorical slot, then `WIDE`, `CROSSES` and the sequences, where there are any."""
     crosses: tuple[tuple[str, ...], ...]
     hidden: tuple[int, ...]
     weight_scales: dict[str, float]
     """What the weights of each weighted slot are divided by."""
+    matches: tuple[tuple[str, str], ...] = ()
+    """The pairs of features that share a table, and whose likeness is an input. A sequence comes first in its pair."""
 
     @property
     def embedded(self) -> list[Feature]:
         """The features whose vectors go into the deep part."""
-        return [feature for feature in self.spec.features if feature.name not in (WIDE, CROSSES)]
+        return [feature for feature in self.spec.features if feature.name in self.layout.names]
+
+    @property
+    def sequences(self) -> list[Feature]:
+        return [feature for feature in self.spec.features if feature.max_sequence_length]
 
     @property
     def wide_rows(self) -> dict[str, slice]:

@@ -2,11 +2,12 @@
 
 `InputEncoder` turns slots into table rows, a lookup turns those into vectors, and `forward` computes
 
-    output = bias + Σ wide + Σ crosses + x·W_linear + p·W_pairs + MLP(x, e₁ … eₙ, p)
+    output = bias + Σ wide + Σ crosses + x·W_linear + p·W_pairs + m·W_matches + MLP(x, e₁ … eₙ, p, m)
 
 x is the encoded numbers and eᵢ a column's vector. p = Σᵢ<ⱼ eᵢ⊙eⱼ crosses every two columns as a factorization
-machine does (Rendle 2010); shorter vectors are padded with zeros. The weights are an argument, so that their moving
-average and every posterior sample can take their place.
+machine does (Rendle 2010); shorter vectors are padded with zeros. m says how alike the columns are that share a
+table, as in DLRM (Naumov et al. 2019). The weights are an argument, so that their moving average and every posterior
+sample can take their place.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,12 +16,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from refit_models.embedding.model import CROSSES, WIDE, Architecture, EmbeddingModel, rows_of
+from refit_models.embedding.model import CROSSES, LAST, WIDE, Architecture, EmbeddingModel, rows_of
 from refit_models.nn.inputs import NumberEncoding
-from refit_models.nn.lookup import combiner_weights
+from refit_models.nn.layers import MASKED
+from refit_models.nn.lookup import combiner_weights, truncated
 from refit_models.slots import SlotTensors
 
 _LARGEST_WEIGHT = 100.0  # in units of the slot's scale; an infinite weight would make every output NaN
+_SOFT_NORM = 0.01  # added to a squared norm, so that a vector near zero has no direction
+_SHARPNESS = 4.0  # multiplies a cosine, to give it the scale of a logit
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -65,6 +69,8 @@ class InputEncoder(tf.Module):
                 weights[name] = ids[name].with_values(tf.clip_by_value(scaled, -_LARGEST_WEIGHT, _LARGEST_WEIGHT))
         if ids:
             ids[WIDE], weights[WIDE] = self._wide(ids, weights)
+        for feature in architecture.sequences:
+            ids[feature.name] = _newest_first(ids[feature.name.removesuffix(LAST)], feature.max_sequence_length)
         if architecture.crosses:
             ids[CROSSES] = self._crosses(slot_ids, numbers)
         matrix = tf.stack(list(numbers.values()), 1) if numbers else tf.zeros([slots.rows, 0])
@@ -104,6 +110,14 @@ class InputEncoder(tf.Module):
         return tf.sparse.concat(1, crossed)
 
 
+def _newest_first(ids: tf.SparseTensor, length: int) -> tf.SparseTensor:
+    """Returns each row's last ids, in reverse."""
+    rows = ids.indices[:, 0]
+    ends = tf.searchsorted(rows, rows, "right", tf.int64)
+    reversed_ids = ids.with_values(tf.gather(ids.values, ends - 1 - ids.indices[:, 1]))
+    return truncated(reversed_ids, length)
+
+
 def initial_weights(
     architecture: Architecture, numbers: NumberEncoding, class_shares: np.ndarray, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
@@ -116,7 +130,12 @@ def initial_weights(
         "linear": np.zeros((numbers.size, outputs)),
         "pairs": np.ones((pairs, 1)) if outputs == 1 else random.normal(size=(pairs, outputs)),
     }
-    inputs = numbers.size + sum(dimensions) + pairs
+    if matches := 2 * len(architecture.matches):
+        weights["matches"] = np.full((matches, outputs), 1.0 if outputs == 1 else 0.0)
+    for index, feature in enumerate(architecture.sequences):
+        # At first, attention falls with the root of the distance.
+        weights[f"recency_{index}"] = -0.5 * np.log1p(np.arange(feature.max_sequence_length))
+    inputs = numbers.size + sum(dimensions) + pairs + matches
     for layer, width in enumerate(architecture.hidden):
         weights[f"kernel_{layer}"] = random.normal(size=(inputs, width)) / np.sqrt(inputs)
         weights[f"bias_{layer}"] = np.zeros(width)
@@ -163,7 +182,12 @@ def forward(
         pairs = (square_of_sum - sum_of_squares) / 2  # [rows, width]
         output += pairs @ weights["pairs"]
         inputs += [*embedded, pairs]
-    units = tf.concat(inputs, 1)
+    if architecture.matches:
+        matches = _matches(architecture, weights, vectors)
+        output += matches @ weights["matches"]
+        inputs = [tf.broadcast_to(one, tf.concat([tf.shape(matches)[:-1], one.shape[1:]], 0)) for one in inputs]
+        inputs.append(matches)
+    units = tf.concat(inputs, -1)
     for layer in range(len(architecture.hidden)):
         units = tf.nn.relu(units @ weights[f"kernel_{layer}"] + weights[f"bias_{layer}"][..., None, :])
         if dropout:
@@ -171,3 +195,27 @@ def forward(
     if architecture.hidden:
         output += units @ weights["head"]
     return output
+
+
+def _matches(architecture: Architecture, weights: Tensors, vectors: Tensors) -> tf.Tensor:
+    """Returns two numbers for each pair of `matches`, `[rows, 2 · pairs]`, or with stacked weights one for each sample.
+
+    Two vectors give their dot product and their cosine. A sequence and a candidate give two means of the candidate's
+    cosines with the sequence: one weighted by recency, and one by attention to the recent ids that are most like it.
+    """
+
+    def direction(name: str) -> tf.Tensor:
+        return vectors[name] * tf.math.rsqrt(tf.reduce_sum(tf.square(vectors[name]), -1, keepdims=True) + _SOFT_NORM)
+
+    sequences, found = [feature.name for feature in architecture.sequences], []
+    for first, second in architecture.matches:
+        if first not in sequences:
+            cosine = tf.reduce_sum(direction(first) * direction(second), 1)
+            found += [tf.reduce_sum(vectors[first] * vectors[second], 1), _SHARPNESS * cosine]
+            continue
+        cosines = _SHARPNESS * tf.linalg.matvec(direction(first), direction(second))  # [rows, length]
+        is_empty = tf.reduce_all(tf.equal(vectors[first], 0), 2)
+        recency = weights[f"recency_{sequences.index(first)}"][..., None, :] + tf.where(is_empty, MASKED, 0.0)
+        found += [tf.reduce_sum(tf.nn.softmax(scores) * cosines, -1) for scores in (recency, recency + cosines)]
+    for_each_sample = tf.zeros_like(weights["bias"][..., :1])
+    return tf.stack([one + for_each_sample for one in found], -1)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from refit_models.core.errors import InputError
 from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.embedding.config import EmbeddingConfig
+from refit_models.embedding.histories import HISTORY_ROWS, start_from_histories
 from refit_models.embedding.initialization import cold_reason, inherit, initial_model, pretrained_factors, table_columns
 from refit_models.embedding.main_effects import can_solve, solve_main_effects
 from refit_models.embedding.model import EmbeddingModel, RawIds
@@ -92,6 +93,8 @@ def train(
         elif start.cold_reason:
             # Again, without the rows and dimensions that the parent brought in.
             model = initial_model(config, layout, classes, statistics, vocabularies or {}, pretrained)
+        if model.architecture.sequences and not start.parent:
+            start_from_histories(model, next(shuffled.blocks(0, HISTORY_ROWS)).slots, pretrained, config.seed)
 
         checkpointer = _open_checkpointer(checkpoints, model, config, statistics.digest, group) if checkpoints else None
         # A parent's wide part was trained together with its deep part, so only a cold start solves for one.

@@ -1,4 +1,4 @@
-"""The library of neural networks, on which `embedding`, `keras_model` and `transformer` are built.
+"""The library of neural networks, on which `embedding`, `keras_model`, `recommender` and `transformer` are built.
 
 For any network:
 
@@ -8,6 +8,7 @@ For any network:
     distributed_lookup  its back ends for several GPUs and for TPUs
     accelerator         the hardware to train on, and the back end that suits it
     data_parallel       a training step that several workers share
+    layers              attention, feed-forward, normalization and dropout: the parts of a Transformer
 
 For a network that learns a label from the rows of a table, in the order of use:
 

@@ -6,6 +6,7 @@ find candidates for some users, and the future says which of those the users the
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +15,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from refit_models.recommender.interactions import Lines
-from refit_models.recommender.model import CANDIDATES
+from refit_models.recommender.model import CANDIDATES, SequenceModel
 from refit_models.recommender.retrievers import Blend, Profiles
 from refit_models.recommender.signals import Retrieval, Signals, list_coordinates
 from refit_models.recommender.tensor_ops import RequestLog, frozen, mask_out, padded_width, top_items
@@ -72,6 +73,10 @@ class Candidates:
         best = np.take_along_axis(best, np.argsort(np.take_along_axis(costs, best, axis=1), axis=1), axis=1)
         return user_metrics(np.take_along_axis(self.hits, best, axis=1), self.relevant_counts)["ndcg"]
 
+    def blended_ndcg(self, blend: Blend) -> np.ndarray:
+        """Of a `Fold.pool`: each user's NDCG@10 under a blend."""
+        return self.ndcg(self.features @ np.array(blend, np.float32))
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -87,6 +92,7 @@ class Fold:
     banned: np.ndarray  # bool [items]
     starts: Lines
     """Of the future: how the visits begin of the users whom the past lacks."""
+    sequence: SequenceModel | None = None
     _candidates: dict[Blend, Candidates] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -108,13 +114,16 @@ class Fold:
             self._candidates[blend] = Candidates.concatenate(list(batches))
         return self._candidates[blend]
 
+    @functools.cached_property
     def pool(self) -> Candidates:
-        """Returns the items that any blend is likely to put first, with the retrievers' scores as their features.
+        """The items that any blend is likely to put first, with the retrievers' scores as their features.
 
         A blend is then judged by one product with those features, and need not score the catalogue again.
         """
         sources = [(Blend(), 2 * _FROM_EACH_RETRIEVER), (Blend(history=0), 2 * _FROM_EACH_RETRIEVER)]
-        sources += [(Blend.only(name), _FROM_EACH_RETRIEVER) for name in Blend._fields]
+        sources += [
+            (Blend.only(name), _FROM_EACH_RETRIEVER) for name in Blend._fields if name != "sequence" or self.sequence
+        ]
         return Candidates.concatenate(list(self._batches(Blend(), sources, slice(1, 1 + len(Blend._fields)))))
 
     def _batches(self, blend: Blend, sources: list[tuple[Blend, int]], kept_features: slice) -> Iterator[Candidates]:
@@ -122,7 +131,8 @@ class Fold:
 
         Each list holds, once each, the best items of every source: a blend, and how many items to take from it.
         """
-        signals, width = Signals(self.profiles, self.neighbours, self.followers), padded_width(len(self.banned))
+        signals = Signals(self.profiles, self.neighbours, self.followers, self.sequence if blend.sequence else None)
+        width = padded_width(len(self.banned))
         factors, starts = frozen(self.item_factors, width), RequestLog.of(self.starts, is_fresh=True)
         mask = frozen(np.where(self.banned, -np.inf, 0).astype(np.float32), width, -np.inf)
 

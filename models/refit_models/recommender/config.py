@@ -1,7 +1,10 @@
 """The settings of a recommender."""
 
+from typing import Literal
+
 from pydantic import Field, model_validator
 
+from refit_models.nn.config import AcceleratorName
 from refit_models.wals.config import Exponent, Rank, Regularization, SweepConfig, Sweeps, Weight
 
 
@@ -36,6 +39,11 @@ class RecommenderConfig(SweepConfig):
     rerank: bool | None = None
     """Whether a blend or boosted trees may rank the items of several retrievers, where that beats WALS alone on
     validation. Default: true, except for ratings."""
+    sequence: bool | Literal["auto"] = "auto"
+    """Whether to train a Transformer over histories, as one more retriever. `auto` trains it where order is seen to
+    matter, and serves it if validation shows a gain."""
+    accelerator: AcceleratorName = "auto"
+    """Where that Transformer trains, or a TPU pod's `grpc://HOST:PORT`. `auto` takes a GPU if TensorFlow sees one."""
     explicit: bool | None = None
     """Whether `value` holds ratings, which are predicted themselves and judged by RMSE. Default: false."""
     event: str | None = None
@@ -56,4 +64,6 @@ class RecommenderConfig(SweepConfig):
             raise ValueError("`explicit` needs `value`, the column of ratings")
         if self.explicit and (self.rerank or self.event):
             raise ValueError("`rerank` and `event` do not apply to ratings; remove them, or `explicit`")
+        if self.sequence is True and (self.explicit or self.rerank is False):
+            raise ValueError("`sequence` is part of the second stage, which `explicit` and `rerank: false` turn off")
         return self

@@ -51,8 +51,17 @@ class Reranker:
     profiles: Profiles
     neighbours: scipy.sparse.csr_matrix  # float32 [items, items]
     followers: scipy.sparse.csr_matrix  # the same
+    sequence: SequenceModel | None
     blend: Blend
     trees: RankingTrees | None
+
+
+@dataclass(frozen=True)
+class SequenceModel:
+    """The Transformer over histories."""
+
+    table: np.ndarray  # float32 [items, width]
+    weights: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
+from refit_models.core.errors import InputError
 from refit_models.gbdt.boosting.fit import fit
 from refit_models.gbdt.config import TreeConfig
+from refit_models.nn.accelerator import find_accelerator
 from refit_models.recommender.candidates import Candidates, Fold, split_into_folds
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.interactions import InteractionLog, Interactions, Lines, sample_of_users
-from refit_models.recommender.model import RankerChoice, RankingTrees, Recommender, Reranker
+from refit_models.recommender.model import RankerChoice, RankingTrees, Recommender, Reranker, SequenceModel
 from refit_models.recommender.retrievers import Blend, Profiles, item_followers, item_neighbours, search_blend
 from refit_models.recommender.search import MIN_VALIDATION_USERS, projected
+from refit_models.recommender.sequence_training import SequenceTrainer
 from refit_models.recommender.top_k import banned_mask, relevant_items
 from refit_models.slots import LabelledRows, SlotLayout, SlotRows
 
@@ -29,10 +33,11 @@ _MAX_FOLDS, _LINES_IN_ALL_FOLDS = 6, 4_500_000
 _MAX_USERS, _MAX_SCORES = 12_000, 300_000_000  # in all folds; the scores are users times items
 _HELD_OUT_USERS = 2000  # older folds join the newest one until they have this many, or are half of all
 _FEWEST_HITS_FOR_TREES = 2000
-_STANDARD_ERRORS = 2.0  # by which a second stage, which is the best of several, must beat WALS alone
+_STANDARD_ERRORS = 2.0  # by which a ranker must beat a simpler one
 _FOLD_SWEEPS = 10
 _FOLD_DECAY = 0.85  # the weight of a fold against the next newer one
 _PERIODS_IN_A_LOG = 12
+_FEWEST_LINES_FOR_A_SEQUENCE = 20_000
 # Oblivious trees, with few bins and a strong l2, follow little of the noise that a fold's few items and days hold.
 _TREES = TreeConfig(
     trees=150,
@@ -73,20 +78,28 @@ def train_second_stage(
     if choice and choice.ranker == "wals":
         return SecondStage()
     config = recommender.config
+    if config.sequence is True and lines.days is None:
+        raise InputError("model.sequence needs the order of the lines. Give data.time, or leave `sequence` out.")
     # These steps are collectives, and so come before the other workers leave.
     count = int(lines.group.all_reduce(np.array([len(lines)]))[0])
     sample = lines.take(sample_of_users(lines.shape[0], MAX_LINES / count, config.seed)[lines.rows]).gathered()
     period_days = _period_days(lines, horizon_days)
-    profiles = Profiles.of(lines, period_days)
+    profiles = Profiles.of(lines, period_days, config.exclude_seen)
     noise_level = recommender.settings.noise_level(_pairs(lines))
     if not lines.group.is_chief:
         return SecondStage()
 
-    folds, ndcg = [], dict[str, float]()
+    folds: list[Fold] = []
+    pasts: list[Profiles] = []
     if not choice or choice.ranker == "trees":
-        for fold in _retrieve_for_folds(recommender, log, sample, horizon_days, period_days, noise_level):
-            folds.append(fold)
+        for fold, past in _retrieve_for_folds(recommender, log, sample, horizon_days, period_days, noise_level):
+            folds, pasts = [*folds, fold], [*pasts, past]
             on_step(f"retrieving for fold {len(folds)}")
+    if choice.blend.sequence if choice else _wants_sequence(config, sample, folds):
+        for number, (fold, past) in enumerate(zip(folds, pasts, strict=True)):
+            on_step(f"training the sequence model for fold {number + 1}")
+            folds[number] = replace(fold, sequence=_fit_sequence(past, fold.item_factors, config))
+    ndcg: dict[str, float] = {}
     if not choice:
         on_step("comparing rankers")
         choice, ndcg = _choose(folds, config)
@@ -104,7 +117,34 @@ def train_second_stage(
     neighbours, followers = (
         find(sample, period_days, config.threads)[columns][:, columns] for find in (item_neighbours, item_followers)
     )
-    return SecondStage(choice, Reranker(profiles.take(rows, columns), neighbours, followers, choice.blend, trees), ndcg)
+    sequence = None
+    if choice.blend.sequence:
+        on_step("training the sequence model")
+        learnt = _fit_sequence(Profiles.of(sample, period_days), recommender.columns.lookup(log.column_ids), config)
+        sequence = replace(learnt, table=learnt.table[columns])
+    reranker = Reranker(profiles.take(rows, columns), neighbours, followers, sequence, choice.blend, trees)
+    return SecondStage(choice, reranker, ndcg)
+
+
+def _wants_sequence(config: RecommenderConfig, lines: Lines, folds: Sequence[Fold]) -> bool:
+    """Decides whether to train the sequence model. Order matters if what follows an item beats what goes with it."""
+    if config.sequence != "auto":
+        return config.sequence
+    if lines.days is None or len(lines) < _FEWEST_LINES_FOR_A_SEQUENCE or not folds:
+        return False
+    return _beats(*(folds[0].pool.blended_ndcg(Blend.only(name)) for name in ("followers", "neighbours")))
+
+
+def _fit_sequence(profiles: Profiles, factors: np.ndarray, config: RecommenderConfig) -> SequenceModel:
+    accelerator = find_accelerator(config.accelerator)
+    with tf.device(accelerator.device):
+        return SequenceTrainer(factors, accelerator, config.seed).learn(profiles)
+
+
+def _beats(ndcg: np.ndarray, other: np.ndarray, standard_errors: float = _STANDARD_ERRORS) -> bool:
+    """A paired test over the users: whether the first list's gain is more than chance could explain."""
+    gains = ndcg - other
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
 
 
 def _retrieve_for_folds(
@@ -114,8 +154,11 @@ def _retrieve_for_folds(
     horizon_days: float | None,
     period_days: float,
     noise_level: float,
-) -> Iterator[Fold]:
-    """Fits the retrievers on each fold's past, newest first. `noise_level` is that of the recommender's own pairs."""
+) -> Iterator[tuple[Fold, Profiles]]:
+    """Fits the retrievers on each fold's past, newest first, and yields the fold with all the users of that past.
+
+    `noise_level` is that of the recommender's own pairs.
+    """
     config, settings = recommender.config.model_copy(update={"max_steps": None}), recommender.settings
     # The lines may be those of a sample of the users, who are renumbered so that WALS solves for no others.
     users, rows = np.unique(lines.rows, return_inverse=True)
@@ -144,10 +187,13 @@ def _retrieve_for_folds(
         for _ in solver.sweeps():
             pass
         neighbours, followers = (find(past, period_days, config.threads) for find in (item_neighbours, item_followers))
-        retrievers = Profiles.of(past, period_days), neighbours, followers
+        retrievers = Profiles.of(past, period_days, config.exclude_seen), neighbours, followers
         factors = solver.row_factors_, solver.column_factors_or_priors()
         fold = Fold(*retrievers, *factors, left_out, relevant, banned, starts).take(judged)
-        yield replace(fold, user_factors=fold.user_factors + projected(solver, fold.starts.pairs().liked))
+        yield (
+            replace(fold, user_factors=fold.user_factors + projected(solver, fold.starts.pairs().liked)),
+            retrievers[0],
+        )
 
 
 def _choose(folds: list[Fold], config: RecommenderConfig) -> tuple[RankerChoice, dict[str, float]]:
@@ -164,32 +210,34 @@ def _choose(folds: list[Fold], config: RecommenderConfig) -> tuple[RankerChoice,
     held_out_count = min(enough, len(folds) // 2)
     held_out, learned = folds[:held_out_count], folds[held_out_count:]
 
-    learned_pool, held_out_pool = (
-        Candidates.concatenate([fold.pool() for fold in part]) for part in (learned, held_out)
-    )
+    learned_pool, held_out_pool = (Candidates.concatenate([fold.pool for fold in part]) for part in (learned, held_out))
 
-    def ndcg_of(pool: Candidates, blend: Blend) -> np.ndarray:
-        return pool.ndcg(pool.features @ np.array(blend, np.float32))
+    def best_blend(retrievers: Sequence[str]) -> Blend:
+        return search_blend(lambda blend: float(learned_pool.blended_ndcg(blend).mean()), retrievers)
 
     # Where a user's own items are left out, the history retrieves nothing.
     scored = dict(zip(Blend._fields, learned_pool.features[learned_pool.filled].any(axis=0), strict=True))
     retrievers = [name for name in Blend._fields if scored[name] or name == "wals"]
-    blend = search_blend(lambda blend: float(ndcg_of(learned_pool, blend).mean()), retrievers)
+    blend = best_blend(retrievers)
     choices = {name: RankerChoice("blend", Blend.only(name)) for name in retrievers}
-    choices["blend"] = RankerChoice("blend", blend)
-    ndcg = {name: ndcg_of(held_out_pool, choice.blend) for name, choice in choices.items()}
+    ndcg = {name: held_out_pool.blended_ndcg(choice.blend) for name, choice in choices.items()}
+    if "sequence" in retrievers and config.sequence == "auto":
+        without = best_blend([name for name in retrievers if name != "sequence"])
+        if not _beats(held_out_pool.blended_ndcg(blend), held_out_pool.blended_ndcg(without)):
+            blend = without
+            del choices["sequence"]
+    choices["blend"], ndcg["blend"] = RankerChoice("blend", blend), held_out_pool.blended_ndcg(blend)
     if trees := _fit_trees([fold.candidates(blend) for fold in learned], config):
         candidates = Candidates.concatenate([fold.candidates(blend) for fold in held_out])
         rows = SlotRows(trees.ensemble.layout, candidates.features.reshape(candidates.hits.size, -1))
         ndcg["trees"] = candidates.ndcg(trees.ensemble.predict_raw(rows, config.threads).reshape(candidates.hits.shape))
-        choices["trees"] = RankerChoice("trees", blend)
+        # They take several times as long to answer, so a tie goes to the blend.
+        if _beats(ndcg["trees"], ndcg["blend"], standard_errors=1):
+            choices["trees"] = RankerChoice("trees", blend)
 
     means = {name: float(values.mean()) for name, values in ndcg.items()}
-    best = max(means, key=means.__getitem__)
-    # A paired test over the users.
-    gains = ndcg[best] - ndcg["wals"]
-    is_significant = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    return choices[best] if is_significant else RankerChoice(), means
+    best = max(choices, key=means.__getitem__)
+    return choices[best] if _beats(ndcg[best], ndcg["wals"]) else RankerChoice(), means
 
 
 def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> RankingTrees | None:

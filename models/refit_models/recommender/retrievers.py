@@ -1,9 +1,10 @@
-"""The retrievers besides WALS, as statistics of a log, and the blend of all five.
+"""The retrievers besides WALS, as statistics of a log, and the blend of all six.
 
 - `neighbours` scores an item by its cosines with the user's items, which `item_neighbours` finds.
 - `followers` scores it by how often it came after the user's last items, which `item_followers` counts.
 - `history` scores it by the share of the user's visits that held it, and `trending` by its recent popularity. Both read
   `Profiles`, which are also the features of the ranker.
+- `sequence` is a network, and has a module of its own.
 
 A *visit* is one user's lines of one day, or without times all of that user's lines. Ages are in *periods*, and a count
 "over h periods" is one in which a line h periods old counts half. So no feature depends on the log's pace.
@@ -22,12 +23,12 @@ import scipy.sparse
 from refit_models.recommender.interactions import Lines
 from refit_models.wals.sweep import map_on_threads
 
-_TIE_BREAKER = 0.001  # no weight is zero, so that the others order what one retriever cannot
+_TIE_BREAKER = 0.001  # a weight above zero, so that the others order what one retriever cannot
 _BLEND_WEIGHTS = (_TIE_BREAKER, 0.1, 0.2, 0.35, 0.6, 1.0, 1.7, 3.0, 5.0, 10.0)
 _BLEND_ROUNDS = 2
 
-TRENDING = 1
-"""The column of `Profiles.items` that holds the popularity over a quarter of a period."""
+# The columns of `Profiles.items` with the popularity over a quarter of a period: of all purchases, and of first ones.
+_TRENDING, _TRENDING_AMONG_NEWCOMERS = 1, 9
 _POPULARITY_PERIODS = (1 / 8, 1 / 4, 1, 3)
 _SMOOTHING = 0.07  # added to both sides of a ratio of popularities, whose mean is 1
 _OLDEST = 3.5  # periods; beyond that, an item's age only says how long the log is
@@ -49,11 +50,13 @@ class Blend(NamedTuple):
     history: float = 1.0
     trending: float = 1.0
     followers: float = 1.0
+    sequence: float = 1.0
+    """0 if no such model is served."""
 
     @staticmethod
     def only(name: str) -> Blend:
         """Returns the blend in which one retriever decides, and the others only break its ties."""
-        return Blend(*(1.0 if field == name else _TIE_BREAKER for field in Blend._fields))
+        return Blend(*(1.0 if field == name else _TIE_BREAKER * (field != "sequence") for field in Blend._fields))
 
 
 def search_blend(quality: Callable[[Blend], float], retrievers: Sequence[str]) -> Blend:
@@ -139,11 +142,15 @@ class Profiles:
     pairs: np.ndarray  # float32 [liked pairs, PairProfile]
     users: np.ndarray  # float32 [users, UserProfile]
     items: np.ndarray  # float32 [items, features]: popularity by recency and by sort of buyer, trends and ages
+    trending: np.ndarray  # float32 [items]: the one of those that retrieves
     period_days: float
 
     @staticmethod
-    def of(lines: Lines, period_days: float) -> Profiles:
-        """Computes the profiles of all workers' lines."""
+    def of(lines: Lines, period_days: float, exclude_seen: bool = False) -> Profiles:
+        """Computes the profiles of all workers' lines.
+
+        With `exclude_seen`, what trends is what people try for the first time, and not what its regulars buy again.
+        """
         typical_total, group = lines.pairs().typical_total, lines.group
         purchases = Purchases.of(lines, period_days)
         rows, columns, ages = purchases.rows, purchases.columns, purchases.ages
@@ -174,17 +181,20 @@ class Profiles:
 
         pair_rows, pair_columns = gathered(rows[starts]), gathered(columns[starts])
         offsets = np.searchsorted(pair_rows, np.arange(lines.shape[0] + 1))
+        items = _item_profiles(purchases, lines)
         return Profiles(
             places=scipy.sparse.csr_matrix((np.arange(1, len(pair_rows) + 1), pair_columns, offsets), lines.shape),
             pairs=gathered(np.stack(pairs, 1, dtype=np.float32)),
             users=gathered(np.stack(users, 1, dtype=np.float32)[group.shard(lines.shape[0])]),
-            items=_item_profiles(purchases, lines),
+            items=items,
+            trending=items[:, _TRENDING_AMONG_NEWCOMERS if exclude_seen else _TRENDING],
             period_days=period_days,
         )
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> Profiles:
         """Returns the profiles of these users and items, numbered by their places in `rows` and `columns`."""
-        return replace(self, places=self.places[rows][:, columns], users=self.users[rows], items=self.items[columns])
+        places, users = self.places[rows][:, columns], self.users[rows]
+        return replace(self, places=places, users=users, items=self.items[columns], trending=self.trending[columns])
 
 
 def _item_profiles(purchases: Purchases, lines: Lines) -> np.ndarray:

@@ -335,7 +335,7 @@ class RerankingModule(RecommenderModule):
         self, recommender: Recommender, spellings: Spellings, index: BlockIndex | None, reranker: Reranker
     ) -> None:
         super().__init__(recommender, spellings, index)
-        self.signals = Signals(reranker.profiles, reranker.neighbours, reranker.followers)
+        self.signals = Signals(reranker.profiles, reranker.neighbours, reranker.followers, reranker.sequence)
         self._reranker = reranker
         self._chances = _traced_chances(reranker.trees) if reranker.trees else None
 

@@ -11,12 +11,15 @@ import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
-from refit_models.recommender.retrievers import FOLLOWING_HALF_LIFE, TRENDING, Blend, PairProfile, Profiles, UserProfile
+from refit_models.recommender.model import SequenceModel
+from refit_models.recommender.retrievers import FOLLOWING_HALF_LIFE, Blend, PairProfile, Profiles, UserProfile
+from refit_models.recommender.sequence import SequenceModule
 from refit_models.recommender.tensor_ops import RequestLog, entries_of, frozen, frozen_offsets, padded_width
 
 _NEVER_HAD = PairProfile(0, np.nan, np.nan, 0, 0, 0, 0, np.nan)
 _QUERY_HALF_LIFE = 2.0  # periods, of the weight with which a user's item calls up its neighbours
 _STEP_DECAY = 0.6  # for each step back, of the weight with which it calls up its followers
+_TEMPERATURE = 8.0  # the sequence model's chances fall off far faster than the other retrievers' scores
 
 
 class Retrieval(NamedTuple):
@@ -30,6 +33,7 @@ class Retrieval(NamedTuple):
     neighbours: tf.Tensor  # [lists, width]: the weighted cosines with the user's items, summed
     followers: tf.Tensor  # [lists, width]: the same, of what follows those items
     maxima: tf.Tensor  # [lists, 3]: of those three
+    sequence: tf.Tensor | None = None  # [lists, width]: a root of each item's chance of coming next, over the best's
 
     @property
     def has_entries(self) -> tf.Tensor:
@@ -44,7 +48,11 @@ class Signals(tf.Module):
     """
 
     def __init__(
-        self, profiles: Profiles, neighbours: scipy.sparse.csr_matrix, followers: scipy.sparse.csr_matrix
+        self,
+        profiles: Profiles,
+        neighbours: scipy.sparse.csr_matrix,
+        followers: scipy.sparse.csr_matrix,
+        sequence: SequenceModel | None,
     ) -> None:
         super().__init__()
         users, self._items = profiles.places.shape
@@ -53,10 +61,10 @@ class Signals(tf.Module):
         self.history_columns = frozen(profiles.places.indices.astype(np.int32))
         self.pairs = frozen(profiles.pairs[profiles.places.data - 1])
         self.users, self.items = frozen(profiles.users, users + 1), frozen(profiles.items, width)
-        trending = profiles.items[:, TRENDING]
-        self.trending = frozen(trending / (trending.max() or np.float32(1)), width)
+        self.trending = frozen(profiles.trending / (profiles.trending.max() or np.float32(1)), width)
         self.neighbours, self.cosines = (frozen(table, width) for table in _padded_rows(neighbours))
         self.followers, self.strengths = (frozen(table, width) for table in _padded_rows(followers))
+        self.sequence = SequenceModule(sequence) if sequence else None
         self._period_days = profiles.period_days
 
     def retrieve(self, rows: tf.Tensor, log: RequestLog, vectors: tf.Tensor, products: tf.Tensor) -> Retrieval:
@@ -95,7 +103,11 @@ class Signals(tf.Module):
         maxima = tf.stack([tf.reduce_max(scores, axis=1) for scores in (products, neighbours, followers)], axis=1)
         users, coordinates = tf.concat([profiles, sums], axis=1), tf.stack([lists, columns], axis=1)
         scores = products, neighbours, followers
-        return Retrieval(vectors, users, coordinates, pairs, *scores, tf.maximum(maxima, 1e-20))
+        found = Retrieval(vectors, users, coordinates, pairs, *scores, tf.maximum(maxima, 1e-20))
+        if not self.sequence:
+            return found
+        logits = self.sequence.logits(lists, columns, pair.last_step, count)
+        return found._replace(sequence=tf.exp((logits - tf.reduce_max(logits, axis=1, keepdims=True)) / _TEMPERATURE))
 
     def _with_visit(
         self, lists: tf.Tensor, columns: tf.Tensor, pairs: tf.Tensor, visit: RequestLog, count: tf.Tensor
@@ -123,13 +135,15 @@ class Signals(tf.Module):
         common = blend.trending * self.trending + mask
         scores = found.products * scales[:, :1] + found.neighbours * scales[:, 1:2] + common
         scores += found.followers * scales[:, 2:]
+        if found.sequence is not None:
+            scores += found.sequence * blend.sequence
         users = tf.gather(found.users, found.coordinates[:, 0])
         return tf.tensor_scatter_nd_add(scores, found.coordinates, blend.history * _share_of_visits(found.pairs, users))
 
     def features(self, found: Retrieval, factors: tf.Tensor, coordinates: tf.Tensor, blend: Blend) -> tf.Tensor:
         """Returns the ranker's input, [candidates, features], for `coordinates` of [candidates, 2]: a list and an item.
 
-        `factors` are the items', [width, rank]. The first feature is the blended score, and the next five are its
+        `factors` are the items', [width, rank]. The first feature is the blended score, and the next six are its
         parts, in the order of `Blend`.
         """
         lists, columns = tf.unstack(coordinates, axis=1)
@@ -156,6 +170,7 @@ class Signals(tf.Module):
             _share_of_visits(pairs, users),
             tf.gather(self.trending, columns),
             followers / maxima[:, 2],
+            tf.zeros_like(products) if found.sequence is None else tf.gather_nd(found.sequence, coordinates),
         ]
         # By the factors: how like the user's last step a candidate is, and how like the last few.
         steps = _pair_fields(found.pairs).last_step
@@ -183,6 +198,8 @@ class Signals(tf.Module):
             pair.last_age / (usual_gap + 1e-4),
             pair.last_age - user.last_age,
         ]
+        if found.sequence is not None:
+            derived.append(parts[-1] / tf.gather(tf.reduce_mean(found.sequence, axis=1), lists))
         return tf.concat([tf.stack(derived, axis=1), pairs, users, tf.gather(self.items, columns)], axis=1)
 
 

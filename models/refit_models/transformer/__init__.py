@@ -6,7 +6,7 @@ From the top down:
 - `pretrained`: T5 and Marian models as a `Translator`. `pretrained_files`: their files, from a folder or the Hub.
 - `ctranslate2_model`, `ctranslate2_client`: write and call a copy that needs no TensorFlow.
 - `translator`: `Translator`, the graph that it serves, and how it is stored.
-- `beam_search`: decoding, as a graph. `model`: the network. `layers`: its parts.
+- `beam_search`: decoding, as a graph. `model`: the network. Its layers are in `nn`.
 - `batches`: packed batches of a fixed size. `corpus`: tokenized pairs on disk. `vocabulary`: the subwords.
 - `text`: sentences, and the spans that a translation must copy. `scores`: BLEU and chrF.
 - `config`: the settings.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from refit_models.transformer.layers import MASKED, KeysValues, Tensor
+from refit_models.nn.layers import MASKED, KeysValues, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.vocabulary import END, PAD, START, UNKNOWN
 

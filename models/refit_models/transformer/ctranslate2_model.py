@@ -6,7 +6,7 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
-from refit_models.transformer.layers import LAYER_NORM_EPSILON, NORM_EPSILON, Attention, FeedForward
+from refit_models.nn.layers import LAYER_NORM_EPSILON, NORM_EPSILON, Attention, FeedForward
 from refit_models.transformer.translator import Translator
 from refit_models.transformer.vocabulary import END, START
 

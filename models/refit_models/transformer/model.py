@@ -7,9 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from refit_models.transformer.batches import PackedBatch
-from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.layers import (
+from refit_models.nn.layers import (
     MASKED,
     OWN,
     Attention,
@@ -26,6 +24,8 @@ from refit_models.transformer.layers import (
     normalize_in_training,
     sinusoids,
 )
+from refit_models.transformer.batches import PackedBatch
+from refit_models.transformer.config import TransformerConfig
 
 
 class ForwardMode(NamedTuple):

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from refit_models.core.errors import InputError
+from refit_models.nn.layers import Variant
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.layers import Variant
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.translator import Translator
 from refit_models.transformer.vocabulary import (

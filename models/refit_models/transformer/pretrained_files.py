@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from refit_models.core.errors import InputError
-from refit_models.transformer.layers import Activation
+from refit_models.nn.layers import Activation
 
 _ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",

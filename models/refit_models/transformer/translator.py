@@ -19,10 +19,10 @@ import tensorflow_text
 
 from refit_models.core import migrations
 from refit_models.core.errors import InputError
+from refit_models.nn.layers import Tensor, Variant
 from refit_models.training.arrays import check_format
 from refit_models.transformer.beam_search import beam_search
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.layers import Tensor, Variant
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.text import lost_spans, split_sentences
 from refit_models.transformer.vocabulary import END, PAD, Vocabulary

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from refit_models.transformer.layers import Tensor
+from refit_models.nn.layers import Tensor
 
 _BIAS_COLUMNS = 16
 

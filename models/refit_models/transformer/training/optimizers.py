@@ -6,10 +6,10 @@ import keras
 import tensorflow as tf
 
 from refit_models.core.compat.keras import adam_moments
+from refit_models.nn.layers import Tensor
 from refit_models.nn.tables import TableOptimizer
 from refit_models.optimizers import SGLD, VariationalSGD
 from refit_models.transformer.config import ADAM, TransformerConfig
-from refit_models.transformer.layers import Tensor
 
 
 class FusedAdam(keras.optimizers.Adam):

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from refit_models.core.group import Group
 from refit_models.nn.data_parallel import DataParallelStep, Gradient
+from refit_models.nn.layers import BatchShard, Tensor
 from refit_models.transformer.batches import PackedBatch
 from refit_models.transformer.config import TransformerConfig
-from refit_models.transformer.layers import BatchShard, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loss import smoothed_loss
 from refit_models.transformer.training.optimizers import dense_optimizer, table_optimizer

@@ -9,10 +9,10 @@ import tensorflow as tf
 from refit_models.core.compat.keras import skip_all_reduce
 from refit_models.core.errors import InputError
 from refit_models.nn.accelerator import Accelerator
+from refit_models.nn.layers import BatchShard, Tensor
 from refit_models.nn.lookup import Lookup
 from refit_models.nn.tables import OPTIMIZER_SLOTS, EmbeddingConfigSpec
 from refit_models.transformer.batches import PackedBatch, batch_shapes
-from refit_models.transformer.layers import BatchShard, Tensor
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.step import TransformerStep
 

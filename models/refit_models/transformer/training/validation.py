@@ -7,9 +7,9 @@ import pyarrow as pa
 import tensorflow as tf
 
 from refit_models.core.group import Group
+from refit_models.nn.layers import Tensor
 from refit_models.transformer.batches import PackedBatch, epoch
 from refit_models.transformer.corpus import Corpus, Pairs, sample
-from refit_models.transformer.layers import Tensor
 from refit_models.transformer.scores import Scorer, tokenizer_for
 from refit_models.transformer.training.step import BATCH_SPEC
 from refit_models.transformer.translator import Translator, translate_with
