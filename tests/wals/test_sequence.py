@@ -13,6 +13,7 @@ from refit_components.data.spec import Column
 from refit_components.kinds.wals.export import serving_module
 from refit_models.core.errors import InputError
 from refit_models.nn.accelerator import EmbeddingFeature
+from refit_models.nn.distributed_lookup import TPULookup
 from refit_models.recommender import ranker, sequence_training
 from refit_models.recommender.config import RecommenderConfig
 from refit_models.recommender.model import RankerChoice, SequenceModel
@@ -59,7 +60,8 @@ def test_serving_gives_a_history_the_state_that_it_has_in_a_row_of_training():
 @pytest.mark.slow
 def test_it_learns_what_no_single_item_tells_and_is_served_for_that(monkeypatch, tmp_path):
     monkeypatch.setattr(ranker, "_MAX_FOLDS", 1)
-    monkeypatch.setattr(sequence_training, "_FEWEST_STEPS", 250)
+    monkeypatch.setattr(sequence_training, "_FEWEST_STEPS", 200)
+    monkeypatch.setattr(sequence_training, "_DROPOUT", 0.1)  # this log has no noise
     monkeypatch.setattr(ranker, "_wants_sequence", lambda *_: True)
     recommender, stage = second_stage(LINES, 1)
     assert stage.ndcg["sequence"] > stage.ndcg["followers"] + 0.1
@@ -116,6 +118,7 @@ def test_two_devices_train_as_one_does():
     ],
 )
 def test_its_step_traces_into_the_embedding_engines_operations(feature, expected, monkeypatch):
+    monkeypatch.setattr(TPULookup, "write", lambda *_: None)  # it goes through the engine's memory
     trainer = SequenceTrainer(np.ones((120, 8), np.float32), pretend_tpu(feature, monkeypatch), 0)
     batch = Batch(*map(tf.constant, next(batches(Profiles.of(LINES, 1), np.random.default_rng(0)))))
     assert expected <= operations(trainer.step.get_concrete_function(batch, tf.constant(1.0)))

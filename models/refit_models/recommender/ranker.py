@@ -244,7 +244,11 @@ def _fit_trees(parts: Sequence[Candidates], config: RecommenderConfig) -> Rankin
     """Fits the trees on each fold's candidates, newest first. It returns None if those hold too few hits."""
     if sum(part.hits.sum() for part in parts) < _FEWEST_HITS_FOR_TREES:
         return None
-    features = np.concatenate([part.features[part.filled] for part in parts])
+    # Filled in place, since these rows are the largest thing in a run's memory.
+    ends = np.cumsum([part.filled.sum() for part in parts])
+    features = np.empty((ends[-1], parts[0].features.shape[2]), np.float32)
+    for part, own in zip(parts, np.split(features, ends[:-1]), strict=True):
+        own[:] = part.features[part.filled]
     labels = np.concatenate([part.hits[part.filled] for part in parts]).astype(np.int32)
     # NDCG counts every user once, so one with many relevant items should not weigh as much as all of them.
     by_user = np.concatenate([_FOLD_DECAY**age * part.relevant_counts**-0.25 for age, part in enumerate(parts)])

@@ -125,9 +125,8 @@ def batches(profiles: Profiles, random: np.random.Generator) -> Iterator[Batch]:
     chances = np.sqrt(counts) / np.sqrt(counts).sum()
     bounds = np.cumsum(chances)
     while np.diff(profiles.places.indptr).max() > 1:
-        users = random.permutation(history.shape[0]).astype(np.int32)[history.row]
-        order = np.lexsort((random.random(len(users)), -steps_back, users))
-        users, items = users[order], history.col[order].astype(np.int32)
+        order = np.lexsort((random.random(history.nnz), -steps_back, random.permutation(history.shape[0])[history.row]))
+        users, items = (side[order].astype(np.int32) for side in (history.row, history.col))
         places = np.flatnonzero(users[:-1] == users[1:])  # a user's last item has no next one
         # The stream starts over to fill its last batch.
         places = np.resize(places, math.ceil(len(places) / (ROWS * LENGTH)) * ROWS * LENGTH).reshape(-1, LENGTH)

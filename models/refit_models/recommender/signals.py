@@ -91,7 +91,8 @@ class Signals(tf.Module):
             """Each of a user's items votes for some others: [entries, others], as places in the flattened scores."""
             cells = (lists * self._width)[:, None] + tf.cast(tf.gather(items, columns), tf.int64)
             cast = weights[:, None] * tf.gather(strengths, columns)
-            return tf.reshape(tf.math.unsorted_segment_sum(cast, cells, count * self._width), [-1, self._width])
+            # A segment sum would take several times as long, since most of its segments would be empty.
+            return tf.reshape(tf.scatter_nd(cells[..., None], cast, [count * self._width]), [-1, self._width])
 
         pair = _pair_fields(pairs)
         weights = 0.5 ** (pair.last_age / _QUERY_HALF_LIFE)
