@@ -72,7 +72,7 @@ def compare_decoding(translator: Translator, sentences: list[str], scratch: Path
     pieces, cores, found = translator.vocabulary.processor, os.cpu_count() or 1, {}
 
     def with_refit() -> None:
-        found["Refit"] = translate_with(served.signatures["translate"], sentences).texts
+        found["Refit"] = [one.translation for one in translate_with(served.signatures["generate"], sentences)]
 
     def with_peer(peer: ctranslate2.Translator) -> None:
         tokens = pieces.encode(sentences, out_type=str)

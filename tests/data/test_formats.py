@@ -6,7 +6,7 @@ import pytest
 
 from refit_components.data.config import FileFormat, FormatName
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import FORMATS, format_of
+from refit_components.data.formats.choice import FORMATS, format_of
 
 
 def test_a_job_can_name_every_format_and_no_other():

@@ -3,7 +3,7 @@
 import pytest
 
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import open_table
+from refit_components.data.formats.choice import open_table
 from refit_models.core.errors import InputError
 
 TMX = """<?xml version="1.0" encoding="{encoding}"?>

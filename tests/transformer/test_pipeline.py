@@ -39,7 +39,8 @@ def story(tmp_path_factory):
         "source": write_lines(folder / "train.en", untidy + sources, end="\r\n"),
         "target": write_lines(folder / "train.de", ["Eins zwei"] * 5 + [""] + targets),
     }
-    asked, first = toy.sentences(120, seed=1)
+    unseen = [pair for pair in zip(*toy.sentences(600, seed=1), strict=True) if pair[0] not in sources]
+    asked, first = map(list, zip(*unseen[:120], strict=True))
     asked += ["", "six\u2028five\rfour", "one two " * 40]
     first += ["", "sechs Fünf vier", "Eins zwei"]
     first = [line.replace("vier", "☃") for line in first]  # a character that the vocabulary lacks
@@ -66,12 +67,11 @@ def test_untidy_lines_stay_aligned_and_blank_pairs_are_left_out(story):
     assert any("pair(s) with a blank side" in warning for warning in story.cold["warnings"])
 
 
-def test_predict_gives_one_line_for_each_and_warns_of_a_long_one(story):
+def test_predict_gives_one_line_for_each_and_translates_a_long_one_in_pieces(story):
     *_, blank, untidy, long, nothing = lines = story.predicted.stdout.split("\n")
     assert len(lines) == len(story.asked) + 1
-    assert (blank, untidy, bool(long), nothing) == ("", "sechs Fünf vier", True, "")
-    assert "line 123: longer than model.max_length" in " ".join(story.predicted.stderr.split())
-    assert any("1 eval sentence(s) are longer" in warning for warning in story.cold["warnings"])
+    assert (blank, untidy, nothing) == ("", "sechs\u2028Fünf vier", "")
+    assert len(long.split()) > 40
 
 
 def test_the_sacrebleu_command_prints_the_evaluators_scores_for_raw_references(story):
@@ -109,23 +109,19 @@ def test_both_models_translations_are_kept_and_the_report_gets_the_most_changed(
     version = Path(story.warm["saved_model"]).parent
     kept = pq.read_table(next(version.rglob("outputs")))
     assert kept["candidate.source"].to_pylist() == story.asked
-    assert kept["champion.translation"].to_pylist() == story.predicted.stdout.split("\n")[:-1]
+    assert kept["champion.translation"].to_pylist()[:120] == story.predicted.stdout.split("\n")[:120]
     (figure,) = Evaluation.read(next(version.rglob("evaluation.json")).parent).figures
     changes = kept["candidate.chrf"].to_numpy() - kept["champion.chrf"].to_numpy()
     assert abs(figure.columns["chrF change"][0]) == round(abs(changes).max(), 1)
 
 
 def test_predict_takes_a_table_and_other_search_settings(story):
-    table = story.folder / write_lines(story.folder / "new.csv", ["id,en", "007,five", "8,", "9,one two three"])
-    rows = refit("predict", story.job, "--input", table, "--keep", "id", "--set", "model.max_length=2").rows
-    assert [(row["id"], row["translation"]) for row in rows] == [("007", "Fünf"), ("8", ""), ("9", "Eins")]
-
-
-def test_predict_names_each_line_that_lost_something(story):
-    lines = story.folder / write_lines(story.folder / "spans.en", ["one", "one {name} two"])
-    assert "line 2: the translation lacks or garbles '{name}'" in " ".join(
-        refit("predict", story.job, "--input", lines).stderr.split()
-    )
+    rows = ["id,en", "007,five", "8,", "9,one {name} three", "10,one 47"]
+    table = story.folder / write_lines(story.folder / "new.csv", rows)
+    answered = refit("predict", story.job, "--input", table, "--keep", "id", "--set", "model.beam_size=2")
+    found = [(row["id"], row["translation"], row["lost"]) for row in answered.rows]
+    assert found[:3] == [("007", "Fünf", ""), ("8", "", ""), ("9", "Eins {name} drei", "")] and found[3][2] == "47"
+    assert "row 4: the translation lacks '47'" in " ".join(answered.stderr.split())
 
 
 def test_another_systems_output_is_tested_against_the_champion(story):

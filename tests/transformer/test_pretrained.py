@@ -17,7 +17,7 @@ from refit_models.core.group import SINGLE_WORKER
 from refit_models.transformer import TransformerConfig, Translator, pretrained, train
 from refit_models.transformer.beam_search import beam_search
 from refit_models.transformer.pretrained import load_pretrained
-from refit_models.transformer.training.start import initial_translator
+from refit_models.transformer.training.start import initial_model
 from refit_models.transformer.vocabulary import PAD, UNKNOWN
 from tests.transformer import toy
 
@@ -75,9 +75,9 @@ def test_fine_tuning_learns_new_characters_and_is_saved_and_warm_started(tmp_pat
     parent = Translator.load(tmp_path)
     assert parent.translate(["one", "six"]) == ["m²", "sechs"]
     monkeypatch.setattr(pretrained, "Transformer", None)  # a warm start needs no download
-    warm, start = initial_translator(config, pairs, parent, "source", SINGLE_WORKER)
+    warm, _, start = initial_model(config, pairs, parent, SINGLE_WORKER)
     assert start.is_warm
-    np.testing.assert_equal(warm.model.arrays(), parent.model.arrays())
+    np.testing.assert_equal(warm.arrays(), parent.model.arrays())
 
 
 def test_bytes_are_added_without_moving_a_piece(untouched):

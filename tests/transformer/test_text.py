@@ -1,7 +1,11 @@
-"""Text comes out as it was written: the vocabulary, sentences, spans that must be copied, and the files."""
+"""Text comes out as it was written: the vocabulary, and the steps around the model in both their forms."""
 
 import io
+import random
+import re
+import zlib
 
+import numpy as np
 import pytest
 import sentencepiece
 import tensorflow as tf
@@ -10,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refit_models.core.errors import InputError
-from refit_models.transformer.text import lost_spans, preserved_spans, split_sentences
+from refit_models.transformer import text, text_ops
+from refit_models.transformer.text import Answer, Glossary, TextRules, foreign_pattern, lost_spans
 from refit_models.transformer.translator import loss_warnings
 from refit_models.transformer.vocabulary import END, UNKNOWN, Vocabulary
 from tests.transformer import toy
@@ -41,9 +46,9 @@ def test_the_served_graph_writes_targets_as_they_were_written(seen):
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\r\n▁")))
-def test_any_character_can_be_read_and_written(text):
-    assert UNKNOWN not in UNTRAINED.encode([text])[0]
-    assert UNTRAINED.target_processor.decode(UNTRAINED.encode_targets([text])) == [text.strip()]
+def test_any_character_can_be_read_and_written(line):
+    assert UNKNOWN not in UNTRAINED.encode([line])[0]
+    assert UNTRAINED.target_processor.decode(UNTRAINED.encode_targets([line])) == [line.strip()]
 
 
 def test_a_source_loses_only_what_cannot_be_seen():
@@ -57,89 +62,168 @@ def test_an_existing_model_cuts_text_as_it_did(options, tmp_path):
     options |= {"vocab_size": 320, "hard_vocab_limit": False, "user_defined_symbols": ["<br>"], "minloglevel": 2}
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(TOY), model_writer=model, **options)
     (tmp_path / "own.model").write_bytes(model.getvalue())
-    vocabulary, text = Vocabulary.read(tmp_path / "own.model"), "one<br>sechs zweier"
-    ((*ids, end),) = vocabulary.encode([text])
+    vocabulary, line = Vocabulary.read(tmp_path / "own.model"), "one<br>sechs zweier"
+    ((*ids, end),) = vocabulary.encode([line])
     theirs = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    assert (vocabulary.processor.id_to_piece(ids), end) == (theirs.encode(text, out_type=str), END)
+    assert (vocabulary.processor.id_to_piece(ids), end) == (theirs.encode(line, out_type=str), END)
     assert vocabulary.target_processor.decode(vocabulary.encode_targets(AS_WRITTEN)) == AS_WRITTEN
     with pytest.raises(InputError, match="Cannot open"):
         Vocabulary.read(tmp_path / "absent.model")
 
 
-LINES = {
+GLOSSARY = Glossary({"cart": "Korb", "Refit Pro": "", "C++": ""})
+RULES = TextRules(GLOSSARY, True, 60, foreign_pattern("äöüÄÖÜßé"))
+
+
+class Steps:
+    """Runs the steps in Python and as a graph, around any function of a string, and holds the two equal."""
+
+    def __init__(self):
+        def search(texts):
+            found = tf.numpy_function(
+                lambda some: np.array([self.model(one.decode()) for one in some], object), [texts], tf.string
+            )
+            return tf.reshape(found, [-1])
+
+        def graph(lines):
+            return text_ops.translate_lines(
+                lines, RULES, terms, search, lambda one: tf.strings.length(one, unit="UTF8_CHAR")
+            )
+
+        terms = text_ops.TextTable(GLOSSARY.forms)
+        self.graph = tf.function(graph, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+
+    def __call__(self, lines, model):
+        self.model, self.asked = model, []
+
+        def search(texts):
+            self.asked += texts
+            return list(map(model, texts))
+
+        answers = text.translate_lines(lines, RULES, search, len)
+        translations, lost = self.graph(tf.constant(lines, tf.string))
+        assert [
+            Answer(a.decode(), b.decode()) for a, b in zip(translations.numpy(), lost.numpy(), strict=True)
+        ] == answers
+        return answers
+
+
+@pytest.fixture(scope="module")
+def steps():
+    return Steps()
+
+
+SEEN = {
     "A dog runs. A cat sits!  Does it? Yes": ["A dog runs.", "A cat sits!", "Does it?", "Yes"],
     "a dog runs. a cat sits.": ["a dog runs.", "a cat sits."],
     "Mr. J. Smith paid $3.50 at a.com/b?c=1 on Jan. 5. He left.": [
         "Mr. J. Smith paid $3.50 at a.com/b?c=1 on Jan. 5.",
         "He left.",
     ],
-    "Er kam am 3. Mai, z. B. nach St. Gallen. Dann ging er.": [
-        "Er kam am 3. Mai, z. B. nach St. Gallen.",
-        "Dann ging er.",
-    ],
+    "Er kam am 3. Mai, z. B. zur Tür. Dann ging er.": ["Er kam am 3. Mai, z. B. zur Tür.", "Dann ging er."],
     'He said "Stop." (She did.) Yahoo! is big.': ['He said "Stop."', "(She did.)", "Yahoo! is big."],
-    '<b>Hi.</b> See <a title="A. Bc. De">this</a>.': ["<b>Hi.</b>", 'See <a title="A. Bc. De">this</a>.'],
+    '<b>Hi.</b> See <a title="A. Bc. De">this</a>.': ["X1 Hi. X2", "See X1 this X2."],
+    "<p>One</p>\n<p>Two<br/>three</p>": ["One", "Two", "three"],
     "东京很大。「你好！」是的": ["东京很大。", "「你好！」", "是的"],
     "यह है। هل؟ نعم": ["यह है।", "هل؟", "نعم"],
     "🎉 Great 👍🏽": ["Great"],
-    "Thanks! 😀": ["Thanks!"],
+    "  Name:\t%(name)s\r\nsecond line \n": ["Name:", "second line"],
+    "Use %1$s, %-5.2f, %%, {0}, {{ a }}, ${b} or X1": ["Use X1, X2, X3, X4, X5, X6 or X7"],
+    "Run --dry-run on `a.b` &amp; ask me@a.com, 50% off": ["Run X1 on X2 X3 ask X4, 50% off"],
+    "{n, plural, one {# file} other {# files}}": ["X1X2 fileX3X4 filesX5X6"],
+    "Refit Pro runs C++": ["X1 runs X2"],
+    "first of all a long clause here, " + "and more words " * 3 + "follow": [
+        "first of all a long clause here,",
+        "and more words and more words and more words follow",
+    ],
     "https://a.com/b 47": [],
+    "%s/%d": [],
     "": [],
     " \u00a0": [],
 }
 
 
-def test_lines_are_split_into_sentences_and_put_together_again():
-    sentences = split_sentences(tf.constant(list(LINES)))
-    found = [
-        [text.decode() for text in sentences.text[sentences.lines == row].numpy() if text] for row in range(len(LINES))
-    ]
-    assert found == list(LINES.values())
-    joined = sentences.joined(sentences.text).numpy()
-    assert [line.decode() for line in joined] == [" ".join(line.split()) for line in LINES]
+@pytest.mark.parametrize("line", SEEN)
+def test_the_model_sees_masked_sentences_and_everything_else_keeps_its_place(steps, line):
+    assert steps([line], lambda same: same)[0].translation == line
+    assert steps.asked == SEEN[line]
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
-@given(st.lists(st.text("aB1 .!。\"')<>{}😀é", max_size=30), max_size=8))
-def test_splitting_loses_no_character(lines):
-    sentences = split_sentences(tf.constant(lines, tf.string))
-    joined = sentences.joined(sentences.text).numpy()
-    assert [line.decode().replace(" ", "") for line in joined] == [line.replace(" ", "") for line in lines]
+def backwards(sentence):
+    return " ".join(sentence.split()[::-1])
 
 
-LOSSES = [
-    ("%s has %d", "%d hat %s", "%s %d"),
-    ("%1$s has %2$d", "%2$d hat %1$s", ""),
-    ("Open %s", "%s %n öffnen", "%n"),
-    ("%.*s: %m, %1, 100%%", "1, 100%", "%.*s %m %1 %%"),
-    (r"One.\nTwo {n, plural, one {x}}", "Eins._nZwei n, plural, eins {x}", r"\n { }"),
-    ("Cannot open", "\x10\ufffd N", "\x10\ufffd"),
-    ("Hi {name}, {{ n }} ${x} %s %(a)d %1$s", "Hallo {Name}", "{name} {{ n }} ${x} %s %(a)d %1$s"),
-    ("47 dogs", "147 Hunde", "47"),
-    ("5 or 5", "5", "5 5"),
-    ("10⁶", "106", "10⁶"),
-    ("1,000,000.5 or 20% of it", "1 000 000,5 oder 20 % davon", ""),
-    ("<b>Go</b> &amp; see", "<b>Geh und sieh", "</b> &amp;"),
-    ("At https://a.com/b, or me@a.com.", "Auf https://a.com/b oder ich@a.com", "me@a.com"),
-    ("a 😀 b", "a b", "😀"),
-    ("in 東京", "in Tokio", "東京"),
-    ("in 東京", "in 東京.", ""),
-    ("", "", ""),
-]
+@pytest.mark.parametrize(
+    ("line", "model", "expected"),
+    [
+        ("%(a)s likes %(b)s", backwards, Answer("%(b)s likes %(a)s")),
+        ("%s really likes %d", backwards, Answer("%s likes really %d")),
+        ("Go <b>now or never</b> please do", backwards, Answer("Go <b>never or now</b> do please")),
+        ("Hi {name}, welcome", lambda one: one.replace("X1", "").upper(), Answer("HI {name}, WELCOME")),
+        ("Cart and cart, not carts", str.upper, Answer("Korb AND Korb, NOT CARTS")),
+        ("cart", str.upper, Answer("Korb")),
+        ("One. Two.", lambda _: "好。", Answer("好。好。")),
+        ("好。好。", lambda _: "Good.", Answer("Good. Good.", "好")),
+        ("47 dogs, 1,000.5 cats", lambda _: "147 Hunde, 1 000,5 Katzen", Answer("147 Hunde, 1 000,5 Katzen", "47")),
+        ("Ten percent", lambda _: "Zehn %", Answer("Zehn %")),
+        ("%d percent", lambda one: one.replace("percent", "%"), Answer("%d percent", "%d percent")),
+        ("Open", lambda _: "%n öffnen", Answer("Open", "Open")),
+        ("Open", lambda _: "\x10\ufffd N", Answer("Open", "Open")),
+        ("Open", lambda _: "Auf\nzu", Answer("Open", "Open")),
+        ("Open", lambda _: " ", Answer("Open", "Open")),
+    ],
+)
+def test_a_line_comes_back_whole_or_is_marked(steps, line, model, expected):
+    assert steps([line], model) == [expected]
 
 
-def test_what_a_translation_lacks_is_found():
-    sources, translations, expected = zip(*LOSSES, strict=True)
-    lost = lost_spans(tf.constant(sources), tf.constant(translations), known=set(map(chr, range(128))))
-    assert tuple(spans.decode() for spans in lost.numpy()) == expected
+def careless(sentence):
+    """A model that drops, repeats, shuffles and makes up words and masks, the same way for the same sentence."""
+    draw, words = random.Random(zlib.crc32(sentence.encode())), sentence.upper().split()
+    for _ in range(draw.randrange(3)):
+        made_up = draw.choices(
+            [*words, *words, "X1", "X23", "%s", "%", "<", "\ufffd", "{", "\n", "7"], k=draw.randrange(3)
+        )
+        words[(at := draw.randrange(len(words) + 1)) : at + 1] = made_up
+    return " ".join(words[:: draw.choice([1, 1, -1])])
 
 
-def test_only_spans_that_the_reference_keeps_are_counted():
-    texts = ["2 dogs, 3 cats, {a} {a}", "none"], ["2 Hunde, 3 Katzen, {a}", "7"], ["zwei Hunde, 3 Katzen, {a} {a}", "7"]
-    assert preserved_spans(*map(tf.constant, texts)).numpy().tolist() == [[2, 3], [0, 0]]
+def test_no_generated_string_is_ever_broken(steps):
+    lines = toy.messages(600, seed=0)
+    answers = steps(lines, careless)
+    for line, answer in zip(lines, answers, strict=True):
+        toy.assert_whole(line, answer.translation)
+    assert sum(answer.lost == "" for answer in answers) > 300
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.text("aBX1s .!。\"')<>/{}%$\\\n\t😀é\ufdd0\x01", max_size=90), max_size=8))
+def test_both_forms_agree_on_any_text(steps, lines):
+    steps(lines, careless)
+    for line, answer in zip(lines, steps(lines, lambda same: same), strict=True):
+        assert re.sub("[ \ufdd0]", "", answer.translation) == re.sub("[ \ufdd0]", "", line)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        ("%(a)s in <b>%(b)s</b>", "<b>%(b)s</b> hat %(a)s", ("X1 in X2 X3 X4", "X2 X3 X4 hat X1")),
+        ("%s or %s", "%s oder %s", ("X1 or X2", "X1 oder X2")),
+        ("Your cart", "Dein Korb", ("Your X1", "Dein X1")),
+        ("Your cart", "Dein Wagen", ("Your cart", "Dein Wagen")),
+        ("%d file", "eine Datei", None),
+        ("A file", "%d Datei", None),
+    ],
+)
+def test_a_training_pair_gets_the_same_masks_on_both_sides(source, target, expected):
+    assert GLOSSARY.masked_pair(source, target) == expected
+
+
+def test_what_another_tools_translation_lacks_is_found():
+    assert lost_spans("Hi {name}, 5 or 5 <b>at</b> 10⁶", "Hallo {Name}, 5 <b>um 106") == "{name} 5 </b> 10⁶"
 
 
 def test_every_line_with_a_loss_is_named():
     warnings = list(loss_warnings(["", *["47"] * 22], "line", first=101))
-    assert warnings[0] == "line 102: the translation lacks or garbles '47'."
+    assert warnings[0] == "line 102: the translation lacks '47'."
     assert warnings[-1].startswith("line 122, 123: ")

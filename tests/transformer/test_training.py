@@ -16,7 +16,7 @@ from refit_models.transformer import TransformerConfig, Translator, train
 from refit_models.transformer.model import Transformer
 from refit_models.transformer.training.loop import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
-from refit_models.transformer.training.start import cold_reason, initial_translator
+from refit_models.transformer.training.start import cold_reason, initial_model
 from refit_models.transformer.training.step import TransformerStep
 from tests.transformer import toy
 
@@ -165,7 +165,8 @@ def test_a_released_translator_keeps_its_answers_and_warm_starts_with_bytes(tmp_
     assert parent.model.config.split_sentences is False
     config = parent.model.config.model_copy(update={"split_sentences": None})
     pairs = toy.as_pairs(sources * 20 + ["é"] * 3, answers * 20 + ["m²"] * 3)
-    warm, start = initial_translator(config, pairs, parent, "source", SINGLE_WORKER)
+    *parts, start = initial_model(config, pairs, parent, SINGLE_WORKER)
+    warm = Translator(*parts)
     assert start.is_warm
     assert len(warm.vocabulary) == len(parent.vocabulary) + 256
     assert warm.translate(sources) == answers

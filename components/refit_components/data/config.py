@@ -15,8 +15,8 @@ from refit_components.data.names import nearest
 from refit_models.core.config import Config
 from refit_models.core.errors import InputError
 
-FormatName = Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx"]
-"""The file formats. Each has an entry in `formats.catalog.FORMATS`."""
+FormatName = Literal["csv", "tsv", "parquet", "jsonl", "tfrecord", "tmx", "po", "xliff"]
+"""The file formats. Each has an entry in `formats.choice.FORMATS`."""
 ColumnType = Literal["number", "category", "list", "weighted", "vector", "timestamp", "text"]
 """The kinds of feature. Each has a converter in `values.convert` and a class in `features.feature_types`."""
 

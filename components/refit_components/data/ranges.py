@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import reader_of
+from refit_components.data.formats.choice import reader_of
 from refit_components.data.inference import ColumnStatistics
 from refit_components.data.reader import CellBatch, FileProfile, Reader, ReadOptions
 from refit_components.data.streams import EmptyFileError, FileRange, is_on_the_web, split_compression

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from refit_components.data.conditions import Comparison, Junction, condition_columns, parse_condition
 from refit_components.data.config import ColumnType, FileFormat
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import open_table
+from refit_components.data.formats.choice import open_table
 from refit_components.data.formats.xlsx import is_workbook
 from refit_components.data.inference import ColumnStatistics, as_written, profile_column
 from refit_components.data.names import folded, nearest, respell

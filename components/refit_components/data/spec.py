@@ -302,7 +302,7 @@ class InputSpec:
 
     columns: Sequence[Column]
     lines: bool = False
-    """Whether the file may be plain text instead, with a line for each row. An answer of one column is then too."""
+    """Whether the file may be plain text instead, with a line for each row. So may the answer's first column."""
     together: bool = False
     """Whether a row's answer depends on other rows, so that the file cannot be answered in shards."""
     like_training: bool = True

@@ -9,6 +9,7 @@ REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
 """The environment variable in which a compiled pipeline names what a step has asked for: GPU or TPU."""
 # For each extra of the package, the modules that show it to be installed.
 _MODULES = {
+    "catalogs": ("lxml", "translate"),
     "ctranslate2": ("ctranslate2",),
     "events": ("duckdb",),
     "mlflow": ("mlflow",),

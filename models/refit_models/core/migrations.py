@@ -134,12 +134,14 @@ def upgrade_translator(settings: dict[str, Any], models: tuple[str, str]) -> tup
     """Returns a translator's `transformer.json`, and the files of its source and target SentencePiece models.
 
     `models` are those files' names today. Format 1 had one model for both languages, only Refit's own variant of the
-    network, and did not split a line into sentences.
+    network, and did not split a line into sentences. Format 2 had no glossary.
     """
-    if settings["format"] != 1:
-        return settings, models
-    config = settings["config"] | {"split_sentences": False}
-    return settings | {"format": 2, "variant": {}, "config": config}, (models[0], models[0])
+    if settings["format"] == 1:
+        config = settings["config"] | {"split_sentences": False}
+        settings, models = settings | {"format": 2, "variant": {}, "config": config}, (models[0], models[0])
+    if settings["format"] == 2:
+        settings = settings | {"format": 3, "glossary": {}}
+    return settings, models
 
 
 # Recommenders

@@ -110,7 +110,7 @@ class Fold:
     def candidates(self, blend: Blend) -> Candidates:
         """Returns the blend's best items, with all their features. They are cached between choosing and fitting."""
         if blend not in self._candidates:
-            batches = self._batches(blend, [(blend, CANDIDATES)], slice(None))
+            batches = self._batches(blend, [(blend, CANDIDATES)])
             self._candidates[blend] = Candidates.concatenate(list(batches))
         return self._candidates[blend]
 
@@ -124,16 +124,19 @@ class Fold:
         sources += [
             (Blend.only(name), _FROM_EACH_RETRIEVER) for name in Blend._fields if name != "sequence" or self.sequence
         ]
-        return Candidates.concatenate(list(self._batches(Blend(), sources, slice(1, 1 + len(Blend._fields)))))
+        return Candidates.concatenate(list(self._batches(None, sources)))
 
-    def _batches(self, blend: Blend, sources: list[tuple[Blend, int]], kept_features: slice) -> Iterator[Candidates]:
-        """Yields the candidates of a few users at a time.
+    def _batches(self, blend: Blend | None, sources: list[tuple[Blend, int]]) -> Iterator[Candidates]:
+        """Yields the candidates of a few users at a time, with the features of a `blend`, or else just its parts.
 
         Each list holds, once each, the best items of every source: a blend, and how many items to take from it.
         """
-        signals = Signals(self.profiles, self.neighbours, self.followers, self.sequence if blend.sequence else None)
+        signals = Signals(
+            self.profiles, self.neighbours, self.followers, None if blend and not blend.sequence else self.sequence
+        )
         width = padded_width(len(self.banned))
         factors, starts = frozen(self.item_factors, width), RequestLog.of(self.starts, is_fresh=True)
+        norms = frozen(np.linalg.norm(self.item_factors, axis=1), width)
         mask = frozen(np.where(self.banned, -np.inf, 0).astype(np.float32), width, -np.inf)
 
         def best(found: Retrieval, left_out: np.ndarray, source: Blend, count: int) -> np.ndarray:
@@ -149,6 +152,12 @@ class Fold:
             columns = np.sort(np.concatenate([best(found, left_out, *source) for source in sources], axis=1))
             # An item that several sources found keeps one place.
             columns[np.diff(columns, prepend=NO_ITEM) == 0] = NO_ITEM
-            features = signals.features(found, factors, list_coordinates(tf.constant(columns.clip(0))), blend)
-            features = features[:, kept_features].numpy().reshape(*columns.shape, -1)
+            lists, items = tf.range(len(rows), dtype=tf.int64), tf.constant(columns.clip(0))
+            if blend:
+                features = signals.features(found, factors, norms, lists, items, blend)
+            else:
+                at = list_coordinates(lists, items)
+                parts = signals.parts(found, at, tf.gather_nd(found.products, at), signals.pair_profiles(found, at))
+                features = tf.stack(parts, axis=1)
+            features = features.numpy().reshape(*columns.shape, -1)
             yield Candidates(features, columns != NO_ITEM, find_hits(columns, relevant), np.diff(relevant.indptr))

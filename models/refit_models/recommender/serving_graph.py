@@ -17,7 +17,7 @@ from refit_models.gbdt.export import EnsembleModule
 from refit_models.recommender.factorization import BIAS_DAMPING, Biases
 from refit_models.recommender.index import BlockIndex
 from refit_models.recommender.model import CANDIDATES, RankingTrees, Recommender, Reranker
-from refit_models.recommender.signals import Retrieval, Signals, list_coordinates
+from refit_models.recommender.signals import Retrieval, Signals
 from refit_models.recommender.tensor_ops import (
     IdSpelling,
     IdTable,
@@ -346,7 +346,8 @@ class RerankingModule(RecommenderModule):
         if not self._chances:
             return *self._best(blended, request, request.top), known
         retrieved, columns = self._best(blended, request, self._clipped(tf.maximum(request.top, CANDIDATES)))
-        scores = tf.reshape(self._candidate_scores(found, list_coordinates(columns)), tf.shape(columns))
+        lists = tf.range(tf.size(request.rows, tf.int64))
+        scores = tf.reshape(self._candidate_scores(found, lists, columns), tf.shape(columns))
         scores, places = tf.math.top_k(tf.where(retrieved > -np.inf, scores, -np.inf), request.top)
         return scores, tf.gather(columns, places, batch_dims=1), known
 
@@ -361,7 +362,7 @@ class RerankingModule(RecommenderModule):
             some = users[part * step : (part + 1) * step]
             found = self._retrieve(Request(some, RequestLog.empty(), None, tf.identity(self.mask), tf.constant(1)))
             own = coordinates[bounds[part] : bounds[part + 1]] - tf.cast([part * step, 0], tf.int64)
-            return part + 1, scores.write(part, self._candidate_scores(found, own))
+            return part + 1, scores.write(part, self._candidate_scores(found, own[:, 0], own[:, 1:]))
 
         parts = tf.size(bounds) - 1
         scores = tf.TensorArray(tf.float32, parts, infer_shape=False, element_shape=[None])
@@ -372,12 +373,14 @@ class RerankingModule(RecommenderModule):
         vectors = self._vectors(request)
         return self.signals.retrieve(request.rows, request.log, vectors, self._products(vectors, request))
 
-    def _candidate_scores(self, found: Retrieval, coordinates: tf.Tensor) -> tf.Tensor:
-        """Returns the trees' chance of each candidate, [candidates], or without trees its blended score."""
-        features = self.signals.features(found, self.column_factors, coordinates, self._reranker.blend)
+    def _candidate_scores(self, found: Retrieval, lists: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+        """Returns the trees' chance of each candidate, or else its blended score. See `Signals.features`."""
+        features = self.signals.features(
+            found, self.column_factors, self.column_norms, lists, items, self._reranker.blend
+        )
         if not self._chances:
             return features[:, 0]
-        return self._chances(features, tf.gather(self.buyers, coordinates[:, 1]) > 0)
+        return self._chances(features, tf.gather(self.buyers, tf.reshape(items, [-1])) > 0)
 
 
 class Projection(tf.Module):

@@ -141,49 +141,58 @@ class Signals(tf.Module):
         users = tf.gather(found.users, found.coordinates[:, 0])
         return tf.tensor_scatter_nd_add(scores, found.coordinates, blend.history * _share_of_visits(found.pairs, users))
 
-    def features(self, found: Retrieval, factors: tf.Tensor, coordinates: tf.Tensor, blend: Blend) -> tf.Tensor:
-        """Returns the ranker's input, [candidates, features], for `coordinates` of [candidates, 2]: a list and an item.
+    def parts(self, found: Retrieval, coordinates: tf.Tensor, products: tf.Tensor, pairs: tf.Tensor) -> list[tf.Tensor]:
+        """Returns each retriever's score of some candidates, in the order of `Blend`.
 
-        `factors` are the items', [width, rank]. The first feature is the blended score, and the next six are its
-        parts, in the order of `Blend`.
+        `coordinates` are [candidates, 2]: a list and an item. `pairs` are from `pair_profiles`.
         """
         lists, columns = tf.unstack(coordinates, axis=1)
+        maxima = tf.gather(found.maxima, lists)
+        return [
+            products / maxima[:, 0],
+            tf.gather_nd(found.neighbours, coordinates) / maxima[:, 1],
+            _share_of_visits(pairs, tf.gather(found.users, lists)),
+            tf.gather(self.trending, columns),
+            tf.gather_nd(found.followers, coordinates) / maxima[:, 2],
+            tf.zeros_like(products) if found.sequence is None else tf.gather_nd(found.sequence, coordinates),
+        ]
+
+    @staticmethod
+    def pair_profiles(found: Retrieval, coordinates: tf.Tensor) -> tf.Tensor:
+        """Returns [candidates, PairProfile]."""
         # Each candidate's place among the entries, from 1. It is 0, the place of `_NEVER_HAD`, if the user has not had
         # it.
         numbers = tf.range(1, tf.shape(found.pairs)[0] + 1)
         places = tf.gather_nd(
             tf.scatter_nd(found.coordinates, numbers, tf.shape(found.products, tf.int64)), coordinates
         )
-        pairs = tf.gather(tf.concat([np.array([_NEVER_HAD], np.float32), found.pairs], axis=0), places)
-        users, maxima, item_vectors = (
-            tf.gather(found.users, lists),
-            tf.gather(found.maxima, lists),
-            tf.gather(factors, columns),
-        )
-        pair, user = _pair_fields(pairs), _user_fields(users)
+        return tf.gather(tf.concat([np.array([_NEVER_HAD], np.float32), found.pairs], axis=0), places)
 
-        products = tf.reduce_sum(tf.gather(found.vectors, lists) * item_vectors, axis=1)
-        neighbours, item_norms = tf.gather_nd(found.neighbours, coordinates), tf.norm(item_vectors, axis=1)
-        followers = tf.gather_nd(found.followers, coordinates)
-        parts = [
-            products / maxima[:, 0],
-            neighbours / maxima[:, 1],
-            _share_of_visits(pairs, users),
-            tf.gather(self.trending, columns),
-            followers / maxima[:, 2],
-            tf.zeros_like(products) if found.sequence is None else tf.gather_nd(found.sequence, coordinates),
-        ]
-        # By the factors: how like the user's last step a candidate is, and how like the last few.
+    def features(
+        self, found: Retrieval, factors: tf.Tensor, norms: tf.Tensor, lists: tf.Tensor, items: tf.Tensor, blend: Blend
+    ) -> tf.Tensor:
+        """Returns the ranker's input, [groups · length, features], for `items` of [groups, length].
+
+        Each group is of one of the `lists`, [groups]. `factors` and their `norms` are the items'. The first feature is
+        the blended score, and its `parts` follow.
+        """
+        # By the factors: how well a candidate suits the user, the user's last step, and the last few.
         steps = _pair_fields(found.pairs).last_step
         own = tf.math.l2_normalize(tf.gather(factors, found.coordinates[:, 1]), axis=1)
         tastes = (
             tf.math.unsorted_segment_sum(weights[:, None] * own, found.coordinates[:, 0], tf.shape(found.users)[0])
             for weights in (tf.cast(steps == 0, tf.float32), _by_step(steps))
         )
-        likenesses = [
-            tf.einsum("ij,ij->i", tf.gather(tf.math.l2_normalize(taste, axis=1), lists), item_vectors)
-            for taste in tastes
-        ]
+        queries = tf.stack([found.vectors, *(tf.math.l2_normalize(taste, axis=1) for taste in tastes)], axis=2)
+        by_query = tf.matmul(tf.gather(factors, items), tf.gather(queries, lists))  # [groups, length, 3]
+        products, *likenesses = tf.unstack(tf.reshape(by_query, [-1, 3]), axis=1)
+
+        coordinates = list_coordinates(lists, items)
+        lists, columns = tf.unstack(coordinates, axis=1)
+        pairs, users = self.pair_profiles(found, coordinates), tf.gather(found.users, lists)
+        pair, user, item_norms = _pair_fields(pairs), _user_fields(users), tf.gather(norms, columns)
+        neighbours, followers = (tf.gather_nd(scores, coordinates) for scores in (found.neighbours, found.followers))
+        parts = self.parts(found, coordinates, products, pairs)
         usual_gap = (pair.first_age - pair.last_age) / (pair.visits - 1)  # NaN without a repeat
         derived = [
             tf.add_n([weight * part for weight, part in zip(blend, parts, strict=True)]),
@@ -204,10 +213,9 @@ class Signals(tf.Module):
         return tf.concat([tf.stack(derived, axis=1), pairs, users, tf.gather(self.items, columns)], axis=1)
 
 
-def list_coordinates(columns: tf.Tensor) -> tf.Tensor:
-    """Turns items of [lists, length] into pairs of a list and an item, [lists · length, 2]."""
-    lists = tf.broadcast_to(tf.range(tf.shape(columns, tf.int64)[0])[:, None], tf.shape(columns))
-    return tf.reshape(tf.stack([lists, columns], axis=2), [-1, 2])
+def list_coordinates(lists: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+    """Turns `items` of [groups, length], and each group's list, into pairs of a list and an item: [items, 2]."""
+    return tf.reshape(tf.stack([tf.broadcast_to(lists[:, None], tf.shape(items)), items], axis=2), [-1, 2])
 
 
 def _padded_rows(matrix: scipy.sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:

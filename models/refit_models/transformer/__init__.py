@@ -8,7 +8,7 @@ From the top down:
 - `translator`: `Translator`, the graph that it serves, and how it is stored.
 - `beam_search`: decoding, as a graph. `model`: the network. Its layers are in `nn`.
 - `batches`: packed batches of a fixed size. `corpus`: tokenized pairs on disk. `vocabulary`: the subwords.
-- `text`: sentences, and the spans that a translation must copy. `scores`: BLEU and chrF.
+- `text`: how placeholders and white space are kept whole. `text_ops`: the same in a graph. `scores`: BLEU and chrF.
 - `config`: the settings.
 """
 

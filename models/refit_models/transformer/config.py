@@ -74,9 +74,9 @@ class TransformerConfig(Config):
     tied_softmax: bool = True
     """The softmax shares the token table. Otherwise it has weights of its own, and the table's gradient is sparse."""
     max_length: int = Field(256, ge=2, le=2048)
-    """Tokens in a sentence, its end mark included. Longer pairs are not trained on; a longer source is cut."""
+    """Tokens in a sentence with its end mark. Longer pairs are not trained on; a longer source goes in pieces."""
     split_sentences: bool | None = None
-    """Translate a line sentence by sentence. Default: true. False hands the model each line as it is."""
+    """Translate a line sentence by sentence. Default: true. False hands the model whole paragraphs."""
 
     dropout: float = Field(0.2, ge=0, le=0.9)
     """Dropout on embeddings and on each layer's output."""

@@ -1,9 +1,10 @@
 """Parallel text as it is trained on: samples of its pairs, and all of them as tokens on disk."""
 
+import collections
 import itertools
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from refit_models.core.errors import InputError
 from refit_models.core.group import SINGLE_WORKER, Group
+from refit_models.transformer.text import Glossary
 from refit_models.transformer.vocabulary import Vocabulary
 
 Pairs = Iterable[pa.RecordBatch]
@@ -23,6 +25,32 @@ def usable(batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
     source, target = (batch.column(side).cast(pa.large_string()) for side in (0, 1))
     filled = pc.and_(*(pc.not_equal(pc.utf8_trim_whitespace(side), "") for side in (source, target)))
     return source.filter(filled), target.filter(filled)
+
+
+class MaskedPairs:
+    """Pairs as the model sees them, with masks for their spans. One whose sides have other spans is left out."""
+
+    def __init__(self, pairs: Pairs, glossary: Glossary) -> None:
+        self._pairs, self._glossary = pairs, glossary
+        self.mismatched = 0
+        """How many the latest pass left out."""
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        self.mismatched = 0
+        for batch in self._pairs:
+            sides = (batch.column(side).cast(pa.large_string()).fill_null("").to_pylist() for side in (0, 1))
+            masked = [self._glossary.masked_pair(*pair) if all(pair) else pair for pair in zip(*sides, strict=True)]
+            kept = [pair for pair in masked if pair]
+            self.mismatched += len(masked) - len(kept)
+            yield pa.record_batch(
+                [pa.array([pair[side] for pair in kept], pa.large_string()) for side in (0, 1)], ["s", "t"]
+            )
+
+
+def approved_translations(sources: list[str], targets: list[str]) -> dict[str, str]:
+    """Returns each source's commonest target. Of equally common ones it takes the last, which is the newest."""
+    counts = collections.Counter(zip(reversed(sources), reversed(targets), strict=True))
+    return dict(pair for pair, _ in reversed(counts.most_common()))
 
 
 def sample(pairs: Pairs, most: int, seed: int, group: Group = SINGLE_WORKER) -> tuple[list[str], list[str]]:

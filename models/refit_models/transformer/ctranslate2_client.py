@@ -1,17 +1,18 @@
 """Translates with a CTranslate2 export of Refit's, as the SavedModel does.
 
-Each export has a copy of this file, as `translate.py`. It needs only ctranslate2 and sentencepiece.
+Each export has `text` and this module in one file, `translate.py`. It needs only ctranslate2 and sentencepiece.
 """
 
 import json
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import ctranslate2
 import sentencepiece
+
+from refit_models.transformer.text import Answer, Glossary, TextRules, translate_lines
 
 
 class Translator:
@@ -25,28 +26,25 @@ class Translator:
             for name in ("sentencepiece.model", "sentencepiece.target.model")
         )
         self._search = json.loads(Path(folder, "search.json").read_bytes())
+        self._approved = json.loads(Path(folder, "approved.json").read_bytes())
+        self._rules = TextRules(**self._search["rules"] | {"glossary": Glossary(self._search["rules"]["glossary"])})
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
         """Returns one translation for each line. A blank line stays blank."""
-        by_line = [list(self._split(line)) for line in sentences]
-        translated = iter(self._translate_each([sentence for line in by_line for sentence in line]))
-        joined = (" ".join(next(translated) for _ in line) for line in by_line)
-        return [re.sub("(?<=[。！？]) ", "", re.sub("[\r\n]", " ", line)).strip() for line in joined]
+        return [answer.translation for answer in self.answers(sentences)]
 
-    def _split(self, line: str) -> Iterator[str]:
-        """Splits a line into sentences by the SavedModel's rules, for the commonest marks."""
-        start = 0
-        if rules := self._search["sentences"]:
-            for mark in re.finditer(rf"([.!?…؟।]+(?={rules['closers']}\s)|[。！？]+){rules['closers']}", line):
-                goes_on = line != line.lower() and line[mark.end() :].lstrip()[:1].islower()
-                if not (goes_on or re.search(rules["abbreviation"] + "$", line[: mark.end(1)][-40:])):
-                    yield line[start : mark.end()]
-                    start = mark.end()
-        yield line[start:]
+    def answers(self, sentences: Sequence[str]) -> list[Answer]:
+        """Returns each line's `translation` and `lost`, which is empty for a sound line."""
+        asked = ["" if line in self._approved else line for line in sentences]
+        found = translate_lines(asked, self._rules, self._translate_each, lambda text: len(self._pieces.encode(text)))
+        return [
+            Answer(self._approved[line]) if line in self._approved else one
+            for line, one in zip(sentences, found, strict=True)
+        ]
 
     def _translate_each(self, sentences: list[str]) -> list[str]:
         prefix = self._search["prefix_ids"]
-        sources = [ids[: self._search["max_length"] - 1 - len(prefix)] for ids in self._pieces.encode(sentences)]
+        sources = [ids if len(ids) <= self._rules.most_tokens else [] for ids in map(self._pieces.encode, sentences)]
         translations = [""] * len(sources)
         # The longest translation allowed depends on the source's length, and a call has one limit.
         for length in set(map(len, sources)) - {0}:

@@ -1,174 +1,300 @@
-"""What happens to text around the model, as TensorFlow ops, so that every way of serving has it.
+"""What happens to text around the model, so that a translation never breaks a program's string.
 
-Before the model, `split_sentences` takes each line apart. After it, `lost_spans` checks the *spans* that a translation
-must copy: numbers, placeholders, tags, addresses and emoji. The patterns are RE2's, in which `\\C` is any byte.
+A *span* is a part of a line that must be copied, such as a placeholder or a tag. A line is translated in these steps:
+
+1. It is cut into sentences. What lies between them, such as a line break, is a *gap*, and is copied.
+2. The model sees each span as a *mask*: X1, X2 and so on. So it does a glossary's terms, which come back translated.
+3. A sentence that does not come back whole is translated again, in the fragments between its masks.
+4. A line that is still not whole is answered with its source, and marked.
+
+Training and the CTranslate2 export run this module, which needs only the standard library. `text_ops` takes the same
+steps inside a graph, so the patterns are those that Python and RE2 read alike.
 """
 
-from collections.abc import Collection
+import collections
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-import tensorflow_text
+# Unicode's noncharacters mark where a piece for the model opens and closes, and where a tag touches a word.
+OPEN, CLOSE, GLUE = "\ufdd0", "\ufdd1", "\ufdd2"
+MARKS = f"[{OPEN}{CLOSE}{GLUE}]"
+FAILED = "\ufffd"  # what stray bytes decode to; it also stands for an empty translation
 
-EMOJI = (
-    r"[\x{1F000}-\x{1FAFF}\x{2300}-\x{23FF}\x{2600}-\x{27BF}\x{2B00}-\x{2BFF}]"
-    r"[\x{FE0F}\x{200D}\x{E0020}-\x{E007F}]*"
+_BREAK = "\t\n\v\f\r\x85\u2028\u2029"
+_SPACES = f"{_BREAK} \xa0\u1680\u2000-\u200a\u202f\u205f\u3000"
+SPACE = f"[{_SPACES}]"
+_LOWER = "[" + "".join(filter(str.islower, map(chr, range(0x530)))) + "]"
+_EMOJI = (
+    "[\U0001f000-\U0001faff\u2190-\u21ff\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff][\ufe0f\u200d\U000e0020-\U000e007f]*"
 )
-_CONVERSION = r"[-+#]?(?:\d*|\*)(?:\.(?:\d+|\*))?(?:(?:l{0,2}|[hz])[cdfgimnpsux]\b|@)"
-_PRINTF = rf"%%|%(?:\d+\$|\(\w+\))?{_CONVERSION}|%\d"
-_GARBAGE = r"[\x02-\x08\x0B\x0C\x0E-\x1F\x{FFFD}]+"  # what stray bytes decode to
-_SPANS = (
-    r"(?:https?://|www\.)[!#-;=?-~]*[\w/=#]",
-    r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
-    r"</?[A-Za-z0-9][^<>]*>|&#?\w+;",
-    r"\$?\{\{[^{}]*\}\}|[$%]?\{[^{}\s]*\}|\$[A-Za-z_]\w*",
-    _PRINTF,
-    r"\\[!-~]|[{}]",
-    r"\pN+",
-    EMOJI + "|[™©®]",
+_CONVERSION = r"[-+#']*\d*(?:\*(?:\d\$)?)?(?:\.(?:\d+|\*(?:\d\$)?))?(?:hh|ll|[hlqjzt])?[A-Za-z@]"
+_PRINTF = rf"%%|%L\d|%(?:\d+\$|\([^()]*\)|<\w+>)?{_CONVERSION}|%\d+"
+_TAG = r"</?[A-Za-z0-9][^<>]*>"
+_CHOICE = r"\{ *\w+, *(?:plural|select|selectordinal), *(?:offset:\d+ *)?=?\w+ *\{|\} *=?\w+ *\{"  # of ICU messages
+MASK = r"X\d{1,4}"
+SPAN = "|".join(
+    [
+        r"(?:[a-z]{3,6}://|www\.)[!#-;=?-~]*[\w/=#}]|\b[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+        rf"{_TAG}|&#?\w+;|{_CHOICE}",
+        r"\$?\{\{[^{}]*\}\}|\{%[^{}]*%\}|[$%]?\{[^{} ]*\}|\{\w+,[^{}]*\}|\$[A-Za-z_]\w*|\$\(\w+\)",
+        _PRINTF,
+        r"`+[^` ]+`+|\B--[a-z][\w-]*|\\[!-~]|\B#\B|[{}<>`\\^~™©®]",
+        rf"{_EMOJI}|[\x00-\x08\x0e-\x1f\x7f{FAILED}]|X\d",
+    ]
 )
-SPAN = "|".join(_SPANS)
-_THOUSANDS = r"(\d)[.,'’ \x{A0}\x{202F}](\d\d\d)\b"
-_MARK = "\x01"
+CHECKED = f"{SPAN}|[{_BREAK}]"
+ORDERED = rf"(?:<[^<>]*>|{_CHOICE}|[{{}}]|\{{[:!][^{{}}]*\}}|\{{\}}|%{_CONVERSION})"
+"""The spans that must keep their order: tags, braces, and placeholders without a name or a number."""
+NUMBER = r"[\d²³¹¼-¾⁰-₉]+"
+THOUSANDS = r"(\d)[.,'’ " + "\xa0\u202f" + r"](\d\d\d)\b"
+
+Rules = list[tuple[str, str]]
+"""Patterns and their replacements, which are applied in turn to a text between OPEN and CLOSE, to cut it up."""
 
 _TITLES = "Mrs?|Ms|Drs?|Prof|St|Mt|Jr|Sr|Sra|Mme|Mlle|Hr|Fr|Gen|Gov|Sen|Rev|Lt|Col|Capt|Sgt"
 _SHORT_FORMS = "Nr|Fig|Abb|Vol|Art|Inc|Ltd|Co|Corp|Jan|Feb|Aug|Sept?|O[ck]t|Nov|De[cz]|vs|cf|ca|approx|bzw|ggf|inkl|vgl"
-_ORDINAL = r"(?:^|\b(?i:am|im|vom|zum|zur|beim|der|die|das|den|dem|des) )\d\d?"  # a list's item, or a German date
-ABBREVIATION = rf"(?:(?:^|[\s(.])(?:{_TITLES}|{_SHORT_FORMS}|[A-Za-z])|{_ORDINAL})\."
-"""The end of a text whose full stop ends no sentence. RE2 and Python read it alike."""
-CLOSERS = r"""(?:["'”“’»«)\]」』）]|</\w+>)*"""
-"""What belongs to a sentence after its last mark."""
+_ORDINAL = rf"(?:{OPEN}|\b(?i:am|im|vom|zum|zur|beim|der|die|das|den|dem|des) )\d\d?"  # a list's item, or a German date
+# The first branch takes the letter after an accent or an apostrophe, which `\b` would take for a word by itself.
+_ABBREVIATION = rf"[À-ɏ'’][A-Za-z]|(?:\b(?:{_TITLES}|{_SHORT_FORMS}|[A-Za-z])|{_ORDINAL})\."
+_CLOSERS = r"""(?:["'”“’»«)\]」』）]|</\w+>)*"""
+_END, _WIDE_END = f"[.!?…؟।]+{_CLOSERS}", f"[。！？]+{_CLOSERS}"
+_BLOCK = r"</?(?:p|div|br|hr|li|ul|ol|t[dhr]|h[1-6])(?:[ /][^<>]*)?>"
+_GAP = rf"{SPACE}*(?:[{_BREAK}]|  ){SPACE}*|{_BLOCK}"
 
-_SPACE = r"[\s\pZ\x{85}]"
-_CONTEXT = 120  # bytes on each side of a break
-
-
-class Sentences(NamedTuple):
-    """The sentences of some lines. Each is `before + text + after`, and only `text` is for the model."""
-
-    before: tf.Tensor
-    text: tf.Tensor
-    after: tf.Tensor
-    lines: tf.Tensor
-    """Each sentence's line."""
-    line_count: tf.Tensor
-
-    def joined(self, translations: tf.Tensor) -> tf.Tensor:
-        """Puts the lines together again, with `translations` in place of `text`. No space follows a full-width mark."""
-        whole = self.before + translations + self.after
-        spaceless = tf.strings.regex_full_match(whole, rf"|\C*[。！？]{CLOSERS}")
-        spaced = tf.where(spaceless, whole, whole + " ")
-        lines = tf.strings.unsorted_segment_join(spaced, self.lines, self.line_count)
-        return tf.strings.regex_replace(lines, " $", "")
+GLUEING: Rules = [(r"(<[A-Za-z0-9][^<>]*>)([^ <])", rf"\1{GLUE}\2"), (r"([^ >])(</\w+>)", rf"\1{GLUE}\2")]
+"""The model gets a space between a tag and the word that it touches, so that it knows the word."""
+JOINING: Rules = [
+    (rf"({_WIDE_END}){CLOSE} {OPEN}", r"\1"),
+    (rf"({_END}){CLOSE}{OPEN}([^{CLOSE}])", r"\1 \2"),
+    (MARKS, ""),
+]
+"""No space follows a full-width mark, and one follows any other."""
 
 
-def split_sentences(lines: tf.Tensor) -> Sentences:
-    """Splits lines into sentences. Emoji at a sentence's ends are kept from the model, and so is one with no word."""
-    pieces = _cut(lines)
-    whole = tf.strings.regex_replace(pieces.values, rf"^{_SPACE}+|{_SPACE}+$", "")
-    has_word = tf.strings.regex_full_match(tf.strings.regex_replace(whole, SPAN, ""), r"\C*\pL\C*")
-    rest = tf.where(has_word, tf.strings.regex_replace(whole, rf"^(?:{EMOJI}{_SPACE}*)+", ""), "")
-    text = tf.strings.regex_replace(rest, rf"(?:{_SPACE}*{EMOJI})+$", "")
-    length, start = tf.strings.length(whole), tf.strings.length(whole) - tf.strings.length(rest)
-    before = tf.strings.substr(whole, tf.zeros_like(start), start)
-    after = tf.strings.substr(rest, tf.strings.length(text), length)
-    return Sentences(before, text, after, pieces.value_rowids(), pieces.nrows())
+def _trimming(edge: str) -> Rules:
+    return [(f"{OPEN}((?:{edge})+)", rf"\1{OPEN}"), (f"((?:{edge})+){CLOSE}", rf"{CLOSE}\1")]
 
 
-def _cut(lines: tf.Tensor) -> tf.RaggedTensor:
-    """Cuts each line at its sentence breaks, into pieces that add up to it but for white space at its end.
+FRAGMENTS: Rules = [(f"({MASK})", rf"{CLOSE}\1{OPEN}"), *_trimming(f"[{_SPACES}\"'“”„‘’«»()\\[\\].,:;!?/=-]")]
 
-    TensorFlow Text proposes the breaks, and those inside a number or a tag, or after an abbreviation, are dropped.
+
+def sentence_rules(splits: bool, capitalizes: bool) -> Rules:
+    """Returns the rules that cut a line at its gaps and, if it `splits`, after its sentences.
+
+    If the writer `capitalizes`, a small letter goes on with the sentence.
     """
-    _, _, proposed = tensorflow_text.StateBasedSentenceBreaker().break_sentences_with_offsets(lines)
-    rows, ends = proposed.value_rowids(), tf.cast(proposed.values, tf.int32)
-    # A view of each line for each of its breaks would copy long lines many times, so all are read from one string.
-    text, lengths = tf.strings.reduce_join(lines), tf.strings.length(lines)
-    line_starts, line_ends = (tf.gather(tf.cumsum(lengths, exclusive=first), rows) for first in (True, False))
-    ends += line_starts
-
-    def between(starts: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
-        return tf.strings.substr(text, starts, stops - starts)
-
-    before = between(tf.maximum(ends - _CONTEXT, line_starts), ends)
-    ahead = between(ends, tf.minimum(ends + _CONTEXT, line_ends))
-    # Closing quotes, brackets and tags stay with the sentence that they end.
-    after = tf.strings.regex_replace(ahead, f"^{CLOSERS}", "")
-    ends += tf.strings.length(ahead) - tf.strings.length(after)
-
-    matches = tf.strings.regex_full_match
-    stands_apart = matches(after, rf"{_SPACE}\C*") | matches(before, rf"\C*[。！？]{CLOSERS}")
-    # A small letter goes on with the sentence, unless the writer uses no capitals.
-    capitalizes = tf.gather(matches(lines, r"\PL*\p{Lu}\C*"), rows)
-    goes_on = capitalizes & matches(after, rf"{_SPACE}*\p{{Ll}}\C*")
-    is_inside = matches(before, rf"\C*(?:{ABBREVIATION}|<\w[^<>]*|\{{[^{{}}]*)")
-    is_last = tf.equal(tf.range(tf.size(rows, tf.int64)) + 1, tf.gather(proposed.row_limits(), rows))
-    kept = is_last | (stands_apart & ~goes_on & ~is_inside)
-
-    rows, ends, line_starts = (part[kept] for part in (rows, tf.where(is_last, line_ends, ends), line_starts))
-    starts = tf.maximum(tf.concat([[0], ends], 0)[:-1], line_starts)
-    pieces = between(starts, tf.maximum(starts, ends))
-    return tf.RaggedTensor.from_value_rowids(pieces, rows, tf.size(lines, tf.int64), validate=False)
+    never = f"{CLOSE}{OPEN}"
+    kept = f"{SPAN}|{_ABBREVIATION}" + (f"|{_END} {_LOWER}" if capitalizes else "")
+    ends = f"({_END})({SPACE}+)|({_WIDE_END})" if splits else f"({never})({never})|({never})"
+    return [
+        # What is kept is matched too, so that nothing inside it is. It leaves an empty gap, which the next rule closes.
+        (f"({_GAP})|({kept})|{ends}", rf"\2\3\5{CLOSE}\1\4{OPEN}"),
+        (f"({_WIDE_END if splits else never}{CLOSE}{OPEN})|{CLOSE}{OPEN}", r"\1"),
+        *_trimming(f"{SPACE}|{_EMOJI}"),
+    ]
 
 
-def lost_spans(sources: tf.Tensor, translations: tf.Tensor, known: Collection[str] = ()) -> tf.Tensor:
-    """Returns, for each source, the spans that its translation lacks, joined by spaces.
+def window_rules(most_tokens: int) -> Rules:
+    """Returns the rules that cut a sentence which is too long, after a comma or else a word.
 
-    If the model's `known` characters are given, a run of other letters or symbols is a span too. So is what would break
-    a program: a printf placeholder or a stray byte that it adds, and unnumbered placeholders in another order.
+    A window has fewer characters than the model takes tokens.
     """
-    pattern = SPAN
-    if known:
-        listed = "".join(rf"\x{{{ord(character):X}}}" for character in sorted(known))
-        pattern += rf"|[^{listed}\pZ\pC\pM\pP\pN<$]+"
-    lost, added = _lacking(pattern, sources, translations), _lacking(f"{_PRINTF}|{_GARBAGE}", translations, sources)
-    changed = _joined(tf.concat([lost, added], 1))
-    wanted, found = (_joined(_find(f"%%|%{_CONVERSION}", texts)) for texts in (sources, translations))
-    return tf.where((changed == "") & (wanted != found), wanted, changed)
+    size = max(1, min(most_tokens - 1, 200))
+    some = f"[^{OPEN}{CLOSE}]"
+    clause, words = f"{some}{{{size // 3},{size - 1}}}[,;:]", f"{some}{{1,{size}}}"
+    return [
+        (f"({words}{CLOSE})|({clause})( +)|({words})( +)|({words})", rf"\1\2\4\6{CLOSE}\3\5{OPEN}"),
+        (f"{CLOSE}{CLOSE}{OPEN}", CLOSE),
+    ]
 
 
-def preserved_spans(sources: tf.Tensor, translations: tf.Tensor, references: tf.Tensor) -> tf.Tensor:
-    """Counts the source's spans that the reference has too, as [sentences, 2]: those in the translation, and all."""
-    spans, distinct, (in_source, in_translation, in_reference) = _tally(SPAN, sources, translations, references)
-    wanted = tf.minimum(in_source, in_reference)
-    # Each occurrence in the source carries its share of the span's counts.
-    shares = tf.stack([tf.minimum(wanted, in_translation), wanted], 1) / tf.maximum(in_source, 1)[:, None]
-    return tf.round(tf.math.unsorted_segment_sum(tf.gather(shares, distinct), spans.value_rowids(), spans.nrows()))
+def rewritten(text: str, rules: Rules) -> str:
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text, flags=re.ASCII)
+    return text
 
 
-def _lacking(pattern: str, texts: tf.Tensor, others: tf.Tensor) -> tf.RaggedTensor:
-    """Returns the spans of each text that occur less often in its counterpart among `others`."""
-    spans, distinct, (wanted, found) = _tally(pattern, texts, others)
-    return tf.ragged.boolean_mask(spans, spans.with_values(tf.gather(found < wanted, distinct)))
+def cut(text: str, rules: Rules) -> list[str]:
+    """Returns gaps and pieces in turn, which add up to the text. The first and the last are gaps."""
+    return re.split(f"[{OPEN}{CLOSE}]", rewritten(OPEN + text + CLOSE, rules))
 
 
-def _joined(spans: tf.RaggedTensor) -> tf.Tensor:
-    return tf.strings.reduce_join(spans, axis=1, separator=" ")
+def joined(parts: Sequence[str], pieces: Sequence[str]) -> str:
+    """Puts together what `cut` gave, with other pieces."""
+    marked = (f"{gap}{OPEN}{piece}{CLOSE}" for gap, piece in zip(parts[::2], pieces, strict=False))
+    return rewritten("".join(marked) + parts[-1], JOINING)
 
 
-def _tally(pattern: str, *texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor, list[tf.Tensor]]:
-    """Counts the spans of several texts of the same rows.
+def find(pattern: str, text: str) -> list[str]:
+    return re.findall(pattern, text, re.ASCII)
 
-    It returns the first text's spans, the number of each among the distinct pairs of a row and a span, and each text's
-    counts of those pairs.
+
+def is_whole(source: str, translation: str) -> bool:
+    """Whether both have the same spans, with those of `ORDERED` in one order.
+
+    Beside a printf placeholder, a new bare % would be read as another.
     """
-    found = [_find(pattern, text) for text in texts]
-    keys = [tf.strings.as_string(spans.value_rowids()) + " " + spans.values for spans in found]
-    distinct, numbers = tf.unique(tf.concat(keys, 0))
-    by_text = tf.split(numbers, tf.stack([tf.size(own) for own in keys]), num=len(keys))
-    counts = [tf.math.unsorted_segment_sum(tf.ones_like(own), own, tf.size(distinct)) for own in by_text]
-    return found[0], by_text[0], counts
+
+    def outline(text: str) -> tuple[list[str], list[str], bool]:
+        spans = find(CHECKED, text)
+        has_bare_percent = "%" in re.sub(CHECKED, "", text, flags=re.ASCII) and any(one[0] == "%" for one in spans)
+        return sorted(spans), [one for one in spans if re.fullmatch(ORDERED, one, re.ASCII)], has_bare_percent
+
+    return outline(source) == outline(translation)
 
 
-def _find(pattern: str, texts: tf.Tensor) -> tf.RaggedTensor:
-    """Returns each text's matches, [texts, None].
+def copied(text: str, pattern: str = SPAN) -> collections.Counter[str]:
+    """Counts a text's spans and numbers. Languages group digits differently, so 1,000.5 and 1 000,5 give 1000 and 5."""
+    return collections.Counter(find(f"{pattern}|{NUMBER}", rewritten(text, [(THOUSANDS, r"\1\2")] * 2)))
 
-    Languages group digits differently, so 1,000.5 and 1 000,5 both give 1000 and 5.
-    """
-    texts = tf.strings.regex_replace(texts, _MARK, "")
-    for _ in range(2):  # matches cannot overlap, so one pass takes every other separator
-        texts = tf.strings.regex_replace(texts, _THOUSANDS, r"\1\2")
-    # TensorFlow has no op that finds all matches. With a mark on both sides of each, they are every other part.
-    parts = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"{_MARK}\0{_MARK}"), _MARK)
-    place_in_row = tf.range(tf.size(parts.values, tf.int64)) - tf.gather(parts.row_starts(), parts.value_rowids())
-    return tf.ragged.boolean_mask(parts, parts.with_values(place_in_row % 2 == 1))
+
+def lost_spans(source: str, translation: str, pattern: str = SPAN) -> str:
+    """Returns the spans and numbers that the translation has less often than its source, joined by spaces."""
+    wanted, found = copied(source, pattern), copied(translation, pattern)
+    return " ".join(span for span in wanted if found[span] < wanted[span])
+
+
+def foreign_pattern(known: Collection[str]) -> str:
+    """Returns a pattern of the letters that a model has no token for. It can only copy them."""
+    listed = "".join(character for character in sorted(known) if character > "\xbf")
+    return f"[^\\x00-\xbf\u0300-\u036f\u2000-\u303f\ufe00-\uffff\U0001f000-\U000effff{listed}]+"
+
+
+class Glossary:
+    """Terms with their translations. A term without one stays as it is."""
+
+    def __init__(self, terms: Mapping[str, str] | None = None) -> None:
+        self.terms = dict(terms or {})
+        self.forms: dict[str, str] = {}
+        """Each way to write a term, with its translation: also in small letters, and at the start of a sentence."""
+        for term, target in self.terms.items():
+            if target:
+                self.forms |= {term.lower(): target, term[0].upper() + term[1:]: target[0].upper() + target[1:]}
+        self.forms |= {term: target or term for term, target in self.terms.items()}
+        words = map(_as_a_word, sorted(self.forms, key=lambda form: (-len(form), form)))
+        # A span takes the digits after it, which would be read as part of its mask.
+        self.pattern = "|".join([rf"{GLUE}?(?:{SPAN})\d*{GLUE}?", *words])
+
+    def terms_in(self, source: str) -> list[str]:
+        """Returns what a translation must have for the terms of its source."""
+        return [self.forms[span] for span in find(self.pattern, source) if span in self.forms]
+
+    def masked(self, text: str) -> tuple[str, list[str]]:
+        """Returns the text with masks, and what stands for each in a translation."""
+        spans: list[str] = []
+
+        def mask(match: re.Match[str]) -> str:
+            spans.append(self.forms.get(match[0], match[0]))
+            return _mask(len(spans), match[0])
+
+        return re.sub(self.pattern, mask, rewritten(text, GLUEING), flags=re.ASCII), spans
+
+    def masked_pair(self, source: str, target: str) -> tuple[str, str] | None:
+        """Masks both sides of a training pair, or returns None if their spans differ.
+
+        A term that the target words otherwise is left as it is.
+        """
+        terms = {span: self.forms[span] for span in find(self.pattern, source) if span in self.forms}
+        source_side, target_side = _NO_TERMS, _NO_TERMS
+        if kept := {
+            term: form for term, form in terms.items() if len(find(_as_a_word(form), target)) == source.count(term)
+        }:
+            source_side, target_side = Glossary(kept), Glossary(dict.fromkeys(kept.values(), ""))
+        masked, spans = source_side.masked(source)
+        numbers = collections.defaultdict(list)
+        for number, span in reversed(list(enumerate(spans, 1))):
+            numbers[span.strip(GLUE)].append(number)
+
+        def mask(match: re.Match[str]) -> str:
+            return _mask(numbers[match[0].strip(GLUE)].pop(), match[0])
+
+        try:
+            target = re.sub(target_side.pattern, mask, rewritten(target, GLUEING), flags=re.ASCII)
+        except IndexError:
+            return None
+        return None if any(numbers.values()) else (masked, target)
+
+
+def _as_a_word(term: str) -> str:
+    start, end = (r"\b" if re.match(r"\w", edge, re.ASCII) else "" for edge in (term[0], term[-1]))
+    return start + re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", term) + end
+
+
+_NO_TERMS = Glossary()
+
+
+def _mask(number: int, span: str) -> str:
+    return " " * span.startswith(GLUE) + f"X{number}" + " " * span.endswith(GLUE)
+
+
+def unmasked(text: str, spans: Sequence[str]) -> str:
+    """Puts the spans back. A mask that stands for none stays."""
+    restored = re.sub(MASK, lambda mask: spans[at] if 0 <= (at := int(mask[0][1:]) - 1) < len(spans) else mask[0], text)
+    return re.sub(f" ?{GLUE}+ ?", "", restored)
+
+
+class Answer(NamedTuple):
+    """A line's translation, with its marks."""
+
+    translation: str
+    lost: str = ""
+    """Empty for a sound line. Else the numbers and foreign words that it lacks, or all of a line that failed."""
+
+
+class TextRules(NamedTuple):
+    """All that the steps need to know of a translator."""
+
+    glossary: Glossary
+    splits: bool
+    """Whether a line is cut into sentences."""
+    most_tokens: int
+    foreign: str
+    """From `foreign_pattern`."""
+
+
+def translate_lines(
+    lines: Sequence[str],
+    rules: TextRules,
+    search: Callable[[list[str]], list[str]],
+    count_tokens: Callable[[str], int],
+) -> list[Answer]:
+    """Takes the steps above. `search` is the model, and is given only texts that have a word."""
+
+    def piecewise(parts: list[list[str]], translate: Callable[[list[str]], list[str]]) -> list[str]:
+        pieces = iter(translate([piece for own in parts for piece in own[1::2]]))
+        return [joined(own, [next(pieces) for _ in own[1::2]]) for own in parts]
+
+    def searched(texts: list[str]) -> list[str]:
+        has_word = [any(map(str.isalpha, re.sub(MASK, "", text))) for text in texts]
+        found = iter(search([text for text, asked in zip(texts, has_word, strict=True) if asked]))
+        return [
+            next(found).strip(" ") or FAILED if asked else text for text, asked in zip(texts, has_word, strict=True)
+        ]
+
+    def in_windows(texts: list[str]) -> list[str]:
+        windows = window_rules(rules.most_tokens)
+        return piecewise([cut(text, windows * (count_tokens(text) > rules.most_tokens)) for text in texts], searched)
+
+    def sentences(texts: list[str]) -> list[str]:
+        masked = list(map(rules.glossary.masked, texts))
+        found, failed = in_windows([text for text, _ in masked]), []
+        for at, (text, spans) in enumerate(masked):
+            if not (is_whole(text, found[at]) and is_whole(unmasked(text, spans), unmasked(found[at], spans))):
+                failed.append(at)
+        for at, again in zip(
+            failed, piecewise([cut(masked[at][0], FRAGMENTS) for at in failed], in_windows), strict=True
+        ):
+            found[at] = again
+        return [unmasked(text, spans) for text, (_, spans) in zip(found, masked, strict=True)]
+
+    def answer(line: str, translation: str) -> Answer:
+        expected = unmasked(*rules.glossary.masked(line))
+        if not is_whole(expected, translation):
+            return Answer(line, line)
+        return Answer(translation, lost_spans(expected, translation, rules.foreign))
+
+    lines = [re.sub(MARKS, "", line) for line in lines]
+    capitalizes = (next(filter(str.isalpha, line), "").isupper() for line in lines)
+    parts = [cut(line, sentence_rules(rules.splits, upper)) for line, upper in zip(lines, capitalizes, strict=True)]
+    return list(map(answer, lines, piecewise(parts, sentences)))

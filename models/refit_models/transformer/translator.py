@@ -11,9 +11,8 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
@@ -24,10 +23,11 @@ from refit_models.training.arrays import check_format
 from refit_models.transformer.beam_search import beam_search
 from refit_models.transformer.config import TransformerConfig
 from refit_models.transformer.model import Transformer
-from refit_models.transformer.text import lost_spans, split_sentences
+from refit_models.transformer.text import Answer, Glossary, TextRules, foreign_pattern, lost_spans
+from refit_models.transformer.text_ops import TextTable, translate_lines
 from refit_models.transformer.vocabulary import END, PAD, Vocabulary
 
-FORMAT = 2
+FORMAT = _FIRST_FORMAT_WITH_APPROVED = 3
 _SETTINGS, _SUBWORDS = "assets.extra/transformer.json", "assets.extra/sentencepiece.model"
 _TARGET_SUBWORDS = "assets.extra/sentencepiece.target.model"
 _LINES_NAMED = 20
@@ -40,23 +40,40 @@ SEARCH_TOKENS = 16_384  # source places times beams that are searched together, 
 class Translator:
     """Translates strings, and is stored as a SavedModel that does the same without Refit."""
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
-        """`source_column` is the feature of a `tf.Example` that `serving_default` translates."""
+    def __init__(
+        self,
+        model: Transformer,
+        vocabulary: Vocabulary,
+        source_column: str = "source",
+        glossary: Mapping[str, str] | None = None,
+        approved: Mapping[str, str] | None = None,
+    ) -> None:
+        """`source_column` is the feature of a `tf.Example` that `serving_default` translates.
+
+        `glossary` has the terms that are fixed, and `approved` the lines whose translation is.
+        """
         self.model, self.vocabulary, self.source_column = model, vocabulary, source_column
+        self.glossary, self.approved = Glossary(glossary), approved or {}
+
+    @cached_property
+    def rules(self) -> TextRules:
+        config = self.model.config
+        if (most := config.max_length - 1 - len(self.vocabulary.prefix_ids)) < 1:
+            raise InputError(f"`prefix` leaves no room for a sentence within a `max_length` of {config.max_length}.")
+        foreign = foreign_pattern(self.vocabulary.characters())
+        return TextRules(self.glossary, config.split_sentences is not False, most, foreign)
 
     @cached_property
     def module(self) -> TranslationModule:
         """The graph that translates. It is traced when it is first called."""
-        return TranslationModule(self.model, self.vocabulary, self.source_column)
+        return TranslationModule(self)
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
-        """Returns a translation of each line, and logs a warning for those that were cut or lost a span."""
-        translations, cut, lost = translate_with(self.module.translate, sentences)
-        if cut.any():
-            logger.warning("%d sentence(s) ran over `max_length`, and were translated only that far.", cut.sum())
-        for warning in loss_warnings(lost, "Line"):
+        """Returns a translation of each line, and logs a warning for those that are marked."""
+        answers = translate_with(self.module.translate, sentences)
+        for warning in loss_warnings([answer.lost for answer in answers], "Line"):
             logger.warning("%s", warning)
-        return translations
+        return [answer.translation for answer in answers]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the SavedModel and all that `load` needs."""
@@ -70,6 +87,7 @@ class Translator:
             "config": self.model.config.model_dump(mode="json", include=set(TransformerConfig.model_fields)),
             "variant": self.model.variant.model_dump(mode="json"),
             "source_column": self.source_column,
+            "glossary": self.glossary.terms,
             "embedding_spec": self.model.spec.model_dump(mode="json"),
         }
         tf.io.gfile.makedirs(f"{folder}/assets.extra")
@@ -84,6 +102,7 @@ class Translator:
         if not all(tf.io.gfile.exists(f"{folder}/{name}") for name in (_SETTINGS, "saved_model.pb")):
             raise InputError(f"{folder} holds no Transformer of Refit's. Give the folder that has saved_model.pb.")
         settings = json.loads(tf.io.read_file(f"{folder}/{_SETTINGS}").numpy())
+        has_approved = settings["format"] >= _FIRST_FORMAT_WITH_APPROVED
         settings, names = migrations.upgrade_translator(settings, (_SUBWORDS, _TARGET_SUBWORDS))
         check_format(settings["format"], FORMAT, folder)
         config = TransformerConfig(**settings["config"] | changes)
@@ -91,46 +110,56 @@ class Translator:
         vocabulary = Vocabulary(source, target, config.prefix)
         model = Transformer(config, len(vocabulary), Variant(**settings["variant"]))
         stored = tf.train.load_checkpoint(f"{folder}/variables/variables")
+
+        def variable(name: str) -> Any:
+            return stored.get_tensor(f"{name}/.ATTRIBUTES/VARIABLE_VALUE")
+
         for weight in model.trainable_weights:
-            weight.assign(stored.get_tensor(f"weights/{weight.name}/.ATTRIBUTES/VARIABLE_VALUE"))
-        return cls(model, vocabulary, settings["source_column"])
+            weight.assign(variable(f"weights/{weight.name}"))
+        sides = [variable(f"approved/{side}") if has_approved else () for side in ("keys", "values")]
+        approved = {source.decode(): target.decode() for source, target in zip(*sides, strict=True) if source}
+        return cls(model, vocabulary, settings["source_column"], settings["glossary"], approved)
 
 
 class TranslationModule(tf.Module):
-    """The graph that is served: it splits, tokenizes, searches, detokenizes and checks.
+    """The graph that is served, from strings to strings. It shares the model's weights.
 
-    It shares the model's weights.
+    `generate` asks the model, and `translate` only for the lines that have no approved translation.
     """
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, source_column: str = "source") -> None:
+    def __init__(self, translator: Translator) -> None:
         super().__init__(name="translation")
+        model, vocabulary, rules = translator.model, translator.vocabulary, translator.rules
+        source_column = translator.source_column
         self.weights = {weight.name: weight.value for weight in model.trainable_weights}
         self.tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.serialized)
         self.detokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.for_targets)
-        most = model.config.max_length - 1 - len(vocabulary.prefix_ids)
-        if most < 1:
-            raise InputError(
-                f"`prefix` leaves no room for a sentence within a `max_length` of {model.config.max_length}."
-            )
+        self.terms, self.approved = TextTable(rules.glossary.forms), TextTable(translator.approved)
 
-        def translate_each(sentences: Tensor) -> tuple[Tensor, Tensor]:
-            """The translations, and which sentences were cut."""
-            ids = self.tokenizer.tokenize(sentences)
-            return _translate(model, self.detokenizer, vocabulary.prefix_ids, ids[:, :most]), ids.row_lengths() > most
+        def count_tokens(texts: Tensor) -> Tensor:
+            return self.tokenizer.tokenize(texts).row_lengths()
+
+        def search(texts: Tensor) -> Tensor:
+            """A text that is too long even now, since it is spelt in bytes, gets no translation."""
+            ids = self.tokenizer.tokenize(texts)
+            fits = tf.gather(ids.row_lengths() <= rules.most_tokens, ids.value_rowids())
+            fitting = tf.ragged.boolean_mask(ids, ids.with_values(fits))
+            return _translate(model, self.detokenizer, vocabulary.prefix_ids, fitting)
 
         # Closures, so that the SavedModel tracks the variables and none of Keras's objects.
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "source")], autograph=False)
+        lines = tf.function(input_signature=[tf.TensorSpec([None], tf.string, "source")], autograph=False)
+
+        @lines
+        def generate(source: Tensor) -> dict[str, Tensor]:
+            translation, lost = translate_lines(source, rules, self.terms, search, count_tokens)
+            return {"translation": translation, "lost": lost}
+
+        @lines
         def translate(source: Tensor) -> dict[str, Tensor]:
-            if model.config.split_sentences is False:
-                translation, truncated = translate_each(source)
-            else:
-                sentences = split_sentences(source)
-                translations, cut = translate_each(sentences.text)
-                translation = sentences.joined(translations)
-                truncated = tf.math.unsorted_segment_sum(tf.cast(cut, tf.int32), sentences.lines, tf.size(source)) > 0
-            translation = tf.strings.regex_replace(translation, r"[\r\n]", " ")  # bytes can spell a line break
-            lost = lost_spans(source, translation, vocabulary.characters())
-            return {"translation": translation, "truncated": truncated, "lost": lost}
+            approved, is_approved = self.approved.lookup(source)
+            outputs = generate(tf.where(is_approved, "", source))
+            translation = tf.where(is_approved, approved, outputs["translation"])
+            return {"translation": translation, "lost": outputs["lost"], "truncated": tf.zeros_like(is_approved)}
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
         def from_examples(examples: Tensor) -> dict[str, Tensor]:
@@ -140,10 +169,10 @@ class TranslationModule(tf.Module):
             outputs = translate(source)
             return {name: outputs[name][:, None] for name in ("translation", "lost")}
 
-        self.translate, self.from_examples = translate, from_examples
+        self.generate, self.translate, self.from_examples = generate, translate, from_examples
 
     def signatures_by_name(self) -> dict[str, Any]:
-        return {"translate": self.translate, "serving_default": self.from_examples}
+        return {"translate": self.translate, "generate": self.generate, "serving_default": self.from_examples}
 
 
 def _translate(
@@ -174,24 +203,20 @@ def _translate(
     return tf.while_loop(lambda start, texts: start < not_blank, next_batch, (0, blank), parallel_iterations=2)[1]
 
 
-class Translations(NamedTuple):
-    """What a `translate` signature gave, with one entry for each line."""
+def translate_with(signature: Callable[..., Mapping[str, Any]], lines: Sequence[str]) -> list[Answer]:
+    """Calls a `translate` signature. Only the output `translation` is required of it, so any tool's model will do.
 
-    texts: list[str]
-    cut: np.ndarray
-    """Whether a sentence of it was cut at the length limit."""
-    lost: list[str]
-    """Its numbers, placeholders and the like that the translation lacks."""
-
-
-def translate_with(signature: Callable[..., Mapping[str, Any]], lines: Sequence[str]) -> Translations:
-    """Calls a `translate` signature. Only the output `translation` is required of it, so any tool's model will do."""
-    source = tf.constant(lines, tf.string)
-    outputs = signature(source=source)
-    texts = tf.reshape(outputs["translation"], [-1])
-    cut = outputs["truncated"].numpy().ravel() if "truncated" in outputs else np.zeros(len(lines), bool)
-    lost = outputs["lost"] if "lost" in outputs else lost_spans(source, texts)
-    return Translations([text.decode() for text in texts.numpy()], cut, [spans.decode() for spans in lost.numpy()])
+    What such a model breaks, or cuts short, is marked here.
+    """
+    outputs = {
+        name: tf.reshape(one, [-1]).numpy() for name, one in signature(source=tf.constant(lines, tf.string)).items()
+    }
+    texts = [text.decode(errors="replace") for text in outputs["translation"]]
+    lost = [spans.decode() for spans in outputs["lost"]] if "lost" in outputs else map(lost_spans, lines, texts)
+    is_cut = outputs.get("truncated", [False] * len(lines))
+    return [
+        Answer(text, line if cut else spans) for line, text, spans, cut in zip(lines, texts, lost, is_cut, strict=True)
+    ]
 
 
 def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[str]:
@@ -201,6 +226,6 @@ def loss_warnings(lost: Sequence[str], unit: str, first: int = 1) -> Iterator[st
     """
     numbered = [(number, spans) for number, spans in enumerate(lost, first) if spans]
     for number, spans in numbered[:_LINES_NAMED]:
-        yield f"{unit} {number}: the translation lacks or garbles {spans[:200]!r}."
+        yield f"{unit} {number}: the translation lacks {spans[:200]!r}."
     if others := [str(number) for number, _ in numbered[_LINES_NAMED:]]:
-        yield f"{unit} {', '.join(others)}: these translations too lack or garble a number, a placeholder or the like."
+        yield f"{unit} {', '.join(others)}: these translations too lack a number, or all of their line."

@@ -28,7 +28,9 @@ Input = Annotated[
     str | None,
     typer.Option("--input", metavar="FILE", help="A file, a folder, or - for stdin. Default: each key of the logs."),
 ]
-Output = Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl or .parquet. Default: stdout.")]
+Output = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="CSV, .jsonl, .parquet or a catalog. Default: stdout.")
+]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy an input column to the output.")]
 AsOf = Annotated[
     str | None, typer.Option(metavar="DATE", help="With data.events: rows without a time are at the end of this day.")
@@ -68,7 +70,8 @@ def predict(
     from refit_pipelines.job.beam import beam_arguments
     from refit_pipelines.report.terminal import terminal
     from refit_pipelines.serving.batch import answers, flag_overrides
-    from refit_pipelines.serving.output import write_answers
+    from refit_pipelines.serving.catalogs import fill_catalog
+    from refit_pipelines.serving.output import destination, write_answers
     from refit_pipelines.serving.stored_version import training_statistics
 
     flags = {
@@ -89,10 +92,19 @@ def predict(
         if allow:  # the version keeps to its own list in any case, which the file would only lengthen
             settings.insert(0, "model.only_recommend=null")
         kept = keep or (() if input_path else logs.events.keys)
-        inputs, tables = answers(
-            job, model, files, settings, kept, top, explain or shap, arguments, statistics, logs, where=where or ()
-        )
-        write_answers(tables, output, screen.stdout.buffer, inputs.lines)  # type: ignore[attr-defined]
+        options = settings, kept, top, explain or shap, arguments, statistics, logs
+
+        def answered(given: Any) -> Any:
+            return answers(job, model, given, *options, where=where or ())
+
+        stdout = screen.stdout.buffer  # type: ignore[attr-defined]
+        if filled := fill_catalog(job, folder, model, files, output, lambda given: answered(given)[1]):
+            with destination(output, stdout) as stream:
+                stream.write(filled[0])
+            screen.messages.print(filled[1])
+        else:
+            inputs, tables = answered(files)
+            write_answers(tables, output, stdout, inputs.lines and not kept)
 
 
 def features(

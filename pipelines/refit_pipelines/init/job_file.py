@@ -16,7 +16,8 @@ import pydantic
 from refit_components.data import inference
 from refit_components.data.config import FileFormat, parsed_duration, refuse_credentials, seconds
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import FORMATS
+from refit_components.data.formats.choice import FORMATS, open_catalogs
+from refit_components.data.formats.messages import Catalog
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column
 from refit_components.data.streams import split_compression
@@ -29,6 +30,7 @@ from refit_pipelines.init.sample import FileSet, Sample, headless_width, job_nam
 from refit_pipelines.init.timeline import TimeKeys, Timeline, dates_a_customer
 
 _SPLIT_WORDS = {"eval": "test|eval|holdout", "validation": "val|valid|validation|dev"}
+_T5_LANGUAGES = {"de": "German", "fr": "French", "ro": "Romanian"}
 
 
 @dataclass
@@ -136,6 +138,9 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
             f"data.{split}", found[0] if len(found) == 1 else found, "a path, a glob or a list" * (split == "train")
         )
     draft.name = file_sets["train"].name
+    if catalogs := open_catalogs(file for file_set in file_sets.values() for file in file_set.files):
+        _draft_fine_tuning(draft, catalogs)
+        return draft
     draft.set("data.window", file_sets["train"].days, "days to train on: as many as there are now")
     known = [name for name in (hints.label, hints.row, hints.column) if name]
     form = FileFormat(encoding=hints.encoding, columns=hints.columns or None, sheet=hints.sheet)
@@ -239,6 +244,27 @@ def _draft_translator(draft: Draft, hints: Hints) -> None:
     draft.set("model.kind", hints.kind or "transformer")
     draft.set("model.size", "tiny", "suits a CPU; base and big need a GPU")
     draft.set("model.max_minutes", 30, "longer gives better translations")
+
+
+def _draft_fine_tuning(draft: Draft, catalogs: Sequence[Catalog]) -> None:
+    """Catalogs are too small to learn a language from, so the job starts from a model that knows it."""
+    if not any(one.is_approved and one.target for catalog in catalogs for one in catalog.messages):
+        raise InputError("The catalog has no approved translation to learn from. Give one that is partly translated.")
+    source, target = (
+        next((code.partition("-")[0] for catalog in catalogs if (code := catalog.languages[side])), "")
+        for side in (0, 1)
+    )
+    if not target:
+        raise InputError("The catalog does not say its language. Set `Language` in a PO's header, or XLIFF's target.")
+    draft.set("model.kind", "transformer")
+    if source in ("", "en") and target in _T5_LANGUAGES:
+        draft.set("model.pretrained", "google-t5/t5-small", "downloaded from Hugging Face")
+        draft.set("model.prefix", f"translate English to {_T5_LANGUAGES[target]}:")
+    else:
+        name = f"Helsinki-NLP/opus-mt-{source or 'en'}-{target}"
+        draft.set("model.pretrained", name, "downloaded from Hugging Face")
+        draft.warnings.append(f"See that Hugging Face has {name}, and whether it needs a language tag as model.prefix.")
+    draft.set("model.max_minutes", 10, "longer gives better translations")
 
 
 def _draft_recommender(draft: Draft, sample: Sample, hints: Hints, row: str, column: str) -> None:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from refit_components.data.config import DataConfig, Source
 from refit_components.data.files import DataFile, expand
-from refit_components.data.formats.catalog import format_of
+from refit_components.data.formats.choice import format_of
 from refit_components.data.formats.header import find_header
 from refit_components.data.inference import ColumnStatistics, profile_column
 from refit_components.data.names import folded

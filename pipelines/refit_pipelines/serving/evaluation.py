@@ -14,7 +14,7 @@ from refit_components.data.conditions import condition_columns, condition_text, 
 from refit_components.data.config import DataConfig
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import DataFile, digest_of, locate
-from refit_components.data.formats.catalog import open_table
+from refit_components.data.formats.choice import open_table
 from refit_components.data.ingest.stages import ingest
 from refit_components.data.reader import Reader, ReadOptions
 from refit_components.data.spec import IngestRequest

@@ -9,6 +9,7 @@ import gzip
 import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -31,29 +32,29 @@ _JSON = json.JSONEncoder(ensure_ascii=False)
 def write_answers(tables: Iterable[pa.Table], path: Path | None, stdout: IO[bytes], plain_text: bool) -> None:
     """Writes tables to `path`, in the format of its ending, or else to `stdout`.
 
-    Nothing is written unless every row was answered. With `plain_text`, a single column becomes bare lines.
+    Nothing is written unless every row was answered. With `plain_text`, the first column becomes bare lines.
     """
     name = path.name.lower().removesuffix(".gz") if path else ""
     if name.endswith(".tmx"):
         raise InputError("--output: Refit writes no TMX. Name a .jsonl, .csv or .parquet file, or plain text.")
     if name.endswith((".xlsx", ".xls", ".bz2", ".xz", ".zst", ".zstd")):
         raise InputError("--output: Refit writes .csv, .tsv, .jsonl, .parquet and plain text, and compresses as .gz.")
-    with _destination(path, stdout) as stream:
+    with destination(path, stdout) as stream:
         if name.endswith((".parquet", ".pq")):
             _write_parquet(iter(tables), stream)
             return
         for index, table in enumerate(tables):
             if name.endswith((".jsonl", ".ndjson", ".json")):
                 text = _as_json_lines(table)
-            elif plain_text and table.num_columns == 1 and not name.endswith((".csv", ".tsv")):
-                text = "".join(line + "\n" for line in table.column(0).to_pylist())
+            elif plain_text and not name.endswith((".csv", ".tsv")):
+                text = "".join(re.sub("[\r\n]", " ", line) + "\n" for line in table.column(0).to_pylist())
             else:
                 text = _as_csv(table, "\t" if name.endswith(".tsv") else ",", header=index == 0)
             stream.write((printable(text) if not path and stdout.isatty() else text).encode())
 
 
 @contextlib.contextmanager
-def _destination(path: Path | None, stdout: IO[bytes]) -> Iterator[Any]:
+def destination(path: Path | None, stdout: IO[bytes]) -> Iterator[Any]:
     """Yields a stream whose bytes reach the output only if the block ends well."""
     with contextlib.ExitStack() as stack:
         try:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from refit_components.data.formats.base import BATCH_ROWS, RecordFile
+from refit_components.data.formats.messages import language_code
 from refit_components.data.streams import open_bytes
 from refit_models.core.errors import InputError
 
@@ -33,7 +34,7 @@ class TmxFile(RecordFile):
         languages = list(dict.fromkeys(language for unit in _units(path, header) for language in unit))
         if not languages:
             return
-        source_language = _code(header.get("srclang", ""))
+        source_language = language_code(header.get("srclang", ""))
         languages.sort(key=lambda code: code != source_language)  # `refit init` takes the first column for the source
         columns = _columns(path, languages, self._known, source_language)
         units = _units(path, header)
@@ -63,7 +64,7 @@ def _columns(path: str, languages: list[str], known: Sequence[str], source_langu
     """Returns, for each column, the language codes that fill it."""
 
     def variants(name: str) -> list[str]:
-        return sorted(code for code in languages if f"{code}-".startswith(f"{_code(name)}-"))
+        return sorted(code for code in languages if f"{code}-".startswith(f"{language_code(name)}-"))
 
     columns = {name: variants(name) for name in known if variants(name)}
     if not columns and set(_SIDES).intersection(known):
@@ -94,7 +95,7 @@ def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
                     body = element
                 elif event == "end" and tag == "tu" and body is not None:
                     yield {
-                        _code(variant.get(_LANGUAGE) or variant.get("lang", "")): _markup(segment)
+                        language_code(variant.get(_LANGUAGE) or variant.get("lang", "")): _markup(segment)
                         for variant in element.iterfind("{*}tuv")
                         for segment in variant.iterfind("{*}seg")
                     }
@@ -103,7 +104,3 @@ def _units(path: str, header: dict[str, str]) -> Iterator[Unit]:
             raise InputError(
                 f"{path} is cut off or is not TMX in UTF-8 or UTF-16 ({error}); export it again."
             ) from None
-
-
-def _code(language: str) -> str:
-    return language.strip().lower().replace("_", "-")

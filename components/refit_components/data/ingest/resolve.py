@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from refit_components.data import inference
 from refit_components.data.config import ColumnType, DeclaredType
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import FORMATS, format_of
+from refit_components.data.formats.choice import FORMATS, format_of
 from refit_components.data.inference import DATES, NUMBERS, ColumnStatistics
 from refit_components.data.meaning import least_liking, meaning, merged_numbers, spellings
 from refit_components.data.names import nearest

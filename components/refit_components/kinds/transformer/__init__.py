@@ -3,7 +3,7 @@
 - `train`, `evaluate`, `predict`, `matching`: the kind's part in the Trainer, the Evaluator, `refit predict` and the
   checks of new data.
 - `export_ctranslate2`: `refit export` to CTranslate2.
-- `config`: the job's `model` section.
+- `config`: the job's `model` section. `glossary`: reads its table of terms.
 
 It never imports another kind.
 """

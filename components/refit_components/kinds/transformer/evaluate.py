@@ -5,6 +5,7 @@ Each sentence gives counts, and the metrics are functions of their sums, so that
 
 from __future__ import annotations
 
+import collections
 import functools
 import heapq
 import itertools
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from refit_components.data.examples import ExampleSet, read_examples, typed
 from refit_components.data.files import DataFile
@@ -26,7 +26,8 @@ from refit_components.evaluation.kind_evaluator import Details, KindEvaluator, S
 from refit_components.evaluation.measure import compare
 from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
-from refit_components.kinds.transformer.predict import signature_of
+from refit_components.kinds.transformer.glossary import read_glossary
+from refit_components.kinds.transformer.predict import generated
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_models.metrics.resampling import Metric, Totals
@@ -34,7 +35,7 @@ from refit_models.transformer import scores
 from refit_models.transformer.config import BleuTokenizer
 from refit_models.transformer.pretrained import load_pretrained
 from refit_models.transformer.scores import Scorer, tokenizer_for
-from refit_models.transformer.text import preserved_spans
+from refit_models.transformer.text import Glossary, copied
 from refit_models.transformer.translator import translate_with
 
 _SHOWN = 10  # sentences in the report
@@ -42,7 +43,7 @@ _SCRIPT_SAMPLE = 2000  # references that tell their script
 
 
 class TranslationEvaluator(KindEvaluator[TranslationConfig]):
-    """Judges a translator by BLEU, by chrF, and by the share of numbers and placeholders that it preserves."""
+    """Judges a translator by BLEU, by chrF, and by the shares of placeholders and of terms that it keeps."""
 
     baseline_name = "copying the source"
 
@@ -56,25 +57,26 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
         first = (typed(table, [spec[config.target]]).column(0).fill_null("").to_pylist() for table in tables)
         references = itertools.islice(itertools.chain.from_iterable(first), _SCRIPT_SAMPLE)
         self._tokenizer = scores.tokenizer_for(config, list(references))
+        self._glossary = Glossary(read_glossary(config))
 
     def columns(self) -> list[Column]:
         """Returns the source, and then each reference."""
         return super().columns() + [self.spec[name] for name in _further_references(self.config, self.spec)]
 
     def metrics(self) -> list[Metric]:
-        return _metrics(self._tokenizer)
+        return _metrics(self._tokenizer, self.config)
 
     def scorer(self, model: StoredModel) -> ScoreFn:
-        signature, sacrebleu = signature_of(model), scores.Scorer(self._tokenizer)
+        sacrebleu = scores.Scorer(self._tokenizer)
 
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
-            translations, cut, _ = translate_with(signature, sources)
-            sums = _sentence_statistics(sacrebleu, sources, translations, references)
+            translations = generated(model, sources)
+            sums = _sentence_statistics(sacrebleu, self._glossary, sources, translations, references)
             outputs = {"translation": translations, "chrf": [sacrebleu.score("chrf", row) for row in sums["counts"]]}
             if model.path == self.candidate.path:
                 outputs |= {"source": sources, "reference": references[0]}
-            return Scores(sums | {"cut": cut}, outputs=pa.table(outputs))
+            return Scores(sums, outputs=pa.table(outputs))
 
         return score
 
@@ -88,8 +90,10 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
 
         def score(table: pa.Table) -> Scores:
             sources, *references = self._texts(table)
-            translations = translate_with(untouched.module.translate, sources).texts if untouched else sources
-            return Scores(_sentence_statistics(sacrebleu, sources, translations, references))
+            translations = sources
+            if untouched:
+                translations = [answer.translation for answer in translate_with(untouched.module.generate, sources)]
+            return Scores(_sentence_statistics(sacrebleu, self._glossary, sources, translations, references))
 
         return score
 
@@ -98,12 +102,9 @@ class TranslationEvaluator(KindEvaluator[TranslationConfig]):
 
     def details(self, totals: Mapping[str, Totals], outputs: Callable[[], Iterator[pa.Table]]) -> Details:
         signatures = scores.Scorer(self._tokenizer).signatures(references=len(self.columns()) - 1)
-        cut = int(totals["candidate"]["cut"].sum())
-        warning = f"{cut:,} eval sentence(s) are longer than model.max_length, and were translated only that far."
         return Details(
             facts={f"{name}_signature": signature for name, signature in signatures.items()},
             figures=(_most_changed(outputs()) if "champion" in totals else _first_translations(outputs()),),
-            warnings=(warning,) if cut else (),
         )
 
 
@@ -116,32 +117,48 @@ def compare_systems(
     """
     sources, *references = _read_texts(config, file)
     from_files = {path: _read_system(path, file, len(sources)) for path in systems}
-    outputs: dict[int | str, list[str]] = {
-        number: translate_with(signature_of(model), sources).texts for number, model in models.items()
-    }
+    outputs: dict[int | str, list[str]] = {number: generated(model, sources) for number, model in models.items()}
     outputs.update(from_files.items())
     tokenizer = tokenizer_for(config, references[0])
-    scorer = Scorer(tokenizer)
+    scorer, glossary = Scorer(tokenizer), Glossary(read_glossary(config))
     statistics = {
-        name: _sentence_statistics(scorer, sources, translations, references) for name, translations in outputs.items()
+        name: _sentence_statistics(scorer, glossary, sources, translations, references)
+        for name, translations in outputs.items()
     }
     _, units = np.unique(np.array(sources, object), return_inverse=True)  # repeats of a sentence are no more evidence
-    return compare(statistics, units, _metrics(tokenizer), scorer.signatures(len(references)))
+    return compare(statistics, units, _metrics(tokenizer, config), scorer.signatures(len(references)))
 
 
 def _sentence_statistics(
-    scorer: Scorer, sources: Sequence[str], translations: Sequence[str], references: Sequence[Sequence[str]]
+    scorer: Scorer,
+    glossary: Glossary,
+    sources: Sequence[str],
+    translations: Sequence[str],
+    references: Sequence[Sequence[str]],
 ) -> dict[str, np.ndarray]:
-    """Returns sacreBLEU's `counts`, [sentences, 38], and the preserved and the wanted `spans`, [sentences, 2]."""
-    texts = (tf.constant(side, tf.string) for side in (sources, translations, references[0]))
-    return {"counts": scorer.statistics(translations, references), "spans": preserved_spans(*texts).numpy()}
+    """Returns sacreBLEU's `counts`, [sentences, 38], and how many spans and terms are kept and wanted, [sentences, 2].
+
+    A span is wanted if the first reference has it too.
+    """
+    spans, terms = np.zeros((2, len(sources), 2))
+    for row, (source, translation, reference) in enumerate(zip(sources, translations, references[0], strict=True)):
+        wanted = copied(source) & copied(reference)
+        spans[row] = (wanted & copied(translation)).total(), wanted.total()
+        wanted = collections.Counter(glossary.terms_in(source))
+        terms[row] = sum(min(count, translation.count(term)) for term, count in wanted.items()), wanted.total()
+    return {"counts": scorer.statistics(translations, references), "preserved": spans, "glossary": terms}
 
 
-def _metrics(tokenizer: BleuTokenizer) -> list[Metric]:
-    scores = [
-        Metric(name, True, functools.partial(_score, name, tokenizer)) for name in ("bleu", "bleu_uncased", "chrf")
+def _metrics(tokenizer: BleuTokenizer, config: TranslationConfig) -> list[Metric]:
+    shares = "preserved", "glossary"
+    return [
+        Metric(
+            name,
+            True,
+            functools.partial(_share, name) if name in shares else functools.partial(_score, name, tokenizer),
+        )
+        for name in config.metrics()
     ]
-    return [*scores, Metric("preserved", True, _preserved)]
 
 
 def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
@@ -149,9 +166,9 @@ def _score(name: str, tokenizer: BleuTokenizer, totals: Totals) -> np.ndarray:
     return np.array([sacrebleu.score(name, sample) for sample in totals["counts"]])
 
 
-def _preserved(totals: Totals) -> np.ndarray:
-    """Returns the share of the spans that were preserved, which is 1 where there are none."""
-    kept, wanted = totals["spans"].T
+def _share(name: str, totals: Totals) -> np.ndarray:
+    """Returns the share of the spans or the terms that were kept, which is 1 where there are none."""
+    kept, wanted = totals[name].T
     return np.where(wanted > 0, kept / wanted, 1.0)
 
 

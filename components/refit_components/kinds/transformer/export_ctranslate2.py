@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import json
-import shutil
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,8 @@ import numpy as np
 from refit_components.kinds.transformer.predict import signature_of
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_models.transformer import ctranslate2_client
+from refit_models.transformer import ctranslate2_client, text
 from refit_models.transformer.ctranslate2_model import save_ctranslate2
-from refit_models.transformer.text import ABBREVIATION, CLOSERS
 from refit_models.transformer.translator import Translator, translate_with
 
 _TRIAL_SENTENCES = 40
@@ -26,8 +26,8 @@ def export(model: StoredModel, folder: Path) -> str:
     translator = Translator.load(model.path)
     write_folder(translator, folder)
     sentences = _trial_sentences(translator)
-    expected = translate_with(signature_of(model), sentences).texts
-    found = ctranslate2_client.Translator(folder).translate(sentences)
+    expected = translate_with(signature_of(model), sentences)
+    found = ctranslate2_client.Translator(folder).answers(sentences)
     same = sum(ours == theirs for ours, theirs in zip(expected, found, strict=True))
     outcome = f"the SavedModel's translation for {same} of {len(sentences)} trial sentences"
     if same < _AGREEMENT * len(sentences):
@@ -36,21 +36,23 @@ def export(model: StoredModel, folder: Path) -> str:
 
 
 def write_folder(translator: Translator, folder: Path) -> None:
-    """Writes the weights, both SentencePiece models, the search's settings, and `translate.py`, which calls them."""
+    """Writes the weights, both SentencePiece models, the settings, the approved lines, and `translate.py`."""
     save_ctranslate2(translator, folder)
-    search = translator.model.config.model_dump(include={"beam_size", "length_penalty", "extra_length", "max_length"})
-    rules = {"abbreviation": ABBREVIATION, "closers": CLOSERS}
-    search["sentences"] = None if translator.model.config.split_sentences is False else rules
+    search = translator.model.config.model_dump(include={"beam_size", "length_penalty", "extra_length"})
+    search["rules"] = translator.rules._asdict() | {"glossary": translator.glossary.terms}
     search["prefix_ids"] = translator.vocabulary.prefix_ids
     (folder / "search.json").write_text(json.dumps(search, indent=1))
+    (folder / "approved.json").write_text(json.dumps(translator.approved, indent=1))
     (folder / "sentencepiece.model").write_bytes(translator.vocabulary.serialized)
     (folder / "sentencepiece.target.model").write_bytes(translator.vocabulary.for_targets)
-    shutil.copyfile(ctranslate2_client.__file__, folder / "translate.py")
+    code = "\n\n".join(inspect.getsource(module) for module in (text, ctranslate2_client))
+    (folder / "translate.py").write_text(re.sub("(?m)^from refit_models.*\n", "", code), "utf-8")
 
 
 def _trial_sentences(translator: Translator) -> list[str]:
-    """Makes up sentences from the commonest subwords that start a word, since a version keeps none of its text."""
+    """Makes up sentences from the commonest subwords that start a word. Every fourth has a placeholder."""
     pieces = translator.vocabulary.processor.id_to_piece(list(range(len(translator.vocabulary))))
     words = [piece[1:] for piece in pieces if piece.startswith("▁") and piece[1:].isalpha()][:_COMMON_WORDS]
     random = np.random.default_rng(0)
-    return [" ".join(random.choice(words, random.integers(1, 6))) for _ in range(_TRIAL_SENTENCES)]
+    sentences = (" ".join(random.choice(words, random.integers(1, 6))) for _ in range(_TRIAL_SENTENCES))
+    return [sentence + " {name}" * (number % 4 == 0) for number, sentence in enumerate(sentences)]

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.kinds.transformer.config import TranslationConfig
-from refit_components.kinds.transformer.predict import signature_of
+from refit_components.kinds.transformer.predict import generated
 from refit_components.stored_model import StoredModel
 from refit_components.validation.agreement import Matching
-from refit_models.transformer.translator import translate_with
 
 # In scripts that are written without spaces, each character counts as a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|\w+")
@@ -23,8 +22,7 @@ def matching(model: StoredModel, rows: pa.Table) -> Matching:
     config = cast(TranslationConfig, model.config)
     sources, targets = (rows[name].fill_null("").to_pylist() for name in (config.source, config.target))
     said, wanted = (
-        [set(_WORD.findall(sentence.lower())) for sentence in side]
-        for side in (translate_with(signature_of(model), sources).texts, targets)
+        [set(_WORD.findall(sentence.lower())) for sentence in side] for side in (generated(model, sources), targets)
     )
 
     def scores(others: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from refit_components.predict.request import PredictRequest
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
+from refit_models.transformer.text import Answer
 from refit_models.transformer.translator import Translator, loss_warnings, translate_with
 
 
@@ -29,28 +30,28 @@ def signature_of(model: StoredModel) -> Any:
     return signature
 
 
+def generated(model: StoredModel, sources: Sequence[str]) -> list[str]:
+    """Returns the model's own translations, by which it is judged. Looking up approved ones would hide its faults."""
+    signature = model.module.signatures.get("generate") if not model.plan.foreign else None
+    return [answer.translation for answer in translate_with(signature or signature_of(model), sources)]
+
+
 def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
-    """Yields a translation for each line of a text file or each row of a table, and warns of cuts and lost spans."""
+    """Yields `translation` and `lost` for each line of a text file or row of a table, and warns of what is lost."""
     if request.explain:
         raise InputError("--explain: a translator cannot explain its output.")
-    if request.file.path.lower().endswith((".po", ".pot", ".xlf", ".xliff")):
-        raise InputError(f"{request.file.path}: Refit reads neither PO nor XLIFF. Convert it to TMX or to a table.")
     config, signature = cast(TranslationConfig, request.config), _signature_for(request)
     tabular, done = not request.is_lines, request.shard.first_row if request.shard else 0
     unit = f"{request.file.path}, {'row' if tabular else 'line'}"
 
     def translated(sources: list[str]) -> pa.Table:
         nonlocal done
-        translations, cut, lost = translate_with(signature, sources)
-        if cut.any():
-            progress.warn(
-                f"{unit} {done + 1 + cut.argmax()}: longer than model.max_length, "
-                f"and translated only that far ({cut.sum():,} in all). Raise it, or shorten the sentence."
-            )
-        for warning in loss_warnings(lost, unit, done + 1):
+        answers = translate_with(signature, sources)
+        columns = {name: pa.array([getattr(one, name) for one in answers], pa.string()) for name in Answer._fields}
+        for warning in loss_warnings([answer.lost for answer in answers], unit, done + 1):
             progress.warn(warning)
         done += len(sources)
-        return pa.table({"translation": pa.array(translations, pa.string())})
+        return pa.table(columns)
 
     if tabular:
         for rows in request.rows():

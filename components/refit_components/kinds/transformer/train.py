@@ -6,8 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from refit_components.data.files import SPLITS
 from refit_components.figures import ReportFigure
 from refit_components.kinds.transformer.config import TranslationConfig
+from refit_components.kinds.transformer.glossary import read_glossary
 from refit_components.runtime import progress
 from refit_components.training import TrainingContext
 from refit_models.core.errors import InputError
@@ -32,10 +34,14 @@ class _Pairs:
 def run_fn(fn_args: Any) -> None:
     """Trains and exports a translator. Every worker trains, and the chief writes the model."""
     training = TrainingContext(fn_args, TranslationConfig)
+    # Rows that were split off for `eval` are approved too. Those of an eval file are not.
+    is_split_off = training.plan.table.split.by != "files" and not training.recipe
     result = train(
         _settings(training),
         _Pairs(training, training.learnt_splits),
         _Pairs(training, ("validation",)),
+        glossary=read_glossary(training.config),
+        approved=_Pairs(training, SPLITS if is_split_off else ("train", "validation")),
         parent=_parent(training),
         checkpoints=training.checkpoint_dir,
         tensorboard=training.log_dir,

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from refit_components.data import inference
 from refit_components.data.files import DataFile
-from refit_components.data.formats.catalog import format_of
+from refit_components.data.formats.choice import format_of
 from refit_components.data.formats.header import delimited_lines, find_header
 from refit_components.data.inference import ColumnStatistics
 from refit_components.data.names import folded

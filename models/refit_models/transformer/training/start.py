@@ -16,10 +16,10 @@ _MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes
 _CHECKED = 20_000  # sentences
 
 
-def initial_translator(
-    config: TransformerConfig, pairs: Pairs, parent: Translator | None, source_column: str, group: Group
-) -> tuple[Translator, WarmStart[Translator]]:
-    """Returns the translator to train, and whether it starts from `parent`."""
+def initial_model(
+    config: TransformerConfig, pairs: Pairs, parent: Translator | None, group: Group
+) -> tuple[Transformer, Vocabulary, WarmStart[Translator]]:
+    """Returns the model to train, its vocabulary, and whether it starts from `parent`."""
     sources, targets = sample(pairs, SAMPLE, config.seed, group)
     sentences = sources + targets
     start = WarmStart.decide(parent, lambda parent: cold_reason(parent, config, sentences))
@@ -30,7 +30,7 @@ def initial_translator(
     else:
         vocabulary = _new_vocabulary(config, sentences, group)
         model = Transformer(config, len(vocabulary))
-    return Translator(model, vocabulary.with_prefix(config.prefix), source_column), start
+    return model, vocabulary.with_prefix(config.prefix), start
 
 
 def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Group) -> Vocabulary:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from refit_models.core.group import Group
 from refit_models.nn.layers import Tensor
 from refit_models.transformer.batches import PackedBatch, epoch
-from refit_models.transformer.corpus import Corpus, Pairs, sample
+from refit_models.transformer.corpus import Corpus, MaskedPairs, Pairs, sample
 from refit_models.transformer.scores import Scorer, tokenizer_for
 from refit_models.transformer.training.step import BATCH_SPEC
 from refit_models.transformer.translator import Translator, translate_with
@@ -27,7 +27,9 @@ class TransformerValidation:
         config = translator.model.config
         self._sources, self._targets = sample(pairs, config.validation_sentences, config.seed, group)
         drawn = pa.record_batch([pa.array(side, pa.string()) for side in (self._sources, self._targets)], ["s", "t"])
-        self._corpus = Corpus([drawn], translator.vocabulary, config.max_length, folder)
+        self._corpus = Corpus(
+            MaskedPairs([drawn], translator.glossary), translator.vocabulary, config.max_length, folder
+        )
         self._scorer = Scorer(tokenizer_for(config, self._targets))
         self._count = tf.function(self._count_batch, input_signature=[BATCH_SPEC], autograph=False)
 
@@ -39,7 +41,8 @@ class TransformerValidation:
         own_totals = tf.add_n(counts).numpy() if counts else np.zeros(4, np.float32)
         loss, top_1, top_5, wrong_sentences = group.all_reduce(own_totals).tolist()
         own = group.shard(len(self._sources))
-        translations = translate_with(self._translator.module.translate, self._sources[own]).texts
+        answers = translate_with(self._translator.module.generate, self._sources[own])
+        translations = [answer.translation for answer in answers]
         statistics = self._scorer.statistics(translations, [self._targets[own]])
         return self._scorer.scores(group.all_reduce(statistics.sum(axis=0))) | {
             "log_perplexity": loss / self._corpus.target_tokens,

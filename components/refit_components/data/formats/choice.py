@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from refit_components.data.config import FormatName
@@ -12,9 +12,12 @@ from refit_components.data.formats.aligned_text import AlignedText
 from refit_components.data.formats.base import TableFile
 from refit_components.data.formats.delimited import DelimitedFile
 from refit_components.data.formats.jsonl import JsonLinesFile
+from refit_components.data.formats.messages import Catalog
 from refit_components.data.formats.parquet import ParquetFile
+from refit_components.data.formats.po import PoFile
 from refit_components.data.formats.tfrecord import TFRecordFile
 from refit_components.data.formats.tmx import TmxFile
+from refit_components.data.formats.xliff import XliffFile
 from refit_components.data.formats.xlsx import is_workbook
 from refit_components.data.streams import FileRange, split_compression
 from refit_models.core.errors import InputError
@@ -35,6 +38,8 @@ FORMATS: dict[FormatName, Format] = {
     "jsonl": Format(JsonLinesFile, ("jsonl", "ndjson", "json")),
     "tfrecord": Format(TFRecordFile, ("tfrecord", "tfrecords")),
     "tmx": Format(TmxFile, ("tmx",)),
+    "po": Format(PoFile, ("po", "pot")),
+    "xliff": Format(XliffFile, ("xliff", "xlf")),
 }
 
 
@@ -62,3 +67,17 @@ def open_table(
 ) -> TableFile:
     """Opens a file of any format. `TableFile` describes the arguments."""
     return reader_of(file)(file, known, optional, file_range)
+
+
+def open_catalogs(files: Iterable[DataFile]) -> list[Catalog]:
+    """Opens those of the files that are catalogs of messages, and refuses any mix of target languages.
+
+    Regions of one language, such as `de` and `de-at`, may be mixed.
+    """
+    readers = ((file, reader_of(file)) for file in files)
+    catalogs = {file.path: reader(file, ()).open() for file, reader in readers if issubclass(reader, Catalog)}
+    paths = {own.languages[1].partition("-")[0]: path for path, own in catalogs.items() if own.languages[1]}
+    if len(paths) > 1:
+        (first, path), (second, other), *_ = paths.items()
+        raise InputError(f"{path} is in the language {first!r}, and {other} in {second!r}. A job translates into one.")
+    return list(catalogs.values())
