@@ -1,9 +1,9 @@
 VENV ?= .venv
-MARKERS ?= not cluster and not kubeflow and not workers and not slow
+MARKERS ?= not cluster and not kubeflow and not workers and not ecosystem and not slow
 # Two test processes share the cores, so idle threads must sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 
-.PHONY: setup demo test test-slow test-workers test-kubeflow test-cluster lint
+.PHONY: setup demo test test-slow test-workers test-kubeflow test-ecosystem test-cluster lint
 
 setup: $(VENV)/installed
 
@@ -25,6 +25,16 @@ test-workers: setup
 
 test-kubeflow: setup
 	$(PYTEST) -m kubeflow $(ARGS)
+
+# Neither Airflow nor a current pyarrow can be installed beside TFX.
+.tools/mlflow .tools/airflow: | setup
+	$(VENV)/bin/uv venv --quiet --python $(VENV)/bin/python $@
+	$(VENV)/bin/uv pip install --quiet --compile-bytecode --python $@/bin/python $(PEERS_$(@F)) || (rm -r $@; false)
+PEERS_mlflow = mlflow deltalake "pyiceberg[pyiceberg-core,pyarrow,s3fs,sql-sqlite]"
+PEERS_airflow = "apache-airflow>=3,<4"
+
+test-ecosystem: .tools/mlflow .tools/airflow
+	$(PYTEST) --dist loadfile -m ecosystem tests/ecosystem $(ARGS)
 
 test-cluster: setup
 	scripts/build-test-images

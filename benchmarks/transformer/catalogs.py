@@ -44,7 +44,9 @@ def write(path: Path, units: list[pypo.pounit], language: str, blank: bool = Fal
         pd.DataFrame(pairs(units), columns=["source", "target"]).to_json(path, orient="records", lines=True)
         return path.name
     store = pypo.pofile()
-    store.updateheader(Language=language, Plural_Forms=f"nplurals=2; plural=n{'>' if language == 'fr' else '!='}1;")
+    store.updateheader(
+        add=True, Language=language, Plural_Forms=f"nplurals=2; plural=n{'>' if language == 'fr' else '!='}1;"
+    )
     for unit in (unit.copy() for unit in units):
         targets = ["", ""] if blank else list(map(str, getattr(unit.target, "strings", [unit.target])))[:2]
         unit.target = targets if unit.hasplural() else targets[0]

@@ -5,7 +5,7 @@
 - `kubeflow`: compiles a job to a Kubeflow pipeline, deploys it, and runs its steps.
 - `runner`: the graph of components, and a run from its plan to its record.
 - `serving`: a stored version's answers, for a file, a program or HTTP. `export` writes it for other runtimes.
-- `report`: the HTML page and the terminal. `notify` tells webhooks and Prometheus.
+- `report`: the HTML page and the terminal. `notify` tells webhooks and Prometheus, and `tracking` MLflow.
 - `job`: the job file.
 - `registry`: the versions, and the log that says which one is in service.
 """

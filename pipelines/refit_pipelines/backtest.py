@@ -172,7 +172,7 @@ class _Replay:
         # A window as long as the step holds all the spans that follow, and bounds a query.
         data = data.model_copy(update={"window": data.window and self._step, "eval": (), "validation": ()})
         with progress.muted():
-            files = find_files(data, self._folder, until, f"{self._scratch}/queries")
+            files = find_files(data, self._folder, until, f"{self._scratch}/queries", with_hindsight=True)
         if self._by_time:
             return _Period(files, (end_of_day(self.name(number), ()) or 0, end_of_day(until, ()) or 0))
         return _Period([file for file in files if (file.span or 0) > number], None)

@@ -6,8 +6,10 @@ import decimal
 import itertools
 import os
 import sqlite3
+from pathlib import Path
 
 import adbc_driver_postgresql.dbapi
+import adbc_driver_sqlite
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -156,3 +158,39 @@ def test_a_row_s_hash_tells_values_and_columns_apart_wherever_the_row_lies(cells
     hashes = hash_rows(table).tolist()
     assert len(set(hashes)) == len(table)
     assert hash_rows(table.slice(3)).tolist() == hashes[3:]
+
+
+@pytest.fixture
+def three_days(tmp_path, monkeypatch):
+    with contextlib.closing(sqlite3.connect(tmp_path / "days.db")) as database, database:
+        database.execute("create table t (n, label, At)")
+        rows = ((n, n % 2, f"2024-03-0{n % 3 + 1} {n % 24:02d}:30:00") for n in range(300))
+        database.executemany("insert into t values (?, ?, ?)", rows)
+    monkeypatch.setenv("DAYS", "sqlite:///days.db")
+
+    def files(sql="select * from t", **data):
+        return find_files(DataConfig(train={"sql": sql, "url_env": "DAYS"}, **data), str(tmp_path), None, str(tmp_path))
+
+    return files
+
+
+def test_with_a_time_a_querys_days_are_its_spans_whatever_the_order_of_its_rows(three_days):
+    found = three_days(time="at")
+    assert [(file.span_name, pq.read_metadata(file.path).num_rows) for file in found] == [
+        (f"2024-03-0{day}", 100) for day in (1, 2, 3)
+    ]
+    later = three_days("select * from t where n != 299 order by n desc", time="at")
+    assert [one.digest == other.digest for one, other in zip(found, later, strict=True)] == [True, True, False]
+    assert [file.span for file in three_days()] == [None]
+
+
+def test_any_installed_adbc_driver_can_be_named_by_its_url(three_days, tmp_path, monkeypatch):
+    (library,) = Path(adbc_driver_sqlite.__file__).parent.glob("lib*.so")
+    (tmp_path / "ours.toml").write_text(f'[Driver]\nentrypoint = "AdbcDriverSqliteInit"\nshared = "{library}"\n')
+    monkeypatch.setenv("ADBC_DRIVER_PATH", str(tmp_path))
+    monkeypatch.setenv("DAYS", f"ours+file://{tmp_path}/days.db")
+    assert pq.read_metadata(three_days()[0].path).num_rows == 300
+    monkeypatch.setenv("DAYS", "snowflake://me:hunter2@account/sales")
+    with pytest.raises(InputError, match="snowflake") as refused:
+        three_days()
+    assert "hunter2" not in str(refused.value)

@@ -93,10 +93,20 @@ def test_a_hidden_folder_that_the_pattern_names_is_read(write, tmp_path):
     assert len(find_files(DataConfig(train="*/_final/*.csv"), str(tmp_path))) == 1
 
 
-def test_a_delta_table_is_refused_as_its_files_hold_deleted_rows(read, write):
-    write("sales/part-0.csv", CSV), write("sales/_delta_log/0.json", "{}")
-    with pytest.raises(InputError, match="Delta Lake"):
-        read("sales")
+@pytest.mark.parametrize(
+    ("log", "given", "message"),
+    [
+        (".hoodie/hoodie.properties", "sales", "is a Hudi table"),
+        ("_delta_log/0.json", "sales/**/*.parquet", "Delta Lake.*Name the table itself: .*sales$"),
+        ("_delta_log/0.json", "sales", "The table .* cannot be read"),
+        ("metadata/00001-a.metadata.json", "sales/data", "Iceberg.*Name the table itself"),
+        ("metadata/v1.metadata.json", "sales/data/day=1/part-0.parquet", "Iceberg.*Name the table itself"),
+    ],
+)
+def test_a_tables_files_are_never_read_without_its_log(read, write, log, given, message):
+    write("sales/data/day=1/part-0.parquet", CSV), write(f"sales/{log}", "{}")
+    with pytest.raises(InputError, match=message):
+        read(given)
 
 
 def test_a_slash_in_a_partitions_value(read, write):

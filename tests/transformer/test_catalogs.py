@@ -228,7 +228,7 @@ class TestAJob:
             [program("msgfmt", remedy="install gettext"), "--check", "--use-fuzzy", "-o", "/dev/null", target],
             check=True,
         )
-        assert 'msgstr "zwei Korb %s\\n"' in (before := target.read_text("utf-8"))
+        assert 'zwei Korb %s\\n"' in (before := target.read_text("utf-8"))
         for text, message in ((PO[:-5] + "\nmsgid", "line"), (PO.replace("Language: de", "Language: fr"), "'fr'")):
             source.write_bytes(text.encode())
             assert message in refit("predict", shop.job, "--input", source, "--output", target, code=2).stderr

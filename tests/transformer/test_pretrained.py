@@ -71,7 +71,7 @@ def test_greedy_search_gives_the_peers_tokens_and_so_does_ctranslate2(untouched,
 def test_fine_tuning_learns_new_characters_and_is_saved_and_warm_started(tmp_path, monkeypatch):
     config, _ = settings("marian", steps=100, learning_rate=0.02, dropout=0, batch_tokens=256, precision="float32")
     pairs = toy.as_pairs(["one", "six"] * 40, ["m²", "sechs"] * 40)
-    train(config, pairs, pairs).translator.save(tmp_path)
+    train(config, pairs, pairs, approved=[]).translator.save(tmp_path)
     parent = Translator.load(tmp_path)
     assert parent.translate(["one", "six"]) == ["m²", "sechs"]
     monkeypatch.setattr(pretrained, "Transformer", None)  # a warm start needs no download

@@ -131,6 +131,7 @@ SEEN = {
     "Use %1$s, %-5.2f, %%, {0}, {{ a }}, ${b} or X1": ["Use X1, X2, X3, X4, X5, X6 or X7"],
     "Run --dry-run on `a.b` &amp; ask me@a.com, 50% off": ["Run X1 on X2 X3 ask X4, 50% off"],
     "{n, plural, one {# file} other {# files}}": ["X1X2 fileX3X4 filesX5X6"],
+    "Set allow_empty or TIME_ZONE in Prefere_nces": ["Set X1 or X2 in Prefere_nces"],
     "Refit Pro runs C++": ["X1 runs X2"],
     "first of all a long clause here, " + "and more words " * 3 + "follow": [
         "first of all a long clause here,",

@@ -18,6 +18,7 @@ from refit_models.transformer.training.loop import TransformerCheckpoints
 from refit_models.transformer.training.schedule import TransformerProgress
 from refit_models.transformer.training.start import cold_reason, initial_model
 from refit_models.transformer.training.step import TransformerStep
+from refit_models.transformer.vocabulary import Vocabulary
 from tests.transformer import toy
 
 CONFIG = TransformerConfig(**toy.SMALL, steps=400, evaluate_every_steps=100, average_checkpoints=2)
@@ -45,7 +46,8 @@ def trained(folder):
             "refit_models.transformer.translator.SEARCH_TOKENS", 150
         )  # so that one call takes several batches
         places = {"checkpoints": folder / "checkpoints", "tensorboard": folder / "logs"}
-        return train(CONFIG, PAIRS, VALIDATION, source_column="en", on_step=copy_checkpoints, **places)
+        texts = {"source_column": "en", "glossary": {"cart": "Korb"}, "approved": toy.as_pairs(["six six"], ["Zwölf"])}
+        return train(CONFIG, PAIRS, VALIDATION, on_step=copy_checkpoints, **places, **texts)
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +75,22 @@ def test_a_translation_does_not_depend_on_its_batch(trained):
     assert trained.translator.translate(sources) == [trained.translator.translate([one])[0] for one in sources]
 
 
-def test_every_line_gets_one_answer(trained, caplog):
-    assert trained.translator.translate(["", "one\ttwo\r", " ", "six\u2028one"]) == ["", "Eins zwei", "", "sechs Eins"]
+def test_every_line_gets_one_answer_with_its_white_space(trained, caplog):
+    assert trained.translator.translate(["", " one\ttwo\r\n", " "]) == ["", " Eins\tzwei\r\n", " "]
     assert trained.translator.translate([]) == []
+    assert trained.translator.translate([" ".join(["one two three"] * 20)]) == [" ".join(["Eins zwei drei"] * 20)]
     assert not caplog.records
-    long, short = trained.translator.translate(["one two " * 100, "two"])
-    assert (bool(long), short) == (True, "zwei")
-    assert "1 sentence(s) ran over `max_length`" in caplog.text
+
+
+def test_approved_lines_and_the_glossary_are_stored(saved):
+    assert Translator.load(saved).translate(["six six", "one cart"]) == ["Zwölf", "Eins Korb"]
+
+
+def test_an_untrained_model_breaks_no_string():
+    vocabulary, lines = Vocabulary.learn(SOURCES + TARGETS, 100), toy.messages(100, seed=2)
+    translations = Translator(Transformer(CONFIG, len(vocabulary)), vocabulary).translate(lines)
+    for line, translation in zip(lines, translations, strict=True):
+        toy.assert_whole(line, translation)
 
 
 def test_three_sentences_on_a_line_are_all_translated(trained):
@@ -90,11 +101,10 @@ def test_three_sentences_on_a_line_are_all_translated(trained):
     assert together == [" ".join(apart[row : row + 3]) for row in range(0, 90, 3)]
 
 
-@pytest.mark.parametrize("span", ["{name}", "47", "😀", "東京"])
-def test_what_training_never_saw_is_copied_or_gets_a_warning(trained, caplog, span):
-    _, inside = trained.translator.translate(["six", f"one {span} two"])
-    assert span not in inside
-    assert caplog.messages == [f"Line 2: the translation lacks or garbles {span!r}."]
+def test_a_span_that_training_never_saw_is_copied_and_a_lost_number_gets_a_warning(trained, caplog):
+    lines = ["one {name} two", "one 😀 <b>two</b>", "one 47 two", "one 東京 two"]
+    assert trained.translator.translate(lines)[:2] == ["Eins {name} zwei", "Eins 😀 <b>zwei</b>"]
+    assert caplog.messages == ["Line 3: the translation lacks '47'.", "Line 4: the translation lacks '東京'."]
 
 
 def test_emoji_at_the_ends_and_lines_without_words_are_copied(trained, caplog):

@@ -1,4 +1,4 @@
-"""Finds the files of each split: globs, folders, partitions, queries, spans and the rolling window.
+"""Finds the files of each split: globs, folders, partitions, tables, queries, spans and the rolling window.
 
 A span is one delivery of data. A file's span comes from a placeholder in the job's pattern, such as {SPAN} or
 {YYYY}-{MM}-{DD}, or from a partition that holds a date.
@@ -21,6 +21,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from refit_components.data.config import DAY, EPOCH, DataConfig, FileFormat, Source
+from refit_components.data.lakehouse import Columns, Snapshot, read_snapshot, refuse_a_tables_file
 from refit_components.data.streams import file_system, is_on_the_web, open_bytes
 from refit_components.runtime import progress
 from refit_components.runtime.storage import refusals_named
@@ -32,7 +33,6 @@ Partition = tuple[tuple[str, str], ...]
 SplitName = Literal["train", "validation", "eval"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "eval")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _PLACEHOLDERS = {"SPAN": r"\d+", "YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?"}
 _PLACEHOLDER = re.compile(r"\{(SPAN|YYYY|MM|DD)(?::\d+)?\}", re.IGNORECASE)
 
@@ -55,6 +55,12 @@ class DataFile(Config):
     format: FileFormat = FileFormat()
     split: SplitName = "train"
     partition: Partition | None = None
+    columns: Columns | None = None
+    """If it is a file of a Delta Lake or Iceberg table, that table's."""
+    snapshot: str | None = None
+    """Then also the table's location and version."""
+    is_cut_off: bool = False
+    """Whether that is the version of `--as-of`, so that it holds nothing later."""
     is_part: bool | None = None
     """Whether a folder or a glob gave it, so that it may be empty."""
     span: int | None = None
@@ -82,7 +88,7 @@ class DataFile(Config):
     @property
     def contents(self) -> str:
         """A text that is equal for files that give the same rows."""
-        return self.digest + (repr(self.partition) if self.partition else "")
+        return self.digest + "".join(repr(part) for part in (self.partition, self.columns) if part)
 
     @property
     def span_name(self) -> str:
@@ -100,28 +106,29 @@ def locate(path: str, folder: str) -> str:
     return joined if "://" in joined else os.path.abspath(joined)
 
 
-def find_files(data: DataConfig, folder: str, as_of: str | None = None, results: str = "") -> tuple[DataFile, ...]:
+def find_files(
+    data: DataConfig, folder: str, as_of: str | None = None, results: str = "", with_hindsight: bool = False
+) -> tuple[DataFile, ...]:
     """Returns every file of the job with its digest, oldest first within a split.
 
-    `as_of` is the last span or date to know of. Each query's rows become a file in the folder `results`.
+    `as_of` is the last span or date to know of. A table with a history is read as it was at the end of that day, or
+    `with_hindsight` as it is now. Each query's rows become files in the folder `results`.
     """
+    then = end_of_day(as_of, ()) if as_of and not with_hindsight and re.fullmatch(r"\d{4}-\d\d-\d\d", as_of) else None
     files: list[DataFile] = []
     parameters: set[str] = set()  # of the queries of `train`
     for split in SPLITS:
         sources: tuple[Source, ...] = getattr(data, split)
+        found: list[DataFile] = []
         for number, source in enumerate(sources, 1):
             if source.sql:
-                path = f"{results}/{split}-query-{number}.parquet"
-                from refit_components.data.sql import save_query  # it imports Arrow, which quick commands do without
-
-                bound, rows_digest = save_query(source, f"data.{split}", folder, data.window, as_of, path)
+                bound, own = _query_files(data, source, split, folder, as_of, f"{results}/{split}-query-{number}")
                 parameters.update(bound if split == "train" else ())
-                form = data.format_of(source).model_copy(update={"format": "parquet"})
-                files.append(DataFile(path=path, format=form, split=split, rows_digest=rows_digest))
+                found += own
         # By path, since two patterns may match one file.
         with refusals_named(f"the files of data.{split}"):
-            matched = {file.path: file for source in sources for file in expand(data, source, split, folder)}
-        found = list(matched.values())
+            matched = {file.path: file for source in sources for file in expand(data, source, split, folder, then)}
+        found += matched.values()
         if data.window or as_of:
             found = _without_undated(found)
         known = [file for file in found if file.span is None or as_of is None or file.span <= _span_of(as_of, file)]
@@ -131,8 +138,11 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
     spans = "{SPAN}, {YYYY}-{MM}-{DD}, a date partition or a query with"
     if data.window and not data.time and "start" not in parameters and not any(file.in_a_span for file in files):
         raise InputError(f"data.window needs data.time, or {spans} :start in data.train.")
-    if as_of is not None and not data.time and "end" not in parameters and all(file.span is None for file in files):
-        raise InputError(f"--as-of needs data.time, or {spans} :end in data.train.")
+    knows_when = data.time or "end" in parameters or any(file.span is not None or file.is_cut_off for file in files)
+    if as_of is not None and not knows_when:
+        raise InputError(
+            f"--as-of needs data.time, or {spans} :end in data.train, or a table whose history reaches it."
+        )
     # A model must not be judged on rows that it learnt.
     held_out = {file.path: file.split for file in files if file.split != "train"}
     for file in files:
@@ -141,6 +151,20 @@ def find_files(data: DataConfig, folder: str, as_of: str | None = None, results:
                 f"{file.path} is in both data.{file.split} and data.{held_out[file.path]}; keep it in one."
             )
     return tuple(map(_with_digest, files))
+
+
+def _query_files(
+    data: DataConfig, source: Source, split: SplitName, folder: str, as_of: str | None, stem: str
+) -> tuple[list[str], list[DataFile]]:
+    """Runs a query, and returns the parameters that it uses and its files. With `data.time`, each day is a span."""
+    from refit_components.data.sql import cut_into_days, save_query  # it imports Arrow, which quick commands do without
+
+    form = data.format_of(source).model_copy(update={"format": "parquet"})
+    bound, rows_digest = save_query(source, f"data.{split}", folder, data.window, as_of, f"{stem}.parquet")
+    if split == "train" and data.time and (days := cut_into_days(stem, data.time, form)):
+        shared = {"format": form, "is_part": True}
+        return bound, [DataFile(path=path, span=day, dated=day is not None, **shared) for day, path in days.items()]
+    return bound, [DataFile(path=f"{stem}.parquet", format=form, split=split, rows_digest=rows_digest)]
 
 
 def _without_undated(files: list[DataFile]) -> list[DataFile]:
@@ -196,17 +220,50 @@ def _span_of(as_of: str, file: DataFile) -> int:
         raise InputError(f"--as-of {as_of}: this job's files need {wanted}.") from None
 
 
-def expand(data: DataConfig, source: Source, split: SplitName, folder: str) -> list[DataFile]:
-    """Returns all the files that a source names, without reading them."""
+def expand(
+    data: DataConfig, source: Source, split: SplitName, folder: str, time: float | None = None
+) -> list[DataFile]:
+    """Returns all the files that a source names, without reading them. `time` is as for `read_snapshot`."""
     shared = DataFile(path="", format=data.format_of(source), split=split)
     if not source.source:
-        return [file for pattern in source.path for file in _matches(pattern, folder, shared, data.named)]
+        found = []
+        for pattern in source.path:
+            location = locate(pattern, folder)
+            file_system(location, f"data.{split}")
+            if is_on_the_web(location):
+                found += _matches(pattern, folder, shared)
+            elif snapshot := read_snapshot(location, time):
+                found += _files_of(snapshot, shared)
+            else:
+                found += (matched := _matches(pattern, folder, shared, data.named))
+                refuse_a_tables_file(matched[-1].path)
+        return found
     files, *targets = (_matches(pattern, folder, shared) for pattern in (source.source, *source.target))
     if any([file.span for file in side] != [file.span for file in files] for side in targets):
         raise InputError(f"data.{split}: each file of {source.source} needs one file of {', '.join(source.target)}.")
     return [
         file.model_copy(update={"targets": tuple(other.path for other in others)})
         for file, *others in zip(files, *targets, strict=True)
+    ]
+
+
+def _files_of(snapshot: Snapshot, shared: DataFile) -> list[DataFile]:
+    """Returns a table's files. A partition by date is a span."""
+    by_column = partition_days([file.partition for file in snapshot.files])
+    days = [file.day or day for file, day in zip(snapshot.files, by_column, strict=True)]
+    common = {
+        "format": shared.format.model_copy(update={"format": "parquet"}),
+        "columns": snapshot.columns,
+        "snapshot": snapshot.name,
+        "is_cut_off": snapshot.is_of_its_time,
+        "is_part": True,
+        "dated": any(days),
+    }
+    return [
+        shared.model_copy(
+            update=common | {"path": file.path, "partition": file.partition or None, "span": day and day.toordinal()}
+        )
+        for file, day in zip(snapshot.files, days, strict=True)
     ]
 
 
@@ -350,10 +407,6 @@ def files_in(system: Any, folder: str) -> list[str]:
     for entry in system.ls(folder, detail=True):
         path = entry["name"].rstrip("/")
         name = path.rpartition("/")[2]
-        if name in _TABLE_LOGS:
-            raise InputError(
-                f"{folder} is a {_TABLE_LOGS[name]} table, whose files hold deleted rows too. Export it as Parquet."
-            )
         if path == folder:  # a bucket's marker of the folder
             continue
         if not system.isdir(path) if entry["type"] == "link" else entry["type"] != "directory":

@@ -1,4 +1,4 @@
-"""Streams a query's rows through ADBC into a Parquet file, which is then read like any other."""
+"""Streams a query's rows through ADBC into Parquet, which is then read like any other."""
 
 from __future__ import annotations
 
@@ -6,18 +6,29 @@ import contextlib
 import datetime
 import functools
 import hashlib
+import importlib.util
 import os
 import re
+import tempfile
 import urllib.parse
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 
-from refit_components.data.config import Source
+from refit_components.data.config import DAY, EPOCH, FileFormat, Source
 from refit_components.data.hashes import hash_rows
+from refit_components.data.inference import as_written, profile_column
+from refit_components.data.names import folded
+from refit_components.data.spec import Column
+from refit_components.data.values.cells import CellError, clean, plain
+from refit_components.data.values.convert import convert
+from refit_components.data.values.dates import unix_seconds
 from refit_components.runtime.requirements import require_extra
 from refit_components.runtime.storage import Store
 from refit_models.core.errors import InputError
@@ -29,6 +40,7 @@ _TOKEN = re.compile(rf"{_COMMENT}|({_QUOTED}|[^\s;])", re.DOTALL)
 _FIRST_DAY = datetime.date(1, 1, 1)
 _SQLITE_BATCH_ROWS = 250_000  # its driver takes the type of a column from the first batch
 _ROW_GROUP_ROWS = 65_536
+_MOST_DAYS = 1100  # each is a file; beyond three years, the rows stay in one
 
 
 def save_query(
@@ -53,8 +65,8 @@ def save_query(
     if not (url := os.environ.get(source.url_env, "").strip()):
         raise InputError(f"{key}.url_env: set the environment variable {source.url_env} to the database's URL.")
     engine = url.partition("://")[0].partition("+")[0].lower().replace("postgresql", "postgres")
-    if "://" not in url or engine not in ("postgres", "sqlite", "duckdb"):
-        raise InputError(f"{key}.url_env: {source.url_env} must start with postgresql://, sqlite:/// or duckdb:///.")
+    if not re.match(r"[A-Za-z][\w+]*://", url):
+        raise InputError(f"{key}.url_env: {source.url_env} must start with a driver's name, as postgresql:// does.")
     names, days = list(dict.fromkeys(filter(None, _PARAMETER.findall(source.sql)))), _window_days(window, as_of)
     # The dates are written into the text, as PostgreSQL's driver streams no rows of a query with bound parameters.
     literal = "'{}'" if engine == "sqlite" else "(date '{}')"  # SQLite has no dates
@@ -64,7 +76,7 @@ def save_query(
     parent, _, name = path.rpartition("/")
     try:
         with (
-            _statement(engine, url.partition("://")[2], folder) as statement,
+            _statement(engine, url, folder) as statement,
             Store(parent).replacing(name) as draft,
         ):
             execute = functools.partial(_execute, statement)
@@ -83,6 +95,46 @@ def save_query(
     return names, hashlib.sha256(repr((columns, rows, total)).encode()).hexdigest()
 
 
+def cut_into_days(stem: str, time: str, style: FileFormat) -> dict[int | None, str]:
+    """Cuts the rows of `STEM.parquet` by the day of the column `time`, and returns each day's file by its ordinal.
+
+    Rows without a time are under None. It returns no file if the times cannot be read, which ingestion then explains.
+    """
+    store = Store(stem.rpartition("/")[0])
+    name = stem.rpartition("/")[2]
+    with store.open(f"{name}.parquet") as stream, tempfile.TemporaryDirectory(prefix="refit-") as scratch:
+        rows = pq.ParquetFile(stream)
+        if not (stored := [one for one in rows.schema_arrow.names if folded(one) == folded(time)]):
+            return {}
+        cells = clean(plain(rows.read(stored[:1]).column(0).combine_chunks()), (), {})
+        try:
+            (column,) = as_written(
+                [Column(name=time, type="timestamp")], {time: profile_column(cells, np.arange(len(cells)))}, style
+            )
+            days = np.nan_to_num(unix_seconds(convert(cells, column)) // DAY + EPOCH).astype(np.int32)
+        except (CellError, InputError):
+            return {}
+        if len(np.unique(days)) > _MOST_DAYS or not 0 <= days.min() <= days.max() <= datetime.date.max.toordinal():
+            return {}
+        # Each day's rows are first gathered on the disk, so that memory holds one day or one row group.
+        for group in range(rows.num_row_groups):
+            table, own = rows.read_row_group(group), days[group * _ROW_GROUP_ROWS :][:_ROW_GROUP_ROWS]
+            order = np.argsort(own, kind="stable")
+            for part in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
+                (folder := Path(scratch, str(own[part[0]]))).mkdir(exist_ok=True)
+                pyarrow.feather.write_feather(table.take(part), folder / str(group))
+        store.remove(name)
+        files: dict[int | None, str] = {}
+        for day in np.unique(days).tolist():
+            table = pa.concat_tables(map(pyarrow.feather.read_table, Path(scratch, str(day)).iterdir()))
+            day_file = f"{name}/{datetime.date.fromordinal(day) if day else 'undated'}.parquet"
+            with store.replacing(day_file) as draft:
+                # A database promises no order, and the same rows must give the same bytes.
+                pq.write_table(table.take(np.argsort(hash_rows(table))).combine_chunks(), draft, version="2.6")
+            files[day or None] = store.location(day_file)
+    return files
+
+
 def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.date]:
     """Returns the values of `:start`, the window's first day, and `:end`, the day after its last."""
     try:
@@ -94,8 +146,8 @@ def _window_days(window: int | None, as_of: str | None) -> dict[str, datetime.da
 
 
 @contextlib.contextmanager
-def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
-    """Opens an ADBC statement on a connection that cannot write.
+def _statement(engine: str, url: str, folder: str) -> Iterator[Any]:
+    """Opens an ADBC statement. The connection of one of the three drivers that Refit brings cannot write.
 
     After `sqlite://` or `duckdb://`, `/a.db` is relative to the folder and `//a.db` is absolute.
     """
@@ -104,11 +156,14 @@ def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
     import adbc_driver_postgresql
     import adbc_driver_sqlite
 
+    scheme, _, address = url.partition("://")
     file = os.path.join(folder, address.removeprefix("/"))
     if engine == "postgres":
         database = adbc_driver_postgresql.connect(f"postgresql://{address}")
     elif engine == "sqlite":
         database = adbc_driver_sqlite.connect(f"file:{urllib.parse.quote(file)}?mode=ro")
+    elif engine != "duckdb":
+        database = adbc.AdbcDatabase(driver=_driver(engine), uri=f"{scheme.split('+', 1)[-1]}://{address}")
     else:
         stored = {} if address.strip("/") in ("", ":memory:") else {"path": file, "access_mode": "READ_ONLY"}
         database = adbc.AdbcDatabase(driver=adbc_driver_duckdb.driver_path(), entrypoint="duckdb_adbc_init", **stored)
@@ -118,10 +173,16 @@ def _statement(engine: str, address: str, folder: str) -> Iterator[Any]:
             statement.execute_update()
         if engine == "sqlite":
             statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_SQLITE_BATCH_ROWS)})
-        else:  # or the hours, and the window's edges, would depend on the machine
+        elif engine in ("postgres", "duckdb"):  # or the hours, and the window's edges, would depend on the machine
             statement.set_sql_query("set timezone = 'UTC'")
             statement.execute_update()
         yield statement
+
+
+def _driver(name: str) -> str:
+    """Returns the library in a driver's Python package, or else the name by which ADBC looks for its manifest."""
+    package = importlib.util.find_spec(f"adbc_driver_{name}")
+    return next((str(path) for path in Path(package.origin or "").parent.glob("lib*.so")), name) if package else name
 
 
 def _execute(statement: Any, sql: str) -> Any:

@@ -42,10 +42,10 @@ def require_logs(data: DataConfig, names: Iterable[str]) -> None:
 
 
 def find_log(data: DataConfig, name: str, folder: str, results: str) -> tuple[DataFile, ...]:
-    """Returns a log's files, with their digests. A query's rows become a file below the folder `results`."""
+    """Returns a log's files, with their digests. A query's rows become one file below the folder `results`."""
     require_extra("events")
     with naming_the_log(name):
-        return find_files(as_table(data, name), folder, results=f"{results}/{name}")
+        return find_files(as_table(data, name).model_copy(update={"time": None}), folder, results=f"{results}/{name}")
 
 
 def find_logs(data: DataConfig, folder: str, results: str) -> dict[str, tuple[DataFile, ...]]:

@@ -11,6 +11,8 @@ REQUIRED_DEVICE = "REFIT_REQUIRED_DEVICE"
 _MODULES = {
     "catalogs": ("lxml", "translate"),
     "ctranslate2": ("ctranslate2",),
+    "delta": ("deltalake",),
+    "iceberg": ("pyiceberg",),
     "events": ("duckdb",),
     "mlflow": ("mlflow",),
     "onnx": ("onnx", "onnxruntime"),

@@ -1,6 +1,6 @@
 """The commands that change what is in service, and the one that checks it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,16 @@ def _utf8(text: str) -> str:
     return text
 
 
+def _announce(job: Any, registry: Any, champion: int | None) -> None:
+    print(f"Version {champion} is in service.", flush=True)
+    if job.mlflow:
+        from refit_pipelines.report.terminal import terminal
+        from refit_pipelines.tracking import mirror
+
+        with terminal(False):
+            mirror(job.mlflow, registry)
+
+
 def rollback(
     job_file: JobPath,
     root: Root = None,
@@ -25,7 +35,8 @@ def rollback(
     """Put an earlier version back in service."""
     from refit_pipelines.registry import actions
 
-    print(f"Version {actions.rollback(open_job(job_file, root)[2], to).champion} is in service.")
+    job, _, registry = open_job(job_file, root)
+    _announce(job, registry, actions.rollback(registry, to).champion)
 
 
 def promote(
@@ -37,7 +48,8 @@ def promote(
     """Put a rejected version in service by hand."""
     from refit_pipelines.registry import actions
 
-    print(f"Version {actions.promote(open_job(job_file, root)[2], version, reason).champion} is in service.")
+    job, _, registry = open_job(job_file, root)
+    _announce(job, registry, actions.promote(registry, version, reason).champion)
 
 
 def accept(

@@ -146,7 +146,7 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
     form = FileFormat(encoding=hints.encoding, columns=hints.columns or None, sheet=hints.sheet)
 
     def files(split: str) -> list[DataFile]:
-        return [file.model_copy(update={"format": form}) for file in file_sets[split].files]
+        return [file if file.snapshot else file.model_copy(update={"format": form}) for file in file_sets[split].files]
 
     if not hints.columns and (width := headless_width(files("train"), known)):
         form = form.model_copy(update={"columns": tuple(f"column_{number + 1}" for number in range(width))})

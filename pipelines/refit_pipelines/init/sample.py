@@ -77,7 +77,11 @@ def _matched(paths: Sequence[str]) -> list[DataFile]:
     files = []
     for path in paths:
         system, name = file_system(path)
-        if system.isdir(name) or (re.search(r"[*?{]", path) and not system.isfile(name)):
+        if (
+            system.isdir(name)
+            or name.endswith(".metadata.json")
+            or (re.search(r"[*?{]", path) and not system.isfile(name))
+        ):
             files += expand(DataConfig(train=path), Source(path=(path,)), "train", os.getcwd())
         else:
             files.append(DataFile(path=path))

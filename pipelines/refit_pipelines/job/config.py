@@ -28,7 +28,7 @@ from refit_pipelines.job.kubeflow import KubeflowConfig, checked_cron
 
 JOB_NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
 # These keys say where and when a job runs. An edit to one makes no new version.
-_OPERATIONAL = {"schedule", "keep", "notify", "beam", "kubeflow"}
+_OPERATIONAL = {"schedule", "keep", "notify", "mlflow", "beam", "kubeflow"}
 AnyModel = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(model_config)]
 
 
@@ -67,6 +67,15 @@ class NotifyConfig(Config):
         return self.model_copy(update={"prometheus": os.path.join(folder, os.path.expanduser(self.prometheus))})
 
 
+class MlflowConfig(Config):
+    """Where MLflow shows the job's versions. The server is the one that MLFLOW_TRACKING_URI names."""
+
+    experiment: str | None = Field(None, min_length=1, max_length=250)
+    """It gets a run for each version. Default: the job's name."""
+    model: str | None = Field(None, pattern=r"^[^/:@]{1,250}$")
+    """The registered model, whose alias `champion` is the version in service. Default: the job's name."""
+
+
 class Job(Config):
     """The keys of a job file."""
 
@@ -84,6 +93,8 @@ class Job(Config):
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
     notify: NotifyConfig = NotifyConfig()
+    mlflow: MlflowConfig | None = None
+    """Mirrors the registry in MLflow."""
     schedule: Annotated[str, AfterValidator(checked_cron)] | None = None
     """When a deployed job runs, in cron's five fields."""
     beam: BeamOptions = Field(default_factory=dict)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from refit_components.gate.rules import decide
 from refit_components.plan import RunPlan
 from refit_components.runtime import progress
-from refit_pipelines.job.config import Job, NotifyConfig
+from refit_pipelines.job.config import Job, MlflowConfig, NotifyConfig
 from refit_pipelines.notify import notify_verdict
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.events import Event, State
@@ -19,6 +19,7 @@ from refit_pipelines.registry.verify import ready_state, unrepaired_state
 from refit_pipelines.report.stored import complete_reports
 from refit_pipelines.runner.new_version import NewVersion
 from refit_pipelines.runner.planning import make_plan
+from refit_pipelines.tracking import mirror
 
 _TRIAL_RECORD = f"{TRIAL}/record.json"
 
@@ -30,12 +31,13 @@ class Run:
     registry: Registry
     keep: int | None = None
     notify: NotifyConfig = dataclasses.field(default_factory=NotifyConfig)
+    mlflow: MlflowConfig | None = None
 
     @staticmethod
     def of(job: Job, root: str, folder: str, trial: bool = False) -> Run:
         """`folder` is what the job's paths start from."""
         registry = Registry(root, job.name)
-        return Trial(registry) if trial else Run(registry, job.keep, job.notify.located(folder))
+        return Trial(registry) if trial else Run(registry, job.keep, job.notify.located(folder), job.mlflow)
 
     def start(self) -> State:
         """Checks the registry, finishes what a kill cut off, and gives the state that the run starts from."""
@@ -61,6 +63,7 @@ class Run:
         record = self.record(run, warnings, repeated, state)
         complete_reports(self.registry, state)
         notify_verdict(self.notify, self.registry, record)
+        mirror(self.mlflow, self.registry)
         return record
 
     def record(

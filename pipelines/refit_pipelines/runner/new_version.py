@@ -80,6 +80,10 @@ def from_graph(
         changed=plan.edits.keys,
         final_fit=final_fit,
     )
+    if snapshots := sorted(
+        {file.snapshot for own in (plan.files, *plan.logs.values()) for file in own if file.snapshot}
+    ):
+        version = version.model_copy(update={"facts": version.facts | {"snapshots": snapshots}})
     evidence = Evidence(evaluation, screening, CheckResults.read(made["anomalies"]))
     made_from: dict[str, Any] = {"job": job.resolved(), "files": data_files}
     if plan.logs:  # with the folder, a job that is given by its name finds them

@@ -54,12 +54,14 @@ def input_files(job: Job, folder: str, path: str) -> Iterator[list[DataFile]]:
     if path != "-" and not (Path(path).is_fifo() or path == "/dev/stdin"):
         file = input_file(job, folder, path)
         system, name = file_system(file.path, "--input")
-        if not system.isdir(name):
+        if not (system.isdir(name) or name.endswith(".metadata.json")):
             yield [file]
             return
         parts = expand(job.data, Source(path=(file.path,), **file.format.model_dump()), "eval", "")
         yield [
-            DataFile(path=one.path, format=one.format, partition=partition_of(one.path.split("/")[:-1]))
+            one
+            if one.snapshot
+            else DataFile(path=one.path, format=one.format, partition=partition_of(one.path.split("/")[:-1]))
             for one in parts
         ]
         return

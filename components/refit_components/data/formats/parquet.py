@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -26,7 +27,7 @@ class ParquetFile(RecordFile):
     def range_edges(file: DataFile, range_bytes: int) -> list[int]:
         with open_bytes(file.path) as stream:
             try:
-                metadata = pq.read_metadata(stream)
+                metadata = _metadata(stream)
             except (pa.ArrowInvalid, OSError):  # reading it whole says what is wrong
                 return []
         edges, size = [0], 0
@@ -53,17 +54,44 @@ class ParquetFile(RecordFile):
 
     def _decode(self, stream: IO[bytes]) -> Iterator[pa.Table]:
         # In nanoseconds, the default, dates after 2262 wrap around.
-        parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="ms")
+        parquet = pq.ParquetFile(stream, metadata=_metadata(stream), coerce_int96_timestamp_unit="ms")
         groups = range(self._range.start, self._range.stop) if self._range else range(parquet.num_row_groups)
         if _READS_ONE_GZIP_MEMBER and any(_splits_gzip(stream, parquet.metadata.row_group(one)) for one in groups):
             raise InputError(
                 f"{self._file.path} has pages of several gzip members, which pyarrow {pa.__version__} misreads. "
                 f"{_REMEDY}"
             )
-        # pandas stores an index without a name as a column, which is no part of the data.
-        kept = [at for at, name in enumerate(parquet.schema_arrow.names) if not name.startswith("__index_level_")]
         for batch in parquet.iter_batches(BATCH_ROWS, list(groups)) if groups else ():
-            yield pa.Table.from_batches([batch]).select(kept)
+            yield self._with_own_columns(pa.Table.from_batches([batch]), parquet.schema_arrow)
+
+    def _with_own_columns(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        if not (columns := self._file.columns):
+            # pandas stores an index without a name as a column, which is no part of the data.
+            return table.select([at for at, name in enumerate(schema.names) if not name.startswith("__index_level_")])
+        # A lakehouse table's columns may have been renamed, dropped or added since the file was written.
+        places: dict[int | str, int] = {name: at for at, name in enumerate(schema.names)}
+        ids = {int((field.metadata or {}).get(b"PARQUET:field_id", -1)): at for at, field in enumerate(schema)}
+        if isinstance(columns[0][0], int) and set(ids) == {-1}:
+            raise InputError(f"{self._file.path} was added to its Iceberg table without field ids. Rewrite its files.")
+        places |= ids  # type: ignore[arg-type]
+        cells = (table.column(places[key]) if key in places else pa.nulls(len(table)) for key, _ in columns)
+        return pa.table(list(cells), [name for _, name in columns])
+
+
+def _metadata(stream: IO[bytes]) -> pq.FileMetaData:
+    """Reads a file's footer.
+
+    A writer may note there the Arrow types that it had, such as deltalake's string views, which an older pyarrow does
+    not know. Under another key that note is passed over, and Parquet's own types count.
+    """
+    try:
+        return pq.read_metadata(stream)
+    except pa.ArrowException as error:
+        if "Unrecognized type" not in str(error):
+            raise
+    stream.seek(-8, io.SEEK_END)
+    stream.seek(-8 - int.from_bytes(stream.read(4), "little"), io.SEEK_END)
+    return pq.read_metadata(io.BytesIO(PARQUET_MARK + stream.read().replace(b"ARROW:schema", b"ARROW_schema")))
 
 
 def _is_framed(stream: IO[bytes]) -> bool:

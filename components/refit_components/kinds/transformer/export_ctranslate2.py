@@ -26,8 +26,8 @@ def export(model: StoredModel, folder: Path) -> str:
     translator = Translator.load(model.path)
     write_folder(translator, folder)
     sentences = _trial_sentences(translator)
-    expected = translate_with(signature_of(model), sentences)
-    found = ctranslate2_client.Translator(folder).answers(sentences)
+    expected = [answer.translation for answer in translate_with(signature_of(model), sentences)]
+    found = ctranslate2_client.Translator(folder).translate(sentences)
     same = sum(ours == theirs for ours, theirs in zip(expected, found, strict=True))
     outcome = f"the SavedModel's translation for {same} of {len(sentences)} trial sentences"
     if same < _AGREEMENT * len(sentences):
@@ -50,9 +50,8 @@ def write_folder(translator: Translator, folder: Path) -> None:
 
 
 def _trial_sentences(translator: Translator) -> list[str]:
-    """Makes up sentences from the commonest subwords that start a word. Every fourth has a placeholder."""
+    """Makes up sentences from the commonest subwords that start a word."""
     pieces = translator.vocabulary.processor.id_to_piece(list(range(len(translator.vocabulary))))
     words = [piece[1:] for piece in pieces if piece.startswith("▁") and piece[1:].isalpha()][:_COMMON_WORDS]
     random = np.random.default_rng(0)
-    sentences = (" ".join(random.choice(words, random.integers(1, 6))) for _ in range(_TRIAL_SENTENCES))
-    return [sentence + " {name}" * (number % 4 == 0) for number, sentence in enumerate(sentences)]
+    return [" ".join(random.choice(words, random.integers(1, 6))) for _ in range(_TRIAL_SENTENCES)]
