@@ -94,7 +94,7 @@ def test_the_alias_follows_the_log_and_the_served_model_gives_refits_answers(tmp
             assert {one.path for one in client.list_artifacts(run.info.run_id)} == {"model", "report.html"}
         assert sorted(one.version for one in client.search_model_versions("name = 'churn'")) == ["1", "2", "3"]
 
-        rows = day(9, 6).drop(columns="y").assign(colour=["2.50", "2.5"] * 3, a=range(6))
+        rows = day(9, 6).drop(columns="y").assign(colour=["2.50", "2.5", None] * 2, a=range(6))
         expected = refit_pipelines.load(story.job).predict(rows.to_dict("records"))
         manager = os.environ.get("REFIT_TEST_ENV_MANAGER", "local")  # `uv` has MLflow build the model's environment
         arguments = "models", "serve", "-m", "models:/churn@champion", "--env-manager", manager

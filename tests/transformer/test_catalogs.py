@@ -158,6 +158,7 @@ ENTITY = '<!DOCTYPE xliff [<!ENTITY e SYSTEM "secret.txt">]>\n<xliff version="2.
         ("a.po", PO.replace('msgstr "Alt"', "msgstr Alt"), "line 2[01]:"),
         ("a.po", PO[: PO.index('msgstr "Alt"')], "line 20: this entry has no msgstr"),
         ("a.po", PO.replace("ü", "\udcfc"), "line 16: this is not text"),
+        ("a.po", PO.replace("!=", "!!"), "line 9: Plural-Forms"),
         ("a.po", "source,target\na,b\n", "line 1:"),
         ("a.xlf", XLIFF_1.replace("</note>", ""), "line 14: this is not XML"),
         ("a.xlf", ENTITY + "</segment></xliff>", "line 3: Refit does not expand entities"),
@@ -178,9 +179,10 @@ def test_a_glossary_is_read_as_people_save_it_and_a_contradiction_is_refused(tmp
     ):
         path.write_bytes(text.encode())
         assert read_glossary(config) == {"cart": "Korb", "Refit": ""}
-    path.write_text("source,target\ncart,Korb\ncart,Wagen\n")
-    with pytest.raises(InputError, match="line 3: 'cart' is both"):
-        read_glossary(config)
+    for row, message in (("cart,Wagen", "'cart' is both"), ("file,Datei %s", "a term and its translation must")):
+        path.write_text(f"source,target\ncart,Korb\n{row}\n")
+        with pytest.raises(InputError, match=f"line 3: {message}"):
+            read_glossary(config)
 
 
 def test_init_writes_a_job_with_a_pretrained_model_and_refuses_a_mix_of_languages(tmp_path):

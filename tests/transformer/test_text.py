@@ -132,6 +132,7 @@ SEEN = {
     "Run --dry-run on `a.b` &amp; ask me@a.com, 50% off": ["Run X1 on X2 X3 ask X4, 50% off"],
     "{n, plural, one {# file} other {# files}}": ["X1X2 fileX3X4 filesX5X6"],
     "Set allow_empty or TIME_ZONE in Prefere_nces": ["Set X1 or X2 in Prefere_nces"],
+    "{0} No apples|]1,Inf[ Some %count% of %<PRIuMAX>": ["X1 No apples", "X1 Some X2 of X3"],
     "Refit Pro runs C++": ["X1 runs X2"],
     "first of all a long clause here, " + "and more words " * 3 + "follow": [
         "first of all a long clause here,",

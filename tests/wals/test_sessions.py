@@ -28,10 +28,10 @@ def site(tmp_path_factory):
     log.assign(at=pd.Timestamp("2024-01-01") + pd.to_timedelta(minutes.ravel(), "min")).to_csv(
         folder / "log.csv", index=False
     )
-    pd.DataFrame({"item": range(ITEMS), "Stock": np.arange(ITEMS) % 2, "aisle": list("abcd") * 50}).to_csv(
-        folder / "items.csv", index=False
-    )
-    model = {"kind": "wals", "row": "visit", "column": "item", "rank": 16, "items": "items.csv"}
+    items = {"item": range(ITEMS), "Stock": np.arange(ITEMS) % 2, "aisle": list("abcd") * 50}
+    pd.DataFrame(items | {"tags": ["x| y", "y", "", "z|x"] * 50}).to_csv(folder / "items.csv", index=False)
+    catalogue = {"path": "items.csv", "types": {"tags": {"list": "|"}}}
+    model = {"kind": "wals", "row": "visit", "column": "item", "rank": 16, "items": catalogue}
     job = write_job(folder, data={"train": "log.csv", "time": "at", "holdout": "7d"}, model=model, final_fit=False)
     record = refit("run", job, "--json").json
     known = int(np.argmin(minutes[:, 0]))
@@ -66,6 +66,16 @@ def test_the_order_of_a_history_and_its_times_count(site):
     ]
 
 
+def test_a_history_counts_as_the_same_lines_do_and_its_column_may_not_be_misspelt(site):
+    history = [10, 10, 10, 50]
+    as_lines = ask(site.job, pd.DataFrame({"visit": "new", "item": history}), "--query", "history")[0]
+    assert [answer["score"] for answer in site.model.predict({"history": history})] == pytest.approx(
+        list(as_lines.score.astype(float)), abs=1e-5
+    )
+    (path := site.job.with_name("typo.csv")).write_text("visit,histroy\n1,10|11\n")
+    assert "misspelt" in refit("predict", site.job, "--input", path, code=2).stderr
+
+
 def test_a_known_users_list_reacts_to_a_click_since_training(site):
     before, far = listed(site, {"visit": site.known}), (site.had[-1] + 100) % ITEMS
     assert before[0] not in listed(site, {"visit": site.known, "history": [before[0]]})
@@ -83,6 +93,8 @@ def test_a_call_filters_lists_and_similar_items_alike(site, row, query):
         ({"where": "stock > 0"}, lambda item: item % 2),
         ({"where": {"aisle": ["a", "b"]}, "never": [12, "13"]}, lambda item: item % 4 < 2 and item not in (12, 13)),
         ({"only": [11, 12, "unknown"], "where": ["aisle == 'a'"]}, lambda item: item == 12),
+        ({"where": {"tags": ["y"]}, "never": "12|13"}, lambda item: item % 4 < 2 and item not in (12, 13)),
+        ({"where": "tags != 'x'"}, lambda item: item % 4 in (1, 2)),
         ({"only": []}, lambda _: False),
     ]:
         assert listed(site, row, query=query, top=3, **filters) == list(filter(passes, everything))[:3]

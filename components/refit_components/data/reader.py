@@ -201,8 +201,7 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
     greater than anything.
     """
     if isinstance(condition, Junction):
-        parts = np.array([meets(part, table, style) for part in condition.parts], bool).reshape(-1, len(table))
-        return {"and": parts.all(0), "or": parts.any(0), "not": ~parts.any(0)}[condition.operator]
+        return combined(condition, [meets(part, table, style) for part in condition.parts], len(table))
 
     cells, value = table[condition.column].combine_chunks(), condition.value
     if value in ("", None):
@@ -225,6 +224,12 @@ def meets(condition: Comparison | Junction, table: pa.Table, style: FileFormat) 
         .fill_null(condition.operator == "not_equal")
         .to_numpy(False)
     )
+
+
+def combined(junction: Junction, masks: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Returns a junction's mask of the rows, from those of its parts."""
+    parts = np.array(masks, bool).reshape(-1, rows)
+    return {"and": parts.all(0), "or": parts.any(0), "not": ~parts.any(0)}[junction.operator]
 
 
 def _spelling(table: pa.Table, name: str, kind: ColumnType, style: FileFormat) -> Column:

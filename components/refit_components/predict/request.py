@@ -206,12 +206,12 @@ class PredictRequest:
         """Refuses a file that lacks a needed column, and warns of rows that get no answer."""
         reader, path = Reader(self.file, self.reading, self._optional), self.file.path
         reader.require(dict.fromkeys(self.keep, "--keep"), profile.names)
+        names = [column.name for column in self.input_spec.columns]
         if not reader.table.sparse:
-            names = [column.name for column in self.input_spec.columns]
             needed = [name for name in names if name not in self.input_spec.optional]
             needed = needed if set(names).intersection(profile.names) else names
             reader.require(dict.fromkeys(needed, "the model needs it"), profile.names)
-        elif lack := self.lack_in(profile.names):
+        if lack := self.lack_in([name for name in profile.names if name in names or name not in self.keep]):
             raise InputError(f"{path}: every row {lack}")
         if reader.table.skips_a_row:
             progress.warn(f"data.skip_rows skips a line of {path} that looks like data; set it to 0 to keep it.")

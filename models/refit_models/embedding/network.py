@@ -216,6 +216,8 @@ def _matches(architecture: Architecture, weights: Tensors, vectors: Tensors) -> 
         cosines = _SHARPNESS * tf.linalg.matvec(direction(first), direction(second))  # [rows, length]
         is_empty = tf.reduce_all(tf.equal(vectors[first], 0), 2)
         recency = weights[f"recency_{sequences.index(first)}"][..., None, :] + tf.where(is_empty, MASKED, 0.0)
-        found += [tf.reduce_sum(tf.nn.softmax(scores) * cosines, -1) for scores in (recency, recency + cosines)]
+        for scores in (recency, recency + cosines):
+            # By way of its logarithm, since TensorFlow logs a false error when it optimizes a softmax of this shape.
+            found.append(tf.reduce_sum(tf.exp(tf.nn.log_softmax(scores)) * cosines, -1))
     for_each_sample = tf.zeros_like(weights["bias"][..., :1])
     return tf.stack([one + for_each_sample for one in found], -1)

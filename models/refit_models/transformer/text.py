@@ -29,7 +29,7 @@ _EMOJI = (
     "[\U0001f000-\U0001faff\u2190-\u21ff\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff][\ufe0f\u200d\U000e0020-\U000e007f]*"
 )
 _CONVERSION = r"[-+#']*\d*(?:\*(?:\d\$)?)?(?:\.(?:\d+|\*(?:\d\$)?))?(?:hh|ll|[hlqjzt])?[A-Za-z@]"
-_PRINTF = rf"%%|%L\d|%(?:\d+\$|\([^()]*\)|<\w+>)?{_CONVERSION}|%\d+"
+_PRINTF = rf"%%|%L\d|%[A-Za-z_]\w\w+%|%#@\w+@|%(?:\d+\$|\([^()]*\)|<\w+>)?{_CONVERSION}|%(?:\d+\$)?<\w+>|%\d+"
 _TAG = r"</?[A-Za-z0-9][^<>]*>"
 _CHOICE = r"\{ *\w+, *(?:plural|select|selectordinal), *(?:offset:\d+ *)?=?\w+ *\{|\} *=?\w+ *\{"  # of ICU messages
 MASK = r"X\d{1,4}"
@@ -39,13 +39,14 @@ SPAN = "|".join(
         rf"{_TAG}|&#?\w+;|{_CHOICE}",
         r"\$?\{\{[^{}]*\}\}|\{%[^{}]*%\}|[$%]?\{[^{} ]*\}|\{\w+,[^{}]*\}|\$[A-Za-z_]\w*|\$\(\w+\)",
         _PRINTF,
-        r"`+[^` ]+`+|\B--[a-z][\w-]*|\\[!-~]|\B#\B|[{}<>`\\^~™©®]",
+        r"`+[^` ]+`+|\B--[a-z][\w-]*|\\[!-~]|\B#\B|[{}<>`\\^~|™©®]",
+        r"[\[\]](?:-?\d+|-Inf), ?(?:\d+|\+?Inf|\*)[\[\]]",  # the range of a plural form, in Symfony and Laravel
         r"\b(?:[a-z][a-z\d]*(?:_[a-z\d]+)+|[A-Z][A-Z\d]*(?:_[A-Z\d]+)+)\b",  # names in code
         rf"{_EMOJI}|[\x00-\x08\x0e-\x1f\x7f{FAILED}]|X\d",
     ]
 )
 CHECKED = f"{SPAN}|[{_BREAK}]"
-ORDERED = rf"(?:<[^<>]*>|{_CHOICE}|[{{}}]|\{{[:!][^{{}}]*\}}|\{{\}}|%{_CONVERSION})"
+ORDERED = rf"(?:<[^<>]*>|{_CHOICE}|%<\w+>|[{{}}|]|\{{[:!][^{{}}]*\}}|\{{\}}|%{_CONVERSION})"
 """The spans that must keep their order: tags, braces, and placeholders without a name or a number."""
 NUMBER = r"[\d²³¹¼-¾⁰-₉]+"
 THOUSANDS = r"(\d)[.,'’ " + "\xa0\u202f" + r"](\d\d\d)\b"
@@ -61,7 +62,7 @@ _ABBREVIATION = rf"[À-ɏ'’][A-Za-z]|(?:\b(?:{_TITLES}|{_SHORT_FORMS}|[A-Za-z]
 _CLOSERS = r"""(?:["'”“’»«)\]」』）]|</\w+>)*"""
 _END, _WIDE_END = f"[.!?…؟।]+{_CLOSERS}", f"[。！？]+{_CLOSERS}"
 _BLOCK = r"</?(?:p|div|br|hr|li|ul|ol|t[dhr]|h[1-6])(?:[ /][^<>]*)?>"
-_GAP = rf"{SPACE}*(?:[{_BREAK}]|  ){SPACE}*|{_BLOCK}"
+_GAP = rf"{SPACE}*(?:[{_BREAK}]|  ){SPACE}*|{_BLOCK}|\|"
 
 GLUEING: Rules = [(r"(<[A-Za-z0-9][^<>]*>)([^ <])", rf"\1{GLUE}\2"), (r"([^ >])(</\w+>)", rf"\1{GLUE}\2")]
 """The model gets a space between a tag and the word that it touches, so that it knows the word."""

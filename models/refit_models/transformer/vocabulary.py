@@ -68,6 +68,14 @@ class Vocabulary:
         for_targets = _target_model(_with_bytes(self.for_targets))
         return Vocabulary(_with_bytes(self.serialized), for_targets, self.prefix)
 
+    def with_letters(self, letters: Sequence[str]) -> "Vocabulary":
+        """Returns the vocabulary with a piece for each of these letters, after its own."""
+        models = [ModelProto.FromString(serialized) for serialized in (self.serialized, self.for_targets)]
+        for model in models:
+            score = min(piece.score for piece in model.pieces if piece.score > _LAST_TO_MERGE)
+            model.pieces.extend(Piece(piece=letter, score=score) for letter in letters)
+        return Vocabulary(models[0].SerializeToString(), models[1].SerializeToString(), self.prefix)
+
     def with_prefix(self, prefix: str | None) -> "Vocabulary":
         return Vocabulary(self.serialized, self.for_targets, prefix)
 

@@ -53,7 +53,25 @@ def _is_columnar(fields: Mapping[str, Any]) -> bool:
 
 def _load_pyfunc(path: str) -> _PyfuncModel:
     """Loads an export. MLflow calls this name."""
+    _read_any_type_as_text()
     return _PyfuncModel(Path(path))
+
+
+@functools.cache
+def _read_any_type_as_text() -> None:
+    """Lets MLflow's server read CSV for a signature of the type `any`, which it would refuse.
+
+    No other signature will do: MLflow refuses a column of integers for a `double`, and one of numbers for a `string`.
+    """
+    from mlflow.types.schema import AnyType, Schema
+
+    own = Schema.pandas_types
+
+    def pandas_types(schema: Schema) -> list[Any]:
+        is_any = all(isinstance(one, AnyType) for one in schema.input_types())
+        return [np.dtype(object)] * len(schema.inputs) if is_any else own(schema)
+
+    Schema.pandas_types = pandas_types  # type: ignore[assignment, method-assign]
 
 
 def export(job: Job, model: StoredModel, folder: Path) -> str:

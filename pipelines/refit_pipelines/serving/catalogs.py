@@ -55,7 +55,9 @@ def fill_catalog(
     if count < len(empty):
         example = next((f", such as {source[:80]!r}" for source in sources if source not in sound), "")
         progress.warn(f"{len(empty) - count:,} string(s) could not be translated whole, and stay empty{example}.")
-    return contents, f"Filled {count:,} of {len(empty):,} empty strings, and marked them for review."
+    same = sum(sound.get(one.source) == one.source for one in empty)
+    copies = f" {same:,} came out as their source." if same else ""
+    return contents, f"Filled {count:,} of {len(empty):,} empty strings, and marked them for review.{copies}"
 
 
 def _training_catalog(job: Job, folder: str) -> list[DataFile]:

@@ -174,8 +174,8 @@ class Predictor:
         refuse_after_fork()
         if not len(rows):
             raise InputError("The input has no rows.")
-        if top < 1:
-            raise InputError(f"`top` must be at least 1, but is {top}.")
+        if not isinstance(top, int | np.integer) or top < 1:
+            raise InputError(f"`top` must be a whole number, and at least 1, but is {top!r}.")
         (config, reader), is_frame = self._asking(query), isinstance(rows, pd.DataFrame)
         cells = reader.cells_of_frame(rows) if is_frame else reader.cells_of_dicts(rows, first_row)
         inputs = reader.read(cells, len(rows), one_table=is_frame, first_row=first_row)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import gettext
 import re
 from collections.abc import Sequence
@@ -32,14 +31,18 @@ class PoFile(Catalog):
             raise self._fault(1, f"the header names an {error}") from None
         except ValueError as error:
             line = re.search(r"on line (\d+)", str(error))
-            raise self._fault(int(line[1]) if line else 1, f"this is not PO ({str(error)[:200]})") from None
+            raise self._fault(int(line[1]) if line else 1, "this is not PO") from None
         # The library takes an entry that has comments and no msgstr, as at the end of a file that is cut off.
         if unfinished := _WITHOUT_MSGSTR.search(contents):
             raise self._fault(contents.count(b"\n", 0, unfinished.start()) + 1, "this entry has no msgstr")
         header = self._store.parseheader()
         self.languages = language_code(header.get("X-Source-Language")), language_code(header.get("Language"))
         self._entries = [unit for unit in self._store.unit_iter() if unit.source]
-        self._forms = _PluralForms(header.get("Plural-Forms", ""))
+        try:
+            self._forms = _PluralForms(header.get("Plural-Forms", ""))
+        except (ValueError, ArithmeticError):
+            line = contents.count(b"\n", 0, contents.find(b"Plural-Forms")) + 1
+            raise self._fault(line, "Plural-Forms has no valid expression") from None
         self._by_entry = [self._messages_of(unit) for unit in self._entries]
         self.messages = [message for own in self._by_entry for message in own]
 
@@ -69,9 +72,8 @@ class _PluralForms:
     def __init__(self, header: str) -> None:
         self._form_of, self._count = gettext.c2py("n != 1"), 0
         if stated := re.search(r"nplurals\s*=\s*([1-9]\d?)\s*;\s*plural\s*=([^;]+)", header):
-            with contextlib.suppress(ValueError, ArithmeticError):
-                form_of = gettext.c2py(stated[2].strip())
-                self._form_of, self._count = [form_of(count) for count in range(200)].__getitem__, int(stated[1])
+            form_of = gettext.c2py(stated[2].strip())
+            self._form_of, self._count = [form_of(count) for count in range(200)].__getitem__, int(stated[1])
 
     def sources(self, singular: str, plural: str, forms: int) -> list[str]:
         """Returns the text to translate for each form.

@@ -36,10 +36,10 @@ class XliffFile(Catalog):
         self._is_2 = self._root.get("version", "").startswith("2")
         holders = [self._root] if self._is_2 else self._root.findall("{*}file")
         keys = ("srcLang", "trgLang") if self._is_2 else ("source-language", "target-language")
-        source, target = (language_code(holders[0].get(key) if holders else "") for key in keys)
+        source, target = (next(filter(None, (language_code(one.get(key)) for one in holders)), "") for key in keys)
         for other in holders:
-            if language_code(other.get(keys[1]))[:2] != target[:2]:
-                raise self._fault(other.sourceline, "this <file> has another target language than the first")
+            if (own := language_code(other.get(keys[1]))) and own[:2] != target[:2]:
+                raise self._fault(other.sourceline, f"this <file> is in {own!r}, and an earlier one in {target!r}")
         self.languages = source, target
         self._units = [one for one in self._root.iter("{*}segment" if self._is_2 else "{*}trans-unit") if _is_open(one)]
         self.messages = list(map(self._message, self._units))

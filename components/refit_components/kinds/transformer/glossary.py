@@ -5,6 +5,7 @@ from refit_components.data.reader import Reader, ReadOptions, cells_of
 from refit_components.data.values.cells import CellError, as_text, plain
 from refit_components.kinds.transformer.config import TranslationConfig
 from refit_models.core.errors import InputError
+from refit_models.transformer.text import is_whole
 
 MOST_TERMS, LONGEST_TERM = 5000, 100  # they become one regular expression
 
@@ -29,6 +30,8 @@ def read_glossary(config: TranslationConfig) -> dict[str, str]:
                     raise CellError(f"{target[:100]!r} is the translation of no term", row)
                 if max(len(term), len(target)) > LONGEST_TERM:
                     raise CellError(f"a term may have up to {LONGEST_TERM} characters", row)
+                if target and not is_whole(term, target):
+                    raise CellError("a term and its translation must have the same placeholders and tags", row)
                 if term and terms.setdefault(term, target) != target:
                     raise CellError(f"{term!r} is both {terms[term]!r} and {target!r}; keep one", row)
         if len(terms) > MOST_TERMS:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refit_components.data.conditions import Comparison, Junction, condition_columns, parse_condition
 from refit_components.data.files import file_stamp
 from refit_components.data.names import folded, nearest
-from refit_components.data.reader import Reader, ReadOptions, cells_of, meets
-from refit_components.data.values.cells import CellError, as_text, decoded, joined
+from refit_components.data.reader import Reader, ReadOptions, cells_of, combined, meets
+from refit_components.data.values.cells import CellError, as_text, decoded, is_list, joined, lengths
 from refit_components.kinds.wals.client import item_ids
 from refit_components.kinds.wals.config import Catalogue, WalsConfig
 from refit_components.kinds.wals.item_files import warn_of_unknown_items
@@ -58,7 +59,7 @@ class ItemFilters:
         return banned
 
     def _listed(self, name: str, ids: Any) -> np.ndarray:
-        ids = [ids] if isinstance(ids, str | int) else ids
+        ids = [ids, *str(ids).split("|")] if isinstance(ids, str | int) else ids
         if not (pd.api.types.is_list_like(ids) and not isinstance(ids, Mapping)) or not all(
             isinstance(one, str | int | float | np.number) for one in ids
         ):
@@ -83,7 +84,7 @@ class ItemFilters:
                     )
             cells = pa.table({name: table[names[folded(name)]] for name in condition_columns(condition)})
             try:
-                mask = np.append(meets(condition, cells, config.items), False)[rows]
+                mask = np.append(_rows_meeting(condition, cells, config.items), False)[rows]
             except CellError as error:
                 raise InputError(f"`where`: in the catalogue, {error}.") from None
             if len(meeting) < 1000:
@@ -102,6 +103,20 @@ class ItemFilters:
         ids = without_points(as_text(joined(table[key])).fill_null("").to_pylist())
         rows = pd.Series(np.arange(len(ids)), ids)[~ids.duplicated()]
         return stamp, table, rows.reindex(self._ids, fill_value=-1).to_numpy()
+
+
+def _rows_meeting(condition: Comparison | Junction, table: pa.Table, catalogue: Catalogue) -> np.ndarray:
+    """Does as `meets`. A list equals a value if it holds it."""
+    if isinstance(condition, Junction):
+        return combined(condition, [_rows_meeting(part, table, catalogue) for part in condition.parts], len(table))
+    declared = {folded(name): one.separator for name, one in catalogue.types.items() if one.type == "list"}
+    cells, separator = joined(table[condition.column]), declared.get(folded(condition.column))
+    if condition.value in ("", None) or not (separator or is_list(cells)):
+        return meets(condition, table, catalogue)
+    lists = cells if is_list(cells) else pc.split_pattern(as_text(cells), separator)
+    items = meets(condition, pa.table({condition.column: pc.utf8_trim_whitespace(as_text(lists.flatten()))}), catalogue)
+    found = np.bincount(np.repeat(np.arange(len(table)), lengths(lists)), items, len(table))
+    return found == lengths(lists) if condition.operator == "not_equal" else found > 0
 
 
 def _one_type(parts: list[pa.Array]) -> pa.Array:

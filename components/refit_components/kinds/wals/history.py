@@ -51,14 +51,14 @@ class History:
         return History(users.dictionary, items.dictionary, lines.with_every_day(), bool(config.explicit))
 
     @staticmethod
-    def of_lists(users: pa.Array, lists: pa.Array) -> History:
-        """Reads a list of items for each user, oldest first. Each item is one typical interaction."""
+    def of_lists(users: pa.Array, lists: pa.Array, config: WalsConfig) -> History:
+        """Reads a list of items for each user, oldest first. Each is a line of the log, without its value."""
         items, rows = (
             lists.flatten().dictionary_encode(),
             np.repeat(np.arange(len(users), dtype=np.int32), lengths(lists)),
         )
         lines = Lines((len(users), len(items.dictionary)), rows, items.indices.to_numpy())
-        return History(users, items.dictionary, lines, is_typical=True).in_order()
+        return History(users, items.dictionary, lines, is_typical=bool(config.value or config.event)).in_order()
 
     def in_order(self) -> History:
         """Returns the history with its lines as steps that are a moment apart, unless it has times."""

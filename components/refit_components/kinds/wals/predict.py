@@ -78,7 +78,7 @@ class _Queries:
         for rows in self._request.rows():
             users = _ids(rows, self._user)
             lists = rows.values[HISTORY].combine_chunks() if self._user.name != HISTORY else pa.nulls(0)
-            history = History.of_lists(users, lists) if lists.null_count < len(lists) else None
+            history = History.of_lists(users, lists, self._trained) if lists.null_count < len(lists) else None
             if history and self._model.plan.foreign:
                 raise InputError("Another tool's recommender takes no history.")
             for lines in self._recommendations(users, history):

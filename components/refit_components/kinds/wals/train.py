@@ -92,7 +92,7 @@ def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigur
         title="Learning curve",
         form="lines",
         columns={"Sweep": [result.completed_sweeps for result in history], "Loss": [result.loss for result in history]},
-        caption="Of the final fit, on train plus validation.",
+        caption="With the chosen settings, on train plus validation.",
     )
     best_first = sorted(trials, key=trials.__getitem__, reverse=True)
     names = [name for name in recommender.settings.to_json() if name != "rank"]
@@ -107,7 +107,8 @@ def _figures(recommender: Recommender, second: SecondStage) -> tuple[ReportFigur
         title="Rankers tried",
         form="bars",
         columns={"Ranker": list(second.ndcg), "NDCG@10": list(second.ndcg.values())},
-        caption=f"Each retriever alone, and what combines them, on the newest folds. Chosen: {second.choice.ranker}.",
+        caption="Each retriever alone, and what combines them, on the newest folds. A simpler ranker stays unless "
+        f"it is clearly beaten. Chosen: {second.choice.ranker}.",
     )
     return tuple(figure for figure, points in ((curve, history), (search, trials), (rankers, second.ndcg)) if points)
 

@@ -1,5 +1,7 @@
 """The translator before its first step: an earlier one, a pretrained one, or a new one."""
 
+import collections
+
 import numpy as np
 
 from refit_models.core.group import Group
@@ -12,6 +14,7 @@ from refit_models.transformer.translator import Translator
 from refit_models.transformer.vocabulary import SAMPLE, UNKNOWN, Vocabulary
 
 _NEW_ROW_SPREAD = 0.2  # of the spread of the table's rows: enough to tell bytes apart
+_LEANING, _MOST_NEW_LETTERS = 0.2, 256
 _MAX_UNKNOWN_SHARE = 0.2  # of the characters; each is spelt in up to four bytes, which makes sentences long
 _CHECKED = 20_000  # sentences
 
@@ -25,8 +28,9 @@ def initial_model(
     start = WarmStart.decide(parent, lambda parent: cold_reason(parent, config, sentences))
     earlier = start.parent or (load_pretrained(config) if config.pretrained else None)
     if earlier:
-        vocabulary = earlier.vocabulary.lossless()
-        model = _continued(earlier.model, config, len(vocabulary))
+        letters = [] if start.parent else _lacking_letters(earlier.vocabulary, targets)
+        vocabulary = earlier.vocabulary.with_letters(letters).lossless()
+        model = _continued(earlier, config, len(vocabulary), letters)
     else:
         vocabulary = _new_vocabulary(config, sentences, group)
         model = Transformer(config, len(vocabulary))
@@ -45,8 +49,22 @@ def _new_vocabulary(config: TransformerConfig, sentences: list[str], group: Grou
     return Vocabulary(source, target)
 
 
-def _continued(earlier: Transformer, config: TransformerConfig, subwords: int) -> Transformer:
-    """Returns a model with today's settings and the earlier one's weights. New bytes start near the unknown token."""
+def _lacking_letters(vocabulary: Vocabulary, targets: list[str]) -> list[str]:
+    """Returns the targets' letters that have no piece, such as T5's Ö, commonest first."""
+    known, counts = vocabulary.characters(), collections.Counter("".join(targets[:: 1 + len(targets) // _CHECKED]))
+    return [one for one, _ in counts.most_common() if one.isalpha() and one not in known][:_MOST_NEW_LETTERS]
+
+
+def _continued(translator: Translator, config: TransformerConfig, subwords: int, letters: list[str]) -> Transformer:
+    """Returns a model with today's settings and the earlier one's weights, and with rows for new letters and bytes.
+
+    A short fine-tune hardly moves a row, so its start decides. The model writes its unknown token where it means a
+    letter that it lacks, so such a letter starts there, leaning to its other case or else to the rarest piece. Bytes
+    start at that piece: at the unknown token, a random one would be written for each of those letters.
+    """
+    earlier = translator.model
+    other_cases = (translator.vocabulary.processor.piece_to_id(letter.swapcase()) for letter in letters)
+    twins = [-1 if piece == UNKNOWN else piece for piece in other_cases]
     if config.pretrained:
         sizes = {key: getattr(earlier.config, key) for key in SIZE_KEYS}
         config = config.for_pretrained(sizes, earlier.config.peak_rate)
@@ -55,8 +73,10 @@ def _continued(earlier: Transformer, config: TransformerConfig, subwords: int) -
     for weight in model.trainable_weights:
         rows = arrays[weight.name]
         if missing := weight.shape[0] - len(rows):
-            new_rows = rng.normal(rows[UNKNOWN], _NEW_ROW_SPREAD * rows.std(0), (missing, *rows.shape[1:]))
-            arrays[weight.name] = np.concatenate([rows, new_rows], dtype=np.float32)
+            for_letters = rows[UNKNOWN] + _LEANING * (rows[twins] - rows[UNKNOWN])
+            shape = missing - len(letters), *rows.shape[1:]
+            for_bytes = rng.normal(rows[-1], _NEW_ROW_SPREAD * rows.std(0), shape)
+            arrays[weight.name] = np.concatenate([rows, for_letters, for_bytes], dtype=np.float32)
     model.assign(arrays)
     return model
 
