@@ -39,7 +39,7 @@ _FINE_TUNING = {
     "dropout": 0.1,
     "batch_tokens": 1024,
     "learning_rate": None,
-    "warmup_steps": 20,
+    "warmup_steps": 8,
     "weight_decay": 0.0,
     "length_penalty": 1.0,
     "validation_sentences": 500,

@@ -134,7 +134,7 @@ def _convert_t5(checkpoint: Checkpoint) -> _Converted:
         for index in range(sizes[f"{stack}_layers"]):
             block = _t5_block(checkpoint, f"{stack}.block.{index}.layer", stack == "decoder", variant)
             weights |= {f"{stack}_{index}_{name}": weight for name, weight in block.items()}
-    return _Converted(sizes, variant, vocabulary, weights, learning_rate=4e-4)
+    return _Converted(sizes, variant, vocabulary, weights, learning_rate=1.2e-3)
 
 
 def _t5_block(checkpoint: Checkpoint, block: str, has_cross: bool, variant: Variant) -> dict[str, np.ndarray]:
