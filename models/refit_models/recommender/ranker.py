@@ -132,7 +132,8 @@ def _wants_sequence(config: RecommenderConfig, lines: Lines, folds: Sequence[Fol
         return config.sequence
     if lines.days is None or len(lines) < _FEWEST_LINES_FOR_A_SEQUENCE or not folds:
         return False
-    return _beats(*(folds[0].pool.blended_ndcg(Blend.only(name)) for name in ("followers", "neighbours")))
+    in_order, in_any_order = (folds[0].pool.blended_ndcg(Blend.only(name)) for name in ("followers", "neighbours"))
+    return _beats(in_order, in_any_order)
 
 
 def _fit_sequence(profiles: Profiles, factors: np.ndarray, config: RecommenderConfig) -> SequenceModel:

@@ -83,7 +83,7 @@ class SequenceTrainer:
 
         def own_part(context: tf.distribute.experimental.ValueContext) -> tuple[dict[str, tf.Tensor], Batch, tf.Tensor]:
             first = context.replica_id_in_sync_group * size
-            rows = Batch(*(field[first : first + size] for field in batch[:3]), *batch[3:])
+            rows = batch._replace(**{name: getattr(batch, name)[first : first + size] for name in Batch._fields[:3]})
             ids = rows.items, rows.next_items, tf.reshape(rows.negatives, [size, -1])
             return dict(zip(_FEATURES, ids, strict=True)), rows, tf.constant(first)
 

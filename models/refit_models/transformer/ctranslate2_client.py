@@ -44,7 +44,8 @@ class Translator:
 
     def _translate_each(self, sentences: list[str]) -> list[str]:
         prefix = self._search["prefix_ids"]
-        sources = [ids if len(ids) <= self._rules.most_tokens else [] for ids in map(self._pieces.encode, sentences)]
+        encoded: list[list[int]] = self._pieces.encode(sentences)
+        sources = [ids if len(ids) <= self._rules.most_tokens else [] for ids in encoded]
         translations = [""] * len(sources)
         # The longest translation allowed depends on the source's length, and a call has one limit.
         for length in set(map(len, sources)) - {0}:

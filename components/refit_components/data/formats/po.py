@@ -30,8 +30,8 @@ class PoFile(Catalog):
         except LookupError as error:
             raise self._fault(1, f"the header names an {error}") from None
         except ValueError as error:
-            line = re.search(r"on line (\d+)", str(error))
-            raise self._fault(int(line[1]) if line else 1, "this is not PO") from None
+            place = re.search(r"on line (\d+)", str(error))
+            raise self._fault(int(place[1]) if place else 1, "this is not PO") from None
         # The library takes an entry that has comments and no msgstr, as at the end of a file that is cut off.
         if unfinished := _WITHOUT_MSGSTR.search(contents):
             raise self._fault(contents.count(b"\n", 0, unfinished.start()) + 1, "this entry has no msgstr")
@@ -50,7 +50,8 @@ class PoFile(Catalog):
         if not unit.hasplural():
             return [Message(str(unit.source), str(unit.target), not unit.isfuzzy())]
         targets = [str(one) for one in unit.target.strings]
-        sources = self._forms.sources(*map(str, unit.source.strings), len(targets))
+        singular, plural = map(str, unit.source.strings)
+        sources = self._forms.sources(singular, plural, len(targets))
         targets += [""] * (len(sources) - len(targets))
         return [Message(*pair, not unit.isfuzzy()) for pair in zip(sources, targets, strict=False)]
 
