@@ -113,7 +113,8 @@ class _Mirror:
         record, client, run_id = self._registry.record(self._state, number), self._client, run.info.run_id
         metrics = record.metrics | {f"live_{name}": value for name, value in (record.live or {}).items()}
         standing = "champion" if record.champion else "rolled back" if record.rolled_back else "stored"
-        tags = {"refit.verdict": record.verdict, "refit.standing": standing}
+        judged = next(event.record for event in self._state.events if event.record and number in event.versions)
+        tags = {"refit.verdict": judged.status, "refit.standing": standing}  # the gate's, whatever a person did later
         tags["mlflow.note.content"] = re.sub(r"([!-/:-@[-`{-~])", r"\\\1", "\n\n".join(record.reasons))[
             :4000
         ]  # Markdown
@@ -167,6 +168,8 @@ def _all_pages(search: Any) -> Iterator[Any]:
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yields each setting that has a value, under a dotted name."""
     for name, value in settings.items():
+        if isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
+            value = value[0] if len(value) == 1 else {str(place): one for place, one in enumerate(value)}
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
         elif value not in (None, [], ()):

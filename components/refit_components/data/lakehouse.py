@@ -91,9 +91,7 @@ def _refuse_a_tables_folder(folder: str) -> None:
         with contextlib.suppress(OSError):  # a job need not be allowed to look above its files
             if found := _table_format(*file_system(folder)):
                 remedy = "Export it as Parquet" if found == "Hudi" else f"Name the table itself: {folder}"
-                raise InputError(
-                    f"These files are those of a table of {found}, and hold its deleted rows too. {remedy}"
-                )
+                raise InputError(f"These files belong to a table ({found}), and hold its deleted rows too. {remedy}")
         folder = folder.rpartition("/")[0]
 
 

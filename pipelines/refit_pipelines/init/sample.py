@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from refit_components.data.config import DataConfig, Source
-from refit_components.data.files import DataFile, expand
+from refit_components.data.files import DataFile, expand, locate
 from refit_components.data.formats.choice import format_of
 from refit_components.data.formats.header import find_header
 from refit_components.data.inference import ColumnStatistics, profile_column
+from refit_components.data.lakehouse import refuse_a_tables_file
 from refit_components.data.names import folded
 from refit_components.data.reader import Reader, ReadOptions
 from refit_components.data.streams import EmptyFileError, file_system
@@ -84,6 +85,7 @@ def _matched(paths: Sequence[str]) -> list[DataFile]:
         ):
             files += expand(DataConfig(train=path), Source(path=(path,)), "train", os.getcwd())
         else:
+            refuse_a_tables_file(locate(path, os.getcwd()))
             files.append(DataFile(path=path))
     return sorted(files, key=lambda file: file.span or 0)
 
