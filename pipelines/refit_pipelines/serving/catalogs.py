@@ -37,6 +37,8 @@ def fill_catalog(
     spec, form = model.config.input_spec(model.plan.table, model.config), format_of(files[0])
     if not spec.lines:
         raise InputError(f"{files[0].path} is a catalog of messages, which only a translator can fill.")
+    if "generate" not in model.module.signatures:
+        raise InputError("This version cannot keep a catalog's placeholders whole. Train a new one, with `refit run`.")
     if len(files) > 1:
         raise InputError("--input: give one catalog at a time.")
     if output and output.suffix and format_of(DataFile(path=output.name)) != form:

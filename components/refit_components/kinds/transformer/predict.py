@@ -42,12 +42,14 @@ def predict_tables(request: PredictRequest) -> Iterator[pa.Table]:
         raise InputError("--explain: a translator cannot explain its output.")
     config, signature = cast(TranslationConfig, request.config), _signature_for(request)
     tabular, done = not request.is_lines, request.shard.first_row if request.shard else 0
+    # A version without masks, of an earlier release or another tool, gives the one column that it always gave.
+    fields = Answer._fields if "generate" in request.model.module.signatures else Answer._fields[:1]
     unit = f"{request.file.path}, {'row' if tabular else 'line'}"
 
     def translated(sources: list[str]) -> pa.Table:
         nonlocal done
         answers = translate_with(signature, sources)
-        columns = {name: pa.array([getattr(one, name) for one in answers], pa.string()) for name in Answer._fields}
+        columns = {name: pa.array([getattr(one, name) for one in answers], pa.string()) for name in fields}
         for warning in loss_warnings([answer.lost for answer in answers], unit, done + 1):
             progress.warn(warning)
         done += len(sources)
