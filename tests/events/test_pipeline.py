@@ -129,14 +129,14 @@ def test_a_backtest_scores_each_night_on_the_cutoff_at_its_end(shop):
     assert nights[0]["served"]["log_loss"] == pytest.approx(live["log_loss"], rel=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        ({"kind": "embedding"}, ["--runner", "beam", "--workers", 2]),
-        ({"kind": "keras", "build": "taxi_model:build", "epochs": 10}, []),
+        pytest.param({"kind": "embedding"}, ["--runner", "beam"], marks=pytest.mark.slow),
+        pytest.param({"kind": "keras", "build": "taxi_model:build", "epochs": 10}, [], marks=pytest.mark.slow),
+        pytest.param({"kind": "embedding"}, ["--runner", "beam", "--workers", 2], marks=pytest.mark.workers),
     ],
-    ids=["embedding", "keras"],
+    ids=["embedding", "keras", "workers"],
 )
 def test_rows_of_ones_own_with_two_logs_for_any_kind(tmp_path, model, options):
     log, random = orders(), np.random.default_rng(0)

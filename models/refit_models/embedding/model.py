@@ -61,7 +61,8 @@ class Architecture(Target):
     @property
     def embedded(self) -> list[Feature]:
         """The features whose vectors go into the deep part."""
-        return [feature for feature in self.spec.features if feature.name in self.layout.names]
+        features = self.spec.features
+        return [one for one in features if one.name not in (WIDE, CROSSES) and not one.max_sequence_length]
 
     @property
     def sequences(self) -> list[Feature]:
