@@ -18,7 +18,7 @@ test: setup
 	$(PYTEST) --dist loadfile -m "$(MARKERS)" $(ARGS)
 
 test-slow: setup
-	$(PYTEST) --dist loadfile -m slow $(ARGS)
+	$(PYTEST) --dist loadfile -m "slow and not workers" $(ARGS)
 
 test-workers: setup
 	$(PYTEST) -m workers $(ARGS)

@@ -134,7 +134,9 @@ def test_a_backtest_scores_each_night_on_the_cutoff_at_its_end(shop):
     [
         pytest.param({"kind": "embedding"}, ["--runner", "beam"], marks=pytest.mark.slow),
         pytest.param({"kind": "keras", "build": "taxi_model:build", "epochs": 10}, [], marks=pytest.mark.slow),
-        pytest.param({"kind": "embedding"}, ["--runner", "beam", "--workers", 2], marks=pytest.mark.workers),
+        pytest.param(
+            {"kind": "embedding"}, ["--runner", "beam", "--workers", 2], marks=[pytest.mark.slow, pytest.mark.workers]
+        ),
     ],
     ids=["embedding", "keras", "workers"],
 )

@@ -2,6 +2,8 @@
 
 import importlib.util
 import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -224,7 +226,9 @@ class TestAJob:
         source.write_bytes(
             (PO + '\n#, c-format\nmsgid "two cart %s\\n"\nmsgstr ""\n\nmsgid "one 987"\nmsgstr ""\n').encode()
         )
-        said = " ".join(refit("predict", shop.job, "--input", source, "--output", target).stderr.split())
+        # In a process of its own, in which nothing has loaded the tokenizer's ops yet.
+        command = [Path(sys.executable).with_name("refit"), "predict", shop.job, "--input", source, "--output", target]
+        said = " ".join(subprocess.run(command, capture_output=True, text=True).stderr.split())
         assert "Filled 4 of 5" in said and "such as 'one 987'" in said
         subprocess.run(
             [program("msgfmt", remedy="install gettext"), "--check", "--use-fuzzy", "-o", "/dev/null", target],

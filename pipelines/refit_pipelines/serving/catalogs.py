@@ -37,8 +37,6 @@ def fill_catalog(
     spec, form = model.config.input_spec(model.plan.table, model.config), format_of(files[0])
     if not spec.lines:
         raise InputError(f"{files[0].path} is a catalog of messages, which only a translator can fill.")
-    if "generate" not in model.module.signatures:
-        raise InputError("This version cannot keep a catalog's placeholders whole. Train a new one, with `refit run`.")
     if len(files) > 1:
         raise InputError("--input: give one catalog at a time.")
     if output and output.suffix and format_of(DataFile(path=output.name)) != form:
@@ -50,8 +48,10 @@ def fill_catalog(
     if sources:
         with tempfile.TemporaryDirectory(prefix="refit-") as scratch, progress.withheld():
             pq.write_table(pa.table({spec.columns[0].name: sources}), path := f"{scratch}/sources.parquet")
-            rows = (row for table in answer([DataFile(path=path)]) for row in table.to_pylist())
-            sound = {source: row["translation"] for source, row in zip(sources, rows, strict=True) if not row["lost"]}
+            rows = [row for table in answer([DataFile(path=path)]) for row in table.to_pylist()]
+        if "lost" not in rows[0]:
+            raise InputError("This version cannot keep placeholders whole. Train a new one, with `refit run`.")
+        sound = {source: row["translation"] for source, row in zip(sources, rows, strict=True) if not row["lost"]}
     empty = [one for one in catalog.messages if one.source.strip() and not one.target]
     contents, count = catalog.filled([None if one.target else sound.get(one.source) for one in catalog.messages])
     if count < len(empty):
