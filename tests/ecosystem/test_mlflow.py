@@ -43,7 +43,8 @@ def listening(folder, port, program, *arguments):
                 time.sleep(0.3)
             yield client
         finally:
-            os.killpg(server.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
 
 
 def day(seed, rows=3000):
