@@ -3,7 +3,7 @@ MARKERS ?= not cluster and not kubeflow and not workers and not ecosystem and no
 # Two test processes share the cores, so idle threads must sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 
-.PHONY: setup demo test test-slow test-workers test-kubeflow test-ecosystem test-cluster lint
+.PHONY: setup demo test test-slow test-workers test-kubeflow test-ecosystem test-cluster lint docs
 
 setup: $(VENV)/installed
 
@@ -45,3 +45,6 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: setup
+	$(VENV)/bin/mkdocs build --strict
