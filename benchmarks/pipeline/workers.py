@@ -1,4 +1,4 @@
-"""Trains each kind in one process and in two, and compares results, memory and traffic with docs/scaling.md.
+"""Trains each kind in one process and in two, and compares results, memory and traffic with docs/reference/rules.md.
 
     unshare --net sh -c 'ip link set lo up && python -m benchmarks.pipeline.workers [KIND...]'
 

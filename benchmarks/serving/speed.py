@@ -102,13 +102,15 @@ def load(port: int, bodies: Sequence[bytes], requests: int, clients: int) -> tup
         return time.perf_counter() - start, latencies
 
 
-def beside_the_peer(job: Path, table: Path, bodies: Sequence[bytes], requests: int, turns: int = 3) -> None:
+def beside_the_peer(
+    job: Path, table: Path, bodies: Sequence[bytes], requests: int, workers: int, turns: int = 3
+) -> None:
     peer = (sys.executable, Path(__file__).with_name("fastapi_peer.py"), table)
-    with started(REFIT, "serve", job, "--port") as (ours, _), started(*peer) as (theirs, _):
+    with started(REFIT, "serve", job, f"--workers={workers}", "--port") as (ours, _), started(*peer) as (theirs, _):
         ports = {"refit serve": ours, "FastAPI and LightGBM": theirs}
         for port in ports.values():
-            load(port, bodies, 200, 8)
-        for clients in (1, 8):
+            load(port, bodies, 200, 16)
+        for clients in (1, 16):
             runs = collections.defaultdict(list)
             for _, (name, port) in itertools.product(range(turns), ports.items()):
                 runs[name].append(load(port, bodies, requests // turns, clients))
@@ -117,6 +119,21 @@ def beside_the_peer(job: Path, table: Path, bodies: Sequence[bytes], requests: i
                 median, p99 = 1000 * np.percentile(latencies, [50, 99])
                 rate = len(latencies) / seconds
                 print(f"{clients} at a time, {name:21} {rate:5,.0f} a second, median {median:.1f} ms, p99 {p99:.1f} ms")
+
+
+def in_a_loop(table: Path, frame: pd.DataFrame, rounds: int = 2000) -> None:
+    """LightGBM's default trees, with no HTTP, on one-row DataFrames that are ready."""
+    import lightgbm
+
+    rows = pd.read_csv(table)
+    categories = {name: pd.CategoricalDtype(rows[name].unique()) for name in frame.select_dtypes(exclude="number")}
+    model = lightgbm.LGBMClassifier(verbose=-1).fit(rows[list(frame)].astype(categories), rows["income"])
+    typed = frame.astype(categories)
+    frames = [typed[index : index + 1] for index in range(rounds)]
+    start = time.perf_counter()
+    for one in frames:
+        model.booster_.predict(one, num_threads=1)
+    print(f"LightGBM in a loop {rounds / (time.perf_counter() - start):5,.0f} a second")
 
 
 def memory(job: Path, bodies: Sequence[bytes], requests: int) -> None:
@@ -131,6 +148,7 @@ def main() -> None:
     real_data.add_option(parser)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--requests", type=int, default=3000, help="for each server and number of clients")
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--memory-requests", type=int, default=100_000)
     parser.add_argument("--folder", type=Path, help="keeps the trained model for the next time")
     arguments = parser.parse_args()
@@ -146,7 +164,8 @@ def main() -> None:
         frame = pd.read_csv(folder / "data/adult/adult.test.gz", skiprows=1, **reading).drop(columns="income")
         bodies = [json.dumps({"rows": [row]}).encode() for row in frame.to_dict("records")]
         if "peer" in arguments.parts:
-            beside_the_peer(job, table, bodies, arguments.requests)
+            beside_the_peer(job, table, bodies, arguments.requests, arguments.workers)
+            in_a_loop(table, frame)
         if "memory" in arguments.parts:
             memory(job, bodies, arguments.memory_requests)
         if "python" in arguments.parts:

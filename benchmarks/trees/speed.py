@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 import scipy.sparse
 
-from benchmarks import real_data
+from benchmarks import real_data, serial
 
 LIBRARIES = ["refit", "lightgbm", "xgboost", "catboost"]
 OTHER_SAMPLING = {
@@ -27,13 +27,22 @@ OTHER_SAMPLING = {
     "xgboost-subsample": {"subsample": 0.2},
     "catboost-exact": {"bootstrap_type": "No"},
 }
+SHAPES = {  # rows, columns, and how many of those have few values
+    "dense": (1_000_000, 28, 0),
+    "mixed": (800_000, 40, 24),
+    "narrow": (3_000_000, 8, 2),
+    "wide": (250_000, 150, 30),
+}
 
 
-def dense_set(rows: int) -> tuple:
-    """28 normal features; the label's logit has linear, product and step terms."""
+def dense_set(rows: int, columns: int = 28, with_few_values: int = 0) -> tuple:
+    """Normal features; the label's logit has linear, product and step terms. The last columns are flags and grades."""
     random = np.random.default_rng(0)
-    x = random.standard_normal((rows + 100_000, 28), np.float32)
-    logit = x[:, :20] @ random.normal(0, 0.3, 20).astype(np.float32)
+    x = random.standard_normal((rows + 100_000, columns), np.float32)
+    for column in range(columns - with_few_values, columns):
+        x[:, column] = x[:, column] > 1 if column % 2 else np.round(x[:, column] * (1 + column % 3))
+    linear = min(columns, 20)
+    logit = x[:, :linear] @ random.normal(0, 0.3, linear).astype(np.float32)
     logit += x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + (x[:, 3] > 0.5) * x[:, 4] + np.abs(x[:, 5]) - 0.8
     return x, (random.logistic(size=len(x)) < logit).astype(np.int32), rows
 
@@ -112,19 +121,20 @@ def measure(library: str, folder: Path, rows: int, rounds: int, threads: int, de
         warm_up.set_params(pruning="post")
     for model in (warm_up, make_model(library, 2, threads, defaults)):
         model.fit(train[:2000], y[:2000]).predict_proba(test[:10])
-    memory, start = PeakMemory(), time.perf_counter()
-    model = make_model(library, rounds, threads, defaults).fit(train, y[:rows])
+    memory, model = PeakMemory(), make_model(library, rounds, threads, defaults)
+    fit_seconds, serial_share = serial.timed(lambda: model.fit(train, y[:rows]), threads)
     fitted, peaks = time.perf_counter(), memory.stop()
     model.predict_proba(train)
-    seconds = {"fit, s": round(fitted - start, 2), "predict, s": round(time.perf_counter() - fitted, 3)}
+    seconds = {"fit, s": round(fit_seconds, 2), "predict, s": round(time.perf_counter() - fitted, 3)}
+    seconds |= {"serial": round(serial_share, 3)} if library.startswith("refit") else {}
     return {**seconds, "log loss": round(log_loss(y[rows:], model.predict_proba(test)), 4), **peaks}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", choices=["dense", "sparse", "letter"])
+    parser.add_argument("set", choices=[*SHAPES, "sparse", "letter"])
     real_data.add_option(parser, required=False)
-    parser.add_argument("--rows", type=int, help="default: 1,000,000 dense or 50,000 sparse")
+    parser.add_argument("--rows", type=int, help="default: as in SHAPES, or 50,000 sparse")
     parser.add_argument("--ids", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--threads", type=int, default=2)
@@ -139,10 +149,9 @@ def main() -> None:
     if arguments.set == "letter" and not arguments.data:
         parser.error("letter needs --data")
     x, y, rows = {
-        "dense": lambda: dense_set(arguments.rows or 1_000_000),
         "sparse": lambda: sparse_set(arguments.rows or 50_000, arguments.ids),
         "letter": lambda: letter_set(arguments.data),
-    }[arguments.set]()
+    }.get(arguments.set, lambda: dense_set(arguments.rows or SHAPES[arguments.set][0], *SHAPES[arguments.set][1:]))()
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/y.npy", y)
         if scipy.sparse.issparse(x):

@@ -19,6 +19,7 @@ import scipy.sparse
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
+from benchmarks import serial
 from refit_models.wals import WALS
 
 THREADS = 2
@@ -77,12 +78,13 @@ def compare(matrix: scipy.sparse.csr_matrix, rank: int, solver: str, iterations:
     trial = refit(rank, solver, 20 * iterations).start(matrix)
     sweeps = next(sweep.completed_sweeps for sweep in trial.sweeps() if sweep.loss <= peer_loss)
     model = refit(rank, solver, sweeps)
-    own_seconds = seconds(partial(model.fit, matrix))
+    own_seconds, serial_share = serial.timed(partial(model.fit, matrix), THREADS)
     own_loss = loss(matrix, model.row_factors_, model.column_factors_)
     speed_up = peer_seconds / own_seconds
     print(
         f"| {rank} | {solver} | {peer_seconds:.2f} s, {2 * iterations} sweeps | {own_seconds:.2f} s, {sweeps} sweeps "
-        f"| {own_loss / peer_loss:.4f} | {speed_up:.1f}× | {speed_up * sweeps / (2 * iterations):.1f}× |",
+        f"| {own_loss / peer_loss:.4f} | {speed_up:.1f}× | {speed_up * sweeps / (2 * iterations):.1f}× "
+        f"| {serial_share:.1%} |",
         flush=True,
     )
 
@@ -114,8 +116,8 @@ def main() -> None:
         return
     matrix = skewed_matrix(100_000, 20_000, 5_000_000)
     print(
-        "| Rank | Solver | implicit | Refit | Loss, Refit / implicit | Speed-up | For each sweep |\n"
-        + "| --- " * 7
+        "| Rank | Solver | implicit | Refit | Loss, Refit / implicit | Speed-up | For each sweep | Serial |\n"
+        + "| --- " * 8
         + "|"
     )
     for rank in arguments.ranks:

@@ -97,9 +97,11 @@ class Story:
         except InputError as error:
             self.screen.results.print(str(error))
             return
+        from refit_pipelines.serving.listener import bound, url_of
         from refit_pipelines.serving.server import serving
 
-        with serving(load_job(self.folder / name), self._registry(name)) as url:
+        with bound() as listener, serving(load_job(self.folder / name), self._registry(name), listener):
+            url = url_of(listener)
             body = json.dumps({"rows": [row]}, ensure_ascii=False)
             self._prompt("serve", name, "--port", url.rpartition(":")[2], after=" &")
             self.screen.results.print(f"$ curl {url}/predict --data {shlex.quote(body)}", style="cyan")

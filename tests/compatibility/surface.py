@@ -266,7 +266,7 @@ PARTS = {"commands": commands, "console scripts": console_scripts, "job keys": j
 def _record():
     """Of a Python name's optional parameters and outputs, only those that the manual names are a promise."""
     repository = Path(__file__).parents[2]
-    pages = [repository / "README.md", *repository.glob("docs/*.md")]
+    pages = [repository / "README.md", *repository.glob("docs/**/*.md")]
     code = re.findall(r"```.*?```|`.*?`", "".join(page.read_text() for page in pages), re.DOTALL)
     shown = {*re.findall(r"\w+", " ".join(code)), "**"}
     described = {part: describe() for part, describe in PARTS.items()}

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from refit_pipelines.job.file import open_to_answer
 from refit_pipelines.registry import actions
 from refit_pipelines.registry.registry import NUMBER
+from refit_pipelines.serving.listener import bound, url_of
 from refit_pipelines.serving.server import serving
 from tests.gate.evidence import night
 
@@ -22,8 +23,9 @@ from tests.gate.evidence import night
 def served(job_file, root=None, **options):
     job, folder, registry = open_to_answer(job_file, root)
     with (
-        serving(job, registry, folder=folder, **options) as url,
-        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+        bound() as listener,
+        serving(job, registry, listener, folder=folder, **options),
+        httpx.Client(base_url=url_of(listener), trust_env=False, timeout=60) as client,
     ):
         yield client
 

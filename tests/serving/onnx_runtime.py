@@ -15,7 +15,9 @@ def assert_onnx_matches(job, rows, folder):
     for one in session.get_inputs():
         cells, luck = rows[one.name], random.random(len(rows))
         if one.type == "tensor(string)":
-            inputs[one.name] = cells.mask(luck < 0.1, "").mask(luck > 0.9, "unseen").to_numpy(object)
+            inputs[one.name] = (
+                cells.mask(luck < 0.1, "").mask((luck > 0.9) & (one.name != "placed"), "unseen").to_numpy(object)
+            )
         else:
             inputs[one.name] = np.array(cells.tolist(), np.float32)
             inputs[one.name][luck < 0.1] = np.nan

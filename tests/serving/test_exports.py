@@ -4,12 +4,18 @@ from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
+import tensorflow as tf
 import yaml
 
 import refit_pipelines
-from refit_components.kinds.gbdt import onnx_export
+from refit_components.data.spec import Column
+from refit_components.features import ops
+from refit_components.kinds.gbdt import onnx_columns
+from refit_components.kinds.gbdt.onnx_graph import GraphBuilder
 from refit_components.runtime import requirements
 from tests.cli import refit, write_job
 from tests.compatibility import FORMAT_1_KINDS
@@ -30,7 +36,13 @@ def table():
     colour = random.choice(["red", " Red", "grün", "N.Y.", "NA", "na", "a|b*"], 4000)
     vector = random.normal(size=(4000, 2)).round(2)
     score = (shop % 3 == 0) * 2 + level + (colour == "na") * 3 + (colour == "N.Y.") * 2 + vector[:, 1]
+    placed = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(10**7, size=4000), "s")
+    tags = [random.choice(list("abcdef"), count, replace=False).tolist() for count in random.integers(4, size=4000)]
+    sport = random.random(4000).round(2)
+    score += (placed.hour > 15) * 2 - np.array(["c" in own for own in tags]) * 2 + 3 * (sport - 0.5)
     rows = {"shop": [f"s{number}" for number in shop], "level": np.where(level > 1.5, -999, level), "colour": colour}
+    rows |= {"placed": placed.astype(str), "tags": list(map("|".join, tags))}
+    rows["topics"] = [f"news:1|sport:{weight}" for weight in sport]
     return pd.DataFrame(rows | {"vector": vector.tolist(), "y": np.digitize(score, [0, 2]).astype(str)})
 
 
@@ -54,6 +66,8 @@ def trees(tmp_path_factory):
 @pytest.mark.slow
 def test_onnx_reads_raw_columns_as_the_saved_model_does(trees, tmp_path):
     assert_onnx_matches(trees, table(), tmp_path)
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    assert {"placed", "tags", "topics"} <= {name for node in nodes for name in node.input}
 
 
 @pytest.mark.slow
@@ -76,15 +90,29 @@ def test_onnx_on_real_tables(name, file, shared_data, tmp_path):
 @pytest.mark.slow
 def test_an_export_that_differs_is_refused_and_leaves_the_old_file(trees, tmp_path, monkeypatch):
     (tmp_path / "model.onnx").write_text("old")
-    monkeypatch.setattr(onnx_export, "cleaned_numbers", lambda graph, raw, column: raw)
+    monkeypatch.setattr(onnx_columns, "cleaned_numbers", lambda graph, raw, column: raw)
     assert "'probabilities' is off by" in export(trees, "onnx", tmp_path / "model.onnx", code=2)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.onnx", "old")]
 
 
+@pytest.mark.parametrize("zone", [None, "", "America/New_York"])
+def test_onnx_reads_a_time_as_the_saved_model_does_or_refuses_it(zone):
+    column, graph = Column(name="at", type="timestamp", zone=zone, missing=("?",)), GraphBuilder()
+    parts = onnx_columns.time_parts(graph, "at", column, [np.inf] * 5)
+    outputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows"]) for name in parts]
+    model = graph.model([onnx.helper.make_tensor_value_info("at", onnx.TensorProto.STRING, ["rows"])], outputs)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    times = ["2024-02-29", " 1969-12-31 23:59 ", "2087-11-03T06:30:59.25Z", "1900-03-01T00:00:07+00:00", "", "?"]
+    shifted = ["2024-03-10T01:59-05:00", "2024-03-10T12:45:10+05:30", "2024-11-03T06:00:00.5-00:30"]
+    times += shifted * (zone != "")
+    found = np.stack(session.run(None, {"at": np.array(times, object)}), 1)
+    np.testing.assert_array_equal(found, ops.time_parts(tf.constant(times), column))
+    for wrong in ["2023-02-29", "2024-01-31 25:00", "31 Jan 2024", "soon", *shifted * (zone == "")]:
+        with pytest.raises(Exception, match="column 'at' holds what is not a date"):
+            session.run(None, {"at": np.array([times[0], wrong], object)})
+
+
 def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypatch):
-    message = export(released("gbdt"), "onnx", tmp_path / "a", code=2)
-    assert "'placed' (timestamp)" in message
-    assert "'topics' (weighted)" in message
     assert "kind wals; use mlflow" in export(released("wals"), "onnx", tmp_path / "a", code=2)
     assert "kind gbdt; use onnx or mlflow" in export(released("gbdt"), "ctranslate2", tmp_path / "a", code=2)
     assert "Cannot write" in export(released("gbdt"), "mlflow", tmp_path / "a/b", code=2)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import httpx
@@ -20,7 +21,8 @@ from hypothesis import HealthCheck, given, settings
 import refit_pipelines
 from refit_pipelines.job.file import open_job
 from refit_pipelines.registry import actions
-from refit_pipelines.serving import limits, routes, served_version, signatures
+from refit_pipelines.serving import limits, served_version, signatures
+from refit_pipelines.serving.turns import Batcher, Turns
 from tests.cli import refit, write_job
 from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import ask, eventually, metric, promote_copy, rows_of, served
@@ -105,6 +107,7 @@ def test_an_item_that_the_job_s_file_gains_is_gone_from_the_next_answer_of_any_v
     shutil.copytree(released("wals").parent, tmp_path, dirs_exist_ok=True)
     settings = yaml.safe_load((job := tmp_path / "job.yaml").read_text())
     settings["model"]["never_recommend_file"] = "banned.txt"
+    settings["model"]["only_recommend_file"] = "absent.txt"  # which must not lift the ban
     job.write_text(yaml.safe_dump(settings))
     (tmp_path / "banned.txt").touch()
     (tmp_path / "users.csv").write_text("user\n1\n")
@@ -149,7 +152,7 @@ def test_small_requests_are_answered_between_the_pieces_of_a_large_one():
         yield name.encode()
 
     async def both():
-        turns = routes._Turns()
+        turns = Turns()
         large = asyncio.create_task(turns.finish(work("large", 20)))
         await asyncio.sleep(0.03)
         order.append((await turns.finish(work("small", 0))).decode())
@@ -157,6 +160,43 @@ def test_small_requests_are_answered_between_the_pieces_of_a_large_one():
 
     asyncio.run(both())
     assert "large" in order[order.index("small") :]
+
+
+def test_what_comes_during_a_call_shares_the_next_and_a_wrong_item_fails_alone():
+    calls = []
+
+    def answer(items):
+        calls.append("".join(items))
+        return [str(int(item)).encode() for item in items]
+
+    async def all_of(items):
+        batcher = Batcher(Turns(), answer, most_rows=4)
+        first = asyncio.create_task(batcher.answer("0", 1))
+        await asyncio.sleep(0)
+        return await asyncio.gather(first, *(batcher.answer(item, 1) for item in items), return_exceptions=True)
+
+    *before, error, after = asyncio.run(all_of("12345x7"))
+    assert (before, type(error), after) == ([b"0", b"1", b"2", b"3", b"4", b"5"], ValueError, b"7")
+    assert calls[:3] == ["0", "1234", "5x7"]
+
+
+@pytest.mark.parametrize("kind", ["gbdt", "wals"])
+def test_clients_that_ask_at_once_each_get_what_they_would_alone(released, kind):
+    rows = rows_of(released(kind), 40)
+    bodies = [{"rows": rows[at : at + 1 + at % 3], "top": 2 + at % 7 // 5} for at in range(len(rows))]
+    bodies[3::10] = [{"rows": [rows[0], {}]}] * len(bodies[3::10])
+    with served(released(kind)) as client, ThreadPoolExecutor(16) as clients:
+
+        def post(body):
+            return client.post("/predict", json=body).json()
+
+        alone, together = list(map(post, bodies)), list(clients.map(post, bodies))
+        answered = sum(len(body["rows"]) for body, one in zip(bodies, alone, strict=True) if "answers" in one)
+        assert metric(client, "refit_serve_rows_total") == 2 * answered
+    for one, other in zip(alone, together, strict=True):
+        assert other.get("error") == one.get("error")
+        assert other.get("answers", []) == [pytest.approx(line, abs=1e-5) for line in one.get("answers", [])]
+    assert alone[3]["error"].startswith("Row 2 ")
 
 
 @pytest.mark.parametrize(
@@ -283,12 +323,16 @@ def test_a_champion_that_does_not_load_leaves_the_old_one_until_it_does(own_job,
 def test_the_command_serves_until_it_is_stopped_and_a_job_reads_its_log(own_job, tmp_path):
     rows, program = rows_of(own_job, 900), "from refit_pipelines.cli import main; main()"
     command = [sys.executable, "-c", program, "serve", own_job, "--port", "0", "--log-requests", tmp_path / "log"]
+    command += ["--workers", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stderr.readline().split()[-1]
             assert url.startswith("http://127.0.0.1:")
             with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                 answers = ask(client, rows)["answers"]
+            for _ in range(6):  # whichever worker is asked
+                with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                    eventually(lambda: metric(client, "refit_serve_rows_total") == 900)
             process.send_signal(signal.SIGTERM)
             assert process.wait() == 0
         finally:

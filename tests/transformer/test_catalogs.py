@@ -90,7 +90,7 @@ XLIFF_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" version="2.0" 
 
 def opened(folder, name, text, encoding="utf-8"):
     (folder / name).write_bytes(text.encode(encoding))
-    return open_catalogs([DataFile(path=str(folder / name))])[0]
+    return open_catalogs([DataFile(path=(path := str(folder / name)))])[path]
 
 
 def filled(catalog, translate):

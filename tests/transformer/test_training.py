@@ -208,3 +208,16 @@ def test_wrong_arguments_are_refused(tmp_path):
         train(CONFIG, PAIRS, [])
     with pytest.raises(InputError, match="holds no Transformer"):
         Translator.load(tmp_path)
+
+
+def test_a_step_that_diverges_is_named_before_anything_of_it_is_saved(tmp_path, monkeypatch):
+    take_step = TransformerStep._step
+
+    def spoilt(self, batch, rate_factor):
+        loss, norm = take_step(self, batch, rate_factor)
+        return tf.where(self.dense_optimizer.iterations >= 3, np.nan, loss), norm
+
+    monkeypatch.setattr(TransformerStep, "_step", spoilt)
+    with pytest.raises(InputError, match="diverged at step 3"):
+        train(TransformerConfig(**toy.SMALL, steps=6), PAIRS, VALIDATION, checkpoints=tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tfx import components
+from tfx.components.statistics_gen import component
 from tfx.dsl.components.base import executor_spec
 from tfx.types import artifact_utils
 
@@ -33,7 +33,7 @@ class Executor(Step):
         outputs["statistics"].split_names = artifact_utils.encode_split_names(["train"])
 
 
-class StatisticsGen(components.StatisticsGen):
+class StatisticsGen(component.StatisticsGen):
     """TFX's StatisticsGen with a faster executor, which describes only the split `train`."""
 
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)

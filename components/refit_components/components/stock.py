@@ -1,7 +1,8 @@
 """TFX's own SchemaGen and Trainer, run as steps so that they are shown and timed like ours."""
 
-from tfx import components
+from tfx.components.schema_gen import component as schema_gen_component
 from tfx.components.schema_gen import executor as schema_gen
+from tfx.components.trainer import component as trainer_component
 from tfx.components.trainer import executor as trainer
 from tfx.dsl.components.base import executor_spec
 
@@ -16,9 +17,9 @@ class TrainerExecutor(StockStep):
     name, stock, in_place = "train", trainer.GenericExecutor, True
 
 
-class SchemaGen(components.SchemaGen):
+class SchemaGen(schema_gen_component.SchemaGen):
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(SchemaExecutor)
 
 
-class Trainer(components.Trainer):
+class Trainer(trainer_component.Trainer):
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(TrainerExecutor)

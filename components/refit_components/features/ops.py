@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from refit_components.data.config import DAY
 from refit_components.data.spec import Column
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE, numeric_markers
@@ -164,17 +163,7 @@ def time_parts(raw: tf.Tensor, column: Column) -> tf.Tensor:
         utc = tf.where(is_instant, seconds - offsets, seconds)
         seconds = tf.where(is_instant, utc + tf.gather(by_period, tf.searchsorted(changes, utc, "right")), seconds)
 
-    days, clock = seconds // DAY, seconds % DAY
-    # Hinnant's `civil_from_days`: the calendar repeats every 146,097 days, and month lengths every five months.
-    # Its years start in March.
-    of_era = (days - dates.MARCH_OF_YEAR_0) % 146_097
-    years = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
-    of_year = of_era - (365 * years + years // 4 - years // 100)
-    months = (5 * of_year + 2) // 153
-    month, day = (months + 2) % 12 + 1, of_year - (153 * months + 2) // 5 + 1
-    hours = clock // 3600 + clock // 60 % 60 / 60 + clock % 60 / 3600
-    weekday = (days + 3) % 7  # 1970 began on a Thursday
-    parts = tf.cast(tf.stack([days + hours / 24, month, day, weekday, hours], axis=1), tf.float32)
+    parts = tf.cast(tf.stack(dates.calendar_parts(seconds), axis=1), tf.float32)
     return tf.where(is_date[:, None], parts, np.nan)
 
 

@@ -29,7 +29,7 @@ class RecommenderConfig(SweepConfig):
     value_exponent: Exponent | None = None
     """p: a pair's weight is log₂(1 + |total| / median total)^p, so 0 ignores the size of values. Default: searched."""
     max_sweeps: Sweeps | None = None
-    """Sweeps of the final fit; one updates all users or all items. Default: 24 from a random start, otherwise 8."""
+    """Sweeps after tuning; one updates all users or all items. Default: 24 from a random start, otherwise 8."""
     exclude_seen: bool = True
     """Whether to leave out the items that a user already has in `data.train`."""
     never_recommend: tuple[str, ...] = ()

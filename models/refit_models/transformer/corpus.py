@@ -48,7 +48,7 @@ class MaskedPairs:
 
 
 def approved_translations(sources: list[str], targets: list[str]) -> dict[str, str]:
-    """Returns each source's commonest target. Of equally common ones it takes the last, which is the newest."""
+    """Returns each source's commonest target. Of equally common ones it takes the last."""
     counts = collections.Counter(zip(reversed(sources), reversed(targets), strict=True))
     return dict(pair for pair, _ in reversed(counts.most_common()))
 

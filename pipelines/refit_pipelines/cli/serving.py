@@ -3,8 +3,6 @@
 import contextlib
 import enum
 import os
-import signal
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -160,6 +158,7 @@ def serve(
     log_requests: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write rows and answers there, as Parquet.")
     ] = None,
+    workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Processes, each with the model.")] = 1,
     root: Root = None,
     overrides: Overrides = None,
     verbose: Verbose = False,
@@ -168,18 +167,11 @@ def serve(
     job, folder, registry = open_to_answer(job_file, root, overrides)
     require_extra("serve")
     registry.champion(registry.state())  # refused before TensorFlow's import
-    from refit_pipelines.report.terminal import terminal
-    from refit_pipelines.runner.importing import resolve_heavy
+    from refit_pipelines.cli.server_processes import Server
+    from refit_pipelines.serving.listener import bound
 
-    with terminal(verbose) as screen:
-        serving = resolve_heavy("refit_pipelines.serving.server:serving")
-        with serving(job, registry, host, port, overrides or (), log_requests, folder) as url:
-            stop = threading.Event()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: stop.set())
-            screen.messages.print(f"Serving {job.name} at {url}")
-            while not stop.wait(0.2):  # a signal that reaches another thread does not end a wait
-                pass
+    with bound(host, port) as listener:
+        Server(job, folder, registry.root, listener, overrides or [], log_requests, verbose).run(workers)
 
 
 def export(

@@ -16,7 +16,7 @@ import pydantic
 from refit_components.data import inference
 from refit_components.data.config import FileFormat, parsed_duration, refuse_credentials, seconds
 from refit_components.data.files import DataFile
-from refit_components.data.formats.choice import FORMATS, open_catalogs
+from refit_components.data.formats.choice import FORMATS, open_catalogs, require_one_language
 from refit_components.data.formats.messages import Catalog
 from refit_components.data.names import nearest
 from refit_components.data.spec import Column
@@ -139,7 +139,8 @@ def _draft(paths: Sequence[str], folder: str, hints: Hints) -> Draft:
         )
     draft.name = file_sets["train"].name
     if catalogs := open_catalogs(file for file_set in file_sets.values() for file in file_set.files):
-        _draft_fine_tuning(draft, catalogs)
+        require_one_language(catalogs)
+        _draft_fine_tuning(draft, list(catalogs.values()))
         return draft
     draft.set("data.window", file_sets["train"].days, "days to train on: as many as there are now")
     known = [name for name in (hints.label, hints.row, hints.column) if name]

@@ -89,7 +89,7 @@ class Job(Config):
     """Columns for whose values the metrics are given too."""
     checks: ChecksConfig = ChecksConfig()
     final_fit: bool | None = None
-    """Whether the served model also learns `eval`. Default: true with `data.holdout`, otherwise false."""
+    """Whether the served model also learns `eval`. Default: true with `data.holdout` and no `data.eval`."""
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
     notify: NotifyConfig = NotifyConfig()

@@ -5,8 +5,9 @@
 - `evaluation`: scores versions on a labelled file, for `refit evaluate`.
 - `learnt_rows`: how much of such a file a version has learnt.
 - `predictor`: answers rows in memory, for Python, the server and MLflow.
-- `server`: `refit serve`: its routes and threads, and following the registry.
-- `served_version`: a loaded version, and its signatures in TensorFlow Serving's JSON.
+- `server`: the threads of `refit serve`, on a socket from `listener`.
+- `routes`: what it answers, and `turns` in which order.
+- `served_version`: a loaded version, and following the registry. `signatures` speaks TensorFlow Serving's JSON.
 - `traffic`: the server's metrics, its watch on the inputs and its request log.
 - `limits`: how large a request may be.
 

@@ -27,7 +27,13 @@ from refit_components.runtime.stages import BeamWorkers
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
-from refit_pipelines.serving.stored_version import input_monitor, ruling, settings_of, warn_of_changes
+from refit_pipelines.serving.stored_version import (
+    absent_rule_files,
+    input_monitor,
+    settings_of,
+    warn_of_changes,
+    without_files,
+)
 
 if TYPE_CHECKING:
     from refit_components.events.live import LiveLogs
@@ -116,7 +122,7 @@ def answers(
         answer: What stands in for the kind's own `predict`.
         where: Conditions on a recommender's catalogue.
     """
-    config = settings_of(model, overrides, ruling(job.model))
+    config = settings_of(model, overrides, without_files(job.model, absent_rule_files(job.model)))
     answer = answer or pkgutil.resolve_name(kind_named(config.kind).predict)
     filters = {"where": where} if where else {}
     request = PredictRequest(model, config, files[0], job.data, tuple(keep), top, explained, filters=filters, logs=logs)

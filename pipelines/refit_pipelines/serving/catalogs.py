@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refit_components.data.files import DataFile, expand
-from refit_components.data.formats.choice import format_of, open_catalogs
+from refit_components.data.formats.choice import format_of, open_catalogs, require_one_language
+from refit_components.data.formats.messages import Catalog
 from refit_components.runtime import progress
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
@@ -41,9 +42,10 @@ def fill_catalog(
         raise InputError("--input: give one catalog at a time.")
     if output and output.suffix and format_of(DataFile(path=output.name)) != form:
         raise InputError(f"--output: a filled catalog keeps its format. Name a .{form} file.")
-    open_catalogs([*_training_catalog(job, folder), *files])
-    (catalog,) = catalogs
-    sources = list(dict.fromkeys(one.source for one in catalog.messages if one.source.strip() and not one.target))
+    require_one_language(_training_catalog(job, folder) | catalogs)
+    (catalog,) = catalogs.values()
+    empty = [one for one in catalog.messages if one.source.strip() and not one.target]
+    sources = list(dict.fromkeys(one.source for one in empty))
     sound: dict[str, str] = {}
     if sources:
         with tempfile.TemporaryDirectory(prefix="refit-") as scratch, progress.withheld():
@@ -52,7 +54,6 @@ def fill_catalog(
         if "lost" not in rows[0]:
             raise InputError("This version cannot keep placeholders whole. Train a new one, with `refit run`.")
         sound = {source: row["translation"] for source, row in zip(sources, rows, strict=True) if not row["lost"]}
-    empty = [one for one in catalog.messages if one.source.strip() and not one.target]
     contents, count = catalog.filled([None if one.target else sound.get(one.source) for one in catalog.messages])
     if count < len(empty):
         example = next((f", such as {source[:80]!r}" for source in sources if source not in sound), "")
@@ -62,8 +63,8 @@ def fill_catalog(
     return contents, f"Filled {count:,} of {len(empty):,} empty strings, and marked them for review.{copies}"
 
 
-def _training_catalog(job: Job, folder: str) -> list[DataFile]:
+def _training_catalog(job: Job, folder: str) -> dict[str, Catalog]:
     """Returns the job's first file, which tells its language, if that is a catalog and within reach here."""
     with contextlib.suppress(InputError):
-        return [file for file in expand(job.data, job.data.train[0], "train", folder)[:1] if open_catalogs([file])]
-    return []
+        return open_catalogs(expand(job.data, job.data.train[0], "train", folder)[:1])
+    return {}

@@ -26,7 +26,7 @@ from refit_components.runtime import progress
 from refit_components.runtime.storage import is_url
 from refit_components.stored_model import StoredModel
 from refit_models.core.errors import InputError
-from refit_pipelines.serving.stored_version import ruling, settings_of, with_query
+from refit_pipelines.serving.stored_version import absent_rule_files, settings_of, with_query, without_files
 
 if TYPE_CHECKING:
     from refit_components.events.live import LiveLogs
@@ -109,7 +109,8 @@ class Predictor:
         self._file = DataFile(path="the input", format=FileFormat(decimal=data.decimal, day_first=data.day_first))
         self._rule_files, self._next_look, self._looking = job.rule_files() if job else (), 0.0, threading.Lock()
         self._stamps = list(map(file_stamp, self._rule_files))
-        self._config = settings_of(model, overrides, ruling(job))
+        self._never_seen = absent_rule_files(job)  # a file that goes missing later leaves its last list in force
+        self._config = settings_of(model, overrides, without_files(job, self._never_seen))
         self._answer = pkgutil.resolve_name(kind_named(self._config.kind).predict)
         self._logs = logs
         self._queries: dict[str | None, tuple[ModelConfig, ModelConfig, RowReader]] = {}
@@ -126,7 +127,9 @@ class Predictor:
                 try:
                     if (stamps := list(map(file_stamp, self._rule_files))) != self._stamps:
                         self._stamps = stamps
-                        self._config = settings_of(self.model, self._overrides, self._job)
+                        self._never_seen -= set(itertools.compress(self._rule_files, stamps))
+                        job = without_files(self._job, self._never_seen)
+                        self._config = settings_of(self.model, self._overrides, job)
                 except InputError as error:
                     progress.warn(f"The earlier list stays in force. {error}")
         return self._config

@@ -1,73 +1,65 @@
-"""The server's routes: `/predict`, those of TensorFlow Serving's REST API, the health check and the metrics.
-
-A request for predictions is a `Work`. A small one is done in one step. A large one takes a step for each piece of its
-rows, one such request at a time, and before each step gives way to the small ones.
-"""
+"""The server's routes: `/predict`, those of TensorFlow Serving's REST API, the health check and the metrics."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
+import itertools
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from refit_components.data.values.cells import shown
+from refit_components.predict.in_memory import FEW_ROWS
 from refit_components.runtime import progress
 from refit_models.core.errors import InputError
 from refit_pipelines.serving import limits
 from refit_pipelines.serving.predictor import Answers
 from refit_pipelines.serving.served_version import ChampionFollower, ServedVersion
 from refit_pipelines.serving.traffic import ServerMetrics, Traffic
+from refit_pipelines.serving.turns import Batcher, Turns, Work
 
-Work = Iterator[bytes | None]
-"""Yields None wherever it can pause, and at last the JSON of its answer."""
 _OVERLAY_NAME = "model"  # what the overlay's TensorFlow Serving calls every job
 _ROWS_FORM = 'Send {"rows": [{"COLUMN": VALUE}]}, and for a recommender any of top, query, only, never and where.'
-_LONGEST_WAIT = 0.05  # seconds for which a large request gives way, so that steady traffic cannot starve it
 
 
-class _Turns:
-    """Runs each `Work` in threads, and lets the small ones go first."""
+class _RowsRequest(NamedTuple):
+    """A request to `/predict` that is within the limits."""
 
-    def __init__(self) -> None:
-        self._small, self._no_small, self._large = 0, asyncio.Event(), asyncio.Lock()
+    version: ServedVersion
+    rows: list[Any]
+    top: int
+    options: dict[str, Any]
+    pieces: list[slice]
 
-    async def finish(self, work: Work) -> bytes:
-        self._small += 1
-        self._no_small.clear()
-        try:
-            answer = await run_in_threadpool(next, work)
-        finally:
-            self._small -= 1
-            if not self._small:
-                self._no_small.set()
-        if answer is not None:
-            return answer
-        async with self._large:
-            while answer is None:
-                with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._no_small.wait(), _LONGEST_WAIT)
-                answer = await run_in_threadpool(next, work)
-        return answer
+    @staticmethod
+    def checked(version: ServedVersion, body: dict[str, Any]) -> _RowsRequest:
+        rows, top = body.get("rows"), body.get("top", 10)
+        options = {name: value for name, value in body.items() if name not in ("rows", "top")}
+        if not isinstance(rows, list) or options.keys() - {"query", "only", "never", "where"}:
+            raise InputError(_ROWS_FORM)
+        pieces = limits.pieces(len(rows), (cell for row in rows if type(row) is dict for cell in row.values()), top)
+        return _RowsRequest(version, rows, top, options, pieces)
+
+    @property
+    def can_share_a_call(self) -> bool:
+        is_plain = not (self.options or self.version.predictor.input_spec.together)
+        return is_plain and 0 < len(self.rows) <= FEW_ROWS and len(self.pieces) == 1
+
+    def response(self, answers: bytes) -> bytes:
+        return b'{"version":%d,"answers":%b}' % (self.version.number, answers)
 
 
-def _answer_rows(traffic: Traffic, version: ServedVersion, body: dict[str, Any]) -> Work:
-    rows, top = body.get("rows"), body.get("top", 10)
-    options = {name: value for name, value in body.items() if name not in ("rows", "top")}
-    if not isinstance(rows, list) or options.keys() - {"query", "only", "never", "where"}:
-        raise InputError(_ROWS_FORM)
-    pieces = limits.pieces(len(rows), (cell for row in rows if type(row) is dict for cell in row.values()), top)
+def _answer_rows(traffic: Traffic, request: _RowsRequest) -> Work:
+    version, rows, top, options, pieces = request
     parts, texts = [], []
     for piece in [slice(0, None)] if version.predictor.is_together(options.get("query")) else pieces:
         yield from [None] * (len(pieces) > 1)
@@ -75,7 +67,24 @@ def _answer_rows(traffic: Traffic, version: ServedVersion, body: dict[str, Any])
         texts.append(_encoded(answers.dicts()))
     if options.get("query") in (None, getattr(version.predictor.config, "query", None)):  # others have other columns
         traffic.add(version, rows, parts[0] if len(parts) == 1 else Answers.joined(parts))
-    yield b'{"version":%d,"answers":%b}' % (version.number, _one_list(texts))
+    yield request.response(_one_list(texts))
+
+
+def _answer_together(traffic: Traffic, requests: Sequence[_RowsRequest]) -> list[bytes]:
+    """The response to each request, from one call for each run of those that have the same version and `top`."""
+    responses, calls = [], []
+    for (version, top), group in itertools.groupby(requests, lambda one: (one.version, one.top)):
+        alike = list(group)
+        rows = [row for one in alike for row in one.rows]
+        calls.append((version, rows, answers := version.predictor.answer(rows, top)))
+        lines: list[list[Any]] = [[] for _ in alike]
+        lines_of_row = [own for one, own in zip(alike, lines, strict=True) for _ in one.rows]
+        for row, line in zip(answers.positions.tolist(), answers.dicts(), strict=True):
+            lines_of_row[row].append(line)
+        responses += [one.response(_encoded(own)) for one, own in zip(alike, lines, strict=True)]
+    for call in calls:  # only now, as after a failure the others are answered again
+        traffic.add(*call)
+    return responses
 
 
 def _answer_tensors(version: ServedVersion, body: dict[str, Any]) -> Work:
@@ -92,6 +101,12 @@ def _answer_tensors(version: ServedVersion, body: dict[str, Any]) -> Work:
     named = b"{%b}" % b",".join(_encoded(name) + b":" + text for name, text in joined.items())
     key = b"predictions" if call.by_row else b"outputs"
     yield b'{"%b":%b}' % (key, named if len(joined) > 1 else next(iter(joined.values())))
+
+
+def _begun(body: bytes, begin: Callable[[], Work]) -> Work:
+    """The work that `begin` gives. With a large body, even parsing it waits for its turn."""
+    yield from [None] * (len(body) > limits.SMALL_BYTES)
+    yield from begin()
 
 
 def _encoded(content: Any) -> bytes:
@@ -115,22 +130,32 @@ def application(name: str, champion: ChampionFollower, traffic: Traffic, metrics
             raise HTTPException(404, f"Version {version.number} is in service, not {path['number']}.")
         return version
 
-    turns = _Turns()
+    turns = Turns()
+    batcher = Batcher(turns, functools.partial(_answer_together, traffic), FEW_ROWS)
+
+    async def rows(version: ServedVersion, body: bytes) -> bytes:
+        def checked() -> _RowsRequest:
+            return _RowsRequest.checked(version, _parsed(body))
+
+        if len(body) > limits.SMALL_BYTES:
+            return await turns.finish(_begun(body, lambda: _answer_rows(traffic, checked())))
+        if (request := checked()).can_share_a_call:
+            return await batcher.answer(request, len(request.rows))
+        return await turns.finish(_answer_rows(traffic, request))
+
+    async def tensors(version: ServedVersion, body: bytes) -> bytes:
+        return await turns.finish(_begun(body, lambda: _answer_tensors(version, _parsed(body))))
 
     def predicting(
-        route: str, answer: Callable[[ServedVersion, dict[str, Any]], Work]
+        route: str, answer: Callable[[ServedVersion, bytes], Awaitable[bytes]]
     ) -> Callable[[Request], Awaitable[Response]]:
         """Makes an endpoint that is counted and timed."""
-
-        def work(version: ServedVersion, body: bytes) -> Work:
-            yield from [None] * (len(body) > limits.SMALL_BYTES)
-            yield from answer(version, _parsed(body))
 
         async def endpoint(request: Request) -> Response:
             start = time.perf_counter()
             try:
                 body, version = await _body(request), version_for(request)
-                content = await turns.finish(work(version, body))
+                content = await answer(version, body)
                 response = Response(content, 200, {"Refit-Version": str(version.number)}, "application/json")
             except Exception as error:
                 response = _failure(request, error)
@@ -155,16 +180,16 @@ def application(name: str, champion: ChampionFollower, traffic: Traffic, metrics
 
     def exposition(_: Request) -> Response:
         traffic.flush()
-        return Response(generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return Response(metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    tensors = predicting("tensorflow", _answer_tensors)
+    signatures = predicting("tensorflow", tensors)
     routes = [
-        Route("/predict", predicting("rows", functools.partial(_answer_rows, traffic)), methods=["POST"]),
+        Route("/predict", predicting("rows", rows), methods=["POST"]),
         Route("/healthz", health),
         Route("/metrics", exposition),
     ]
     for model in ("/v1/models/{name}", "/v1/models/{name}/versions/{number:int}"):
-        routes += [Route(f"{model}:predict", tensors, methods=["POST"]), Route(f"{model}/metadata", metadata)]
+        routes += [Route(f"{model}:predict", signatures, methods=["POST"]), Route(f"{model}/metadata", metadata)]
         routes.append(Route(model, status))
     return Starlette(routes=routes, exception_handlers={HTTPException: _failure})
 

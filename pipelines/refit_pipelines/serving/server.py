@@ -16,7 +16,6 @@ import uvicorn
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from refit_components.runtime import progress
-from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
 from refit_pipelines.registry.registry import Registry
 from refit_pipelines.serving import limits
@@ -32,59 +31,40 @@ _GRACE = 20  # seconds for the requests that are under way at the end
 def serving(
     job: Job,
     registry: Registry,
-    host: str = "127.0.0.1",
-    port: int = 0,
+    listener: socket.socket,
     overrides: Sequence[str] = (),
     request_log: str | None = None,
     folder: str = ".",
-) -> Iterator[str]:
-    """Serves the job while the block runs, at the URL that it yields. Port 0 is any free one.
-
-    `folder` is what the job's paths start from.
-    """
+) -> Iterator[None]:
+    """Serves the job on a bound socket while the block runs. `folder` is what the job's paths start from."""
     metrics = ServerMetrics()
     traffic = Traffic(metrics, RequestLog(request_log, metrics) if request_log else None)
-    with _bound(host, port) as listener:
-        champion = ChampionFollower(job, folder, registry, overrides, metrics)
-        app = application(job.name, champion, traffic, metrics)
-        config = uvicorn.Config(
-            app,
-            http=_TimedProtocol,
-            log_config=None,
-            access_log=False,
-            lifespan="off",
-            timeout_graceful_shutdown=_GRACE,
-        )
-        server, stop = uvicorn.Server(config), threading.Event()
-        threads = [threading.Thread(target=server.run, args=([listener],))]
-        threads += [threading.Thread(target=_repeat, args=(work, stop)) for work in (champion.follow, traffic.flush)]
-        listener.listen()
-        for thread in threads:
-            thread.start()
-        try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            stop.set()
-            threads[0].join()
-            traffic.flush(last=True)
-            for thread in threads[1:]:
-                thread.join()
-            gc.unfreeze()
-
-
-@contextlib.contextmanager
-def _bound(host: str, port: int) -> Iterator[socket.socket]:
-    """Takes the address before the model is loaded, so that a wrong one is refused at once. Nobody can connect yet."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind((host, port))
-        except (OSError, TypeError) as error:
-            raise InputError(
-                f"Cannot listen on {host}, port {port} ({error}); give another --host or --port."
-            ) from None
-        yield listener
+    champion = ChampionFollower(job, folder, registry, overrides, metrics)
+    config = uvicorn.Config(
+        application(job.name, champion, traffic, metrics),
+        http=_TimedProtocol,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        timeout_graceful_shutdown=_GRACE,
+    )
+    server, stop = uvicorn.Server(config), threading.Event()
+    threads = [threading.Thread(target=server.run, args=([listener],))]
+    threads += [threading.Thread(target=_repeat, args=(work, stop)) for work in (champion.follow, traffic.flush)]
+    listener.listen()
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        stop.set()
+        threads[0].join()
+        traffic.flush(last=True)
+        for thread in threads[1:]:
+            thread.join()
+        gc.unfreeze()
 
 
 def _repeat(work: Callable[[], None], stop: threading.Event) -> None:

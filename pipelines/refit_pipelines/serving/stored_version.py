@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import typing
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import pydantic
@@ -89,11 +89,17 @@ def warn_of_changes(monitor: DataComparison) -> None:
         progress.warn(change.message or "")
 
 
-def ruling(job: ModelConfig | None) -> ModelConfig | None:
-    """Today's `model` section, unless a file of its lists is not here, as on a machine that has only the registry."""
-    if absent := [path for path in (job.rule_files() if job else ()) if file_stamp(path) is None]:
-        progress.warn(f"{absent[0]} is not there, so the lists that the version was trained with apply.")
-    return None if absent else job
+def absent_rule_files(job: ModelConfig | None) -> set[str]:
+    """The files of the job's lists that are not here, as on a machine that has only the registry. It warns of each."""
+    absent = [path for path in (job.rule_files() if job else ()) if file_stamp(path) is None]
+    for path in absent:
+        progress.warn(f"{path} is not there, so that list applies as the version was trained with it.")
+    return set(absent)
+
+
+def without_files(job: ModelConfig | None, paths: Collection[str]) -> ModelConfig | None:
+    """A `model` section in which the keys that name these files are unset."""
+    return job and job.model_copy(update={key: None for key, value in job if getattr(value, "path", None) in paths})
 
 
 def settings_of(model: StoredModel, overrides: Sequence[str], job: ModelConfig | None = None) -> ModelConfig:

@@ -9,6 +9,8 @@ import collections
 import datetime
 import itertools
 import json
+import math
+import os
 import threading
 import time
 import uuid
@@ -19,7 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from refit_components.data.names import folded
 from refit_components.runtime import progress
@@ -38,16 +41,23 @@ _MOST_WAITING = 10_000  # requests; past this, each waits until the queue is emp
 
 
 class ServerMetrics:
-    """The metrics that `/metrics` shows."""
+    """The metrics that `/metrics` shows. Those of several workers are added up through files in a shared folder."""
 
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        self._shown = registry = CollectorRegistry()
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            MultiProcessCollector(self._shown)
+            registry = CollectorRegistry()
+        else:
+            ProcessCollector(registry=registry)
+
+        def gauge(name: str, about: str, *labels: str) -> Gauge:
+            return Gauge(f"refit_serve_{name}", about, labels, registry=registry, multiprocess_mode="mostrecent")
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(f"refit_serve_{name}", about, labels, registry=registry)
 
-        self.version = Gauge("refit_serve_version", "The version in service.", registry=registry)
+        self.version = gauge("version", "The version in service.")
         self.load_failures = counter("load_failures", "Attempts to follow the registry that failed.")
         self.requests = counter("requests", "Requests for predictions.", "route", "status")
         self.seconds = Histogram(
@@ -56,10 +66,11 @@ class ServerMetrics:
         self.rows = counter("rows", "Rows that /predict answered.")
         self.gaps = counter("gaps", "Rows without a value.", "column")
         self.unseen = counter("unseen", "Categories and ids that training never saw.", "column")
-        self.drift = Gauge(
-            "refit_serve_drift", "Distance of recent rows from the training data.", ["column"], registry=registry
-        )
+        self.drift = gauge("drift", "Distance of recent rows from the training data.", "column")
         self.unlogged = counter("unlogged_rows", "Rows that the request log could not write.")
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._shown)
 
 
 class RequestLog:
@@ -158,6 +169,7 @@ class Traffic:
         self._number, self._window_rows = 0, 0
         self._window: DataComparison
         self._warned: set[tuple[str, str]] = set()
+        self._measured: set[str] = set()  # the columns that have had a drift
 
     def add(self, version: ServedVersion, rows: Sequence[Mapping[str, Any]], answers: Answers) -> None:
         self._waiting.append(_AnsweredRequest(version, rows, answers, time.time()))
@@ -186,7 +198,8 @@ class Traffic:
         metrics = self._metrics
         if version.number != self._number:
             self._warned.clear()
-            metrics.drift.clear()
+            for name in self._measured:  # a metric that several workers share cannot be removed
+                metrics.drift.labels(name).set(math.nan)
         if version.number != self._number or self._window_rows >= WINDOW_ROWS:
             self._number, self._window, self._window_rows = version.number, version.monitor.emptied(), 0
         self._window_rows += len(inputs)
@@ -196,6 +209,7 @@ class Traffic:
             metrics.unseen.labels(name).inc(counts.unseen)
             if drift := self._window.drift(name):
                 metrics.drift.labels(name).set(drift.value)
+                self._measured.add(name)
         for change in self._window.warnings() if self._window_rows >= ROWS_FOR_SHARES else ():
             if (change.column, change.check) not in self._warned:
                 self._warned.add((change.column, change.check))

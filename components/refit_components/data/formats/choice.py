@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from refit_components.data.config import FormatName
@@ -69,15 +69,15 @@ def open_table(
     return reader_of(file)(file, known, optional, file_range)
 
 
-def open_catalogs(files: Iterable[DataFile]) -> list[Catalog]:
-    """Opens those of the files that are catalogs of messages, and refuses any mix of target languages.
-
-    Regions of one language, such as `de` and `de-at`, may be mixed.
-    """
+def open_catalogs(files: Iterable[DataFile]) -> dict[str, Catalog]:
+    """Opens those of the files that are catalogs of messages, by path."""
     readers = ((file, reader_of(file)) for file in files)
-    catalogs = {file.path: reader(file, ()).open() for file, reader in readers if issubclass(reader, Catalog)}
+    return {file.path: reader(file, ()).open() for file, reader in readers if issubclass(reader, Catalog)}
+
+
+def require_one_language(catalogs: Mapping[str, Catalog]) -> None:
+    """Refuses a mix of target languages. Regions of one language, such as `de` and `de-at`, may be mixed."""
     paths = {own.languages[1].partition("-")[0]: path for path, own in catalogs.items() if own.languages[1]}
     if len(paths) > 1:
         (first, path), (second, other), *_ = paths.items()
         raise InputError(f"{path} is in the language {first!r}, and {other} in {second!r}. A job translates into one.")
-    return list(catalogs.values())

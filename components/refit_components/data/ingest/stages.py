@@ -17,7 +17,7 @@ from typing import Any
 from refit_components.data.conditions import condition_columns, parse_condition
 from refit_components.data.examples import ExampleSet
 from refit_components.data.files import SPLITS, ChangeWatch, DataFile
-from refit_components.data.formats.choice import open_catalogs, open_table
+from refit_components.data.formats.choice import open_catalogs, open_table, require_one_language
 from refit_components.data.ingest.cache import Cache
 from refit_components.data.ingest.resolve import Resolver
 from refit_components.data.ingest.shards import ConversionTask, write_shard
@@ -195,7 +195,7 @@ def read_options(request: IngestRequest, files: Sequence[DataFile]) -> ReadOptio
     data, roles = request.data, request.roles
     if any(file.targets for file in files) and set(roles.types.values()) != {"text"}:
         raise InputError("Line-aligned `source` and `target` files are for translation; this model needs a table.")
-    open_catalogs(files)
+    require_one_language(open_catalogs(files))
     filtered = [name for text in data.where for name in condition_columns(parse_condition(text))]
     key = data.key or (request.last_split.key if request.last_split else ())
     needed = [*roles.carried, *request.named, *request.slices, *key]

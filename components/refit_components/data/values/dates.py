@@ -95,7 +95,7 @@ def is_date(text: str) -> bool:
     return bool(matches(pa.array([text]), f"{CERTAIN_DATE}|{DAY_FIRST}|{MONTH_FIRST}")[0])
 
 
-# The arithmetic that the reader and the graph share. `xp` is the module of the arrays: numpy or tensorflow.
+# The arithmetic that the reader and the graphs share. `xp` is numpy, tensorflow or a builder of ONNX.
 
 
 def calendar_seconds(fields: Sequence[Any], is_short_year: Any, is_am: Any, is_pm: Any, xp: Any) -> tuple[Any, Any]:
@@ -121,6 +121,22 @@ def _first_day(months: Any) -> Any:
     """
     years = months // 12
     return 365 * years + years // 4 - years // 100 + years // 400 + (153 * (months % 12) + 2) // 5 + MARCH_OF_YEAR_0
+
+
+def calendar_parts(seconds: Any) -> list[Any]:
+    """Returns each Unix time's days since 1970, month, day, weekday (Monday is 0) and hour.
+
+    This is Hinnant's `civil_from_days`: the calendar repeats every 146,097 days. Its years start in March.
+    """
+    days, clock = seconds // DAY, seconds % DAY
+    of_era = (days - MARCH_OF_YEAR_0) % 146_097
+    years = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+    of_year = of_era - (365 * years + years // 4 - years // 100)
+    months = (5 * of_year + 2) // 153
+    month, day = (months + 2) % 12 + 1, of_year - (153 * months + 2) // 5 + 1
+    hours = clock // 3600 + clock // 60 % 60 / 60 + clock % 60 / 3600
+    weekday = (days + 3) % 7  # 1970 began on a Thursday
+    return [days + hours / 24, month, day, weekday, hours]
 
 
 def unix_count_seconds(count: Any, unit: str | None, xp: Any) -> Any:

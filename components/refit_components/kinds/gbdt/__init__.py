@@ -4,7 +4,7 @@ config         the job file's `model` section
 train          the Trainer's function, and the report's figures
 evaluate       judges models by a custom loss
 predict        adds explanations and leaves to `refit predict`
-onnx_export    writes a model as ONNX
+onnx_export    writes a model as ONNX, with the ops of `onnx_columns` and the builder of `onnx_graph`
 """
 
 import dataclasses

@@ -1,15 +1,13 @@
 """The export of trees as an ONNX model, with the inputs and outputs of `from_columns`. It needs the extra `onnx`.
 
-The graph cleans each raw column as the SavedModel does, and stacks the results into a matrix for ONNX's
-TreeEnsembleRegressor. That operator only compares a number with one value, so a category becomes its place among the
-ids that the trees tell apart, and a split by a set becomes a chain of tests for equality.
+The graph reads each raw column as the SavedModel does, and stacks the results into a matrix for ONNX's
+TreeEnsembleRegressor. That operator only compares a number with one value. So a category becomes its place among the
+ids that the trees tell apart, a split by a set becomes a chain of tests for equality, and each id of a list a column.
 """
 
 from __future__ import annotations
 
 import json
-import re
-import string
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -20,14 +18,15 @@ import onnxruntime
 import tensorflow as tf
 from onnx import TensorProto, helper, numpy_helper
 
+from refit_components.data.config import DAY
 from refit_components.data.spec import Column
-from refit_components.data.values.cells import WHITESPACE
-from refit_components.data.values.spellings import WHOLE, truth_spellings
+from refit_components.data.values.spellings import truth_spellings
 from refit_components.features.feature_types import slot_names
 from refit_components.features.inputs import input_names, input_specs
-from refit_components.features.ops import MISSING as MISSING_ID
-from refit_components.features.ops import IdEntries, number_replacements
+from refit_components.features.ops import number_replacements
+from refit_components.kinds.gbdt import onnx_columns
 from refit_components.kinds.gbdt.config import ENSEMBLE_FOLDER, GbdtConfig
+from refit_components.kinds.gbdt.onnx_graph import ML, GraphBuilder
 from refit_components.kinds.tabular.labels import label_centre, positive_index
 from refit_components.kinds.tabular.threshold import threshold_of
 from refit_components.stored_model import StoredModel
@@ -40,11 +39,6 @@ _TRIAL_ROWS, _TOLERANCE = 2000, 1e-5
 _OUTPUTS = ("prediction", "probabilities", "logistic")
 _INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "logit": "Sigmoid"}
 _TYPES = {tf.string: TensorProto.STRING, tf.float32: TensorProto.FLOAT, tf.float64: TensorProto.DOUBLE}
-_ML = "ai.onnx.ml"
-_OPSETS = {"": 20, _ML: 3}  # 20 brought RegexFullMatch
-_IR_VERSION = 9
-_MOST_CHARACTERS = 100_000  # in the values that trees tell apart; RE2 refuses a larger pattern
-_OTHER = 0  # the place of every id that the trees do not tell apart
 _PRESENT = 1  # the code of a row that holds the feature's id
 
 
@@ -76,8 +70,8 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
         raise InputError("ONNX cannot express the output 'leaves'. Train without model.leaf_indices.")
     if clash := set(input_names(plan.features).values()).intersection(_OUTPUTS):
         raise InputError(f"ONNX cannot express the column {min(clash)!r}, which has the name of an output.")
-    matrix, columns = _slot_matrix(graph, model, ensemble)
-    scores = graph.op("TreeEnsembleRegressor", matrix, domain=_ML, **tree_attributes(ensemble, columns))
+    matrix, columns = _feature_matrix(graph, model, ensemble)
+    scores = graph.op("TreeEnsembleRegressor", matrix, domain=ML, **tree_attributes(ensemble, columns))
     inputs = [
         helper.make_tensor_value_info(name, _TYPES[spec.dtype], ["rows", *spec.shape[1:]])
         for name, spec in input_specs(plan.features).items()
@@ -87,35 +81,52 @@ def _converted(model: StoredModel, ensemble: Ensemble) -> onnx.ModelProto:
     return converted
 
 
-def _slot_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) -> tuple[str, dict[int, SlotColumn]]:
-    """Adds the ops that make the matrix of the used slots. Returns it, and by slot where each one lies."""
+def _feature_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble) -> tuple[str, dict[int, MatrixColumn]]:
+    """Adds the ops that make the matrix of the used features. Returns it, and by feature where each one lies."""
     features, names, used = ensemble.features, input_names(model.plan.features), set(ensemble.used_slots)
     wanted = [column for column in model.plan.features if used.intersection(slot_names(column))]
-    if beyond := [f"{c.name!r} ({c.type})" for c in wanted if c.type not in ("number", "vector", "category")]:
+    if texts := [repr(column.name) for column in wanted if column.type == "text"]:
         raise InputError(
-            f"ONNX cannot express these columns: {', '.join(beyond)}. "
-            "Train without them, through model.exclude, or use --format mlflow."
+            f"ONNX cannot cut running text into terms: {', '.join(texts)}. "
+            "Train without it, through model.exclude, or use --format mlflow."
         )
-    values: list[str] = []
-    columns = {}
+    blocks: list[str] = []  # each is [rows, some columns]
+    columns, width = {}, 0
     for column in wanted:
-        for part, name in enumerate(slot_names(column)):
-            if name not in used:
-                continue
-            slot, raw, ids = ensemble.layout.names.index(name), names[column.name], None
-            if column.type == "category":
-                own = np.flatnonzero(features.slots == slot)
-                told_apart = [features.points_of(f) if features.ids[f] == CATEGORY else [features.ids[f]] for f in own]
+        raw = names[column.name]
+        numbers = _numbers(graph, raw, column, model.plan.limits)
+        for name in filter(used.__contains__, slot_names(column)):
+            own = np.flatnonzero(features.slots == ensemble.layout.names.index(name)).tolist()
+            if column.type in ("list", "weighted"):
                 vocabulary = model.vocabularies[name].to_pylist()
-                value, ids = category_places(
-                    graph, raw, column, vocabulary, np.unique(np.hstack(told_apart)).astype(int)
-                )
+                blocks.append(onnx_columns.list_entries(graph, raw, column, vocabulary, features.ids[own]))
+                columns |= {feature: MatrixColumn(position) for position, feature in enumerate(own, width)}
+                width += len(own)
+                continue
+            if column.type == "category":
+                told_apart = [features.points_of(f) if features.ids[f] == CATEGORY else [features.ids[f]] for f in own]
+                known = model.vocabularies[name].to_pylist(), np.unique(np.hstack(told_apart)).astype(int)
+                values, ids = onnx_columns.category_places(graph, raw, column, *known)
             else:
-                raw = graph.op("Gather", raw, np.int64(part), axis=1) if column.type == "vector" else raw
-                value = cleaned_numbers(graph, raw, column)
-            columns[slot] = SlotColumn(len(values), ids)
-            values.append(value)
-    return as_matrix(graph, values), columns
+                values, ids = numbers[name], None
+            blocks.append(graph.op("Unsqueeze", values, np.array([1])))
+            columns |= dict.fromkeys(own, MatrixColumn(width, ids))
+            width += 1
+    # Doubles, so that the leaves are summed in them, as in the SavedModel.
+    return graph.op("Cast", graph.op("Concat", *blocks, axis=1), to=TensorProto.DOUBLE), columns
+
+
+def _numbers(graph: GraphBuilder, raw: str, column: Column, limits: Mapping[str, float]) -> dict[str, str]:
+    """The values of a column's slots by name, if those hold numbers."""
+    names = slot_names(column)
+    if column.type == "timestamp":
+        parts = onnx_columns.time_parts(graph, raw, column, [limits.get(name, np.inf) for name in names])
+    elif column.type == "vector":
+        cleaned = onnx_columns.cleaned_numbers(graph, raw, column)
+        parts = [graph.op("Gather", cleaned, np.int64(part), axis=1) for part in range(len(names))]
+    else:
+        parts = [onnx_columns.cleaned_numbers(graph, raw, column)] if column.type == "number" else []
+    return dict(zip(names, parts, strict=False))
 
 
 def _outputs(graph: GraphBuilder, scores: str, ensemble: Ensemble, model: StoredModel) -> list[onnx.ValueInfoProto]:
@@ -160,14 +171,28 @@ def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]
         return np.where(odd_ones, random.choice(odd, _TRIAL_ROWS), random.choice([*usual, *odd[:1]], _TRIAL_ROWS))
 
     for column, spec in zip(model.plan.features, input_specs(model.plan.features).values(), strict=True):
+        if column.type == "timestamp":
+            # From years before the end of training until after it.
+            last = (model.plan.last_day or 19_000) * DAY
+            seconds = last + random.integers(-1000 * DAY, 100 * DAY, _TRIAL_ROWS)
+            times = np.datetime_as_string(seconds.astype("M8[s]")).tolist()
+            zones = ["Z", "+05:30", "-08:00"] * bool(column.zone)
+            forms = [times[0][:10], f" {times[1][:16].replace('T', ' ')}", *(times[2] + end for end in [".5", *zones])]
+            rows[names[column.name]] = drawn(times, ["", *column.missing, *forms]).astype(object)
+            continue
         if spec.dtype == tf.string:
-            known = model.vocabularies[column.name][:1000].to_pylist() if column.type == "category" else []
+            known = model.vocabularies[column.name][:1000].to_pylist() if column.type != "text" else []
             spelt = [f" {text.swapcase()}\xa0" for text in known[:5]]
             spelt += [*truth_spellings(column), *(f"{text}.0" for text in known[:5] if text.isdigit())]
             # The SavedModel refuses a third value for a boolean.
-            unseen = [] if column.is_boolean else ["never seen", *column.replace]
-            cells = drawn(known, ["", *column.missing, *unseen, *spelt]).astype(object)
-            rows[names[column.name]] = cells.reshape(-1, *[1] * (spec.shape.rank - 1))
+            odd = ["", *column.missing, *([] if column.is_boolean else ["never seen", *column.replace]), *spelt]
+            if column.type == "weighted":
+                known += [f"{text}:{weight:.3f}" for text in known for weight in random.exponential(size=3)]
+            items = np.stack([drawn(known, odd) for _ in range(column.width or 3)], 1).astype(object)
+            cells = items if spec.shape.rank == 2 else items[:, 0]
+            rows[names[column.name]] = (
+                np.array(list(map(column.separator.join, items)), object) if column.separator else cells
+            )
             continue
         parts = []
         for name in slot_names(column):
@@ -179,81 +204,11 @@ def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]
     return rows
 
 
-def cleaned_numbers(graph: GraphBuilder, raw: str, column: Column) -> str:
-    """A column of numbers as float32, with its markers replaced and any centre taken off."""
-    values, number = raw, np.float32 if column.centre is None else np.float64
-    for old, new in number_replacements(column).items():
-        values = graph.op("Where", graph.op("Equal", raw, number(old)), number(new), values)
-    if column.centre is None:
-        return values
-    return graph.op("Cast", graph.op("Sub", values, number(column.centre)), to=TensorProto.FLOAT)
-
-
-def category_places(
-    graph: GraphBuilder, raw: str, column: Column, vocabulary: list[str], used: np.ndarray
-) -> tuple[str, np.ndarray]:
-    """Each row's place among some ids, as float32, and those ids. The first stands for all that are not `used`."""
-    entries = IdEntries.of(column, vocabulary)
-    # Where trees single out unseen values, every known one has to be told from them.
-    wanted = range(entries.unseen) if entries.unseen in used else used.tolist()
-    ids = np.array([entries.unseen, MISSING_ID, *wanted])
-    place_of = {number: place for place, number in enumerate(ids.tolist())}
-
-    def places(table: Mapping[str, int]) -> dict[str, int]:
-        return {text: place_of.get(number, _OTHER) for text, number in table.items()}
-
-    if not entries.folded:
-        return _look_up(graph, raw, places(entries.exact), column, fold=False), ids
-    found = _look_up(graph, raw, places(entries.folded), column, fold=True)
-    if entries.exact:
-        exact = _look_up(graph, raw, places(entries.exact), column, fold=False)
-        is_exact = graph.op("RegexFullMatch", raw, pattern=_any_of(list(entries.exact), column, fold=False))
-        found = graph.op("Where", is_exact, exact, found)
-    return found, ids
-
-
-def _look_up(graph: GraphBuilder, raw: str, places: Mapping[str, int], column: Column, fold: bool) -> str:
-    """Each text's place, as float32.
-
-    ONNX can neither trim text nor, without a locale, lower its case. So a pattern gives each bit of the place.
-    """
-    if sum(len(text) for text, place in places.items() if place) > _MOST_CHARACTERS:
-        raise InputError(f"ONNX cannot express {column.name!r}: the trees tell too many of its values apart.")
-    bits = []
-    for bit in (1 << shift for shift in range(max(places.values()).bit_length())):
-        if texts := [text for text, place in places.items() if place & bit]:
-            is_set = graph.op("RegexFullMatch", raw, pattern=_any_of(texts, column, fold))
-            bits.append(graph.op("Where", is_set, np.float32(bit), np.float32(0)))
-    return graph.op("Sum", *bits) if bits else graph.op("ConstantOfShape", graph.op("Shape", raw))
-
-
-def _any_of(texts: list[str], column: Column, fold: bool) -> str:
-    """A pattern that matches any of the texts amid whitespace, and with `fold` in any ASCII case."""
-
-    def escaped(character: str) -> str:
-        if fold and character in string.ascii_letters:  # RE2's own folding goes beyond ASCII
-            return f"[{character.lower()}{character.upper()}]"
-        return character if character.isalnum() else f"\\x{{{ord(character):x}}}"
-
-    def spelt(text: str) -> str:
-        whole = re.match(WHOLE, text, re.ASCII) if column.point is not None else None
-        return rf"{whole[1]}(?:\.0+)?" if whole else "".join(map(escaped, text))
-
-    spaces = f"[{''.join(map(escaped, WHITESPACE))}]*"
-    return f"{spaces}(?:{'|'.join(map(spelt, texts))}){spaces}"
-
-
-def as_matrix(graph: GraphBuilder, columns: list[str]) -> str:
-    """The columns side by side. They are float64, so that the leaves are summed in it, as in the SavedModel."""
-    stacked = graph.op("Concat", *(graph.op("Unsqueeze", one, np.array([1])) for one in columns), axis=1)
-    return graph.op("Cast", stacked, to=TensorProto.DOUBLE)
-
-
-class SlotColumn(NamedTuple):
-    """Where a slot is in the matrix that the trees read."""
+class MatrixColumn(NamedTuple):
+    """Where a feature is in the matrix that the trees read."""
 
     position: int
-    ids: np.ndarray | None
+    ids: np.ndarray | None = None
     """For a category, the id that each value 0, 1, … of the column stands for; negative for a gap."""
 
 
@@ -270,8 +225,8 @@ class _Node(NamedTuple):
     missing_value_tracks_true: int = 0
 
 
-def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> dict[str, Any]:
-    """The forest as the attributes of TreeEnsembleRegressor. `columns` are by slot."""
+def tree_attributes(ensemble: Ensemble, columns: Mapping[int, MatrixColumn]) -> dict[str, Any]:
+    """The forest as the attributes of TreeEnsembleRegressor. `columns` are by feature."""
     forest, features = ensemble.forest, ensemble.features
     goes_right = np.unpackbits(forest.goes_right, axis=1, bitorder="little").astype(bool)  # [nodes, codes]
     is_split, sizes = forest.is_split, features.sizes
@@ -281,7 +236,7 @@ def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> di
     def tests(node: int) -> tuple[list[tuple[str, float]], bool, bool]:
         """Conditions, whether a row that meets any of them goes right, and whether a gap counts as meeting them."""
         feature, right = forest.features[node], goes_right[node]
-        if (ids := columns[features.slots[feature]].ids) is None:
+        if (ids := columns[feature].ids) is None:
             bounds = [-np.inf, *features.points_of(feature), np.inf]
             on_the_left = int(np.sum(~right[1 : sizes[feature] + 1]))
             return [("BRANCH_LEQ" if on_the_left else "BRANCH_LT", bounds[on_the_left])], False, not right[MISSING]
@@ -308,7 +263,7 @@ def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> di
                 targets += [(tree, number, output, value) for output, value in outputs]
                 continue
             conditions, true_is_right, gap_is_true = tests(node)
-            column = columns[features.slots[forest.features[node]]].position
+            column = columns[forest.features[node]].position
             pending.append((forest.children[node] + true_is_right, range(len(nodes), len(nodes) + len(conditions))))
             pending.append((forest.children[node] + (not true_is_right), range(0)))  # it comes next
             for at, (mode, value) in enumerate(conditions, number):
@@ -329,27 +284,3 @@ def tree_attributes(ensemble: Ensemble, columns: Mapping[int, SlotColumn]) -> di
         "base_values_as_tensor": doubles(ensemble.bias),
         "n_targets": len(ensemble.bias),
     }
-
-
-class GraphBuilder:
-    """An ONNX graph under construction. A value is its name, and a NumPy value among inputs becomes a constant."""
-
-    def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-
-    def op(self, kind: str, *inputs: Any, domain: str = "", output: str | None = None, **attributes: Any) -> str:
-        """Adds an op, and returns its one output."""
-        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        output = output or f"{kind}/{len(self._nodes)}"  # no input's name has a slash
-        self._nodes.append(helper.make_node(kind, names, [output], domain=domain, **attributes))
-        return output
-
-    def _constant(self, value: Any) -> str:
-        self._constants.append(numpy_helper.from_array(np.asarray(value), f"constant/{len(self._constants)}"))
-        return self._constants[-1].name
-
-    def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, "refit", inputs, outputs, self._constants)
-        opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfx-refit")

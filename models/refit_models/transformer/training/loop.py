@@ -13,6 +13,7 @@ import numpy as np
 from refit_models.core.errors import InputError
 from refit_models.core.group import SINGLE_WORKER, Group
 from refit_models.nn.accelerator import Accelerator
+from refit_models.nn.layers import Tensor
 from refit_models.training.arrays import Arrays, load_arrays, save_arrays
 from refit_models.training.checkpoints import Checkpointer, run_fingerprint
 from refit_models.training.summaries import SummaryWriter
@@ -58,6 +59,7 @@ class TransformerTrainingLoop:
         fingerprint = _chiefs_fingerprint(model, corpus, group)
         self.checkpoints = TransformerCheckpoints(folder, self.train_step, fingerprint, group)
         self.progress = self.checkpoints.restore()
+        self._unread: list[tuple[Tensor, Tensor]] = []
         self.train_step.to_devices()
 
     def run(self, started: float, on_step: StepCallback | None) -> str:
@@ -75,6 +77,7 @@ class TransformerTrainingLoop:
                 evaluating = self.schedule.evaluation_is_due(progress) or self.schedule.stopped_by(progress)
                 saving = evaluating or progress.seconds - saved_at > CHECKPOINT_SECONDS
                 if saving:
+                    self._read_losses()
                     self.train_step.to_host()
                 if evaluating:
                     self._evaluate()
@@ -104,17 +107,27 @@ class TransformerTrainingLoop:
         """Learns from one batch, and moves the progress on."""
         progress = self.progress
         rate_factor = self.schedule.rate_factor(progress)
-        loss, norm = map(float, self.train_step.step(batch, rate_factor))
-        if not math.isfinite(loss + norm):
-            raise InputError(f"Training diverged at step {progress.steps + 1}. Lower `learning_rate`.")
+        self._unread.append(self.train_step.step(batch, rate_factor))
         progress.steps += 1
         progress.epoch_steps += 1
         progress.epoch_tokens += int(np.count_nonzero(batch.target))
         if progress.epoch_tokens == self.corpus.target_tokens:
             progress.epochs, progress.epoch_steps, progress.epoch_tokens = progress.epochs + 1, 0, 0
         if progress.steps == 1 or progress.steps % SUMMARY_STEPS == 0:
+            loss, norm = self._read_losses()[-1]
             learning_rate = rate_factor * self.model.config.peak_rate
             self._summarize("train", {"loss": loss, "learning_rate": learning_rate, "gradient_norm": norm})
+
+    def _read_losses(self) -> list[tuple[float, float]]:
+        """The loss and the gradient's norm of each step since the last call.
+
+        Reading one waits for the device. Between two calls the host queues steps ahead of it.
+        """
+        read, self._unread = [(float(loss), float(norm)) for loss, norm in self._unread], []
+        for step, values in enumerate(read, self.progress.steps - len(read) + 1):
+            if not math.isfinite(sum(values)):
+                raise InputError(f"Training diverged at step {step}. Lower `learning_rate`.")
+        return read
 
     def _evaluate(self) -> None:
         """Measures the model on the validation sample, and adds a point to the learning curve."""
