@@ -11,6 +11,7 @@ A *slot* is one input of a model, made from a column, and is of one of three kin
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,10 +72,11 @@ class SparseRows:
 
     @staticmethod
     def concatenate(parts: Sequence[SparseRows]) -> SparseRows:
-        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        starts = itertools.accumulate((part.offsets[-1] for part in parts), initial=0)
+        ends = (part.offsets[1:] + start for part, start in zip(parts, starts, strict=False))
         values = [part.values for part in parts if part.values is not None]
         ids = np.concatenate([part.ids for part in parts])
-        return SparseRows(np.cumsum(lengths), ids, np.concatenate(values) if values else None)
+        return SparseRows(np.concatenate([[0], *ends]), ids, np.concatenate(values) if values else None)
 
 
 @dataclass(frozen=True)

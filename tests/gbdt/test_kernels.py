@@ -1,5 +1,7 @@
 """Each kernel against a few lines of NumPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,6 +12,8 @@ from refit_models.gbdt.data.binned_rows import TOTAL, BinLayout, bin_rows
 from refit_models.gbdt.data.binning import choose_features
 from refit_models.gbdt.data.encoder import BinEncoder
 from refit_models.gbdt.data.features import CATEGORY
+from refit_models.gbdt.model.forest import Forest
+from refit_models.gbdt.model.predictor import add_scores
 from refit_models.gbdt.parallel import ThreadPool
 from refit_models.gbdt.tree import gradient_pairs, partition
 from refit_models.gbdt.tree.histogram import HistogramPool, LevelHistograms
@@ -215,3 +219,16 @@ def test_prediction(seed, rows, depth, multiclass):
         leaves.append(nodes - root)
     assert np.allclose(model.predict_raw(slots, threads=2), expected, atol=1e-6)
     assert (model.leaf_indices(slots) == np.transpose(leaves)).all()
+
+
+@pytest.mark.parametrize("changes", [2, 4, 12, 30, 32, 120])
+def test_a_split_by_any_set_of_codes_is_followed(changes):
+    random, codes = np.random.default_rng(changes), np.arange(256, dtype=np.uint8)[None]
+    ints = functools.partial(np.array, dtype=np.int32)
+    for _ in range(50):
+        sides = np.zeros((3, 256), bool)
+        sides[0] = (np.isin(codes[0], random.choice(256, changes, replace=False)).cumsum() + random.integers(2)) % 2
+        masks, values = np.packbits(sides, 1, bitorder="little"), np.array([[9], [0], [1]], np.float32)
+        stump = Forest(ints([0]), ints([1]), ints([0]), ints([0] * 3), ints([1, 1, 2]), masks, values, values, values)
+        add_scores(stump, codes, stump.features, slice(0, 256), scores := np.zeros((1, 256), np.float32), 0)
+        assert (scores[0] == sides[0]).all()

@@ -39,7 +39,7 @@ def table():
     placed = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(10**7, size=4000), "s")
     tags = [random.choice(list("abcdef"), count, replace=False).tolist() for count in random.integers(4, size=4000)]
     sport = random.random(4000).round(2)
-    score += (placed.hour > 15) * 2 - np.array(["c" in own for own in tags]) * 2 + 3 * (sport - 0.5)
+    score += (placed.hour > 15) * 2 - np.array(["c" in own for own in tags]) * 2 + 5 * (sport - 0.5)
     rows = {"shop": [f"s{number}" for number in shop], "level": np.where(level > 1.5, -999, level), "colour": colour}
     rows |= {"placed": placed.astype(str), "tags": list(map("|".join, tags))}
     rows["topics"] = [f"news:1|sport:{weight}" for weight in sport]
@@ -51,6 +51,7 @@ def trees(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trees")
     table().to_parquet(folder / "rows.parquet")
     data = {"train": "rows.parquet", "missing": ["NA", "-999"], "replace": {"colour": {"N.Y.": "NY"}}}
+    data["types"] = {"topics": {"type": "weighted", "separator": "|"}}
     model = {
         "kind": "gbdt",
         "label": "y",
@@ -110,6 +111,19 @@ def test_onnx_reads_a_time_as_the_saved_model_does_or_refuses_it(zone):
     for wrong in ["2023-02-29", "2024-01-31 25:00", "31 Jan 2024", "soon", *shifted * (zone == "")]:
         with pytest.raises(Exception, match="column 'at' holds what is not a date"):
             session.run(None, {"at": np.array([times[0], wrong], object)})
+
+
+def test_onnx_refuses_a_third_value_of_a_boolean():
+    column, graph = Column(name="on", type="category", spellings=("false", "true"), missing=("?",)), GraphBuilder()
+    places, _ = onnx_columns.category_places(graph, "on", column, ["false", "true"], np.array([1]))
+    output = onnx.helper.make_tensor_value_info(
+        onnx_columns.checked_truths(graph, places, "on", column), onnx.TensorProto.FLOAT, ["rows"]
+    )
+    model = graph.model([onnx.helper.make_tensor_value_info("on", onnx.TensorProto.STRING, ["rows"])], [output])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    assert session.run(None, {"on": np.array(["true", " false", "", "?"], object)})[0].tolist() == [2, 0, 1, 1]
+    with pytest.raises(Exception, match="neither true nor false"):
+        session.run(None, {"on": np.array(["maybe"], object)})
 
 
 def test_what_cannot_be_exported_is_refused_by_name(released, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ class _Spec(tfx_types.ComponentSpec):
         "model": ExecutionParameter(type=str),
         "types": ExecutionParameter(type=str),
         "gated": ExecutionParameter(type=str),
+        "for_stock": ExecutionParameter(type=int),
     }
     INPUTS: ClassVar = {
         "examples": ChannelParameter(type=standard_artifacts.Examples),
@@ -59,7 +60,8 @@ class Executor(Step):
         gated, stock = json.loads(settings["gated"]), inputs["stock_graph"].uri if "stock_graph" in inputs else None
         learns_eval = "eval" not in splits  # as in the final fit
         limits = _earlier_limits(inputs) if isinstance(spec, TableSpec) and timestamps_of(spec) else None
-        build_slots(settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, limits)
+        options = gated, learns_eval, stock, limits, bool(settings["for_stock"])
+        build_slots(settings["model"], spec, files, *folders, self.workers, *options)
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(
@@ -99,6 +101,7 @@ class Slots(base_beam_component.BaseBeamComponent):
         base_model: The model in service. The parts of timestamps that it uses stay in use while they do no harm.
         types: For stock examples, column types as in a job's `data.types`.
         gated: Metrics that a gate will ask for, so that one which the task lacks is refused before training.
+        for_stock: Whether `transform_graph` is also to hold a tf.Transform graph, for a stock `run_fn`.
     """
 
     SPEC_CLASS = _Spec
@@ -114,6 +117,7 @@ class Slots(base_beam_component.BaseBeamComponent):
         base_model: tfx_types.BaseChannel | None = None,
         types: Mapping[str, Any] | None = None,
         gated: Sequence[str] = (),
+        for_stock: bool = True,
     ) -> None:
         if transform_graph and model_config(model).roles().preprocessing:
             raise InputError("Give Slots either `transform_graph` or `model.preprocessing`.")
@@ -127,6 +131,7 @@ class Slots(base_beam_component.BaseBeamComponent):
                 {name: DeclaredType.model_validate(kind).model_dump() for name, kind in (types or {}).items()}
             ),
             gated=json.dumps(list(gated)),
+            for_stock=int(for_stock),
             transform_graph=tfx_types.Channel(type=standard_artifacts.TransformGraph),
             transformed_examples=tfx_types.Channel(type=standard_artifacts.Examples),
         )

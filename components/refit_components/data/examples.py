@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 from refit_components.data.formats.base import BATCH_ROWS
 from refit_components.data.formats.tfrecord import decode_examples
 from refit_components.data.reader import cells_of
-from refit_components.data.spec import Column, TableSpec
+from refit_components.data.spec import KEY, Column, TableSpec
 from refit_components.data.values.cells import (
     as_lists,
     decoded,
+    firsts,
     is_encoded,
     is_list,
     joined,
@@ -95,23 +96,47 @@ class ExampleSet:
             yield write
 
 
-def read_examples(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
+def read_examples(
+    path: str, names: Sequence[str] | None = None, rows: range = _ALL, encoded: Collection[str] = ()
+) -> Iterator[pa.Table]:
     """Yields one file's rows in batches, with a list of numbers or text in every cell.
 
-    Of Parquet, it reads only the columns `names` and the `rows`. Of tf.Examples, it reads everything.
+    Of Parquet, it reads only the columns `names` and the `rows`. Of tf.Examples, it reads everything. A column that is
+    named in `encoded`, and has one text in each cell, may come as encoded text, which `typed_cells` takes too.
     """
     parquet = path.endswith(".parquet")
-    for table in row_groups(path, names, rows) if parquet else decode_examples(path, path.endswith(".gz")):
-        yield pa.table([plain(joined(cells)) for cells in table.columns], table.column_names)
+    for table in row_groups(path, names, rows, encoded) if parquet else decode_examples(path, path.endswith(".gz")):
+        yield pa.table([_plain_or_encoded(joined(cells)) for cells in table.columns], table.column_names)
 
 
-def row_groups(path: str, names: Sequence[str] | None = None, rows: range = _ALL) -> Iterator[pa.Table]:
-    """Yields the row groups of a Parquet file of examples, with their types as they are stored."""
+def _plain_or_encoded(lists: pa.Array) -> pa.Array:
+    is_single = is_list(lists) and pa.types.is_dictionary(lists.type.value_type) and lengths(lists).max(initial=0) == 1
+    if is_single and pa.types.is_string((texts := plain(lists.values.dictionary)).type):
+        return pa.DictionaryArray.from_arrays(firsts(lists).indices, texts, safe=False)
+    return plain(lists)
+
+
+def encodable(columns: Sequence[Column]) -> list[str]:
+    """Returns the names of the columns that `typed_cells` would encode."""
+    return [column.name for column in columns if column.type in ("category", "timestamp")]
+
+
+def row_groups(
+    path: str, names: Sequence[str] | None = None, rows: range = _ALL, encoded: Collection[str] = ()
+) -> Iterator[pa.Table]:
+    """Yields the row groups of a Parquet file of examples, with their types as they are stored.
+
+    The texts of the columns `encoded` keep Parquet's dictionary.
+    """
     with Store(path).open() as stream:
-        parquet, first = pq.ParquetFile(stream), 0
+        metadata, first = pq.read_metadata(stream), 0
+        stored = metadata.schema.to_arrow_schema().names
+        parquet = pq.ParquetFile(
+            stream, metadata=metadata, read_dictionary=[at for at, name in enumerate(stored) if name in encoded]
+        )
         chosen = None if names is None else set(names)
         # By position, because Parquet takes a dot in a name for a nested field.
-        wanted = [index for index, name in enumerate(parquet.schema_arrow.names) if chosen is None or name in chosen]
+        wanted = [index for index, name in enumerate(stored) if chosen is None or name in chosen]
         for group in range(parquet.num_row_groups):
             count = parquet.metadata.row_group(group).num_rows
             start, stop = max(rows.start - first, 0), min(rows.stop - first, count)
@@ -146,7 +171,10 @@ def _binary(items: pa.Array) -> pa.Array:
 
 @contextlib.contextmanager
 def _parquet_sink(path: str, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
-    with pq.ParquetWriter(path, schema, write_statistics=False) as writer:
+    # Floats and keys seldom repeat, and the try at a dictionary would take five times as long as writing them.
+    repeating = [one.name for one in schema if one.name != KEY and not pa.types.is_floating(one.type.value_type)]
+    paths = [f"{name}.list.{leaf}" for name in repeating for leaf in ("item", "element")]  # by pyarrow's version
+    with pq.ParquetWriter(path, schema, use_dictionary=paths, write_statistics=False) as writer:
         yield writer.write_batch
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_transform as tft
 
 from refit_components.compat import write_graph
 from refit_components.data.examples import ExampleSet
@@ -49,6 +48,7 @@ def build_slots(
     learns_eval: bool = False,
     stock_graph: str | None = None,
     earlier_limits: Mapping[str, float] | None = None,
+    for_stock: bool = True,
 ) -> None:
     """Turns files of raw examples into a `TransformGraph` artifact and one of transformed examples.
 
@@ -63,6 +63,7 @@ def build_slots(
         learns_eval: Whether the model will be trained on the rows of `eval` too, as in the final fit.
         stock_graph: The `transform_graph` of a stock Transform, whose outputs become the slots.
         earlier_limits: The `slot_limits` of the champion, or in the final fit of the judged model.
+        for_stock: Whether to write the slots as a tf.Transform graph too. Refit's own components read only the plan.
     """
     measuring = (
         []
@@ -71,7 +72,7 @@ def build_slots(
     )
     counting = [Each("CountValues", _SlotsState.counts, _SlotsState.settle_plan, vocabulary_counts.merge)]
     with workers.receiving(graph_folder) as graph, workers.receiving(examples_folder) as examples:
-        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval, earlier_limits)
+        state = _SlotsState(model, spec, files, graph, examples, gated, learns_eval, earlier_limits, for_stock)
         if stock_graph or model_config(model).roles().preprocessing:
             # tf.Transform makes its own pipeline, from the columns' types.
             state, measuring = workers.run(state, measuring) if measuring else state, []
@@ -94,6 +95,7 @@ class _SlotsState:
     gated: Sequence[str]
     learns_eval: bool
     earlier_limits: Mapping[str, float] | None
+    for_stock: bool
     derived: tuple[Column, ...] | None = None
     known_values: Vocabularies | None = None
 
@@ -166,7 +168,7 @@ class _SlotsState:
             if plan.derived is not None and is_url(self.graph_folder):
                 Store(self.graph_folder).download("refit", folder / "refit")
             plan.write(folder / "refit", vocabularies, self.known_values)
-            if plan.table.features:
+            if self.for_stock and plan.table.features:
                 write_transform_graph(plan, vocabularies, str(folder))
         progress.advance(2, 3, f"{len(plan.layout.names)} slots")
 
@@ -205,6 +207,8 @@ def write_transform_graph(plan: SlotPlan, vocabularies: Vocabularies, folder: st
     Its inputs are those of the signature `from_columns`, and its outputs are named as the transformed examples'
     columns.
     """
+    import tensorflow_transform as tft  # with a second Keras, which a run does not otherwise need
+
     names = input_names(plan.features)
 
     def preprocessing_fn(inputs: Mapping[str, tf.Tensor]) -> dict[str, Any]:

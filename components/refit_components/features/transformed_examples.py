@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from refit_components.data.examples import ExampleSet, read_examples, typed_cells
+from refit_components.data.examples import ExampleSet, encodable, read_examples, typed_cells
 from refit_components.data.hashes import hash_keys
 from refit_components.data.spec import KEY, RECENCY
 from refit_components.data.values.cells import as_lists, decoded, firsts, is_encoded, is_list, joined, lengths
@@ -90,7 +90,9 @@ class FileTransformer:
         name, origin = Path(path).name.partition(".")[0], Path(path).parent.name.removeprefix("Split-")
         # A file may be learnt under another split than its own, whose files have the same names.
         with self.output.writer(split, name if origin == split else f"{origin}-{name}") as write:
-            for stored in read_examples(path, [*(column.name for column in columns), KEY, RECENCY]):
+            for stored in read_examples(
+                path, [*(column.name for column in columns), KEY, RECENCY], encoded=encodable(columns)
+            ):
                 cells = typed_cells(stored, columns)
                 result = {name: cells[name] for name in self.carried}
                 result |= {name: stored[name] for name in (KEY, RECENCY) if name in stored.column_names}

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from refit_components.data.examples import read_examples, typed, typed_cells
+from refit_components.data.examples import encodable, read_examples, typed, typed_cells
 from refit_components.data.spec import Column, TableSpec
 from refit_components.data.values.cells import as_lists, as_text, decoded, is_numeric
 from refit_components.features.feature_types import IdFeature, feature_of
@@ -79,7 +79,7 @@ def count_file(spec: TableSpec, vocabulary_from_eval: bool, source: tuple[str, s
     held_out = split in HELD_OUT
     features = spec.features if vocabulary_from_eval or not held_out else ()
     columns = [column for column in spec.columns if column.name in (*features, spec.label)]
-    tables = read_examples(path, [column.name for column in columns])
+    tables = read_examples(path, [column.name for column in columns], encoded=encodable(columns))
     return merge(_count(table, columns, spec.label, held_out) for table in tables)
 
 

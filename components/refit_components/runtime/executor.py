@@ -39,7 +39,7 @@ class Step(BaseBeamExecutor):
 
     def __init__(self, context: Any = None) -> None:
         # A wrong option becomes a message here, before TFX hands it to Beam, which would end the process.
-        parsed_options(getattr(context, "beam_pipeline_args", None) or ())
+        parsed_options(*getattr(context, "beam_pipeline_args", None) or ())
         with without_program_arguments():
             super().__init__(context)
 

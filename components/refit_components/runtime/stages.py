@@ -22,7 +22,7 @@ import itertools
 import operator
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -191,7 +191,7 @@ class BeamWorkers(Workers):
 
         super().__init__(data_threads())
         self._options = functools.partial(PipelineOptions, list(arguments))  # Beam changes the options that it is given
-        given = parsed_options(arguments)
+        given = parsed_options(*arguments)
         self._shared = given["temp_location"]
         self._scratch = f"{(self._shared or scratch).rstrip('/')}/refit-{uuid.uuid4().hex}"
         self._store = Store(self._scratch, "beam.temp_location")
@@ -254,7 +254,8 @@ class BeamWorkers(Workers):
         return last
 
 
-def parsed_options(arguments: Sequence[str]) -> dict[str, Any]:
+@functools.lru_cache(maxsize=1)  # each step asks, and Beam builds a parser of hundreds of options
+def parsed_options(*arguments: str) -> Mapping[str, Any]:
     """Beam's options by name. One that it cannot parse raises an InputError, where Beam would end the process."""
     from apache_beam.options.pipeline_options import PipelineOptions
 

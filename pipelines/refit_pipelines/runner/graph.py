@@ -60,7 +60,9 @@ def components(
     statistics = statistics_gen.outputs["statistics"]
     schema_gen = stock.SchemaGen(statistics, infer_feature_shape=False)
     checks = Checks(job.checks, plan=plan, screening=screening, examples=examples, statistics=statistics)
-    slots = Slots(examples, columns, schema_gen.outputs["schema"], base_model=champion, gated=list(job.gate))
+    slots = Slots(
+        examples, columns, schema_gen.outputs["schema"], base_model=champion, gated=list(job.gate), for_stock=False
+    )
     # One order on every runner, in which the checks' warnings come before the wait for training.
     checks.add_upstream_node(schema_gen)
     slots.add_upstream_node(checks)

@@ -53,6 +53,10 @@ class TableFile(abc.ABC):
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """Yields tables of cells as they are stored, each with the numbers of its rows, which `place` understands."""
 
+    def names(self) -> list[str]:
+        """Returns the names of the first batch's columns."""
+        return list(next(self.batches())[0].column_names)
+
     def fields_of(self, row: int) -> Collection[str] | None:
         """Returns the names that the latest batch has in this row, if the format tells an absent field from a null."""
         return None

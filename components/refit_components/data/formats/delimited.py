@@ -52,6 +52,9 @@ class DelimitedFile(TableFile):
     def range_edges(file: DataFile, range_bytes: int) -> list[int]:
         return [] if is_workbook(file) else line_edges(file.path, file.format.encoding, range_bytes)
 
+    def names(self) -> list[str]:
+        return list(filter(None, self._header.names))
+
     def batches(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
         # Each batch waits for the next, so that the last one can be checked for a row of totals.
         last, self.blank_rows = None, 0

@@ -222,5 +222,5 @@ def _first_names(files: Sequence[DataFile], known: Sequence[str]) -> list[str]:
     """Later files may spell a column otherwise than the first does."""
     for file in files:
         with contextlib.suppress(EmptyFileError):
-            return list(next(open_table(file, known).batches())[0].column_names)
+            return open_table(file, known).names()
     return []

@@ -17,7 +17,7 @@ from refit_components.data.spec import Column
 from refit_components.data.values import dates
 from refit_components.data.values.cells import WHITESPACE
 from refit_components.data.values.convert import WEIGHT_SUFFIX
-from refit_components.data.values.spellings import WHOLE
+from refit_components.data.values.spellings import TRUTH, WHOLE
 from refit_components.data.values.zones import offset_table
 from refit_components.features.ops import MISSING, IdEntries, number_replacements, text_replacements
 from refit_components.kinds.gbdt.onnx_graph import GraphBuilder, Value
@@ -144,15 +144,28 @@ def time_parts(graph: GraphBuilder, raw: str, column: Column, limits: Sequence[f
         utc = seconds - graph.where(matches(r".*-\d\d:\d\d"), 0 - size, size)
         seconds = graph.where(is_instant, utc + _offsets(utc, column.zone), seconds)
 
-    # ONNX has no assertion, but an index out of range fails.
-    index = graph.op("Cast", (is_date | matches("")).op("Not").name, to=TensorProto.INT64)
-    problem = f"column {column.name!r} holds what is not a date such as 2024-01-31T09:30:00 in training's zone"
-    seconds += Value(graph, graph.op("Gather", np.zeros(1), index, name=problem))
+    problem = "what is not a date such as 2024-01-31T09:30:00 in training's zone"
+    seconds += _refusing(is_date | matches(""), column, problem)
     parts = (
         graph.where(part > limit, limit, part)
         for part, limit in zip(dates.calendar_parts(seconds), limits, strict=True)
     )
     return [graph.op("Cast", graph.where(is_date, part, np.nan).name, to=TensorProto.FLOAT) for part in parts]
+
+
+def _refusing(is_good: Value, column: Column, problem: str) -> Value:
+    """Zeros, or a failure of the call if a row is not good. ONNX has no assertion, but an index out of range fails."""
+    index = is_good.graph.op("Cast", is_good.op("Not").name, to=TensorProto.INT64)
+    zeros = is_good.graph.op("Gather", np.zeros(1), index, name=f"column {column.name!r} holds {problem}")
+    return Value(is_good.graph, zeros)
+
+
+def checked_truths(graph: GraphBuilder, places: str, raw: str, column: Column) -> str:
+    """A boolean's places, once the call has been failed for any text that is neither true nor false."""
+    texts = _substituted(graph, raw, text_replacements(column))
+    is_good = Value(graph, graph.op("RegexFullMatch", texts, pattern=f"(?i){_SPACES}(?:{TRUTH})?{_SPACES}"))
+    zeros = _refusing(is_good, column, "what is neither true nor false")
+    return graph.op("Add", places, graph.op("Cast", zeros.name, to=TensorProto.FLOAT))
 
 
 def _offsets(utc: Value, zone: str) -> Value:

@@ -107,6 +107,7 @@ def _feature_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble)
                 told_apart = [features.points_of(f) if features.ids[f] == CATEGORY else [features.ids[f]] for f in own]
                 known = model.vocabularies[name].to_pylist(), np.unique(np.hstack(told_apart)).astype(int)
                 values, ids = onnx_columns.category_places(graph, raw, column, *known)
+                values = onnx_columns.checked_truths(graph, values, raw, column) if column.is_boolean else values
             else:
                 values, ids = numbers[name], None
             blocks.append(graph.op("Unsqueeze", values, np.array([1])))

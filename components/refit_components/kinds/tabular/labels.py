@@ -18,7 +18,9 @@ from refit_models.core.errors import InputError
 
 def class_indices(labels: pa.Array, classes: Sequence[str]) -> np.ndarray:
     """-1 for a label that is none of the classes."""
-    return pc.index_in(as_text(labels), value_set=pa.array(classes, pa.string())).fill_null(-1).to_numpy()
+    distinct = labels.dictionary_encode()
+    indices = pc.index_in(as_text(distinct.dictionary), value_set=pa.array(classes, pa.string()))
+    return indices.take(distinct.indices).fill_null(-1).to_numpy()
 
 
 def row_weights(table: pa.Table, config: TabularConfig) -> np.ndarray:

@@ -5,7 +5,7 @@ each *fold* holds out one part.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -93,26 +93,32 @@ class SearchRows:
         return bool(self.folds) and self.kept_share >= 1 - 1 / _PARTS_NOT_WORTH_A_FIT
 
 
-def hold_out(
-    config: TreeConfig, train: BlockTable, validation: BlockTable, kind: ValidationKind, blends: bool, group: Group
-) -> SearchRows:
-    """Chooses the held-out rows, and tells the blocks their folds if it is to be cross-validation.
+def pools_validation(config: TreeConfig, rows: Sequence[int], kind: ValidationKind, blends: bool) -> bool:
+    """Whether the validation rows join the others, for cross-validation. `rows` counts those of each table.
 
-    A small table's blend takes all five folds, as their ensembles may become the model.
+    Later ones never do: the model would learn their future.
     """
-    everything = train + validation
-    rows = everything.rows
-    all_folds = blends and rows < _MOST_ROWS_FOR_ALL_FOLDS
-    # Whether the validation rows join the others. Later ones never do: the model would learn their future.
-    is_pooled = kind != "later" and (validation.rows < _FEWEST_VALIDATION_ROWS or (all_folds and kind == "random"))
-    if not config.early_stopping or (validation.rows and not (is_pooled and config.train_on_validation)):
+    is_few = rows[-1] < _FEWEST_VALIDATION_ROWS or (_takes_all_folds(sum(rows), blends) and kind == "random")
+    return config.early_stopping and config.train_on_validation and kind != "later" and is_few
+
+
+def _takes_all_folds(rows: int, blends: bool) -> bool:
+    """A small table's blend takes all five folds, as their ensembles may become the model."""
+    return blends and rows < _MOST_ROWS_FOR_ALL_FOLDS
+
+
+def hold_out(config: TreeConfig, train: BlockTable, validation: BlockTable, blends: bool, group: Group) -> SearchRows:
+    """Chooses the held-out rows: those of `validation`, or else folds, which it tells the blocks of `train`."""
+    rows = train.rows + validation.rows
+    if validation.rows or not config.early_stopping:
         return SearchRows(train, validation, kept_share=train.rows / rows)
+    all_folds = _takes_all_folds(rows, blends)
     parts = 5 if rows < 20_000 or all_folds else max(10, rows // _MOST_HELD_OUT_ROWS)
     needed = parts if all_folds else min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows))
     folds = needed if config.train_on_validation else 1
-    for block, part_of_row in zip(everything.blocks, _parts(everything, parts, config.seed, group), strict=True):
+    for block, part_of_row in zip(train.blocks, _parts(train, parts, config.seed, group), strict=True):
         block.assign_folds(np.minimum(part_of_row, folds).astype(np.uint8))
-    return SearchRows(everything, folds=folds, kept_share=1 - 1 / parts)
+    return SearchRows(train, folds=folds, kept_share=1 - 1 / parts)
 
 
 def _parts(table: BlockTable, parts: int, seed: int, group: Group) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """A whole fit: the rows are binned, the number of rounds is found on held-out rows, and the ensemble is trained."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from refit_models.gbdt.boosting.early_stopping import (
     SearchRows,
     ValidationKind,
     hold_out,
+    pools_validation,
 )
 from refit_models.gbdt.boosting.model_selection import Member, blended_rounds, select
 from refit_models.gbdt.boosting.setup import BlockMaker, set_up
@@ -82,18 +84,21 @@ def fit(
     candidates = default_candidates(config, table, may_blend=parent is None)
     setup = set_up(candidates[0], profile, classes, parent, group)
     make_blocks = BlockMaker(setup, profile.sample, table.rows)
+    blends = len(candidates) > 1
+    learnt_tables = len(shards) if pools_validation(setup.config, profile.counts, validation_kind, blends) else 1
     del profile  # frees the sample
-    learnt, held = make_blocks(shards[0]), make_blocks(shards[1]) if shards[1:] else NO_ROWS
+    learnt = make_blocks(itertools.chain(*shards[:learnt_tables]))  # a small table is one block, which is much faster
+    held = make_blocks(shards[1]) if shards[learnt_tables:] else NO_ROWS
     run = _Fit(setup, table.layout, learnt, held, on_round, assess)
     if blend:
         return run.train_members(blend)
     if checkpoints is not None:
         run.resume_from(Path(checkpoints), checkpoint_seconds)
 
-    rows = hold_out(setup.config, learnt, held, validation_kind, len(candidates) > 1, group)
+    rows = hold_out(setup.config, learnt, held, blends, group)
     if run.progress.members:  # the search was over when the checkpoint was saved
         ensemble = run.train_members(run.progress.members)
-    elif len(candidates) > 1 or setup.config.tune_minutes:
+    elif blends or setup.config.tune_minutes:
         ensemble = run.select_model(rows, candidates, config)
     elif setup.config.early_stopping:
         ensemble = run.stop_early(rows)
@@ -142,7 +147,7 @@ class _Fit:
         """One ensemble with the number of rounds that early stopping finds, as a rule trained again on all rows."""
         progress = self.progress
         booster = self._boost(rows, EarlyStopping(progress))
-        if not self.setup.config.train_on_validation or (rows.is_nearly_everything and not self.validation.rows):
+        if not self.setup.config.train_on_validation or rows.is_nearly_everything:
             ensemble = self._ensemble_at(booster, progress.best_weights)
             self._assess(booster, progress.best_weights)
             return ensemble

@@ -2,7 +2,7 @@
 
 The kernels take the arrays of a `Forest` under their own names, and `codes` as uint8 [columns, rows]. Node n reads
 `codes[columns[n]]`. There are two ways down: `_descend` follows each row's path, and `_sweep` tests every row at every
-split of a small tree, which is faster where each split is a range of codes.
+split of a small tree, which is faster where each split is a few ranges of codes.
 """
 
 import numpy as np
@@ -14,6 +14,8 @@ from refit_models.gbdt.parallel import kernel
 _TILE = 1024  # rows that go down a tree together
 _MOST_NODES_TO_SWEEP = 256  # a node's place in its tree must fit a byte
 _FEWEST_ROWS_TO_SWEEP = 64
+_MOST_RANGES = 15  # of one split
+_MOST_PASSES = 256  # of one tree, each for one range; beyond that, `_descend` is faster
 
 
 def add_scores(
@@ -26,7 +28,7 @@ def add_scores(
     factor: float = 1.0,
 ) -> None:
     """Adds the trees' values for the rows `codes[:, span]` to `scores[output, at:]`. Node n reads `columns[n]`."""
-    ranges = np.empty((len(columns), 2), np.uint8)
+    ranges = np.empty((len(columns), 1 + _MOST_RANGES, 2), np.uint8)
     if span.stop - span.start >= _FEWEST_ROWS_TO_SWEEP:
         _find_ranges(forest.goes_right.view(np.uint64), ranges)
     nodes, places, sums = np.empty(_TILE, np.uint32), np.empty(_TILE, np.uint8), np.empty((len(scores), _TILE))
@@ -73,26 +75,33 @@ def _descend(
 
 @kernel
 def _find_ranges(goes_right: np.ndarray, ranges: np.ndarray) -> None:
-    """Writes (first, count) for each node whose right-going codes are one run modulo 256, and a count of 0 otherwise.
+    """Writes the ranges of codes, modulo 256, that each node sends right.
 
-    `goes_right` is uint64 [nodes, 4], and `ranges` uint8 [nodes, 2].
+    `goes_right` is uint64 [nodes, 4], and `ranges` uint8 [nodes, 1 + _MOST_RANGES, 2]. `ranges[node, 0, 0]` is their
+    number, or 0 if they are too many. After it come the first code and the length of each.
     """
     one = np.uint64(1)
     for node in range(len(goes_right)):
-        runs, first, stop = 0, 0, 0
+        own, starts, stops = ranges[node], 0, 0
+        wraps = goes_right[node, 3] >> np.uint64(63)  # then the first stop is that of the last range
         for word in range(4):
             bits = goes_right[node, word]
             # For each code, the bit of the code before it. Index -1 wraps from code 0 around to 255.
-            previous_bits = (bits << one) | (goes_right[node, word - 1] >> np.uint64(63))
-            run_starts, run_stops = bits & ~previous_bits, previous_bits & ~bits
-            if run_starts:
-                has_several_bits = (run_starts & (run_starts - one)) != 0
-                runs += 2 if has_several_bits else 1  # all that matters is whether there is more than one
-                first = 64 * word + int(np.int64(trailing_zeros(run_starts)))
-            if run_stops:
-                stop = 64 * word + int(np.int64(trailing_zeros(run_stops)))
-        ranges[node, 0] = first
-        ranges[node, 1] = (stop - first) & 255 if runs == 1 else 0
+            changes = bits ^ ((bits << one) | (goes_right[node, word - 1] >> np.uint64(63)))
+            while changes:
+                bit = np.uint64(trailing_zeros(changes))
+                changes &= changes - one
+                if (bits >> bit) & one:
+                    starts += 1
+                    own[min(starts, _MOST_RANGES), 0] = 64 * word + np.int64(bit)
+                else:
+                    stops += 1
+                    own[min(stops - np.int64(wraps), _MOST_RANGES), 1] = 64 * word + np.int64(bit)
+        own[0, 0] = starts if starts <= _MOST_RANGES else 0
+        if wraps:
+            own[own[0, 0], 1] = own[0, 1]
+        for run in range(1, 1 + own[0, 0]):
+            own[run, 1] -= own[run, 0]
 
 
 @kernel
@@ -116,13 +125,15 @@ def _sweep(
         if children[node] != node:
             column = codes[columns[node], start:]
             here, left_child = np.uint8(node - root), np.uint8(children[node] - root)
-            first, count = ranges[node, 0], ranges[node, 1]
-            for i in range(len(places)):
-                is_in_range = np.uint8(column[i] - first) < count  # modulo 256
-                child = np.uint8(left_child + is_in_range)
-                # `if places[i] == here: places[i] = child` without a branch: a child comes after its parent.
-                child_or_zero = np.uint8(child * (places[i] == here))
-                places[i] = max(places[i], child_or_zero)
+            for run in range(ranges[node, 0, 0], 0, -1):
+                first, count, is_last = ranges[node, run, 0], ranges[node, run, 1], run == 1
+                for i in range(len(places)):
+                    is_in_range = np.uint8(column[i] - first) < count  # modulo 256
+                    child = np.uint8(left_child + is_in_range)
+                    # The rows that are here move without a branch, since a child comes after its parent. Those that are
+                    # in no range go left in the end.
+                    child_or_zero = np.uint8(child * ((places[i] == here) & (is_in_range | is_last)))
+                    places[i] = max(places[i], child_or_zero)
 
 
 @kernel
@@ -133,7 +144,7 @@ def _add_scores(
     columns: np.ndarray,
     children: np.ndarray,
     goes_right: np.ndarray,
-    ranges: np.ndarray,  # uint8 [nodes, 2], from `_find_ranges`
+    ranges: np.ndarray,  # from `_find_ranges`
     values: np.ndarray,
     codes: np.ndarray,
     start: int,
@@ -157,9 +168,11 @@ def _add_scores(
             end = roots[tree + 1] if tree + 1 < len(roots) else len(children)
             can_sweep = count >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP
             if can_sweep:
+                passes = 0
                 for node in range(root, end):
-                    is_range, is_leaf = ranges[node, 1] > 0, children[node] == node
-                    can_sweep &= is_range | is_leaf
+                    can_sweep &= (ranges[node, 0, 0] > 0) | (children[node] == node)
+                    passes += ranges[node, 0, 0]
+                can_sweep &= passes <= _MOST_PASSES
             if can_sweep:
                 _sweep(root, end, columns, children, ranges, codes, first, places)
                 tree_values = values[root:]
