@@ -7,7 +7,7 @@ from refit_models.gbdt.config import TreeConfig
 from refit_models.slots import SlotLayout
 
 _FEWEST_ROWS_TO_STOP_EARLY = 50
-_MANY_ROWS = 200_000  # from here on, noise matters less than the rounds that fighting it costs
+MANY_ROWS = 200_000  # from here on, noise matters less than the rounds that fighting it costs
 _MANY_IDS = 1000  # a rare id is worth a split in one node, never in a whole level; and a sample would miss it
 _USUAL_ROUNDS = 400
 _ROWS_FOR_A_QUANTILE = 20
@@ -92,7 +92,7 @@ def default_candidates(config: TreeConfig, table: TableFacts, may_blend: bool) -
     config = config.model_copy(update={"early_stopping": stops_early} | ({} if stops_early else {"tune_minutes": None}))
     # More rows make each step surer, and each round dearer.
     rate = min(max(0.05 * (table.rows / 10_000) ** 0.25, 0.03), 0.2)
-    if not stops_early or table.rows >= _MANY_ROWS:
+    if not stops_early or table.rows >= MANY_ROWS:
         return [_resolved(config, table, _Preset({}), rate)]
     if may_blend and _is_worth_a_blend(config, table):
         # A row's hessian is 1 in a regression, at most ¼ for two classes, and less for more.
@@ -127,7 +127,7 @@ def _resolved(
 
     l2, share = defaults["l2"] * l2_factor, config.gradient_sampling
     if (
-        table.rows >= _MANY_ROWS
+        table.rows >= MANY_ROWS
         and table.ids <= _MANY_IDS
         and config.row_fraction == 1
         and not config.examples_per_layer

@@ -174,7 +174,9 @@ class ResidualLoss(_ElementwiseLoss):
 
 def sigmoid(scores: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-scores))
+        values = np.exp(-scores)
+    values += 1
+    return np.reciprocal(values, out=values)
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from refit_models.gbdt.boosting.booster import Booster, BoostingSetup, Callback
 from refit_models.gbdt.boosting.checkpoints import BoostingProgress
 from refit_models.gbdt.config import TreeConfig
 from refit_models.gbdt.data.binned_rows import content_keys, hashed
+from refit_models.gbdt.defaults import MANY_ROWS
 from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable
 
 OnRound = Callable[[int, float, float | None], None]
@@ -113,7 +114,8 @@ def hold_out(config: TreeConfig, train: BlockTable, validation: BlockTable, blen
     if validation.rows or not config.early_stopping:
         return SearchRows(train, validation, kept_share=train.rows / rows)
     all_folds = _takes_all_folds(rows, blends)
-    parts = 5 if rows < 20_000 or all_folds else max(10, rows // _MOST_HELD_OUT_ROWS)
+    fewest_parts = _PARTS_NOT_WORTH_A_FIT if rows >= MANY_ROWS else 10
+    parts = 5 if rows < 20_000 or all_folds else max(fewest_parts, rows // _MOST_HELD_OUT_ROWS)
     needed = parts if all_folds else min(parts, math.ceil(_HELD_OUT_ROWS * parts / rows))
     folds = needed if config.train_on_validation else 1
     for block, part_of_row in zip(train.blocks, _parts(train, parts, config.seed, group), strict=True):

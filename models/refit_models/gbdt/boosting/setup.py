@@ -25,6 +25,7 @@ from refit_models.gbdt.tree.row_blocks import BlockTable, RowBlock
 from refit_models.slots import LabelledRows, SlotLayout
 
 _MOST_BLOCK_ROWS = 2**20
+_USUAL_ROW_BYTES = 256  # a block of narrower rows may have more, so that it too keeps the threads busy
 _MOST_BLOCKS = 4096
 
 
@@ -131,8 +132,9 @@ class BlockMaker:
         layer_rows = min(examples_at_depth(config, depth) for depth in range(config.max_depth))
         own_rows = rows / setup.group.size
         # Raw rows take several times the memory of their codes, so a shard that is cut at all is cut finer.
-        block_rows = _MOST_BLOCK_ROWS if own_rows <= _MOST_BLOCK_ROWS else max(own_rows / 16, _MOST_BLOCK_ROWS / 4)
-        most_rows = min(block_rows, _MOST_BLOCK_ROWS, half_memory / row_bytes, layer_rows / setup.group.size)
+        largest = _MOST_BLOCK_ROWS * max(1, _USUAL_ROW_BYTES / row_bytes)
+        block_rows = largest if own_rows <= largest else max(own_rows / 16, largest / 4)
+        most_rows = min(block_rows, largest, half_memory / row_bytes, layer_rows / setup.group.size)
         fewest_rows = own_rows / _MOST_BLOCKS
         self._rows = int(max(most_rows, fewest_rows, 1))
 

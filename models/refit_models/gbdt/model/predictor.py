@@ -11,7 +11,7 @@ from refit_models.core.compat.numba import trailing_zeros
 from refit_models.gbdt.model.forest import Forest
 from refit_models.gbdt.parallel import kernel
 
-_TILE = 1024  # rows that go down a tree together
+_CELLS, _FEWEST_IN_A_TILE = 4096, 1024  # a tile of rows goes down a tree together, and its scores stay in the cache
 _MOST_NODES_TO_SWEEP = 256  # a node's place in its tree must fit a byte
 _FEWEST_ROWS_TO_SWEEP = 64
 _MOST_RANGES = 15  # of one split
@@ -31,7 +31,8 @@ def add_scores(
     ranges = np.empty((len(columns), 1 + _MOST_RANGES, 2), np.uint8)
     if span.stop - span.start >= _FEWEST_ROWS_TO_SWEEP:
         _find_ranges(forest.goes_right.view(np.uint64), ranges)
-    nodes, places, sums = np.empty(_TILE, np.uint32), np.empty(_TILE, np.uint8), np.empty((len(scores), _TILE))
+    tile = max(_CELLS // len(scores), _FEWEST_IN_A_TILE)
+    nodes, places, sums = np.empty(tile, np.uint32), np.empty(tile, np.uint8), np.empty((len(scores), tile))
     _add_scores(
         forest.roots, forest.depths, forest.outputs, columns.view(np.uint32), forest.children.view(np.uint32),
         forest.goes_right, ranges, forest.values, codes, span.start, span.stop, scores, at, float(factor),
@@ -157,8 +158,8 @@ def _add_scores(
     sums: np.ndarray,  # scratch: float64 [outputs, tile]
 ) -> None:
     """The loop of `add_scores`, a tile of rows at a time. It sums in float64 and rounds once, as the export does."""
-    for first in range(start, stop, _TILE):
-        count = min(_TILE, stop - first)
+    for first in range(start, stop, len(all_nodes)):
+        count = min(len(all_nodes), stop - first)
         nodes, places = all_nodes[:count], all_places[:count]
         for output in range(len(scores)):
             for i in range(count):

@@ -17,7 +17,8 @@ from refit_models.gbdt.parallel import ThreadPool, equal_part, inlined, kernel, 
 from refit_models.gbdt.tree.gradient_pairs import unpack
 from refit_models.gbdt.tree.partition import RowPartition, count_rows
 
-_PREFETCH_ROWS = 8  # about one trip to memory
+_PREFETCH_ROWS = 32  # about one trip to memory
+_BATCH_ROWS, _WORDS_AT_ONCE = 2048, 5
 
 
 class LevelHistograms(NamedTuple):
@@ -197,28 +198,33 @@ def add_rows(
 def _add_common(histogram: np.ndarray, rows: np.ndarray, pairs: np.ndarray, by_row: np.ndarray, stride: int) -> None:
     """The hot loop: adds `pairs[row]` to the bin of each code in `by_row[row]`, which has four codes to a word.
 
-    With `stride` a constant and the loop over eight words unrolled, each bin's address is one instruction.
+    A batch of rows is added a few words at a time, so that the bins of those words stay in the first-level cache. With
+    `stride` a constant and the loop over the words unrolled, each bin's address is one instruction.
     """
     words_per_row, total = by_row.shape[1], 0
-    for i in range(len(rows)):
-        coming_row = np.int64(rows[np.uint64(min(i + _PREFETCH_ROWS, len(rows) - 1))])
-        prefetch(by_row, coming_row * words_per_row)
-        prefetch(by_row, coming_row * words_per_row + words_per_row - 1)
-        prefetch(pairs, coming_row)
-        row = rows[i]
-        pair = pairs[row]
-        total += pair
-        for first_word in range(0, words_per_row, 8):
-            words = by_row[row, np.uint64(first_word) :]
+    for first_row in range(0, len(rows), _BATCH_ROWS):
+        batch = rows[first_row : first_row + _BATCH_ROWS]
+        for first_word in range(0, words_per_row, _WORDS_AT_ONCE):
             bins = histogram[np.uint64(FIRST_BIN + 4 * stride * first_word) :]
-            for j in range(8):
-                if first_word + j >= words_per_row:
-                    break
-                word, start = np.int64(words[j]), 4 * stride * j
-                bins[start + (word & 255)] += pair
-                bins[start + stride + ((word >> 8) & 255)] += pair
-                bins[start + 2 * stride + ((word >> 16) & 255)] += pair
-                bins[start + 3 * stride + (word >> 24)] += pair
+            count = min(words_per_row - first_word, _WORDS_AT_ONCE)
+            for i in range(len(batch)):
+                coming_row = np.int64(rows[np.uint64(min(first_row + i + _PREFETCH_ROWS, len(rows) - 1))])
+                prefetch(by_row, coming_row * words_per_row + first_word + count - 1)
+                row = batch[i]
+                pair = pairs[row]
+                if first_word == 0:
+                    prefetch(by_row, coming_row * words_per_row)
+                    prefetch(pairs, coming_row)
+                    total += pair
+                words = by_row[row, np.uint64(first_word) :]
+                for j in range(_WORDS_AT_ONCE):
+                    if j >= count:
+                        break
+                    word, start = np.int64(words[j]), 4 * stride * j
+                    bins[start + (word & 255)] += pair
+                    bins[start + stride + ((word >> 8) & 255)] += pair
+                    bins[start + 2 * stride + ((word >> 16) & 255)] += pair
+                    bins[start + 3 * stride + (word >> 24)] += pair
     histogram[TOTAL] += total
 
 

@@ -36,7 +36,7 @@ class RowPartition:
                 self.order, nodes, self.bounds, codes, columns, goes_right, children, own.start, own.stop, right_rows
             )
 
-        self._thread_pool.run_parts(run, nanoseconds=0.7 * count)
+        self._thread_pool.run_parts(run, nanoseconds=1.2 * count)
         self.bounds = children
 
 

@@ -92,7 +92,12 @@ class RowBlock:
         self._copies, self._folds, self._updates_applied = copies, folds, 0
         self.scores[:] = np.tile(bias, copies)[:, None]
         if folds:
-            self._held = np.flatnonzero(self._fold_of_row < folds)
+            held = np.flatnonzero(self._fold_of_row < folds)
+            channels = self._fold_of_row[held].astype(np.intp) * self._outputs + np.arange(self._outputs)[:, None]
+            self._held_cells = channels * rows + held  # [outputs, held rows] into the flat scores
+            self._held = HeldOut(
+                self.labels[:, held], self.scores, None if self.weights is None else self.weights[held]
+            )
 
     def apply_updates(self, updates: Sequence[WeightedForest]) -> None:
         """Adds the updates that came since the last call, so that no statistic stems from an older ensemble."""
@@ -114,9 +119,7 @@ class RowBlock:
         """With folds, the rows in one, each as its own fold's ensemble scores it. Otherwise all the rows."""
         if not self._folds:
             return HeldOut(self.labels, self.scores, self.weights)
-        held, by_copy = self._held, self.scores.reshape(self._folds, self._outputs, -1)
-        scores = by_copy[self._fold_of_row[held], :, held].T
-        return HeldOut(self.labels[:, held], scores, None if self.weights is None else self.weights[held])
+        return self._held._replace(scores=self.scores.take(self._held_cells))
 
     def total_loss(self, loss: BoostingLoss) -> np.ndarray:
         """The weighted sum of the losses, and that of the weights."""
