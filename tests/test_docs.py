@@ -1,4 +1,4 @@
-"""The docs' examples work, and their links lead somewhere."""
+"""The docs' examples work, and the generated pages are current. `make docs` checks the links of the manual."""
 
 import re
 import runpy
@@ -9,10 +9,13 @@ import pytest
 import yaml
 
 from refit_pipelines.job.file import job_schema, load_job
+from refit_pipelines.registry.record import Record
+from refit_pipelines.report.backtest import Night
 from tests.pipeline.shop import orders
 
 REPOSITORY = Path(__file__).parents[1]
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+OUTSIDE_THE_SITE = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md"]
+PAGES = [*OUTSIDE_THE_SITE, *sorted(REPOSITORY.glob("docs/**/*.md"))]
 REFERENCE = runpy.run_path(str(REPOSITORY / "scripts/write_reference.py"))
 
 
@@ -47,7 +50,13 @@ def test_the_generated_pages_are_current():
         assert path.read_text() == text, "run scripts/write_reference.py"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("output", [Record, Night])
+def test_every_field_of_the_json_is_explained(output):
+    shown = re.findall(r"`(\w+)`", (REPOSITORY / "docs/reference/outputs.md").read_text())
+    assert set(output.model_fields) <= set(shown)
+
+
+@pytest.mark.parametrize("page", OUTSIDE_THE_SITE, ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
