@@ -1,7 +1,10 @@
-"""How many threads a computation should use."""
+"""How many threads a computation should use, and a map over them."""
 
 import functools
 import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 _LIBRARY_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
 
@@ -9,6 +12,15 @@ _LIBRARY_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_T
 def thread_count(requested: int | None = None) -> int:
     """The number of threads to use: `requested`, or else one for each core that this process may use."""
     return requested or min(_visible_cores(), _allowed_cores())
+
+
+def map_on_threads(function: Callable[[Any], Any], tasks: Sequence[Any], threads: int | None) -> list[Any]:
+    """Maps a function over tasks, on threads. It gains only if the function releases the GIL, as kernels do."""
+    threads = min(thread_count(threads), len(tasks))
+    if threads <= 1:
+        return list(map(function, tasks))
+    with ThreadPoolExecutor(threads) as executor:
+        return list(executor.map(function, tasks))
 
 
 def _visible_cores() -> int:

@@ -154,7 +154,7 @@ def project_items(
     fixed = aligned_zeros(*users.vectors.shape)
     fixed[:, : settings.rank] = users.vectors
     side_weights = np.ones(len(fixed), np.float32), np.full(count, items.notes["weight"], np.float32)
-    packed = pack(matrix, *side_weights, weights, confidence=False, transpose=True)
+    packed = pack(matrix, *side_weights, weights, confidence=False, transpose=True, threads=None)
     config = SolverConfig(rank=settings.rank, unobserved_weight=settings.unobserved_weight)
     return solve_exactly(config, packed, RidgePenalty(**items.notes["ridge"]), fixed), biases
 

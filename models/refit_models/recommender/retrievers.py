@@ -20,8 +20,8 @@ import numba
 import numpy as np
 import scipy.sparse
 
+from refit_models.core.cores import map_on_threads
 from refit_models.recommender.interactions import Lines
-from refit_models.wals.sweep import map_on_threads
 
 _TIE_BREAKER = 0.001  # a weight above zero, so that the others order what one retriever cannot
 _BLEND_WEIGHTS = (_TIE_BREAKER, 0.1, 0.2, 0.35, 0.6, 1.0, 1.7, 3.0, 5.0, 10.0)

@@ -13,11 +13,13 @@ import numba
 import numpy as np
 import scipy.sparse
 
+from refit_models.core.cores import map_on_threads, thread_count
 from refit_models.core.errors import InputError
 from refit_models.core.group import Group
 
 ENTRY = np.dtype([("index", np.int32), ("target", np.float32), ("weight", np.float32)])
 _MAX_VALUE = 1e12  # the kernels square values in float32
+_ENTRIES_FOR_A_THREAD = 100_000
 _MESSAGE_ENTRIES = 1 << 17  # a message is copied several times on its way
 
 
@@ -71,27 +73,33 @@ def pack(
     *,
     confidence: bool,
     transpose: bool,
+    threads: int | None,
 ) -> PackedRows:
     """Lays out the rows of a canonical matrix for the kernels or, with `transpose`, its columns.
 
     An entry's weight is the product of its row's, its column's and its own. `confidence` is as in
-    `SolverConfig.values`.
+    `SolverConfig.values`. It is a counting sort, in which each thread takes a run of the matrix's rows.
     """
-    packed_rows = matrix.shape[1] if transpose else matrix.shape[0]
-    offsets = np.zeros(packed_rows + 1, np.int64)
+    indptr, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    # Transposing takes a count of each column for each run, and those should be fewer than the entries.
+    run_count = np.clip(matrix.nnz // max(_ENTRIES_FOR_A_THREAD, matrix.shape[1]), 1, thread_count(threads))
+    bounds = [*np.searchsorted(indptr, np.arange(run_count) * (matrix.nnz // run_count)), matrix.shape[0]]
+    runs, ends = range(run_count), indptr[bounds]
+    if transpose:
+        counts = np.zeros((run_count, matrix.shape[1]), np.int64)
+        map_on_threads(lambda run: _count(columns[ends[run] : ends[run + 1]], counts[run]), runs, threads)
+        offsets = np.append(0, counts.sum(0).cumsum())
+        places = list(offsets[:-1] + counts.cumsum(0) - counts)
+    else:
+        offsets, places = indptr, [indptr.copy()] * run_count
     entries = np.empty(matrix.nnz, ENTRY)
-    _pack(
-        matrix.indptr.astype(np.int64),
-        matrix.indices.astype(np.int32, copy=False),
-        matrix.data,
-        row_weights,
-        column_weights,
-        np.empty(0, np.float32) if entry_weights is None else entry_weights,
-        confidence,
-        transpose,
-        offsets,
-        entries,
-    )
+    weights = row_weights, column_weights, np.empty(0, np.float32) if entry_weights is None else entry_weights
+
+    def fill(run: int) -> None:
+        rows = bounds[run], bounds[run + 1]
+        _pack(indptr, columns, matrix.data, *weights, confidence, transpose, *rows, places[run], entries)
+
+    map_on_threads(fill, runs, threads)
     return PackedRows(offsets, entries)
 
 
@@ -134,6 +142,12 @@ def _rounds_of_blocks(global_offsets: np.ndarray, group: Group) -> Iterator[tupl
 
 
 @numba.njit(cache=True, nogil=True)
+def _count(columns: np.ndarray, counts: np.ndarray) -> None:
+    for column in columns:
+        counts[column] += 1
+
+
+@numba.njit(cache=True, nogil=True)
 def _pack(
     indptr: np.ndarray,  # int64 [rows + 1]
     columns: np.ndarray,  # int32 [entries]
@@ -143,32 +157,21 @@ def _pack(
     entry_weights: np.ndarray,  # float32 [entries], or empty for none
     confidence: bool,
     transpose: bool,
-    offsets: np.ndarray,  # int64 [packed rows + 1]: zeros, written
+    first_row: int,
+    stop_row: int,
+    places: np.ndarray,  # int64 [packed rows]: where the next entry of each goes; written
     entries: np.ndarray,  # ENTRY [entries], written
 ) -> None:
-    """Fills `offsets` and `entries` by a counting sort.
-
-    `offsets[i + 1]` serves as the place of packed row i's next entry, and so ends up at that row's end.
-    """
-    if transpose:
-        for column in columns:
-            offsets[column + 1] += 1
-        start = 0
-        for i in range(1, len(offsets)):
-            count = offsets[i]
-            offsets[i] = start
-            start += count
-    for row in range(len(indptr) - 1):
-        if not transpose:
-            offsets[row + 1] = indptr[row]
+    """Writes the entries of some of the matrix's rows."""
+    for row in range(first_row, stop_row):
         for k in range(indptr[row], indptr[row + 1]):
             column, value = columns[k], values[k]
             weight = row_weights[row] * column_weights[column]
             if len(entry_weights):
                 weight *= entry_weights[k]
             packed_row = column if transpose else row
-            entry = entries[offsets[packed_row + 1]]
-            offsets[packed_row + 1] += 1
+            entry = entries[places[packed_row]]
+            places[packed_row] += 1
             entry["index"] = row if transpose else column
             entry["target"] = np.float32(value > 0) if confidence else value
             entry["weight"] = weight * abs(value) if confidence else weight

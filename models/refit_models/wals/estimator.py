@@ -7,7 +7,8 @@ training alternates between the two sides, and `sweep` solves those regressions.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +24,9 @@ from refit_models.training.checkpoints import Checkpointer
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.entries import PackedRows, canonical_csr, checked_weights, pack, redistribute
 from refit_models.wals.simd import aligned_zeros
-from refit_models.wals.sweep import MatrixSide, RidgePenalty, Sweep, map_on_threads, mapped_factors, solve_exactly
+from refit_models.wals.sweep import MatrixSide, RidgePenalty, Sweep, mapped_factors, solve_exactly
 
 _ROWS, _COLUMNS = 0, 1  # axes; the other side of `axis` is `1 - axis`
-_MIN_ENTRIES_FOR_THREADS = 100_000
 _INITIAL_NORM = 0.1  # of a random vector
 _SAVED_FILE = "checkpoint.npz"
 
@@ -309,20 +309,13 @@ class WALS:
 
     def _pack_both_sides(self, matrix: Any, entry_weights: np.ndarray | None) -> tuple[PackedRows, PackedRows]:
         """Returns the entries of this worker's shard of the rows, and those of its shard of the columns."""
-        row_weights, column_weights = self._weights
-        confidence = self.config.values == "confidence"
+        # Redistributing holds the columns twice, so the rows are packed only after that.
+        columns = redistribute(self._pack(matrix, *self._weights, entry_weights, transpose=True), self._group)
+        return self._pack(matrix, *self._weights, entry_weights, transpose=False), columns
 
-        def pack_side(axis: int) -> PackedRows:
-            transpose = axis == _COLUMNS
-            packed = pack(
-                matrix, row_weights, column_weights, entry_weights, confidence=confidence, transpose=transpose
-            )
-            return redistribute(packed, self._group) if transpose else packed
-
-        # Redistributing holds the columns twice, so a group packs its rows only after that.
-        use_threads = matrix.nnz > _MIN_ENTRIES_FOR_THREADS and self._group.size == 1
-        columns, rows = map_on_threads(pack_side, (_COLUMNS, _ROWS), self.config.threads if use_threads else 1)
-        return rows, columns
+    @property
+    def _pack(self) -> Callable[..., PackedRows]:
+        return functools.partial(pack, confidence=self.config.values == "confidence", threads=self.config.threads)
 
     def _initial_factors(self, axis: int, counts: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         """Returns one side's first factors, float32 [indices, width]. An index without entries always gets zeros."""
@@ -392,8 +385,7 @@ class WALS:
         if self.row_weights is None or self.column_weights is None:
             # Training weighed every cell w₀, and so must a projection.
             new_weights[:] = 0
-        confidence = self.config.values == "confidence"
-        packed = pack(matrix, new_weights, self._weights[1 - axis], None, confidence=confidence, transpose=False)
+        packed = self._pack(matrix, new_weights, self._weights[1 - axis], None, transpose=False)
         return solve_exactly(self.config, packed, self.ridges_[axis], fixed)
 
 

@@ -7,15 +7,12 @@ towards zero or towards the prior that `mapped_factors` predicts from its featur
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from refit_models.core.cores import thread_count
+from refit_models.core.cores import map_on_threads, thread_count
 from refit_models.wals import cholesky, conjugate_gradient
 from refit_models.wals.config import SolverConfig
 from refit_models.wals.entries import PackedRows
@@ -178,12 +175,3 @@ def gramian(factors: np.ndarray, threads: int | None) -> np.ndarray:
     # The kernel fills only the upper triangle.
     upper = np.triu(sum(map_on_threads(sum_blocks, tasks, threads)))
     return upper + np.triu(upper, 1).T
-
-
-def map_on_threads(function: Callable[[Any], Any], tasks: Sequence[Any], threads: int | None) -> list[Any]:
-    """Maps a function over tasks, on threads. It gains only if the function releases the GIL, as the kernels do."""
-    threads = min(thread_count(threads), len(tasks))
-    if threads <= 1:
-        return list(map(function, tasks))
-    with ThreadPoolExecutor(threads) as executor:
-        return list(executor.map(function, tasks))
