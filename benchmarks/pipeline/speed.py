@@ -2,6 +2,7 @@
 
     python -m benchmarks.pipeline.speed [CASE...]
 
+small   10,000 rows with default settings
 script  1M rows, beside a pandas and LightGBM script
 stock   the same, and the stock TFX pipeline
 rows    the same at 1M and at 10M rows
@@ -113,8 +114,17 @@ def spans(folder: Path, each: int = 100_000) -> None:
     print(f"One new span costs {before[1] / before[0]:.2f} of a cold run.")
 
 
+def small(folder: Path) -> None:
+    def write(path: Path, rows: int) -> dict:
+        return {key: pipeline_data.table(path, rows)[key] for key in ("kind", "label")}
+
+    for title in ("which fills Numba's cache", *["again"] * 3):
+        refit(f"10,000 rows, {title}", folder, write, 10_000)
+
+
 CASES = {
     "script": script,
+    "small": small,
     "stock": stock,
     "rows": rows,
     "spans": spans,
@@ -131,7 +141,7 @@ def main() -> None:
     if arguments.job:
         measured_run(arguments.job)
     with tempfile.TemporaryDirectory() as folder:
-        refit("10,000 rows, which also fills Numba's cache", Path(folder), pipeline_data.table, 10_000)
+        refit("300,000 rows, to fill Numba's cache", Path(folder), pipeline_data.table, 300_000)
         for case in arguments.cases:
             CASES[case](Path(folder))
 

@@ -58,7 +58,7 @@ class KindContract:
 
     interrupted_at: str | None = None
     """For a kind with checkpoints, a progress message midway through training, such as `epoch 4`."""
-    starts_warm = True
+    starts_warm: bool = True
     """Whether `warm_start` has the kind go on from the champion."""
 
     def write_job(self, folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """The private names of TFX and its family that `refit_components.compat` leans on. A failure names what broke."""
 
+import subprocess
 import sys
 
 import pytest
@@ -62,3 +63,17 @@ def test_kfp_s_client_keeps_its_last_reply():
         client.list_experiments(page_size=1)
         assert server_tag(client) == server.version, "kfp.Client._healthz_api has changed"
     assert last_content_type(client) == "application/json", "kfp.Client._experiment_api has changed"
+
+
+def test_a_run_leaves_out_what_tfx_imports_in_vain_and_can_still_get_it():
+    program = """
+import sys
+from refit_pipelines.runner.importing import resolve_heavy
+resolve_heavy("refit_pipelines.runner.tfx_runners:run_local")
+print(*{"nltk", "kubernetes", "keras_tuner"}.intersection(sys.modules), end="|")
+import matplotlib.pyplot, tensorflow_model_analysis as tfma
+from tfx import v1
+print(v1.components.Evaluator.__name__, tfma.metrics.ExampleCount.__name__, matplotlib.pyplot.figure.__name__)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert said.splitlines()[-1] == "|Evaluator ExampleCount figure"

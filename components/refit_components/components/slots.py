@@ -60,8 +60,10 @@ class Executor(Step):
         gated, stock = json.loads(settings["gated"]), inputs["stock_graph"].uri if "stock_graph" in inputs else None
         learns_eval = "eval" not in splits  # as in the final fit
         limits = _earlier_limits(inputs) if isinstance(spec, TableSpec) and timestamps_of(spec) else None
-        options = gated, learns_eval, stock, limits, bool(settings["for_stock"])
-        build_slots(settings["model"], spec, files, *folders, self.workers, *options)
+        for_stock = bool(settings["for_stock"])
+        build_slots(
+            settings["model"], spec, files, *folders, self.workers, gated, learns_eval, stock, limits, for_stock
+        )
         describe_examples(outputs["transformed_examples"], splits, tf_examples=False)
 
     def _spec(

@@ -14,6 +14,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from refit_components.gate.findings import shown
 from refit_models.core.config import Config, optional
 
 
@@ -161,12 +162,12 @@ class Standard:
 
     def _missed(self, found: Agreement, factor: float, errors: float) -> str | None:
         if risen := self._risen(found, lambda one: (one.miss, one.miss_standard_error), factor, errors):
-            return "the champion misses the labels by {:.4g} on average, where {:.4g} is usual".format(*risen)
+            return "the champion misses the labels by {} on average, where {} is usual".format(*map(shown, risen))
         return None
 
     def _missed_wildly(self, found: Agreement, factor: float, errors: float) -> str | None:
         risen = self._risen(found, lambda one: (one.squared_miss, one.squared_miss_standard_error), factor**2, errors)
-        return "the champion's RMSE is {:.4g}, where {:.4g} is usual".format(*map(math.sqrt, risen)) if risen else None
+        return risen and "the champion's RMSE is {}, where {} is usual".format(*(shown(one**0.5) for one in risen))
 
     def _risen(self, found: Agreement, measure: _Measure, factor: float, errors: float) -> tuple[float, float] | None:
         """The value and the greatest usual one, if it is significantly over `factor` times that."""

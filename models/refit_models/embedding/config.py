@@ -75,7 +75,9 @@ class EmbeddingConfig(ObjectiveConfig):
     seed: int = Field(0, ge=0, lt=2**31)
     """Fixes the first weights, the order of rows, dropout and the samplers' noise."""
 
-    @pydantic.field_validator("tables", mode="before")
+    @pydantic.field_validator(
+        "tables", mode="before", json_schema_input_type=dict[str, TableSettings | None] | list[str]
+    )
     @classmethod
     def _fill_in_tables(cls, tables: object) -> object:
         """Takes a list of names, or a name without settings, for tables with the defaults."""

@@ -226,6 +226,7 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
         return np.stack([1 - positive, positive], 1) if len(self.classes_) > 1 else np.ones((len(positive), 1))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 

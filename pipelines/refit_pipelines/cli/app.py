@@ -49,7 +49,8 @@ app.command()(registry.verify)
 @app.command()
 def init(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Or a folder. Those named test or val are held out.")
+        list[str],
+        typer.Argument(metavar="FILE...", help="Data files, or a folder. Those named test or val are held out."),
     ],
     kind: Annotated[str | None, typer.Option(metavar="K", help="Default: by the columns.")] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,

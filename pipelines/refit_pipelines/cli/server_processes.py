@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from typing import cast
 
 from refit_models.core.errors import InputError
 from refit_pipelines.job.config import Job
@@ -81,8 +82,8 @@ class Server:
                         workers[ours].start()
                 ready = 0
                 while not stop.is_set():
-                    for worker in wait(list(workers), _POLL_SECONDS):
-                        if error := worker.recv():  # type: ignore[union-attr]
+                    for worker in cast(list[Connection], wait(list(workers), _POLL_SECONDS)):
+                        if error := worker.recv():
                             raise error
                         if (ready := ready + 1) == count:
                             print(self._greeting, file=sys.stderr, flush=True)

@@ -82,17 +82,21 @@ class Job(Config):
     name: str = Field(pattern=JOB_NAME)
     """Lower-case letters, digits and hyphens. It names the job's folder under the root."""
     data: DataConfig
+    """Where the rows come from, and how they are read and split."""
     model: AnyModel
+    """The kind of model, and its settings."""
     gate: dict[str, GateRule] = Field(default_factory=dict)
     """For each metric, limits that add to the default rule."""
     slices: Names = ()
     """Columns for whose values the metrics are given too."""
     checks: ChecksConfig = ChecksConfig()
+    """The limits of the checks on each night's data."""
     final_fit: bool | None = None
     """Whether the served model also learns `eval`. Default: true with `data.holdout` and no `data.eval`."""
     keep: int | None = Field(None, ge=1)
     """How many of the newest versions keep their files. The champion, its predecessor and the anchor always do."""
     notify: NotifyConfig = NotifyConfig()
+    """Whom to tell how a run ended."""
     mlflow: MlflowConfig | None = None
     """Mirrors the registry in MLflow."""
     schedule: Annotated[str, AfterValidator(checked_cron)] | None = None
@@ -100,6 +104,7 @@ class Job(Config):
     beam: BeamOptions = Field(default_factory=dict)
     """Beam's own options, such as `runner` and `temp_location`, for Dataflow, Flink or Spark."""
     kubeflow: KubeflowConfig = KubeflowConfig()
+    """The image and the pods of a compiled or deployed job."""
 
     @field_validator("model", mode="before")
     @classmethod

@@ -265,7 +265,8 @@ def job_schema() -> dict[str, Any]:
     for config in kinds.values():
         section = sections[references[config, "validation"]["$ref"].rpartition("/")[2]]
         section["required"] = ["kind", *(key for key in section.get("required", ()) if key != "label")]  # see `predict`
-    sections["Source"] = {"anyOf": [{"type": "string"}, sections["Source"]]}
+    for name in ("Source", "ItemFile", "Catalogue", "TableOptimizer"):  # a bare path or name will do
+        sections[name] = {"anyOf": [{"type": "string"}, sections[name]]}
     separated = {"type": "object", "propertyNames": {"enum": ["list", "weighted", "vector"]}, "maxProperties": 1}
     sections["DeclaredType"] = {"anyOf": [{"enum": list(typing.get_args(ColumnType))}, separated]}
     # `model` is one of the built-in kinds' sections, or any keys under another kind's name.

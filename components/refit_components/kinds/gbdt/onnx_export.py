@@ -91,7 +91,8 @@ def _feature_matrix(graph: GraphBuilder, model: StoredModel, ensemble: Ensemble)
             "Train without it, through model.exclude, or use --format mlflow."
         )
     blocks: list[str] = []  # each is [rows, some columns]
-    columns, width = {}, 0
+    columns: dict[int, MatrixColumn] = {}
+    width = 0
     for column in wanted:
         raw = names[column.name]
         numbers = _numbers(graph, raw, column, model.plan.limits)

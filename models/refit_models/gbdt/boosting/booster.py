@@ -25,6 +25,7 @@ from refit_models.gbdt.tree.row_blocks import NO_ROWS, BlockTable, HeldOut, RowB
 from refit_models.gbdt.tree.splitting import SplitFinder
 
 _MOST_GROWTH = 6  # times the first learning rate
+_ROWS_FOR_THE_CURVE = 250_000
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,12 @@ class Booster:
         self._updates.append((forest, weight))
 
     def mean_losses(self) -> tuple[float, float | None]:
-        """The mean loss of all workers' training rows, and that of their held-out rows if there are any."""
-        sums = self.setup.group.all_reduce(np.array([self._training_loss(), self._held_out_loss()]))
+        """The mean loss of all workers' training rows, and that of their held-out rows if there are any.
+
+        The first is only for show, so of a large table it takes an even sample.
+        """
+        step = self._train.rows // _ROWS_FOR_THE_CURVE + 1
+        sums = self.setup.group.all_reduce(np.array([self._training_loss(step), self._held_out_loss()]))
         (train, train_weight), (held, held_weight) = sums.tolist()
         return train / train_weight, held / held_weight if self._folds or self._validation.rows else None
 
@@ -159,9 +164,9 @@ class Booster:
         """Goes back to when the rounds had these weights, and so were as many."""
         self.restore(self.rounds[: len(weights)], weights)
 
-    def _training_loss(self) -> np.ndarray:
+    def _training_loss(self, step: int = 1) -> np.ndarray:
         """The weighted sum of the losses of this worker's rows, and that of their weights."""
-        return sum((block.total_loss(self.setup.loss) for block in self._current(self._train)), np.zeros(2))
+        return sum((block.total_loss(self.setup.loss, step) for block in self._current(self._train)), np.zeros(2))
 
     def _held_out_loss(self) -> np.ndarray:
         """The same for the validation rows, or for those of each fold."""

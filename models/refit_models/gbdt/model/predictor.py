@@ -32,11 +32,11 @@ def add_scores(
     if span.stop - span.start >= _FEWEST_ROWS_TO_SWEEP:
         _find_ranges(forest.goes_right.view(np.uint64), ranges)
     tile = max(_CELLS // len(scores), _FEWEST_IN_A_TILE)
-    nodes, places, sums = np.empty(tile, np.uint32), np.empty(tile, np.uint8), np.empty((len(scores), tile))
+    nodes, places, sums = np.empty(tile, np.uint32), np.empty(tile, np.uint8), np.zeros((len(scores), tile))
     _add_scores(
         forest.roots, forest.depths, forest.outputs, columns.view(np.uint32), forest.children.view(np.uint32),
         forest.goes_right, ranges, forest.values, codes, span.start, span.stop, scores, at, float(factor),
-        nodes, places, sums,
+        nodes, places, sums, np.empty(_MOST_NODES_TO_SWEEP),
     )  # fmt: skip
 
 
@@ -131,10 +131,8 @@ def _sweep(
                 for i in range(len(places)):
                     is_in_range = np.uint8(column[i] - first) < count  # modulo 256
                     child = np.uint8(left_child + is_in_range)
-                    # The rows that are here move without a branch, since a child comes after its parent. Those that are
-                    # in no range go left in the end.
-                    child_or_zero = np.uint8(child * ((places[i] == here) & (is_in_range | is_last)))
-                    places[i] = max(places[i], child_or_zero)
+                    # The rows that are here move, without a branch. Those that are in no range go left in the end.
+                    places[i] += np.uint8(np.uint8(child - here) * ((places[i] == here) & (is_in_range | is_last)))
 
 
 @kernel
@@ -155,15 +153,13 @@ def _add_scores(
     factor: float,
     all_nodes: np.ndarray,  # scratch: uint32 [tile]
     all_places: np.ndarray,  # scratch: uint8 [tile]
-    sums: np.ndarray,  # scratch: float64 [outputs, tile]
+    sums: np.ndarray,  # scratch: float64 zeros [outputs, tile]
+    tree_values: np.ndarray,  # scratch: float64 [_MOST_NODES_TO_SWEEP]
 ) -> None:
     """The loop of `add_scores`, a tile of rows at a time. It sums in float64 and rounds once, as the export does."""
     for first in range(start, stop, len(all_nodes)):
         count = min(len(all_nodes), stop - first)
         nodes, places = all_nodes[:count], all_places[:count]
-        for output in range(len(scores)):
-            for i in range(count):
-                sums[output, i] = 0
         for tree in range(len(roots)):
             root = roots[tree]
             end = roots[tree + 1] if tree + 1 < len(roots) else len(children)
@@ -176,11 +172,12 @@ def _add_scores(
                 can_sweep &= passes <= _MOST_PASSES
             if can_sweep:
                 _sweep(root, end, columns, children, ranges, codes, first, places)
-                tree_values = values[root:]
                 for k in range(values.shape[1]):
                     total = sums[outputs[tree] + k]
+                    for node in range(root, end):
+                        tree_values[node - root] = values[node, k]
                     for i in range(count):
-                        total[i] += tree_values[places[i], k]
+                        total[i] += tree_values[places[i]]
             else:
                 _descend(root, depths[tree], columns, children, goes_right, codes, first, nodes)
                 for k in range(values.shape[1]):
@@ -188,6 +185,7 @@ def _add_scores(
                     for i in range(count):
                         total[i] += values[nodes[i], k]
         for output in range(len(scores)):
-            target = scores[output, at + first - start :]
+            target, total = scores[output, at + first - start :], sums[output]
             for i in range(count):
-                target[i] += factor * sums[output, i]
+                target[i] += factor * total[i]
+                total[i] = 0

@@ -121,13 +121,14 @@ class RowBlock:
             return HeldOut(self.labels, self.scores, self.weights)
         return self._held._replace(scores=self.scores.take(self._held_cells))
 
-    def total_loss(self, loss: BoostingLoss) -> np.ndarray:
-        """The weighted sum of the losses, and that of the weights."""
+    def total_loss(self, loss: BoostingLoss, step: int = 1) -> np.ndarray:
+        """The weighted sum of the losses, and that of the weights, over the positions that are multiples of `step`."""
 
         def run(span: slice) -> np.ndarray:
-            return HeldOut(*self._side_by_side(self.scores, span)).total_loss(loss)
+            rows = slice(span.start + -(self._first + span.start) % step, span.stop, step)
+            return HeldOut(*self._side_by_side(self.scores, rows)).total_loss(loss)
 
-        return sum(self._thread_pool.map(run, self._spans, 3 * self.scores.size), np.zeros(2))
+        return sum(self._thread_pool.map(run, self._spans, 3 * self.scores.size / step), np.zeros(2))
 
     def _side_by_side(self, scores: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """A span's labels, scores and weights, with each copy's rows after the last one's."""
