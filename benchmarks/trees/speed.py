@@ -120,7 +120,7 @@ def measure(library: str, folder: Path, rows: int, rounds: int, threads: int, de
     elif library.startswith("refit"):
         warm_up.set_params(pruning="post")
     for model in (warm_up, make_model(library, 2, threads, defaults)):
-        model.fit(train[:2000], y[:2000]).predict_proba(test[:10])
+        model.fit(train[:70_000], y[: min(rows, 70_000)]).predict_proba(test[:10])
     memory, model = PeakMemory(), make_model(library, rounds, threads, defaults)
     fit_seconds, serial_share = serial.timed(lambda: model.fit(train, y[:rows]), threads)
     fitted, peaks = time.perf_counter(), memory.stop()

@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename, dirname
@@ -168,7 +169,7 @@ class TrainingContext(Generic[Settings]):
         Never learn from `eval`.
         """
         carried = self.config.roles().carried_in(self.plan.table)
-        for table in self._tables(split):
+        for table in _read_ahead(self._tables(split)):
             columns = {name: firsts(table[name].combine_chunks()) for name in carried}
             recency = firsts(table[RECENCY].combine_chunks()).to_numpy() if RECENCY in table.column_names else None
             keys = firsts(table[KEY].combine_chunks()).to_numpy()
@@ -188,6 +189,15 @@ class TrainingContext(Generic[Settings]):
         self._checkpoints.close()
         self._logs.upload()
         self._model.upload()
+
+
+def _read_ahead(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same tables, each read on another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, tables, None)
+        while (table := coming.result()) is not None:
+            coming = reader.submit(next, tables, None)
+            yield table
 
 
 def _centres(plan: SlotPlan, other: SlotPlan) -> dict[str, float]:

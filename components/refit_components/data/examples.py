@@ -122,18 +122,17 @@ def encodable(columns: Sequence[Column]) -> list[str]:
 
 
 def row_groups(
-    path: str, names: Sequence[str] | None = None, rows: range = _ALL, encoded: Collection[str] = ()
+    path: str, names: Sequence[str] | None = None, rows: range = _ALL, encoded: Collection[str] | None = None
 ) -> Iterator[pa.Table]:
     """Yields the row groups of a Parquet file of examples, with their types as they are stored.
 
-    The texts of the columns `encoded` keep Parquet's dictionary.
+    The texts of the columns `encoded`, by default all, keep Parquet's dictionary.
     """
     with Store(path).open() as stream:
         metadata, first = pq.read_metadata(stream), 0
         stored = metadata.schema.to_arrow_schema().names
-        parquet = pq.ParquetFile(
-            stream, metadata=metadata, read_dictionary=[at for at, name in enumerate(stored) if name in encoded]
-        )
+        kept = [index for index, name in enumerate(stored) if encoded is None or name in encoded]
+        parquet = pq.ParquetFile(stream, metadata=metadata, read_dictionary=kept)
         chosen = None if names is None else set(names)
         # By position, because Parquet takes a dot in a name for a nested field.
         wanted = [index for index, name in enumerate(stored) if chosen is None or name in chosen]

@@ -18,7 +18,7 @@ from tfx_bsl.sketches import KmvSketch
 
 from refit_components.data.examples import row_groups
 from refit_components.data.spec import OTHER_MAGNITUDES, USUAL_VALUE
-from refit_components.data.values.cells import is_numeric, joined, lengths
+from refit_components.data.values.cells import is_encoded, is_numeric, joined, lengths
 
 _BUCKETS, _TOP_VALUES, _RANKED_VALUES = 10, 20, 1000  # TFDV's defaults
 _POINTS = 1000  # so a quantile's rank is off by about 0.1% of the rows
@@ -116,8 +116,9 @@ class Texts:
 
     @staticmethod
     def of(items: pa.Array) -> Texts:
-        counted = items.value_counts()
-        values, counts = counted.field(0), counted.field(1).to_numpy()
+        encoded = items if is_encoded(items) else items.dictionary_encode()
+        values = encoded.dictionary.cast(pa.large_binary())
+        counts = np.bincount(encoded.indices.to_numpy(), minlength=len(values))
         (distinct := KmvSketch(_HASHES)).AddValues(values)
         sizes = pc.binary_length(values).to_numpy()
         values = pc.if_else(sizes > _LONGEST_TEXT, pa.scalar(_LONG_TEXT, values.type), values)

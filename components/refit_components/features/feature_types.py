@@ -187,7 +187,8 @@ class Category(IdFeature):
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         assert context.table is not None
         raw = ops.checked_truths(raw, self.column) if self.column.is_boolean else raw
-        ids = context.table.lookup(ops.trimmed(raw))[:, None]
+        distinct, places = tf.unique(raw)  # a pattern takes many times as long as a hash
+        ids = tf.gather(context.table.lookup(ops.trimmed(distinct)), places)[:, None]
         where = tf.where(ids != MISSING)
         slots.sparse_ints[self.name] = tf.SparseTensor(where, tf.gather_nd(ids, where), tf.shape(ids, tf.int64))
 
