@@ -16,7 +16,7 @@ def assert_onnx_matches(job, rows, folder):
         cells, luck = rows[one.name], random.random(len(rows))
         if one.type == "tensor(string)":
             inputs[one.name] = (
-                cells.mask(luck < 0.1, "").mask((luck > 0.9) & (one.name != "placed"), "unseen").to_numpy(object)
+                cells.mask(luck < 0.1, "").mask((luck > 0.9) & (one.name != "placed"), "unseen:1").to_numpy(object)
             )
         else:
             inputs[one.name] = np.array(cells.tolist(), np.float32)

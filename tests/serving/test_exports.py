@@ -72,6 +72,22 @@ def test_onnx_reads_raw_columns_as_the_saved_model_does(trees, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_weight_that_is_no_number_fails_the_call(trees, tmp_path):
+    row = {"shop": "s1", "colour": "red", "placed": "2024-01-06", "tags": "a"}
+    inputs = {name: np.array([value] * 2, object) for name, value in row.items()}
+    inputs |= {"level": np.zeros(2, np.float32), "vector": np.zeros((2, 2), np.float32)}
+    export(trees, "onnx", tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(str(tmp_path / "model.onnx"))
+    module = tf.saved_model.load(refit("history", trees, "--json").json[-1]["saved_model"])
+    for cell in ("sport:1,5", "sport:5kg", "news:1|sport", "sport:"):
+        inputs["topics"] = np.array(["NA|sport:1", cell], object)
+        with pytest.raises(Exception, match="column 'topics' holds what is not `id:weight`"):
+            session.run(None, inputs)
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"Row 2: column .*topics.* holds sport"):
+            module.signatures["from_columns"](**{name: tf.constant(cells) for name, cells in inputs.items()})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file"),
     [
@@ -108,7 +124,14 @@ def test_onnx_reads_a_time_as_the_saved_model_does_or_refuses_it(zone):
     times += shifted * (zone != "")
     found = np.stack(session.run(None, {"at": np.array(times, object)}), 1)
     np.testing.assert_array_equal(found, ops.time_parts(tf.constant(times), column))
-    for wrong in ["2023-02-29", "2024-01-31 25:00", "31 Jan 2024", "soon", *shifted * (zone == "")]:
+    for wrong in [
+        "2023-02-29",
+        "2024-01-31 25:00",
+        "31 Jan 2024",
+        "soon",
+        "2024-01-31T10:00+25:00",
+        *shifted * (zone == ""),
+    ]:
         with pytest.raises(Exception, match="column 'at' holds what is not a date"):
             session.run(None, {"at": np.array([times[0], wrong], object)})
 

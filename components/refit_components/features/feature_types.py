@@ -245,13 +245,22 @@ class WeightedList(IdList):
 
     def add_slots(self, raw: tf.Tensor, context: GraphContext, slots: SlotTensors) -> None:
         items = self._items(raw)
-        texts, pattern = items.values, f"(?s)^.*{WEIGHT_SUFFIX}"
+        texts, pattern = self._checked(items), f"(?s)^.*{WEIGHT_SUFFIX}"
         ids, kept = self._lookup(items.with_values(tf.strings.regex_replace(texts, WEIGHT_SUFFIX, "")), context)
         written = tf.where(
             tf.strings.regex_full_match(texts, pattern), tf.strings.regex_replace(texts, pattern, r"\1"), "1"
         )
         weights = tf.cast(tf.strings.to_number(written[kept], tf.float64), tf.float32)  # rounded as Arrow rounds
         slots.sparse_floats[self.name] = (ids, ids.with_values(weights))
+
+    def _checked(self, items: tf.RaggedTensor) -> tf.Tensor:
+        """Returns the items, and fails the call for any that is neither a gap nor `id:weight`."""
+        cleaned = ops.substituted(items.values, ops.text_replacements(self.column))
+        wrong = tf.where(tf.strings.regex_full_match(cleaned, f"(?s).+{WEIGHT_SUFFIX}"), "", cleaned)
+        by_row = tf.strings.unsorted_segment_join(wrong, items.value_rowids(), items.nrows())
+        is_good = ops.refusing(by_row, by_row == "", self.column, ", where `id:weight` was expected")
+        with tf.control_dependencies([is_good]):
+            return tf.identity(items.values)
 
 
 class Text(IdFeature):

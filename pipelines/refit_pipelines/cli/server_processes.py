@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import cast
 
 from refit_models.core.errors import InputError
@@ -42,8 +43,10 @@ class Server:
         """Serves until SIGINT or SIGTERM."""
         if workers == 1:
             self._serve(lambda say: say(self._greeting), lambda: False)
-        elif not self._serve_in(workers):
-            sys.exit("Error: a worker ended, so the server stops. --verbose shows more.")
+        elif ended := self._serve_in(workers):
+            code = ended.exitcode or 0
+            how = f"by {signal.Signals(-code).name}" if code < 0 else f"with the status {code}"
+            sys.exit(f"Error: the worker {ended.pid} ended {how}, so the server stops. --verbose shows more.")
 
     @property
     def _greeting(self) -> str:
@@ -61,7 +64,7 @@ class Server:
                     pass
 
     def _work(self, command: Connection) -> None:
-        """A worker's life. It sends None once it is ready, or else its error, and ends when `command` is closed."""
+        """A worker's life. It sends None once it is ready, or else its error, and ends if the command does."""
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the command's to report
         with contextlib.suppress(BrokenPipeError):
             try:
@@ -69,8 +72,8 @@ class Server:
             except InputError as error:
                 command.send(error)
 
-    def _serve_in(self, count: int) -> bool:
-        """Serves in so many workers. Returns whether it was a signal that ended them."""
+    def _serve_in(self, count: int) -> BaseProcess | None:
+        """Serves in so many workers. Returns the one that ended of itself, if it was not a signal that stopped them."""
         context, stop, workers = multiprocessing.get_context("spawn"), _stop_signal(), {}
         with tempfile.TemporaryDirectory(prefix="refit-metrics-") as metrics:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics
@@ -88,15 +91,15 @@ class Server:
                         if (ready := ready + 1) == count:
                             print(self._greeting, file=sys.stderr, flush=True)
             except EOFError:
-                pass
+                return None if stop.is_set() else workers[worker]
             finally:
                 del os.environ["PROMETHEUS_MULTIPROC_DIR"]
                 self.listener.close()
-                for connection in workers:
-                    connection.close()
+                for process in workers.values():
+                    process.terminate()  # one that is serving finishes its requests first
                 for process in workers.values():
                     process.join()
-        return stop.is_set()
+        return None
 
 
 def _stop_signal() -> threading.Event:

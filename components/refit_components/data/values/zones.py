@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-OFFSET = r"z|utc|gmt|[-+]\d\d(?::?\d\d)?"
+OFFSET = r"z|utc|gmt|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?"
 """The pattern of the zone at the end of a written time."""
 _DAY, _MINUTE = 86_400, 60
 _FIRST_DAY, _LAST_DAY = -25_567, 47_482  # 1900 and 2100, in days since 1970

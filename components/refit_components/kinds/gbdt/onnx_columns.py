@@ -27,7 +27,7 @@ _MOST_CHARACTERS = 100_000  # in the values that trees tell apart; RE2 refuses a
 _OTHER = 0  # the place of every id that the trees do not tell apart
 _SPACES = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in WHITESPACE) + "]*"
 _WEIGHT = WEIGHT_SUFFIX.removesuffix("$")
-_ISO_TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?"
+_ISO_TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+](?:[01]\d|2[0-3]):[0-5]\d)?)?"
 _ISO_FIELDS = ((0, 4), (5, 2), (8, 2), (11, 2), (14, 2))  # where each starts, and its digits; seconds may be absent
 
 
@@ -75,7 +75,7 @@ def list_entries(graph: GraphBuilder, raw: str, column: Column, vocabulary: list
         own = graph.op("Where", holds, values, np.float64(0))
         return Value(graph, graph.op("ReduceSum", own, np.array([1]), keepdims=0))
 
-    weights = _weights(graph, items) if column.type == "weighted" else np.float64(0)
+    weights = _weights(graph, items, column) if column.type == "weighted" else np.float64(0)
     return graph.op("Cast", graph.where(total(np.float64(1)) > 0, total(weights), np.nan).name, to=TensorProto.FLOAT)
 
 
@@ -102,14 +102,17 @@ def _split(graph: GraphBuilder, texts: str, separator: str) -> str:
     return graph.op("StringSplit", ended, delimiter=separator, outputs=2)
 
 
-def _weights(graph: GraphBuilder, items: str) -> str:
-    """Doubles [rows, items, 1]: the number after each item's last colon, or else 1."""
+def _weights(graph: GraphBuilder, items: str, column: Column) -> str:
+    """Doubles [rows, items, 1]: the number after each item's last colon. An item without one must be a gap."""
     is_weighted = graph.op("RegexFullMatch", items, pattern=f"(?s).*{_WEIGHT}{_SPACES}")
     parts = _split(graph, graph.op("Where", is_weighted, items, np.array("1", object)), ":")  # [rows, items, parts]
     is_filled = graph.op("Cast", graph.op("RegexFullMatch", parts, pattern="(?s).+"), to=TensorProto.FLOAT)
     last = graph.op("GatherElements", parts, graph.op("ArgMax", is_filled, axis=2, select_last_index=1), axis=2)
     rounded = graph.op("Cast", graph.op("Cast", last, to=TensorProto.DOUBLE), to=TensorProto.FLOAT)
-    return graph.op("Cast", rounded, to=TensorProto.DOUBLE)
+    cleaned = _substituted(graph, items, text_replacements(column))
+    is_good = graph.op("RegexFullMatch", cleaned, pattern=f"(?s)(?:.+{_WEIGHT})?{_SPACES}")
+    zeros = _refusing(Value(graph, graph.op("Unsqueeze", is_good, np.array([2]))), column, "what is not `id:weight`")
+    return graph.op("Add", graph.op("Cast", rounded, to=TensorProto.DOUBLE), zeros.name)
 
 
 def time_parts(graph: GraphBuilder, raw: str, column: Column, limits: Sequence[float]) -> list[str]:
@@ -144,7 +147,7 @@ def time_parts(graph: GraphBuilder, raw: str, column: Column, limits: Sequence[f
         utc = seconds - graph.where(matches(r".*-\d\d:\d\d"), 0 - size, size)
         seconds = graph.where(is_instant, utc + _offsets(utc, column.zone), seconds)
 
-    problem = "what is not a date such as 2024-01-31T09:30:00 in training's zone"
+    problem = "what is not a date such as 2024-01-31T09:30:00" + (", without an offset" if column.zone == "" else "")
     seconds += _refusing(is_date | matches(""), column, problem)
     parts = (
         graph.where(part > limit, limit, part)

@@ -189,7 +189,8 @@ def _trial_rows(model: StoredModel, ensemble: Ensemble) -> dict[str, np.ndarray]
             # The SavedModel refuses a third value for a boolean.
             odd = ["", *column.missing, *([] if column.is_boolean else ["never seen", *column.replace]), *spelt]
             if column.type == "weighted":
-                known += [f"{text}:{weight:.3f}" for text in known for weight in random.exponential(size=3)]
+                known = [f"{text}:{weight:.3f}" for text in known for weight in random.exponential(size=3)]
+                odd = ["", *column.missing, *(f"{text.rstrip()}:2" for text in ["never seen", *spelt])]
             items = np.stack([drawn(known, odd) for _ in range(column.width or 3)], 1).astype(object)
             cells = items if spec.shape.rank == 2 else items[:, 0]
             rows[names[column.name]] = (
