@@ -14,6 +14,9 @@ import pytest
 
 import refit_pipelines
 from refit_pipelines import InputError
+from refit_pipelines.job.file import open_to_answer
+from refit_pipelines.serving.predictor import Predictor
+from refit_pipelines.serving.stored_version import StoredVersion
 from tests.cli import refit
 from tests.compatibility import FORMAT_1_KINDS
 from tests.serving.clients import rows_of
@@ -198,3 +201,12 @@ def test_a_model_that_the_program_drops_is_freed_by_the_next_load(released, fram
         assert first() is None
     finally:
         gc.enable()
+
+
+def test_a_list_is_read_alike_whatever_the_other_rows_lists_hold(released):
+    job, _, registry = open_to_answer(released("gbdt"), None)
+    version = StoredVersion(registry, None)
+    predictor, (row,) = Predictor(version.model, job.data), rows_of(released("gbdt"), 1)
+    lists = [[7.0], ["a"], [True], [], [7, None]]
+    together = predictor.answer([row | {"tags": tags} for tags in lists]).inputs["tags"].to_pylist()
+    assert together == [predictor.answer([row | {"tags": tags}]).inputs["tags"][0].as_py() for tags in lists]

@@ -203,16 +203,20 @@ def _is_ambiguous(texts: pa.Array, column: Column) -> bool:
 
 
 def _by_type(cells: Cells, name: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    """Yields the rows of each Python type, and their cells. In one array, Arrow would refuse or change them."""
+    """Yields the rows of each Python type, and their cells. In one array, Arrow would refuse or change them.
+
+    Lists go by the types of their items too.
+    """
     if not isinstance(cells, list):
         yield np.arange(len(cells)), c.plain(cells)
         return
-    groups: dict[type, list[int]] = {}
+    groups: dict[tuple[type, frozenset[type]], list[int]] = {}
     for row, cell in enumerate(cells):
-        if isinstance(cell, list | tuple) and not _NESTED.isdisjoint(map(type, cell)):
+        items = frozenset(map(type, cell) if isinstance(cell, list | tuple) else ())
+        if not _NESTED.isdisjoint(items):
             raise c.CellError("holds lists or objects inside a list", row, name)
-        groups.setdefault(type(None) if _is_gap(cell) else type(cell), []).append(row)
-    for kind, rows in groups.items():
+        groups.setdefault((type(None) if _is_gap(cell) else type(cell), items), []).append(row)
+    for (kind, _), rows in groups.items():
         try:
             part = pa.nulls(len(rows)) if kind is type(None) else _as_arrow([cells[row] for row in rows])
         except (pa.ArrowException, UnicodeError, ValueError, TypeError, OverflowError):
