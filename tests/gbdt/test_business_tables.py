@@ -77,7 +77,7 @@ def test_word_pairs_are_read_alike_by_every_door(fraud):
     assert [answer["p_fraud"] for answer in answers] == approx([*found, found[3]])
     assert "new to the model" not in fraud.messages
     assert (
-        "'note' (text)"
+        "running text into terms: 'note'"
         in refit("export", fraud.job, "--format", "onnx", "--output", fraud.job.with_name("x"), code=2).stderr
     )
 
