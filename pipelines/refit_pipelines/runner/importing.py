@@ -9,18 +9,16 @@ import threading
 import types
 from typing import Any
 
-_DEFERRED = frozenset(
-    {
-        "IPython",
-        "docker",
-        "google.cloud.bigquery",
-        "google.cloud.pubsub",
-        "googleapiclient.discovery",
-        "matplotlib.pyplot",
-        "tensorflow_model_analysis",  # with NLTK
-        "tfx.components",  # with the Kubernetes client and KerasTuner
-    }
-)
+_DEFERRED = {
+    "IPython",
+    "docker",
+    "google.cloud.bigquery",
+    "google.cloud.pubsub",
+    "googleapiclient.discovery",
+    "matplotlib.pyplot",
+}
+if sys.version_info < (3, 11):  # in TFX 1.21, `tfx.components` mends TFMA as it is imported, and its modules need that
+    _DEFERRED |= {"tensorflow_model_analysis", "tfx.components"}  # with NLTK, the Kubernetes client and KerasTuner
 
 
 def resolve_heavy(name: str) -> Any:
