@@ -74,7 +74,7 @@ unused = {"google.cloud.bigquery.client", *(["nltk", "kubernetes", "keras_tuner"
 print(*unused.intersection(sys.modules), end="|")
 import matplotlib.pyplot, tensorflow_model_analysis as tfma
 from tfx import v1
-print(v1.components.Evaluator.__name__, tfma.EvalConfig.__name__, tfma.EvalResult.__name__, matplotlib.pyplot.figure.__name__)
+print(*(one.__name__ for one in (v1.components.Evaluator, tfma.EvalConfig, tfma.EvalResult, matplotlib.pyplot.figure)))
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert said.splitlines()[-1] == "|Evaluator EvalConfig EvalResult figure"
