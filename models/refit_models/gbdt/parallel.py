@@ -53,7 +53,7 @@ def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
 class ThreadPool:
     """Threads for kernels, which release the GIL. Unlike Numba's own, they compile at once and survive a fork.
 
-    A fit hands over work thousands of times a second, so it goes through bare queues, at a third of a future's cost.
+    A fit hands over work thousands of times a second, so it goes through bare queues, and not through futures.
     """
 
     def __init__(self, threads: int | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import gc
 import importlib.machinery
-import importlib.util
 import pkgutil
 import sys
 import threading

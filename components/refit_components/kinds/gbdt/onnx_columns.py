@@ -68,7 +68,8 @@ def list_entries(graph: GraphBuilder, raw: str, column: Column, vocabulary: list
     """Float32 [rows, used ids]: NaN where a row's list lacks the id, and otherwise the sum of its weights, or 0."""
     items = _items(graph, raw, column)
     places, ids = category_places(graph, items, column, vocabulary, used)
-    wanted = np.array([ids.tolist().index(one) for one in used.tolist()], np.float32)
+    place_of = {number: place for place, number in enumerate(ids.tolist())}
+    wanted = np.array([place_of[number] for number in used.tolist()], np.float32)
     holds = graph.op("Equal", graph.op("Unsqueeze", places, np.array([2])), wanted)  # [rows, items, used ids]
 
     def total(values: str | np.float64) -> Value:
