@@ -5,10 +5,8 @@ caches a kernel by the time of its own file, so after a change to one that other
 """
 
 import itertools
-import threading
-import weakref
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numba
@@ -51,35 +49,17 @@ def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
 
 
 class ThreadPool:
-    """Threads for kernels, which release the GIL. Unlike Numba's own, they compile at once and survive a fork.
-
-    A fit hands over work thousands of times a second, so it goes through bare queues, and not through futures.
-    """
+    """Threads for kernels, which release the GIL. Unlike Numba's own, they compile at once and survive a fork."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.size = thread_count(threads)
-        self._inboxes: list[SimpleQueue[Any]] = []
-        weakref.finalize(self, _dismiss, self._inboxes)
+        self._pool = ThreadPoolExecutor(self.size)
 
     def run_parts(self, task: Callable[[int, int], R], nanoseconds: float) -> list[R]:
         """Runs `task(part, parts)` for each part, with as many parts as work of about this length can keep busy."""
         parts = max(1, int(min(self.size, nanoseconds / _NANOSECONDS_WORTH_A_THREAD)))
-        if parts == 1:
-            return [task(0, 1)]
-        while len(self._inboxes) < parts - 1:
-            self._inboxes.append(SimpleQueue())
-            threading.Thread(target=_serve, args=(self._inboxes[-1],), daemon=True).start()
-        results: list[Any] = [None] * parts
-        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-        for part in range(1, parts):
-            self._inboxes[part - 1].put((task, part, results, outcomes))
-        try:
-            results[0] = task(0, parts)
-        finally:
-            errors = [outcomes.get() for _ in range(1, parts)]
-        for error in filter(None, errors):
-            raise error
-        return results
+        others = [self._pool.submit(task, part, parts) for part in range(1, parts)]
+        return [task(0, parts), *(other.result() for other in others)]
 
     def map(self, task: Callable[[T], R], items: Sequence[T], nanoseconds: float) -> list[R]:
         """The task's result for each item, in order. `nanoseconds` is a rough time for all of them.
@@ -95,23 +75,6 @@ class ThreadPool:
 
         self.run_parts(run, min(nanoseconds, len(items) * _NANOSECONDS_WORTH_A_THREAD))
         return results
-
-
-def _serve(inbox: SimpleQueue[Any]) -> None:
-    """A thread's life. It puts each part's result in its place, and then reports None or the error."""
-    for task, part, results, outcomes in iter(inbox.get, None):
-        error = None
-        try:
-            results[part] = task(part, len(results))
-        except BaseException as raised:
-            error = raised
-        del task, results  # or they would keep the pool and its arrays alive
-        outcomes.put(error)
-
-
-def _dismiss(inboxes: list[SimpleQueue[Any]]) -> None:
-    for inbox in inboxes:
-        inbox.put(None)
 
 
 def equal_part(count: int, part: int, parts: int) -> slice:
